@@ -1,0 +1,109 @@
+//! Errors as AIP-193 has them: a status code, a sentence, and a stable reason in `google.rpc.ErrorInfo`.
+
+use std::collections::HashMap;
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+/// The `domain` of every `ErrorInfo` from Muster.
+pub const DOMAIN: &str = "muster.dev";
+
+/// Why a call failed. Programs match on the SCREAMING_SNAKE_CASE names, so those never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum Fault {
+    /// A field of the request is wrong.
+    InvalidField,
+    /// The filter cannot be read.
+    InvalidFilter,
+    /// A page or resume token is malformed, or belongs to another request.
+    InvalidToken,
+    /// The request is over the size limit.
+    MessageTooLarge,
+    /// The request is not the message that the method takes.
+    MalformedRequest,
+    /// The server has no such method.
+    UnknownMethod,
+    /// There is no such record.
+    NotFound,
+    /// The store has no cluster of that name.
+    UnknownCluster,
+    /// The change log no longer reaches back to the position.
+    PositionExpired,
+    /// The database failed over or was restored since the position or revision was read.
+    StoreRestored,
+    /// A watching client stopped reading.
+    SlowReader,
+    /// The server is at its limit of open calls or queued work.
+    Overloaded,
+    /// The call's deadline passed.
+    DeadlineExceeded,
+    /// The server is shutting down.
+    ShuttingDown,
+    /// The store or its database cannot be reached, or is not ready.
+    StoreUnavailable,
+    /// The lease has run out, and nobody else has taken it yet.
+    LeaseExpired,
+    /// The lease has passed to another holder or incarnation.
+    LeaseLost,
+    /// The cluster's name is bound to another cluster.
+    ClusterMismatch,
+    /// A fault in Muster.
+    Internal,
+}
+
+impl Fault {
+    /// The gRPC code that goes with this fault.
+    pub fn code(self) -> Code {
+        match self {
+            Self::InvalidField | Self::InvalidFilter | Self::InvalidToken | Self::MalformedRequest => {
+                Code::InvalidArgument
+            }
+            Self::MessageTooLarge | Self::SlowReader | Self::Overloaded => Code::ResourceExhausted,
+            Self::UnknownMethod => Code::Unimplemented,
+            Self::NotFound | Self::UnknownCluster => Code::NotFound,
+            Self::PositionExpired | Self::StoreRestored => Code::OutOfRange,
+            Self::DeadlineExceeded => Code::DeadlineExceeded,
+            Self::ShuttingDown | Self::StoreUnavailable | Self::LeaseExpired => Code::Unavailable,
+            Self::LeaseLost | Self::ClusterMismatch => Code::FailedPrecondition,
+            Self::Internal => Code::Internal,
+        }
+    }
+
+    /// A status with this fault and a message that names the cause and the fix.
+    pub fn status(self, message: impl Into<String>) -> Status {
+        Status::with_error_details(self.code(), message, self.details())
+    }
+
+    /// A status that blames one field of the request.
+    pub fn in_field(self, field: &str, problem: impl Into<String>) -> Status {
+        let problem = problem.into();
+        let mut details = self.details();
+        details.add_bad_request_violation(field, &problem);
+        Status::with_error_details(self.code(), format!("{field}: {problem}"), details)
+    }
+
+    /// The fault in a status, if Muster made it.
+    pub fn of(status: &Status) -> Option<Self> {
+        status.get_details_error_info().filter(|info| info.domain == DOMAIN)?.reason.parse().ok()
+    }
+
+    fn details(self) -> ErrorDetails {
+        ErrorDetails::with_error_info(<&str>::from(self), DOMAIN, HashMap::new())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_error_carries_its_reason_and_field() {
+        let status = Fault::InvalidToken.in_field("page_token", "is malformed");
+        assert_eq!((status.code(), status.message()), (Code::InvalidArgument, "page_token: is malformed"));
+        assert_eq!(status.get_details_error_info().unwrap().reason, "INVALID_TOKEN");
+        assert_eq!(status.get_details_bad_request().unwrap().field_violations[0].field, "page_token");
+        assert_eq!(Fault::of(&status), Some(Fault::InvalidToken));
+        assert_eq!(Fault::of(&Status::unavailable("no route")), None);
+    }
+}

@@ -1,0 +1,31 @@
+//! Muster's wire and stored formats: the generated messages and stubs, and the errors they travel with.
+//!
+//! Every other crate may depend on this one. It depends on none of them.
+
+pub mod duration;
+mod entry;
+pub mod error;
+pub mod limits;
+pub mod text;
+mod time;
+
+pub use generated::{store::v1 as store, v1};
+pub use time::Time;
+
+/// The encoded descriptors of both APIs, with their comments.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+#[allow(missing_docs, clippy::all, reason = "generated code")]
+mod generated {
+    /// The public API.
+    pub mod v1 {
+        tonic::include_proto!("muster.v1");
+    }
+
+    pub mod store {
+        /// The internal API, and the formats that the store keeps.
+        pub mod v1 {
+            tonic::include_proto!("muster.store.v1");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Bounding text that comes from users and clusters.
+
+/// Cuts `text` to at most `limit` bytes at a character boundary, marking the cut with an ellipsis.
+pub fn clip(mut text: String, limit: usize) -> String {
+    if text.len() > limit {
+        text.truncate(text.floor_char_boundary(limit.saturating_sub('…'.len_utf8())));
+        text.push('…');
+    }
+    text
+}
+
+/// Quotes outside text for an error message: short, and with control characters escaped.
+pub fn quote(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(256)];
+    format!("{:?}", clip(start.to_owned(), 128))
+}
+
+/// Whether `text` is a lower-case DNS name of at most `limit` bytes, as Kubernetes names are.
+pub fn is_dns_name(text: &str, limit: usize) -> bool {
+    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_label =
+        |part: &str| part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-');
+    text.len() <= limit && text.split('.').all(is_label)
+}
+
+/// An error and its sources, on one line. A source that its parent already quotes is left out.
+pub fn describe(error: &dyn std::error::Error) -> String {
+    let mut line = error.to_string();
+    for source in std::iter::successors(error.source(), |error| error.source()) {
+        let cause = source.to_string();
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clips_between_characters() {
+        assert_eq!(clip("ééééé".into(), 8), "éé…");
+        assert_eq!(clip("short".into(), 5), "short");
+    }
+
+    #[test]
+    fn quoted_text_cannot_steer_a_terminal() {
+        assert_eq!(quote("a\u{1b}[2J\n"), r#""a\u{1b}[2J\n""#);
+    }
+
+    #[test]
+    fn knows_dns_names() {
+        assert!(is_dns_name("prod-1.eu", 63));
+        for bad in ["", "Prod", "-a", "a-", "a..b", "a/b", "a b"] {
+            assert!(!is_dns_name(bad, 63), "{bad}");
+        }
+    }
+}

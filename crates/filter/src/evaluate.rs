@@ -1,0 +1,58 @@
+//! Applying a filter in memory. The store's SQL gives the same answers.
+
+use std::collections::BTreeMap;
+
+use muster_api::store::{
+    Entry, Filter,
+    filter::{
+        Form, Test,
+        test::{Operator, Target},
+    },
+    value::Value,
+};
+
+/// Whether a record matches. An entry with no listing never does.
+pub fn matches(filter: &Filter, entry: &Entry) -> bool {
+    let Some(listing) = &entry.listing else { return false };
+    let text = |text: &str| Some(Value::Text(text.to_owned()));
+    evaluate(filter, &|target| match target {
+        Target::Label(key) => text(listing.labels.get(key)?),
+        Target::Field(name) => match name.as_str() {
+            "uid" => text(&entry.key().id),
+            "namespace" => text(&listing.namespace),
+            "name" => text(&listing.name),
+            "create_time" => Some(Value::Number(listing.create_time?.micros())),
+            "update_time" => Some(Value::Number(entry.update_time?.micros())),
+            _ => listing.fields.get(name)?.value.clone(),
+        },
+    })
+}
+
+/// Whether something that has these labels and no fields matches.
+pub fn matches_labels(filter: &Filter, labels: &BTreeMap<String, String>) -> bool {
+    evaluate(filter, &|target| match target {
+        Target::Label(key) => labels.get(key).cloned().map(Value::Text),
+        Target::Field(_) => None,
+    })
+}
+
+fn evaluate(filter: &Filter, look_up: &dyn Fn(&Target) -> Option<Value>) -> bool {
+    match &filter.form {
+        None => true,
+        Some(Form::All(group)) => group.filters.iter().all(|filter| evaluate(filter, look_up)),
+        Some(Form::Any(group)) => group.filters.iter().any(|filter| evaluate(filter, look_up)),
+        Some(Form::None(group)) => !group.filters.iter().any(|filter| evaluate(filter, look_up)),
+        Some(Form::Test(test)) => test.target.as_ref().and_then(look_up).is_some_and(|actual| holds(test, &actual)),
+    }
+}
+
+fn holds(test: &Test, actual: &Value) -> bool {
+    match (test.operator(), actual, test.value.as_ref().and_then(|value| value.value.as_ref())) {
+        (Operator::Present, ..) => true,
+        (Operator::Equal, _, Some(wanted)) => actual == wanted,
+        (Operator::Less, Value::Number(actual), Some(Value::Number(bound))) => actual < bound,
+        (Operator::Greater, Value::Number(actual), Some(Value::Number(bound))) => actual > bound,
+        (Operator::Prefix, Value::Text(actual), Some(Value::Text(start))) => actual.starts_with(start),
+        _ => false,
+    }
+}

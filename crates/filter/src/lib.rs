@@ -1,0 +1,23 @@
+//! Choosing records and objects: the filter language of the API, and Kubernetes label selectors.
+//!
+//! It is pure, and may depend only on `muster-api`.
+
+mod evaluate;
+mod parse;
+mod selector;
+mod token;
+
+pub use evaluate::{matches, matches_labels};
+pub use parse::{FieldType, MAX_BYTES, MAX_DEPTH, parse};
+pub use selector::Selector;
+
+/// What is wrong with a filter, and where.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{problem} (at character {column})")]
+pub struct Error {
+    problem: String,
+    column: usize,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,259 @@
+//! What every call gets: a span, a deadline, a place under the limit, a reason for its error, and an end at shutdown.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    pin::Pin,
+    sync::{Arc, LazyLock},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
+use http::{HeaderMap, Request, Response};
+use http_body::Frame;
+use muster_api::error::Fault;
+use muster_telemetry::{metrics::Counters, trace};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep_until, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status, body::Body};
+use tower::{Layer, Service};
+use tracing::{Instrument, Span, field::Empty};
+
+/// The longest that a call may take to begin its answer, whatever the caller allows.
+const LONGEST_ANSWER: Duration = Duration::from_secs(30);
+
+static FAILURES: LazyLock<Counters> =
+    LazyLock::new(|| Counters::new("rpc_failures", "reason", "Calls that were answered with an error"));
+
+#[derive(Clone)]
+pub(crate) struct CallLayer {
+    limit: u32,
+    places: Arc<Semaphore>,
+    shutdown: CancellationToken,
+}
+
+impl CallLayer {
+    pub(crate) fn new(limit: u32, shutdown: CancellationToken) -> Self {
+        Self { limit, places: Arc::new(Semaphore::new(limit as usize)), shutdown }
+    }
+}
+
+impl<S> Layer<S> for CallLayer {
+    type Service = Calls<S>;
+
+    fn layer(&self, inner: S) -> Calls<S> {
+        Calls { inner, rules: self.clone() }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Calls<S> {
+    inner: S,
+    rules: CallLayer,
+}
+
+impl<S> Service<Request<Body>> for Calls<S>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+    S::Future: Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let span = span_for(&request);
+        let started = Instant::now();
+        let deadline = timeout_of(request.headers()).map(|timeout| started + timeout);
+        let answer_by = deadline.unwrap_or(started + LONGEST_ANSWER).min(started + LONGEST_ANSWER);
+        let CallLayer { limit, places, shutdown } = self.rules.clone();
+        let answer = self.inner.call(request);
+
+        let call = async move {
+            let place = places.try_acquire_owned().map_err(|_| {
+                Fault::Overloaded.status(format!("{limit} calls are open; retry later, or raise MUSTER_MAX_OPEN_CALLS"))
+            })?;
+            let Ok(response) = timeout_at(answer_by, answer).await.map_err(|_| too_late())?;
+            match Status::from_header_map(response.headers()) {
+                Some(status) if status.code() != Code::Ok => Err(with_reason(status)),
+                _ => {
+                    let end = Some(interruption(deadline, shutdown).boxed());
+                    Ok(response.map(|body| Body::new(Bounded { body, end, _place: place, _span: Span::current() })))
+                }
+            }
+        };
+        call.map(|result| Ok(result.unwrap_or_else(refuse))).instrument(span).boxed()
+    }
+}
+
+fn span_for(request: &Request<Body>) -> Span {
+    let method = request.uri().path().trim_start_matches('/');
+    let span = tracing::info_span!(
+        "rpc",
+        otel.name = method,
+        otel.kind = "server",
+        rpc.system.name = "grpc",
+        rpc.method = method,
+        rpc.status_code = Empty,
+        trace_id = Empty,
+    );
+    let parent = request.headers().get(trace::HEADER).and_then(|value| value.to_str().ok());
+    trace::adopt(span, parent.unwrap_or_default())
+}
+
+/// Reads `grpc-timeout`: at most eight digits and a unit.
+fn timeout_of(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok().filter(|text| text.len() <= 9)?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
+}
+
+fn too_late() -> Status {
+    Fault::DeadlineExceeded.status("the deadline passed before the call finished")
+}
+
+async fn interruption(deadline: Option<Instant>, shutdown: CancellationToken) -> Status {
+    let expiry = async {
+        match deadline {
+            Some(deadline) => sleep_until(deadline).await,
+            None => pending().await,
+        }
+    };
+    tokio::select! {
+        () = expiry => too_late(),
+        () = shutdown.cancelled() => {
+            Fault::ShuttingDown.status("the server is shutting down; call again, with your resume token if you have one")
+        }
+    }
+}
+
+/// Gives a reason to the errors that tonic makes before any handler runs.
+fn with_reason(status: Status) -> Status {
+    if !status.details().is_empty() {
+        return status;
+    }
+    match status.code() {
+        Code::OutOfRange => {
+            let sizes = status.message().rsplit("too large: ").next().unwrap_or_default();
+            Fault::MessageTooLarge.status(format!("the request is too large ({sizes}); send less at a time"))
+        }
+        Code::Unimplemented if status.message().is_empty() => {
+            Fault::UnknownMethod.status("this server has no such method; each service has its own port")
+        }
+        Code::Internal => Fault::MalformedRequest.status(status.message()),
+        _ => status,
+    }
+}
+
+fn refuse(status: Status) -> Response<Body> {
+    let fault = Fault::of(&status);
+    FAILURES.inc(fault.map_or("OTHER", Into::into));
+    Span::current().record("rpc.status_code", tracing::field::debug(status.code()));
+    if fault == Some(Fault::Internal) {
+        tracing::error!(error = status.message(), "call failed");
+    } else {
+        tracing::debug!(error = status.message(), "call refused");
+    }
+    status.into_http()
+}
+
+/// A response body that is interrupted, between two messages, by the deadline or by shutdown.
+struct Bounded {
+    body: Body,
+    /// `None` once the interruption has been sent.
+    end: Option<BoxFuture<'static, Status>>,
+    _place: OwnedSemaphorePermit,
+    _span: Span,
+}
+
+impl http_body::Body for Bounded {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let this = self.get_mut();
+        let Some(end) = &mut this.end else { return Poll::Ready(None) };
+        if let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(context) {
+            return Poll::Ready(frame);
+        }
+        let status = std::task::ready!(end.poll_unpin(context));
+        this.end = None;
+        let mut trailers = HeaderMap::new();
+        Poll::Ready(Some(status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::{BodyExt, StreamBody};
+    use tower::{ServiceExt, service_fn};
+
+    use super::*;
+
+    /// Calls a service that answers after `delay` with a stream that never ends.
+    async fn call(layer: &CallLayer, delay: Duration, timeout: Option<&str>) -> Response<Body> {
+        let service = service_fn(move |_| async move {
+            tokio::time::sleep(delay).await;
+            Ok(Response::new(Body::new(StreamBody::new(futures::stream::pending::<Result<Frame<Bytes>, Status>>()))))
+        });
+        let mut request = Request::new(Body::empty());
+        request
+            .headers_mut()
+            .extend(timeout.map(|t| ("grpc-timeout".parse::<http::HeaderName>().unwrap(), t.parse().unwrap())));
+        layer.layer(service).oneshot(request).await.unwrap()
+    }
+
+    fn fault(headers: &HeaderMap) -> Option<Fault> {
+        Fault::of(&Status::from_header_map(headers)?)
+    }
+
+    async fn ending(response: Response<Body>) -> Option<Fault> {
+        fault(response.into_body().collect().await.unwrap().trailers().unwrap())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_answer_exceeds_the_callers_deadline_or_else_ours() {
+        let layer = CallLayer::new(1, CancellationToken::new());
+        let (short, long) = (Duration::from_secs(2), LONGEST_ANSWER * 2);
+        assert_eq!(fault(call(&layer, short, Some("1500m")).await.headers()), Some(Fault::DeadlineExceeded));
+        assert_eq!(fault(call(&layer, short, Some("99999999H")).await.headers()), None);
+        assert_eq!(fault(call(&layer, long, None).await.headers()), Some(Fault::DeadlineExceeded));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_ends_at_its_deadline_or_at_shutdown() {
+        let layer = CallLayer::new(1, CancellationToken::new());
+        assert_eq!(ending(call(&layer, Duration::ZERO, Some("5M")).await).await, Some(Fault::DeadlineExceeded));
+
+        let stream = call(&layer, Duration::ZERO, None).await;
+        layer.shutdown.cancel();
+        assert_eq!(ending(stream).await, Some(Fault::ShuttingDown));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_open_stream_holds_its_place_until_it_is_dropped() {
+        let layer = CallLayer::new(1, CancellationToken::new());
+        let stream = call(&layer, Duration::ZERO, None).await;
+        assert_eq!(fault(call(&layer, Duration::ZERO, None).await.headers()), Some(Fault::Overloaded));
+        drop(stream);
+        assert_eq!(fault(call(&layer, Duration::ZERO, None).await.headers()), None);
+    }
+}

@@ -1,0 +1,103 @@
+//! Serving one gRPC service with health, reflection, keepalives and the per-call rules.
+
+use std::{convert::Infallible, net::SocketAddr, time::Duration};
+
+use tokio::net::TcpListener;
+use tonic::{
+    body::Body,
+    server::NamedService,
+    transport::{Server, server::TcpIncoming},
+};
+use tonic_health::{ServingStatus, server::HealthReporter};
+use tower::Service;
+
+use crate::{Process, Readiness, call::CallLayer, process::bind};
+
+/// Where gRPC is served.
+#[derive(Clone, Debug, clap::Args)]
+pub struct GrpcSettings<const PORT: u16> {
+    /// gRPC address
+    #[arg(long, env = "MUSTER_LISTEN", default_value = format!("127.0.0.1:{PORT}"))]
+    pub listen: SocketAddr,
+    /// The most calls and streams open at once
+    #[arg(long, env = "MUSTER_MAX_OPEN_CALLS", default_value = "10000")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub max_open_calls: u32,
+}
+
+/// Any of tonic's generated servers.
+pub trait GrpcService:
+    Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future: Send + 'static>
+    + NamedService
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<S> GrpcService for S where
+    S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future: Send + 'static>
+        + NamedService
+        + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// A bound gRPC port.
+pub struct Grpc {
+    listener: TcpListener,
+    max_open_calls: u32,
+}
+
+impl Grpc {
+    /// Binds the port.
+    pub async fn bind<const PORT: u16>(settings: &GrpcSettings<PORT>) -> anyhow::Result<Self> {
+        Ok(Self { listener: bind(settings.listen, "MUSTER_LISTEN").await?, max_open_calls: settings.max_open_calls })
+    }
+
+    /// Serves `service` as a task of `process`.
+    pub fn serve<S: GrpcService>(self, service: S, process: &mut Process) -> anyhow::Result<()> {
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(muster_api::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+                .with_service_name(S::NAME)
+                .with_service_name("grpc.health.v1.Health")
+        };
+        let (reporter, health) = tonic_health::server::health_reporter();
+        process.spawn_until_shutdown("health reporter", report_health(reporter, S::NAME, process.readiness()));
+
+        tracing::info!(service = S::NAME, address = %self.listener.local_addr()?, "listening");
+        let server = Server::builder()
+            .http2_keepalive_interval(Some(Duration::from_secs(20)))
+            .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+            // The call layer refuses with a reason, where a limit here would queue calls in silence.
+            .max_concurrent_streams(self.max_open_calls + 100)
+            .layer(CallLayer::new(self.max_open_calls, process.shutdown()))
+            .add_service(service)
+            .add_service(health)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .serve_with_incoming_shutdown(
+                TcpIncoming::from(self.listener).with_nodelay(Some(true)),
+                process.shutdown().cancelled_owned(),
+            );
+        process.spawn("gRPC server", async move { Ok(server.await?) });
+        Ok(())
+    }
+}
+
+async fn report_health(reporter: HealthReporter, service: &str, readiness: Readiness) -> anyhow::Result<()> {
+    let mut states = readiness.subscribe();
+    loop {
+        let ready = states.borrow_and_update().is_ok();
+        let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+        reporter.set_service_status("", status).await;
+        reporter.set_service_status(service, status).await;
+        states.changed().await?;
+    }
+}

@@ -1,0 +1,57 @@
+//! Logs, trace context and metrics, set up once for every service.
+//!
+//! It depends on no other Muster crate.
+
+pub mod metrics;
+pub mod trace;
+
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_sdk::trace::SdkTracerProvider;
+use tracing::Level;
+use tracing_subscriber::{EnvFilter, Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+/// What to log.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Settings {
+    /// Log level, or comma-separated `target=level` pairs
+    #[arg(long, env = "MUSTER_LOG", default_value = "warn,muster=info", value_parser = parse_directives)]
+    pub log: String,
+}
+
+fn parse_directives(text: &str) -> Result<String, String> {
+    // EnvFilter would take a mistyped level for a target's name, and silently log nothing.
+    for directive in text.split(',') {
+        let level = directive.rsplit('=').next().unwrap_or_default();
+        if level.parse::<tracing::level_filters::LevelFilter>().is_err() {
+            return Err("expected levels (off, error, warn, info, debug, trace), as in `warn,muster=debug`".to_owned());
+        }
+    }
+    EnvFilter::try_new(text).map(|_| text.to_owned()).map_err(|error| error.to_string())
+}
+
+/// Sends JSON logs to standard error and gives every span a trace ID. Later calls do nothing.
+pub fn init(settings: &Settings) {
+    let logs = tracing_subscriber::fmt::layer()
+        .json()
+        .flatten_event(true)
+        .with_span_list(false)
+        .with_writer(std::io::stderr)
+        .with_filter(EnvFilter::new(&settings.log));
+    // Filtered apart from the logs, because history needs trace IDs at any log level.
+    let traces = tracing_opentelemetry::layer()
+        .with_tracer(SdkTracerProvider::builder().build().tracer("muster"))
+        .with_filter(Targets::new().with_target("muster", Level::INFO));
+    tracing_subscriber::registry().with(logs).with(traces).try_init().ok();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistyped_level_is_refused() {
+        assert!(parse_directives("warn,muster=debug").is_ok());
+        assert!(parse_directives("INFO").is_ok());
+        assert!(parse_directives("verbose").unwrap_err().contains("expected levels"));
+    }
+}
