@@ -1,0 +1,60 @@
+//! A watch on a working set that outlasts its connections.
+
+use std::time::Duration;
+
+use async_stream::try_stream;
+use futures::{StreamExt, stream::BoxStream};
+use muster_api::{
+    error::Fault,
+    store::{
+        WatchRequest, WatchResponse,
+        watch_request::{Scope, WorkingSet},
+    },
+};
+use tokio::time::timeout;
+use tonic::{Status, Streaming};
+
+use crate::{Backoff, Store, client::is_passing, unreachable_if_foreign};
+
+/// The store sends something every five seconds, so this much silence means a dead connection.
+const SILENCE: Duration = Duration::from_secs(45);
+
+impl Store {
+    /// The snapshot of these kinds, then every change, resuming after any break. It yields an error, and ends, only
+    /// when the reader must forget what it has and start afresh.
+    pub fn follow(&self, kinds: Vec<String>) -> BoxStream<'static, Result<WatchResponse, Status>> {
+        let store = self.clone();
+        let scope = Some(Scope::WorkingSet(WorkingSet { kinds }));
+        let stream = try_stream! {
+            let (mut after, mut in_snapshot, mut backoff) = (None, false, Backoff::reconnecting());
+            loop {
+                let broken = match store.watch(WatchRequest { scope: scope.clone(), after, ..WatchRequest::default() }).await {
+                    Err(status) => status,
+                    Ok(mut responses) => loop {
+                        match next(&mut responses).await {
+                            Err(status) => break status,
+                            Ok(response) => {
+                                (after, in_snapshot) = (response.position, !response.synced);
+                                backoff = Backoff::reconnecting();
+                                yield response;
+                            }
+                        }
+                    },
+                };
+                if in_snapshot || !is_passing(&broken) {
+                    Err(broken)?;
+                }
+                backoff.wait().await;
+            }
+        };
+        stream.boxed()
+    }
+}
+
+async fn next(responses: &mut Streaming<WatchResponse>) -> Result<WatchResponse, Status> {
+    match timeout(SILENCE, responses.message()).await {
+        Ok(Ok(Some(response))) => Ok(response),
+        Ok(Err(status)) => Err(unreachable_if_foreign(status)),
+        Ok(Ok(None)) | Err(_) => Err(Fault::StoreUnavailable.status("the store's watch went silent")),
+    }
+}

@@ -1,0 +1,15 @@
+//! How the other services talk to the state-store: calls, commits that are retried until their outcome is known,
+//! leases, the store's clock, and a watch that resumes by itself.
+//!
+//! It may depend on `muster-api` and `muster-telemetry`.
+
+mod backoff;
+mod client;
+mod clock;
+mod election;
+mod follow;
+
+pub use backoff::Backoff;
+pub use client::{Rpc, Settings, Store, transaction, unreachable_if_foreign};
+pub use clock::Clock;
+pub use election::{Election, LeaseSettings, Term};

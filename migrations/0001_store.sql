@@ -1,0 +1,188 @@
+-- The tables in the schema "store" are private to the state-store and may change in any release.
+-- The views at the end are the stable surface for Grafana and psql.
+CREATE SCHEMA store;
+
+-- The oldest migration that a binary must know to run on this schema. A migration raises it only when
+-- older binaries would misread the data, so that rolling back works otherwise.
+CREATE TABLE store.compatibility (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    oldest_version bigint NOT NULL
+);
+INSERT INTO store.compatibility (oldest_version) VALUES (1);
+
+-- Tells this Postgres history from any other: a restored or promoted server gives another answer.
+CREATE FUNCTION store.server() RETURNS text LANGUAGE sql AS $$
+    SELECT system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8) FROM pg_control_system()
+$$;
+
+-- Random, not counted: a restored counter would hand out the same number again.
+CREATE FUNCTION store.new_incarnation() RETURNS bigint LANGUAGE sql AS $$
+    SELECT ('x' || left(md5(gen_random_uuid()::text), 15))::bit(60)::bigint + 1
+$$;
+
+-- Every commit locks its cluster's row, which is what puts revisions in commit order.
+CREATE TABLE store.clusters (
+    name text COLLATE "C" PRIMARY KEY,
+    identity text,
+    server text NOT NULL DEFAULT store.server(),
+    incarnation bigint NOT NULL DEFAULT store.new_incarnation(),
+    revision bigint NOT NULL DEFAULT 0
+);
+
+CREATE TABLE store.leases (
+    cluster text COLLATE "C" NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    holder text NOT NULL,
+    epoch bigint NOT NULL,
+    incarnation bigint NOT NULL,
+    expire_time timestamptz NOT NULL,
+    follows text[] NOT NULL,
+    settled_revision bigint NOT NULL DEFAULT 0,
+    report bytea NOT NULL DEFAULT '',
+    PRIMARY KEY (cluster, name)
+);
+
+CREATE TABLE store.entries (
+    revision bigint NOT NULL,
+    update_time timestamptz NOT NULL,
+    -- When the store learned of the end. Retention counts from here, so a wrong clock in a cluster prunes nothing.
+    ended_at timestamptz,
+    cluster text COLLATE "C" NOT NULL,
+    kind text COLLATE "C" NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    subject_kind text COLLATE "C",
+    subject_id text COLLATE "C",
+    claim text COLLATE "C",
+    body bytea NOT NULL,
+    -- The listing. It is NULL throughout for evidence.
+    namespace text COLLATE "C",
+    name text COLLATE "C",
+    create_time timestamptz,
+    sequence bigint,
+    labels jsonb,
+    fields jsonb,
+    PRIMARY KEY (cluster, kind, id)
+);
+CREATE INDEX entries_newest ON store.entries (cluster, kind, create_time, sequence, id)
+    WHERE create_time IS NOT NULL;
+CREATE INDEX entries_by_name ON store.entries (cluster, kind, namespace, name, create_time, sequence, id)
+    WHERE create_time IS NOT NULL;
+CREATE INDEX entries_working ON store.entries (cluster, kind, id)
+    WHERE ended_at IS NULL OR create_time IS NULL;
+CREATE INDEX entries_ended ON store.entries (cluster, kind, ended_at)
+    WHERE ended_at IS NOT NULL;
+CREATE INDEX entries_ended_by_subject ON store.entries (cluster, subject_id)
+    WHERE ended_at IS NOT NULL AND subject_id IS NOT NULL;
+-- This is what allows only one live worker per pod.
+CREATE UNIQUE INDEX entries_claim ON store.entries (cluster, kind, claim)
+    WHERE ended_at IS NULL AND claim IS NOT NULL;
+
+CREATE TABLE store.history (
+    revision bigint NOT NULL,
+    record_time timestamptz NOT NULL,
+    event_time timestamptz,
+    cluster text COLLATE "C" NOT NULL,
+    kind text COLLATE "C" NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    previous_phase text NOT NULL,
+    phase text NOT NULL,
+    reason text NOT NULL,
+    message text NOT NULL,
+    object_kind text NOT NULL,
+    object_name text NOT NULL,
+    object_uid text NOT NULL,
+    resource_version text NOT NULL,
+    caller text NOT NULL,
+    trace_id text NOT NULL,
+    PRIMARY KEY (cluster, kind, id, revision)
+);
+
+-- One row per transaction. It feeds watches, and recognises a transaction that is sent again.
+CREATE TABLE store.log (
+    revision bigint NOT NULL,
+    commit_time timestamptz NOT NULL,
+    transaction_id uuid NOT NULL,
+    cluster text COLLATE "C" NOT NULL,
+    record bytea NOT NULL,
+    PRIMARY KEY (cluster, revision),
+    UNIQUE (transaction_id, cluster)
+);
+
+-- A listing keeps its times as microseconds since 1970.
+CREATE FUNCTION store.to_time(micros jsonb) RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT to_timestamp(micros::bigint / 1000000) + micros::bigint % 1000000 * interval '1 microsecond'
+$$;
+
+CREATE VIEW store.records AS
+SELECT kind, cluster, namespace, name, id AS uid, labels, fields, create_time, update_time,
+       fields ->> 'phase' AS phase,
+       fields ->> 'reason' AS reason,
+       fields ->> 'message' AS message,
+       (fields -> 'managed')::boolean AS managed,
+       store.to_time(fields -> 'observe_time') AS observe_time,
+       store.to_time(fields -> 'end_time') AS end_time
+FROM store.entries
+WHERE create_time IS NOT NULL;
+
+CREATE VIEW builds AS
+SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
+       create_time, update_time, observe_time,
+       store.to_time(fields -> 'start_time') AS start_time,
+       end_time,
+       fields ->> 'source.kind' AS source_kind,
+       fields ->> 'source.name' AS source_name,
+       fields ->> 'source.uid' AS source_uid,
+       fields ->> 'series' AS series
+FROM store.records
+WHERE kind = 'build';
+
+CREATE VIEW workers AS
+SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
+       create_time, update_time, observe_time,
+       store.to_time(fields -> 'start_time') AS start_time,
+       end_time,
+       fields ->> 'pool' AS pool,
+       fields ->> 'workload.kind' AS workload_kind,
+       fields ->> 'pod.name' AS pod_name,
+       fields ->> 'pod.uid' AS pod_uid,
+       fields ->> 'node' AS node,
+       (fields -> 'restart_count')::integer AS restart_count
+FROM store.records
+WHERE kind = 'worker';
+
+CREATE VIEW machines AS
+SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
+       create_time, update_time, observe_time, end_time,
+       fields ->> 'health' AS health,
+       store.to_time(fields -> 'unready_time') AS unready_time,
+       fields ->> 'node.name' AS node_name,
+       fields ->> 'node.uid' AS node_uid,
+       fields ->> 'provider_id' AS provider_id
+FROM store.records
+WHERE kind = 'machine';
+
+CREATE VIEW transitions AS
+SELECT h.cluster, h.kind, e.namespace, e.name, h.id AS uid, h.revision,
+       h.previous_phase, h.phase, h.reason, h.message, h.event_time, h.record_time,
+       h.object_kind, h.object_name, h.object_uid, h.resource_version, h.caller, h.trace_id
+FROM store.history h
+JOIN store.entries e USING (cluster, kind, id);
+
+CREATE VIEW coverage_gaps AS
+SELECT cluster, name AS kind, namespace, reason, message, create_time AS start_time, end_time
+FROM store.records
+WHERE kind = 'gap';
+
+-- Roles belong to the whole server, and the migrating user may not be allowed to make one.
+DO $$
+BEGIN
+    BEGIN
+        CREATE ROLE muster_reader NOLOGIN;
+    EXCEPTION WHEN duplicate_object OR unique_violation OR insufficient_privilege THEN
+        NULL;
+    END;
+    IF EXISTS (SELECT FROM pg_roles WHERE rolname = 'muster_reader') THEN
+        GRANT SELECT ON builds, workers, machines, transitions, coverage_gaps TO muster_reader;
+    END IF;
+END
+$$;

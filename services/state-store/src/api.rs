@@ -1,0 +1,103 @@
+//! The gRPC handlers.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::TryStreamExt;
+use muster_api::{
+    error::Fault,
+    limits::{BATCH_ITEMS, PAGE_RECORDS},
+    store::{state_store_server::StateStore, *},
+};
+use muster_server::{Readiness, Responses, cut_off_if_slow};
+use tonic::{Request, Response, Status};
+
+use crate::{clusters, database::Error, leases, read, store::Store, watch::Watch};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub(crate) struct Api {
+    /// Empty until the schema is ready.
+    pub store: Arc<OnceLock<Store>>,
+    pub readiness: Readiness,
+}
+
+impl Api {
+    fn store(&self) -> Result<&Store, Status> {
+        let unavailable = |reason| Fault::StoreUnavailable.status(format!("the store is not ready: {reason}"));
+        self.readiness.get().map_err(unavailable)?;
+        self.store.get().ok_or_else(|| unavailable("starting".to_owned()))
+    }
+}
+
+fn required<T>(value: Option<T>, field: &str) -> Result<T, Status> {
+    value.ok_or_else(|| Fault::InvalidField.in_field(field, "is required"))
+}
+
+#[tonic::async_trait]
+impl StateStore for Api {
+    type WatchStream = Responses<WatchResponse>;
+
+    async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
+        let request = request.into_inner();
+        self.store()?.cluster(&request.cluster).await?.committer.commit(request).await.map(Response::new)
+    }
+
+    async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
+        let (pool, GetRequest { cluster, keys }) = (&self.store()?.pool, request.into_inner());
+        if keys.len() > BATCH_ITEMS {
+            return Err(Fault::InvalidField.in_field("keys", format!("give at most {BATCH_ITEMS}")));
+        }
+        let incarnation = clusters::head(pool, &cluster).await?.incarnation;
+        let entries = read::get(pool, &cluster, &keys).await.map_err(Error::from)?;
+        Ok(Response::new(GetResponse { entries, incarnation }))
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
+        let (pool, ListRequest { cluster, query, limit, after }) = (&self.store()?.pool, request.into_inner());
+        let query = required(query, "query")?;
+        let limit = usize::try_from(limit).ok().filter(|limit| (1..=PAGE_RECORDS).contains(limit));
+        let limit = limit.ok_or_else(|| Fault::InvalidField.in_field("limit", format!("give 1 to {PAGE_RECORDS}")))?;
+        let incarnation = clusters::head(pool, &cluster).await?.incarnation;
+        let (entries, next) = read::list(pool, &cluster, &query, after.as_ref(), limit).await.map_err(Error::from)?;
+        Ok(Response::new(ListResponse { entries, next, incarnation }))
+    }
+
+    async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<GetHistoryResponse> {
+        Ok(Response::new(read::history(&self.store()?.pool, request.into_inner()).await.map_err(Error::from)?))
+    }
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
+        let (store, WatchRequest { cluster, scope, after, changes_only }) = (self.store()?, request.into_inner());
+        let log = store.cluster(&cluster).await?.log.clone();
+        let watch = Watch { pool: store.pool.clone(), cluster, log, scope: required(scope, "scope")? };
+        Ok(Response::new(cut_off_if_slow(watch.open(after, changes_only).await?.map_err(Status::from))))
+    }
+
+    async fn acquire_lease(&self, request: Request<AcquireLeaseRequest>) -> Reply<AcquireLeaseResponse> {
+        Ok(Response::new(leases::acquire(&self.store()?.pool, request.into_inner()).await?))
+    }
+
+    async fn renew_lease(&self, request: Request<RenewLeaseRequest>) -> Reply<RenewLeaseResponse> {
+        Ok(Response::new(leases::renew(&self.store()?.pool, request.into_inner()).await?))
+    }
+
+    async fn get_lease(&self, request: Request<GetLeaseRequest>) -> Reply<GetLeaseResponse> {
+        Ok(Response::new(leases::get(&self.store()?.pool, request.into_inner()).await?))
+    }
+
+    async fn bind_cluster(&self, request: Request<BindClusterRequest>) -> Reply<BindClusterResponse> {
+        let BindClusterRequest { cluster, identity } = request.into_inner();
+        clusters::bind(&self.store()?.pool, &cluster, &identity).await?;
+        Ok(Response::new(BindClusterResponse {}))
+    }
+
+    async fn unbind_cluster(&self, request: Request<UnbindClusterRequest>) -> Reply<UnbindClusterResponse> {
+        let previous_identity = clusters::unbind(&self.store()?.pool, &request.get_ref().cluster).await?;
+        Ok(Response::new(UnbindClusterResponse { previous_identity }))
+    }
+
+    async fn mark_restored(&self, _: Request<MarkRestoredRequest>) -> Reply<MarkRestoredResponse> {
+        let clusters = clusters::mark_restored(&self.store()?.pool).await.map_err(Error::from)?;
+        Ok(Response::new(MarkRestoredResponse { clusters }))
+    }
+}

@@ -1,0 +1,121 @@
+//! Commits. Each cluster has one queue, and whatever waits in it shares one Postgres transaction.
+
+mod check;
+mod plan;
+mod sql;
+
+use std::{sync::Arc, time::Duration};
+
+use muster_api::{
+    error::Fault,
+    limits::{BATCH_ITEMS, STORE_MESSAGE_BYTES},
+    store::{CommitRequest, CommitResponse, Position, commit_response::Outcome},
+};
+use prost::Message;
+use sqlx::PgPool;
+use tokio::sync::{mpsc, oneshot};
+use tonic::Status;
+
+use self::plan::{Proposal, Verdict};
+use crate::{
+    database::{Error, blames_the_data},
+    log::Log,
+};
+
+const QUEUE: usize = 1024;
+/// Longer than Postgres's own statement timeout, so this fires only when a connection has gone silent.
+const PATIENCE: Duration = Duration::from_secs(35);
+
+struct Call {
+    request: CommitRequest,
+    reply: oneshot::Sender<Result<CommitResponse, Status>>,
+}
+
+/// The way to write to one cluster.
+pub(crate) struct Committer(mpsc::Sender<Call>);
+
+impl Committer {
+    pub(crate) fn start(pool: PgPool, cluster: String, log: Arc<Log>) -> Self {
+        let (sender, receiver) = mpsc::channel(QUEUE);
+        tokio::spawn(Writer { pool, cluster, log }.run(receiver));
+        Self(sender)
+    }
+
+    pub(crate) async fn commit(&self, request: CommitRequest) -> Result<CommitResponse, Status> {
+        if !(1..=BATCH_ITEMS).contains(&request.transactions.len()) {
+            return Err(Fault::InvalidField.in_field("transactions", format!("give from 1 to {BATCH_ITEMS}")));
+        }
+        let (reply, answer) = oneshot::channel();
+        let busy = || Fault::Overloaded.status(format!("{QUEUE} commits are waiting for Postgres; retry later"));
+        self.0.try_send(Call { request, reply }).map_err(|_| busy())?;
+        answer.await.map_err(|_| Fault::ShuttingDown.status("the store is shutting down; retry"))?
+    }
+}
+
+struct Writer {
+    pool: PgPool,
+    cluster: String,
+    log: Arc<Log>,
+}
+
+impl Writer {
+    async fn run(self, mut queue: mpsc::Receiver<Call>) {
+        while let Some(first) = queue.recv().await {
+            let (mut proposals, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut next = Some(first);
+            while let Some(Call { request, reply }) = next {
+                if !reply.is_closed() {
+                    bytes += request.encoded_len();
+                    replies.push((reply, request.transactions.len()));
+                    proposals.extend(check::proposals(request));
+                }
+                let has_room = proposals.len() < BATCH_ITEMS && bytes < STORE_MESSAGE_BYTES / 4;
+                next = has_room.then(|| queue.try_recv().ok()).flatten();
+            }
+
+            let (verdicts, head) = self.apply(&proposals).await;
+            let mut verdicts = verdicts.into_iter();
+            for (reply, count) in replies {
+                let own: Vec<_> = verdicts.by_ref().take(count).collect();
+                let outcomes = own.into_iter().collect::<Result<_, _>>();
+                reply.send(outcomes.map(|outcomes| CommitResponse { outcomes, head: Some(head) })).ok();
+            }
+        }
+    }
+
+    /// Applies the proposals in order. If Postgres refuses the data, halves them until the culprit is alone.
+    async fn apply(&self, proposals: &[Proposal]) -> (Vec<Verdict>, Position) {
+        let (mut verdicts, mut head) = (Vec::new(), self.log.head());
+        let mut parts = vec![proposals];
+        while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
+            let silent = || Err(Fault::StoreUnavailable.status("Postgres did not answer; retry").into());
+            let attempt = tokio::time::timeout(PATIENCE, sql::apply(&self.pool, &self.cluster, part));
+            match attempt.await.unwrap_or_else(|_| silent()) {
+                Ok(plan) => {
+                    head = plan.head;
+                    verdicts.extend(plan.verdicts);
+                    self.log.append(head, plan.log.into_iter().map(|row| row.logged));
+                }
+                Err(Error::Postgres(error)) if blames_the_data(&error) && part.len() > 1 => {
+                    let (earlier, later) = part.split_at(part.len() / 2);
+                    parts.extend([later, earlier]);
+                }
+                Err(Error::Postgres(error)) if blames_the_data(&error) => {
+                    verdicts.push(Ok(Outcome { rejection: rejection(&error), ..Outcome::default() }));
+                }
+                Err(error) => {
+                    verdicts.resize(proposals.len(), Err(error.into()));
+                    break;
+                }
+            }
+        }
+        (verdicts, head)
+    }
+}
+
+fn rejection(error: &sqlx::Error) -> String {
+    match error.as_database_error().and_then(|error| error.constraint()) {
+        Some("entries_claim") => "another live entry of this kind has the same claim".to_owned(),
+        _ => format!("Postgres refused it: {error}"),
+    }
+}

@@ -1,0 +1,190 @@
+//! Deciding which transactions go through, given what the database holds. No I/O.
+
+use std::collections::{BTreeSet, HashMap};
+
+use muster_api::{
+    Time,
+    error::Fault,
+    store::{Entry, Fence, Key, LogRecord, Position, Transaction, Write, commit_response::Outcome, log_record::Item},
+    v1::Transition,
+};
+use muster_telemetry::trace;
+use tonic::Status;
+use uuid::Uuid;
+
+use crate::{clusters, leases, log::Logged};
+
+/// A transaction, with the terms of the call that it came in.
+pub(super) struct Proposal {
+    pub incarnation: i64,
+    pub fence: Option<Fence>,
+    /// Its id, or why it is rejected.
+    pub id: Result<Uuid, String>,
+    pub transaction: Transaction,
+}
+
+/// An error fails the transaction's whole call.
+pub(super) type Verdict = Result<Outcome, Status>;
+
+/// What the database holds that bears on the proposals, read under the cluster's lock.
+#[derive(Default)]
+pub(super) struct Facts {
+    pub head: Position,
+    pub now: Time,
+    /// Each lease's current fence and expiry.
+    pub leases: HashMap<Fence, Time>,
+    /// The revision and time of transactions that were applied before.
+    pub applied: HashMap<Uuid, (i64, Time)>,
+    /// The entries that are guarded or written, without bodies.
+    pub entries: HashMap<Key, Entry>,
+}
+
+pub(super) struct LogRow {
+    pub id: Uuid,
+    pub logged: Logged,
+}
+
+pub(super) struct HistoryRow {
+    pub key: Key,
+    pub revision: i64,
+    pub transition: Transition,
+}
+
+/// The net effect of the proposals. Deletes are applied first.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub head: Position,
+    pub verdicts: Vec<Verdict>,
+    pub deletes: BTreeSet<Key>,
+    pub puts: HashMap<Key, Entry>,
+    pub history: Vec<HistoryRow>,
+    pub log: Vec<LogRow>,
+}
+
+pub(super) fn plan(mut facts: Facts, proposals: &[Proposal]) -> Plan {
+    let mut plan = Plan { head: facts.head, ..Plan::default() };
+    for proposal in proposals {
+        let verdict = judge(&mut facts, &mut plan, proposal);
+        plan.verdicts.push(verdict);
+    }
+    plan
+}
+
+fn judge(facts: &mut Facts, plan: &mut Plan, proposal: &Proposal) -> Verdict {
+    let id = match &proposal.id {
+        Ok(id) => *id,
+        Err(rejection) => return Ok(Outcome { rejection: rejection.clone(), ..Outcome::default() }),
+    };
+    let done = |(revision, time)| Outcome { revision, time: Some(time), ..Outcome::default() };
+    if let Some(earlier) = facts.applied.get(&id) {
+        return Ok(done(*earlier));
+    }
+    check_terms(facts, proposal)?;
+
+    let Transaction { guards, writes, traceparent, .. } = &proposal.transaction;
+    let moved = guards.iter().filter_map(|guard| {
+        let key = guard.key.as_ref()?;
+        (facts.entries.get(key).map_or(0, |entry| entry.revision) != guard.revision).then(|| key.clone())
+    });
+    let conflicts: Vec<_> = moved.collect();
+    if !conflicts.is_empty() || writes.is_empty() {
+        return Ok(Outcome { conflicts, ..Outcome::default() });
+    }
+
+    plan.head.revision += 1;
+    let items = writes.iter().filter_map(|write| record(facts, plan, write, traceparent)).collect();
+    let logged = Logged { revision: plan.head.revision, record: LogRecord { items, traceparent: traceparent.clone() } };
+    plan.log.push(LogRow { id, logged });
+    facts.applied.insert(id, (plan.head.revision, facts.now));
+    Ok(done((plan.head.revision, facts.now)))
+}
+
+fn check_terms(facts: &Facts, proposal: &Proposal) -> Result<(), Status> {
+    if let Some(fence) = &proposal.fence {
+        let expiry = facts.leases.get(fence).filter(|_| fence.incarnation == facts.head.incarnation);
+        if *expiry.ok_or_else(|| leases::lost(fence))? <= facts.now {
+            return Err(Fault::LeaseExpired.status(format!("the lease {:?} has run out; renew it first", fence.lease)));
+        }
+    }
+    let read_something = proposal.transaction.guards.iter().any(|guard| guard.revision != 0);
+    if proposal.incarnation != facts.head.incarnation && (proposal.incarnation != 0 || read_something) {
+        return Err(clusters::restored());
+    }
+    Ok(())
+}
+
+/// Adds one write to the plan, and returns what the log says of it.
+fn record(facts: &mut Facts, plan: &mut Plan, write: &Write, traceparent: &str) -> Option<Item> {
+    let mut entry = write.entry.clone()?;
+    let key = entry.key().clone();
+    let before = facts.entries.remove(&key);
+    if write.delete {
+        plan.puts.remove(&key);
+        plan.history.retain(|row| row.key != key);
+        plan.deletes.insert(key);
+        return Some(Item { after: None, before: Some(before?) });
+    }
+
+    (entry.revision, entry.update_time) = (plan.head.revision, Some(facts.now));
+    let before = before.filter(|before| before.listing.is_some());
+    if let Some(listing) = &mut entry.listing {
+        match before.as_ref().and_then(|before| before.listing.as_ref()) {
+            Some(first) => (listing.create_time, listing.sequence) = (first.create_time, first.sequence),
+            None => listing.create_time = listing.create_time.or(Some(facts.now)),
+        }
+    }
+    if let Some(transition) = &write.transition {
+        let trace_id = trace::trace_id(traceparent).unwrap_or_default();
+        let transition = Transition { record_time: Some(facts.now), trace_id, ..transition.clone() };
+        plan.history.push(HistoryRow { key: key.clone(), revision: entry.revision, transition });
+    }
+    facts.entries.insert(key.clone(), Entry { body: Default::default(), ..entry.clone() });
+    plan.puts.insert(key, entry.clone());
+    Some(Item { after: Some(entry), before })
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_api::store::Guard;
+
+    use super::*;
+
+    fn proposal(id: u128, expected: i64, write: Write) -> Proposal {
+        let guards = vec![Guard { key: write.key().cloned(), revision: expected }];
+        let transaction = Transaction { guards, writes: vec![write], ..Transaction::default() };
+        Proposal { incarnation: 7, fence: None, id: Ok(Uuid::from_u128(id)), transaction }
+    }
+
+    fn put(body: &'static str) -> Write {
+        let entry = Entry { key: Some(Key::new("thing", "a")), body: body.into(), ..Entry::default() };
+        Write { transition: Some(Transition { phase: body.into(), ..Transition::default() }), ..Write::put(entry) }
+    }
+
+    fn run(proposals: &[Proposal]) -> (Plan, Vec<i64>) {
+        let plan = plan(Facts { head: Position { incarnation: 7, revision: 10 }, ..Facts::default() }, proposals);
+        let revisions = plan.verdicts.iter().map(|verdict| verdict.as_ref().unwrap().revision).collect();
+        (plan, revisions)
+    }
+
+    #[test]
+    fn transactions_in_one_batch_see_each_other() {
+        let (plan, revisions) = run(&[
+            proposal(1, 0, put("first")),
+            proposal(2, 0, put("loser")),
+            proposal(1, 0, put("first, sent again")),
+            proposal(3, 11, put("second")),
+        ]);
+        assert_eq!(revisions, [11, 0, 11, 12]);
+        assert_eq!(plan.puts[&Key::new("thing", "a")].body, "second");
+        assert_eq!((plan.log.len(), plan.history.len()), (2, 2));
+    }
+
+    #[test]
+    fn an_entry_made_again_in_one_batch_starts_with_no_history() {
+        let delete = Write::delete(Key::new("thing", "a"));
+        let (plan, revisions) = run(&[proposal(1, 0, put("old")), proposal(2, 11, delete), proposal(3, 0, put("new"))]);
+        assert_eq!(revisions, [11, 12, 13]);
+        assert_eq!(plan.history.iter().map(|row| row.transition.phase.as_str()).collect::<Vec<_>>(), ["new"]);
+        assert_eq!((plan.deletes.len(), plan.puts.len()), (1, 1));
+    }
+}

@@ -1,0 +1,74 @@
+//! Connections to Postgres, and what its errors mean to a caller.
+
+use std::time::Duration;
+
+use muster_api::{error::Fault, text::describe};
+use sqlx::{
+    Connection, Executor, PgPool,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+use tonic::Status;
+
+use crate::clusters;
+
+/// A replica that freezes inside a commit holds its cluster's lock, so Postgres must be able to end it.
+const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '30s'; SET jit = off";
+
+/// A pool whose every connection has checked which Postgres it reached.
+pub(crate) fn pool(options: PgConnectOptions) -> PgPool {
+    PgPoolOptions::new()
+        .max_connections(16)
+        .acquire_timeout(Duration::from_secs(5))
+        .test_before_acquire(false)
+        .before_acquire(|connection, usage| {
+            Box::pin(async move {
+                if usage.idle_for > Duration::from_millis(500) {
+                    connection.ping().await?;
+                }
+                Ok(true)
+            })
+        })
+        .after_connect(|connection, _| {
+            Box::pin(async move {
+                connection.execute(SESSION).await?;
+                clusters::notice_new_server(connection).await
+            })
+        })
+        .connect_lazy_with(options)
+}
+
+/// Why a call to the store failed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Postgres(#[from] sqlx::Error),
+    #[error("{}", .0.message())]
+    Refused(#[from] Status),
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(status) => status,
+            Error::Postgres(error) if blames_the_data(&error) => {
+                Fault::InvalidField.status(format!("Postgres refused a value: {}", describe(&error)))
+            }
+            Error::Postgres(error @ (sqlx::Error::ColumnDecode { .. } | sqlx::Error::ColumnNotFound(_))) => {
+                Fault::Internal.status(format!("a stored row cannot be read: {}", describe(&error)))
+            }
+            Error::Postgres(error) => Fault::StoreUnavailable.status(format!("Postgres failed: {}", describe(&error))),
+        }
+    }
+}
+
+/// The SQLSTATE of an error that Postgres itself reported.
+pub(crate) fn sqlstate(error: &sqlx::Error) -> Option<String> {
+    Some(error.as_database_error()?.code()?.into_owned())
+}
+
+/// Whether the same statement would fail again on a healthy server: bad data, a constraint, a size limit.
+pub(crate) fn blames_the_data(error: &sqlx::Error) -> bool {
+    sqlstate(error).is_some_and(|code| ["22", "23", "54"].iter().any(|class| code.starts_with(class)))
+}

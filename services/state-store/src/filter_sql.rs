@@ -1,0 +1,110 @@
+//! Turning a filter into SQL. Every name and value from the caller is a bound parameter.
+//!
+//! Each test is true or false and never NULL, so that negating it agrees with `muster_filter::matches`.
+
+use muster_api::{
+    Time,
+    store::{
+        Filter,
+        filter::{
+            Form, Group, Test,
+            test::{Operator, Target},
+        },
+        value::Value,
+    },
+};
+use sqlx::{Postgres, QueryBuilder};
+
+use crate::rows;
+
+type Sql = QueryBuilder<Postgres>;
+
+/// Appends a condition on a row of `store.entries`.
+pub(crate) fn push(sql: &mut Sql, filter: &Filter) {
+    match &filter.form {
+        None => push_group(sql, &Group::default(), "TRUE", " AND "),
+        Some(Form::All(group)) => push_group(sql, group, "TRUE", " AND "),
+        Some(Form::Any(group)) => push_group(sql, group, "FALSE", " OR "),
+        Some(Form::None(group)) => push_group(sql.push("NOT "), group, "FALSE", " OR "),
+        Some(Form::Test(test)) => {
+            push_test(sql.push("("), test).push(")");
+        }
+    }
+}
+
+fn push_group(sql: &mut Sql, group: &Group, when_empty: &'static str, joint: &'static str) {
+    sql.push("(").push(when_empty);
+    for filter in &group.filters {
+        push(sql.push(joint), filter);
+    }
+    sql.push(")");
+}
+
+fn push_test<'a>(sql: &'a mut Sql, test: &Test) -> &'a mut Sql {
+    match &test.target {
+        None => sql.push("FALSE"),
+        Some(Target::Label(key)) => push_member(sql, "labels", key, test),
+        Some(Target::Field(name)) => match name.as_str() {
+            "uid" => push_text_column(sql, "id", test),
+            "namespace" => push_text_column(sql, "namespace", test),
+            "name" => push_text_column(sql, "name", test),
+            "create_time" => push_time_column(sql, "create_time", test),
+            "update_time" => push_time_column(sql, "update_time", test),
+            _ => push_member(sql, "fields", name, test),
+        },
+    }
+}
+
+fn operand(test: &Test) -> (Operator, Option<&Value>) {
+    (test.operator(), test.value.as_ref().and_then(|value| value.value.as_ref()))
+}
+
+fn sign(operator: Operator) -> &'static str {
+    match operator {
+        Operator::Less => " < ",
+        Operator::Greater => " > ",
+        _ => " = ",
+    }
+}
+
+fn push_text_column<'a>(sql: &'a mut Sql, column: &'static str, test: &Test) -> &'a mut Sql {
+    match operand(test) {
+        (Operator::Present, _) => sql.push("TRUE"),
+        (Operator::Equal, Some(Value::Text(text))) => sql.push(column).push(" = ").push_bind(text),
+        (Operator::Prefix, Some(Value::Text(text))) => sql.push(column).push(" ^@ ").push_bind(text),
+        _ => sql.push("FALSE"),
+    }
+}
+
+fn push_time_column<'a>(sql: &'a mut Sql, column: &'static str, test: &Test) -> &'a mut Sql {
+    match operand(test) {
+        (Operator::Present, _) => sql.push("TRUE"),
+        (operator @ (Operator::Equal | Operator::Less | Operator::Greater), Some(Value::Number(micros))) => {
+            sql.push(column).push(sign(operator)).push_bind(rows::timestamp(Time::from_micros(*micros)))
+        }
+        _ => sql.push("FALSE"),
+    }
+}
+
+/// Tests one member of a jsonb column.
+fn push_member<'a>(sql: &'a mut Sql, column: &'static str, key: &str, test: &Test) -> &'a mut Sql {
+    fn typed<'a>(sql: &'a mut Sql, column: &'static str, key: &str, json_type: &'static str) -> &'a mut Sql {
+        sql.push(format_args!("jsonb_typeof({column} -> ")).push_bind(key);
+        sql.push(format_args!(") IS NOT DISTINCT FROM '{json_type}' AND "))
+    }
+    let json = test.value.as_ref().map(rows::to_json);
+    match operand(test) {
+        (Operator::Present, _) => sql.push(column).push(" ? ").push_bind(key),
+        (Operator::Equal, Some(_)) => sql.push(column).push(" @> ").push_bind(serde_json::json!({ key: json })),
+        (operator @ (Operator::Less | Operator::Greater), Some(Value::Number(_))) => typed(sql, column, key, "number")
+            .push(column)
+            .push(" -> ")
+            .push_bind(key)
+            .push(sign(operator))
+            .push_bind(json),
+        (Operator::Prefix, Some(Value::Text(text))) => {
+            typed(sql, column, key, "string").push(column).push(" ->> ").push_bind(key).push(" ^@ ").push_bind(text)
+        }
+        _ => sql.push("FALSE"),
+    }
+}

@@ -1,0 +1,98 @@
+//! Leases, timed by Postgres's clock.
+
+use std::time::Duration;
+
+use muster_api::{
+    duration,
+    error::Fault,
+    store::{
+        AcquireLeaseRequest, AcquireLeaseResponse, Fence, GetLeaseRequest, GetLeaseResponse, Progress,
+        RenewLeaseRequest, RenewLeaseResponse,
+    },
+};
+use sqlx::{PgPool, Row};
+use tonic::Status;
+
+use crate::{clusters, database::Result, rows};
+
+const LONGEST: Duration = Duration::from_secs(3600);
+
+pub(crate) fn lost(fence: &Fence) -> Status {
+    Fault::LeaseLost.status(format!("epoch {} of the lease {:?} is over", fence.epoch, fence.lease))
+}
+
+fn seconds(duration: Option<Duration>) -> Result<f64> {
+    let duration = duration.filter(|duration| *duration <= LONGEST);
+    Ok(duration.ok_or_else(|| Fault::InvalidField.in_field("duration", "must be from 0 to 1 hour"))?.as_secs_f64())
+}
+
+pub(crate) async fn acquire(pool: &PgPool, request: AcquireLeaseRequest) -> Result<AcquireLeaseResponse> {
+    let AcquireLeaseRequest { cluster, lease, holder, duration, follows } = request;
+    let seconds = seconds(duration::from_proto(duration))?;
+    if lease.is_empty() || holder.is_empty() {
+        return Err(Fault::InvalidField.in_field("lease", "both lease and holder are required").into());
+    }
+
+    // A standby asks all day, so look before taking any lock.
+    clusters::register(pool, &cluster).await?;
+    let state = get(pool, GetLeaseRequest { cluster: cluster.clone(), lease: lease.clone() }).await?;
+    if !state.holder.is_empty() && state.holder != holder {
+        return Ok(AcquireLeaseResponse { fence: None, now: state.now });
+    }
+
+    // Taking the cluster's lock means that no commit of the last holder is still under way.
+    let take = "
+        WITH cluster AS (SELECT incarnation FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE)
+        INSERT INTO store.leases AS lease (cluster, name, holder, epoch, incarnation, expire_time, follows)
+        SELECT $1, $2, $3, 1, incarnation, clock_timestamp() + make_interval(secs => $4), $5 FROM cluster
+        ON CONFLICT (cluster, name) DO UPDATE
+        SET holder = $3, epoch = lease.epoch + 1, incarnation = excluded.incarnation,
+            expire_time = excluded.expire_time, follows = $5
+        WHERE lease.holder = $3 OR lease.expire_time <= clock_timestamp() OR lease.incarnation <> excluded.incarnation
+        RETURNING epoch, incarnation";
+    let query = sqlx::query_as(take).bind(&cluster).bind(&lease).bind(&holder).bind(seconds).bind(&follows);
+    let fence = query.fetch_optional(pool).await?.map(|(epoch, incarnation)| Fence { lease, epoch, incarnation });
+    Ok(AcquireLeaseResponse { fence, now: state.now })
+}
+
+pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<RenewLeaseResponse> {
+    let fence = request.fence.unwrap_or_default();
+    // Giving up also ends the epoch, so that a renewal still on its way cannot bring the lease back.
+    let update = "
+        UPDATE store.leases lease
+        SET expire_time = clock_timestamp() + make_interval(secs => $5), epoch = epoch + ($5 = 0)::integer,
+            settled_revision = coalesce($6, settled_revision), report = coalesce($7, report)
+        FROM store.clusters cluster
+        WHERE cluster.name = $1 AND cluster.incarnation = $4
+          AND lease.cluster = $1 AND lease.name = $2 AND lease.epoch = $3 AND lease.incarnation = $4
+        RETURNING clock_timestamp() AS now";
+    let row = sqlx::query(update)
+        .bind(&request.cluster)
+        .bind(&fence.lease)
+        .bind(fence.epoch)
+        .bind(fence.incarnation)
+        .bind(seconds(duration::from_proto(request.duration))?)
+        .bind(request.progress.as_ref().map(|progress| progress.settled_revision))
+        .bind(request.progress.as_ref().map(|progress| &progress.report[..]))
+        .fetch_optional(pool)
+        .await?;
+    Ok(RenewLeaseResponse { now: rows::time(&row.ok_or_else(|| lost(&fence))?, "now")? })
+}
+
+pub(crate) async fn get(pool: &PgPool, request: GetLeaseRequest) -> Result<GetLeaseResponse> {
+    let select = "
+        SELECT clock_timestamp() AS now,
+               CASE WHEN expire_time > clock_timestamp() AND lease.incarnation = cluster.incarnation
+                    THEN holder ELSE '' END AS holder,
+               coalesce(settled_revision, 0) AS settled_revision, coalesce(report, '') AS report
+        FROM store.clusters cluster
+        LEFT JOIN store.leases lease ON lease.cluster = cluster.name AND lease.name = $2
+        WHERE cluster.name = $1";
+    let row = sqlx::query(select).bind(&request.cluster).bind(&request.lease).fetch_optional(pool).await?;
+    let row = row.ok_or_else(|| clusters::unknown(&request.cluster))?;
+    let progress = Progress {
+        settled_revision: row.try_get("settled_revision")?,
+        report: row.try_get::<Vec<u8>, _>("report")?.into(),
+    };
+    Ok(GetLeaseResponse { holder: row.try_get("holder")?, progress: Some(progress), now: rows::time(&row, "now")? })
+}

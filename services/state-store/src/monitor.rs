@@ -1,0 +1,84 @@
+//! Keeping up with Postgres: whether it answers, and what other replicas have committed.
+//!
+//! Polling is what makes this right. NOTIFY only makes it quick, since notifications can be lost.
+
+use std::time::Duration;
+
+use muster_api::{store::Position, text::describe};
+use muster_server::Readiness;
+use sqlx::{Connection, PgConnection, postgres::PgListener};
+use tokio::time::{sleep, timeout};
+
+use crate::{clusters, store::Store};
+
+pub(crate) const CHANNEL: &str = "muster";
+const POLL: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(6);
+
+/// The notification for a commit.
+pub(crate) fn hint(cluster: &str, head: Position) -> String {
+    format!("{cluster} {} {}", head.incarnation, head.revision)
+}
+
+fn read_hint(hint: &str) -> Option<(&str, Position)> {
+    let mut words = hint.split(' ');
+    Some((words.next()?, Position { incarnation: words.next()?.parse().ok()?, revision: words.next()?.parse().ok()? }))
+}
+
+pub(crate) async fn run(store: &Store, readiness: &Readiness) {
+    let polling = async {
+        loop {
+            let state = match timeout(PATIENCE, poll(store)).await {
+                Ok(Ok(())) => Ok(()),
+                Ok(Err(sqlx::Error::PoolTimedOut)) | Err(_) => probe(store).await,
+                Ok(Err(error)) => Err(describe(&error)),
+            };
+            let pause = if state.is_ok() { POLL } else { POLL / 4 };
+            readiness.set(state.map_err(|cause| format!("waiting for Postgres: {cause}")));
+            sleep(pause).await;
+        }
+    };
+    let listening = async {
+        loop {
+            if let Err(error) = listen(store).await {
+                tracing::debug!(%error, "not listening for commits");
+            }
+            sleep(POLL).await;
+        }
+    };
+    tokio::join!(polling, listening);
+}
+
+async fn poll(store: &Store) -> sqlx::Result<()> {
+    for (name, head) in clusters::heads(&store.pool).await? {
+        if let Some(cluster) = store.opened(&name) {
+            cluster.log.advance(head);
+        }
+    }
+    Ok(())
+}
+
+/// The pool hides why it has no connection to give. If a fresh one works, the store is only busy.
+async fn probe(store: &Store) -> Result<(), String> {
+    let check = async {
+        let mut connection = PgConnection::connect_with(&store.pool.connect_options()).await?;
+        clusters::notice_new_server(&mut connection).await?;
+        connection.close().await
+    };
+    timeout(PATIENCE, check).await.map_err(|_| "no answer".to_owned())?.map_err(|error| describe(&error))
+}
+
+async fn listen(store: &Store) -> sqlx::Result<()> {
+    let mut listener = PgListener::connect_with(&store.pool).await?;
+    listener.listen(CHANNEL).await?;
+    loop {
+        let notification = listener.recv().await?;
+        // Any user of the database can notify, so a hint only prompts a look at the real head.
+        if let Some((name, hinted)) = read_hint(notification.payload())
+            && let Some(cluster) = store.opened(name)
+            && (hinted.incarnation != cluster.log.head().incarnation || hinted.revision > cluster.log.head().revision)
+        {
+            poll(store).await?;
+        }
+    }
+}

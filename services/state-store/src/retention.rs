@@ -1,0 +1,92 @@
+//! Pruning ended records, evidence that nobody needs, and the old end of the log.
+//!
+//! Every replica does this. Deletes are ordinary guarded commits, so watchers hear of them and races are harmless.
+
+use std::time::Duration;
+
+use muster_api::store::{CommitRequest, Guard, Position, Transaction, Write};
+use sqlx::{PgPool, Row};
+use uuid::Uuid;
+
+use crate::{clusters, database::Result, rows, settings::RetentionSettings, store::Store};
+
+/// Small, so that other commits get their turn.
+const BATCH: i64 = 500;
+/// A follower that has been away this long is taken to be gone for good, and holds no evidence back.
+const ABANDONED: Duration = Duration::from_secs(30 * 86_400);
+
+pub(crate) async fn run(store: &Store, settings: &RetentionSettings) {
+    loop {
+        tokio::time::sleep((settings.shortest() / 2).min(Duration::from_secs(60))).await;
+        if let Err(error) = prune(store, settings).await {
+            tracing::warn!(%error, "cannot prune; will try again");
+        }
+    }
+}
+
+async fn prune(store: &Store, settings: &RetentionSettings) -> Result<()> {
+    for (cluster, head) in clusters::heads(&store.pool).await? {
+        for (kind, is_record) in ended_kinds(&store.pool, &cluster).await? {
+            let period = if is_record { settings.of_kind(&kind) } else { settings.evidence_retention };
+            while prune_entries(store, &cluster, head, &kind, period).await? {}
+        }
+        while prune_log(&store.pool, &cluster, settings.log_retention).await? {}
+    }
+    Ok(())
+}
+
+/// The kinds that have ended entries, and whether those are records. It hops through the index from kind to kind.
+async fn ended_kinds(pool: &PgPool, cluster: &str) -> sqlx::Result<Vec<(String, bool)>> {
+    let select = r#"
+        WITH RECURSIVE kinds (kind, is_record) AS (
+            SELECT '' COLLATE "C", false
+            UNION ALL
+            SELECT next.* FROM kinds, LATERAL (
+                SELECT kind, create_time IS NOT NULL FROM store.entries
+                WHERE cluster = $1 AND kind > kinds.kind AND ended_at IS NOT NULL ORDER BY kind LIMIT 1) next)
+        SELECT * FROM kinds WHERE kind <> ''"#;
+    sqlx::query_as(select).bind(cluster).fetch_all(pool).await
+}
+
+/// Deletes one batch. Returns true if there may be more.
+async fn prune_entries(store: &Store, cluster: &str, head: Position, kind: &str, period: Duration) -> Result<bool> {
+    let select = "
+        SELECT kind, id, revision, subject_kind, subject_id FROM store.entries entry
+        WHERE cluster = $1 AND kind = $2 AND ended_at < now() - make_interval(secs => $3)
+          AND NOT EXISTS (SELECT FROM store.entries subject WHERE subject.cluster = $1
+                          AND subject.kind = entry.subject_kind AND subject.id = entry.subject_id)
+          AND (create_time IS NOT NULL OR ended_at < now() - make_interval(secs => $4)
+               OR revision <= ALL (SELECT settled_revision FROM store.leases WHERE cluster = $1 AND $2 = ANY (follows)))
+        ORDER BY ended_at LIMIT $5";
+    let query = sqlx::query(select).bind(cluster).bind(kind).bind(period.as_secs_f64()).bind(ABANDONED.as_secs_f64());
+    let due = query.bind(BATCH).fetch_all(&store.pool).await?;
+    if due.is_empty() {
+        return Ok(false);
+    }
+
+    let mut transaction = Transaction { id: Uuid::now_v7().as_bytes().to_vec().into(), ..Transaction::default() };
+    for row in &due {
+        transaction.guards.push(Guard { key: Some(rows::key(row)?), revision: row.try_get("revision")? });
+        transaction.guards.extend(rows::subject(row)?.map(|subject| Guard { key: Some(subject), revision: 0 }));
+        transaction.writes.push(Write::delete(rows::key(row)?));
+    }
+    let request = CommitRequest {
+        cluster: cluster.to_owned(),
+        incarnation: head.incarnation,
+        fence: None,
+        transactions: vec![transaction],
+    };
+    let response = store.cluster(cluster).await?.committer.commit(request).await?;
+    Ok(response.outcomes.iter().all(|outcome| outcome.revision != 0))
+}
+
+/// Deletes one batch. Returns true if there may be more.
+async fn prune_log(pool: &PgPool, cluster: &str, period: Duration) -> sqlx::Result<bool> {
+    let delete = "
+        DELETE FROM store.log WHERE cluster = $1 AND revision <= (
+            SELECT max(revision) FROM (
+                SELECT revision, commit_time FROM store.log WHERE cluster = $1 ORDER BY revision LIMIT 10 * $3) oldest
+            WHERE commit_time < now() - make_interval(secs => $2))";
+    let deleted = sqlx::query(delete).bind(cluster).bind(period.as_secs_f64()).bind(BATCH).execute(pool).await?;
+    Ok(deleted.rows_affected() > 0)
+}

@@ -1,0 +1,96 @@
+//! Between messages and columns.
+
+use std::collections::BTreeMap;
+
+use futures::{Stream, TryStreamExt};
+use jiff_sqlx::ToSqlx;
+use muster_api::{
+    Time,
+    limits::PAGE_BYTES,
+    store::{Entry, Key, Listing, Value, value},
+};
+use serde_json::Value as Json;
+use sqlx::{Row, postgres::PgRow};
+
+/// The columns that [`entry`] reads.
+pub(crate) const ENTRY: &str =
+    "kind, id, revision, update_time, ended_at IS NOT NULL AS ended, subject_kind, subject_id, claim, body";
+
+pub(crate) fn timestamp(time: Time) -> jiff_sqlx::Timestamp {
+    jiff::Timestamp::from(time).to_sqlx()
+}
+
+pub(crate) fn time(row: &PgRow, column: &str) -> sqlx::Result<Option<Time>> {
+    Ok(row.try_get::<Option<jiff_sqlx::Timestamp>, _>(column)?.map(|time| time.to_jiff().into()))
+}
+
+pub(crate) fn key(row: &PgRow) -> sqlx::Result<Key> {
+    Ok(Key { kind: row.try_get("kind")?, id: row.try_get("id")? })
+}
+
+pub(crate) fn subject(row: &PgRow) -> sqlx::Result<Option<Key>> {
+    let (kind, id): (Option<String>, Option<String>) = (row.try_get("subject_kind")?, row.try_get("subject_id")?);
+    Ok(kind.zip(id).map(|(kind, id)| Key { kind, id }))
+}
+
+/// An entry without its listing.
+pub(crate) fn entry(row: &PgRow) -> sqlx::Result<Entry> {
+    Ok(Entry {
+        key: Some(key(row)?),
+        body: row.try_get::<Vec<u8>, _>("body")?.into(),
+        listing: None,
+        ended: row.try_get("ended")?,
+        subject: subject(row)?,
+        claim: row.try_get::<Option<String>, _>("claim")?.unwrap_or_default(),
+        revision: row.try_get("revision")?,
+        update_time: time(row, "update_time")?,
+    })
+}
+
+pub(crate) fn listing(row: &PgRow) -> sqlx::Result<Option<Listing>> {
+    let Some(create_time) = time(row, "create_time")? else { return Ok(None) };
+    let sqlx::types::Json(labels) = row.try_get("labels")?;
+    let sqlx::types::Json::<BTreeMap<String, Json>>(fields) = row.try_get("fields")?;
+    Ok(Some(Listing {
+        namespace: row.try_get("namespace")?,
+        name: row.try_get("name")?,
+        create_time: Some(create_time),
+        sequence: row.try_get("sequence")?,
+        labels,
+        fields: fields.into_iter().filter_map(|(name, json)| Some((name, from_json(&json)?))).collect(),
+    }))
+}
+
+pub(crate) fn to_json(value: &Value) -> Json {
+    match &value.value {
+        Some(value::Value::Text(text)) => text.as_str().into(),
+        Some(value::Value::Number(number)) => (*number).into(),
+        Some(value::Value::Flag(flag)) => (*flag).into(),
+        None => Json::Null,
+    }
+}
+
+fn from_json(json: &Json) -> Option<Value> {
+    match json {
+        Json::String(text) => Some(text.as_str().into()),
+        Json::Bool(flag) => Some((*flag).into()),
+        other => other.as_i64().map(Value::from),
+    }
+}
+
+/// Takes rows until `limit` or until their `column` adds up to a page's bytes. Says whether any were left.
+pub(crate) async fn page(
+    mut rows: impl Stream<Item = sqlx::Result<PgRow>> + Unpin,
+    limit: usize,
+    column: &str,
+) -> sqlx::Result<(Vec<PgRow>, bool)> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    while let Some(row) = rows.try_next().await? {
+        if page.len() == limit || bytes >= PAGE_BYTES {
+            return Ok((page, true));
+        }
+        bytes += row.try_get::<&[u8], _>(column)?.len();
+        page.push(row);
+    }
+    Ok((page, false))
+}

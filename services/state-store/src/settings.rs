@@ -1,0 +1,116 @@
+//! The store's flags and variables.
+
+use std::{fmt, time::Duration};
+
+use anyhow::{anyhow, ensure};
+use muster_api::duration;
+use muster_server::{AdminSettings, AuthSettings, GrpcSettings};
+use sqlx::{ConnectOptions, postgres::PgConnectOptions};
+
+/// Settings of the state-store.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Settings {
+    #[command(flatten)]
+    pub(crate) database: DatabaseSettings,
+    /// What to do about a schema that is out of date
+    #[arg(long, env = "MUSTER_MIGRATIONS", default_value = "apply", ignore_case = true)]
+    pub(crate) migrations: Migrations,
+    #[command(flatten)]
+    pub(crate) retention: RetentionSettings,
+    #[command(flatten)]
+    pub(crate) grpc: GrpcSettings<7400>,
+    #[command(flatten)]
+    pub(crate) auth: AuthSettings,
+    #[command(flatten)]
+    pub(crate) admin: AdminSettings<7410>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Migrations {
+    /// Migrate it
+    Apply,
+    /// Wait until something else has
+    Wait,
+}
+
+/// Where Postgres is.
+#[derive(clap::Args)]
+pub struct DatabaseSettings {
+    /// Postgres URL, as postgres://user:password@host/database
+    // Parsed later, because clap would repeat a bad value, password and all.
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
+    database_url: String,
+}
+
+impl fmt::Debug for DatabaseSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DatabaseSettings").finish_non_exhaustive()
+    }
+}
+
+impl DatabaseSettings {
+    pub(crate) fn options(&self) -> anyhow::Result<PgConnectOptions> {
+        const ADVICE: &str = "DATABASE_URL is not a Postgres URL; write postgres://user:password@host/database, \
+                              with special characters in the password percent-encoded";
+        let url = self.database_url.trim();
+        ensure!(url.starts_with("postgres://") || url.starts_with("postgresql://"), ADVICE);
+        let options: PgConnectOptions = url.parse().map_err(|_| anyhow!(ADVICE))?;
+        Ok(options.application_name("muster").disable_statement_logging())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct RetentionSettings {
+    /// How long ended records are kept: a default, kind=duration pairs, or both, as in `30d,worker=7d`
+    #[arg(long, env = "MUSTER_RETENTION", default_value = "30d", value_delimiter = ',', value_parser = parse_retention)]
+    retention: Vec<(Option<String>, Duration)>,
+    /// How long the change log is kept, and so how long a resume token lasts
+    #[arg(long, env = "MUSTER_LOG_RETENTION", default_value = "1h", value_parser = parse_period)]
+    pub(crate) log_retention: Duration,
+    /// The least time for which a deleted object's last state is kept
+    #[arg(long, env = "MUSTER_EVIDENCE_RETENTION", default_value = "15m", value_parser = parse_period)]
+    pub(crate) evidence_retention: Duration,
+}
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+impl RetentionSettings {
+    /// How long ended records of a kind are kept.
+    pub(crate) fn of_kind(&self, kind: &str) -> Duration {
+        let find = |wanted: Option<&str>| self.retention.iter().rfind(|(kind, _)| kind.as_deref() == wanted);
+        find(Some(kind)).or_else(|| find(None)).map_or(DAY * 30, |(_, period)| *period)
+    }
+
+    /// The shortest of all the periods.
+    pub(crate) fn shortest(&self) -> Duration {
+        let periods = self.retention.iter().map(|(_, period)| *period);
+        periods.fold(self.log_retention.min(self.evidence_retention), Duration::min)
+    }
+
+    /// The kinds that are named.
+    fn kinds(&self) -> impl Iterator<Item = &str> {
+        self.retention.iter().filter_map(|(kind, _)| kind.as_deref())
+    }
+}
+
+impl Settings {
+    /// Refuses a retention for a kind that is not among `kinds`. The store itself knows no kinds.
+    pub fn check_kinds(&self, kinds: &[&str]) -> anyhow::Result<()> {
+        match self.retention.kinds().find(|kind| !kinds.contains(kind)) {
+            Some(kind) => Err(anyhow!("MUSTER_RETENTION names {kind:?}; the kinds are {}", kinds.join(", "))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn parse_period(text: &str) -> Result<Duration, String> {
+    duration::parse_between(text, Duration::from_secs(1), DAY * 36_500)
+}
+
+fn parse_retention(text: &str) -> Result<(Option<String>, Duration), String> {
+    match text.split_once('=') {
+        Some((kind, period)) => Ok((Some(kind.trim().to_lowercase()), parse_period(period)?)),
+        None => Ok((None, parse_period(text)?)),
+    }
+}
