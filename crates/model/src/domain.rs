@@ -1,0 +1,120 @@
+//! What a domain gives the reconcile loop.
+
+use std::{fmt, sync::Arc};
+
+use muster_api::{Time, store::Write};
+use prost::Message;
+
+use crate::{Kind, ObjectState, Observed, View};
+
+/// A Kubernetes UID or a record's uid, cheap to copy.
+pub type Uid = Arc<str>;
+
+/// A set of rules over records and observations.
+pub trait Domain: Send + Sync + 'static {
+    /// What is decided as one: its writes commit together, and its failures hold up nothing else.
+    type Key: Clone + Ord + fmt::Debug + Send + Sync + 'static;
+    /// A change to the cluster. It carries all that it needs, since performing it reads nothing.
+    type Effect: Clone + PartialEq + fmt::Debug + Send + Sync + 'static;
+
+    /// The kinds that the rules read.
+    fn follows(&self) -> Vec<Follow<Self::Key>>;
+
+    /// What should change, given how things stand. It runs again whenever anything that it read from `view` changes.
+    fn decide(&self, key: &Self::Key, view: &mut View<'_>) -> Decision<Self::Effect>;
+}
+
+/// What a rule wants done.
+#[derive(Debug)]
+pub struct Decision<E> {
+    /// Committed together, unless something that was read has changed.
+    pub writes: Vec<Write>,
+    /// Performed in order, once the writes are committed.
+    pub effects: Vec<E>,
+    /// Decide again once every feed that was asked about with [`View::proven`] is confirmed through this time.
+    pub deadline: Option<Time>,
+}
+
+impl<E> Default for Decision<E> {
+    fn default() -> Self {
+        Self { writes: Vec::new(), effects: Vec::new(), deadline: None }
+    }
+}
+
+impl<E> Decision<E> {
+    /// Brings the deadline forward to `deadline`, if that is sooner.
+    pub fn wake_at(&mut self, deadline: Option<Time>) {
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+    }
+}
+
+/// Why an effect failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EffectError {
+    /// What went wrong, for people.
+    pub message: String,
+    /// True if trying again cannot help.
+    pub permanent: bool,
+}
+
+/// Where an entry matters.
+#[derive(Debug)]
+pub struct Route<K> {
+    /// The keys that exist because the entry does.
+    pub keys: Vec<K>,
+    /// Names by which rules can find it, such as its owner's UID.
+    pub links: Vec<String>,
+}
+
+impl<K> Default for Route<K> {
+    fn default() -> Self {
+        Self { keys: Vec::new(), links: Vec::new() }
+    }
+}
+
+impl<K> Route<K> {
+    /// An entry that gives rise to these keys.
+    pub fn to(keys: impl IntoIterator<Item = K>) -> Self {
+        Self { keys: keys.into_iter().collect(), links: Vec::new() }
+    }
+
+    /// Also lets rules find the entry by these names.
+    #[must_use]
+    pub fn linked(self, links: impl IntoIterator<Item = String>) -> Self {
+        Self { links: links.into_iter().collect(), ..self }
+    }
+}
+
+type Router<K> = Box<dyn Fn(&[u8]) -> Option<Route<K>> + Send + Sync>;
+
+/// One kind that a domain reads.
+pub struct Follow<K> {
+    /// The kind of the entries.
+    pub kind: &'static str,
+    /// True for records, false for observations.
+    pub is_record: bool,
+    router: Router<K>,
+}
+
+impl<K> Follow<K> {
+    /// Follows the observations of a Kubernetes kind.
+    pub fn objects<T: ObjectState>(route: impl Fn(&Observed<T>) -> Route<K> + Send + Sync + 'static) -> Self {
+        Self { kind: T::KIND, is_record: false, router: Box::new(move |body| Some(route(&Observed::decode(body)?))) }
+    }
+
+    /// Follows observations that rules only look up by UID.
+    pub fn context<T: ObjectState>() -> Self {
+        Self { kind: T::KIND, is_record: false, router: Box::new(|_| None) }
+    }
+
+    /// Follows a kind of record.
+    pub fn records<R: Kind>(route: impl Fn(&R::Record) -> Route<K> + Send + Sync + 'static) -> Self {
+        let router = move |body: &[u8]| Some(route(&R::Record::decode(body).ok()?));
+        Self { kind: R::NAME, is_record: true, router: Box::new(router) }
+    }
+
+    /// Where an entry with this body matters.
+    pub fn route(&self, body: &[u8]) -> Route<K> {
+        (self.router)(body).unwrap_or_default()
+    }
+}

@@ -1,0 +1,37 @@
+//! The names under which the watcher stores its feeds and coverage gaps.
+
+use muster_api::{
+    store::{Entry, Key, Listing},
+    v1::CoverageGap,
+};
+use prost::Message;
+
+/// The kind of a feed's entry.
+pub const FEED: &str = "feed";
+/// The kind of a coverage gap's entry.
+pub const GAP: &str = "gap";
+
+/// The id of the feed of a Kubernetes kind in a namespace, or in all if that is empty.
+pub fn id(kind: &str, namespace: &str) -> String {
+    if namespace.is_empty() { kind.to_owned() } else { format!("{kind}/{namespace}") }
+}
+
+/// The entry for a gap. It is listed under the name of its Kubernetes kind, and created at its start.
+pub fn gap_entry(gap: &CoverageGap) -> Entry {
+    let texts = [("reason", &gap.reason), ("message", &gap.message)].map(|(name, text)| (name, text.as_str().into()));
+    let fields = texts.into_iter().chain(gap.end_time.map(|time| ("end_time", time.into())));
+    let start = gap.start_time.unwrap_or_default();
+    Entry {
+        key: Some(Key::new(GAP, &format!("{}@{start}", id(&gap.kind, &gap.namespace)))),
+        body: gap.encode_to_vec().into(),
+        listing: Some(Listing {
+            namespace: gap.namespace.clone(),
+            name: gap.kind.clone(),
+            create_time: Some(start),
+            fields: fields.map(|(name, value)| (name.to_owned(), value)).collect(),
+            ..Listing::default()
+        }),
+        ended: gap.end_time.is_some(),
+        ..Entry::default()
+    }
+}

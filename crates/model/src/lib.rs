@@ -1,0 +1,19 @@
+//! The vocabulary that rules are written in: what was seen, what a record is, and what deciding returns.
+//!
+//! Everything here is synchronous and has no I/O and no clock. It may depend on `muster-api` and `muster-filter`.
+
+mod cache;
+mod domain;
+pub mod feed;
+mod observed;
+pub mod pod;
+mod record;
+mod track;
+mod view;
+
+pub use cache::{Cache, Topic};
+pub use domain::{Decision, Domain, EffectError, Follow, Route, Uid};
+pub use observed::{Loss, ObjectState, Observed, Seen};
+pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, to_entry};
+pub use track::{IGNORE_ANNOTATION, Scope, track, tracked_uid};
+pub use view::{Failure, Reads, View};

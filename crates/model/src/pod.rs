@@ -1,0 +1,60 @@
+//! What a pod's state says about why it is not running. Builds and workers read it the same way.
+
+use muster_api::store::{Cause, ContainerState, PodState, Termination};
+
+use crate::Observed;
+
+/// What keeps a pod from starting, as a reason, a sentence and the time since when. `None` if it is only slow.
+pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
+    if let Some(cause) = &pod.state.unscheduled {
+        let reason = if cause.reason.is_empty() { "Unschedulable" } else { &cause.reason }.to_owned();
+        let message = sentence(format!("The pod {} cannot be scheduled", pod.name), &cause.message);
+        return Some(Cause { reason, message, time: cause.time.or(pod.create_time) });
+    }
+    pod.state.containers.iter().find_map(|container| {
+        let waiting = container.waiting.as_ref()?;
+        let (reason, since) = match waiting.reason.as_str() {
+            "" | "ContainerCreating" | "PodInitializing" => return None,
+            // The kubelet goes back and forth between these two for one and the same fault.
+            "ErrImagePull" | "ImagePullBackOff" => ("ImagePullBackOff", None),
+            "CrashLoopBackOff" => ("CrashLoopBackOff", container.restarts.last().and_then(|run| run.end_time)),
+            other => (other, None),
+        };
+        let message = match container.restarts.last().filter(|_| reason == "CrashLoopBackOff") {
+            Some(run) => format!("{} It is waiting to restart.", exit(container, run)),
+            None => sentence(format!("The container {} cannot start", container.name), &waiting.message),
+        };
+        Some(Cause { reason: reason.to_owned(), message, time: since.or(pod.state.schedule_time).or(pod.create_time) })
+    })
+}
+
+/// The container whose exit best explains a pod's failure: one that ran out of memory, or else the first to fail.
+/// A sidecar's exit explains nothing, since it is killed when the others end.
+pub fn culprit(pod: &PodState) -> Option<(&ContainerState, &Termination)> {
+    let ended =
+        pod.containers.iter().filter(|container| !container.sidecar).filter_map(|c| Some((c, c.terminated.as_ref()?)));
+    ended.filter(|(_, run)| run.exit_code != 0).min_by_key(|(_, run)| (!is_oom(run), run.end_time))
+}
+
+/// Whether a run was killed for using too much memory.
+pub fn is_oom(run: &Termination) -> bool {
+    run.reason == "OOMKilled"
+}
+
+/// How a run of a container ended, as a sentence.
+pub fn exit(container: &ContainerState, run: &Termination) -> String {
+    let name = &container.name;
+    match container.memory_limit.as_str() {
+        _ if !is_oom(run) => format!("The container {name} exited with code {}.", run.exit_code),
+        "" => format!("The container {name} was OOMKilled, with no memory limit of its own."),
+        limit => format!("The container {name} was OOMKilled at its memory limit of {limit}."),
+    }
+}
+
+/// `start`, then Kubernetes' own words if it has any, then one full stop.
+pub fn sentence(start: impl AsRef<str>, detail: &str) -> String {
+    match detail.trim().trim_end_matches('.') {
+        "" => format!("{}.", start.as_ref()),
+        detail => format!("{}: {detail}.", start.as_ref()),
+    }
+}

@@ -1,0 +1,99 @@
+//! What tracking an object means, whatever its kind: when it gets a record, and when that record is LOST.
+
+use muster_api::store::Observation;
+use muster_filter::Selector;
+use uuid::Uuid;
+
+use crate::{Kind, Loss, ObjectState, Observed, Seen, Update};
+
+/// Set to `"true"` on an object to keep Muster away from it.
+pub const IGNORE_ANNOTATION: &str = "muster.dev/ignore";
+
+/// Which objects are tracked.
+#[derive(Clone, Debug, Default)]
+pub struct Scope(pub Selector);
+
+impl Scope {
+    /// Whether an object asks to be ignored. Any value but `false` does, so that a typo errs on the side of the asker.
+    pub fn is_ignored(object: &Observation) -> bool {
+        object.annotations.get(IGNORE_ANNOTATION).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+    }
+
+    /// Why an object is not tracked, if it is not.
+    pub fn exclusion(&self, object: &Observation) -> Option<&'static str> {
+        if Self::is_ignored(object) {
+            Some("has the annotation muster.dev/ignore")
+        } else {
+            (!self.0.matches(&object.labels)).then_some("does not match the selector")
+        }
+    }
+}
+
+/// The uid of the record that tracks an object. It is derived, so that no crash or race can make two.
+pub fn tracked_uid<K: Kind>(object_uid: &str) -> String {
+    const NAMESPACE: Uuid = Uuid::from_u128(0x6d75_7374_6572_4d65_b664_7265_636f_7264);
+    Uuid::new_v5(&NAMESPACE, format!("{}/{object_uid}", K::NAME).as_bytes()).to_string()
+}
+
+/// Decides the record of a tracked object. `follow` brings a record in line with a state of the object, and `lose`
+/// ends one as LOST with a reason and a message. Returns `None` if there should be no record.
+pub fn track<K: Kind, T: ObjectState>(
+    record: Option<K::Record>,
+    seen: &Seen<T>,
+    follow: impl FnOnce(K::Record, &Observed<T>) -> Update<K::Record>,
+    lose: impl FnOnce(K::Record, String, String) -> K::Record,
+) -> Option<Update<K::Record>> {
+    let unchanged = |record| Update::new(record, None);
+    let lost = |record, loss| {
+        let (reason, message) = describe::<T>(loss);
+        unchanged(lose(record, reason, message))
+    };
+    match seen {
+        Seen::Unknown => record.map(unchanged),
+        Seen::Present(object) | Seen::Deleted(object) => Some(follow(adopt::<K, T>(record, object), object)),
+        // A record starts from an observation, and only the observation of an object that is gone is ever pruned.
+        Seen::Absent => {
+            record.map(|record| if K::is_ended(&record) { unchanged(record) } else { lost(record, Loss::Vanished) })
+        }
+        Seen::Lost(_, Loss::Excluded(_)) if record.as_ref().is_none_or(K::is_ended) => record.map(unchanged),
+        // The last state may hold an ending that the record has not caught up with.
+        Seen::Lost(object, loss) => match follow(adopt::<K, T>(record, object), object) {
+            update if K::is_final(&update.record) => Some(update),
+            update => Some(lost(update.record, *loss)),
+        },
+    }
+}
+
+/// Starts a record from its object, or refreshes the labels of one that has not ended.
+fn adopt<K: Kind, T: ObjectState>(record: Option<K::Record>, object: &Observed<T>) -> K::Record {
+    let mut record = record.unwrap_or_else(|| {
+        let mut record = K::Record::default();
+        let header = K::header_mut(&mut record);
+        *header.uid = tracked_uid::<K>(&object.uid);
+        header.namespace.clone_from(&object.namespace);
+        header.name.clone_from(&object.name);
+        *header.create_time = object.create_time;
+        record
+    });
+    if !K::is_final(&record) {
+        K::header_mut(&mut record).labels.clone_from(&object.labels);
+    }
+    record
+}
+
+fn describe<T: ObjectState>(loss: Loss) -> (String, String) {
+    let kind = T::KIND;
+    let out_of_scope = |why| ("OutOfScope".to_owned(), format!("Muster stopped tracking the {kind}, because {why}."));
+    match loss {
+        Loss::Vanished => (
+            format!("{kind}Vanished"),
+            format!("The {kind} went while Muster could not see it, so how it ended is not known."),
+        ),
+        Loss::Unreadable => (
+            format!("{kind}Unreadable"),
+            format!("The {kind} was deleted in a state that Muster could not parse, so how it ended is not known."),
+        ),
+        Loss::Unwatched => out_of_scope("its namespace is not in MUSTER_NAMESPACES".to_owned()),
+        Loss::Excluded(why) => out_of_scope(format!("it {why}")),
+    }
+}

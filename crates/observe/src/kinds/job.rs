@@ -1,0 +1,60 @@
+//! Jobs. Conditions give the verdict; counters are detail.
+
+use muster_api::{
+    Time,
+    store::{Cause, JobState},
+};
+use serde::Deserialize;
+
+use crate::{
+    fold::{Life, Reduce},
+    object::{Condition, earliest, find},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Spec {
+    completions: Option<i32>,
+    suspend: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Status {
+    conditions: Vec<Condition>,
+    start_time: Option<Time>,
+    completion_time: Option<Time>,
+    succeeded: i32,
+    failed: i32,
+    ready: Option<i32>,
+}
+
+impl Reduce for JobState {
+    const API: &'static str = "/apis/batch/v1";
+    const PLURAL: &'static str = "jobs";
+    type Spec = Spec;
+    type Status = Status;
+
+    fn reduce(spec: Spec, status: Status, earlier: Self, life: &Life) -> Self {
+        let holds = |r#type| find(&status.conditions, r#type, "True").map(Condition::cause);
+        // Deleting a Job kills its pods, which can fail it. That is no verdict on the work.
+        let before_deletion = |verdict: &Cause| life.delete_time.is_none_or(|deleted| verdict.time <= Some(deleted));
+        let (completed, failed) = if life.was_deleting || earlier.completed.is_some() || earlier.failed.is_some() {
+            (earlier.completed, earlier.failed)
+        } else {
+            let completed =
+                holds("Complete").map(|cause| Cause { time: status.completion_time.or(cause.time), ..cause });
+            (completed.filter(before_deletion), holds("Failed").filter(before_deletion))
+        };
+        Self {
+            first_start_time: earliest([earlier.first_start_time, status.start_time]),
+            suspended: holds("Suspended").or_else(|| spec.suspend.then(Cause::default)),
+            completed,
+            failed,
+            completions: spec.completions.unwrap_or(0),
+            succeeded_count: status.succeeded,
+            failed_count: status.failed,
+            ever_ready: earlier.ever_ready || status.ready > Some(0),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Nodes.
+
+use muster_api::{
+    store::{NodeState, node_state},
+    text::clip,
+};
+use serde::Deserialize;
+
+use crate::{
+    fold::{Life, Reduce},
+    object::Condition,
+};
+
+/// The most conditions, and the most addresses, that are kept.
+const KEPT: usize = 64;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    unschedulable: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Status {
+    conditions: Vec<Condition>,
+    addresses: Vec<Address>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    r#type: String,
+    address: String,
+}
+
+impl Reduce for NodeState {
+    const API: &'static str = "/api/v1";
+    const PLURAL: &'static str = "nodes";
+    const NAMESPACED: bool = false;
+    type Spec = Spec;
+    type Status = Status;
+
+    fn reduce(spec: Spec, mut status: Status, earlier: Self, life: &Life) -> Self {
+        status.conditions.sort_by(|a, b| (a.r#type != "Ready", &a.r#type).cmp(&(b.r#type != "Ready", &b.r#type)));
+        let ready = status.conditions.first().filter(|condition| condition.r#type == "Ready");
+        let changed_at = ready.and_then(|ready| ready.last_transition_time);
+        let was_ready = earlier.conditions.first().filter(|condition| condition.r#type == "Ready");
+        // If it changed unseen it may have been ready in between, and Muster's blindness must not count against it.
+        let unbroken = !life.after_gap || was_ready.and_then(|ready| ready.cause.as_ref()?.time) == changed_at;
+        let unready_since = earlier.unready_since.filter(|_| unbroken).or(changed_at).unwrap_or(life.create_time);
+
+        let condition = |condition: &Condition| node_state::Condition {
+            r#type: condition.r#type.clone(),
+            status: condition.status.clone(),
+            cause: Some(condition.cause()),
+        };
+        let address = |Address { r#type, address }| node_state::Address { r#type, address };
+        Self {
+            provider_id: clip(spec.provider_id, 1024),
+            addresses: status.addresses.into_iter().take(KEPT).map(address).collect(),
+            conditions: status.conditions.iter().take(KEPT).map(condition).collect(),
+            unready_since: ready.is_none_or(|ready| ready.status != "True").then_some(unready_since),
+            unschedulable: spec.unschedulable,
+        }
+    }
+}

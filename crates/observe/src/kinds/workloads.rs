@@ -1,0 +1,47 @@
+//! The owners of workers' pods.
+
+use muster_api::store::{DeploymentState, ReplicaSetState, StatefulSetState};
+use serde::Deserialize;
+
+use crate::fold::{Life, Reduce};
+
+#[derive(Default, Deserialize)]
+pub(crate) struct Scale {
+    replicas: Option<i32>,
+}
+
+#[derive(Default, Deserialize)]
+pub(crate) struct Unread {}
+
+impl Reduce for DeploymentState {
+    const API: &'static str = "/apis/apps/v1";
+    const PLURAL: &'static str = "deployments";
+    type Spec = Scale;
+    type Status = Unread;
+
+    fn reduce(spec: Scale, _: Unread, _: Self, _: &Life) -> Self {
+        Self { replicas: spec.replicas.unwrap_or(1) }
+    }
+}
+
+impl Reduce for StatefulSetState {
+    const API: &'static str = "/apis/apps/v1";
+    const PLURAL: &'static str = "statefulsets";
+    type Spec = Scale;
+    type Status = Unread;
+
+    fn reduce(spec: Scale, _: Unread, _: Self, _: &Life) -> Self {
+        Self { replicas: spec.replicas.unwrap_or(1) }
+    }
+}
+
+impl Reduce for ReplicaSetState {
+    const API: &'static str = "/apis/apps/v1";
+    const PLURAL: &'static str = "replicasets";
+    type Spec = Unread;
+    type Status = Unread;
+
+    fn reduce(_: Unread, _: Unread, _: Self, _: &Life) -> Self {
+        Self {}
+    }
+}

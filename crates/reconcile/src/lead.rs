@@ -1,0 +1,170 @@
+//! Running an engine against the store for one term of a lease.
+
+use std::{convert::Infallible, future::pending, sync::Arc};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use muster_api::{
+    error::Fault,
+    limits::{BATCH_ITEMS, TRANSACTION_BYTES},
+    store::{Feed, Key, Progress, ReconcilerReport, WatchResponse, commit_response::Outcome},
+};
+use muster_model::{Domain, EffectError};
+use muster_store_client::{Term, transaction};
+use muster_telemetry::trace;
+use prost::Message;
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+use tonic::Status;
+use tracing::{Instrument, Span, field::Empty};
+
+use crate::{Engine, Proposal};
+
+/// The most keys that are decided between two looks at the watch.
+const KEYS_PER_PASS: usize = 500;
+const CONCURRENT_EFFECTS: usize = 16;
+
+/// Carries out one effect.
+pub type Performer<E> = Arc<dyn Fn(E) -> BoxFuture<'static, Result<(), EffectError>> + Send + Sync>;
+
+/// Reconciles a domain until the term must end, and returns why.
+pub async fn lead<D: Domain>(term: Term, domain: Arc<D>, performer: Performer<D::Effect>) -> Status {
+    let engine = Engine::new(domain);
+    let changes = term.store().follow(engine.kinds());
+    let turns = Arc::new(Semaphore::new(CONCURRENT_EFFECTS));
+    let leader = Leader { term, engine, changes, performer, effects: JoinSet::new(), turns, unreported: None };
+    let Err(status) = leader.run().await;
+    status
+}
+
+struct Leader<D: Domain> {
+    term: Term,
+    engine: Engine<D>,
+    changes: BoxStream<'static, Result<WatchResponse, Status>>,
+    performer: Performer<D::Effect>,
+    /// At most one task for each key. They are dropped with the term.
+    effects: JoinSet<(D::Key, Result<(), EffectError>)>,
+    turns: Arc<Semaphore>,
+    /// The feeds as they stood at a revision. They are reported once the records have caught up with it.
+    unreported: Option<(i64, Vec<Feed>)>,
+}
+
+impl<D: Domain> Leader<D> {
+    async fn run(mut self) -> Result<Infallible, Status> {
+        loop {
+            if !self.engine.has_work() {
+                self.wait().await?;
+            }
+            for _ in 0..KEYS_PER_PASS {
+                let Some(response) = self.changes.next().now_or_never() else { break };
+                self.ingest(response)?;
+            }
+            while let Some(Ok((key, result))) = self.effects.try_join_next() {
+                self.engine.performed(key, result, Instant::now());
+            }
+            self.engine.wake_retries(Instant::now());
+            self.pass().await?;
+            self.report();
+            // The lease is renewed on this same task.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn wait(&mut self) -> Result<(), Status> {
+        let retry_at = self.engine.next_retry();
+        let retry = async {
+            match retry_at {
+                Some(instant) => sleep_until(instant).await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            response = self.changes.next() => self.ingest(response)?,
+            Some(Ok((key, result))) = self.effects.join_next() => self.engine.performed(key, result, Instant::now()),
+            () = retry => {}
+        }
+        Ok(())
+    }
+
+    fn ingest(&mut self, response: Option<Result<WatchResponse, Status>>) -> Result<(), Status> {
+        self.engine.ingest(response.ok_or_else(|| Fault::Internal.status("the watch ended"))??);
+        Ok(())
+    }
+
+    /// Decides some keys and commits what they want, each in its own transaction of one call.
+    async fn pass(&mut self) -> Result<(), Status> {
+        let (mut proposals, mut transactions, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for _ in 0..KEYS_PER_PASS {
+            if !self.engine.has_work() || bytes > TRANSACTION_BYTES {
+                break;
+            }
+            let Some(mut proposal) = self.engine.propose(Instant::now()) else { continue };
+            let span = tracing::info_span!(parent: None, "reconcile", key = ?proposal.key, trace_id = Empty);
+            let span = trace::adopt(span, proposal.traceparent());
+            let (guards, writes) = (std::mem::take(&mut proposal.guards), std::mem::take(&mut proposal.writes));
+            let transaction = span.in_scope(|| transaction(guards, writes));
+            // The store would reject this too, but first it could make the whole call too large.
+            if transaction.encoded_len() > TRANSACTION_BYTES {
+                let rejection = format!("the change is over the limit of {TRANSACTION_BYTES} bytes");
+                self.engine.conclude(&proposal, &Outcome { rejection, ..Outcome::default() }, Instant::now());
+                continue;
+            }
+            bytes += transaction.encoded_len();
+            transactions.push(transaction);
+            proposals.push((proposal, span));
+        }
+        if transactions.is_empty() {
+            return Ok(());
+        }
+
+        let response = self.term.commit(transactions).await?;
+        // The next decisions must see these writes, and whatever they conflicted with.
+        while self.engine.revision() < response.head.map(|head| head.revision) {
+            let next = self.changes.next().await;
+            self.ingest(next)?;
+        }
+        for ((proposal, span), outcome) in proposals.into_iter().zip(&response.outcomes) {
+            if self.engine.conclude(&proposal, outcome, Instant::now()) {
+                self.perform(proposal, span);
+            }
+        }
+        self.recall(response.outcomes.into_iter().flat_map(|outcome| outcome.conflicts)).await
+    }
+
+    fn perform(&mut self, proposal: Proposal<D>, span: Span) {
+        let (performer, turns) = (self.performer.clone(), self.turns.clone());
+        let effects = async move {
+            let _turn = turns.acquire().await;
+            for effect in proposal.effects {
+                if let Err(error) = performer(effect).await {
+                    return (proposal.key, Err(error));
+                }
+            }
+            (proposal.key, Ok(()))
+        };
+        self.effects.spawn(effects.instrument(span));
+    }
+
+    /// A conflict on something that is not in memory is with an ended record whose object has come back.
+    async fn recall(&mut self, conflicts: impl Iterator<Item = Key>) -> Result<(), Status> {
+        let missing: Vec<_> = conflicts.filter(|key| !self.engine.has(key)).take(BATCH_ITEMS).collect();
+        if !missing.is_empty() {
+            self.term.store().get(missing).await?.entries.iter().for_each(|entry| self.engine.recall(entry));
+        }
+        Ok(())
+    }
+
+    fn report(&mut self) {
+        let (Some(revision), Some(settled_revision)) = (self.engine.revision(), self.engine.settled_through()) else {
+            return;
+        };
+        if self.unreported.is_none() || !self.engine.has_work() {
+            self.unreported = Some((revision, self.engine.feeds()));
+        }
+        if let Some((_, feeds)) = self.unreported.take_if(|(at, _)| Some(*at) <= self.engine.decided_through()) {
+            self.term.report(Progress { settled_revision, report: ReconcilerReport { feeds }.encode_to_vec().into() });
+        }
+    }
+}

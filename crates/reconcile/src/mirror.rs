@@ -1,0 +1,99 @@
+//! Keeping the cache in step with the store's working set.
+
+use std::collections::BTreeSet;
+
+use muster_api::store::{Entry, Feed, Key};
+use muster_model::{Cache, Follow, Topic, feed::FEED};
+use prost::Message;
+
+/// What a change to the cache may matter to.
+pub(crate) struct Stir<K> {
+    pub keys: Vec<K>,
+    pub topics: Vec<Topic>,
+    /// The ids of feeds that moved.
+    pub feeds: Vec<String>,
+    /// True if a feed came or went, so that another may now cover a namespace.
+    pub feeds_reshaped: bool,
+}
+
+impl<K> Default for Stir<K> {
+    fn default() -> Self {
+        Self { keys: Vec::new(), topics: Vec::new(), feeds: Vec::new(), feeds_reshaped: false }
+    }
+}
+
+pub(crate) struct Mirror<K> {
+    pub cache: Cache,
+    follows: Vec<Follow<K>>,
+    /// Pairs of a subject and an ended record about it. The record is dropped when its subject is.
+    ended: BTreeSet<(Key, Key)>,
+}
+
+impl<K> Mirror<K> {
+    pub(crate) fn new(follows: Vec<Follow<K>>) -> Self {
+        Self { cache: Cache::default(), follows, ended: BTreeSet::new() }
+    }
+
+    pub(crate) fn kinds(&self) -> Vec<String> {
+        self.follows.iter().map(|follow| follow.kind).chain([FEED]).map(str::to_owned).collect()
+    }
+
+    pub(crate) fn put(&mut self, entry: &Entry, stir: &mut Stir<K>) {
+        let key = entry.key();
+        if key.kind == FEED {
+            return self.put_feed(entry, stir);
+        }
+        let Some(follow) = self.follows.iter().find(|follow| follow.kind == key.kind) else { return };
+        // A recalled entry can be ahead of the watch.
+        if self.cache.revision(follow.kind, &key.id) >= Some(entry.revision) {
+            return;
+        }
+        let route = follow.route(&entry.body);
+        stir.keys.extend(route.keys);
+        stir.topics.extend(self.cache.insert(follow.kind, entry, route.links));
+        if follow.is_record {
+            let pair = (entry.subject.clone().unwrap_or_default(), key.clone());
+            if entry.ended {
+                self.ended.insert(pair)
+            } else {
+                self.ended.remove(&pair)
+            };
+        }
+    }
+
+    fn put_feed(&mut self, entry: &Entry, stir: &mut Stir<K>) {
+        if let Ok(feed) = Feed::decode(&entry.body[..])
+            && self.follows.iter().any(|follow| follow.kind == feed.kind)
+        {
+            stir.feeds_reshaped |= self.cache.feeds.insert(entry.key().id.clone(), feed).is_none();
+            stir.feeds.push(entry.key().id.clone());
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: &Key, stir: &mut Stir<K>) {
+        if key.kind == FEED {
+            stir.feeds_reshaped |= self.cache.feeds.remove(&key.id).is_some();
+        } else {
+            stir.topics.extend(self.cache.remove(&key.kind, &key.id));
+            self.evict_about(key, stir);
+        }
+    }
+
+    /// Drops the ended records about a subject that is not here. This is what keeps history out of memory.
+    pub(crate) fn evict_about(&mut self, subject: &Key, stir: &mut Stir<K>) {
+        if self.cache.revision(&subject.kind, &subject.id).is_some() {
+            return;
+        }
+        let about = self.ended.range((subject.clone(), Key::default())..).take_while(|(found, _)| found == subject);
+        for pair in about.cloned().collect::<Vec<_>>() {
+            stir.topics.extend(self.cache.remove(&pair.1.kind, &pair.1.id));
+            self.ended.remove(&pair);
+        }
+    }
+
+    pub(crate) fn evict_all(&mut self, stir: &mut Stir<K>) {
+        for subject in self.ended.iter().map(|(subject, _)| subject.clone()).collect::<Vec<_>>() {
+            self.evict_about(&subject, stir);
+        }
+    }
+}

@@ -1,0 +1,354 @@
+//! One feed: resuming from its checkpoint, listing when it must, and saying how far it has seen.
+
+use std::{collections::HashSet, future::pending, sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use muster_api::{
+    Time,
+    error::Fault,
+    store::{Feed, Write, observation::Presence},
+    v1::CoverageGap,
+};
+use muster_kube_access::Cluster;
+use muster_model::feed::gap_entry;
+use muster_observe::{Sighting, Unidentified};
+use muster_store_client::{Backoff, Clock};
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::Status;
+
+use crate::{
+    Settings,
+    audit::Audit,
+    ledger::Ledger,
+    outbox::Outbox,
+    source::{Error, Event, Page, Source},
+};
+
+/// A watch that has had nothing to send for this long has no backlog.
+const QUIET: Duration = Duration::from_millis(400);
+/// How late the end of a watch may be before it counts as silent.
+const LATENESS: Duration = Duration::from_secs(5);
+const AUDIT_PAGE_PAUSE: Duration = Duration::from_millis(200);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
+
+/// What all feeds share for one term.
+pub(crate) struct Context {
+    pub cluster: Cluster,
+    /// The identity that the cluster's name is bound to.
+    pub identity: String,
+    pub settings: Arc<Settings>,
+    pub clock: Clock,
+}
+
+impl Context {
+    fn sighting(&self, listed: bool, deleted: bool) -> Sighting<'_> {
+        Sighting { listed, deleted, now: self.clock.now(), annotations: &self.settings.annotations }
+    }
+}
+
+/// The cluster's resourceVersion at a time. Reaching the one proves the other.
+struct Probe {
+    version: String,
+    time: Time,
+}
+
+pub(crate) struct Reader {
+    context: Arc<Context>,
+    source: Source,
+    feed: Feed,
+    ledger: Ledger,
+    outbox: Outbox,
+    /// Until then the next watch can follow the last with no check of the cluster in between.
+    trusted_until: Instant,
+    /// When to list again if the watch goes on in spite of an open gap.
+    list_at: Instant,
+    audit_at: Instant,
+    audit: Option<Audit>,
+    audit_pages: Option<BoxStream<'static, Result<Page, Error>>>,
+    /// When the observations last agreed with a list.
+    agreed_at: Option<Time>,
+}
+
+/// Whether `version` is at or after `other`. Versions that are not numbers have no order.
+fn reaches(version: &str, other: &str) -> Option<bool> {
+    Some(version.parse::<u128>().ok()? >= other.parse().ok()?)
+}
+
+impl Reader {
+    pub(crate) fn new(context: Arc<Context>, source: Source, feed: Feed, ledger: Ledger, outbox: Outbox) -> Self {
+        let now = Instant::now();
+        // Spread out, so that the feeds do not all list at once.
+        let audit_at = now + context.settings.audit_interval.mul_f64(rand::random_range(0.5..=1.0));
+        let agreed_at = feed.confirmed_through;
+        Self {
+            context,
+            source,
+            feed,
+            ledger,
+            outbox,
+            trusted_until: now,
+            list_at: now,
+            audit_at,
+            audit: None,
+            audit_pages: None,
+            agreed_at,
+        }
+    }
+
+    /// Runs until the API server turns out to belong to another cluster.
+    pub(crate) async fn run(mut self) -> Status {
+        let mut backoff = RETRY;
+        loop {
+            let trusted = Instant::now() < std::mem::replace(&mut self.trusted_until, Instant::now());
+            let step = if trusted {
+                self.step(None).await
+            } else {
+                match self.context.cluster.identity().await {
+                    Ok(identity) if identity == self.context.identity => self.check_and_step().await,
+                    Ok(_) => return Fault::ClusterMismatch.status("the API server now belongs to another cluster"),
+                    Err(problem) => Err(Error::Failed(problem)),
+                }
+            };
+            match step {
+                Ok(()) => backoff = RETRY,
+                Err(expired @ Error::Expired) => {
+                    self.require_list("HistoryExpired", format!("{expired}."), None).await;
+                    backoff.wait().await;
+                }
+                Err(Error::Failed(problem)) => {
+                    if self.feed.error != problem {
+                        tracing::warn!(
+                            kind = self.feed.kind,
+                            namespace = self.feed.namespace,
+                            problem,
+                            "a feed is failing"
+                        );
+                        self.feed.error = problem;
+                        self.publish(None).await;
+                    }
+                    backoff.wait().await;
+                }
+            }
+        }
+    }
+
+    /// A watch from a version that the cluster has not reached is silent and looks healthy, so compare first.
+    async fn check_and_step(&mut self) -> Result<(), Error> {
+        if self.feed.checkpoint.is_empty() {
+            return self.list().await;
+        }
+        let probe = Probe { time: self.context.clock.now(), version: self.source.current_version().await? };
+        if self.feed.cluster_identity != self.context.identity {
+            self.require_list("ClusterReplaced", "Another cluster took over this name.".to_owned(), None).await;
+        } else if reaches(&probe.version, &self.feed.checkpoint) == Some(false) {
+            self.require_list("ClusterRestored", "The cluster went back to an earlier state.".to_owned(), None).await;
+        }
+        self.step(Some(probe)).await
+    }
+
+    async fn step(&mut self, probe: Option<Probe>) -> Result<(), Error> {
+        if self.feed.checkpoint.is_empty() || (self.feed.open_gap.is_some() && Instant::now() >= self.list_at) {
+            self.list().await
+        } else {
+            self.watch(probe).await
+        }
+    }
+
+    /// Lists everything. Only a complete list of objects that could all be identified proves that the rest are gone.
+    async fn list(&mut self) -> Result<(), Error> {
+        let began = self.context.clock.now();
+        // From here on the observations are ahead of the checkpoint, so a restart must list too.
+        self.feed.checkpoint.clear();
+        (self.audit, self.audit_pages) = (None, None);
+
+        let (mut listed, mut version, mut complete) = (HashSet::new(), String::new(), true);
+        let mut pages = self.source.list(self.context.settings.list_page_size);
+        while let Some(page) = pages.try_next().await? {
+            for item in &page.items {
+                match self.ledger.fold(item.get(), self.context.sighting(true, false)) {
+                    Ok(folded) => {
+                        if folded.changed {
+                            let write = self.ledger.record(&folded.observation);
+                            self.publish(Some(write)).await;
+                        }
+                        listed.insert(folded.observation.uid);
+                    }
+                    Err(unidentified) => {
+                        complete = false;
+                        self.miss(Some(unidentified)).await;
+                    }
+                }
+            }
+            version = page.metadata.resource_version;
+        }
+
+        let mut closed = None;
+        if complete {
+            for uid in self.ledger.missing_from(&listed) {
+                let write = self.ledger.end(&uid, Presence::Vanished, self.context.clock.now());
+                self.publish(write).await;
+            }
+            closed = self.feed.open_gap.take().map(|gap| CoverageGap { end_time: Some(began), ..gap });
+            (self.feed.confirmed_through, self.agreed_at) = (Some(began), Some(began));
+            self.feed.error.clear();
+        }
+        self.feed.checkpoint = version;
+        self.feed.cluster_identity.clone_from(&self.context.identity);
+        self.publish(closed.map(|gap| Write::put(gap_entry(&gap)))).await;
+        Ok(())
+    }
+
+    /// Watches for one round.
+    async fn watch(&mut self, mut probe: Option<Probe>) -> Result<(), Error> {
+        let length = self.context.settings.watch_round;
+        let (began, due) = (self.context.clock.now(), Instant::now() + length);
+        self.begin_audit_if_due();
+
+        let mut events = self.source.watch(&self.feed.checkpoint, length);
+        let (mut idle_since, mut bookmarked) = (Instant::now(), false);
+        loop {
+            let event = tokio::select! {
+                event = timeout_at(due.max(idle_since) + LATENESS, events.try_next()) => event,
+                page = next_page(&mut self.audit_pages) => {
+                    self.audit_page(page);
+                    continue;
+                }
+            };
+            let Some(event) = event.map_err(|_| Error::Failed("the watch has gone silent".to_owned()))?? else { break };
+            bookmarked |= matches!(event, Event::Bookmark { .. });
+            self.take(event).await;
+            if let Some(reached) = probe.take_if(|probe| reaches(&self.feed.checkpoint, &probe.version) == Some(true)) {
+                self.confirm(reached.time).await;
+            }
+            idle_since = Instant::now();
+        }
+
+        // The server also closes cleanly when it shuts down, when it drops a slow reader, and on time in the middle of
+        // a backlog. None of those shows that everything from before the round has arrived.
+        let now = Instant::now();
+        if now + length / 10 < due {
+            return Err(Error::Failed("the API server closed the watch early".to_owned()));
+        }
+        if bookmarked || now >= idle_since + QUIET {
+            self.trusted_until = due + Duration::from_secs(1);
+            self.confirm(began).await;
+        }
+        Ok(())
+    }
+
+    async fn take(&mut self, event: Event) {
+        let (version, observation) = match event {
+            Event::Garbled => return self.miss(None).await,
+            Event::Bookmark { version } => (version, None),
+            Event::Object { json, deleted } => {
+                match self.ledger.fold(json.get(), self.context.sighting(false, deleted)) {
+                    Err(unidentified) => return self.miss(Some(unidentified)).await,
+                    Ok(folded) => {
+                        self.audit.iter_mut().for_each(|audit| audit.touch(&folded.observation.uid));
+                        (folded.version, Some(folded.observation).filter(|_| folded.changed))
+                    }
+                }
+            }
+        };
+        // An older state that arrives after a newer one.
+        if reaches(&self.feed.checkpoint, &version) == Some(true) {
+            return;
+        }
+        if !version.is_empty() {
+            self.feed.checkpoint = version;
+        }
+        if let Some(observation) = observation {
+            let write = self.ledger.record(&observation);
+            self.publish(Some(write)).await;
+        }
+    }
+
+    /// Something arrived that could be about any object. The watch goes on, but proves nothing until a list does.
+    async fn miss(&mut self, unidentified: Option<Unidentified>) {
+        let problem =
+            unidentified.map_or_else(|| "a watch event is malformed".to_owned(), |problem| problem.to_string());
+        self.ledger.count_unreadable("", &problem);
+        if self.feed.open_gap.is_none() || self.feed.checkpoint.is_empty() {
+            self.list_at = Instant::now() + self.context.settings.watch_round * 2;
+        }
+        self.feed.error.clone_from(&problem);
+        self.open_gap("UnreadableEvent", format!("Muster could not tell what changed: {problem}."), None).await;
+    }
+
+    async fn require_list(&mut self, reason: &str, message: String, since: Option<Time>) {
+        tracing::warn!(kind = self.feed.kind, namespace = self.feed.namespace, reason, "listing again");
+        self.feed.checkpoint.clear();
+        self.open_gap(reason, message, since).await;
+    }
+
+    async fn open_gap(&mut self, reason: &str, message: String, since: Option<Time>) {
+        let gap = self.feed.open_gap.get_or_insert_with(|| CoverageGap {
+            kind: self.feed.kind.clone(),
+            namespace: self.feed.namespace.clone(),
+            start_time: Some(since.or(self.feed.confirmed_through).unwrap_or_else(|| self.context.clock.now())),
+            end_time: None,
+            reason: reason.to_owned(),
+            message,
+        });
+        let write = Write::put(gap_entry(gap));
+        self.publish(Some(write)).await;
+    }
+
+    /// Says that every change before `time` has been seen.
+    async fn confirm(&mut self, time: Time) {
+        if self.feed.open_gap.is_some() {
+            return;
+        }
+        let drift = self.audit.as_ref().and_then(|audit| audit.drift(time));
+        if drift.is_some() {
+            self.audit = None;
+        }
+        match drift {
+            Some(0) => self.agreed_at = Some(time),
+            Some(count) => {
+                let message = format!("A fresh list differed from what the watch had sent, in {count} object(s).");
+                self.list_at = Instant::now();
+                return self.open_gap("AuditFoundDrift", message, self.agreed_at).await;
+            }
+            None => {}
+        }
+        self.feed.confirmed_through = self.feed.confirmed_through.max(Some(time));
+        self.feed.error.clear();
+        self.publish(None).await;
+    }
+
+    fn begin_audit_if_due(&mut self) {
+        if self.audit.is_none() && Instant::now() >= self.audit_at {
+            self.audit_at = Instant::now() + self.context.settings.audit_interval;
+            let slowly = async |page| {
+                sleep(AUDIT_PAGE_PAUSE).await;
+                page
+            };
+            self.audit_pages = Some(self.source.list(self.context.settings.list_page_size).then(slowly).boxed());
+            self.audit = Some(Audit::default());
+        }
+    }
+
+    fn audit_page(&mut self, page: Option<Result<Page, Error>>) {
+        match (page, &mut self.audit) {
+            (Some(Ok(page)), Some(audit)) => audit.compare(&page, &self.ledger, self.context.sighting(false, false)),
+            (Some(Err(error)), _) => {
+                tracing::warn!(kind = self.feed.kind, %error, "an audit failed; the next will try again");
+                (self.audit, self.audit_pages) = (None, None);
+            }
+            _ => self.audit_pages = None,
+        }
+    }
+
+    async fn publish(&mut self, write: Option<Write>) {
+        self.ledger.report_on(&mut self.feed);
+        self.outbox.send(write, self.feed.clone()).await;
+    }
+}
+
+async fn next_page(pages: &mut Option<BoxStream<'static, Result<Page, Error>>>) -> Option<Result<Page, Error>> {
+    match pages {
+        Some(pages) => pages.next().await,
+        None => pending().await,
+    }
+}

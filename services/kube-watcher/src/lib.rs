@@ -1,0 +1,95 @@
+//! The kube-watcher: follows Kubernetes and commits observations. It decides nothing and never writes to the cluster.
+//!
+//! It may depend on the shared crates, and on no other service.
+
+mod audit;
+mod feed;
+mod ledger;
+mod outbox;
+mod resume;
+mod settings;
+mod source;
+
+use std::{sync::Arc, time::Duration};
+
+use muster_api::{error::Fault, store::BindClusterRequest};
+use muster_kube_access::Cluster;
+use muster_server::Process;
+use muster_store_client::{Election, Store, Term};
+pub use settings::Settings;
+use tokio::{sync::Semaphore, task::JoinSet};
+use tonic::Status;
+
+use crate::{
+    feed::{Context, Reader},
+    source::Source,
+};
+
+/// The name of the watcher's lease.
+pub const LEASE: &str = "kube-watcher";
+
+/// Runs the kube-watcher until it is told to stop.
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let cluster = Cluster::connect(&settings.kubernetes).await?;
+    let mut process = Process::start(&settings.admin).await?;
+    let (shutdown, readiness, store) = (process.shutdown(), process.readiness(), Store::new(&settings.store));
+    let on_contact = readiness.clone();
+    let election = Election::new(store.clone(), LEASE, Vec::new(), &settings.lease, move |state| on_contact.set(state));
+    let settings = Arc::new(settings);
+
+    process.spawn("watcher", async move {
+        // Bind first: a watcher of the wrong cluster must not keep the lease from the right one.
+        while let Some(bound) = shutdown.run_until_cancelled(bind(&store, &cluster)).await {
+            match bound {
+                Ok(identity) => {
+                    let work = |term| watch(term, cluster.clone(), identity, settings.clone());
+                    election.serve_one_term(&shutdown, work).await;
+                }
+                Err(reason) => {
+                    readiness.set(Err(reason));
+                    shutdown.run_until_cancelled(tokio::time::sleep(Duration::from_millis(500))).await;
+                }
+            }
+        }
+        Ok(())
+    });
+    process.finish().await
+}
+
+/// Binds the cluster's name to its identity, and returns that.
+async fn bind(store: &Store, cluster: &Cluster) -> Result<String, String> {
+    let identity = cluster.identity().await?;
+    bind_to(store, identity.clone()).await.map_err(|status| status.message().to_owned())?;
+    Ok(identity)
+}
+
+async fn bind_to(store: &Store, identity: String) -> Result<(), Status> {
+    store
+        .call(async |mut rpc, cluster| rpc.bind_cluster(BindClusterRequest { cluster, identity }).await)
+        .await
+        .map(drop)
+}
+
+/// Runs every feed until one says that the term must end.
+async fn watch(term: Term, cluster: Cluster, identity: String, settings: Arc<Settings>) -> Status {
+    // The name may have been given to another cluster while this replica stood by.
+    let feeds = match bind_to(term.store(), identity.clone()).await {
+        Ok(()) => resume::feeds(&term, &settings.namespaces.0).await,
+        Err(status) => Err(status),
+    };
+    let feeds = match feeds {
+        Ok(feeds) => feeds,
+        Err(status) => return status,
+    };
+    let room = Arc::new(Semaphore::new(settings.buffer_bytes()));
+    let context = Arc::new(Context { cluster, identity, settings, clock: term.clock().clone() });
+
+    let mut tasks = JoinSet::new();
+    for stored in feeds {
+        let (outbox, delivery) = outbox::open(term.clone(), stored.revision, room.clone());
+        let source = Source::new(context.cluster.client.clone(), stored.ledger.kind(), &stored.feed.namespace);
+        tasks.spawn(Reader::new(context.clone(), source, stored.feed, stored.ledger, outbox).run());
+        tasks.spawn(delivery);
+    }
+    tasks.join_next().await.and_then(Result::ok).unwrap_or_else(|| Fault::Internal.status("a feed stopped"))
+}

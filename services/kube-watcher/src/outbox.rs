@@ -1,0 +1,94 @@
+//! The bounded buffer between a feed and the store.
+//!
+//! Each transaction holds some observations and the feed as it stood after the last of them. So the stored checkpoint
+//! is always exactly as far as the stored observations, wherever the watcher dies.
+
+use std::{collections::BTreeMap, future::pending, sync::Arc};
+
+use muster_api::{
+    error::Fault,
+    limits::{BATCH_ITEMS, TRANSACTION_BYTES},
+    store::{Entry, Feed, Guard, Key, Write},
+};
+use muster_model::feed::{self, FEED};
+use muster_store_client::{Term, transaction};
+use muster_telemetry::trace;
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tonic::Status;
+use tracing::{Instrument, field::Empty};
+
+/// What an update takes in memory beyond its encoded size.
+const OVERHEAD_BYTES: usize = 1024;
+
+struct Update {
+    write: Option<Write>,
+    feed: Feed,
+    /// Given back once the update is committed.
+    room: OwnedSemaphorePermit,
+}
+
+pub(crate) struct Outbox {
+    /// Bounded in bytes by `room`, which all feeds share.
+    updates: mpsc::UnboundedSender<Update>,
+    room: Arc<Semaphore>,
+}
+
+/// An outbox for the feed that is stored at `revision`, and the task that empties it.
+pub(crate) fn open(term: Term, revision: i64, room: Arc<Semaphore>) -> (Outbox, impl Future<Output = Status>) {
+    let (updates, receiver) = mpsc::unbounded_channel();
+    (Outbox { updates, room }, deliver(term, revision, receiver))
+}
+
+impl Outbox {
+    /// Queues a write and the feed's state after it. Waits while the buffer is full.
+    pub(crate) async fn send(&self, write: Option<Write>, feed: Feed) {
+        let bytes = OVERHEAD_BYTES + write.as_ref().map_or(0, Message::encoded_len);
+        let room = self.room.clone().acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)).await;
+        if !room.is_ok_and(|room| self.updates.send(Update { write, feed, room }).is_ok()) {
+            // Delivery has failed, which is about to end the term.
+            pending().await
+        }
+    }
+}
+
+pub(crate) fn feed_key(feed: &Feed) -> Key {
+    Key::new(FEED, &feed::id(&feed.kind, &feed.namespace))
+}
+
+pub(crate) fn feed_write(feed: &Feed) -> Write {
+    Write::put(Entry { key: Some(feed_key(feed)), body: feed.encode_to_vec().into(), ..Entry::default() })
+}
+
+async fn deliver(term: Term, mut revision: i64, mut updates: mpsc::UnboundedReceiver<Update>) -> Status {
+    while let Some(Update { write, mut feed, mut room }) = updates.recv().await {
+        // An observation holds all that its earlier versions did, so only the latest of each needs writing.
+        let keyed = |write: Write| (write.key().cloned(), write);
+        let mut writes: BTreeMap<_, _> = write.map(keyed).into_iter().collect();
+        while writes.len() < BATCH_ITEMS / 2 && room.num_permits() < TRANSACTION_BYTES / 2 {
+            let Ok(next) = updates.try_recv() else { break };
+            writes.extend(next.write.map(keyed));
+            room.merge(next.room);
+            feed = next.feed;
+        }
+
+        let span =
+            tracing::info_span!(parent: None, "observe", kind = feed.kind, objects = writes.len(), trace_id = Empty);
+        let guards = vec![Guard { key: Some(feed_key(&feed)), revision }];
+        let writes = writes.into_values().chain([feed_write(&feed)]).collect();
+        match commit(&term, guards, writes).instrument(trace::adopt(span, "")).await {
+            Ok(committed) => revision = committed,
+            Err(status) => return status,
+        }
+    }
+    pending().await
+}
+
+/// Commits one transaction and returns its revision. Nobody else writes these entries, so a refusal ends the term.
+pub(crate) async fn commit(term: &Term, guards: Vec<Guard>, writes: Vec<Write>) -> Result<i64, Status> {
+    let response = term.commit(vec![transaction(guards, writes)]).await?;
+    match response.outcomes.first() {
+        Some(outcome) if outcome.revision != 0 => Ok(outcome.revision),
+        refused => Err(Fault::Internal.status(format!("the store refused observations: {refused:?}"))),
+    }
+}

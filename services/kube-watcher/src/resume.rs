@@ -1,0 +1,132 @@
+//! Picking up where the last leader stopped, and fitting what it left to the namespaces that are watched now.
+
+use std::collections::{BTreeMap, HashSet};
+
+use futures::TryStreamExt;
+use muster_api::{
+    Time,
+    limits::TRANSACTION_BYTES,
+    store::{Entry, Feed, Key, Observation, Write, observation::Presence},
+    v1::CoverageGap,
+};
+use muster_model::feed::{FEED, gap_entry};
+use muster_observe::{KINDS, WatchedKind};
+use muster_store_client::Term;
+use prost::Message;
+use tonic::Status;
+
+use crate::{
+    ledger::Ledger,
+    outbox::{commit, feed_key, feed_write},
+};
+
+/// A feed as the store has it.
+pub(crate) struct Stored {
+    pub feed: Feed,
+    pub revision: i64,
+    pub ledger: Ledger,
+}
+
+/// Every feed that should run. `namespaces` is empty for all.
+pub(crate) async fn feeds(term: &Term, namespaces: &[String]) -> Result<Vec<Stored>, Status> {
+    let mut entries = load(term).await?;
+    let stored: Vec<_> =
+        take(&mut entries, FEED).filter_map(|entry| Some((Feed::decode(entry.body).ok()?, entry.revision))).collect();
+
+    let mut all = Vec::new();
+    for kind in KINDS {
+        let scopes = if kind.namespaced && !namespaces.is_empty() { namespaces } else { &[String::new()] };
+        let earlier: Vec<_> = stored.iter().filter(|(feed, _)| feed.kind == kind.kind).cloned().collect();
+        let mut feeds = reshape(term, kind, scopes, &earlier).await?;
+
+        let mut unwatched = Ledger::new(kind);
+        for observation in take(&mut entries, kind.kind).filter_map(|entry| Observation::decode(entry.body).ok()) {
+            let covers =
+                |stored: &&mut Stored| ["", observation.namespace.as_str()].contains(&stored.feed.namespace.as_str());
+            feeds.iter_mut().find(covers).map_or(&mut unwatched, |stored| &mut stored.ledger).hold(&observation);
+        }
+        abandon(term, unwatched).await?;
+        all.extend(feeds);
+    }
+    Ok(all)
+}
+
+/// The feeds, and the observations of live objects.
+async fn load(term: &Term) -> Result<BTreeMap<Key, Entry>, Status> {
+    let kinds = KINDS.iter().map(|kind| kind.kind).chain([FEED]).map(str::to_owned).collect();
+    let (mut responses, mut entries) = (term.store().follow(kinds), BTreeMap::new());
+    while let Some(response) = responses.try_next().await? {
+        // While this lease is held the only other writer is retention, which removes only what has ended.
+        let live = response.changes.into_iter().flat_map(|change| change.entries).filter(|entry| !entry.ended);
+        entries.extend(live.map(|entry| (entry.key().clone(), entry)));
+        if response.synced {
+            break;
+        }
+    }
+    Ok(entries)
+}
+
+fn take<'a>(entries: &'a mut BTreeMap<Key, Entry>, kind: &'a str) -> impl Iterator<Item = Entry> + 'a {
+    entries.extract_if(.., move |key, _| key.kind == kind).map(|(_, entry)| entry)
+}
+
+/// Adds and removes a kind's feeds, in one transaction, so that there is one for each scope.
+async fn reshape(
+    term: &Term,
+    kind: &'static WatchedKind,
+    scopes: &[String],
+    earlier: &[(Feed, i64)],
+) -> Result<Vec<Stored>, Status> {
+    let blind_since = earlier.iter().filter_map(|(feed, _)| feed.confirmed_through).min();
+    let (mut feeds, mut writes) = (Vec::new(), Vec::new());
+    for (old, _) in earlier.iter().filter(|(feed, _)| !scopes.contains(&feed.namespace)) {
+        writes.push(Write::delete(feed_key(old)));
+        let closed = old.open_gap.clone().map(|gap| CoverageGap { end_time: Some(term.clock().now()), ..gap });
+        writes.extend(closed.map(|gap| Write::put(gap_entry(&gap))));
+    }
+    for namespace in scopes {
+        let (feed, revision) =
+            earlier.iter().find(|(feed, _)| feed.namespace == *namespace).cloned().unwrap_or_else(|| {
+                let feed = new_feed(kind, namespace, blind_since);
+                writes.extend(feed.open_gap.iter().map(|gap| Write::put(gap_entry(gap))).chain([feed_write(&feed)]));
+                (feed, 0)
+            });
+        feeds.push(Stored { feed, revision, ledger: Ledger::new(kind) });
+    }
+    if !writes.is_empty() {
+        let revision = commit(term, Vec::new(), writes).await?;
+        feeds.iter_mut().filter(|stored| stored.revision == 0).for_each(|stored| stored.revision = revision);
+    }
+    Ok(feeds)
+}
+
+fn new_feed(kind: &WatchedKind, namespace: &str, blind_since: Option<Time>) -> Feed {
+    let (kind, namespace) = (kind.kind.to_owned(), namespace.to_owned());
+    let open_gap = blind_since.map(|start| CoverageGap {
+        kind: kind.clone(),
+        namespace: namespace.clone(),
+        start_time: Some(start),
+        end_time: None,
+        reason: "ScopeChanged".to_owned(),
+        message: "MUSTER_NAMESPACES changed.".to_owned(),
+    });
+    Feed { kind, namespace, open_gap, ..Feed::default() }
+}
+
+/// Ends the observations that no feed covers any more.
+async fn abandon(term: &Term, mut unwatched: Ledger) -> Result<(), Status> {
+    let mut uids = unwatched.missing_from(&HashSet::new());
+    while !uids.is_empty() {
+        let (mut writes, mut bytes) = (Vec::new(), 0);
+        while writes.len() < 500 && bytes < TRANSACTION_BYTES / 2 {
+            let Some(uid) = uids.pop() else { break };
+            writes.extend(
+                unwatched
+                    .end(&uid, Presence::OutOfScope, term.clock().now())
+                    .inspect(|write| bytes += write.encoded_len()),
+            );
+        }
+        commit(term, Vec::new(), writes).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! The watcher's flags and variables.
+
+use std::time::Duration;
+
+use muster_api::duration;
+use muster_kube_access::Namespaces;
+use muster_server::AdminSettings;
+use muster_store_client::LeaseSettings;
+
+/// Settings of the kube-watcher.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Settings {
+    /// Namespaces to watch, comma-separated [default: all]
+    #[arg(long, env = "MUSTER_NAMESPACES", default_value = "", hide_default_value = true)]
+    pub(crate) namespaces: Namespaces,
+    /// Annotations to keep beside those of muster.dev, comma-separated
+    #[arg(long, env = "MUSTER_ANNOTATIONS", value_delimiter = ',')]
+    pub(crate) annotations: Vec<String>,
+    /// How long each watch request lasts. A feed is confirmed when one finishes
+    #[arg(long, env = "MUSTER_WATCH_ROUND", default_value = "5s", value_parser = parse_round)]
+    pub(crate) watch_round: Duration,
+    /// How often each feed is compared with a fresh list
+    #[arg(long, env = "MUSTER_AUDIT_INTERVAL", default_value = "1h", value_parser = parse_audit_interval)]
+    pub(crate) audit_interval: Duration,
+    /// How many objects to ask for in each page of a list
+    #[arg(long, env = "MUSTER_LIST_PAGE_SIZE", default_value = "500")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub(crate) list_page_size: u32,
+    /// How many MiB of observations to hold while the store is away, before pausing the watches
+    #[arg(long, env = "MUSTER_BUFFER_MIB", default_value = "32", value_parser = clap::value_parser!(u16).range(1..=2048))]
+    buffer_mib: u16,
+    #[command(flatten)]
+    pub(crate) kubernetes: muster_kube_access::Settings,
+    #[command(flatten)]
+    pub(crate) store: muster_store_client::Settings,
+    #[command(flatten)]
+    pub(crate) lease: LeaseSettings,
+    #[command(flatten)]
+    pub(crate) admin: AdminSettings<7414>,
+}
+
+impl Settings {
+    pub(crate) fn buffer_bytes(&self) -> usize {
+        usize::from(self.buffer_mib) << 20
+    }
+}
+
+fn parse_round(text: &str) -> Result<Duration, String> {
+    // A feed's proof is up to two rounds old, and answers are stale after 30 seconds.
+    let round = duration::parse_between(text, Duration::from_secs(1), Duration::from_secs(10))?;
+    if round.subsec_nanos() == 0 { Ok(round) } else { Err("expected whole seconds".to_owned()) }
+}
+
+fn parse_audit_interval(text: &str) -> Result<Duration, String> {
+    duration::parse_between(text, Duration::from_secs(1), Duration::from_secs(30 * 86_400))
+}
