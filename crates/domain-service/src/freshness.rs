@@ -1,0 +1,114 @@
+//! How fresh a domain's records are.
+//!
+//! It is judged from what the reconciler last reported, not from the feeds themselves, so that records also go stale
+//! when the watcher is well and the reconciler is not.
+
+use std::{sync::Arc, time::Duration};
+
+use muster_api::{
+    Time,
+    store::{Feed, GetLeaseResponse, ReconcilerReport},
+    v1::Freshness,
+};
+use prost::Message;
+
+const MOST_PROBLEMS: usize = 20;
+
+#[derive(Clone)]
+pub(crate) struct Gauge {
+    pub lease: &'static str,
+    /// The Kubernetes kinds that the records depend on.
+    pub kinds: Arc<[&'static str]>,
+    pub stale_after: Duration,
+}
+
+impl Gauge {
+    /// The freshness of the records in `namespace`, or in all if that is empty.
+    pub(crate) fn read(&self, lease: &GetLeaseResponse, namespace: &str) -> Freshness {
+        let report = lease.progress.as_ref().and_then(|progress| ReconcilerReport::decode(&progress.report[..]).ok());
+        let (feeds, now) = (report.unwrap_or_default().feeds, lease.now.unwrap_or_default());
+        let is_stale = |through: Option<Time>| through.is_none_or(|through| now.since(through) > self.stale_after);
+
+        let mut problems = Vec::new();
+        if lease.holder.is_empty() {
+            problems.push(format!("No {} is keeping the records up to date.", self.lease));
+        }
+        let mut proofs = Vec::new();
+        for kind in self.kinds.iter() {
+            let of_kind = || feeds.iter().filter(|feed| feed.kind == *kind);
+            let covers =
+                |feed: &&Feed| namespace.is_empty() || feed.namespace.is_empty() || feed.namespace == namespace;
+            if !of_kind().any(|feed| covers(&feed)) {
+                proofs.push(None);
+                problems.push(match of_kind().next() {
+                    Some(_) => format!("{kind}s in {namespace} are not watched; see MUSTER_NAMESPACES."),
+                    None => format!("{kind}s have not been listed yet; is the kube-watcher running?"),
+                });
+            }
+            for feed in of_kind().filter(covers) {
+                proofs.push(feed.confirmed_through);
+                problems.extend(describe(feed, is_stale(feed.confirmed_through)));
+            }
+        }
+        problems.truncate(MOST_PROBLEMS);
+        let confirmed_through = proofs.into_iter().min().flatten();
+        Freshness { confirmed_through, stale: is_stale(confirmed_through), problems }
+    }
+}
+
+fn describe(feed: &Feed, stale: bool) -> impl Iterator<Item = String> {
+    let place = if feed.namespace.is_empty() { String::new() } else { format!(" in {}", feed.namespace) };
+    let what = format!("{}s{place}", feed.kind);
+    let blind = match feed.confirmed_through {
+        _ if !feed.error.is_empty() => {
+            Some(format!("{what} cannot be followed: {}.", feed.error.trim_end_matches('.')))
+        }
+        None => Some(format!("{what} have not been listed yet.")),
+        Some(through) => stale.then(|| format!("{what} were last confirmed at {through}.")),
+    };
+    let Feed { unreadable_count: count, unreadable_example: example, .. } = feed;
+    blind.into_iter().chain((*count > 0).then(|| format!("{count} of the {what} cannot be parsed, such as {example}.")))
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_api::store::Progress;
+
+    use super::*;
+
+    fn at(seconds: i64) -> Option<Time> {
+        Some(Time::from_micros(seconds * 1_000_000))
+    }
+
+    fn feed(kind: &str, namespace: &str, through: i64, error: &str) -> Feed {
+        let (kind, namespace, error) = (kind.into(), namespace.into(), error.into());
+        Feed { kind, namespace, error, confirmed_through: at(through), ..Feed::default() }
+    }
+
+    fn read(feeds: &[Feed], namespace: &str) -> Freshness {
+        let report = ReconcilerReport { feeds: feeds.to_vec() }.encode_to_vec().into();
+        let lease = GetLeaseResponse {
+            holder: "me".into(),
+            progress: Some(Progress { settled_revision: 1, report }),
+            now: at(100),
+        };
+        Gauge { lease: "tracker", kinds: ["Job", "Node"].into(), stale_after: Duration::from_secs(30) }
+            .read(&lease, namespace)
+    }
+
+    #[test]
+    fn the_oldest_feed_counts_and_blinds_only_its_own_namespace() {
+        let feeds = [feed("Job", "a", 90, ""), feed("Job", "b", 69, "forbidden"), feed("Node", "", 70, "")];
+        assert_eq!(read(&feeds, "a"), Freshness { confirmed_through: at(70), stale: false, problems: vec![] });
+        let problems = vec!["Jobs in b cannot be followed: forbidden.".to_owned()];
+        assert_eq!(read(&feeds, ""), Freshness { confirmed_through: at(69), stale: true, problems });
+    }
+
+    #[test]
+    fn what_no_feed_covers_is_stale_and_says_why() {
+        let freshness = read(&[feed("Job", "a", 99, "")], "c");
+        assert_eq!((freshness.confirmed_through, freshness.stale), (None, true));
+        assert!(freshness.problems[0].contains("Jobs in c are not watched"), "{freshness:?}");
+        assert!(freshness.problems[1].contains("Nodes have not been listed"), "{freshness:?}");
+    }
+}

@@ -1,0 +1,126 @@
+//! The shapes that the services' read requests share, and checking them.
+
+use muster_api::{
+    error::Fault,
+    limits::PAGE_RECORDS,
+    store::{Filter, Query},
+    text::{is_dns_name, quote},
+    v1::*,
+};
+use muster_model::{Kind, fields_of};
+use tonic::Status;
+use uuid::Uuid;
+
+const DEFAULT_PAGE: i32 = 50;
+
+/// A request to list.
+#[allow(missing_docs, reason = "the protos describe them")]
+pub struct Listing {
+    pub cluster: String,
+    pub namespace: String,
+    pub filter: String,
+    pub page_size: i32,
+    pub page_token: String,
+}
+
+/// A request about one record.
+#[allow(missing_docs, reason = "the protos describe them")]
+pub struct Lookup {
+    pub cluster: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// A request to watch.
+#[allow(missing_docs, reason = "the protos describe them")]
+pub struct Watching {
+    pub cluster: String,
+    pub namespace: String,
+    pub filter: String,
+    pub resume_token: String,
+    pub changes_only: bool,
+}
+
+macro_rules! same_fields {
+    ($shape:ident $fields:tt: $($request:ty),*) => { $(same_fields!(@one $shape $fields $request);)* };
+    (@one $shape:ident { $($field:ident),* } $request:ty) => {
+        impl From<$request> for $shape {
+            fn from(request: $request) -> Self {
+                Self { $($field: request.$field),* }
+            }
+        }
+    };
+}
+
+same_fields!(Listing { cluster, namespace, filter, page_size, page_token }:
+    ListBuildsRequest, ListMachinesRequest, ListWorkersRequest);
+same_fields!(Lookup { cluster, namespace, name, uid }:
+    ExplainBuildRequest, ExplainMachineRequest, ExplainWorkerRequest, GetBuildRequest, GetMachineRequest, GetWorkerRequest);
+same_fields!(Watching { cluster, namespace, filter, resume_token, changes_only }:
+    WatchBuildsRequest, WatchMachinesRequest, WatchWorkersRequest);
+
+/// Refuses what is neither empty nor a DNS name.
+pub(crate) fn check_name(field: &str, name: &str, limit: usize) -> Result<(), Status> {
+    if name.is_empty() || is_dns_name(name, limit) {
+        return Ok(());
+    }
+    let rule = format!("at most {limit} lower-case letters, digits, dashes and dots");
+    Err(Fault::InvalidField.in_field(field, format!("{} is not a Kubernetes name ({rule})", quote(name))))
+}
+
+/// The records of a kind in `namespace` that match `filter`.
+pub(crate) fn query<K: Kind>(namespace: &str, filter: &str) -> Result<Query, Status> {
+    check_name("namespace", namespace, 63)?;
+    let filter = muster_filter::parse(filter, &fields_of::<K>())
+        .map_err(|error| Fault::InvalidFilter.in_field("filter", error.to_string()))?;
+    let in_namespace = (!namespace.is_empty()).then(|| Filter::equal("namespace", namespace));
+    Ok(Query { kind: K::NAME.to_owned(), filter: Some(Filter::all(in_namespace.into_iter().chain([filter]))) })
+}
+
+impl Listing {
+    pub(crate) fn limit(&self) -> Result<i32, Status> {
+        match self.page_size {
+            ..0 => Err(Fault::InvalidField.in_field("page_size", "cannot be negative")),
+            0 => Ok(DEFAULT_PAGE),
+            size => Ok(size.min(PAGE_RECORDS.try_into().unwrap_or(i32::MAX))),
+        }
+    }
+}
+
+impl Lookup {
+    /// The records that fit all that was given.
+    pub(crate) fn query<K: Kind>(&self) -> Result<Query, Status> {
+        let invalid = |field, problem: &str| Err(Fault::InvalidField.in_field(field, problem));
+        check_name("namespace", &self.namespace, 63)?;
+        check_name("name", &self.name, 253)?;
+        let uid = match Uuid::try_parse(&self.uid) {
+            Ok(uid) => uid.to_string(),
+            Err(_) if !self.uid.is_empty() => {
+                return invalid("uid", "is not a UUID; take it from the record's own uid field");
+            }
+            Err(_) if self.name.is_empty() => return invalid("name", "give either name or uid"),
+            Err(_) if self.namespace.is_empty() && K::NAMESPACED => return invalid("namespace", "is needed with name"),
+            Err(_) => String::new(),
+        };
+        let given = [("uid", &uid), ("name", &self.name), ("namespace", &self.namespace)];
+        let tests =
+            given.into_iter().filter(|(field, value)| !value.is_empty() || (*field == "namespace" && uid.is_empty()));
+        let filter = Filter::all(tests.map(|(field, value)| Filter::equal(field, value.as_str())));
+        Ok(Query { kind: K::NAME.to_owned(), filter: Some(filter) })
+    }
+
+    pub(crate) fn not_found<K: Kind>(&self) -> Status {
+        let (kind, Self { namespace, name, uid, .. }) = (K::NAME, self);
+        Fault::NotFound.status(if uid.is_empty() {
+            format!("there is no {kind} named {}", path(namespace, name))
+        } else {
+            format!("there is no {kind} with the uid {uid}; a record's uid is not its object's Kubernetes UID")
+        })
+    }
+}
+
+/// `namespace/name`, or only the name if there is no namespace.
+pub(crate) fn path(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
+}

@@ -1,0 +1,107 @@
+//! `muster dev`: everything running on this machine until Ctrl-C.
+
+mod welcome;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use muster_kube_access::Cluster;
+use muster_sandbox::{ControlPlane, Postgres, Program, Replica, Tool, Wiring, Yard, demo, kubelet};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Track this context of your kubeconfig, read-only, instead of a private cluster
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    context: Option<String>,
+    /// Start the private cluster with no Nodes, pools or builds
+    #[arg(long, conflicts_with = "context")]
+    empty: bool,
+}
+
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    // Dropping the sandbox is what ends its processes and removes its files.
+    tokio::select! {
+        failure = serve(&settings) => failure,
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = hangup.recv() => Ok(()),
+    }
+}
+
+async fn serve(settings: &Settings) -> anyhow::Result<()> {
+    if let Some(context) = &settings.context {
+        check(context).await.with_context(|| format!("cannot track the context {context:?}"))?;
+    }
+    let grpcurl = Tool::Grpcurl.path().await?;
+    let yard = Yard::new()?;
+    let (mut postgres, mut cluster) = if settings.context.is_some() {
+        eprintln!("Starting Postgres");
+        (Postgres::create(&yard).await?, None)
+    } else {
+        eprintln!("Starting Postgres and Kubernetes");
+        let (postgres, cluster) = tokio::try_join!(Postgres::create(&yard), ControlPlane::create(&yard))?;
+        (postgres, Some(cluster))
+    };
+
+    let mut simulation = JoinSet::new();
+    if let Some(ControlPlane { client, .. }) = &cluster {
+        simulation.spawn(kubelet::run(client.clone()));
+        if !settings.empty {
+            demo::add_nodes(client).await?;
+            demo::populate(client).await?;
+            simulation.spawn(demo::keep_building(client.clone()));
+        }
+    }
+
+    eprintln!("Starting Muster");
+    let kubeconfig = cluster.as_ref().map(|cluster| cluster.kubeconfig.clone());
+    let wiring =
+        Wiring { yard, binary: std::env::current_exe()?, database_url: postgres.url(), kubeconfig, interactive: true };
+    let mut replicas = wiring.replicas()?;
+    for Replica { program, .. } in &mut replicas {
+        // The sandbox never writes to a cluster that is not its own.
+        program
+            .command
+            .env_remove("MUSTER_MANAGE_NAMESPACES")
+            .envs(settings.context.iter().map(|name| ("MUSTER_CONTEXT", name)));
+        program.start()?;
+    }
+    for replica in &mut replicas {
+        replica.ready().await?;
+    }
+    welcome::print(settings, &wiring, &replicas, &grpcurl).await?;
+
+    let services = replicas.iter_mut().map(|replica| &mut replica.program);
+    let cluster = cluster.iter_mut().flat_map(ControlPlane::programs);
+    supervise(services.chain(cluster).chain([&mut postgres.program]).collect()).await
+}
+
+/// Fails at once, and not in a log, if the user's cluster cannot be reached.
+async fn check(context: &str) -> anyhow::Result<()> {
+    let cluster_identity = std::env::var("MUSTER_CLUSTER_IDENTITY").ok();
+    let cluster =
+        Cluster::connect(&muster_kube_access::Settings { context: Some(context.to_owned()), cluster_identity }).await?;
+    cluster.identity().await.map(drop).map_err(|problem| anyhow!(problem))
+}
+
+/// Restarts whatever dies, at most once a second each.
+async fn supervise(mut programs: Vec<&mut Program>) -> anyhow::Result<()> {
+    let mut not_before = vec![Instant::now(); programs.len()];
+    loop {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        for (program, not_before) in programs.iter_mut().zip(&mut not_before) {
+            if let Some(status) = program.exit_status().filter(|_| Instant::now() >= *not_before) {
+                eprintln!("{} ended ({status}); starting it again", program.name());
+                program.start()?;
+                *not_before = Instant::now() + Duration::from_secs(1);
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What `muster dev` prints once it is up: commands that work when pasted.
+
+use std::{
+    io::Write,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use muster_api::v1::{
+    Freshness, ListBuildsRequest, ListMachinesRequest, ListWorkersRequest, build_tracker_client::BuildTrackerClient,
+    machine_health_client::MachineHealthClient, worker_registry_client::WorkerRegistryClient,
+};
+use muster_sandbox::{Replica, Service, Tool, Wiring};
+
+use super::Settings;
+
+/// A large cluster may take longer to list. The commands work meanwhile, and say that their answers are stale.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub async fn print(settings: &Settings, wiring: &Wiring, replicas: &[Replica], grpcurl: &Path) -> anyhow::Result<()> {
+    let has_demo = settings.context.is_none() && !settings.empty;
+    let problems = first_records(replicas, has_demo).await;
+
+    let grpcurl = command(grpcurl);
+    let call = |service: Service, data: &str, method: &str| {
+        let data = if data.is_empty() { String::new() } else { format!(" -d '{data}'") };
+        format!("  {grpcurl} -plaintext{data} {} muster.v1.{method}\n", replicas[service as usize].grpc)
+    };
+    let mut text = match &settings.context {
+        Some(context) => format!("\nMuster is tracking {context:?}, read-only.\n\n"),
+        None => "\nMuster is running on a private cluster.\n\n".to_owned(),
+    };
+    text += "Ask it:\n";
+    text += &call(Service::BuildTracker, "", "BuildTracker/ListBuilds");
+    text += &call(Service::WorkerRegistry, "", "WorkerRegistry/ListWorkers");
+    text += &call(Service::MachineHealth, "", "MachineHealth/ListMachines");
+    if has_demo {
+        text += &call(
+            Service::BuildTracker,
+            r#"{"namespace":"default","name":"unit-tests-1"}"#,
+            "BuildTracker/ExplainBuild",
+        );
+        text += &call(Service::MachineHealth, r#"{"filter":"health != HEALTHY"}"#, "MachineHealth/ListMachines");
+    }
+    if let Some(kubeconfig) = &wiring.kubeconfig {
+        let kubectl = format!("  {} --kubeconfig {}", command(&Tool::Kubectl.path().await?), quoted(kubeconfig));
+        text += "\nChange the cluster (its pods are simulated):\n";
+        text += &format!("{kubectl} get nodes,jobs,pods\n");
+        text += &format!("{kubectl} create job hello --image=busybox -- sh -c 'sleep 5; exit 3'\n");
+    }
+    if !problems.is_empty() {
+        text += "\nNot everything can be seen yet:\n";
+        text.extend(problems.iter().map(|problem| format!("  {}\n", problem.replace(char::is_control, " "))));
+    }
+    text +=
+        &format!("\nLogs are in {}. Ctrl-C stops everything and deletes the records.\n", wiring.yard.logs().display());
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+/// Waits until all three services have fresh answers. Returns what stands in the way, if anything still does.
+async fn first_records(replicas: &[Replica], expect_some: bool) -> Vec<String> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let answers = answers(replicas).await.unwrap_or_default();
+        let good = answers.iter().filter(|(count, freshness)| !freshness.stale && (*count > 0 || !expect_some));
+        if good.count() == 3 || Instant::now() > deadline {
+            let mut problems: Vec<_> = answers.into_iter().flat_map(|(_, freshness)| freshness.problems).collect();
+            problems.sort();
+            problems.dedup();
+            return problems;
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+async fn answers(replicas: &[Replica]) -> anyhow::Result<Vec<(usize, Freshness)>> {
+    let url = |service: Service| replicas[service as usize].grpc.url();
+    let mut builds = BuildTrackerClient::connect(url(Service::BuildTracker)).await?;
+    let mut workers = WorkerRegistryClient::connect(url(Service::WorkerRegistry)).await?;
+    let mut machines = MachineHealthClient::connect(url(Service::MachineHealth)).await?;
+    let builds = builds.list_builds(ListBuildsRequest::default()).await?.into_inner();
+    let workers = workers.list_workers(ListWorkersRequest::default()).await?.into_inner();
+    let machines = machines.list_machines(ListMachinesRequest::default()).await?.into_inner();
+    Ok(vec![
+        (builds.builds.len(), builds.freshness.unwrap_or_default()),
+        (workers.workers.len(), workers.freshness.unwrap_or_default()),
+        (machines.machines.len(), machines.freshness.unwrap_or_default()),
+    ])
+}
+
+/// How to name a program in a shell: by its bare name if its folder is on the PATH.
+fn command(program: &Path) -> String {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let on_path = std::env::split_paths(&path).any(|folder| Some(folder.as_path()) == program.parent());
+    quoted(program.file_name().filter(|_| on_path).map_or(program, Path::new))
+}
+
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        text.into_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,71 @@
+//! A simulated scheduler and kubelet. It runs no containers: it writes the pod statuses that real ones would.
+//!
+//! A pod's annotations under [`SCRIPT_PREFIX`] say what its containers do, and may be changed while it runs.
+
+mod step;
+
+use std::{pin::pin, time::Duration};
+
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    runtime::{WatchStreamExt, reflector, watcher},
+};
+use serde_json::{Value, json};
+
+use self::step::{Action, step};
+
+/// The prefix of the annotations that script a pod.
+pub const SCRIPT_PREFIX: &str = "sandbox.muster.dev/";
+
+/// Runs for ever, through restarts of the API server.
+pub async fn run(client: Client) {
+    let ((pods, pod_writer), (nodes, node_writer)) = (reflector::store::<Pod>(), reflector::store::<Node>());
+    let pod_events =
+        watcher(Api::all(client.clone()), watcher::Config::default()).reflect(pod_writer).map(|event| event.is_ok());
+    let node_events =
+        watcher(Api::all(client.clone()), watcher::Config::default()).reflect(node_writer).map(|event| event.is_ok());
+    let mut events = pin!(futures::stream::select(pod_events, node_events));
+    loop {
+        let first = tokio::time::timeout(Duration::from_millis(200), events.next()).await.ok().flatten();
+        let mut arrived = first.into_iter().chain(std::iter::from_fn(|| events.next().now_or_never().flatten()));
+        if !arrived.all(|ok| ok) {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+
+        let mut ready: Vec<_> =
+            nodes.state().iter().filter(|node| is_ready(node)).map(|node| node.name_any()).collect();
+        ready.sort();
+        let now = jiff::Timestamp::now();
+        let steps = pods.state().into_iter().filter_map(|pod| Some((step(&pod, &ready, now)?, pod)));
+        // A write that fails was based on an old version of the pod. The next pass has the new one.
+        let apply = |(action, pod): (Action, std::sync::Arc<Pod>)| apply(client.clone(), pod, action).map(drop);
+        futures::stream::iter(steps.map(apply).collect::<Vec<_>>()).buffer_unordered(16).count().await;
+    }
+}
+
+fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+async fn apply(client: Client, pod: std::sync::Arc<Pod>, action: Action) -> kube::Result<()> {
+    let (api, name) = (Api::<Pod>::namespaced(client, &pod.namespace().unwrap_or_default()), pod.name_any());
+    match action {
+        Action::Bind(node) => {
+            let binding =
+                json!({"metadata": {"name": name, "uid": pod.uid()}, "target": {"kind": "Node", "name": node}});
+            api.create_subresource::<_, Value>("binding", &name, &PostParams::default(), &binding).await.map(drop)
+        }
+        Action::Report(status) => {
+            let patch = json!({"metadata": {"resourceVersion": pod.meta().resource_version}, "status": status});
+            api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(patch)).await.map(drop)
+        }
+        Action::Remove => {
+            let only_this = Preconditions { uid: pod.uid(), resource_version: None };
+            api.delete(&name, &DeleteParams::default().grace_period(0).preconditions(only_this)).await.map(drop)
+        }
+    }
+}

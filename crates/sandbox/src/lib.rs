@@ -1,0 +1,24 @@
+//! A private Postgres, a real Kubernetes control plane with a simulated kubelet, and Muster's five services, all as
+//! child processes on loopback. `muster dev` and the tests both run on it.
+//!
+//! It may depend on `muster-api`. It runs the services as programs, and links none of them.
+
+mod control_plane;
+pub mod demo;
+mod install;
+pub mod kubelet;
+pub mod manifests;
+mod port;
+mod postgres;
+mod program;
+mod services;
+mod tools;
+mod yard;
+
+pub use control_plane::ControlPlane;
+pub use port::{Port, http_get};
+pub use postgres::Postgres;
+pub use program::Program;
+pub use services::{Replica, Service, Wiring};
+pub use tools::Tool;
+pub use yard::Yard;

@@ -1,0 +1,75 @@
+//! Small Kubernetes objects for the demo and the tests, and creating them.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use jiff::Timestamp;
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
+};
+use serde_json::{Map, Value, json};
+
+use crate::kubelet::SCRIPT_PREFIX;
+
+/// A pod template. `script` tells the simulated kubelet what its container does.
+pub fn pod_template(app: &str, restart_policy: &str, script: &[(&str, &str)]) -> Value {
+    let annotations: Map<_, _> =
+        script.iter().map(|(key, value)| (format!("{SCRIPT_PREFIX}{key}"), json!(value))).collect();
+    let container = json!({"name": "main", "image": format!("registry.example/{app}"), "resources": {"limits": {"memory": "64Mi"}}});
+    json!({
+        "metadata": {"labels": {"app": app}, "annotations": annotations},
+        "spec": {"restartPolicy": restart_policy, "containers": [container]},
+    })
+}
+
+/// A Job that is not retried.
+pub fn job(name: &str, script: &[(&str, &str)]) -> Value {
+    let spec = json!({"backoffLimit": 0, "template": pod_template(name, "Never", script)});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
+}
+
+/// A Deployment or a StatefulSet.
+pub fn workload(kind: &str, name: &str, replicas: u32, script: &[(&str, &str)]) -> Value {
+    let template = pod_template(name, "Always", script);
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// A Node that is ready, or that has been unready for some time.
+pub fn node(name: &str, unready_for: Option<Duration>) -> Value {
+    let since = (Timestamp::now() - unready_for.unwrap_or_default()).strftime("%FT%TZ").to_string();
+    let (status, reason, message) = match unready_for {
+        None => ("True", "KubeletReady", "kubelet is posting ready status"),
+        Some(_) => ("False", "KubeletNotReady", "container runtime is down"),
+    };
+    let ready =
+        json!({"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": since});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name},
+        "spec": {"providerID": format!("sandbox://{name}")},
+        "status": {"conditions": [ready], "addresses": [{"type": "Hostname", "address": name}]},
+    })
+}
+
+/// The API for objects of the same kind and namespace as `manifest`. Its namespace is `default` unless it says.
+pub fn api_of(client: &Client, manifest: &Value) -> Api<DynamicObject> {
+    let text = |value: &'_ Value| value.as_str().unwrap_or_default().to_owned();
+    let (api_version, kind) = (text(&manifest["apiVersion"]), text(&manifest["kind"]));
+    let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind));
+    if ["Node", "Namespace"].contains(&kind.as_str()) || kind.starts_with("Cluster") {
+        Api::all_with(client.clone(), &resource)
+    } else {
+        Api::namespaced_with(client.clone(), manifest["metadata"]["namespace"].as_str().unwrap_or("default"), &resource)
+    }
+}
+
+/// Creates an object, and returns it as the API server has it.
+pub async fn create(client: &Client, manifest: &Value) -> anyhow::Result<Value> {
+    let created =
+        api_of(client, manifest).create(&PostParams::default(), &serde_json::from_value(manifest.clone())?).await;
+    Ok(serde_json::to_value(created.with_context(|| format!("cannot create a {}", manifest["kind"]))?)?)
+}

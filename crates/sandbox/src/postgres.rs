@@ -1,0 +1,97 @@
+//! A private Postgres, with fsync on.
+
+use std::{
+    fs::{self, DirBuilder},
+    os::unix::{
+        fs::{DirBuilderExt, chown},
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use nix::{
+    sys::signal::Signal,
+    unistd::{User, geteuid},
+};
+use uuid::Uuid;
+
+use crate::{Port, Program, Tool, Yard};
+
+/// Who Postgres runs as when we are root, which it refuses to be.
+pub(crate) fn unprivileged() -> Option<(u32, u32)> {
+    let nobody = || {
+        User::from_name("nobody").ok().flatten().map_or((65_534, 65_534), |user| (user.uid.as_raw(), user.gid.as_raw()))
+    };
+    geteuid().is_root().then(nobody)
+}
+
+/// A Postgres server with one superuser, `muster`.
+pub struct Postgres {
+    /// The server. Killing it is a crash, from which it recovers at the next start.
+    pub program: Program,
+    yard: Yard,
+    server: PathBuf,
+    home: PathBuf,
+    port: Port,
+    password: String,
+}
+
+impl Postgres {
+    /// Makes an empty one and starts it.
+    pub async fn create(yard: &Yard) -> anyhow::Result<Self> {
+        let (server, home, port) = (Tool::Postgres.path().await?, yard.root().join("postgres"), Port::any()?);
+        let (password, password_file) = (Uuid::new_v4().simple().to_string(), home.join("password"));
+        DirBuilder::new().mode(0o700).create(&home)?;
+        fs::write(&password_file, &password)?;
+        if let Some((user, group)) = unprivileged() {
+            chown(&password_file, Some(user), Some(group))?;
+            chown(&home, Some(user), Some(group))?;
+        }
+
+        let mut program = program(yard, &server, &home);
+        program.fatal = Signal::SIGQUIT;
+        program.command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port.address().port().to_string()]);
+        program.command.args(["-c", "dynamic_shared_memory_type=mmap"]);
+        let mut postgres = Self { program, yard: yard.clone(), server, home, port, password };
+
+        let mut initdb = postgres.tool("initdb");
+        initdb.command.args(["-D", "data", "-U", "muster", "--pwfile=password", "--auth=scram-sha-256"]);
+        initdb.command.args(["--encoding=UTF8", "--no-locale", "--no-sync"]);
+        initdb.run().await?;
+        postgres.start().await?;
+        Ok(postgres)
+    }
+
+    /// Starts it, and waits until it takes connections.
+    pub async fn start(&mut self) -> anyhow::Result<()> {
+        self.program.start()?;
+        let (id, file) = (self.program.id().unwrap_or_default(), self.data().join("postmaster.pid"));
+        let is_ready = |status: String| status.starts_with(&format!("{id}\n")) && status.trim_end().ends_with("ready");
+        self.program.wait_until(async || fs::read_to_string(&file).is_ok_and(is_ready)).await
+    }
+
+    /// The URL of its database, with the password.
+    pub fn url(&self) -> String {
+        format!("postgres://muster:{}@{}/postgres?sslmode=disable", self.password, self.port)
+    }
+
+    /// Its data folder.
+    pub fn data(&self) -> PathBuf {
+        self.home.join("data")
+    }
+
+    /// One of the programs that come with it, such as `pg_dump`, to be run beside its data.
+    pub fn tool(&self, name: &str) -> Program {
+        program(&self.yard, &self.server.with_file_name(name), &self.home)
+    }
+}
+
+fn program(yard: &Yard, path: &Path, home: &Path) -> Program {
+    let mut program = Program::new(yard, &path.file_name().unwrap_or_default().to_string_lossy(), path);
+    program.hide_variables(&["PG"]);
+    program.command.current_dir(home).env("LC_ALL", "C");
+    if let Some((user, group)) = unprivileged() {
+        program.command.uid(user).gid(group);
+    }
+    program
+}

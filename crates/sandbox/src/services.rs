@@ -1,0 +1,91 @@
+//! Muster's own services, each as a process.
+
+use std::path::PathBuf;
+
+use crate::{Port, Program, Yard, control_plane::PROXY_VARIABLES, http_get};
+
+/// One of the five services, in the order of their default ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+#[allow(missing_docs, reason = "each is the name of a service")]
+pub enum Service {
+    StateStore,
+    WorkerRegistry,
+    BuildTracker,
+    MachineHealth,
+    KubeWatcher,
+}
+
+impl Service {
+    /// All five.
+    pub const ALL: [Self; 5] =
+        [Self::StateStore, Self::WorkerRegistry, Self::BuildTracker, Self::MachineHealth, Self::KubeWatcher];
+}
+
+/// What the services of one sandbox are connected to.
+#[derive(Clone)]
+pub struct Wiring {
+    /// The sandbox.
+    pub yard: Yard,
+    /// The `muster` binary.
+    pub binary: PathBuf,
+    /// For the state-store.
+    pub database_url: String,
+    /// The kubeconfig of the sandbox's own cluster. With `None` the user's own settings apply.
+    pub kubeconfig: Option<PathBuf>,
+    /// True for people: the default ports where they are free, and their `MUSTER_*` variables apply.
+    pub interactive: bool,
+}
+
+/// One process of a service.
+pub struct Replica {
+    /// The process.
+    pub program: Program,
+    /// Its gRPC port. The kube-watcher does not use it.
+    pub grpc: Port,
+    /// Its port for probes and metrics.
+    pub admin: Port,
+}
+
+impl Wiring {
+    /// A replica that has not been started. `store` is the state-store that it talks to, unless it is one itself.
+    pub fn replica(&self, service: Service, store: Option<&Replica>) -> anyhow::Result<Replica> {
+        let port = |first: u16| Port::preferring(self.interactive.then_some(first + service as u16));
+        let (grpc, admin, name) = (port(7400)?, port(7410)?, <&str>::from(service));
+        let log_name = if self.interactive { name.to_owned() } else { format!("{name}-{}", admin.address().port()) };
+        let mut program = Program::new(&self.yard, &log_name, &self.binary);
+        program.hide_variables(&["PG", "DATABASE_URL", "MUSTER_MIGRATIONS"]);
+        if !self.interactive {
+            program.hide_variables(&["MUSTER_", "OTEL_", "KUBE"]);
+        }
+        if let Some(kubeconfig) = &self.kubeconfig {
+            program.hide_variables(&[&PROXY_VARIABLES[..], &["MUSTER_CONTEXT"]].concat());
+            program.command.env("KUBECONFIG", kubeconfig);
+        }
+
+        let command = program.command.args(["serve", name]).env("MUSTER_AUTH", "none");
+        command.env("MUSTER_LISTEN", grpc.to_string()).env("MUSTER_ADMIN_LISTEN", admin.to_string());
+        // Short, so that a service that was killed is soon back at work.
+        command.env("MUSTER_LEASE_DURATION", "3s");
+        match store {
+            Some(store) => command.env("MUSTER_STORE", store.grpc.url()),
+            None => command.env("DATABASE_URL", &self.database_url),
+        };
+        Ok(Replica { program, grpc, admin })
+    }
+
+    /// One replica of each service, in the order of [`Service::ALL`]. None has been started.
+    pub fn replicas(&self) -> anyhow::Result<Vec<Replica>> {
+        let store = self.replica(Service::StateStore, None)?;
+        let others: Vec<_> = Service::ALL[1..].iter().map(|service| self.replica(*service, Some(&store))).collect();
+        [Ok(store)].into_iter().chain(others).collect()
+    }
+}
+
+impl Replica {
+    /// Waits until `/readyz` says that it is ready.
+    pub async fn ready(&mut self) -> anyhow::Result<()> {
+        let admin = self.admin.address();
+        self.program.wait_until(async || http_get(admin, "/readyz").await.is_some_and(|(code, _)| code == 200)).await
+    }
+}

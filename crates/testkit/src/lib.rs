@@ -1,0 +1,12 @@
+//! For testing rules with no I/O: Kubernetes objects as JSON, and a [`World`] that runs them through the real fold,
+//! the real engine and a domain's rules.
+//!
+//! Only tests may depend on it.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "panicking is how a test fails")]
+
+mod objects;
+mod world;
+
+pub use objects::{Object, at, deployment, job, node, pod, replica_set, stateful_set};
+pub use world::World;

@@ -1,0 +1,219 @@
+//! A cluster, a watcher and a store in memory, around a real engine.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use muster_api::{
+    Time,
+    store::{
+        Entry, Feed, Key, Observation, Position, WatchResponse, Write, commit_response::Outcome, observation::Presence,
+        watch_response::Change,
+    },
+    v1::Transition,
+};
+use muster_model::{Domain, Kind, feed::FEED};
+use muster_observe::{KINDS, Sighting};
+use muster_reconcile::Engine;
+use prost::Message;
+use tokio::time::Instant;
+
+use crate::{Object, at};
+
+/// A domain and all that it has been shown. Every step ends with the rules run until they want nothing more.
+pub struct World<D: Domain> {
+    domain: Arc<D>,
+    /// `None` while the reconciler is down.
+    engine: Option<Engine<D>>,
+    entries: BTreeMap<Key, Entry>,
+    history: Vec<(Key, Transition)>,
+    revision: i64,
+    now: Time,
+    /// Annotations that the watcher keeps.
+    pub annotations: Vec<String>,
+    /// The effects that have been asked for, oldest first. Each is taken to succeed.
+    pub effects: Vec<D::Effect>,
+}
+
+impl<D: Domain> World<D> {
+    /// An empty cluster at 13:00:00, with the reconciler running.
+    pub fn new(domain: D) -> Self {
+        let (entries, history, annotations, effects) = Default::default();
+        let now = at("13:00:00").unwrap();
+        let mut world =
+            Self { domain: Arc::new(domain), engine: None, entries, history, revision: 0, now, annotations, effects };
+        world.start();
+        world
+    }
+
+    /// Sets the store's clock. It confirms no feed.
+    pub fn clock(&mut self, time: &str) -> &mut Self {
+        self.now = at(time).unwrap();
+        self
+    }
+
+    /// The watch shows this version of an object.
+    pub fn see(&mut self, object: &Object) -> &mut Self {
+        self.fold(object, false, false)
+    }
+
+    /// A list shows this version of an object.
+    pub fn list(&mut self, object: &Object) -> &mut Self {
+        self.fold(object, true, false)
+    }
+
+    /// The watch shows that an object was deleted in this state.
+    pub fn delete(&mut self, object: &Object) -> &mut Self {
+        self.fold(object, false, true)
+    }
+
+    /// A complete list no longer has an object.
+    pub fn vanish(&mut self, object: &Object) -> &mut Self {
+        let observation = self.observation(object.kind(), object.uid()).unwrap();
+        self.observe(
+            object.kind(),
+            &Observation { presence: Presence::Vanished.into(), observe_time: Some(self.now), ..observation },
+        )
+    }
+
+    /// Retention removes the last state of an object that is gone.
+    pub fn prune(&mut self, object: &Object) -> &mut Self {
+        self.commit([Write::delete(Key::new(object.kind(), object.uid()))])
+    }
+
+    /// Every feed is confirmed through a time.
+    pub fn confirm(&mut self, time: &str) -> &mut Self {
+        KINDS.iter().fold(self, |world, kind| world.confirm_kind(kind.kind, time))
+    }
+
+    /// One kind's feed is confirmed through a time.
+    pub fn confirm_kind(&mut self, kind: &str, time: &str) -> &mut Self {
+        let body =
+            Feed { kind: kind.to_owned(), confirmed_through: at(time), ..Feed::default() }.encode_to_vec().into();
+        self.clock(time).commit([Write::put(Entry { key: Some(Key::new(FEED, kind)), body, ..Entry::default() })])
+    }
+
+    /// The reconciler dies.
+    pub fn stop(&mut self) -> &mut Self {
+        self.engine = None;
+        self
+    }
+
+    /// The reconciler starts afresh from a snapshot.
+    pub fn start(&mut self) -> &mut Self {
+        self.engine = Some(Engine::new(self.domain.clone()));
+        self.send(Change { entries: self.entries.values().cloned().collect(), ..Change::default() });
+        self.settle()
+    }
+
+    /// Stores writes as one transaction, as an API call would.
+    pub fn commit(&mut self, writes: impl IntoIterator<Item = Write>) -> &mut Self {
+        self.apply(writes);
+        self.settle()
+    }
+
+    /// The running engine.
+    pub fn engine(&self) -> &Engine<D> {
+        self.engine.as_ref().unwrap()
+    }
+
+    /// The revision of the latest write.
+    pub fn revision(&self) -> i64 {
+        self.revision
+    }
+
+    /// Every record of a kind, oldest first.
+    pub fn records<K: Kind>(&self) -> Vec<K::Record> {
+        let mut entries: Vec<_> = self.entries.values().filter(|entry| entry.key().kind == K::NAME).collect();
+        entries.sort_by_key(|entry| entry.listing.as_ref().map(|listing| (listing.create_time, listing.sequence)));
+        entries.iter().map(|entry| K::Record::decode(&entry.body[..]).unwrap()).collect()
+    }
+
+    /// The only record of a kind.
+    #[track_caller]
+    pub fn only<K: Kind>(&self) -> K::Record {
+        let mut records = self.records::<K>();
+        assert_eq!(records.len(), 1, "expected exactly one {}", K::NAME);
+        records.remove(0)
+    }
+
+    /// The phase and reason of the only record of a kind, as `PHASE Reason`.
+    #[track_caller]
+    pub fn state<K: Kind>(&self) -> String {
+        let record = self.only::<K>();
+        format!("{} {}", K::header(&record).phase, K::header(&record).reason)
+    }
+
+    /// The transitions of every record of a kind, oldest first.
+    pub fn history<K: Kind>(&self) -> Vec<Transition> {
+        self.history.iter().filter(|(key, _)| key.kind == K::NAME).map(|(_, transition)| transition.clone()).collect()
+    }
+
+    fn fold(&mut self, object: &Object, listed: bool, deleted: bool) -> &mut Self {
+        let kind = KINDS.iter().find(|kind| kind.kind == object.kind()).unwrap();
+        let json = object.clone().set("metadata/resourceVersion", (self.revision + 1).to_string()).0.to_string();
+        let sighting = Sighting { listed, deleted, now: self.now, annotations: &self.annotations };
+        let folded = kind.fold(&json, sighting, &|uid| self.observation(kind.kind, uid)).unwrap();
+        if folded.changed { self.observe(kind.kind, &folded.observation) } else { self }
+    }
+
+    /// The observation of a live object.
+    fn observation(&self, kind: &str, uid: &str) -> Option<Observation> {
+        let entry = self.entries.get(&Key::new(kind, uid)).filter(|entry| !entry.ended)?;
+        Observation::decode(&entry.body[..]).ok()
+    }
+
+    fn observe(&mut self, kind: &str, observation: &Observation) -> &mut Self {
+        let (key, ended) = (Some(Key::new(kind, &observation.uid)), observation.presence() != Presence::Present);
+        self.commit([Write::put(Entry { key, body: observation.encode_to_vec().into(), ended, ..Entry::default() })])
+    }
+
+    fn apply(&mut self, writes: impl IntoIterator<Item = Write>) {
+        self.revision += 1;
+        let mut change = Change { revision: self.revision, ..Change::default() };
+        for write in writes {
+            let mut entry = Entry { revision: self.revision, ..write.entry.unwrap() };
+            let key = entry.key().clone();
+            self.history.extend(write.transition.map(|transition| (key.clone(), transition)));
+            let first = self.entries.remove(&key).and_then(|old| old.listing);
+            if let Some((listing, first)) = entry.listing.as_mut().zip(first) {
+                listing.sequence = first.sequence;
+            }
+            if write.delete {
+                change.removed.push(key);
+            } else {
+                change.entries.push(entry.clone());
+                self.entries.insert(key, entry);
+            }
+        }
+        self.send(change);
+    }
+
+    fn send(&mut self, change: Change) {
+        let position = Some(Position { incarnation: 1, revision: self.revision });
+        self.engine
+            .iter_mut()
+            .for_each(|engine| engine.ingest(WatchResponse { changes: vec![change.clone()], position, synced: true }));
+    }
+
+    fn settle(&mut self) -> &mut Self {
+        let now = Instant::now();
+        for _ in 0..100_000 {
+            let Some(engine) = self.engine.as_mut().filter(|engine| engine.has_work()) else { return self };
+            let Some(proposal) = engine.propose(now) else { continue };
+            let moved = |key: &Key, revision| self.entries.get(key).map_or(0, |entry| entry.revision) != revision;
+            let guards = proposal.guards.iter().map(|guard| (guard.key.clone().unwrap(), guard.revision));
+            let conflicts: Vec<_> =
+                guards.filter(|(key, revision)| moved(key, *revision)).map(|(key, _)| key).collect();
+            if conflicts.is_empty() && !proposal.writes.is_empty() {
+                self.apply(proposal.writes.clone());
+            }
+
+            let engine = self.engine.as_mut().unwrap();
+            conflicts.iter().filter_map(|key| self.entries.get(key)).for_each(|entry| engine.recall(entry));
+            if engine.conclude(&proposal, &Outcome { conflicts, ..Outcome::default() }, now) {
+                self.effects.extend(proposal.effects);
+                engine.performed(proposal.key, Ok(()), now);
+            }
+        }
+        panic!("the rules never settle");
+    }
+}

@@ -1,0 +1,80 @@
+//! What the rules read. Each pod is decided by itself, under its UID.
+
+use std::convert::Infallible;
+
+use muster_api::{
+    Time,
+    store::{DeploymentState, PodState, ReplicaSetState, StatefulSetState},
+};
+use muster_model::{Decision, Domain, Follow, ObjectState, Observed, Route, Scope, Seen, Uid, View, tracked_uid};
+
+use crate::{
+    record::Workers,
+    rules::{self, Pool},
+};
+
+#[derive(Default)]
+pub(crate) struct WorkerDomain {
+    pub scope: Scope,
+}
+
+impl Domain for WorkerDomain {
+    type Key = Uid;
+    type Effect = Infallible;
+
+    fn follows(&self) -> Vec<Follow<Uid>> {
+        let may_be_worker = |pod: &Observed<PodState>| {
+            pod.owner
+                .as_ref()
+                .is_some_and(|owner| [ReplicaSetState::KIND, StatefulSetState::KIND].contains(&owner.kind.as_str()))
+        };
+        vec![
+            Follow::objects(move |pod| Route::to(may_be_worker(pod).then(|| pod.uid.as_str().into()))),
+            Follow::context::<ReplicaSetState>(),
+            Follow::context::<DeploymentState>(),
+            Follow::context::<StatefulSetState>(),
+            Follow::records::<Workers>(|worker| Route::to(worker.pod.as_ref().map(|pod| pod.uid.as_str().into()))),
+        ]
+    }
+
+    fn decide(&self, pod_uid: &Uid, view: &mut View<'_>) -> Decision<Infallible> {
+        let pod = view.seen::<PodState>(pod_uid).unless(|pod| self.scope.exclusion(pod));
+        let worker = view.record::<Workers>(&tracked_uid::<Workers>(pod_uid));
+        let mut proof_needed = None;
+        let pool = pod.last().map_or(Pool::Unknown, |pod| pool_of(pod, view, &mut proof_needed));
+        let mut decision = view.decision::<Workers, _, _>(rules::decide(worker, pod.clone(), &pool), pod.last());
+        // This keeps a deleted pod's last state for as long as its owner may still turn up.
+        decision.wake_at(proof_needed);
+        decision
+    }
+}
+
+/// Walks up a pod's owners, by UID.
+fn pool_of(pod: &Observed<PodState>, view: &mut View<'_>, proof_needed: &mut Option<Time>) -> Pool {
+    fn owner<T: ObjectState, C>(
+        child: &Observed<C>,
+        view: &mut View<'_>,
+        proof_needed: &mut Option<Time>,
+    ) -> Result<Observed<T>, Pool> {
+        let reference = child.owner.as_ref().filter(|owner| owner.kind == T::KIND).ok_or(Pool::None)?;
+        match view.seen::<T>(&reference.uid) {
+            Seen::Present(owner) | Seen::Deleted(owner) | Seen::Lost(owner, _) if Scope::is_ignored(&owner) => {
+                Err(Pool::Ignored)
+            }
+            Seen::Present(owner) | Seen::Deleted(owner) | Seen::Lost(owner, _) => Ok(owner),
+            Seen::Absent | Seen::Unknown => {
+                *proof_needed = child.observe_time.filter(|seen| view.proven::<T>(&child.namespace) < Some(*seen));
+                Err(Pool::Unknown)
+            }
+        }
+    }
+
+    let workload = if pod.owner_of_kind(StatefulSetState::KIND).is_some() {
+        owner::<StatefulSetState, _>(pod, view, proof_needed).map(|set| set.reference())
+    } else {
+        owner::<ReplicaSetState, _>(pod, view, proof_needed)
+            .and_then(|set| owner::<DeploymentState, _>(&set, view, proof_needed))
+            .map(|deployment| deployment.reference())
+    };
+    workload.map_or_else(|other| other, Pool::Of)
+}

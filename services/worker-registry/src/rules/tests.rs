@@ -1,0 +1,130 @@
+use muster_testkit::{Object, World, at, deployment, job, pod, replica_set, stateful_set};
+
+use crate::{domain::WorkerDomain, record::Workers};
+
+fn set_of(pool: &str) -> Object {
+    replica_set(&format!("{pool}-abc")).owned_by(&deployment(pool))
+}
+
+fn starting() -> Object {
+    pod("queue-abc-1").owned_by(&set_of("queue")).scheduled("node-1", "13:00:01")
+}
+
+fn ready() -> Object {
+    starting().running("13:00:05")
+}
+
+fn world() -> World<WorkerDomain> {
+    let mut world = World::new(WorkerDomain::default());
+    world.see(&deployment("queue")).see(&set_of("queue"));
+    world
+}
+
+#[test]
+fn worker_follows_its_pod_from_start_to_deletion() {
+    let mut world = world();
+    let unready = ready().condition("Ready=False", "13:01:00", "", "probe failed");
+    // A pod that is deleted fails or succeeds as its container happens to exit.
+    let killed = ready().deleting("13:02:00").exited("13:02:30", 137, "Error", "");
+    for (pod, expected) in [
+        (starting(), "STARTING Starting"),
+        (starting().waiting("ErrImagePull", "not found"), "STARTING ImagePullBackOff"),
+        (ready(), "READY Ready"),
+        (unready, "UNREADY NotReady"),
+        (ready().crashed("13:01:30", 137, "OOMKilled"), "UNREADY CrashLoopBackOff"),
+        (ready().deleting("13:02:00"), "STOPPING PodDeleted"),
+        (killed.clone(), "STOPPING PodDeleted"),
+    ] {
+        assert_eq!(world.see(&pod).state::<Workers>(), expected);
+    }
+    assert_eq!(world.delete(&killed).state::<Workers>(), "STOPPED PodDeleted");
+    let worker = world.only::<Workers>();
+    assert_eq!((worker.pool.as_str(), worker.node.as_str()), ("queue", "node-1"));
+    assert_eq!((worker.start_time, worker.end_time), (at("13:00:05"), at("13:02:30")));
+}
+
+#[test]
+fn restart_is_counted_and_its_cause_given() {
+    let worker = world().see(&ready()).see(&ready().crashed("13:01:30", 137, "OOMKilled")).only::<Workers>();
+    assert_eq!(worker.restart_count, 1);
+    assert!(worker.message.contains("OOMKilled at its memory limit of 64Mi"), "{}", worker.message);
+}
+
+#[test]
+fn pod_that_was_ready_while_the_registry_was_down_is_unready_not_starting() {
+    let unready = ready().condition("Ready=False", "13:01:00", "", "");
+    assert_eq!(world().stop().see(&ready()).see(&unready).start().state::<Workers>(), "UNREADY NotReady");
+}
+
+#[test]
+fn evicted_pod_fails_and_stays_failed_when_it_is_cleared_away() {
+    let evicted = ready().exited("13:05:00", 137, "Error", "").set("status/reason", "Evicted");
+    let mut world = world();
+    assert_eq!(world.see(&evicted).state::<Workers>(), "FAILED Evicted");
+    assert_eq!(world.delete(&evicted.deleting("14:00:00")).state::<Workers>(), "FAILED Evicted");
+}
+
+#[test]
+fn pod_that_vanishes_unseen_is_lost() {
+    assert_eq!(world().see(&ready()).vanish(&ready()).state::<Workers>(), "LOST PodVanished");
+}
+
+#[test]
+fn pod_seen_before_its_owners_waits_and_its_last_state_is_kept_meanwhile() {
+    let mut world = World::new(WorkerDomain::default());
+    world.see(&ready()).delete(&ready().deleting("13:00:30"));
+    let tombstone = world.revision();
+    assert_eq!(world.confirm_kind("Pod", "13:30:00").records::<Workers>(), []);
+    assert!(world.engine().settled_through() < Some(tombstone));
+
+    world.see(&set_of("queue")).see(&deployment("queue"));
+    assert_eq!(
+        (world.state::<Workers>().as_str(), world.only::<Workers>().pool.as_str()),
+        ("STOPPED PodDeleted", "queue")
+    );
+    assert_eq!(world.engine().settled_through(), Some(world.revision()));
+}
+
+#[test]
+fn pod_whose_owner_is_proven_gone_is_no_worker_and_holds_nothing() {
+    let mut world = World::new(WorkerDomain::default());
+    world.delete(&ready()).confirm("13:00:10");
+    assert_eq!((world.records::<Workers>(), world.engine().settled_through()), (vec![], Some(world.revision())));
+}
+
+#[test]
+fn pools_are_told_apart_by_uid_not_by_name() {
+    let mut world = world();
+    world.see(&deployment("queue-1")).see(&set_of("queue-1")).see(&pod("queue-abc-2").owned_by(&set_of("queue-1")));
+    assert_eq!(world.only::<Workers>().pool, "queue-1");
+}
+
+#[test]
+fn stateful_pod_made_again_under_its_name_is_a_new_worker() {
+    let first = pod("db-0").owned_by(&stateful_set("db"));
+    let mut world = world();
+    world.see(&stateful_set("db")).see(&first).delete(&first).see(&first.clone().set("metadata/uid", "second"));
+    let workers = world.records::<Workers>();
+    assert_eq!(workers.iter().map(|worker| worker.phase().as_str_name()).collect::<Vec<_>>(), ["STOPPED", "STARTING"]);
+    assert_ne!(workers[0].uid, workers[1].uid);
+}
+
+#[test]
+fn other_pods_are_no_workers() {
+    let bare = replica_set("bare");
+    let mut world = world();
+    world.see(&bare).see(&pod("a").owned_by(&bare)).see(&pod("b").owned_by(&job("ci"))).see(&pod("c"));
+    assert_eq!(world.records::<Workers>(), []);
+}
+
+#[test]
+fn pod_that_leaves_its_pool_or_whose_pool_is_ignored_is_lost_until_it_returns() {
+    let orphan = ready().set("metadata/ownerReferences", Vec::<bool>::new());
+    let mut world = world();
+    assert_eq!(world.see(&ready()).see(&orphan).state::<Workers>(), "LOST OutOfScope");
+    assert_eq!(world.see(&ready()).state::<Workers>(), "READY Ready");
+    assert_eq!(
+        world.see(&deployment("queue").annotation("muster.dev/ignore", "true")).state::<Workers>(),
+        "LOST OutOfScope"
+    );
+}
