@@ -86,3 +86,35 @@ fn name_values_after_variables(command: clap::Command) -> clap::Command {
         None => arg,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use muster_api::error::Fault;
+    use strum::VariantArray;
+
+    use super::*;
+
+    fn page(name: &str) -> String {
+        std::fs::read_to_string(format!("{}/../../docs/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    }
+
+    #[test]
+    fn every_setting_of_a_service_is_a_flag_and_a_documented_variable() {
+        let (command, page) = (Command::command(), page("settings.md"));
+        command.clone().debug_assert();
+        let services = command.find_subcommand("serve").unwrap().get_subcommands();
+        for setting in services.flat_map(clap::Command::get_arguments) {
+            let (flag, variable) = (setting.get_long().unwrap(), setting.get_env().unwrap().to_str().unwrap());
+            assert_eq!(variable.trim_start_matches("MUSTER_").to_lowercase().replace('_', "-"), flag);
+            assert!(page.contains(&format!("| `{variable}` |")), "{variable} is not in docs/settings.md");
+        }
+    }
+
+    #[test]
+    fn every_reason_of_an_error_is_documented() {
+        let page = page("api.md");
+        for reason in Fault::VARIANTS.iter().map(<&str>::from) {
+            assert!(page.contains(&format!("`{reason}`")), "{reason} is not in docs/api.md");
+        }
+    }
+}

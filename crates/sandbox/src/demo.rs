@@ -5,12 +5,12 @@ use std::time::Duration;
 use kube::Client;
 use serde_json::{Value, json};
 
-use crate::manifests::{create, job, node, workload};
+use crate::manifests::{Script, create, job, node, workload};
 
 const BUILD_EVERY: Duration = Duration::from_secs(20);
 
 /// The builds, in turn: a series, its team, and what its container does.
-const BUILDS: [(&str, &str, &[(&str, &str)]); 3] = [
+const BUILDS: [(&str, &str, Script<'_>); 3] = [
     ("compile", "infra", &[("run-for", "3s")]),
     ("unit-tests", "web", &[("run-for", "1s"), ("exit-code", "3"), ("exit-message", "2 of 118 tests failed")]),
     ("link", "infra", &[("run-for", "2s"), ("exit-code", "137"), ("exit-reason", "OOMKilled")]),

@@ -12,8 +12,11 @@ use serde_json::{Map, Value, json};
 
 use crate::kubelet::SCRIPT_PREFIX;
 
-/// A pod template. `script` tells the simulated kubelet what its container does.
-pub fn pod_template(app: &str, restart_policy: &str, script: &[(&str, &str)]) -> Value {
+/// Annotations, without their prefix, that tell the simulated kubelet what a pod's container does.
+pub type Script<'a> = &'a [(&'a str, &'a str)];
+
+/// A pod template.
+pub fn pod_template(app: &str, restart_policy: &str, script: Script<'_>) -> Value {
     let annotations: Map<_, _> =
         script.iter().map(|(key, value)| (format!("{SCRIPT_PREFIX}{key}"), json!(value))).collect();
     let container = json!({"name": "main", "image": format!("registry.example/{app}"), "resources": {"limits": {"memory": "64Mi"}}});
@@ -24,13 +27,13 @@ pub fn pod_template(app: &str, restart_policy: &str, script: &[(&str, &str)]) ->
 }
 
 /// A Job that is not retried.
-pub fn job(name: &str, script: &[(&str, &str)]) -> Value {
+pub fn job(name: &str, script: Script<'_>) -> Value {
     let spec = json!({"backoffLimit": 0, "template": pod_template(name, "Never", script)});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
 }
 
 /// A Deployment or a StatefulSet.
-pub fn workload(kind: &str, name: &str, replicas: u32, script: &[(&str, &str)]) -> Value {
+pub fn workload(kind: &str, name: &str, replicas: u32, script: Script<'_>) -> Value {
     let template = pod_template(name, "Always", script);
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})

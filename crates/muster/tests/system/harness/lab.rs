@@ -1,0 +1,254 @@
+//! A whole Muster on a real control plane.
+
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use muster_api::{
+    Time,
+    v1::{
+        build_tracker_client::BuildTrackerClient, machine_health_client::MachineHealthClient,
+        worker_registry_client::WorkerRegistryClient, *,
+    },
+};
+use muster_sandbox::{ControlPlane, Replica, Service, Yard, demo, kubelet, manifests};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tonic::{
+    Response, Status,
+    transport::{Channel, Endpoint},
+};
+
+use super::{Backend, until, until_ok};
+
+/// The script of a pod that runs until it is told to end.
+pub const FOREVER: &[(&str, &str)] = &[("run-for", "forever")];
+
+/// The time at a JSON pointer.
+pub fn time_at(object: &Value, pointer: &str) -> Option<Time> {
+    Some(
+        object
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_else(|| panic!("no {pointer} in {object}"))
+            .parse()
+            .unwrap(),
+    )
+}
+
+pub struct Lab {
+    /// All but the state-store, in the order of `Service::ALL`.
+    replicas: Vec<Replica>,
+    _kubelet: JoinSet<()>,
+    pub cluster: ControlPlane,
+    pub backend: Backend,
+}
+
+impl Lab {
+    /// A cluster with two Nodes, and Muster not yet started.
+    pub async fn prepare() -> Self {
+        let yard = Yard::new().unwrap();
+        let (mut backend, cluster) = tokio::join!(Backend::prepare(yard.clone()), ControlPlane::create(&yard));
+        let (cluster, mut kubelet) = (cluster.unwrap(), JoinSet::new());
+        kubelet.spawn(kubelet::run(cluster.client.clone()));
+        demo::add_nodes(&cluster.client).await.unwrap();
+        backend.wiring.kubeconfig = Some(cluster.kubeconfig.clone());
+
+        let mut lab = Self { replicas: Vec::new(), _kubelet: kubelet, cluster, backend };
+        lab.replicas = Service::ALL[1..].iter().map(|service| lab.another(*service)).collect();
+        lab
+    }
+
+    /// A cluster with two Nodes, and Muster in step with it.
+    pub async fn start() -> Self {
+        let mut lab = Self::prepare().await;
+        lab.start_all().await;
+        lab
+    }
+
+    /// Another replica of a service, not yet started.
+    pub fn another(&self, service: Service) -> Replica {
+        let mut replica = self.backend.wiring.replica(service, Some(&self.backend.replica)).unwrap();
+        replica.program.command.env("MUSTER_WATCH_ROUND", "1s").env("MUSTER_LEASE_DURATION", "2s");
+        replica
+    }
+
+    pub fn replica(&mut self, service: Service) -> &mut Replica {
+        match service {
+            Service::StateStore => &mut self.backend.replica,
+            _ => &mut self.replicas[service as usize - 1],
+        }
+    }
+
+    /// Sets a variable for the next start of a service.
+    pub fn set(&mut self, service: Service, name: &str, value: impl AsRef<std::ffi::OsStr>) {
+        self.replica(service).program.command.env(name, value);
+    }
+
+    pub fn kill(&mut self, service: Service) {
+        self.replica(service).program.kill();
+    }
+
+    /// Starts a service, killing it first if it runs.
+    pub fn restart(&mut self, service: Service) {
+        self.replica(service).program.start().unwrap();
+    }
+
+    /// Starts all five, the store last, and waits until they have caught up with the cluster.
+    pub async fn start_all(&mut self) {
+        Service::ALL.into_iter().rev().for_each(|service| self.restart(service));
+        self.catch_up().await;
+    }
+
+    /// Waits until all that has happened in the cluster so far is in the records.
+    pub async fn catch_up(&self) {
+        let now = Some(Time::from(jiff::Timestamp::now()));
+        let caught_up =
+            |freshness: &Option<Freshness>| freshness.as_ref().is_some_and(|found| found.confirmed_through > now);
+        until_ok(async || self.builds("").await, |list| caught_up(&list.freshness)).await;
+        until_ok(async || self.workers("").await, |list| caught_up(&list.freshness)).await;
+        until_ok(async || self.machines("").await, |list| caught_up(&list.freshness)).await;
+    }
+
+    pub fn url(&self, service: Service) -> String {
+        self.replicas[service as usize - 1].grpc.url()
+    }
+
+    pub fn channel(&self, service: Service) -> Channel {
+        Endpoint::from_shared(self.url(service)).unwrap().connect_lazy()
+    }
+
+    pub fn tracker(&self) -> BuildTrackerClient<Channel> {
+        BuildTrackerClient::new(self.channel(Service::BuildTracker))
+    }
+
+    pub fn registry(&self) -> WorkerRegistryClient<Channel> {
+        WorkerRegistryClient::new(self.channel(Service::WorkerRegistry))
+    }
+
+    pub fn health(&self) -> MachineHealthClient<Channel> {
+        MachineHealthClient::new(self.channel(Service::MachineHealth))
+    }
+
+    pub async fn builds(&self, filter: &str) -> Result<ListBuildsResponse, Status> {
+        let request = ListBuildsRequest { filter: filter.into(), page_size: 1000, ..Default::default() };
+        self.tracker().list_builds(request).await.map(Response::into_inner)
+    }
+
+    pub async fn workers(&self, filter: &str) -> Result<ListWorkersResponse, Status> {
+        let request = ListWorkersRequest { filter: filter.into(), page_size: 1000, ..Default::default() };
+        self.registry().list_workers(request).await.map(Response::into_inner)
+    }
+
+    pub async fn machines(&self, filter: &str) -> Result<ListMachinesResponse, Status> {
+        let request = ListMachinesRequest { filter: filter.into(), ..Default::default() };
+        self.health().list_machines(request).await.map(Response::into_inner)
+    }
+
+    /// Waits until exactly one build matches, and returns it.
+    pub async fn build_where(&self, filter: &str) -> Build {
+        let all = async || Ok::<_, Status>((self.builds(filter).await?.builds, self.builds("").await?.builds));
+        until_ok(all, |(matching, _all)| matching.len() == 1).await.0.remove(0)
+    }
+
+    /// Waits until the build of this name is in a phase.
+    pub async fn build(&self, name: &str, phase: &str) -> Build {
+        self.build_where(&format!("name = {name} AND phase = {phase}")).await
+    }
+
+    /// Waits until exactly `count` workers match, and returns them.
+    pub async fn workers_where(&self, filter: &str, count: usize) -> Vec<Worker> {
+        until_ok(async || self.workers(filter).await, |list| list.workers.len() == count).await.workers
+    }
+
+    pub async fn explain(&self, build: &Build) -> Explanation {
+        let request = ExplainBuildRequest { uid: build.uid.clone(), ..Default::default() };
+        self.tracker().explain_build(request).await.unwrap().into_inner().explanation.unwrap()
+    }
+
+    pub async fn create(&self, manifest: &Value) -> Value {
+        manifests::create(&self.cluster.client, manifest).await.unwrap()
+    }
+
+    /// Makes a namespace, and waits until pods can be made in it.
+    pub async fn add_namespace(&self, name: &str) {
+        self.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await;
+        let account =
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": name, "name": "default"}});
+        until(async || self.get(&account).await, Option::is_some).await;
+    }
+
+    /// Creates a Job that runs until it is told to end, and waits until its build is RUNNING.
+    pub async fn running_job(&self, name: &str) -> Value {
+        let job = self.create(&manifests::job(name, FOREVER)).await;
+        self.build(name, "RUNNING").await;
+        job
+    }
+
+    /// The object as it is now.
+    pub async fn get(&self, object: &Value) -> Option<Value> {
+        let found = manifests::api_of(&self.cluster.client, object).get_opt(name_of(object)).await.unwrap();
+        found.map(|found| serde_json::to_value(found).unwrap())
+    }
+
+    /// Waits until the object has a value at a JSON pointer, and returns the object.
+    pub async fn when_set(&self, object: &Value, pointer: &str) -> Value {
+        until(
+            async || self.get(object).await,
+            |found| found.as_ref().is_some_and(|found| found.pointer(pointer).is_some()),
+        )
+        .await
+        .unwrap()
+    }
+
+    pub async fn patch(&self, object: &Value, patch: Value) {
+        let (api, params) = (manifests::api_of(&self.cluster.client, object), PatchParams::default());
+        if patch.get("status").is_some() {
+            api.patch_status(name_of(object), &params, &Patch::Strategic(patch)).await.unwrap();
+        } else {
+            api.patch(name_of(object), &params, &Patch::Merge(patch)).await.unwrap();
+        }
+    }
+
+    /// Deletes an object and what it owns, and waits until it has gone.
+    pub async fn delete(&self, object: &Value) {
+        manifests::api_of(&self.cluster.client, object)
+            .delete(name_of(object), &DeleteParams::background())
+            .await
+            .unwrap();
+        self.gone(object).await;
+    }
+
+    /// Waits until an object has gone. Another may have taken its name.
+    pub async fn gone(&self, object: &Value) {
+        let is_other = |found: &Value| found["metadata"]["uid"] != object["metadata"]["uid"];
+        until(async || self.get(object).await, |found| found.as_ref().is_none_or(is_other)).await;
+    }
+
+    /// Waits until `owner`, a Job or a workload, has running pods, and returns them.
+    pub async fn running_pods(&self, owner: &Value) -> Vec<Value> {
+        let kind =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": owner["metadata"]["namespace"]}});
+        let labels = owner["spec"]["selector"]["matchLabels"].as_object().unwrap().iter();
+        let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap())).collect();
+        let params = ListParams::default().labels(&selector.join(",")).fields("status.phase=Running");
+        let pods = until_ok(
+            async || manifests::api_of(&self.cluster.client, &kind).list(&params).await,
+            |pods| !pods.items.is_empty(),
+        )
+        .await;
+        let typed = |pod| {
+            let mut pod = serde_json::to_value(pod).unwrap();
+            (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
+            pod
+        };
+        pods.items.into_iter().map(typed).collect()
+    }
+
+    /// Tells a Job's running pod to exit with a code.
+    pub async fn finish(&self, job: &Value, code: &str) {
+        let script = json!({"sandbox.muster.dev/run-for": "0s", "sandbox.muster.dev/exit-code": code});
+        self.patch(&self.running_pods(job).await[0], json!({"metadata": {"annotations": script}})).await;
+    }
+}
+
+fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}

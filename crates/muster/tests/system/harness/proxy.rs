@@ -1,0 +1,125 @@
+//! A proxy in front of the real API server that spoils its answers about Jobs.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use axum::{Router, body::Body, extract::Request, response::Response};
+use futures::{StreamExt, TryStreamExt, stream};
+use http_body_util::BodyExt;
+use muster_sandbox::{Port, Service};
+use serde_json::json;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
+
+use super::{Lab, until};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mischief {
+    #[default]
+    None,
+    /// Lets a list's first page through, and ends the next in the middle.
+    CutLists,
+    /// Keeps watches open and sends nothing.
+    SilenceWatches,
+    /// Ends watches cleanly, at once.
+    CloseWatches,
+    /// Leaves out the watch events that have this text.
+    DropEvents(&'static str),
+    /// Replaces the first text with the second.
+    Garble(&'static str, &'static str),
+}
+
+#[derive(Default)]
+struct Shared {
+    mischief: Mutex<Mischief>,
+    spoiled: AtomicUsize,
+}
+
+pub struct Proxy {
+    shared: Arc<Shared>,
+    _server: JoinSet<()>,
+    _port: Port,
+}
+
+impl Proxy {
+    /// Puts a proxy between the cluster and the watcher's next start.
+    pub async fn install(lab: &mut Lab) -> Self {
+        let (port, shared, client) = (Port::any().unwrap(), Arc::<Shared>::default(), lab.cluster.client.clone());
+        let listener = TcpListener::bind(port.address()).await.unwrap();
+        let state = shared.clone();
+        let routes = Router::new().fallback(move |request| forward(client.clone(), state.clone(), request));
+        let mut server = JoinSet::new();
+        server.spawn(async move { axum::serve(listener, routes).await.unwrap() });
+
+        let kubeconfig = write_kubeconfig(lab, "proxy", json!({"server": port.url()}), json!({}));
+        lab.set(Service::KubeWatcher, "KUBECONFIG", kubeconfig);
+        Self { shared, _server: server, _port: port }
+    }
+
+    pub fn set(&self, mischief: Mischief) {
+        *self.shared.mischief.lock().unwrap() = mischief;
+        self.shared.spoiled.store(0, Ordering::SeqCst);
+    }
+
+    /// Waits until the current mischief has been done so many times.
+    pub async fn done(&self, times: usize) {
+        until(async || self.shared.spoiled.load(Ordering::SeqCst), |count| *count >= times).await;
+    }
+}
+
+/// Writes a kubeconfig with one context, called `name`.
+pub fn write_kubeconfig(lab: &Lab, name: &str, cluster: serde_json::Value, user: serde_json::Value) -> PathBuf {
+    let path = lab.backend.wiring.yard.files().join(format!("{name}.kubeconfig"));
+    let config = json!({
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "current-context": name,
+    });
+    std::fs::write(&path, config.to_string()).unwrap();
+    path
+}
+
+async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) -> Response {
+    let uri = request.uri().to_string();
+    let (is_jobs, is_watch, is_later_page) =
+        (uri.contains("/jobs"), uri.contains("watch=true"), uri.contains("continue="));
+    let watched = shared.clone();
+    let mischief = move || if is_jobs { *watched.mischief.lock().unwrap() } else { Mischief::None };
+    let count = move || shared.spoiled.fetch_add(1, Ordering::SeqCst);
+    if is_watch && matches!(mischief(), Mischief::SilenceWatches | Mischief::CloseWatches) {
+        count();
+        let silence = stream::pending::<std::io::Result<String>>();
+        return Response::new(if mischief() == Mischief::CloseWatches {
+            Body::empty()
+        } else {
+            Body::from_stream(silence)
+        });
+    }
+
+    let Ok(upstream) = client.send(http::Request::get(uri).body(kube::client::Body::empty()).unwrap()).await else {
+        return Response::builder().status(502).body(Body::empty()).unwrap();
+    };
+    let status = upstream.status();
+    let bytes = StreamReader::new(upstream.into_body().into_data_stream().map_err(std::io::Error::other));
+    let spoil = move |line: String| {
+        let spoiled = match mischief() {
+            Mischief::CutLists if is_later_page => line[..line.len() / 2].to_owned(),
+            Mischief::DropEvents(text) if is_watch && line.contains(text) => String::new(),
+            Mischief::Garble(from, to) if line.contains(from) => line.replace(from, to) + "\n",
+            _ => return line + "\n",
+        };
+        count();
+        spoiled
+    };
+    let lines = FramedRead::new(bytes, LinesCodec::new()).map_ok(spoil).boxed();
+    Response::builder().status(status).body(Body::from_stream(lines)).unwrap()
+}

@@ -1,0 +1,42 @@
+//! A bad setting stops the process at once, and is named.
+
+use muster_sandbox::{Port, Program, Yard};
+
+use crate::harness::BINARY;
+
+#[tokio::test]
+async fn bad_settings_are_named_and_secrets_are_not_repeated() {
+    let (yard, free, taken) = (Yard::new().unwrap(), Port::any().unwrap(), Port::any().unwrap());
+    let _listener = std::net::TcpListener::bind(taken.address()).unwrap();
+    let (garbled, taken) = (yard.files().join("garbled"), taken.to_string());
+    std::fs::write(&garbled, "users: [{name: me, user: {token: hunter2}\n").unwrap();
+
+    let cases = [
+        ("build-tracker", "MUSTER_AUTH", "kubernetes", "set MUSTER_AUTH=none"),
+        ("worker-registry", "MUSTER_AUTH", "kubernetes", "set MUSTER_AUTH=none"),
+        ("machine-health", "MUSTER_AUTH", "kubernetes", "set MUSTER_AUTH=none"),
+        ("build-tracker", "MUSTER_AUTH", "maybe", "possible values: kubernetes, none"),
+        ("build-tracker", "MUSTER_LEASE_DURATION", "10", "a duration with a unit"),
+        ("build-tracker", "MUSTER_LEASE_DURATION", "5ms", "from 1s to 1h"),
+        ("build-tracker", "MUSTER_STORE", "localhost:7400", "such as http://127.0.0.1:7400"),
+        ("build-tracker", "MUSTER_CLUSTER", "Prod EU", "lower-case"),
+        ("build-tracker", "MUSTER_LISTEN", "7402", "invalid socket address"),
+        ("build-tracker", "MUSTER_LISTEN", &taken, "cannot listen on"),
+        ("build-tracker", "MUSTER_BUILD_SELECTOR", "team: infra", "is not a label requirement"),
+        ("build-tracker", "MUSTER_LOG", "verbose", "expected levels"),
+        ("kube-watcher", "MUSTER_NAMESPACES", "a b", "separate names with commas"),
+        ("kube-watcher", "KUBECONFIG", garbled.to_str().unwrap(), "cannot be parsed"),
+        ("state-store", "DATABASE_URL", "mysql://me:hunter2@localhost/db", "not a Postgres URL"),
+        ("state-store", "DATABASE_URL", "postgres://me:hunter2#@localhost/db", "percent-encoded"),
+        ("state-store", "MUSTER_RETENTION", "builds=7d", "the kinds are build, worker"),
+    ];
+    for (number, (service, variable, value, advice)) in cases.into_iter().enumerate() {
+        let mut program = Program::new(&yard, &number.to_string(), BINARY);
+        let command = program.command.args(["serve", service]).env_clear().env("MUSTER_AUTH", "none");
+        command.env("MUSTER_ADMIN_LISTEN", free.to_string()).env("DATABASE_URL", format!("postgres://{taken}"));
+        command.env("MUSTER_STORE", format!("http://{taken}")).env(variable, value);
+        let printed = program.run().await.unwrap_err().to_string();
+        assert!(printed.to_uppercase().contains(variable) && printed.contains(advice), "{variable}={value}: {printed}");
+        assert!(!printed.contains("hunter2"), "{printed}");
+    }
+}

@@ -1,0 +1,97 @@
+use std::time::Duration;
+
+use muster_api::{
+    duration,
+    error::Fault,
+    store::{Fence, Position, Progress, RenewLeaseRequest, WatchRequest, watch_request::Scope},
+};
+use muster_store_client::transaction;
+use tonic::Status;
+
+use super::*;
+use crate::harness::{BINARY, fault, next, until, until_ok};
+
+pub async fn renew(backend: &Backend, fence: &Fence, seconds: u64, settled_revision: i64) -> Result<(), Status> {
+    let (fence, duration) = (Some(fence.clone()), Some(duration::to_proto(Duration::from_secs(seconds))));
+    let progress = Some(Progress { settled_revision, ..Progress::default() });
+    let request = |cluster| RenewLeaseRequest { cluster, fence, duration, progress };
+    backend.store.call(async |mut rpc, cluster| rpc.renew_lease(request(cluster)).await).await.map(drop)
+}
+
+async fn commit_under(backend: &Backend, fence: &Fence, colour: &str) -> Result<(), Status> {
+    let transactions = vec![transaction(Vec::new(), vec![put("a", colour)])];
+    backend.store.commit(fence.incarnation, Some(fence.clone()), transactions).await.map(drop)
+}
+
+#[tokio::test]
+async fn lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good() {
+    let backend = Backend::start(&[]).await;
+    let first = backend.acquire("first", 600, &[]).await.unwrap();
+    assert_eq!(backend.acquire("second", 600, &[]).await, None);
+    commit_under(&backend, &first, "red").await.unwrap();
+
+    let run_out = async || {
+        renew(&backend, &first, 1, 0).await.unwrap();
+        until_ok(async || backend.store.lease("lease").await, |lease| lease.holder.is_empty()).await;
+    };
+    run_out().await;
+    assert_eq!(fault(commit_under(&backend, &first, "late").await), Fault::LeaseExpired);
+    // Nobody else has written, so it may carry on.
+    renew(&backend, &first, 600, 0).await.unwrap();
+    commit_under(&backend, &first, "green").await.unwrap();
+
+    run_out().await;
+    let second = backend.acquire("second", 600, &[]).await.unwrap();
+    assert_eq!(fault(commit_under(&backend, &first, "late").await), Fault::LeaseLost);
+    assert_eq!(fault(renew(&backend, &first, 600, 0).await), Fault::LeaseLost);
+    assert_eq!(body(&backend, key("a")).await.unwrap(), "green");
+
+    renew(&backend, &second, 0, 0).await.unwrap();
+    assert_eq!(fault(renew(&backend, &second, 600, 0).await), Fault::LeaseLost);
+    assert!(backend.acquire("first", 600, &[]).await.unwrap().epoch > second.epoch);
+}
+
+/// Checks that nothing from before the new incarnation is honoured.
+async fn assert_starts_afresh(backend: &Backend, fence: &Fence, revision: i64) {
+    until(async || backend.incarnation().await, |incarnation| *incarnation != fence.incarnation).await;
+    assert_eq!(fault(commit_under(backend, fence, "stale").await), Fault::LeaseLost);
+    let guarded = vec![transaction(guard("a", revision), vec![put("a", "stale")])];
+    assert_eq!(fault(backend.store.commit(fence.incarnation, None, guarded).await), Fault::StoreRestored);
+    let after = Some(Position { incarnation: fence.incarnation, revision });
+    let resume = WatchRequest { scope: Some(Scope::Query(all_things())), after, ..WatchRequest::default() };
+    assert_eq!(fault(backend.store.watch(resume).await), Fault::StoreRestored);
+    assert!(backend.acquire("another", 600, &[]).await.is_some());
+}
+
+#[tokio::test]
+async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches() {
+    let backend = Backend::start(&[]).await;
+    let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
+    let mut watch = backend
+        .store
+        .watch(WatchRequest { scope: Some(Scope::Query(all_things())), ..Default::default() })
+        .await
+        .unwrap();
+
+    let output = std::process::Command::new(BINARY)
+        .args(["store", "restored", "--store", &backend.replica.grpc.url()])
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("Clusters in the database: default."), "{output:?}");
+    assert_eq!(fault(until(async || next(&mut watch).await, Result::is_err).await), Fault::StoreRestored);
+    assert_starts_afresh(&backend, &fence, revision).await;
+}
+
+#[tokio::test]
+async fn promoted_postgres_is_a_new_incarnation_and_a_crashed_one_is_not() {
+    let mut backend = Backend::start(&[]).await;
+    let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
+    backend.postgres.start().await.unwrap();
+    assert_eq!(backend.incarnation().await, fence.incarnation);
+
+    backend.postgres.program.kill();
+    std::fs::write(backend.postgres.data().join("standby.signal"), "").unwrap();
+    backend.postgres.start().await.unwrap();
+    sqlx::query("SELECT pg_promote()").execute(&mut backend.sql().await).await.unwrap();
+    assert_starts_afresh(&backend, &fence, revision).await;
+}

@@ -1,0 +1,86 @@
+use muster_api::store::Filter;
+use muster_filter::FieldType;
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+
+use super::*;
+
+#[tokio::test]
+async fn pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change() {
+    let backend = Backend::start(&[]).await;
+    let made_at = |id: &str, second: i64, sequence: i64| {
+        let mut entry = thing(id, "red");
+        let listing = entry.listing.as_mut().unwrap();
+        (listing.create_time, listing.sequence) = (Some(Time::from_micros(second * 1_000_000)), sequence);
+        Write::put(entry)
+    };
+    backend
+        .write([made_at("a", 3, 0), made_at("b", 2, 9), made_at("d", 2, 1), made_at("c", 2, 1), made_at("e", 1, 0)])
+        .await;
+
+    let (mut seen, mut after) = (Vec::new(), None);
+    loop {
+        let page = backend.store.list(all_things(), 2, after).await.unwrap();
+        seen.extend(page.entries);
+        // A newer record arrives, and a writer tries to move two others past the reader.
+        backend.write([made_at(&format!("new-{}", seen.len()), 9, 0), made_at("a", 0, 0), made_at("e", 8, 0)]).await;
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    assert_eq!(ids(&seen), ["a", "b", "d", "c", "e"]);
+}
+
+const TEXTS: [&str; 6] = ["", "red", "reddish", "100%_", "o'; --", "é"];
+
+fn random_filter(random: &mut StdRng, depth: u32) -> String {
+    let text = *TEXTS.choose(random).unwrap();
+    let order = *["=", "!=", "<", "<=", ">", ">="].choose(random).unwrap();
+    let field = *["name", "uid", "colour", "labels.team"].choose(random).unwrap();
+    match random.random_range(if depth == 0 { 3..9 } else { 0..9 }) {
+        0 => format!("({} AND {})", random_filter(random, depth - 1), random_filter(random, depth - 1)),
+        1 => format!("({} OR {})", random_filter(random, depth - 1), random_filter(random, depth - 1)),
+        2 => format!("NOT {}", random_filter(random, depth - 1)),
+        3 => format!("{field} {} \"{text}\"", ["=", "!="].choose(random).unwrap()),
+        4 => format!("{field} = \"{text}*\""),
+        5 => format!("{}:*", ["colour", "labels.team", "size"].choose(random).unwrap()),
+        6 => format!("size {order} {}", random.random_range(-2..12)),
+        7 => format!("create_time {order} \"1970-01-01T00:00:0{}Z\"", random.random_range(0..4)),
+        _ => format!("shiny = {}", random.random::<bool>()),
+    }
+}
+
+#[tokio::test]
+async fn sql_and_memory_agree_on_every_filter() {
+    let (backend, mut random) = (Backend::start(&[]).await, StdRng::seed_from_u64(160));
+    let mut entries = Vec::new();
+    for number in 0..60 {
+        let mut entry = thing(&format!("{}{number:02}", TEXTS[number % 6]), TEXTS.choose(&mut random).unwrap());
+        let listing = entry.listing.as_mut().unwrap();
+        listing.create_time = Some(Time::from_micros(random.random_range(0..4) * 1_000_000));
+        listing.labels.extend(TEXTS.get(random.random_range(0..9)).map(|team| ("team".into(), (*team).into())));
+        listing.fields.extend(random.random_bool(0.7).then(|| ("size".into(), random.random_range(-1..11_i64).into())));
+        listing.fields.extend(random.random_bool(0.7).then(|| ("shiny".into(), random.random::<bool>().into())));
+        entries.push(entry);
+    }
+    backend.write(entries.iter().cloned().map(Write::put)).await;
+
+    let texts = ["name", "uid", "colour"].map(|name| (name, FieldType::Text));
+    let fields =
+        [&texts[..], &[("size", FieldType::Number), ("create_time", FieldType::Time), ("shiny", FieldType::Flag)]]
+            .concat();
+    let mut partial = 0;
+    for _ in 0..400 {
+        let text = random_filter(&mut random, 3);
+        let filter: Filter = muster_filter::parse(&text, &fields).unwrap();
+        let matching: Vec<_> = entries.iter().filter(|entry| muster_filter::matches(&filter, entry)).cloned().collect();
+        let listed =
+            backend.store.list(Query { filter: Some(filter), ..all_things() }, 100, None).await.unwrap().entries;
+        let (mut expected, mut actual) = (ids(&matching), ids(&listed));
+        expected.sort_unstable();
+        actual.sort_unstable();
+        assert_eq!(actual, expected, "{text}");
+        partial += usize::from((1..60).contains(&actual.len()));
+    }
+    assert!(partial > 200, "only {partial} filters told the records apart");
+}

@@ -1,0 +1,47 @@
+//! The state-store's contract, with kinds that no service knows.
+
+mod commits;
+mod leases;
+mod lists;
+mod migrations;
+mod retention;
+mod watches;
+
+use muster_api::{
+    Time,
+    store::{Entry, Guard, Key, Listing, Query, Write},
+};
+
+use crate::harness::Backend;
+
+fn key(id: &str) -> Key {
+    Key::new("thing", id)
+}
+
+fn guard(id: &str, revision: i64) -> Vec<Guard> {
+    vec![Guard { key: Some(key(id)), revision }]
+}
+
+/// A record whose body, and whose field `colour`, is `colour`.
+fn thing(id: &str, colour: &str) -> Entry {
+    let fields = [("colour".to_owned(), colour.into())].into();
+    let listing = Listing { name: id.into(), create_time: Some(Time::default()), fields, ..Listing::default() };
+    Entry { key: Some(key(id)), body: colour.to_owned().into(), listing: Some(listing), ..Entry::default() }
+}
+
+fn put(id: &str, colour: &str) -> Write {
+    Write::put(thing(id, colour))
+}
+
+fn all_things() -> Query {
+    Query { kind: "thing".into(), filter: None }
+}
+
+fn ids(entries: &[Entry]) -> Vec<&str> {
+    entries.iter().map(|entry| entry.key().id.as_str()).collect()
+}
+
+async fn body(backend: &Backend, key: Key) -> Option<String> {
+    let entry = backend.store.get(vec![key]).await.unwrap().entries.pop()?;
+    Some(String::from_utf8(entry.body.to_vec()).unwrap())
+}
