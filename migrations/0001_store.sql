@@ -26,6 +26,8 @@ CREATE TABLE store.clusters (
     identity text,
     server text NOT NULL DEFAULT store.server(),
     incarnation bigint NOT NULL DEFAULT store.new_incarnation(),
+    -- Set by a new incarnation: what the records ask for may already have been done.
+    effects_paused boolean NOT NULL DEFAULT false,
     revision bigint NOT NULL DEFAULT 0
 );
 
@@ -108,7 +110,11 @@ CREATE TABLE store.log (
     UNIQUE (transaction_id, cluster)
 );
 
--- A listing keeps its times as microseconds since 1970.
+-- A listing keeps its durations as microseconds, and its times as microseconds since 1970.
+CREATE FUNCTION store.to_interval(micros jsonb) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT micros::bigint * interval '1 microsecond'
+$$;
+
 CREATE FUNCTION store.to_time(micros jsonb) RETURNS timestamptz LANGUAGE sql STABLE AS $$
     SELECT to_timestamp(micros::bigint / 1000000) + micros::bigint % 1000000 * interval '1 microsecond'
 $$;
@@ -132,7 +138,18 @@ SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
        fields ->> 'source.kind' AS source_kind,
        fields ->> 'source.name' AS source_name,
        fields ->> 'source.uid' AS source_uid,
-       fields ->> 'series' AS series
+       fields ->> 'series' AS series,
+       fields ->> 'failure_class' AS failure_class,
+       fields ->> 'failure_reason' AS failure_reason,
+       fields ->> 'failure_node' AS failure_node,
+       fields ->> 'output_image' AS output_image,
+       (fields -> 'attempt_count')::integer AS attempt_count,
+       store.to_interval(fields -> 'duration') AS duration,
+       store.to_interval(fields -> 'queue_duration') AS queue_duration,
+       store.to_interval(fields -> 'startup_duration') AS startup_duration,
+       store.to_interval(fields -> 'run_duration') AS run_duration,
+       fields ->> 'definition_uid' AS definition_uid,
+       (fields -> 'current')::boolean AS current
 FROM store.records
 WHERE kind = 'build';
 

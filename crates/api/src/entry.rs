@@ -1,6 +1,6 @@
 //! Constructors for the store's messages.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use crate::{
     Time,
@@ -49,6 +49,22 @@ impl Write {
     /// The key that is written, if the write has one.
     pub fn key(&self) -> Option<&Key> {
         self.entry.as_ref()?.key.as_ref()
+    }
+}
+
+impl Value {
+    /// The number, if it is one.
+    pub fn number(&self) -> Option<i64> {
+        match self.value {
+            Some(value::Value::Number(number)) => Some(number),
+            _ => None,
+        }
+    }
+}
+
+impl From<Duration> for Value {
+    fn from(duration: Duration) -> Self {
+        i64::try_from(duration.as_micros()).unwrap_or(i64::MAX).into()
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Fault {
     InvalidFilter,
     /// A page or resume token is malformed, or belongs to another request.
     InvalidToken,
+    /// A Job template is malformed, or the API server refuses it.
+    InvalidTemplate,
     /// The request is over the size limit.
     MessageTooLarge,
     /// The request is not the message that the method takes.
@@ -28,6 +30,16 @@ pub enum Fault {
     NotFound,
     /// The store has no cluster of that name.
     UnknownCluster,
+    /// A record of that name exists.
+    AlreadyExists,
+    /// The record has changed since its etag was read, or keeps changing.
+    StaleEtag,
+    /// Muster may not write there.
+    NotManaged,
+    /// The record is not in a state that allows this.
+    WrongState,
+    /// Kubernetes cannot be reached.
+    KubernetesUnavailable,
     /// The change log no longer reaches back to the position.
     PositionExpired,
     /// The database failed over or was restored since the position or revision was read.
@@ -56,16 +68,22 @@ impl Fault {
     /// The gRPC code that goes with this fault.
     pub fn code(self) -> Code {
         match self {
-            Self::InvalidField | Self::InvalidFilter | Self::InvalidToken | Self::MalformedRequest => {
-                Code::InvalidArgument
-            }
+            Self::InvalidField
+            | Self::InvalidFilter
+            | Self::InvalidToken
+            | Self::InvalidTemplate
+            | Self::MalformedRequest => Code::InvalidArgument,
             Self::MessageTooLarge | Self::SlowReader | Self::Overloaded => Code::ResourceExhausted,
             Self::UnknownMethod => Code::Unimplemented,
             Self::NotFound | Self::UnknownCluster => Code::NotFound,
             Self::PositionExpired | Self::StoreRestored => Code::OutOfRange,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
-            Self::ShuttingDown | Self::StoreUnavailable | Self::LeaseExpired => Code::Unavailable,
-            Self::LeaseLost | Self::ClusterMismatch => Code::FailedPrecondition,
+            Self::ShuttingDown | Self::StoreUnavailable | Self::KubernetesUnavailable | Self::LeaseExpired => {
+                Code::Unavailable
+            }
+            Self::AlreadyExists => Code::AlreadyExists,
+            Self::StaleEtag => Code::Aborted,
+            Self::NotManaged | Self::WrongState | Self::LeaseLost | Self::ClusterMismatch => Code::FailedPrecondition,
             Self::Internal => Code::Internal,
         }
     }

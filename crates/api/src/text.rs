@@ -23,6 +23,11 @@ pub fn is_dns_name(text: &str, limit: usize) -> bool {
     text.len() <= limit && text.split('.').all(is_label)
 }
 
+/// Bytes as lower-case hexadecimal digits.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// An error and its sources, on one line. A source that its parent already quotes is left out.
 pub fn describe(error: &dyn std::error::Error) -> String {
     let mut line = error.to_string();

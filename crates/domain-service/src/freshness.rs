@@ -19,6 +19,8 @@ pub(crate) struct Gauge {
     pub lease: &'static str,
     /// The Kubernetes kinds that the records depend on.
     pub kinds: Arc<[&'static str]>,
+    /// The kinds that only add detail.
+    pub details: Arc<[&'static str]>,
     pub stale_after: Duration,
 }
 
@@ -34,10 +36,9 @@ impl Gauge {
             problems.push(format!("No {} is keeping the records up to date.", self.lease));
         }
         let mut proofs = Vec::new();
+        let covers = |feed: &&Feed| namespace.is_empty() || feed.namespace.is_empty() || feed.namespace == namespace;
         for kind in self.kinds.iter() {
             let of_kind = || feeds.iter().filter(|feed| feed.kind == *kind);
-            let covers =
-                |feed: &&Feed| namespace.is_empty() || feed.namespace.is_empty() || feed.namespace == namespace;
             if !of_kind().any(|feed| covers(&feed)) {
                 proofs.push(None);
                 problems.push(match of_kind().next() {
@@ -50,6 +51,8 @@ impl Gauge {
                 problems.extend(describe(feed, is_stale(feed.confirmed_through)));
             }
         }
+        let details = feeds.iter().filter(|feed| self.details.contains(&feed.kind.as_str())).filter(covers);
+        problems.extend(details.flat_map(|feed| describe(feed, false)));
         problems.truncate(MOST_PROBLEMS);
         let confirmed_through = proofs.into_iter().min().flatten();
         Freshness { confirmed_through, stale: is_stale(confirmed_through), problems }
@@ -92,8 +95,13 @@ mod tests {
             progress: Some(Progress { settled_revision: 1, report }),
             now: at(100),
         };
-        Gauge { lease: "tracker", kinds: ["Job", "Node"].into(), stale_after: Duration::from_secs(30) }
-            .read(&lease, namespace)
+        Gauge {
+            lease: "tracker",
+            kinds: ["Job", "Node"].into(),
+            details: ["Event"].into(),
+            stale_after: Duration::from_secs(30),
+        }
+        .read(&lease, namespace)
     }
 
     #[test]
@@ -102,6 +110,16 @@ mod tests {
         assert_eq!(read(&feeds, "a"), Freshness { confirmed_through: at(70), stale: false, problems: vec![] });
         let problems = vec!["Jobs in b cannot be followed: forbidden.".to_owned()];
         assert_eq!(read(&feeds, ""), Freshness { confirmed_through: at(69), stale: true, problems });
+    }
+
+    #[test]
+    fn a_blind_feed_of_detail_is_a_problem_but_makes_nothing_stale() {
+        let freshness =
+            read(&[feed("Job", "", 99, ""), feed("Node", "", 99, ""), feed("Event", "", 1, "forbidden")], "");
+        assert_eq!(
+            (freshness.stale, freshness.problems),
+            (false, vec!["Events cannot be followed: forbidden.".to_owned()])
+        );
     }
 
     #[test]

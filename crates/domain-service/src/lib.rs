@@ -1,13 +1,20 @@
-//! What the domain services share: List, Get, Watch and Explain for any kind of record, and running a reconciler.
+//! What the domain services share: reading and editing any kind of record, knowing where they may write, and running
+//! a reconciler.
 //!
 //! It may depend on the other shared crates, and on no service.
 
+mod aggregate;
+mod edit;
 mod freshness;
+mod mandate;
 mod records;
 mod request;
 mod service;
 mod token;
 
+pub use aggregate::Aggregated;
+pub use edit::{Edit, check_request_id};
+pub use mandate::{Mandate, MandateSettings};
 pub use records::{Changes, Page, Records};
 pub use request::{Listing, Lookup, Watching};
 pub use service::{Service, Settings, no_effects};

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use muster_api::{
+    Time,
     error::Fault,
     store::{
         Entry, Filter, GetHistoryRequest, Position, Query, WatchRequest, WatchResponse, filter::test::Operator,
@@ -17,7 +18,7 @@ use prost::Message;
 use tonic::Status;
 
 use crate::{
-    Listing, Lookup, Watching,
+    Edit, Listing, Lookup, Watching,
     freshness::Gauge,
     request::{check_name, path, query},
     token::Tokens,
@@ -39,6 +40,7 @@ pub struct Changes<R> {
     pub records: Vec<R>,
     pub removed_uids: Vec<String>,
     pub resume_token: String,
+    pub freshness: Option<Freshness>,
 }
 
 /// The read API of one kind of record.
@@ -93,12 +95,12 @@ impl<K: Kind> Records<K> {
         let history = store.call(history).await?;
 
         let header = K::header(&record);
-        let name = path(header.namespace, header.name);
+        let (name, end) = (path(header.namespace, header.name), header.observe_time.filter(|_| K::is_ended(&record)));
         let explanation = Explanation {
             summary: format!("The {} {name} is {} ({}). {}", K::NAME, header.phase, header.reason, header.message),
             transitions: history.transitions,
             earlier_transition_count: history.earlier_count,
-            coverage_gaps: self.gaps(&store, &record).await?,
+            coverage_gaps: self.gaps(&store, header.namespace, header.create_time, end).await?,
             freshness: Some(freshness),
         };
         Ok((record, explanation))
@@ -120,7 +122,18 @@ impl<K: Kind> Records<K> {
         };
         let responses = store.watch(watch).await.map_err(|status| self.still_starting(&store, status))?;
         let split = move |response| split::<K>(&store, &tokens, response).map(|parts| stream::iter(parts).map(Ok));
-        Ok(responses.map_err(unreachable_if_foreign).map(move |response| response.and_then(&split)).try_flatten())
+        let parts =
+            responses.map_err(unreachable_if_foreign).map(move |response| response.and_then(&split)).try_flatten();
+        let this = self.clone();
+        Ok(parts.and_then(move |mut part: Changes<K::Record>| {
+            let (this, Watching { cluster, namespace, .. }) = (this.clone(), request.clone());
+            async move {
+                if part.records.is_empty() && part.removed_uids.is_empty() {
+                    part.freshness = Some(this.freshness(&cluster, &namespace).await?);
+                }
+                Ok(part)
+            }
+        }))
     }
 
     /// How fresh the records in `namespace` are.
@@ -130,7 +143,20 @@ impl<K: Kind> Records<K> {
         Ok(self.gauge.read(&lease, namespace))
     }
 
-    fn store_of(&self, cluster: &str) -> Result<Store, Status> {
+    /// The store's clock.
+    pub async fn now(&self) -> Result<Time, Status> {
+        let lease =
+            self.store.lease(self.gauge.lease).await.map_err(|status| self.still_starting(&self.store, status))?;
+        Ok(lease.now.unwrap_or_default())
+    }
+
+    /// Begins a change to records of this cluster, on behalf of whoever made `request`.
+    pub async fn edit<T>(&self, request: &tonic::Request<T>) -> Result<Edit, Status> {
+        let from = request.remote_addr().map(|address| format!(" from {}", address.ip())).unwrap_or_default();
+        Ok(Edit::new(self.store.clone(), format!("anonymous{from}"), self.now().await?))
+    }
+
+    pub(crate) fn store_of(&self, cluster: &str) -> Result<Store, Status> {
         check_name("cluster", cluster, 63)?;
         Ok(if cluster.is_empty() { self.store.clone() } else { self.store.for_cluster(cluster) })
     }
@@ -152,14 +178,18 @@ impl<K: Kind> Records<K> {
         Ok((present::<K>(&store, found.incarnation, &entry)?, entry))
     }
 
-    /// The gaps that overlap a record's life, oldest first.
-    async fn gaps(&self, store: &Store, record: &K::Record) -> Result<Vec<CoverageGap>, Status> {
-        let header = K::header(record);
-        let end = header.observe_time.filter(|_| K::is_ended(record));
+    /// The gaps in `namespace`, or in any if that is empty, that overlap a period. Oldest first.
+    pub(crate) async fn gaps(
+        &self,
+        store: &Store,
+        namespace: &str,
+        start: Option<Time>,
+        end: Option<Time>,
+    ) -> Result<Vec<CoverageGap>, Status> {
         let tests = [
             Some(Filter::any(self.gauge.kinds.iter().map(|kind| Filter::equal("name", *kind)))),
-            Some(Filter::any(["", header.namespace].map(|namespace| Filter::equal("namespace", namespace)))),
-            header.create_time.map(|start| Filter::field("end_time", Operator::Less, start).negated()),
+            (!namespace.is_empty()).then(|| Filter::any(["", namespace].map(|name| Filter::equal("namespace", name)))),
+            start.map(|start| Filter::field("end_time", Operator::Less, start).negated()),
             end.map(|end| Filter::field("create_time", Operator::Less, end)),
         ];
         let query = Query { kind: GAP.to_owned(), filter: Some(Filter::all(tests.into_iter().flatten())) };
@@ -167,19 +197,23 @@ impl<K: Kind> Records<K> {
     }
 }
 
-fn decode<T: Message + Default>(entry: &Entry) -> Result<T, Status> {
+pub(crate) fn decode<T: Message + Default>(entry: &Entry) -> Result<T, Status> {
     T::decode(&entry.body[..])
         .map_err(|error| Fault::Internal.status(format!("{} cannot be read: {error}", entry.key())))
 }
 
 /// A stored record, with the fields that only the store knows.
-fn present<K: Kind>(store: &Store, incarnation: i64, entry: &Entry) -> Result<K::Record, Status> {
+pub(crate) fn present<K: Kind>(store: &Store, incarnation: i64, entry: &Entry) -> Result<K::Record, Status> {
     let mut record = decode(entry)?;
     let header = K::header_mut(&mut record);
     store.cluster().clone_into(header.cluster);
     *header.update_time = entry.update_time;
-    *header.etag = format!("{incarnation:x}-{:x}", entry.revision);
+    *header.etag = etag(incarnation, entry.revision);
     Ok(record)
+}
+
+pub(crate) fn etag(incarnation: i64, revision: i64) -> String {
+    format!("{incarnation:x}-{revision:x}")
 }
 
 /// One response for each transaction, so that a client can resume after any of them.
@@ -194,11 +228,13 @@ fn split<K: Kind>(store: &Store, tokens: &Tokens, response: WatchResponse) -> Re
             records: records.collect::<Result<_, _>>()?,
             removed_uids: change.removed.iter().map(|key| key.id.clone()).collect(),
             resume_token: token(change.revision),
+            freshness: None,
         });
     }
     parts.retain(|part| !part.records.is_empty() || !part.removed_uids.is_empty());
     if parts.is_empty() && response.synced {
-        parts.push(Changes { records: Vec::new(), removed_uids: Vec::new(), resume_token: token(position.revision) });
+        let resume_token = token(position.revision);
+        parts.push(Changes { records: Vec::new(), removed_uids: Vec::new(), resume_token, freshness: None });
     }
     Ok(parts)
 }

@@ -14,6 +14,7 @@ use uuid::Uuid;
 const DEFAULT_PAGE: i32 = 50;
 
 /// A request to list.
+#[derive(Clone, Default)]
 #[allow(missing_docs, reason = "the protos describe them")]
 pub struct Listing {
     pub cluster: String,
@@ -24,6 +25,7 @@ pub struct Listing {
 }
 
 /// A request about one record.
+#[derive(Clone, Default)]
 #[allow(missing_docs, reason = "the protos describe them")]
 pub struct Lookup {
     pub cluster: String,
@@ -33,6 +35,7 @@ pub struct Lookup {
 }
 
 /// A request to watch.
+#[derive(Clone, Default)]
 #[allow(missing_docs, reason = "the protos describe them")]
 pub struct Watching {
     pub cluster: String,
@@ -54,8 +57,9 @@ macro_rules! same_fields {
 }
 
 same_fields!(Listing { cluster, namespace, filter, page_size, page_token }:
-    ListBuildsRequest, ListMachinesRequest, ListWorkersRequest);
+    ListBuildDefinitionsRequest, ListBuildsRequest, ListMachinesRequest, ListWorkersRequest);
 same_fields!(Lookup { cluster, namespace, name, uid }:
+    CancelBuildRequest, DeleteBuildDefinitionRequest, GetBuildDefinitionRequest, RetryBuildRequest, WaitBuildRequest,
     ExplainBuildRequest, ExplainMachineRequest, ExplainWorkerRequest, GetBuildRequest, GetMachineRequest, GetWorkerRequest);
 same_fields!(Watching { cluster, namespace, filter, resume_token, changes_only }:
     WatchBuildsRequest, WatchMachinesRequest, WatchWorkersRequest);
@@ -111,7 +115,7 @@ impl Lookup {
     }
 
     pub(crate) fn not_found<K: Kind>(&self) -> Status {
-        let (kind, Self { namespace, name, uid, .. }) = (K::NAME, self);
+        let (kind, Self { namespace, name, uid, .. }) = (K::NAME.replace('_', " "), self);
         Fault::NotFound.status(if uid.is_empty() {
             format!("there is no {kind} named {}", path(namespace, name))
         } else {

@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::ensure;
 use muster_api::duration;
-use muster_model::{Domain, Kind};
+use muster_model::{Domain, Kind, Role};
 use muster_reconcile::{Performer, lead};
 use muster_server::{AdminSettings, Auth, AuthSettings, Grpc, GrpcService, GrpcSettings, Process};
 use muster_store_client::{Election, LeaseSettings, Store};
@@ -19,7 +19,7 @@ pub struct Settings<const PORT: u16, const ADMIN_PORT: u16> {
     #[arg(long, env = "MUSTER_STALE_AFTER", default_value = "30s", value_parser = parse_stale_after)]
     stale_after: Duration,
     #[command(flatten)]
-    store: muster_store_client::Settings,
+    pub(crate) store: muster_store_client::Settings,
     #[command(flatten)]
     lease: LeaseSettings,
     #[command(flatten)]
@@ -57,11 +57,17 @@ impl Service {
         let mut process = Process::start(&settings.admin).await?;
         let grpc = Grpc::bind(&settings.grpc).await?;
         let store = Store::new(&settings.store);
-        let kinds: Vec<_> =
-            domain.follows().iter().filter(|follow| !follow.is_record).map(|follow| follow.kind).collect();
+        let of_role =
+            |role| domain.follows().iter().filter(|follow| follow.role == role).map(|follow| follow.kind).collect();
+        let gauge = Gauge {
+            lease: name,
+            kinds: of_role(Role::Evidence),
+            details: of_role(Role::Detail),
+            stale_after: settings.stale_after,
+        };
 
         let (readiness, shutdown, domain) = (process.readiness(), process.shutdown(), Arc::new(domain));
-        let follows = kinds.iter().map(ToString::to_string).collect();
+        let follows = gauge.kinds.iter().chain(&*gauge.details).map(ToString::to_string).collect();
         let election = Election::new(store.clone(), name, follows, &settings.lease, move |state| readiness.set(state));
         process.spawn("reconciler", async move {
             while !shutdown.is_cancelled() {
@@ -69,12 +75,7 @@ impl Service {
             }
             Ok(())
         });
-        Ok(Self {
-            process,
-            grpc,
-            store,
-            gauge: Gauge { lease: name, kinds: kinds.into(), stale_after: settings.stale_after },
-        })
+        Ok(Self { process, grpc, store, gauge })
     }
 
     /// The read API for one of the domain's kinds.

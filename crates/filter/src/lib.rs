@@ -9,7 +9,7 @@ mod token;
 
 pub use evaluate::{matches, matches_labels};
 pub use parse::{FieldType, MAX_BYTES, MAX_DEPTH, parse};
-pub use selector::Selector;
+pub use selector::{Selector, is_label};
 
 /// What is wrong with a filter, and where.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

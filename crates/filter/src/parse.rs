@@ -9,7 +9,7 @@
 use std::{iter::Peekable, vec};
 
 use muster_api::{
-    Time,
+    Time, duration,
     store::{
         Filter, Value,
         filter::test::{Operator, Target},
@@ -38,6 +38,8 @@ pub enum FieldType {
     Number,
     /// An RFC 3339 time.
     Time,
+    /// A duration such as `90s`.
+    Duration,
     /// `true` or `false`.
     Flag,
 }
@@ -128,7 +130,7 @@ impl Parser<'_> {
                 _ => self.fail(format!("use {name} = value to compare, or {name}:* to ask whether it is set")),
             };
         }
-        if sign.starts_with(['<', '>']) && !matches!(kind, FieldType::Number | FieldType::Time) {
+        if sign.starts_with(['<', '>']) && !matches!(kind, FieldType::Number | FieldType::Time | FieldType::Duration) {
             return self.fail(format!("{name} has no order; compare it with = or !="));
         }
 
@@ -179,6 +181,7 @@ impl Parser<'_> {
                 text.parse::<Time>().ok().map(Value::from),
                 r#"a time in quotes, as "2026-01-01T00:00:00Z""#.to_owned(),
             ),
+            FieldType::Duration => (duration::parse(&text).ok().map(Value::from), "a duration such as 90s".to_owned()),
             FieldType::Flag => (text.to_lowercase().parse::<bool>().ok().map(Value::from), "true or false".to_owned()),
         };
         match value {

@@ -72,6 +72,11 @@ fn equal(key: &str, value: &str) -> Option<Filter> {
     Some(Filter::test(label(key)?, Operator::Equal, Some(value.into())))
 }
 
+/// Whether Kubernetes would accept this label.
+pub fn is_label(key: &str, value: &str) -> bool {
+    key.trim() == key && value.trim() == value && equal(key, value).is_some()
+}
+
 fn label(key: &str) -> Option<Target> {
     let key = key.trim();
     let valid = match key.split_once('/') {

@@ -7,7 +7,8 @@ use muster_api::{
 
 use super::*;
 
-const FIELDS: [(&str, FieldType); 8] = [
+const FIELDS: [(&str, FieldType); 9] = [
+    ("duration", FieldType::Duration),
     ("name", FieldType::Text),
     ("series", FieldType::Text),
     ("source.kind", FieldType::Text),
@@ -29,6 +30,7 @@ fn record() -> Entry {
         ("source.kind", "Job".into()),
         ("restart_count", 3.into()),
         ("managed", false.into()),
+        ("duration", std::time::Duration::from_secs(179).into()),
     ];
     let listing = Listing {
         name: "night*ly-7".into(),
@@ -56,6 +58,7 @@ fn filters_mean_what_they_say() {
         ("phase = RUNNING AND managed = true OR restart_count = 3", false),
         ("restart_count >= 3 AND restart_count <= 3 AND restart_count > -1", true),
         ("restart_count < 3", false),
+        ("duration > 2.5m AND duration = 2m59s", true),
         (r#"create_time = "2026-03-01T13:00:00+01:00""#, true),
         (r#"end_time < "2030-01-01T00:00:00Z" OR end_time > "2020-01-01T00:00:00Z""#, false),
         ("end_time:*", false),
@@ -79,12 +82,13 @@ fn a_bad_filter_names_the_cause_and_the_place() {
     let negated = format!("{}managed = true", "NOT ".repeat(1000));
     let long = "x".repeat(MAX_BYTES + 1);
     for (filter, expected) in [
-        ("managed = true AND phaze = FAILED", r#"unknown field "phaze"; the fields are name, series,"#),
+        ("managed = true AND phaze = FAILED", r#"unknown field "phaze"; the fields are duration, name,"#),
         ("managed = true AND phaze = FAILED", "(at character 20)"),
         ("phase = BROKEN", r#"phase takes one of RUNNING, FAILED, not "BROKEN""#),
         ("phase = 'FAILED*'", "with no *"),
         ("create_time > 2026-01-01", "create_time takes a time in quotes"),
         ("restart_count = many", "a whole number"),
+        ("duration > 90", "a duration such as 90s"),
         ("managed = yes", "true or false"),
         ("name > a", "name has no order"),
         ("name", "expected a comparison such as = after name, found the end"),

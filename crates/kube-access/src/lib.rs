@@ -24,6 +24,14 @@ pub struct Settings {
     pub cluster_identity: Option<String>,
 }
 
+/// Where Muster may write.
+#[derive(Clone, Debug, clap::Args)]
+pub struct ManageSettings {
+    /// Namespaces in which Muster may write, comma-separated [default: none]
+    #[arg(long, env = "MUSTER_MANAGE_NAMESPACES", default_value = "", hide_default_value = true)]
+    pub manage_namespaces: Namespaces,
+}
+
 /// A connection to a cluster.
 #[derive(Clone)]
 pub struct Cluster {

@@ -87,30 +87,51 @@ impl<K> Route<K> {
 
 type Router<K> = Box<dyn Fn(&[u8]) -> Option<Route<K>> + Send + Sync>;
 
+/// What a kind is to a domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Its own records.
+    Record,
+    /// Observations without which its records are stale.
+    Evidence,
+    /// Observations that only add detail, or that only some records need.
+    Detail,
+}
+
 /// One kind that a domain reads.
 pub struct Follow<K> {
     /// The kind of the entries.
     pub kind: &'static str,
-    /// True for records, false for observations.
-    pub is_record: bool,
+    /// What they are to the domain.
+    pub role: Role,
     router: Router<K>,
 }
 
 impl<K> Follow<K> {
     /// Follows the observations of a Kubernetes kind.
     pub fn objects<T: ObjectState>(route: impl Fn(&Observed<T>) -> Route<K> + Send + Sync + 'static) -> Self {
-        Self { kind: T::KIND, is_record: false, router: Box::new(move |body| Some(route(&Observed::decode(body)?))) }
+        Self {
+            kind: T::KIND,
+            role: Role::Evidence,
+            router: Box::new(move |body| Some(route(&Observed::decode(body)?))),
+        }
     }
 
     /// Follows observations that rules only look up by UID.
     pub fn context<T: ObjectState>() -> Self {
-        Self { kind: T::KIND, is_record: false, router: Box::new(|_| None) }
+        Self { kind: T::KIND, role: Role::Evidence, router: Box::new(|_| None) }
     }
 
     /// Follows a kind of record.
     pub fn records<R: Kind>(route: impl Fn(&R::Record) -> Route<K> + Send + Sync + 'static) -> Self {
         let router = move |body: &[u8]| Some(route(&R::Record::decode(body).ok()?));
-        Self { kind: R::NAME, is_record: true, router: Box::new(router) }
+        Self { kind: R::NAME, role: Role::Record, router: Box::new(router) }
+    }
+
+    /// Says that the domain's records stay fresh without this kind.
+    #[must_use]
+    pub fn as_detail(self) -> Self {
+        Self { role: Role::Detail, ..self }
     }
 
     /// Where an entry with this body matters.

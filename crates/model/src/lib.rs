@@ -5,6 +5,7 @@
 mod cache;
 mod domain;
 pub mod feed;
+pub mod marks;
 mod observed;
 pub mod pod;
 mod record;
@@ -12,8 +13,8 @@ mod track;
 mod view;
 
 pub use cache::{Cache, Topic};
-pub use domain::{Decision, Domain, EffectError, Follow, Route, Uid};
+pub use domain::{Decision, Domain, EffectError, Follow, Role, Route, Uid};
 pub use observed::{Loss, ObjectState, Observed, Seen};
-pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, to_entry};
-pub use track::{IGNORE_ANNOTATION, Scope, track, tracked_uid};
+pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, to_write};
+pub use track::{Scope, derived_uid, track, tracked_uid};
 pub use view::{Failure, Reads, View};

@@ -22,7 +22,9 @@ macro_rules! object_states {
 }
 
 object_states! {
+    "ConfigMap" => ConfigMapState,
     "Deployment" => DeploymentState,
+    "Event" => EventState,
     "Job" => JobState,
     "Node" => NodeState,
     "Pod" => PodState,
@@ -62,6 +64,11 @@ impl<T: ObjectState> Observed<T> {
     /// The controlling owner, if it is of this kind.
     pub fn owner_of_kind(&self, kind: &str) -> Option<&ObjectReference> {
         self.owner.as_ref().filter(|owner| owner.kind == kind)
+    }
+
+    /// Whether it still exists.
+    pub fn is_present(&self) -> bool {
+        self.presence() == Presence::Present
     }
 
     /// Whether its deletion was seen to finish.

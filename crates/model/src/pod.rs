@@ -28,6 +28,11 @@ pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
     })
 }
 
+/// How often a pod's containers have restarted, added up.
+pub fn restart_count(pod: &PodState) -> i32 {
+    pod.containers.iter().fold(0, |sum, container| sum.saturating_add(container.restart_count))
+}
+
 /// The container whose exit best explains a pod's failure: one that ran out of memory, or else the first to fail.
 /// A sidecar's exit explains nothing, since it is killed when the others end.
 pub fn culprit(pod: &PodState) -> Option<(&ContainerState, &Termination)> {
@@ -43,9 +48,13 @@ pub fn is_oom(run: &Termination) -> bool {
 
 /// How a run of a container ended, as a sentence.
 pub fn exit(container: &ContainerState, run: &Termination) -> String {
-    let name = &container.name;
-    match container.memory_limit.as_str() {
-        _ if !is_oom(run) => format!("The container {name} exited with code {}.", run.exit_code),
+    exit_sentence(&container.name, run.exit_code, is_oom(run), &container.memory_limit)
+}
+
+/// How a container ended, as a sentence.
+pub fn exit_sentence(name: &str, exit_code: i32, oom_killed: bool, memory_limit: &str) -> String {
+    match memory_limit {
+        _ if !oom_killed => format!("The container {name} exited with code {exit_code}."),
         "" => format!("The container {name} was OOMKilled, with no memory limit of its own."),
         limit => format!("The container {name} was OOMKilled at its memory limit of {limit}."),
     }

@@ -1,10 +1,11 @@
 //! What the shared machinery needs to know about a kind of record.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use muster_api::{
     Time,
-    store::{Entry, Key, Listing, Value},
+    store::{Entry, Key, Listing, Value, Write},
+    v1::Transition,
 };
 use muster_filter::FieldType;
 use prost::Message;
@@ -32,8 +33,8 @@ pub trait Kind: Send + Sync + 'static {
     fn subject(record: &Self::Record) -> Option<Key>;
 
     /// What no two live records may both hold. Empty for nothing.
-    fn claim(_record: &Self::Record) -> &str {
-        ""
+    fn claim(_record: &Self::Record) -> String {
+        String::new()
     }
 
     /// Whether its phase can never change again.
@@ -117,11 +118,15 @@ pub enum Field<R> {
     /// Text. `None` reads as empty.
     Text(&'static str, fn(&R) -> Option<&str>),
     /// An enum, with the names of its values.
-    Choice(&'static str, &'static [&'static str], fn(&R) -> &str),
+    Choice(&'static str, &'static [&'static str], fn(&R) -> Option<&str>),
     /// A whole number.
     Number(&'static str, fn(&R) -> Option<i64>),
     /// A time.
     Time(&'static str, fn(&R) -> Option<Time>),
+    /// A duration.
+    Duration(&'static str, fn(&R) -> Option<Duration>),
+    /// True or false.
+    Flag(&'static str, fn(&R) -> bool),
 }
 
 impl<R> Field<R> {
@@ -131,15 +136,19 @@ impl<R> Field<R> {
             Self::Choice(name, values, _) => (name, FieldType::Choice(values)),
             Self::Number(name, _) => (name, FieldType::Number),
             Self::Time(name, _) => (name, FieldType::Time),
+            Self::Duration(name, _) => (name, FieldType::Duration),
+            Self::Flag(name, _) => (name, FieldType::Flag),
         }
     }
 
     fn read(&self, record: &R) -> Option<Value> {
         match self {
             Self::Text(_, read) => Some(read(record).unwrap_or_default().into()),
-            Self::Choice(_, _, read) => Some(read(record).into()),
+            Self::Choice(_, _, read) => read(record).map(Value::from),
             Self::Number(_, read) => read(record).map(Value::from),
             Self::Time(_, read) => read(record).map(Value::from),
+            Self::Duration(_, read) => read(record).map(Value::from),
+            Self::Flag(_, read) => Some(read(record).into()),
         }
     }
 }
@@ -162,8 +171,21 @@ pub fn fields_of<K: Kind>() -> Vec<(&'static str, FieldType)> {
     shared.into_iter().chain(K::FIELDS.iter().map(Field::declaration)).collect()
 }
 
-/// A record as the store takes it. `sequence` orders records that were created at the same time.
-pub fn to_entry<K: Kind>(record: &K::Record, sequence: i64) -> Entry {
+/// The write that turns `before` into `after`. If the phase or the reason is new it has a transition, whose cause is
+/// taken from `cause`. `sequence` orders records that were created at the same time.
+pub fn to_write<K: Kind>(before: Option<&K::Record>, after: &K::Record, sequence: i64, cause: Transition) -> Write {
+    let (was, now) = (before.map(K::header).map(|was| (was.phase, was.reason)), K::header(after));
+    let transition = (was != Some((now.phase, now.reason))).then(|| Transition {
+        previous_phase: was.unwrap_or_default().0.to_owned(),
+        phase: now.phase.to_owned(),
+        reason: now.reason.to_owned(),
+        message: now.message.to_owned(),
+        ..cause
+    });
+    Write { transition, ..Write::put(to_entry::<K>(after, sequence)) }
+}
+
+fn to_entry<K: Kind>(record: &K::Record, sequence: i64) -> Entry {
     let header = K::header(record);
     let shared = [
         ("phase", Some(header.phase.into())),
@@ -188,7 +210,7 @@ pub fn to_entry<K: Kind>(record: &K::Record, sequence: i64) -> Entry {
         listing: Some(listing),
         ended: K::is_ended(record),
         subject: K::subject(record),
-        claim: K::claim(record).to_owned(),
+        claim: K::claim(record),
         ..Entry::default()
     }
 }

@@ -4,10 +4,7 @@ use muster_api::store::Observation;
 use muster_filter::Selector;
 use uuid::Uuid;
 
-use crate::{Kind, Loss, ObjectState, Observed, Seen, Update};
-
-/// Set to `"true"` on an object to keep Muster away from it.
-pub const IGNORE_ANNOTATION: &str = "muster.dev/ignore";
+use crate::{Kind, Loss, ObjectState, Observed, Seen, Update, marks::IGNORE_ANNOTATION};
 
 /// Which objects are tracked.
 #[derive(Clone, Debug, Default)]
@@ -31,8 +28,13 @@ impl Scope {
 
 /// The uid of the record that tracks an object. It is derived, so that no crash or race can make two.
 pub fn tracked_uid<K: Kind>(object_uid: &str) -> String {
+    derived_uid::<K>(&[object_uid])
+}
+
+/// A uid that is the same whenever `parts` are.
+pub fn derived_uid<K: Kind>(parts: &[&str]) -> String {
     const NAMESPACE: Uuid = Uuid::from_u128(0x6d75_7374_6572_4d65_b664_7265_636f_7264);
-    Uuid::new_v5(&NAMESPACE, format!("{}/{object_uid}", K::NAME).as_bytes()).to_string()
+    Uuid::new_v5(&NAMESPACE, [&[K::NAME], parts].concat().join("/").as_bytes()).to_string()
 }
 
 /// Decides the record of a tracked object. `follow` brings a record in line with a state of the object, and `lose`
@@ -55,16 +57,16 @@ pub fn track<K: Kind, T: ObjectState>(
         Seen::Absent => {
             record.map(|record| if K::is_ended(&record) { unchanged(record) } else { lost(record, Loss::Vanished) })
         }
-        Seen::Lost(_, Loss::Excluded(_)) if record.as_ref().is_none_or(K::is_ended) => record.map(unchanged),
-        // The last state may hold an ending that the record has not caught up with.
-        Seen::Lost(object, loss) => match follow(adopt::<K, T>(record, object), object) {
-            update if K::is_final(&update.record) => Some(update),
-            update => Some(lost(update.record, *loss)),
-        },
+        Seen::Lost(_, Loss::Excluded(_)) if record.is_none() => None,
+        // The last state may hold an ending. Taking it, even after LOST, makes the outcome the same in any order.
+        Seen::Lost(object, loss) => Some(match follow(adopt::<K, T>(record.clone(), object), object) {
+            update if K::is_final(&update.record) => update,
+            update => lost(record.filter(K::is_ended).unwrap_or(update.record), *loss),
+        }),
     }
 }
 
-/// Starts a record from its object, or refreshes the labels of one that has not ended.
+/// Starts a record from its object, or refreshes its labels.
 fn adopt<K: Kind, T: ObjectState>(record: Option<K::Record>, object: &Observed<T>) -> K::Record {
     let mut record = record.unwrap_or_else(|| {
         let mut record = K::Record::default();
@@ -75,9 +77,7 @@ fn adopt<K: Kind, T: ObjectState>(record: Option<K::Record>, object: &Observed<T
         *header.create_time = object.create_time;
         record
     });
-    if !K::is_final(&record) {
-        K::header_mut(&mut record).labels.clone_from(&object.labels);
-    }
+    K::header_mut(&mut record).labels.clone_from(&object.labels);
     record
 }
 

@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_api::{
     Time,
-    store::{Guard, Key, Write},
-    v1::Transition,
+    store::{Guard, Key, Observation, Write},
+    v1::{ObjectReference, Transition},
 };
 use prost::Message;
 
-use crate::{
-    Cache, Decision, EffectError, Kind, ObjectState, Observed, Seen, Topic, Update, cache::Cached, record::to_entry,
-};
+use crate::{Cache, Decision, EffectError, Kind, ObjectState, Observed, Seen, Topic, Update, cache::Cached, to_write};
 
 /// What went wrong the last time that a key was worked on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,6 +82,12 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The last readable state of the object with this UID, whatever has become of it since.
+    pub fn last_readable<T: ObjectState>(&mut self, uid: &str) -> Option<Observed<T>> {
+        let cached = self.read(T::KIND, uid)?;
+        self.observation(cached).filter(|object| object.create_time.is_some())
+    }
+
     /// The last readable states of the objects that have a link, gone ones included, oldest first.
     ///
     /// They are detail, and there can be thousands, so a change to them does not refuse the commit. It wakes the key.
@@ -99,13 +103,6 @@ impl<'a> View<'a> {
     /// The record with this uid. An ended one is here only for as long as its subject is.
     pub fn record<K: Kind>(&mut self, uid: &str) -> Option<K::Record> {
         K::Record::decode(&self.read(K::NAME, uid)?.body[..]).ok()
-    }
-
-    /// The records that have a link.
-    pub fn linked_records<K: Kind>(&mut self, link: &str) -> Vec<K::Record> {
-        self.reads.topics.insert(Topic::link(K::NAME, link));
-        let cache = self.cache;
-        cache.linked(K::NAME, link).filter_map(|uid| self.record::<K>(uid)).collect()
     }
 
     /// The time through which every change to a kind in a namespace has been seen. This is the only clock that rules
@@ -132,47 +129,52 @@ impl<'a> View<'a> {
         cause: Option<&Observed<T>>,
     ) -> Decision<E> {
         let deadline = update.as_ref().and_then(|update| update.deadline);
-        let writes = update.and_then(|update| self.write::<K, T>(update, cause)).into_iter().collect();
+        let (cause, error) =
+            (cause.map(|cause| (cause.reference(), &**cause)), self.failure.map_or("", Failure::message));
+        let writes = update.and_then(|update| self.write::<K>(update, cause, Some(error))).into_iter().collect();
         Decision { writes, deadline, effects: Vec::new() }
     }
 
+    /// The write that stores another record in the same decision. That record shows its own key's failures, not this one's.
+    pub fn write_beside<K: Kind>(&mut self, update: Update<K::Record>) -> Option<Write> {
+        self.write::<K>(update, None, None)
+    }
+
     /// The write that stores `update`, with a transition if its phase or reason is new. `None` if nothing differs.
-    pub fn write<K: Kind, T: ObjectState>(
+    fn write<K: Kind>(
         &mut self,
         update: Update<K::Record>,
-        cause: Option<&Observed<T>>,
+        cause: Option<(ObjectReference, &Observation)>,
+        error: Option<&str>,
     ) -> Option<Write> {
+        let (object, cause) = cause.unzip();
         let stored = self.record::<K>(K::header(&update.record).uid);
         // While the store refuses what the rule wants, store only the reason.
         let mut record = if matches!(self.failure, Some(Failure::Commit(_))) { stored.clone()? } else { update.record };
 
-        let (before, after) = (stored.as_ref().map(K::header), K::header(&record));
-        let previous_phase = before.as_ref().map_or("", |before| before.phase);
-        let moved = previous_phase != after.phase;
+        let (was, now) = (stored.as_ref().map(|stored| K::header(stored).phase), K::header(&record).phase);
+        let moved = was != Some(now);
         if moved && stored.as_ref().is_some_and(K::is_final) {
             self.reads.violation =
-                Some(format!("a rule tried to change the ending {previous_phase} to {}", after.phase));
+                Some(format!("a rule tried to change the ending {} to {now}", was.unwrap_or_default()));
             return None;
         }
-        let transition =
-            (moved || before.as_ref().is_some_and(|before| before.reason != after.reason)).then(|| Transition {
-                previous_phase: previous_phase.to_owned(),
-                phase: after.phase.to_owned(),
-                reason: after.reason.to_owned(),
-                message: after.message.to_owned(),
-                event_time: update.since,
-                object: cause.map(Observed::reference),
-                resource_version: cause.map(|cause| cause.resource_version.clone()).unwrap_or_default(),
-                ..Transition::default()
-            });
-
         let header = K::header_mut(&mut record);
         if moved {
             *header.observe_time = cause.and_then(|cause| cause.observe_time).max(*header.observe_time);
         }
-        *header.reconcile_error = self.failure.map(Failure::message).unwrap_or_default().to_owned();
+        if let Some(error) = error {
+            error.clone_into(header.reconcile_error);
+        }
+
+        let transition = Transition {
+            event_time: update.since,
+            object,
+            resource_version: cause.map(|cause| cause.resource_version.clone()).unwrap_or_default(),
+            ..Transition::default()
+        };
         let sequence = cause.map_or(0, |cause| cause.first_version);
-        (stored.as_ref() != Some(&record)).then(|| Write { transition, ..Write::put(to_entry::<K>(&record, sequence)) })
+        (stored.as_ref() != Some(&record)).then(|| to_write::<K>(stored.as_ref(), &record, sequence, transition))
     }
 
     fn read(&mut self, kind: &'static str, id: &str) -> Option<&'a Cached> {

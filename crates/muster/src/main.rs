@@ -15,7 +15,7 @@ enum Command {
     Dev(dev::Settings),
     /// Run one of the five services
     #[command(subcommand)]
-    Serve(Service),
+    Serve(Box<Service>),
     /// Bring the database schema up to date
     Migrate {
         #[command(flatten)]
@@ -36,7 +36,7 @@ enum Service {
     KubeWatcher(muster_kube_watcher::Settings),
     /// Track the pods of Deployments and StatefulSets as workers
     WorkerRegistry(muster_worker_registry::Settings),
-    /// Track Jobs as builds
+    /// Track Jobs as builds, and run builds from definitions
     BuildTracker(muster_build_tracker::Settings),
     /// Track Nodes as machines, and judge their health
     MachineHealth(muster_machine_health::Settings),
@@ -60,14 +60,16 @@ async fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Dev(settings) => dev::run(settings).await,
-        Command::Serve(Service::StateStore(settings)) => {
-            settings.check_kinds(&KINDS)?;
-            muster_state_store::run(settings).await
-        }
-        Command::Serve(Service::KubeWatcher(settings)) => muster_kube_watcher::run(settings).await,
-        Command::Serve(Service::WorkerRegistry(settings)) => muster_worker_registry::run(settings).await,
-        Command::Serve(Service::BuildTracker(settings)) => muster_build_tracker::run(settings).await,
-        Command::Serve(Service::MachineHealth(settings)) => muster_machine_health::run(settings).await,
+        Command::Serve(service) => match *service {
+            Service::StateStore(settings) => {
+                settings.check_kinds(&KINDS)?;
+                muster_state_store::run(settings).await
+            }
+            Service::KubeWatcher(settings) => muster_kube_watcher::run(settings).await,
+            Service::WorkerRegistry(settings) => muster_worker_registry::run(settings).await,
+            Service::BuildTracker(settings) => muster_build_tracker::run(settings).await,
+            Service::MachineHealth(settings) => muster_machine_health::run(settings).await,
+        },
         Command::Migrate { database, telemetry } => {
             muster_telemetry::init(&telemetry);
             muster_state_store::migrate(&database).await

@@ -21,11 +21,30 @@ pub(crate) trait Reduce: ObjectState {
     const API: &'static str;
     const PLURAL: &'static str;
     const NAMESPACED: bool = true;
+    const NARROWING: Narrowing = Narrowing::None;
+    /// True for a kind that has no spec, whose `Spec` is read from the top level instead.
+    const FLAT: bool = false;
     type Spec: DeserializeOwned + Default;
     type Status: DeserializeOwned + Default;
 
     /// The new state. `earlier` is the default for an object that is seen for the first time.
     fn reduce(spec: Self::Spec, status: Self::Status, earlier: Self, life: &Life) -> Self;
+
+    /// Whether Muster writes to this object. Its writes carry the resourceVersion, so then every version counts.
+    fn is_written_to(_observation: &Observation) -> bool {
+        false
+    }
+}
+
+/// Which objects of a kind are watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Narrowing {
+    /// All of them.
+    None,
+    /// Those that match this field selector.
+    Fields(&'static str),
+    /// Those that have this label, and only in the namespaces that Muster manages.
+    ManagedAndLabelled(&'static str),
 }
 
 /// What a reducer may need to know beyond the spec and status.
@@ -37,6 +56,8 @@ pub(crate) struct Life {
     pub was_deleting: bool,
     /// True if versions may have been missed since the earlier one.
     pub after_gap: bool,
+    /// The store's clock.
+    pub now: Time,
 }
 
 /// The circumstances in which a version of an object was seen.
@@ -80,12 +101,21 @@ pub struct WatchedKind {
     pub plural: &'static str,
     /// Whether its objects live in namespaces.
     pub namespaced: bool,
+    /// Which of its objects are watched.
+    pub narrowing: Narrowing,
     fold: fn(&str, Sighting<'_>, Earlier<'_>) -> Result<Folded, Unidentified>,
 }
 
 impl WatchedKind {
     pub(crate) const fn of<T: Reduce>() -> Self {
-        Self { kind: T::KIND, api: T::API, plural: T::PLURAL, namespaced: T::NAMESPACED, fold: fold::<T> }
+        Self {
+            kind: T::KIND,
+            api: T::API,
+            plural: T::PLURAL,
+            namespaced: T::NAMESPACED,
+            narrowing: T::NARROWING,
+            fold: fold::<T>,
+        }
     }
 
     /// Folds the JSON of an object into the observation that `earlier` gives for its UID.
@@ -96,7 +126,9 @@ impl WatchedKind {
 }
 
 fn fold<T: Reduce>(json: &str, sighting: Sighting<'_>, earlier: Earlier<'_>) -> Result<Folded, Unidentified> {
-    let parsed = serde_json::from_str::<Object<T::Spec, T::Status>>(json).map_err(|error| error.to_string());
+    let parsed = serde_json::from_str::<Object<T::Spec, T::Status>>(json)
+        .and_then(|object| Ok(if T::FLAT { Object { spec: serde_json::from_str(json)?, ..object } } else { object }))
+        .map_err(|error| without_position(&error));
     let identity = match &parsed {
         Ok(object) => Identity::of(&object.metadata),
         Err(_) => {
@@ -122,12 +154,18 @@ fn fold<T: Reduce>(json: &str, sighting: Sighting<'_>, earlier: Earlier<'_>) -> 
         .unwrap_or_else(|problem| Observation { unreadable: clip(problem, 512), ..base });
     observation.set_presence(if sighting.deleted { Presence::Deleted } else { Presence::Present });
 
-    let changed = earlier.as_ref() != Some(&observation);
+    let is_new_version = observation.resource_version != identity.resource_version;
+    let changed = earlier.as_ref() != Some(&observation) || (is_new_version && T::is_written_to(&observation));
     if changed {
         observation.resource_version.clone_from(&identity.resource_version);
         observation.observe_time = Some(sighting.now);
     }
     Ok(Folded { observation, changed, version: identity.resource_version })
+}
+
+/// A list and a watch lay the same object out differently, and that must not look like a change.
+fn without_position(error: &serde_json::Error) -> String {
+    error.to_string().trim_end_matches(&format!(" at line {} column {}", error.line(), error.column())).to_owned()
 }
 
 fn read<T: Reduce>(
@@ -141,6 +179,7 @@ fn read<T: Reduce>(
         delete_time: base.delete_time.or(metadata.delete_time()),
         was_deleting: base.delete_time.is_some(),
         after_gap: sighting.listed,
+        now: sighting.now,
     };
     let state = T::reduce(spec, status, T::decode(&base.state[..]).unwrap_or_default(), &life);
     let wanted = |key: &String| key.starts_with("muster.dev/") || sighting.annotations.contains(key);
@@ -241,6 +280,9 @@ mod tests {
         for (object, problem) in [(huge, "over the limit"), (garbled, "expected a sequence")] {
             let broken = see(&object, Some(&first)).unwrap();
             assert!(broken.observation.unreadable.contains(problem), "{}", broken.observation.unreadable);
+            let mut in_a_watch = object.clone();
+            in_a_watch["kind"] = json!("Pod");
+            assert!(!see(&in_a_watch, Some(&broken)).unwrap().changed);
             assert_eq!(broken.observation.state, first.observation.state);
             assert_eq!(see(&pod(3), Some(&broken)).unwrap().observation.unreadable, "");
         }

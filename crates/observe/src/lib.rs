@@ -9,5 +9,5 @@ mod fold;
 mod kinds;
 mod object;
 
-pub use fold::{Folded, Sighting, Unidentified, WatchedKind};
+pub use fold::{Folded, Narrowing, Sighting, Unidentified, WatchedKind};
 pub use kinds::KINDS;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 /// The most that is kept of a reason, and of a message.
 const REASON_BYTES: usize = 256;
-const MESSAGE_BYTES: usize = 2048;
+pub(crate) const MESSAGE_BYTES: usize = 2048;
 
 #[derive(Deserialize)]
 pub(crate) struct Object<Spec, Status> {
@@ -32,6 +32,10 @@ pub(crate) struct Metadata {
     deletion_grace_period_seconds: Option<u64>,
     owner_references: Vec<Owner>,
 }
+
+/// A spec or status of which nothing is needed.
+#[derive(Default, Deserialize)]
+pub(crate) struct Unread {}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -82,4 +86,11 @@ pub(crate) fn cause(reason: &str, message: &str, time: Option<Time>) -> Cause {
 /// The earliest of the times that are set.
 pub(crate) fn earliest(times: impl IntoIterator<Item = Option<Time>>) -> Option<Time> {
     times.into_iter().flatten().min()
+}
+
+/// Adds to a list that keeps only its latest items.
+pub(crate) fn push_recent<T>(list: &mut Vec<T>, item: T) {
+    const KEPT: usize = 16;
+    list.push(item);
+    list.drain(..list.len().saturating_sub(KEPT));
 }

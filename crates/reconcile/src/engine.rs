@@ -79,6 +79,8 @@ pub struct Engine<D: Domain> {
     troubles: BTreeMap<D::Key, Trouble<D::Effect>>,
     /// For keys with unfinished business, the oldest tombstone that they still need.
     holds: BTreeMap<D::Key, i64>,
+    /// The subjects of recalled records, which are dropped again once nothing is going on.
+    recalled: Vec<Key>,
     /// The revision that the cache stands at, once the snapshot is whole.
     revision: Option<i64>,
 }
@@ -93,6 +95,7 @@ impl<D: Domain> Engine<D> {
             agenda: Agenda::new(),
             troubles: BTreeMap::new(),
             holds: BTreeMap::new(),
+            recalled: Vec::new(),
             revision: None,
         }
     }
@@ -139,6 +142,12 @@ impl<D: Domain> Engine<D> {
 
     /// Takes in one message of the watch.
     pub fn ingest(&mut self, response: WatchResponse) {
+        if !self.has_work() && self.troubles.is_empty() {
+            // Nobody is woken: those who asked for these records have had their answer.
+            std::mem::take(&mut self.recalled)
+                .iter()
+                .for_each(|subject| self.mirror.evict_about(subject, &mut Stir::default()));
+        }
         for change in response.changes {
             let traceparent: Arc<str> = change.traceparent.into();
             for entry in &change.entries {
@@ -171,6 +180,7 @@ impl<D: Domain> Engine<D> {
     pub fn recall(&mut self, entry: &Entry) {
         let mut stir = Stir::default();
         self.mirror.put(entry, &mut stir);
+        self.recalled.push(entry.subject.clone().unwrap_or_default());
         self.wake(stir, &self.own_prompt());
     }
 

@@ -134,6 +134,12 @@ impl<D: Domain> Leader<D> {
     }
 
     fn perform(&mut self, proposal: Proposal<D>, span: Span) {
+        if self.term.effects_paused() {
+            let message = "effects are paused, because the store's database was restored or failed over; \
+                           check that the records are right, then run `muster store resume`";
+            let paused = EffectError { message: message.to_owned(), permanent: false };
+            return self.engine.performed(proposal.key, Err(paused), Instant::now());
+        }
         let (performer, turns) = (self.performer.clone(), self.turns.clone());
         let effects = async move {
             let _turn = turns.acquire().await;

@@ -1,9 +1,9 @@
 //! Keeping the cache in step with the store's working set.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_api::store::{Entry, Feed, Key};
-use muster_model::{Cache, Follow, Topic, feed::FEED};
+use muster_model::{Cache, Follow, Role, Topic, feed::FEED};
 use prost::Message;
 
 /// What a change to the cache may matter to.
@@ -27,11 +27,13 @@ pub(crate) struct Mirror<K> {
     follows: Vec<Follow<K>>,
     /// Pairs of a subject and an ended record about it. The record is dropped when its subject is.
     ended: BTreeSet<(Key, Key)>,
+    /// The subject of each ended record.
+    subjects: BTreeMap<Key, Key>,
 }
 
 impl<K> Mirror<K> {
     pub(crate) fn new(follows: Vec<Follow<K>>) -> Self {
-        Self { cache: Cache::default(), follows, ended: BTreeSet::new() }
+        Self { cache: Cache::default(), follows, ended: BTreeSet::new(), subjects: BTreeMap::new() }
     }
 
     pub(crate) fn kinds(&self) -> Vec<String> {
@@ -51,13 +53,18 @@ impl<K> Mirror<K> {
         let route = follow.route(&entry.body);
         stir.keys.extend(route.keys);
         stir.topics.extend(self.cache.insert(follow.kind, entry, route.links));
-        if follow.is_record {
-            let pair = (entry.subject.clone().unwrap_or_default(), key.clone());
-            if entry.ended {
-                self.ended.insert(pair)
-            } else {
-                self.ended.remove(&pair)
-            };
+        if follow.role == Role::Record {
+            self.set_subject(key, entry.ended.then(|| entry.subject.clone().unwrap_or_default()));
+        }
+    }
+
+    fn set_subject(&mut self, record: &Key, subject: Option<Key>) {
+        if let Some(old) = self.subjects.remove(record) {
+            self.ended.remove(&(old, record.clone()));
+        }
+        if let Some(subject) = subject {
+            self.ended.insert((subject.clone(), record.clone()));
+            self.subjects.insert(record.clone(), subject);
         }
     }
 
@@ -75,6 +82,7 @@ impl<K> Mirror<K> {
             stir.feeds_reshaped |= self.cache.feeds.remove(&key.id).is_some();
         } else {
             stir.topics.extend(self.cache.remove(&key.kind, &key.id));
+            self.set_subject(key, None);
             self.evict_about(key, stir);
         }
     }
@@ -85,9 +93,9 @@ impl<K> Mirror<K> {
             return;
         }
         let about = self.ended.range((subject.clone(), Key::default())..).take_while(|(found, _)| found == subject);
-        for pair in about.cloned().collect::<Vec<_>>() {
-            stir.topics.extend(self.cache.remove(&pair.1.kind, &pair.1.id));
-            self.ended.remove(&pair);
+        for record in about.map(|(_, record)| record.clone()).collect::<Vec<_>>() {
+            stir.topics.extend(self.cache.remove(&record.kind, &record.id));
+            self.set_subject(&record, None);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::{self, File, Permissions},
-    io::stderr,
+    io::{IsTerminal, stderr},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -79,11 +79,19 @@ async fn fetch_micromamba(release: &str, cache: &Path) -> anyhow::Result<PathBuf
     for (url, file) in [(format!("{url}.sha256"), &sum), (url, &download)] {
         let mut curl = Command::new("curl");
         run(curl
-            .args(["--fail", "--location", "--progress-bar", "--connect-timeout", "15", &url, "--output"])
+            .args([
+                "--fail",
+                "--location",
+                if stderr().is_terminal() { "--progress-bar" } else { "--no-progress-meter" },
+                "--connect-timeout",
+                "15",
+                &url,
+                "--output",
+            ])
             .arg(file))
         .await?;
     }
-    let actual: String = Sha256::digest(fs::read(&download)?).iter().map(|byte| format!("{byte:02x}")).collect();
+    let actual = muster_api::text::hex(&Sha256::digest(fs::read(&download)?));
     ensure!(fs::read_to_string(sum)?.starts_with(&actual), "the download of micromamba does not match its checksum");
     fs::set_permissions(&download, Permissions::from_mode(0o755))?;
     fs::rename(download, &program)?;

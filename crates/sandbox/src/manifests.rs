@@ -63,7 +63,7 @@ pub fn api_of(client: &Client, manifest: &Value) -> Api<DynamicObject> {
     let (api_version, kind) = (text(&manifest["apiVersion"]), text(&manifest["kind"]));
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind));
-    if ["Node", "Namespace"].contains(&kind.as_str()) || kind.starts_with("Cluster") {
+    if ["Node", "Namespace"].contains(&kind.as_str()) || kind.starts_with("Cluster") || kind.contains("Admission") {
         Api::all_with(client.clone(), &resource)
     } else {
         Api::namespaced_with(client.clone(), manifest["metadata"]["namespace"].as_str().unwrap_or("default"), &resource)

@@ -17,14 +17,15 @@ use muster_api::error::Fault;
 use muster_telemetry::{metrics::Counters, trace};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Instant, sleep_until, timeout_at},
+    time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, body::Body};
 use tower::{Layer, Service};
 use tracing::{Instrument, Span, field::Empty};
 
-/// The longest that a call may take to begin its answer, whatever the caller allows.
+/// The longest that a call may take to begin its answer, whatever the caller allows. Methods named `Wait…`
+/// are exempt, and are interrupted like streams instead.
 const LONGEST_ANSWER: Duration = Duration::from_secs(30);
 
 static FAILURES: LazyLock<Counters> =
@@ -74,15 +75,23 @@ where
         let span = span_for(&request);
         let started = Instant::now();
         let deadline = timeout_of(request.headers()).map(|timeout| started + timeout);
-        let answer_by = deadline.unwrap_or(started + LONGEST_ANSWER).min(started + LONGEST_ANSWER);
         let CallLayer { limit, places, shutdown } = self.rules.clone();
+        let unanswered = if request.uri().path().contains("/Wait") {
+            interruption(deadline, shutdown.clone())
+        } else {
+            // A short call is left to finish at shutdown.
+            interruption(deadline.into_iter().chain([started + LONGEST_ANSWER]).min(), CancellationToken::new())
+        };
         let answer = self.inner.call(request);
 
         let call = async move {
             let place = places.try_acquire_owned().map_err(|_| {
                 Fault::Overloaded.status(format!("{limit} calls are open; retry later, or raise MUSTER_MAX_OPEN_CALLS"))
             })?;
-            let Ok(response) = timeout_at(answer_by, answer).await.map_err(|_| too_late())?;
+            let Ok(response) = tokio::select! {
+                response = answer => response,
+                status = unanswered => return Err(status),
+            };
             match Status::from_header_map(response.headers()) {
                 Some(status) if status.code() != Code::Ok => Err(with_reason(status)),
                 _ => {
@@ -126,10 +135,6 @@ fn timeout_of(headers: &HeaderMap) -> Option<Duration> {
     unit.checked_mul(count.parse().ok()?)
 }
 
-fn too_late() -> Status {
-    Fault::DeadlineExceeded.status("the deadline passed before the call finished")
-}
-
 async fn interruption(deadline: Option<Instant>, shutdown: CancellationToken) -> Status {
     let expiry = async {
         match deadline {
@@ -138,7 +143,7 @@ async fn interruption(deadline: Option<Instant>, shutdown: CancellationToken) ->
         }
     };
     tokio::select! {
-        () = expiry => too_late(),
+        () = expiry => Fault::DeadlineExceeded.status("the deadline passed before the call finished"),
         () = shutdown.cancelled() => {
             Fault::ShuttingDown.status("the server is shutting down; call again, with your resume token if you have one")
         }
@@ -210,11 +215,15 @@ mod tests {
 
     /// Calls a service that answers after `delay` with a stream that never ends.
     async fn call(layer: &CallLayer, delay: Duration, timeout: Option<&str>) -> Response<Body> {
+        call_method("/Tracker/ListBuilds", layer, delay, timeout).await
+    }
+
+    async fn call_method(path: &str, layer: &CallLayer, delay: Duration, timeout: Option<&str>) -> Response<Body> {
         let service = service_fn(move |_| async move {
             tokio::time::sleep(delay).await;
             Ok(Response::new(Body::new(StreamBody::new(futures::stream::pending::<Result<Frame<Bytes>, Status>>()))))
         });
-        let mut request = Request::new(Body::empty());
+        let mut request = Request::post(path).body(Body::empty()).unwrap();
         request
             .headers_mut()
             .extend(timeout.map(|t| ("grpc-timeout".parse::<http::HeaderName>().unwrap(), t.parse().unwrap())));
@@ -236,6 +245,17 @@ mod tests {
         assert_eq!(fault(call(&layer, short, Some("1500m")).await.headers()), Some(Fault::DeadlineExceeded));
         assert_eq!(fault(call(&layer, short, Some("99999999H")).await.headers()), None);
         assert_eq!(fault(call(&layer, long, None).await.headers()), Some(Fault::DeadlineExceeded));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_may_take_as_long_as_it_likes_but_not_past_shutdown() {
+        let layer = CallLayer::new(1, CancellationToken::new());
+        let wait =
+            async || fault(call_method("/Tracker/WaitBuild", &layer, LONGEST_ANSWER * 100, None).await.headers());
+        assert_eq!(wait().await, None);
+        layer.shutdown.cancel();
+        assert_eq!(wait().await, Some(Fault::ShuttingDown));
+        assert_eq!(fault(call(&layer, Duration::from_secs(1), None).await.headers()), None);
     }
 
     #[tokio::test(start_paused = true)]

@@ -96,6 +96,7 @@ impl Election {
                     store: self.store.clone(),
                     fence,
                     clock: Clock::new(now),
+                    effects_paused: answer.effects_paused,
                     progress: watch::Sender::new(None),
                 };
             }
@@ -143,6 +144,7 @@ pub struct Term {
     store: Store,
     fence: Fence,
     clock: Clock,
+    effects_paused: bool,
     progress: watch::Sender<Option<Progress>>,
 }
 
@@ -155,6 +157,11 @@ impl Term {
     /// The store's clock.
     pub fn clock(&self) -> &Clock {
         &self.clock
+    }
+
+    /// Whether the database was restored, and no operator has yet said that writing to the cluster is safe.
+    pub fn effects_paused(&self) -> bool {
+        self.effects_paused
     }
 
     /// Sets what the next renewal reports.

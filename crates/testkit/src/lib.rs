@@ -8,5 +8,5 @@
 mod objects;
 mod world;
 
-pub use objects::{Object, at, deployment, job, node, pod, replica_set, stateful_set};
+pub use objects::{Object, at, config_map, deployment, job, node, pod, refusal, replica_set, stateful_set, to_struct};
 pub use world::World;

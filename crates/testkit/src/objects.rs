@@ -1,6 +1,7 @@
 //! Builders for Kubernetes objects. Times are given as `13:19:19`, all on one day.
 
 use muster_api::Time;
+use prost_types::{ListValue, Struct, value::Kind};
 use serde_json::{Value, json};
 
 /// A time of day.
@@ -10,6 +11,22 @@ pub fn at(time: &str) -> Option<Time> {
 
 fn stamp(time: &str) -> String {
     format!("2026-03-01T{time}Z")
+}
+
+/// A JSON object as a `google.protobuf.Struct`.
+pub fn to_struct(object: &Value) -> Option<Struct> {
+    fn convert(value: &Value) -> prost_types::Value {
+        let kind = match value {
+            Value::Null => Kind::NullValue(0),
+            Value::Bool(flag) => Kind::BoolValue(*flag),
+            Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap()),
+            Value::String(text) => Kind::StringValue(text.clone()),
+            Value::Array(items) => Kind::ListValue(ListValue { values: items.iter().map(convert).collect() }),
+            Value::Object(_) => Kind::StructValue(to_struct(value).unwrap()),
+        };
+        kind.into()
+    }
+    Some(Struct { fields: object.as_object()?.iter().map(|(key, value)| (key.clone(), convert(value))).collect() })
 }
 
 /// A Kubernetes object as JSON.
@@ -34,6 +51,21 @@ pub fn pod(name: &str) -> Object {
 /// A Node with no status.
 pub fn node(name: &str) -> Object {
     object("Node", name).set("metadata/namespace", "")
+}
+
+/// The Event in which the controller of `owner` says that it could not create a pod.
+pub fn refusal(owner: &Object, time: &str, message: &str) -> Object {
+    let event = object("Event", time)
+        .set("involvedObject/uid", owner.uid())
+        .set("message", format!("Error creating: {message}"));
+    event.set("firstTimestamp", stamp(time)).set("lastTimestamp", stamp(time))
+}
+
+/// A ConfigMap whose content was written at a time.
+pub fn config_map(name: &str, content: &str, time: &str) -> Object {
+    object("ConfigMap", name)
+        .set("data/Dockerfile", content)
+        .set("metadata/managedFields", json!([{"time": stamp(time)}]))
 }
 
 /// A Deployment.

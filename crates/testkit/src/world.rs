@@ -10,7 +10,7 @@ use muster_api::{
     },
     v1::Transition,
 };
-use muster_model::{Domain, Kind, feed::FEED};
+use muster_model::{Domain, EffectError, Kind, feed::FEED, to_write};
 use muster_observe::{KINDS, Sighting};
 use muster_reconcile::Engine;
 use prost::Message;
@@ -29,8 +29,10 @@ pub struct World<D: Domain> {
     now: Time,
     /// Annotations that the watcher keeps.
     pub annotations: Vec<String>,
-    /// The effects that have been asked for, oldest first. Each is taken to succeed.
+    /// The effects that have been asked for, oldest first.
     pub effects: Vec<D::Effect>,
+    /// What effects fail with. With `None` they succeed.
+    pub effect_error: Option<EffectError>,
 }
 
 impl<D: Domain> World<D> {
@@ -38,8 +40,17 @@ impl<D: Domain> World<D> {
     pub fn new(domain: D) -> Self {
         let (entries, history, annotations, effects) = Default::default();
         let now = at("13:00:00").unwrap();
-        let mut world =
-            Self { domain: Arc::new(domain), engine: None, entries, history, revision: 0, now, annotations, effects };
+        let mut world = Self {
+            domain: Arc::new(domain),
+            engine: None,
+            entries,
+            history,
+            revision: 0,
+            now,
+            annotations,
+            effects,
+            effect_error: None,
+        };
         world.start();
         world
     }
@@ -107,6 +118,17 @@ impl<D: Domain> World<D> {
     /// Stores writes as one transaction, as an API call would.
     pub fn commit(&mut self, writes: impl IntoIterator<Item = Write>) -> &mut Self {
         self.apply(writes);
+        self.settle()
+    }
+
+    /// Stores a record, as an API call would.
+    pub fn put<K: Kind>(&mut self, record: &K::Record) -> &mut Self {
+        self.commit([to_write::<K>(None, record, 0, Transition::default())])
+    }
+
+    /// Lets every back-off pass.
+    pub fn retry(&mut self) -> &mut Self {
+        self.engine.as_mut().unwrap().wake_retries(Instant::now() + std::time::Duration::from_secs(3600));
         self.settle()
     }
 
@@ -211,7 +233,7 @@ impl<D: Domain> World<D> {
             conflicts.iter().filter_map(|key| self.entries.get(key)).for_each(|entry| engine.recall(entry));
             if engine.conclude(&proposal, &Outcome { conflicts, ..Outcome::default() }, now) {
                 self.effects.extend(proposal.effects);
-                engine.performed(proposal.key, Ok(()), now);
+                engine.performed(proposal.key, self.effect_error.clone().map_or(Ok(()), Err), now);
             }
         }
         panic!("the rules never settle");

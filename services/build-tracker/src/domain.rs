@@ -1,35 +1,161 @@
-//! What the rules read. Each Job is decided by itself, under its UID.
+//! What each rule reads.
 
-use std::convert::Infallible;
+use muster_api::{
+    store::{ConfigMapState, EventState, JobState, NodeState, PodState},
+    v1::BuildDefinition,
+};
+use muster_model::{
+    Decision, Domain, Follow, ObjectState, Observed, Route, Scope, Seen, Uid, View, marks::BUILD_LABEL, tracked_uid,
+};
 
-use muster_api::store::{JobState, PodState};
-use muster_model::{Decision, Domain, Follow, Route, Scope, Uid, View, tracked_uid};
+use crate::{
+    effects::Effect,
+    record::{Builds, Definitions},
+    rules::{self, Evidence, Pod, definition, managed},
+};
 
-use crate::{record::Builds, rules};
+pub(crate) const SERIES_LABEL: &str = "muster.dev/series";
 
-#[derive(Default)]
 pub(crate) struct BuildDomain {
-    pub scope: Scope,
+    pub jobs: Scope,
+    /// A plain pod is a build if it is in any of these.
+    pub pods: Vec<Scope>,
+    pub series_label: String,
+    pub managed_namespaces: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Key {
+    /// The build that tracks the Job with this UID.
+    Job(Uid),
+    /// The build that tracks the plain pod with this UID.
+    Pod(Uid),
+    /// The managed build with this uid.
+    Managed(Uid),
+    /// The definition with this uid.
+    Definition(Uid),
 }
 
 impl Domain for BuildDomain {
-    type Key = Uid;
-    type Effect = Infallible;
+    type Key = Key;
+    type Effect = Effect;
 
-    fn follows(&self) -> Vec<Follow<Uid>> {
+    fn follows(&self) -> Vec<Follow<Key>> {
+        let tracks_pods = !self.pods.is_empty();
         vec![
-            Follow::objects::<JobState>(|job| Route::to([job.uid.as_str().into()])),
-            Follow::objects::<PodState>(|pod| {
-                Route::default().linked(pod.owner_of_kind("Job").map(|job| job.uid.clone()))
+            Follow::objects::<JobState>(|job| {
+                let made_for = job.labels.get(BUILD_LABEL);
+                let managed = made_for.map(|uid| Key::Managed(uid.as_str().into()));
+                Route::to(managed.into_iter().chain([Key::Job(job.uid.as_str().into())])).linked(made_for.cloned())
             }),
-            Follow::records::<Builds>(|build| Route::to(build.source.as_ref().map(|job| job.uid.as_str().into()))),
+            Follow::objects::<PodState>(move |pod| match pod.owner_of_kind(JobState::KIND) {
+                Some(job) => Route::default().linked([job.uid.clone()]),
+                None => Route::to(tracks_pods.then(|| Key::Pod(pod.uid.as_str().into()))),
+            }),
+            Follow::objects::<EventState>(|event| Route::default().linked([event.state.object_uid.clone()]))
+                .as_detail(),
+            Follow::objects::<NodeState>(|node| Route::default().linked([node.name.clone()])).as_detail(),
+            Follow::objects::<ConfigMapState>(|map| {
+                Route::default().linked([format!("{}/{}", map.namespace, map.name)])
+            })
+            .as_detail(),
+            Follow::records::<Builds>(|build| match &build.source {
+                _ if build.managed => Route::to([Key::Managed(build.uid.as_str().into())]),
+                Some(source) if source.kind == PodState::KIND => Route::to([Key::Pod(source.uid.as_str().into())]),
+                source => Route::to(source.as_ref().map(|job| Key::Job(job.uid.as_str().into()))),
+            }),
+            Follow::records::<Definitions>(|definition| Route::to([Key::Definition(definition.uid.as_str().into())])),
         ]
     }
 
-    fn decide(&self, job_uid: &Uid, view: &mut View<'_>) -> Decision<Infallible> {
-        let job = view.seen::<JobState>(job_uid).unless(|job| self.scope.exclusion(job));
-        let build = view.record::<Builds>(&tracked_uid::<Builds>(job_uid));
-        let pods = view.linked::<PodState>(job_uid);
-        view.decision::<Builds, _, _>(rules::decide(build, &job, &pods), job.last())
+    fn decide(&self, key: &Key, view: &mut View<'_>) -> Decision<Effect> {
+        match key {
+            Key::Job(uid) => self.track_job(uid, view),
+            Key::Pod(uid) => self.track_pod(uid, view),
+            Key::Managed(uid) => self.run_build(uid, view),
+            Key::Definition(uid) => self.keep_built(uid, view),
+        }
     }
+}
+
+impl BuildDomain {
+    fn track_job(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
+        let job = view.seen::<JobState>(uid).unless(|job| self.jobs.exclusion(job));
+        let build = view.record::<Builds>(&tracked_uid::<Builds>(uid));
+        if let Some(last) = job.last().filter(|_| build.is_none())
+            && let Some(made_for) = last.labels.get(BUILD_LABEL)
+            && managed::accounts_for(view.record::<Builds>(made_for).as_ref(), last)
+        {
+            return Decision::default();
+        }
+        let evidence = job.last().map(|job| job_evidence(job, view)).unwrap_or_default();
+        view.decision::<Builds, _, _>(rules::track_job(build, &job, &evidence, &self.series_label), job.last())
+    }
+
+    fn track_pod(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
+        let exclusion = |pod: &Pod| {
+            let reasons: Option<Vec<_>> = self.pods.iter().map(|scope| scope.exclusion(pod)).collect();
+            reasons.map(|reasons| reasons.first().copied().unwrap_or("does not match the selector"))
+        };
+        let pod = view.seen::<PodState>(uid).unless(exclusion);
+        let build = view.record::<Builds>(&tracked_uid::<Builds>(uid));
+        let evidence = pod_evidence(pod.last().cloned().into_iter().collect(), view);
+        view.decision::<Builds, _, _>(rules::track_pod(build, &pod, &evidence, &self.series_label), pod.last())
+    }
+
+    fn run_build(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
+        let Some(build) = view.record::<Builds>(uid).filter(|build| build.managed) else { return Decision::default() };
+        let definition = view.record::<Definitions>(&build.definition_uid);
+        let mut made_for_it = view.linked::<JobState>(uid);
+        made_for_it.retain(|job| managed::is_named_for(&build, job));
+        let job_uid = build.source.as_ref().map(|job| &job.uid).or(made_for_it.first().map(|job| &job.uid));
+        let job = job_uid.map_or(Seen::Absent, |uid| view.seen::<JobState>(uid));
+
+        let situation = managed::Situation {
+            config_map: definition.as_ref().and_then(|definition| config_map(definition, view)),
+            definition,
+            evidence: job.last().map(|job| job_evidence(job, view)).unwrap_or_default(),
+            jobs_proven: view.proven::<JobState>(&build.namespace),
+            effect_error: view.effect_error().cloned(),
+            may_write: self.managed_namespaces.contains(&build.namespace),
+            made_for_it,
+            job,
+        };
+        let (update, effects) = managed::decide(build, &situation);
+        Decision { effects, ..view.decision::<Builds, _, _>(Some(update), situation.job.last()) }
+    }
+
+    fn keep_built(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
+        let Some(definition) = view.record::<Definitions>(uid) else { return Decision::default() };
+        let situation = definition::Situation {
+            current: definition.current_build.as_ref().and_then(|current| view.record::<Builds>(&current.uid)),
+            config_map: config_map(&definition, view),
+            config_maps_proven: view.proven::<ConfigMapState>(&definition.namespace),
+            may_write: self.managed_namespaces.contains(&definition.namespace),
+        };
+        let (update, builds) = definition::decide(definition, &situation, |uid| view.record::<Builds>(uid));
+        let mut decision = view.decision::<Definitions, _, _>(Some(update), situation.config_map.as_ref());
+        decision.writes.extend(builds.into_iter().filter_map(|build| view.write_beside::<Builds>(build)));
+        decision
+    }
+}
+
+fn config_map(definition: &BuildDefinition, view: &mut View<'_>) -> Option<Observed<ConfigMapState>> {
+    let name = Some(&definition.input_config_map).filter(|name| !name.is_empty())?;
+    view.linked::<ConfigMapState>(&format!("{}/{name}", definition.namespace)).into_iter().rfind(Observed::is_present)
+}
+
+fn job_evidence(job: &Observed<JobState>, view: &mut View<'_>) -> Evidence {
+    let (refusals, pods_proven) = (view.linked(&job.uid), view.proven::<PodState>(&job.namespace));
+    Evidence { refusals, pods_proven, ..pod_evidence(view.linked(&job.uid), view) }
+}
+
+/// A Node is read only for a pod that ended badly, so that a change to a Node does not wake every build on it.
+fn pod_evidence(pods: Vec<Pod>, view: &mut View<'_>) -> Evidence {
+    let ended_badly =
+        |pod: &&Pod| pod.state.succeeded.is_none() && (pod.state.failed.is_some() || pod.deletion_began().is_some());
+    let mut names: Vec<_> = pods.iter().filter(ended_badly).map(|pod| &pod.state.node).collect();
+    names.sort();
+    names.dedup();
+    Evidence { nodes: names.into_iter().flat_map(|name| view.linked(name)).collect(), pods, ..Evidence::default() }
 }

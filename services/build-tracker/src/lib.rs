@@ -1,19 +1,25 @@
-//! The build-tracker: the true outcome of every Job.
+//! The build-tracker: the true outcome of every build and its cause, and builds that Muster runs.
 //!
-//! `rules` is the lifecycle, `domain` says what the rules read, and `api` serves the records. It may depend on the
-//! shared crates, and on no other service.
+//! `rules` is the lifecycle, `domain` says what the rules read, `effects` is all that touches Kubernetes, and `api`
+//! has the handlers. It may depend on the shared crates, and on no other service.
 
 mod api;
 mod domain;
+mod effects;
+mod logs_url;
 mod record;
 mod rules;
+mod template;
 
+use std::{str::FromStr, sync::Arc};
+
+use futures::FutureExt;
 use muster_api::{limits::PUBLIC_MESSAGE_BYTES, v1::build_tracker_server::BuildTrackerServer};
-use muster_domain_service::{Service, no_effects};
-use muster_filter::Selector;
+use muster_domain_service::{Mandate, MandateSettings, Service};
+use muster_filter::{Selector, is_label};
 use muster_model::Scope;
 
-use crate::{api::Api, domain::BuildDomain};
+use crate::{api::Api, domain::BuildDomain, logs_url::LogsUrl};
 
 /// The service's name, which is also that of its lease.
 pub const NAME: &str = "build-tracker";
@@ -25,14 +31,50 @@ pub struct Settings {
     /// Track only the Jobs that match this label selector [default: all]
     #[arg(long, env = "MUSTER_BUILD_SELECTOR", default_value = "", hide_default_value = true)]
     build_selector: Selector,
+    /// Also track the plain pods that match any of these label selectors, separated by semicolons [default: none]
+    #[arg(long, env = "MUSTER_BUILD_POD_SELECTOR", default_value = "", hide_default_value = true)]
+    build_pod_selector: AnyOf,
+    /// The label whose value is a build's series
+    #[arg(long, env = "MUSTER_SERIES_LABEL", default_value = domain::SERIES_LABEL, value_parser = parse_label_key)]
+    series_label: String,
+    /// A link to a build's logs, with placeholders such as {namespace} and {name}
+    #[arg(long, env = "MUSTER_LOGS_URL", default_value = "", hide_default_value = true)]
+    logs_url: LogsUrl,
+    #[command(flatten)]
+    mandate: MandateSettings,
     #[command(flatten)]
     service: muster_domain_service::Settings<7402, 7412>,
 }
 
+#[derive(Clone, Debug)]
+struct AnyOf(Vec<Selector>);
+
+impl FromStr for AnyOf {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.split(';').filter(|part| !part.trim().is_empty()).map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+fn parse_label_key(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned())
+        .filter(|key| is_label(key, ""))
+        .ok_or("expected the key of a label, such as tekton.dev/task")
+}
+
 /// Runs the build-tracker until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let domain = BuildDomain { scope: Scope(settings.build_selector) };
-    let service = Service::start(NAME, &settings.service, domain, no_effects()).await?;
-    let api = BuildTrackerServer::new(Api { builds: service.records() });
-    service.serve(api.max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
+    let mandate = Mandate::new(&settings.mandate, &settings.service).await?;
+    let domain = BuildDomain {
+        jobs: Scope(settings.build_selector),
+        pods: settings.build_pod_selector.0.into_iter().map(Scope).collect(),
+        series_label: settings.series_label,
+        managed_namespaces: mandate.namespaces().to_vec(),
+    };
+    let for_effects = mandate.clone();
+    let performer = Arc::new(move |effect| effects::perform(for_effects.clone(), effect).boxed());
+    let service = Service::start(NAME, &settings.service, domain, performer).await?;
+    let api = Api { builds: service.records(), definitions: service.records(), mandate, logs_url: settings.logs_url };
+    service.serve(BuildTrackerServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
 }

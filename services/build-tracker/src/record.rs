@@ -1,10 +1,19 @@
-//! Builds as the store and filters see them.
+//! Builds and definitions as the store and filters see them.
 
 use muster_api::{
+    duration::from_proto,
     store::Key,
-    v1::{Build, build::Phase},
+    v1::{
+        Build, BuildDefinition,
+        build::{FailureClass, Phase},
+        build_definition,
+    },
 };
 use muster_model::{Field, Kind, record_header};
+use strum::VariantNames;
+
+/// The names of the failure classes.
+pub(crate) const FAILURE_CLASSES: &[&str] = FailureClass::VARIANTS.split_at(1).1;
 
 pub(crate) struct Builds;
 
@@ -18,6 +27,20 @@ impl Kind for Builds {
         Field::Text("series", |build| Some(&build.series)),
         Field::Time("start_time", |build| build.start_time),
         Field::Time("end_time", |build| build.end_time),
+        Field::Duration("duration", |build| from_proto(build.duration)),
+        Field::Duration("queue_duration", |build| from_proto(build.queue_duration)),
+        Field::Duration("startup_duration", |build| from_proto(build.startup_duration)),
+        Field::Duration("run_duration", |build| from_proto(build.run_duration)),
+        Field::Number("attempt_count", |build| Some(attempt_count(build).into())),
+        Field::Choice("failure_class", FAILURE_CLASSES, |build| {
+            (build.failure_class() != FailureClass::Unspecified).then(|| build.failure_class().as_str_name())
+        }),
+        Field::Text("failure_reason", |build| Some(&build.failure_reason)),
+        Field::Text("failure_node", |build| Some(&build.failure_node)),
+        Field::Text("output_image", |build| Some(&build.output_image)),
+        Field::Flag("details_pending", |build| build.details_pending),
+        Field::Text("definition_uid", |build| Some(&build.definition_uid)),
+        Field::Flag("current", |build| build.current),
     ];
     record_header!(Phase);
 
@@ -25,7 +48,43 @@ impl Kind for Builds {
         !matches!(build.phase(), Phase::Unspecified | Phase::Pending | Phase::Running | Phase::Suspended)
     }
 
+    /// A current build stays in memory, and out of retention's reach, for as long as its definition does.
     fn subject(build: &Build) -> Option<Key> {
-        build.source.as_ref().map(|source| Key::new(&source.kind, &source.uid))
+        if build.current {
+            Some(Key::new(Definitions::NAME, &build.definition_uid))
+        } else {
+            build.source.as_ref().map(|source| Key::new(&source.kind, &source.uid))
+        }
+    }
+}
+
+/// How many pods a build has had.
+pub(crate) fn attempt_count(build: &Build) -> i32 {
+    i32::try_from(build.attempts.len()).unwrap_or(i32::MAX).saturating_add(build.omitted_attempt_count)
+}
+
+pub(crate) struct Definitions;
+
+impl Kind for Definitions {
+    type Record = BuildDefinition;
+    const NAME: &'static str = "build_definition";
+    const FIELDS: &'static [Field<BuildDefinition>] = &[
+        Field::Flag("paused", |definition| definition.paused),
+        Field::Text("input_config_map", |definition| Some(&definition.input_config_map)),
+        Field::Text("last_good_image", |definition| Some(&definition.last_good_image)),
+    ];
+    record_header!(build_definition::Phase);
+
+    /// A definition has no end. It is there until it is deleted.
+    fn is_ended(_: &BuildDefinition) -> bool {
+        false
+    }
+
+    fn subject(_: &BuildDefinition) -> Option<Key> {
+        None
+    }
+
+    fn claim(definition: &BuildDefinition) -> String {
+        format!("{}/{}", definition.namespace, definition.name)
     }
 }

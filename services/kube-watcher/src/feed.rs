@@ -65,8 +65,6 @@ pub(crate) struct Reader {
     audit_at: Instant,
     audit: Option<Audit>,
     audit_pages: Option<BoxStream<'static, Result<Page, Error>>>,
-    /// When the observations last agreed with a list.
-    agreed_at: Option<Time>,
 }
 
 /// Whether `version` is at or after `other`. Versions that are not numbers have no order.
@@ -77,9 +75,10 @@ fn reaches(version: &str, other: &str) -> Option<bool> {
 impl Reader {
     pub(crate) fn new(context: Arc<Context>, source: Source, feed: Feed, ledger: Ledger, outbox: Outbox) -> Self {
         let now = Instant::now();
-        // Spread out, so that the feeds do not all list at once.
-        let audit_at = now + context.settings.audit_interval.mul_f64(rand::random_range(0.5..=1.0));
-        let agreed_at = feed.confirmed_through;
+        // Counted from the last list, so that restarts do not put it off, and spread so that feeds do not list together.
+        let interval = context.settings.audit_interval;
+        let due_in = feed.agreed_time.map_or(interval, |agreed| (agreed + interval).since(context.clock.now()));
+        let audit_at = now + due_in + interval.mul_f64(rand::random_range(0.0..0.05));
         Self {
             context,
             source,
@@ -91,22 +90,31 @@ impl Reader {
             audit_at,
             audit: None,
             audit_pages: None,
-            agreed_at,
         }
     }
 
-    /// Runs until the API server turns out to belong to another cluster.
+    /// Runs until the API server turns out to belong to another cluster, or another replica might reach it better.
     pub(crate) async fn run(mut self) -> Status {
-        let mut backoff = RETRY;
+        let (mut backoff, mut unreachable_since) = (RETRY, None);
         loop {
             let trusted = Instant::now() < std::mem::replace(&mut self.trusted_until, Instant::now());
             let step = if trusted {
                 self.step(None).await
             } else {
                 match self.context.cluster.identity().await {
-                    Ok(identity) if identity == self.context.identity => self.check_and_step().await,
+                    Ok(identity) if identity == self.context.identity => {
+                        unreachable_since = None;
+                        self.check_and_step().await
+                    }
                     Ok(_) => return Fault::ClusterMismatch.status("the API server now belongs to another cluster"),
-                    Err(problem) => Err(Error::Failed(problem)),
+                    Err(problem) => {
+                        let cut_off_for = unreachable_since.get_or_insert_with(Instant::now).elapsed();
+                        // What is still in the buffer may be all that is left of an object.
+                        if cut_off_for > self.context.settings.lease.lease_duration && self.outbox.is_all_delivered() {
+                            return Fault::KubernetesUnavailable.status(problem);
+                        }
+                        Err(Error::Failed(problem))
+                    }
                 }
             };
             match step {
@@ -189,7 +197,7 @@ impl Reader {
                 self.publish(write).await;
             }
             closed = self.feed.open_gap.take().map(|gap| CoverageGap { end_time: Some(began), ..gap });
-            (self.feed.confirmed_through, self.agreed_at) = (Some(began), Some(began));
+            (self.feed.confirmed_through, self.feed.agreed_time) = (Some(began), Some(began));
             self.feed.error.clear();
         }
         self.feed.checkpoint = version;
@@ -304,11 +312,11 @@ impl Reader {
             self.audit = None;
         }
         match drift {
-            Some(0) => self.agreed_at = Some(time),
+            Some(0) => self.feed.agreed_time = Some(time),
             Some(count) => {
                 let message = format!("A fresh list differed from what the watch had sent, in {count} object(s).");
                 self.list_at = Instant::now();
-                return self.open_gap("AuditFoundDrift", message, self.agreed_at).await;
+                return self.open_gap("AuditFoundDrift", message, self.feed.agreed_time).await;
             }
             None => {}
         }

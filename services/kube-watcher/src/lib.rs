@@ -17,7 +17,7 @@ use muster_kube_access::Cluster;
 use muster_server::Process;
 use muster_store_client::{Election, Store, Term};
 pub use settings::Settings;
-use tokio::{sync::Semaphore, task::JoinSet};
+use tokio::task::JoinSet;
 use tonic::Status;
 
 use crate::{
@@ -30,6 +30,7 @@ pub const LEASE: &str = "kube-watcher";
 
 /// Runs the kube-watcher until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    settings.check()?;
     let cluster = Cluster::connect(&settings.kubernetes).await?;
     let mut process = Process::start(&settings.admin).await?;
     let (shutdown, readiness, store) = (process.shutdown(), process.readiness(), Store::new(&settings.store));
@@ -74,14 +75,14 @@ async fn bind_to(store: &Store, identity: String) -> Result<(), Status> {
 async fn watch(term: Term, cluster: Cluster, identity: String, settings: Arc<Settings>) -> Status {
     // The name may have been given to another cluster while this replica stood by.
     let feeds = match bind_to(term.store(), identity.clone()).await {
-        Ok(()) => resume::feeds(&term, &settings.namespaces.0).await,
+        Ok(()) => resume::feeds(&term, &settings).await,
         Err(status) => Err(status),
     };
     let feeds = match feeds {
         Ok(feeds) => feeds,
         Err(status) => return status,
     };
-    let room = Arc::new(Semaphore::new(settings.buffer_bytes()));
+    let room = outbox::Room::new(settings.buffer_bytes());
     let context = Arc::new(Context { cluster, identity, settings, clock: term.clock().clone() });
 
     let mut tasks = JoinSet::new();

@@ -3,7 +3,11 @@
 //! Each transaction holds some observations and the feed as it stood after the last of them. So the stored checkpoint
 //! is always exactly as far as the stored observations, wherever the watcher dies.
 
-use std::{collections::BTreeMap, future::pending, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    future::pending,
+    sync::{Arc, LazyLock},
+};
 
 use muster_api::{
     error::Fault,
@@ -12,7 +16,7 @@ use muster_api::{
 };
 use muster_model::feed::{self, FEED};
 use muster_store_client::{Term, transaction};
-use muster_telemetry::trace;
+use muster_telemetry::{metrics::Counters, trace};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::Status;
@@ -21,6 +25,9 @@ use tracing::{Instrument, field::Empty};
 /// What an update takes in memory beyond its encoded size.
 const OVERHEAD_BYTES: usize = 1024;
 
+static PAUSES: LazyLock<Counters> =
+    LazyLock::new(|| Counters::new("feed_pauses", "reason", "Times that a feed had to stop reading"));
+
 struct Update {
     write: Option<Write>,
     feed: Feed,
@@ -28,23 +35,44 @@ struct Update {
     room: OwnedSemaphorePermit,
 }
 
+/// The bytes that all feeds' outboxes may hold between them.
+#[derive(Clone)]
+pub(crate) struct Room {
+    free: Arc<Semaphore>,
+    size: usize,
+}
+
+impl Room {
+    pub(crate) fn new(size: usize) -> Self {
+        Self { free: Arc::new(Semaphore::new(size)), size }
+    }
+}
+
 pub(crate) struct Outbox {
-    /// Bounded in bytes by `room`, which all feeds share.
+    /// Bounded by `room`.
     updates: mpsc::UnboundedSender<Update>,
-    room: Arc<Semaphore>,
+    room: Room,
 }
 
 /// An outbox for the feed that is stored at `revision`, and the task that empties it.
-pub(crate) fn open(term: Term, revision: i64, room: Arc<Semaphore>) -> (Outbox, impl Future<Output = Status>) {
+pub(crate) fn open(term: Term, revision: i64, room: Room) -> (Outbox, impl Future<Output = Status>) {
     let (updates, receiver) = mpsc::unbounded_channel();
     (Outbox { updates, room }, deliver(term, revision, receiver))
 }
 
 impl Outbox {
+    /// Whether every feed's updates have been committed.
+    pub(crate) fn is_all_delivered(&self) -> bool {
+        self.room.free.available_permits() == self.room.size
+    }
+
     /// Queues a write and the feed's state after it. Waits while the buffer is full.
     pub(crate) async fn send(&self, write: Option<Write>, feed: Feed) {
         let bytes = OVERHEAD_BYTES + write.as_ref().map_or(0, Message::encoded_len);
-        let room = self.room.clone().acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)).await;
+        if self.room.free.available_permits() < bytes {
+            PAUSES.inc("buffer_full");
+        }
+        let room = self.room.free.clone().acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)).await;
         if !room.is_ok_and(|room| self.updates.send(Update { write, feed, room }).is_ok()) {
             // Delivery has failed, which is about to end the term.
             pending().await

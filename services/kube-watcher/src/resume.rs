@@ -16,6 +16,7 @@ use prost::Message;
 use tonic::Status;
 
 use crate::{
+    Settings,
     ledger::Ledger,
     outbox::{commit, feed_key, feed_write},
 };
@@ -27,17 +28,16 @@ pub(crate) struct Stored {
     pub ledger: Ledger,
 }
 
-/// Every feed that should run. `namespaces` is empty for all.
-pub(crate) async fn feeds(term: &Term, namespaces: &[String]) -> Result<Vec<Stored>, Status> {
+/// Every feed that should run.
+pub(crate) async fn feeds(term: &Term, settings: &Settings) -> Result<Vec<Stored>, Status> {
     let mut entries = load(term).await?;
     let stored: Vec<_> =
         take(&mut entries, FEED).filter_map(|entry| Some((Feed::decode(entry.body).ok()?, entry.revision))).collect();
 
     let mut all = Vec::new();
     for kind in KINDS {
-        let scopes = if kind.namespaced && !namespaces.is_empty() { namespaces } else { &[String::new()] };
         let earlier: Vec<_> = stored.iter().filter(|(feed, _)| feed.kind == kind.kind).cloned().collect();
-        let mut feeds = reshape(term, kind, scopes, &earlier).await?;
+        let mut feeds = reshape(term, kind, &settings.scopes(kind), &earlier).await?;
 
         let mut unwatched = Ledger::new(kind);
         for observation in take(&mut entries, kind.kind).filter_map(|entry| Observation::decode(entry.body).ok()) {
@@ -108,7 +108,7 @@ fn new_feed(kind: &WatchedKind, namespace: &str, blind_since: Option<Time>) -> F
         start_time: Some(start),
         end_time: None,
         reason: "ScopeChanged".to_owned(),
-        message: "MUSTER_NAMESPACES changed.".to_owned(),
+        message: "The namespaces to watch changed.".to_owned(),
     });
     Feed { kind, namespace, open_gap, ..Feed::default() }
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use anyhow::anyhow;
 use muster_api::duration;
-use muster_kube_access::Namespaces;
+use muster_kube_access::{ManageSettings, Namespaces};
+use muster_observe::{Narrowing, WatchedKind};
 use muster_server::AdminSettings;
 use muster_store_client::LeaseSettings;
 
@@ -13,9 +15,12 @@ use muster_store_client::LeaseSettings;
 pub struct Settings {
     /// Namespaces to watch, comma-separated [default: all]
     #[arg(long, env = "MUSTER_NAMESPACES", default_value = "", hide_default_value = true)]
-    pub(crate) namespaces: Namespaces,
+    namespaces: Namespaces,
+    #[command(flatten)]
+    manage: ManageSettings,
     /// Annotations to keep beside those of muster.dev, comma-separated
     #[arg(long, env = "MUSTER_ANNOTATIONS", value_delimiter = ',')]
+    #[arg(value_parser = |key: &str| Ok::<_, String>(key.trim().to_owned()))]
     pub(crate) annotations: Vec<String>,
     /// How long each watch request lasts. A feed is confirmed when one finishes
     #[arg(long, env = "MUSTER_WATCH_ROUND", default_value = "5s", value_parser = parse_round)]
@@ -41,6 +46,23 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        let is_watched = |name: &&String| self.namespaces.0.is_empty() || self.namespaces.0.contains(name);
+        match self.manage.manage_namespaces.0.iter().find(|name| !is_watched(name)) {
+            Some(name) => Err(anyhow!("{name} is in MUSTER_MANAGE_NAMESPACES, so it must be in MUSTER_NAMESPACES too")),
+            None => Ok(()),
+        }
+    }
+
+    /// The namespace of each feed of a kind. An empty one stands for all.
+    pub(crate) fn scopes(&self, kind: &WatchedKind) -> Vec<String> {
+        match kind.narrowing {
+            Narrowing::ManagedAndLabelled(_) => self.manage.manage_namespaces.0.clone(),
+            _ if kind.namespaced && !self.namespaces.0.is_empty() => self.namespaces.0.clone(),
+            _ => vec![String::new()],
+        }
+    }
+
     pub(crate) fn buffer_bytes(&self) -> usize {
         usize::from(self.buffer_mib) << 20
     }

@@ -16,7 +16,7 @@ use kube::{
 };
 use muster_api::text::clip;
 use muster_kube_access::explain;
-use muster_observe::WatchedKind;
+use muster_observe::{Narrowing, WatchedKind};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
@@ -74,19 +74,25 @@ pub(crate) enum Event {
 pub(crate) struct Source {
     client: Client,
     request: Request,
+    narrowing: Narrowing,
 }
 
 impl Source {
     pub(crate) fn new(client: Client, kind: &WatchedKind, namespace: &str) -> Self {
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        Self { client, request: Request::new(format!("{}{scope}/{}", kind.api, kind.plural)) }
+        Self {
+            client,
+            narrowing: kind.narrowing,
+            request: Request::new(format!("{}{scope}/{}", kind.api, kind.plural)),
+        }
     }
 
     /// The pages of a consistent list. The list is complete only if the stream ends with no error.
     pub(crate) fn list(&self, page_size: u32) -> BoxStream<'static, Result<Page, Error>> {
         let source = self.clone();
         let pages = try_stream! {
-            let mut params = ListParams::default().limit(page_size);
+            let (field_selector, label_selector) = source.selectors();
+            let mut params = ListParams { field_selector, label_selector, ..ListParams::default() }.limit(page_size);
             loop {
                 let page = timeout(LIST_PATIENCE, source.page(&params)).await.map_err(|_| failed("a list timed out"))??;
                 params = params.continue_token(&page.metadata.next);
@@ -106,6 +112,15 @@ impl Source {
         Ok(page.metadata.resource_version)
     }
 
+    /// The field selector and the label selector.
+    fn selectors(&self) -> (Option<String>, Option<String>) {
+        match self.narrowing {
+            Narrowing::None => (None, None),
+            Narrowing::Fields(fields) => (Some(fields.to_owned()), None),
+            Narrowing::ManagedAndLabelled(label) => (None, Some(label.to_owned())),
+        }
+    }
+
     async fn page(&self, params: &ListParams) -> Result<Page, Error> {
         let body = match self.send(self.request.list(params).map_err(failed)?).await {
             Err(Error::Expired) => return Err(failed("a list took so long that it expired")),
@@ -118,7 +133,8 @@ impl Source {
 
     /// The events after `version`. The stream ends with no error only if the server closed it cleanly.
     pub(crate) fn watch(&self, version: &str, length: Duration) -> BoxStream<'static, Result<Event, Error>> {
-        let params = WatchParams::default().timeout(length.as_secs().try_into().unwrap_or(u32::MAX));
+        let ((field_selector, label_selector), timeout) = (self.selectors(), length.as_secs().try_into().ok());
+        let params = WatchParams { field_selector, label_selector, timeout, ..WatchParams::default() };
         let (source, request) = (self.clone(), self.request.watch(&params, version));
         let events = try_stream! {
             let mut body = source.send(request.map_err(failed)?).await?;

@@ -30,14 +30,13 @@ impl MachineHealth for Api {
     }
 
     async fn watch_machines(&self, request: Request<WatchMachinesRequest>) -> Reply<Self::WatchMachinesStream> {
-        let request = request.into_inner();
-        let freshness = self.machines.freshness(&request.cluster, &request.namespace).await?;
-        let respond = move |Changes { mut records, removed_uids, resume_token }: Changes<Machine>| {
-            // A change is news in itself. Only the snapshot can be old.
-            withhold_if_stale(&mut records, Some(&freshness).filter(|_| resume_token.is_empty()));
-            WatchMachinesResponse { machines: records, removed_uids, resume_token }
+        let respond = |Changes { records, removed_uids, resume_token, freshness }| WatchMachinesResponse {
+            machines: records,
+            removed_uids,
+            resume_token,
+            freshness,
         };
-        Ok(Response::new(cut_off_if_slow(self.machines.watch(request).await?.map_ok(respond))))
+        Ok(Response::new(cut_off_if_slow(self.machines.watch(request.into_inner()).await?.map_ok(respond))))
     }
 
     async fn explain_machine(&self, request: Request<ExplainMachineRequest>) -> Reply<ExplainMachineResponse> {

@@ -17,7 +17,7 @@ impl Kind for Machines {
     const NAME: &'static str = "machine";
     const NAMESPACED: bool = false;
     const FIELDS: &'static [Field<Machine>] = &[
-        Field::Choice("health", Health::VARIANTS.split_at(1).1, |machine| machine.health().as_str_name()),
+        Field::Choice("health", Health::VARIANTS.split_at(1).1, |machine| Some(machine.health().as_str_name())),
         Field::Text("node.name", |machine| Some(&machine.node.as_ref()?.name)),
         Field::Text("node.uid", |machine| Some(&machine.node.as_ref()?.uid)),
         Field::Text("provider_id", |machine| Some(&machine.provider_id)),

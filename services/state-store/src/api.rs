@@ -9,9 +9,10 @@ use muster_api::{
     store::{state_store_server::StateStore, *},
 };
 use muster_server::{Readiness, Responses, cut_off_if_slow};
+use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
-use crate::{clusters, database::Error, leases, read, store::Store, watch::Watch};
+use crate::{aggregate, clusters, database::Error, leases, read, store::Store, watch::Watch};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -19,6 +20,8 @@ pub(crate) struct Api {
     /// Empty until the schema is ready.
     pub store: Arc<OnceLock<Store>>,
     pub readiness: Readiness,
+    /// Places for the watches of API clients, which must never crowd out commits and leases.
+    pub client_watches: Arc<Semaphore>,
 }
 
 impl Api {
@@ -62,6 +65,10 @@ impl StateStore for Api {
         Ok(Response::new(ListResponse { entries, next, incarnation }))
     }
 
+    async fn aggregate(&self, request: Request<AggregateRequest>) -> Reply<AggregateResponse> {
+        Ok(Response::new(aggregate::run(&self.store()?.pool, request.get_ref()).await?))
+    }
+
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<GetHistoryResponse> {
         Ok(Response::new(read::history(&self.store()?.pool, request.into_inner()).await.map_err(Error::from)?))
     }
@@ -70,7 +77,18 @@ impl StateStore for Api {
         let (store, WatchRequest { cluster, scope, after, changes_only }) = (self.store()?, request.into_inner());
         let log = store.cluster(&cluster).await?.log.clone();
         let watch = Watch { pool: store.pool.clone(), cluster, log, scope: required(scope, "scope")? };
-        Ok(Response::new(cut_off_if_slow(watch.open(after, changes_only).await?.map_err(Status::from))))
+        let place = matches!(watch.scope, watch_request::Scope::Query(_))
+            .then(|| self.client_watches.clone().try_acquire_owned());
+        let full = |_| {
+            Fault::Overloaded
+                .status("too many watches are open; retry later, or raise the store's MUSTER_MAX_OPEN_CALLS")
+        };
+        let place = place.transpose().map_err(full)?;
+        let responses = watch.open(after, changes_only).await?.map_err(move |error| {
+            let _held_while_open = &place;
+            Status::from(error)
+        });
+        Ok(Response::new(cut_off_if_slow(responses)))
     }
 
     async fn acquire_lease(&self, request: Request<AcquireLeaseRequest>) -> Reply<AcquireLeaseResponse> {
@@ -99,5 +117,10 @@ impl StateStore for Api {
     async fn mark_restored(&self, _: Request<MarkRestoredRequest>) -> Reply<MarkRestoredResponse> {
         let clusters = clusters::mark_restored(&self.store()?.pool).await.map_err(Error::from)?;
         Ok(Response::new(MarkRestoredResponse { clusters }))
+    }
+
+    async fn resume_effects(&self, request: Request<ResumeEffectsRequest>) -> Reply<ResumeEffectsResponse> {
+        let were_paused = clusters::resume_effects(&self.store()?.pool, &request.get_ref().cluster).await?;
+        Ok(Response::new(ResumeEffectsResponse { were_paused }))
     }
 }

@@ -70,10 +70,13 @@ pub(crate) async fn unbind(pool: &PgPool, cluster: &str) -> Result<String> {
 }
 
 /// Starts a new incarnation if this Postgres is not the one, or not on the timeline, that was last written to.
-pub(crate) async fn notice_new_server(connection: &mut PgConnection) -> sqlx::Result<()> {
-    let update = "UPDATE store.clusters SET server = store.server(), incarnation = store.new_incarnation()
-                  WHERE server <> store.server()";
-    if sqlx::query(update).execute(connection).await?.rows_affected() > 0 {
+/// Effects pause, unless failovers are `lossless` and this is the same database on another timeline.
+pub(crate) async fn notice_new_server(connection: &mut PgConnection, lossless: bool) -> sqlx::Result<()> {
+    let update = "
+        UPDATE store.clusters SET server = store.server(), incarnation = store.new_incarnation(),
+            effects_paused = effects_paused OR NOT $1 OR split_part(server, '/', 1) <> split_part(store.server(), '/', 1)
+        WHERE server <> store.server()";
+    if sqlx::query(update).bind(lossless).execute(connection).await?.rows_affected() > 0 {
         tracing::warn!("Postgres was restored or failed over; readers will start afresh");
     }
     Ok(())
@@ -81,6 +84,35 @@ pub(crate) async fn notice_new_server(connection: &mut PgConnection) -> sqlx::Re
 
 /// Starts a new incarnation for every cluster, and returns their names.
 pub(crate) async fn mark_restored(pool: &PgPool) -> sqlx::Result<Vec<String>> {
-    let update = "UPDATE store.clusters SET incarnation = store.new_incarnation() RETURNING name";
+    let update =
+        "UPDATE store.clusters SET incarnation = store.new_incarnation(), effects_paused = true RETURNING name";
     sqlx::query_scalar(update).fetch_all(pool).await
+}
+
+/// Lifts the pause, and says whether there was one. The leases end, so that their next holders know.
+pub(crate) async fn resume_effects(pool: &PgPool, cluster: &str) -> Result<bool> {
+    head(pool, cluster).await?;
+    let update = "
+        WITH resumed AS (UPDATE store.clusters SET effects_paused = false WHERE name = $1 AND effects_paused RETURNING name),
+             ended AS (UPDATE store.leases SET epoch = epoch + 1, expire_time = now() WHERE cluster IN (TABLE resumed))
+        SELECT EXISTS (TABLE resumed)";
+    Ok(sqlx::query_scalar(update).bind(cluster).fetch_one(pool).await?)
+}
+
+/// Whether a log that was `known` to reach somewhere has since been `found` shorter. A restored disk does that without
+/// changing Postgres's timeline.
+pub(crate) fn went_back(known: Position, found: Position) -> bool {
+    found.incarnation == known.incarnation && found.revision < known.revision
+}
+
+/// Ends an incarnation whose log went back.
+pub(crate) async fn end_incarnation(
+    connection: &mut PgConnection,
+    cluster: &str,
+    incarnation: i64,
+) -> sqlx::Result<()> {
+    tracing::warn!(cluster, "the database has lost commits; readers will start afresh");
+    let update = "UPDATE store.clusters SET incarnation = store.new_incarnation(), effects_paused = true
+                  WHERE name = $1 AND incarnation = $2";
+    sqlx::query(update).bind(cluster).bind(incarnation).execute(connection).await.map(drop)
 }

@@ -12,10 +12,13 @@ use tonic::Status;
 use crate::clusters;
 
 /// A replica that freezes inside a commit holds its cluster's lock, so Postgres must be able to end it.
-const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '30s'; SET jit = off";
+/// And a commit that was acknowledged must survive a crash, whatever the server's default is.
+const SESSION: &str = "
+    SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '30s'; SET jit = off;
+    SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// A pool whose every connection has checked which Postgres it reached.
-pub(crate) fn pool(options: PgConnectOptions) -> PgPool {
+pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool {
     PgPoolOptions::new()
         .max_connections(16)
         .acquire_timeout(Duration::from_secs(5))
@@ -28,10 +31,10 @@ pub(crate) fn pool(options: PgConnectOptions) -> PgPool {
                 Ok(true)
             })
         })
-        .after_connect(|connection, _| {
+        .after_connect(move |connection, _| {
             Box::pin(async move {
                 connection.execute(SESSION).await?;
-                clusters::notice_new_server(connection).await
+                clusters::notice_new_server(connection, lossless_failover).await
             })
         })
         .connect_lazy_with(options)

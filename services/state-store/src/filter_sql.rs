@@ -5,7 +5,7 @@
 use muster_api::{
     Time,
     store::{
-        Filter,
+        Filter, Query,
         filter::{
             Form, Group, Test,
             test::{Operator, Target},
@@ -18,6 +18,15 @@ use sqlx::{Postgres, QueryBuilder};
 use crate::rows;
 
 type Sql = QueryBuilder<Postgres>;
+
+/// Appends the FROM and WHERE that give a query's records.
+pub(crate) fn push_from(sql: &mut Sql, cluster: &str, query: &Query) {
+    sql.push(" FROM store.entries WHERE create_time IS NOT NULL AND cluster = ").push_bind(cluster);
+    sql.push(" AND kind = ").push_bind(&query.kind);
+    if let Some(filter) = &query.filter {
+        push(sql.push(" AND "), filter);
+    }
+}
 
 /// Appends a condition on a row of `store.entries`.
 pub(crate) fn push(sql: &mut Sql, filter: &Filter) {

@@ -37,22 +37,23 @@ pub(crate) async fn acquire(pool: &PgPool, request: AcquireLeaseRequest) -> Resu
     clusters::register(pool, &cluster).await?;
     let state = get(pool, GetLeaseRequest { cluster: cluster.clone(), lease: lease.clone() }).await?;
     if !state.holder.is_empty() && state.holder != holder {
-        return Ok(AcquireLeaseResponse { fence: None, now: state.now });
+        return Ok(AcquireLeaseResponse { now: state.now, ..AcquireLeaseResponse::default() });
     }
 
     // Taking the cluster's lock means that no commit of the last holder is still under way.
     let take = "
-        WITH cluster AS (SELECT incarnation FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE)
+        WITH cluster AS (SELECT incarnation, effects_paused FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE)
         INSERT INTO store.leases AS lease (cluster, name, holder, epoch, incarnation, expire_time, follows)
         SELECT $1, $2, $3, 1, incarnation, clock_timestamp() + make_interval(secs => $4), $5 FROM cluster
         ON CONFLICT (cluster, name) DO UPDATE
         SET holder = $3, epoch = lease.epoch + 1, incarnation = excluded.incarnation,
             expire_time = excluded.expire_time, follows = $5
         WHERE lease.holder = $3 OR lease.expire_time <= clock_timestamp() OR lease.incarnation <> excluded.incarnation
-        RETURNING epoch, incarnation";
+        RETURNING epoch, incarnation, (SELECT effects_paused FROM cluster)";
     let query = sqlx::query_as(take).bind(&cluster).bind(&lease).bind(&holder).bind(seconds).bind(&follows);
-    let fence = query.fetch_optional(pool).await?.map(|(epoch, incarnation)| Fence { lease, epoch, incarnation });
-    Ok(AcquireLeaseResponse { fence, now: state.now })
+    let won: Option<(i64, i64, bool)> = query.fetch_optional(pool).await?;
+    let fence = won.map(|(epoch, incarnation, _)| Fence { lease, epoch, incarnation });
+    Ok(AcquireLeaseResponse { fence, now: state.now, effects_paused: won.is_some_and(|(.., paused)| paused) })
 }
 
 pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<RenewLeaseResponse> {

@@ -3,6 +3,7 @@
 //! It alone has SQL and database credentials, and it holds no lifecycle rules. It may depend on `muster-api`,
 //! `muster-filter`, `muster-server` and `muster-telemetry`.
 
+mod aggregate;
 mod api;
 mod clusters;
 mod commit;
@@ -25,6 +26,7 @@ use anyhow::ensure;
 use muster_api::{limits::STORE_MESSAGE_BYTES, store::state_store_server::StateStoreServer};
 use muster_server::{Grpc, Process};
 pub use settings::{DatabaseSettings, Settings};
+use tokio::sync::Semaphore;
 
 use crate::{api::Api, store::Store};
 
@@ -38,13 +40,14 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut process = Process::start(&settings.admin).await?;
     let (readiness, slot) = (process.readiness(), Arc::new(OnceLock::new()));
 
-    let api = Api { store: slot.clone(), readiness: readiness.clone() };
+    let client_watches = Arc::new(Semaphore::new(settings.grpc.max_open_calls as usize * 4 / 5));
+    let api = Api { store: slot.clone(), readiness: readiness.clone(), client_watches };
     let service = StateStoreServer::new(api).max_decoding_message_size(STORE_MESSAGE_BYTES);
     Grpc::bind(&settings.grpc).await?.serve(service, &mut process)?;
 
     process.spawn_until_shutdown("store", async move {
         migrate::wait_for_schema(&options, settings.migrations, &readiness).await?;
-        let store = slot.get_or_init(|| Store::new(database::pool(options)));
+        let store = slot.get_or_init(|| Store::new(database::pool(options, settings.synchronous_failover)));
         tokio::join!(monitor::run(store, &readiness), retention::run(store, &settings.retention));
         Ok(())
     });

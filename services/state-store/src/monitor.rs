@@ -50,8 +50,11 @@ pub(crate) async fn run(store: &Store, readiness: &Readiness) {
 }
 
 async fn poll(store: &Store) -> sqlx::Result<()> {
+    let known = store.heads();
     for (name, head) in clusters::heads(&store.pool).await? {
-        if let Some(cluster) = store.opened(&name) {
+        if known.get(&name).is_some_and(|known| clusters::went_back(*known, head)) {
+            clusters::end_incarnation(&mut *store.pool.acquire().await?, &name, head.incarnation).await?;
+        } else if let Some(cluster) = store.opened(&name) {
             cluster.log.advance(head);
         }
     }
@@ -62,7 +65,8 @@ async fn poll(store: &Store) -> sqlx::Result<()> {
 async fn probe(store: &Store) -> Result<(), String> {
     let check = async {
         let mut connection = PgConnection::connect_with(&store.pool.connect_options()).await?;
-        clusters::notice_new_server(&mut connection).await?;
+        // This fails on a standby.
+        sqlx::query("SELECT store.server()").execute(&mut connection).await?;
         connection.close().await
     };
     timeout(PATIENCE, check).await.map_err(|_| "no answer".to_owned())?.map_err(|error| describe(&error))

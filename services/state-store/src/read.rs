@@ -26,12 +26,8 @@ pub(crate) async fn list(
     after: Option<&Cursor>,
     limit: usize,
 ) -> sqlx::Result<(Vec<Entry>, Option<Cursor>)> {
-    let mut sql = QueryBuilder::new(format!("SELECT {}, create_time, sequence FROM store.entries", rows::ENTRY));
-    sql.push(" WHERE create_time IS NOT NULL AND cluster = ").push_bind(cluster);
-    sql.push(" AND kind = ").push_bind(&query.kind);
-    if let Some(filter) = &query.filter {
-        filter_sql::push(sql.push(" AND "), filter);
-    }
+    let mut sql = QueryBuilder::new(format!("SELECT {}, create_time, sequence", rows::ENTRY));
+    filter_sql::push_from(&mut sql, cluster, query);
     if let Some(after) = after {
         sql.push(" AND (create_time, sequence, id) < (").push_bind(after.create_time.map(rows::timestamp));
         sql.push(", ").push_bind(after.sequence).push(", ").push_bind(&after.id).push(")");

@@ -16,6 +16,9 @@ pub struct Settings {
     /// What to do about a schema that is out of date
     #[arg(long, env = "MUSTER_MIGRATIONS", default_value = "apply", ignore_case = true)]
     pub(crate) migrations: Migrations,
+    /// Say that a Postgres failover loses no commit, so that managed effects need not pause after one
+    #[arg(long, env = "MUSTER_SYNCHRONOUS_FAILOVER", value_parser = clap::builder::BoolishValueParser::new())]
+    pub(crate) synchronous_failover: bool,
     #[command(flatten)]
     pub(crate) retention: RetentionSettings,
     #[command(flatten)]

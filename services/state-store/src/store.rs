@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use muster_api::store::Position;
 use sqlx::PgPool;
 
 use crate::{clusters, commit::Committer, database::Result, log::Log};
@@ -40,6 +41,11 @@ impl Store {
     /// A cluster that this replica has already used.
     pub(crate) fn opened(&self, name: &str) -> Option<Arc<Cluster>> {
         self.lock().get(name).cloned()
+    }
+
+    /// How far each of those clusters' logs is known to reach.
+    pub(crate) fn heads(&self) -> HashMap<String, Position> {
+        self.lock().iter().map(|(name, cluster)| (name.clone(), cluster.log.head())).collect()
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<Cluster>>> {

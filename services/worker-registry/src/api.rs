@@ -26,10 +26,11 @@ impl WorkerRegistry for Api {
     }
 
     async fn watch_workers(&self, request: Request<WatchWorkersRequest>) -> Reply<Self::WatchWorkersStream> {
-        let respond = |Changes { records, removed_uids, resume_token }| WatchWorkersResponse {
+        let respond = |Changes { records, removed_uids, resume_token, freshness }| WatchWorkersResponse {
             workers: records,
             removed_uids,
             resume_token,
+            freshness,
         };
         Ok(Response::new(cut_off_if_slow(self.workers.watch(request.into_inner()).await?.map_ok(respond))))
     }

@@ -6,7 +6,7 @@ use muster_api::{
     Time,
     store::{DeploymentState, PodState, ReplicaSetState, StatefulSetState},
 };
-use muster_model::{Decision, Domain, Follow, ObjectState, Observed, Route, Scope, Seen, Uid, View, tracked_uid};
+use muster_model::{Decision, Domain, Follow, Loss, ObjectState, Observed, Route, Scope, Seen, Uid, View, tracked_uid};
 
 use crate::{
     record::Workers,
@@ -42,9 +42,10 @@ impl Domain for WorkerDomain {
         let worker = view.record::<Workers>(&tracked_uid::<Workers>(pod_uid));
         let mut proof_needed = None;
         let pool = pod.last().map_or(Pool::Unknown, |pod| pool_of(pod, view, &mut proof_needed));
+        let may_become_worker = worker.is_none() && !matches!(pod, Seen::Lost(_, Loss::Unwatched | Loss::Excluded(_)));
         let mut decision = view.decision::<Workers, _, _>(rules::decide(worker, pod.clone(), &pool), pod.last());
         // This keeps a deleted pod's last state for as long as its owner may still turn up.
-        decision.wake_at(proof_needed);
+        decision.wake_at(proof_needed.filter(|_| may_become_worker));
         decision
     }
 }
@@ -57,24 +58,23 @@ fn pool_of(pod: &Observed<PodState>, view: &mut View<'_>, proof_needed: &mut Opt
         proof_needed: &mut Option<Time>,
     ) -> Result<Observed<T>, Pool> {
         let reference = child.owner.as_ref().filter(|owner| owner.kind == T::KIND).ok_or(Pool::None)?;
-        match view.seen::<T>(&reference.uid) {
-            Seen::Present(owner) | Seen::Deleted(owner) | Seen::Lost(owner, _) if Scope::is_ignored(&owner) => {
-                Err(Pool::Ignored)
-            }
-            Seen::Present(owner) | Seen::Deleted(owner) | Seen::Lost(owner, _) => Ok(owner),
-            Seen::Absent | Seen::Unknown => {
-                *proof_needed = child.observe_time.filter(|seen| view.proven::<T>(&child.namespace) < Some(*seen));
-                Err(Pool::Unknown)
-            }
-        }
+        view.last_readable::<T>(&reference.uid).ok_or_else(|| {
+            *proof_needed = child.observe_time.filter(|seen| view.proven::<T>(&child.namespace) < Some(*seen));
+            Pool::Unknown
+        })
+    }
+
+    // Not asked of a ReplicaSet: it gets a copy of its Deployment's annotations, and keeps it when they are removed.
+    fn pool<T: ObjectState>(workload: &Observed<T>) -> Pool {
+        if Scope::is_ignored(workload) { Pool::Ignored } else { Pool::Of(workload.reference()) }
     }
 
     let workload = if pod.owner_of_kind(StatefulSetState::KIND).is_some() {
-        owner::<StatefulSetState, _>(pod, view, proof_needed).map(|set| set.reference())
+        owner::<StatefulSetState, _>(pod, view, proof_needed).map(|set| pool(&set))
     } else {
         owner::<ReplicaSetState, _>(pod, view, proof_needed)
             .and_then(|set| owner::<DeploymentState, _>(&set, view, proof_needed))
-            .map(|deployment| deployment.reference())
+            .map(|deployment| pool(&deployment))
     };
-    workload.map_or_else(|other| other, Pool::Of)
+    workload.unwrap_or_else(|other| other)
 }

@@ -32,7 +32,7 @@ impl Kind for Workers {
         worker.pod.as_ref().map(|pod| Key::new(&pod.kind, &pod.uid))
     }
 
-    fn claim(worker: &Worker) -> &str {
-        worker.pod.as_ref().map_or("", |pod| &pod.uid)
+    fn claim(worker: &Worker) -> String {
+        worker.pod.clone().unwrap_or_default().uid
     }
 }

@@ -67,10 +67,13 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let mut replicas = wiring.replicas()?;
     for Replica { program, .. } in &mut replicas {
         // The sandbox never writes to a cluster that is not its own.
-        program
-            .command
-            .env_remove("MUSTER_MANAGE_NAMESPACES")
-            .envs(settings.context.iter().map(|name| ("MUSTER_CONTEXT", name)));
+        match &settings.context {
+            Some(context) => program.command.env("MUSTER_CONTEXT", context).env_remove("MUSTER_MANAGE_NAMESPACES"),
+            None => program.command.env(
+                "MUSTER_MANAGE_NAMESPACES",
+                std::env::var_os("MUSTER_MANAGE_NAMESPACES").unwrap_or("default".into()),
+            ),
+        };
         program.start()?;
     }
     for replica in &mut replicas {

@@ -40,6 +40,7 @@ pub async fn print(settings: &Settings, wiring: &Wiring, replicas: &[Replica], g
             r#"{"namespace":"default","name":"unit-tests-1"}"#,
             "BuildTracker/ExplainBuild",
         );
+        text += &call(Service::BuildTracker, r#"{"group_by":"series"}"#, "BuildTracker/SummarizeBuilds");
         text += &call(Service::MachineHealth, r#"{"filter":"health != HEALTHY"}"#, "MachineHealth/ListMachines");
     }
     if let Some(kubeconfig) = &wiring.kubeconfig {

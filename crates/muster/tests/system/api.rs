@@ -24,7 +24,7 @@ async fn records_are_listed_fetched_and_explained_and_the_sql_views_agree() {
         let mut manifest = job(name, &[("run-for", "0s"), ("exit-code", code)]);
         manifest["metadata"]["labels"] = json!({"team": team});
         lab.create(&manifest).await;
-        lab.build_where(&format!("name = {name} AND end_time:*")).await;
+        lab.build_where(&format!("name = {name} AND end_time:* AND details_pending = false")).await;
     }
     let failed =
         lab.build_where(r#"phase = FAILED AND labels.team = "infra" AND create_time > "2026-01-01T00:00:00Z""#).await;
@@ -116,8 +116,9 @@ async fn watching_client_resumes_across_a_shutdown_and_misses_nothing() {
         added.extend(response.builds);
         removed.extend(response.removed_uids);
     }
-    added.dedup_by(|later, earlier| later.uid == earlier.uid && later.etag != earlier.etag);
-    assert_eq!((names(&added), removed), (vec!["second"], vec![snapshot.builds[0].uid.clone()]));
+    let etags: std::collections::BTreeSet<_> = added.iter().chain(&snapshot.builds).map(|build| &build.etag).collect();
+    assert_eq!(etags.len(), added.len() + 1, "a version came twice");
+    assert_eq!((names(&added)[0], removed), ("second", vec![snapshot.builds[0].uid.clone()]));
 
     let existing = async |changes_only| {
         let mut stream = lab

@@ -74,7 +74,8 @@ async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothin
     paste_until(&yard, &printed, "/ListBuilds", &["\"SUCCEEDED\"", "\"FAILED\""]).await;
     paste_until(&yard, &printed, "/ListWorkers", &["\"READY\"", "\"queue\""]).await;
     paste_until(&yard, &printed, "/ListMachines", &["\"HEALTHY\"", "\"UNHEALTHY\""]).await;
-    paste_until(&yard, &printed, "/ExplainBuild", &["\"transitions\""]).await;
+    paste_until(&yard, &printed, "/ExplainBuild", &["\"transitions\"", "WORKLOAD"]).await;
+    paste_until(&yard, &printed, "/SummarizeBuilds", &["\"consecutiveFailures\""]).await;
     paste_until(&yard, &printed, "get nodes,jobs,pods", &["node-3"]).await;
 
     for (id, _) in descendants(dev.id().unwrap().cast_signed()).iter().filter(|(_, line)| line.contains(" serve ")) {
@@ -114,4 +115,31 @@ async fn context_tracks_the_users_own_cluster() {
         String::from_utf8_lossy(&output.stderr).contains(r#"has no context "typo"; it has ["muster"]"#),
         "{output:?}"
     );
+}
+
+/// The shell commands of a page of the manual.
+fn examples(page: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(format!("{}/../../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let blocks = text.split("```sh").skip(1).map(|rest| rest.split("```").next().unwrap());
+    blocks.flat_map(|block| block.split("\ngrpcurl").skip(1)).map(|command| format!("grpcurl{command}")).collect()
+}
+
+#[tokio::test]
+async fn examples_in_the_manual_work() {
+    let yard = Yard::new().unwrap();
+    let (_dev, printed) = dev(&yard, &[], Path::new("/nonexistent")).await;
+    let grpcurl = muster_sandbox::Tool::Grpcurl.path().await.unwrap();
+    for page in ["api.md", "builds.md", "workers.md", "machines.md"] {
+        assert_ne!(examples(page), [""; 0], "{page}");
+        for mut example in examples(page) {
+            // The manual has the default ports, and this sandbox may not.
+            for (default, method) in [("7401", "/ListWorkers"), ("7402", "/ListBuilds"), ("7403", "/ListMachines")] {
+                let address = printed.lines().find(|line| line.ends_with(method)).unwrap().rsplit(' ').nth(1).unwrap();
+                example = example.replace(&format!("127.0.0.1:{default}"), address);
+            }
+            let script = format!("grpcurl() {{ \"$0\" \"$@\"; }}; {example}");
+            let output = Command::new("sh").args(["-c", &script]).arg(&grpcurl).output().unwrap();
+            assert!(output.status.success() && !output.stdout.is_empty(), "{example}: {output:?}");
+        }
+    }
 }

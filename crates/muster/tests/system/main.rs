@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "panicking is how a test fails")]
 
 mod api;
+mod builds;
 mod dev;
 mod harness;
 mod reconcile;

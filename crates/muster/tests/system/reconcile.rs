@@ -36,8 +36,8 @@ impl Kind for Chores {
         Some(Key::new("Deployment", &chore.uid))
     }
 
-    fn claim(chore: &Build) -> &str {
-        &chore.series
+    fn claim(chore: &Build) -> String {
+        chore.series.clone()
     }
 }
 

@@ -1,38 +1,19 @@
 //! The promise: kill any part, and the records come out as they would have anyway.
 
-use futures::{StreamExt, TryStreamExt};
-use kube::api::{WatchEvent, WatchParams};
-use muster_api::v1::{Build, Machine, Worker};
+use muster_api::{
+    error::Fault,
+    store::{Fence, Key, Write},
+    v1::{Build, Machine, Worker},
+};
 use muster_sandbox::{
     Service, http_get,
-    manifests::{api_of, job, workload},
+    manifests::{job, workload},
 };
+use muster_store_client::transaction;
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::{Lab, time_at, until, until_ok};
-
-fn assert_times_are_the_jobs(build: &Build, job: &Value) {
-    let expected = ["/metadata/creationTimestamp", "/status/startTime", "/status/completionTime"]
-        .map(|pointer| time_at(job, pointer));
-    assert_eq!([build.create_time, build.start_time, build.end_time], expected);
-    assert_eq!(build.source.as_ref().unwrap().uid, job["metadata"]["uid"]);
-}
-
-/// Runs a Job that Kubernetes deletes as soon as it completes. Returns its last state.
-async fn run_fleeting_job(lab: &Lab, name: &str) -> Value {
-    let mut manifest = job(name, &[("run-for", "2s")]);
-    manifest["spec"]["ttlSecondsAfterFinished"] = json!(0);
-    let created = lab.create(&manifest).await;
-    let (version, params) =
-        (created["metadata"]["resourceVersion"].as_str().unwrap(), WatchParams::default().timeout(90));
-    let mut events = api_of(&lab.cluster.client, &created).watch(&params, version).await.unwrap().boxed();
-    loop {
-        if let WatchEvent::Deleted(last) = events.try_next().await.unwrap().expect("the Job was never deleted") {
-            return serde_json::to_value(last).unwrap();
-        }
-    }
-}
+use crate::harness::{Lab, Mischief, Proxy, assert_times_are_the_jobs, fault, run_fleeting_job, until, until_ok};
 
 async fn everything(lab: &Lab) -> (Vec<Build>, Vec<Worker>, Vec<Machine>) {
     (
@@ -94,6 +75,8 @@ async fn watcher_with_a_full_buffer_pauses_and_loses_nothing() {
         manifest["spec"]["suspend"] = json!(true);
         lab.delete(&lab.create(&manifest).await).await;
     }
+    let admin = lab.replica(Service::KubeWatcher).admin.address();
+    until(async || http_get(admin, "/metrics").await.unwrap().1, |metrics| metrics.contains("buffer_full")).await;
     lab.restart(Service::StateStore);
     lab.catch_up().await;
     let count = "SELECT count(*) FROM builds WHERE phase = 'CANCELLED'";
@@ -156,6 +139,11 @@ async fn paused_leader_that_wakes_after_its_lease_has_gone_cannot_commit() {
     let mut sql = lab.backend.sql().await;
     let latest = "SELECT max(revision) FROM store.entries WHERE kind <> 'feed'";
     let before: i64 = sqlx::query_scalar(latest).fetch_one(&mut sql).await.unwrap();
+    // Whichever of its calls lands first, this is the answer that its fence now gets.
+    let fence =
+        Fence { lease: muster_kube_watcher::LEASE.into(), epoch: 1, incarnation: lab.backend.incarnation().await };
+    let stale = transaction(Vec::new(), vec![Write::delete(Key::new("build", &build.uid))]);
+    assert_eq!(fault(store.commit(fence.incarnation, Some(fence), vec![stale]).await), Fault::LeaseLost);
     let woken = &mut lab.replica(Service::KubeWatcher).program;
     woken.signal(Signal::SIGCONT);
     until(async || woken.output(), |log| log.contains(r#"epoch 1 of the lease \"kube-watcher\" is over"#)).await;
@@ -176,4 +164,19 @@ async fn leader_that_is_told_to_stop_hands_its_lease_over() {
 
     lab.replica(Service::BuildTracker).program.signal(Signal::SIGTERM);
     until(async || standby.program.output(), |log| log.contains("\"leading\"")).await;
+}
+
+#[tokio::test]
+async fn watcher_that_is_cut_off_from_kubernetes_gives_way_to_one_that_is_not() {
+    let mut lab = Lab::prepare().await;
+    let proxy = Proxy::install(&mut lab).await;
+    lab.start_all().await;
+    let mut standby = lab.another(Service::KubeWatcher);
+    standby.program.start().unwrap();
+    standby.ready().await.unwrap();
+
+    proxy.set(Mischief::RefuseAll);
+    proxy.done(20).await;
+    lab.running_job("ci").await;
+    assert!(standby.program.output().contains("\"leading\""));
 }

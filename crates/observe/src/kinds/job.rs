@@ -2,8 +2,9 @@
 
 use muster_api::{
     Time,
-    store::{Cause, JobState},
+    store::{Cause, JobState, Observation},
 };
+use muster_model::marks::BUILD_LABEL;
 use serde::Deserialize;
 
 use crate::{
@@ -39,7 +40,8 @@ impl Reduce for JobState {
         let holds = |r#type| find(&status.conditions, r#type, "True").map(Condition::cause);
         // Deleting a Job kills its pods, which can fail it. That is no verdict on the work.
         let before_deletion = |verdict: &Cause| life.delete_time.is_none_or(|deleted| verdict.time <= Some(deleted));
-        let (completed, failed) = if life.was_deleting || earlier.completed.is_some() || earlier.failed.is_some() {
+        let has_ended = life.was_deleting || earlier.completed.is_some() || earlier.failed.is_some();
+        let (completed, failed) = if has_ended {
             (earlier.completed, earlier.failed)
         } else {
             let completed =
@@ -47,7 +49,7 @@ impl Reduce for JobState {
             (completed.filter(before_deletion), holds("Failed").filter(before_deletion))
         };
         Self {
-            first_start_time: earliest([earlier.first_start_time, status.start_time]),
+            first_start_time: earliest([earlier.first_start_time, status.start_time.filter(|_| !has_ended)]),
             suspended: holds("Suspended").or_else(|| spec.suspend.then(Cause::default)),
             completed,
             failed,
@@ -56,5 +58,9 @@ impl Reduce for JobState {
             failed_count: status.failed,
             ever_ready: earlier.ever_ready || status.ready > Some(0),
         }
+    }
+
+    fn is_written_to(job: &Observation) -> bool {
+        job.labels.contains_key(BUILD_LABEL)
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::{
     fold::{Life, Reduce},
-    object::Condition,
+    object::{Condition, push_recent},
 };
 
 /// The most conditions, and the most addresses, that are kept.
@@ -51,6 +51,11 @@ impl Reduce for NodeState {
         // If it changed unseen it may have been ready in between, and Muster's blindness must not count against it.
         let unbroken = !life.after_gap || was_ready.and_then(|ready| ready.cause.as_ref()?.time) == changed_at;
         let unready_since = earlier.unready_since.filter(|_| unbroken).or(changed_at).unwrap_or(life.create_time);
+        let is_ready = ready.is_some_and(|ready| ready.status == "True");
+        let mut outages = earlier.outages;
+        if is_ready && earlier.unready_since.is_some() {
+            push_recent(&mut outages, node_state::Outage { start_time: earlier.unready_since, end_time: changed_at });
+        }
 
         let condition = |condition: &Condition| node_state::Condition {
             r#type: condition.r#type.clone(),
@@ -62,7 +67,8 @@ impl Reduce for NodeState {
             provider_id: clip(spec.provider_id, 1024),
             addresses: status.addresses.into_iter().take(KEPT).map(address).collect(),
             conditions: status.conditions.iter().take(KEPT).map(condition).collect(),
-            unready_since: ready.is_none_or(|ready| ready.status != "True").then_some(unready_since),
+            unready_since: (!is_ready).then_some(unready_since),
+            outages,
             unschedulable: spec.unschedulable,
         }
     }

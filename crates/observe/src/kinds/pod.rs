@@ -9,11 +9,10 @@ use serde::Deserialize;
 
 use crate::{
     fold::{Life, Reduce},
-    object::{Condition, cause, earliest, find},
+    object::{Condition, cause, earliest, find, push_recent},
 };
 
 const CONTAINERS_KEPT: usize = 100;
-const RESTARTS_KEPT: usize = 16;
 /// Kubernetes' own limit on a termination message.
 const LAST_WORDS_BYTES: usize = 4096;
 
@@ -129,8 +128,15 @@ impl Reduce for PodState {
             (earlier.succeeded, earlier.failed)
         } else {
             let last_exit = containers.iter().filter_map(|container| container.terminated.as_ref()?.end_time).max();
-            let time = last_exit.or_else(|| disruption.as_ref().or(readiness.as_ref())?.time);
-            let before_deletion = life.delete_time.is_none_or(|deleted| time < Some(deleted));
+            let has_exited =
+                |container: &ContainerState| container.terminated.as_ref().is_some_and(|run| run.end_time.is_some());
+            // On a Node that died only the init containers have exits, and those may be days old.
+            let given_up = disruption.as_ref().or(readiness.as_ref()).and_then(|cause| cause.time);
+            let all_exited = containers.iter().all(|container| container.init || has_exited(container));
+            let time = last_exit.max(given_up.filter(|_| !all_exited)).or(life.delete_time).or(Some(life.now));
+            let before_deletion = life
+                .delete_time
+                .is_none_or(|deleted| time < Some(deleted) || (last_exit.is_none() && given_up.is_none()));
             let verdict = |phase| {
                 (status.phase == phase && before_deletion).then(|| cause(&status.reason, &status.message, time))
             };
@@ -168,7 +174,10 @@ fn container(spec: &Container, init: bool, pod: &Status, earlier: &PodState) -> 
     let Some(status) = statuses.find(|status| status.name == spec.name) else { return container };
 
     container.restart_count = status.restart_count;
-    container.waiting = status.state.waiting.as_ref().map(|waiting| cause(&waiting.reason, &waiting.message, None));
+    // When a pod is given up on, the kubelet replaces the reason why its container never started.
+    if status.state.terminated.as_ref().is_none_or(|run| run.termination().start_time.is_some()) {
+        container.waiting = status.state.waiting.as_ref().map(|waiting| cause(&waiting.reason, &waiting.message, None));
+    }
     container.running_since = status.state.running.as_ref().and_then(|running| running.started_at);
     container.terminated = status.state.terminated.as_ref().map(Run::termination);
     if let Some(run) = status.last_state.terminated.as_ref().map(Run::termination)
@@ -176,8 +185,7 @@ fn container(spec: &Container, init: bool, pod: &Status, earlier: &PodState) -> 
     {
         // Only the latest run keeps its last words.
         container.restarts.iter_mut().for_each(|older| older.message.clear());
-        container.restarts.push(run);
-        container.restarts.drain(..container.restarts.len().saturating_sub(RESTARTS_KEPT));
+        push_recent(&mut container.restarts, run);
     }
     container
 }

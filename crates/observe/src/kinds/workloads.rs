@@ -3,15 +3,15 @@
 use muster_api::store::{DeploymentState, ReplicaSetState, StatefulSetState};
 use serde::Deserialize;
 
-use crate::fold::{Life, Reduce};
+use crate::{
+    fold::{Life, Reduce},
+    object::Unread,
+};
 
 #[derive(Default, Deserialize)]
 pub(crate) struct Scale {
     replicas: Option<i32>,
 }
-
-#[derive(Default, Deserialize)]
-pub(crate) struct Unread {}
 
 impl Reduce for DeploymentState {
     const API: &'static str = "/apis/apps/v1";

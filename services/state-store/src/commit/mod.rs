@@ -89,7 +89,7 @@ impl Writer {
         let mut parts = vec![proposals];
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
             let silent = || Err(Fault::StoreUnavailable.status("Postgres did not answer; retry").into());
-            let attempt = tokio::time::timeout(PATIENCE, sql::apply(&self.pool, &self.cluster, part));
+            let attempt = tokio::time::timeout(PATIENCE, sql::apply(&self.pool, &self.cluster, self.log.head(), part));
             match attempt.await.unwrap_or_else(|_| silent()) {
                 Ok(plan) => {
                     head = plan.head;

@@ -15,9 +15,14 @@ use uuid::Uuid;
 use super::plan::{Facts, HistoryRow, Plan, Proposal, plan};
 use crate::{clusters, database::Result, monitor, rows};
 
-pub(super) async fn apply(pool: &PgPool, cluster: &str, proposals: &[Proposal]) -> Result<Plan> {
+pub(super) async fn apply(pool: &PgPool, cluster: &str, known: Position, proposals: &[Proposal]) -> Result<Plan> {
     let mut transaction = pool.begin().await?;
     let facts = read_facts(&mut transaction, cluster, proposals).await?;
+    if clusters::went_back(known, facts.head) {
+        clusters::end_incarnation(&mut transaction, cluster, known.incarnation).await?;
+        transaction.commit().await?;
+        return Err(clusters::restored().into());
+    }
     let now = facts.now;
     let plan = plan(facts, proposals);
     if plan.log.is_empty() {

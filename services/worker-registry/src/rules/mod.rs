@@ -63,8 +63,7 @@ fn follow(mut worker: Worker, pod: &Pod, pool: &Pool) -> Update<Worker> {
     }
     worker.pod = Some(pod.reference());
     worker.node.clone_from(&pod.state.node);
-    worker.restart_count =
-        pod.state.containers.iter().fold(0, |sum, container| sum.saturating_add(container.restart_count));
+    worker.restart_count = pod::restart_count(&pod.state);
     worker.start_time = worker.start_time.or(pod.state.first_ready_time);
 
     let (phase, reason, message, since) =
@@ -77,7 +76,6 @@ fn follow(mut worker: Worker, pod: &Pod, pool: &Pool) -> Update<Worker> {
 /// The pod ended by itself, before anyone deleted it.
 fn verdict(pod: &Pod) -> Option<Status> {
     if let Some(Cause { reason, message, time }) = &pod.state.failed {
-        let time = time.or(pod.observe_time);
         let (reason, message) = match (&pod.state.disruption, pod::culprit(&pod.state)) {
             _ if !reason.is_empty() => (Reason::Kubernetes(reason.clone()), pod::sentence("The pod failed", message)),
             (Some(cause), _) => {
@@ -86,9 +84,9 @@ fn verdict(pod: &Pod) -> Option<Status> {
             (None, Some((container, run))) => (Reason::PodFailed, pod::exit(container, run)),
             (None, None) => (Reason::PodFailed, "The pod failed.".to_owned()),
         };
-        return Some((Phase::Failed, reason, message, time));
+        return Some((Phase::Failed, reason, message, *time));
     }
-    let time = pod.state.succeeded.as_ref()?.time.or(pod.observe_time);
+    let time = pod.state.succeeded.as_ref()?.time;
     Some((Phase::Stopped, Reason::PodCompleted, "The pod's containers all exited with code 0.".to_owned(), time))
 }
 

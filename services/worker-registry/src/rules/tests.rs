@@ -1,4 +1,5 @@
 use muster_testkit::{Object, World, at, deployment, job, pod, replica_set, stateful_set};
+use serde_json::json;
 
 use crate::{domain::WorkerDomain, record::Workers};
 
@@ -126,5 +127,44 @@ fn pod_that_leaves_its_pool_or_whose_pool_is_ignored_is_lost_until_it_returns() 
     assert_eq!(
         world.see(&deployment("queue").annotation("muster.dev/ignore", "true")).state::<Workers>(),
         "LOST OutOfScope"
+    );
+    world.see(&set_of("queue").annotation("muster.dev/ignore", "true"));
+    assert_eq!(world.see(&deployment("queue")).state::<Workers>(), "READY Ready");
+}
+
+#[test]
+fn pod_that_is_orphaned_and_then_deleted_has_stopped_whether_or_not_the_registry_saw_both() {
+    let orphan = ready().set("metadata/ownerReferences", Vec::<bool>::new());
+    assert_eq!(world().see(&ready()).see(&orphan).delete(&orphan).state::<Workers>(), "STOPPED PodDeleted");
+    assert_eq!(
+        world().see(&ready()).stop().see(&orphan).delete(&orphan).start().state::<Workers>(),
+        "STOPPED PodDeleted"
+    );
+}
+
+#[test]
+fn owner_that_cannot_be_parsed_still_gives_its_pods_their_pool() {
+    let garbled = deployment("queue").set("spec/replicas", "many");
+    assert_eq!(world().see(&garbled).see(&ready()).only::<Workers>().pool, "queue");
+}
+
+#[test]
+fn pod_on_a_dead_node_ends_when_it_was_given_up_not_when_its_init_container_did() {
+    let init = json!([{"name": "setup", "state": {"terminated": {"finishedAt": "2026-03-01T13:00:03Z"}}}]);
+    let pod = ready().set("spec/initContainers", json!([{"name": "setup"}])).set("status/initContainerStatuses", init);
+    let given_up =
+        pod.condition("DisruptionTarget=True", "18:00:00", "DeletionByPodGC", "").set("status/phase", "Failed");
+    assert_eq!(world().see(&given_up).only::<Workers>().end_time, at("18:00:00"));
+}
+
+#[test]
+fn failure_with_no_time_of_its_own_keeps_the_time_when_it_was_first_seen() {
+    let rejected =
+        pod("queue-abc-1").owned_by(&set_of("queue")).set("status/phase", "Failed").set("status/reason", "OutOfcpu");
+    let mut world = world();
+    world.stop().clock("13:01:00").see(&rejected).clock("15:00:00").delete(&rejected.deleting("15:00:00")).start();
+    assert_eq!(
+        (world.state::<Workers>().as_str(), world.only::<Workers>().end_time),
+        ("FAILED OutOfcpu", at("13:01:00"))
     );
 }

@@ -150,7 +150,7 @@ impl Lab {
 
     /// Waits until the build of this name is in a phase.
     pub async fn build(&self, name: &str, phase: &str) -> Build {
-        self.build_where(&format!("name = {name} AND phase = {phase}")).await
+        self.build_where(&format!("name = {name} AND phase = {phase} AND details_pending = false")).await
     }
 
     /// Waits until exactly `count` workers match, and returns them.

@@ -25,6 +25,8 @@ use super::{Lab, until};
 pub enum Mischief {
     #[default]
     None,
+    /// Answers 502 to everything, Jobs or not.
+    RefuseAll,
     /// Lets a list's first page through, and ends the next in the middle.
     CutLists,
     /// Keeps watches open and sends nothing.
@@ -33,6 +35,11 @@ pub enum Mischief {
     CloseWatches,
     /// Leaves out the watch events that have this text.
     DropEvents(&'static str),
+    /// Sends each watch event, and then the one before it again.
+    ReplayEvents,
+    /// Holds the next request with this method, before or after it reaches the API server, until the mischief changes.
+    /// It is delivered even if its sender has died by then.
+    Hold { method: &'static str, after: bool },
     /// Replaces the first text with the second.
     Garble(&'static str, &'static str),
 }
@@ -41,9 +48,11 @@ pub enum Mischief {
 struct Shared {
     mischief: Mutex<Mischief>,
     spoiled: AtomicUsize,
+    delivered: AtomicUsize,
 }
 
 pub struct Proxy {
+    pub kubeconfig: PathBuf,
     shared: Arc<Shared>,
     _server: JoinSet<()>,
     _port: Port,
@@ -52,6 +61,12 @@ pub struct Proxy {
 impl Proxy {
     /// Puts a proxy between the cluster and the watcher's next start.
     pub async fn install(lab: &mut Lab) -> Self {
+        let proxy = Self::start(lab).await;
+        lab.set(Service::KubeWatcher, "KUBECONFIG", &proxy.kubeconfig);
+        proxy
+    }
+
+    pub async fn start(lab: &Lab) -> Self {
         let (port, shared, client) = (Port::any().unwrap(), Arc::<Shared>::default(), lab.cluster.client.clone());
         let listener = TcpListener::bind(port.address()).await.unwrap();
         let state = shared.clone();
@@ -60,13 +75,19 @@ impl Proxy {
         server.spawn(async move { axum::serve(listener, routes).await.unwrap() });
 
         let kubeconfig = write_kubeconfig(lab, "proxy", json!({"server": port.url()}), json!({}));
-        lab.set(Service::KubeWatcher, "KUBECONFIG", kubeconfig);
-        Self { shared, _server: server, _port: port }
+        Self { kubeconfig, shared, _server: server, _port: port }
     }
 
     pub fn set(&self, mischief: Mischief) {
         *self.shared.mischief.lock().unwrap() = mischief;
         self.shared.spoiled.store(0, Ordering::SeqCst);
+    }
+
+    /// Lets the write that is held go on, and waits until the API server has answered it.
+    pub async fn release(&self) {
+        let before = self.shared.delivered.load(Ordering::SeqCst);
+        self.set(Mischief::None);
+        until(async || self.shared.delivered.load(Ordering::SeqCst), |delivered| *delivered > before).await;
     }
 
     /// Waits until the current mischief has been done so many times.
@@ -92,6 +113,13 @@ async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) ->
     let uri = request.uri().to_string();
     let (is_jobs, is_watch, is_later_page) =
         (uri.contains("/jobs"), uri.contains("watch=true"), uri.contains("continue="));
+    if *shared.mischief.lock().unwrap() == Mischief::RefuseAll {
+        shared.spoiled.fetch_add(1, Ordering::SeqCst);
+        return Response::builder().status(502).body(Body::empty()).unwrap();
+    }
+    if request.method() != "GET" {
+        return tokio::spawn(write(client, shared, request)).await.unwrap();
+    }
     let watched = shared.clone();
     let mischief = move || if is_jobs { *watched.mischief.lock().unwrap() } else { Mischief::None };
     let count = move || shared.spoiled.fetch_add(1, Ordering::SeqCst);
@@ -110,8 +138,12 @@ async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) ->
     };
     let status = upstream.status();
     let bytes = StreamReader::new(upstream.into_body().into_data_stream().map_err(std::io::Error::other));
+    let mut previous = String::new();
     let spoil = move |line: String| {
         let spoiled = match mischief() {
+            Mischief::ReplayEvents if is_watch => {
+                format!("{line}\n{}\n", std::mem::replace(&mut previous, line.clone()))
+            }
             Mischief::CutLists if is_later_page => line[..line.len() / 2].to_owned(),
             Mischief::DropEvents(text) if is_watch && line.contains(text) => String::new(),
             Mischief::Garble(from, to) if line.contains(from) => line.replace(from, to) + "\n",
@@ -122,4 +154,27 @@ async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) ->
     };
     let lines = FramedRead::new(bytes, LinesCodec::new()).map_ok(spoil).boxed();
     Response::builder().status(status).body(Body::from_stream(lines)).unwrap()
+}
+
+async fn write(client: kube::Client, shared: Arc<Shared>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await.unwrap().to_bytes().to_vec();
+    hold(&shared, &head.method, false).await;
+    let request = http::Request::builder()
+        .method(&head.method)
+        .uri(&head.uri)
+        .header("content-type", &head.headers["content-type"]);
+    let (answer, body) = client.send(request.body(body.into()).unwrap()).await.unwrap().into_parts();
+    let body = body.collect_bytes().await.unwrap();
+    hold(&shared, &head.method, true).await;
+    shared.delivered.fetch_add(1, Ordering::SeqCst);
+    Response::builder().status(answer.status).body(body.into()).unwrap()
+}
+
+async fn hold(shared: &Shared, this: &http::Method, now: bool) {
+    let is_held = || matches!(*shared.mischief.lock().unwrap(), Mischief::Hold { method, after } if this == method && after == now);
+    shared.spoiled.fetch_add(is_held().into(), Ordering::SeqCst);
+    while is_held() {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
 }

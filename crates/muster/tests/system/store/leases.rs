@@ -3,7 +3,7 @@ use std::time::Duration;
 use muster_api::{
     duration,
     error::Fault,
-    store::{Fence, Position, Progress, RenewLeaseRequest, WatchRequest, watch_request::Scope},
+    store::{Fence, Position, Progress, RenewLeaseRequest, ResumeEffectsRequest, WatchRequest, watch_request::Scope},
 };
 use muster_store_client::transaction;
 use tonic::Status;
@@ -63,6 +63,13 @@ async fn assert_starts_afresh(backend: &Backend, fence: &Fence, revision: i64) {
     assert!(backend.acquire("another", 600, &[]).await.is_some());
 }
 
+/// Resumes effects, and says whether they were paused.
+async fn resume(backend: &Backend) -> bool {
+    let resume =
+        async |mut rpc: muster_store_client::Rpc, cluster| rpc.resume_effects(ResumeEffectsRequest { cluster }).await;
+    backend.store.call(resume).await.unwrap().were_paused
+}
+
 #[tokio::test]
 async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches() {
     let backend = Backend::start(&[]).await;
@@ -84,14 +91,27 @@ async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches() {
 
 #[tokio::test]
 async fn promoted_postgres_is_a_new_incarnation_and_a_crashed_one_is_not() {
-    let mut backend = Backend::start(&[]).await;
-    let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
-    backend.postgres.start().await.unwrap();
-    assert_eq!(backend.incarnation().await, fence.incarnation);
+    for (synchronous, pauses) in [("false", true), ("true", false)] {
+        let mut backend = Backend::start(&[("MUSTER_SYNCHRONOUS_FAILOVER", synchronous)]).await;
+        let (fence, revision) =
+            (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
+        backend.postgres.start().await.unwrap();
+        assert_eq!(backend.incarnation().await, fence.incarnation);
 
-    backend.postgres.program.kill();
-    std::fs::write(backend.postgres.data().join("standby.signal"), "").unwrap();
-    backend.postgres.start().await.unwrap();
-    sqlx::query("SELECT pg_promote()").execute(&mut backend.sql().await).await.unwrap();
+        backend.postgres.program.kill();
+        std::fs::write(backend.postgres.data().join("standby.signal"), "").unwrap();
+        backend.postgres.start().await.unwrap();
+        sqlx::query("SELECT pg_promote()").execute(&mut backend.sql().await).await.unwrap();
+        assert_starts_afresh(&backend, &fence, revision).await;
+        assert_eq!((resume(&backend).await, resume(&backend).await), (pauses, false));
+    }
+}
+
+#[tokio::test]
+async fn database_that_went_back_on_the_same_timeline_is_a_new_incarnation() {
+    let backend = Backend::start(&[]).await;
+    let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
+    let undo = "DELETE FROM store.log; DELETE FROM store.entries; UPDATE store.clusters SET revision = 0";
+    sqlx::raw_sql(undo).execute(&mut backend.sql().await).await.unwrap();
     assert_starts_afresh(&backend, &fence, revision).await;
 }

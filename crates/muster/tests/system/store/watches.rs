@@ -180,3 +180,17 @@ async fn position_older_than_the_log_is_a_clear_error_and_the_newest_never_is() 
     assert_refused(resume(newest + 1).await, Fault::StoreRestored, "start again");
     assert!(next(&mut resume(newest).await.unwrap()).await.unwrap().synced);
 }
+
+#[tokio::test]
+async fn clients_watches_cannot_crowd_out_commits() {
+    let backend = Backend::start(&[("MUSTER_MAX_OPEN_CALLS", "10")]).await;
+    let watch = async || backend.store.watch(watching(Scope::Query(all_things()), None)).await;
+    let mut open = Vec::new();
+    for _ in 0..8 {
+        open.push(watch().await.unwrap());
+    }
+    assert_refused(watch().await, Fault::Overloaded, "too many watches");
+    backend.write([put("a", "red")]).await;
+    open.pop();
+    until_ok(watch, |_| true).await;
+}

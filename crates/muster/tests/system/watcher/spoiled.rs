@@ -128,3 +128,16 @@ async fn machine_turns_unhealthy_with_no_event_and_unknown_when_the_feed_is_stal
     until_ok(health, |health| *health == Health::Unknown).await;
     assert!(lab.machines("").await.unwrap().machines.iter().all(|machine| machine.health() == Health::Unknown));
 }
+
+#[tokio::test]
+async fn older_state_that_arrives_after_a_newer_one_is_ignored() {
+    let (lab, proxy) = lab_with_proxy(&[]).await;
+    let job = lab.running_job("ci").await;
+    proxy.set(Mischief::ReplayEvents);
+    for count in 1..=20 {
+        lab.patch(&job, json!({"metadata": {"labels": {"count": count.to_string()}}})).await;
+    }
+    proxy.done(20).await;
+    lab.catch_up().await;
+    assert_eq!(lab.build("ci", "RUNNING").await.labels["count"], "20");
+}

@@ -1,0 +1,151 @@
+//! Changing records for an API call: read, write, and commit only if nothing that was read has moved.
+
+use std::collections::BTreeMap;
+
+use muster_api::{
+    Time,
+    error::Fault,
+    store::{Entry, Guard, Key, Write},
+    v1::Transition,
+};
+use muster_model::{Kind, to_write};
+use muster_store_client::{Backoff, Store, transaction};
+use tonic::{Code, Status};
+
+use crate::{
+    Lookup,
+    records::{decode, etag, present},
+};
+
+const TRIES: u32 = 8;
+
+/// Refuses a `request_id` that is not fit to derive a uid from.
+pub fn check_request_id(request_id: &str) -> Result<(), Status> {
+    if request_id.len() <= 128 && request_id.chars().all(|c| c.is_ascii_graphic()) {
+        Ok(())
+    } else {
+        Err(Fault::InvalidField
+            .in_field("request_id", "give at most 128 ASCII characters with no spaces, such as a UUID"))
+    }
+}
+
+/// One change. When [`Edit::commit`] says that something moved, read and write again with the same `Edit`.
+pub struct Edit {
+    store: Store,
+    caller: String,
+    now: Time,
+    incarnation: i64,
+    read: BTreeMap<Key, Option<Entry>>,
+    writes: Vec<Write>,
+    tries: u32,
+}
+
+impl Edit {
+    pub(crate) fn new(store: Store, caller: String, now: Time) -> Self {
+        Self { store, caller, now, incarnation: 0, read: BTreeMap::new(), writes: Vec::new(), tries: 0 }
+    }
+
+    /// The store's clock when the call began.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Reads the record with a uid.
+    pub async fn get<K: Kind>(&mut self, uid: &str) -> Result<Option<K::Record>, Status> {
+        let key = Key::new(K::NAME, uid);
+        let mut found = self.store.get(vec![key.clone()]).await?;
+        self.note(key, found.entries.pop(), found.incarnation)
+    }
+
+    /// Reads the record that a request names, or fails with NOT_FOUND.
+    pub async fn find<K: Kind>(&mut self, lookup: &Lookup) -> Result<K::Record, Status> {
+        let mut found = self.store.list(lookup.query::<K>()?, 1, None).await?;
+        let entry = found.entries.pop().ok_or_else(|| lookup.not_found::<K>())?;
+        self.note(entry.key().clone(), Some(entry), found.incarnation)?.ok_or_else(|| lookup.not_found::<K>())
+    }
+
+    /// Refuses an etag, if one was given, that is not that of a record as it was read.
+    pub fn check_etag<K: Kind>(&self, record: &K::Record, given: &str) -> Result<(), Status> {
+        let current = self.entry_of::<K>(record).map(|entry| etag(self.incarnation, entry.revision));
+        if given.is_empty() || current.as_deref() == Some(given) {
+            Ok(())
+        } else {
+            Err(Fault::StaleEtag.in_field("etag", "the record has changed since it was read; get it again"))
+        }
+    }
+
+    /// Writes a record, which must have been read, if it differs.
+    pub fn put<K: Kind>(&mut self, mut record: K::Record) -> Result<(), Status> {
+        let before: Option<K::Record> = self.entry_of::<K>(&record).map(decode).transpose()?;
+        if before.as_ref().map(|before| K::header(before).phase) != Some(K::header(&record).phase) {
+            *K::header_mut(&mut record).observe_time = Some(self.now);
+        }
+        if before.as_ref() != Some(&record) {
+            let cause = Transition { event_time: Some(self.now), caller: self.caller.clone(), ..Transition::default() };
+            self.writes.push(to_write::<K>(before.as_ref(), &record, 0, cause));
+        }
+        Ok(())
+    }
+
+    /// Deletes a record, which must have been read, with its history.
+    pub fn delete<K: Kind>(&mut self, record: &K::Record) {
+        self.writes.push(Write::delete(Key::new(K::NAME, K::header(record).uid)));
+    }
+
+    /// Commits, unless `validate_only`, and returns the record with `uid` as it then is.
+    /// Returns `None` if something that was read has moved.
+    pub async fn commit<K: Kind>(&mut self, uid: &str, validate_only: bool) -> Result<Option<K::Record>, Status> {
+        let (key, read, writes) =
+            (Key::new(K::NAME, uid), std::mem::take(&mut self.read), std::mem::take(&mut self.writes));
+        let incarnation = std::mem::take(&mut self.incarnation);
+        let written = writes
+            .iter()
+            .find(|write| !write.delete && write.key() == Some(&key))
+            .and_then(|write| write.entry.clone());
+        let is_written = written.is_some();
+        let mut entry = written.or_else(|| read.get(&key).cloned().flatten()).unwrap_or_default();
+
+        if !validate_only && !writes.is_empty() {
+            let guard = |(key, entry): (Key, Option<Entry>)| Guard {
+                key: Some(key),
+                revision: entry.map_or(0, |entry| entry.revision),
+            };
+            let transactions = vec![transaction(read.into_iter().map(guard).collect(), writes)];
+            let mut backoff = Backoff::reconnecting();
+            let outcome = loop {
+                self.tries += 1;
+                match self.store.commit(incarnation, None, transactions.clone()).await {
+                    Err(status) if status.code() == Code::Unavailable && self.tries < TRIES => backoff.wait().await,
+                    answer => break answer?.outcomes.pop().unwrap_or_default(),
+                }
+            };
+            // A rejection is a claim that was taken a moment ago, which the next reading will show.
+            if outcome.revision == 0 {
+                let busy =
+                    || Fault::StaleEtag.status(format!("the record keeps changing; retry. {}", outcome.rejection));
+                return if self.tries < TRIES { Ok(None) } else { Err(busy()) };
+            }
+            if is_written {
+                (entry.revision, entry.update_time) = (outcome.revision, outcome.time);
+            }
+        }
+        present::<K>(&self.store, incarnation, &entry).map(Some)
+    }
+
+    fn entry_of<K: Kind>(&self, record: &K::Record) -> Option<&Entry> {
+        self.read.get(&Key::new(K::NAME, K::header(record).uid))?.as_ref()
+    }
+
+    /// The first reading of a key is the one that counts, so that all of a call's decisions rest on one version.
+    fn note<R: prost::Message + Default>(
+        &mut self,
+        key: Key,
+        entry: Option<Entry>,
+        incarnation: i64,
+    ) -> Result<Option<R>, Status> {
+        if self.incarnation == 0 {
+            self.incarnation = incarnation;
+        }
+        self.read.entry(key).or_insert(entry).as_ref().map(decode).transpose()
+    }
+}

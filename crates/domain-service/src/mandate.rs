@@ -1,0 +1,71 @@
+//! Where a domain service may write to Kubernetes.
+
+use std::sync::Arc;
+
+use muster_api::{error::Fault, store::BindClusterRequest, text::quote};
+use muster_kube_access::{Cluster, ManageSettings};
+use muster_store_client::Store;
+use tonic::Status;
+
+use crate::Settings;
+
+/// The settings of managed mode.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct MandateSettings {
+    #[command(flatten)]
+    manage: ManageSettings,
+    #[command(flatten)]
+    kubernetes: muster_kube_access::Settings,
+}
+
+/// The namespaces that Muster manages, and the way to them.
+#[derive(Clone)]
+pub struct Mandate {
+    namespaces: Arc<[String]>,
+    /// `None` if there are no namespaces, so that a service that only tracks needs no credentials.
+    cluster: Option<Cluster>,
+    store: Store,
+}
+
+impl Mandate {
+    /// Reads the kubeconfig, if any namespace is managed.
+    pub async fn new<const PORT: u16, const ADMIN_PORT: u16>(
+        settings: &MandateSettings,
+        service: &Settings<PORT, ADMIN_PORT>,
+    ) -> anyhow::Result<Self> {
+        let namespaces: Arc<[String]> = settings.manage.manage_namespaces.0.clone().into();
+        let cluster = if namespaces.is_empty() { None } else { Some(Cluster::connect(&settings.kubernetes).await?) };
+        Ok(Self { namespaces, cluster, store: Store::new(&service.store) })
+    }
+
+    /// The namespaces.
+    pub fn namespaces(&self) -> &[String] {
+        &self.namespaces
+    }
+
+    /// Refuses a write to another cluster, or to a namespace that is not managed. An empty one is not judged.
+    pub fn check(&self, cluster: &str, namespace: &str) -> Result<(), Status> {
+        if !cluster.is_empty() && cluster != self.store.cluster() {
+            let problem =
+                format!("this Muster writes only to {:?}; call the one in {}", self.store.cluster(), quote(cluster));
+            return Err(Fault::NotManaged.in_field("cluster", problem));
+        }
+        if namespace.is_empty() || self.namespaces.iter().any(|managed| managed == namespace) {
+            return Ok(());
+        }
+        let problem = format!("Muster may not write in {}; add it to MUSTER_MANAGE_NAMESPACES", quote(namespace));
+        Err(Fault::NotManaged.in_field("namespace", problem))
+    }
+
+    /// A client, once it is certain that it reaches the cluster that the records are about.
+    pub async fn client(&self) -> Result<kube::Client, Status> {
+        let cluster =
+            self.cluster.as_ref().ok_or_else(|| Fault::NotManaged.status("MUSTER_MANAGE_NAMESPACES is empty"))?;
+        let identity = cluster.identity().await.map_err(|problem| Fault::KubernetesUnavailable.status(problem))?;
+        self.store
+            .call(async |mut rpc, cluster| rpc.bind_cluster(BindClusterRequest { cluster, identity }).await)
+            .await?;
+        Ok(cluster.client.clone())
+    }
+}

@@ -1,0 +1,10 @@
+//! The labels and annotations that mean something to Muster.
+
+/// An annotation that keeps Muster away from an object.
+pub const IGNORE_ANNOTATION: &str = "muster.dev/ignore";
+/// The label on a Job that Muster made. Its value is the build's uid.
+pub const BUILD_LABEL: &str = "muster.dev/build";
+/// The annotation on a Job that Muster has made and not yet let run.
+pub const HELD_ANNOTATION: &str = "muster.dev/held";
+/// The label that lets Muster see a ConfigMap.
+pub const BUILD_INPUT_LABEL: &str = "muster.dev/build-input";

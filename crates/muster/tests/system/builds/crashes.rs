@@ -1,0 +1,83 @@
+//! Exactly one Job ever runs, whatever happens around its creation.
+
+use nix::sys::signal::Signal;
+
+use super::*;
+use crate::harness::{BINARY, Mischief, Proxy};
+
+/// Stops the leader at each step. Another replica finishes the build, and only then does the first one's request land.
+async fn exactly_one_job_runs_if_the_leader_gets(signal: Signal) {
+    let mut lab = managing().await;
+    lab.start_all().await;
+    let (proxy, pods) = (Proxy::start(&lab).await, PodLog::start(&lab).await);
+    let mut leader = lab.another(Service::BuildTracker);
+    leader.program.command.env("KUBECONFIG", &proxy.kubeconfig).env("MUSTER_MANAGE_NAMESPACES", "default");
+
+    for (method, after) in [("POST", false), ("POST", true), ("PATCH", false), ("PATCH", true)] {
+        lab.kill(Service::BuildTracker);
+        leader.program.start().unwrap();
+        let id = format!("/{}/", leader.program.id().unwrap());
+        until_ok(
+            async || lab.backend.store.lease(muster_build_tracker::NAME).await,
+            |lease| lease.holder.contains(&id),
+        )
+        .await;
+        lab.restart(Service::BuildTracker);
+        lab.replica(Service::BuildTracker).ready().await.unwrap();
+
+        let name = format!("{method}-{after}").to_lowercase();
+        proxy.set(Mischief::Hold { method, after });
+        lab.define(definition(&name)).await.unwrap();
+        proxy.done(1).await;
+        leader.program.signal(signal);
+        lab.succeed(&name, &image('a')).await;
+        lab.no_jobs().await;
+
+        proxy.release().await;
+        leader.program.signal(Signal::SIGCONT);
+        lab.no_jobs().await;
+        assert_eq!((pods.count(&lab, &name).await, lab.phases(&name).await), (1, vec!["SUCCEEDED"]), "{name}");
+    }
+    assert_eq!(lab.builds("").await.unwrap().builds.len(), 4);
+}
+
+#[tokio::test]
+async fn exactly_one_job_runs_if_the_leader_is_killed_around_its_creation() {
+    exactly_one_job_runs_if_the_leader_gets(Signal::SIGKILL).await;
+}
+
+#[tokio::test]
+async fn exactly_one_job_runs_if_the_leader_is_paused_past_its_lease_around_its_creation() {
+    exactly_one_job_runs_if_the_leader_gets(Signal::SIGSTOP).await;
+}
+
+#[tokio::test]
+async fn after_a_restore_no_job_is_made_or_removed_until_effects_are_resumed() {
+    let mut lab = managing().await;
+    lab.start_all().await;
+    lab.define(definition("old")).await.unwrap();
+    let old = lab.current("old", "RUNNING").await;
+    let url = lab.backend.replica.grpc.url();
+    let operator = |verb| {
+        assert!(
+            std::process::Command::new(BINARY)
+                .args(["store", verb, "--store", &url])
+                .output()
+                .unwrap()
+                .status
+                .success()
+        )
+    };
+
+    operator("restored");
+    lab.define(definition("new")).await.unwrap();
+    lab.end(&old, "0", "").await;
+    for series in ["new", "old"] {
+        let build = lab.build_where(&format!("series = {series} AND reconcile_error:*")).await;
+        assert!(build.reconcile_error.contains("muster store resume"), "{build:?}");
+        assert_eq!(lab.get(&job_of(&build)).await.is_some(), series == "old");
+    }
+    operator("resume");
+    lab.current("new", "RUNNING").await;
+    lab.gone(&job_of(&old)).await;
+}

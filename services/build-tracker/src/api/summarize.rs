@@ -1,0 +1,112 @@
+//! `SummarizeBuilds`: what to ask the store to measure, and reading its figures.
+
+use std::time::Duration;
+
+use muster_api::{
+    Time, duration,
+    error::Fault,
+    store::{
+        Filter, Value,
+        aggregate_request::{Grouping, Measure, Percentile, grouping::By, measure::Function},
+        aggregate_response::Group,
+    },
+    text::quote,
+    v1::{BuildSummary, SummarizeBuildsRequest, SummarizeBuildsResponse, build_summary::Percentiles},
+};
+use muster_domain_service::{Aggregated, Listing};
+use muster_filter::is_label;
+use muster_model::Kind;
+use tonic::Status;
+
+use super::Api;
+use crate::record::{Builds, FAILURE_CLASSES};
+
+const DURATIONS: [&str; 4] = ["duration", "queue_duration", "startup_duration", "run_duration"];
+
+impl Api {
+    pub(super) async fn summarize(&self, request: SummarizeBuildsRequest) -> Result<SummarizeBuildsResponse, Status> {
+        let SummarizeBuildsRequest { cluster, namespace, filter, group_by, by_day, page_size, page_token } = request;
+        let listing = Listing {
+            cluster,
+            namespace,
+            filter,
+            page_size: if page_size == 0 { i32::MAX } else { page_size },
+            page_token,
+        };
+        let Aggregated { groups, next_page_token, coverage_gaps, freshness } =
+            self.builds.aggregate(listing, groupings(&group_by, by_day)?, measures()).await?;
+        Ok(SummarizeBuildsResponse {
+            groups: groups.into_iter().map(summary).collect(),
+            next_page_token,
+            coverage_gaps,
+            freshness: Some(freshness),
+        })
+    }
+}
+
+/// Always a namespace, a key and a day. One that is not grouped by is empty.
+fn groupings(group_by: &str, by_day: bool) -> Result<Vec<Grouping>, Status> {
+    let field = |name: &str| Some(By::Field(name.to_owned()));
+    let (namespace, key) = match (group_by, group_by.strip_prefix("labels.").map(|key| key.trim_matches('"'))) {
+        ("", _) => (None, None),
+        // Two namespaces may each have a series of the same name.
+        ("series" | "namespace", _) => (field("namespace"), field(group_by)),
+        (_, Some(key)) if is_label(key, "") => (None, Some(By::Label(key.to_owned()))),
+        _ => {
+            return Err(Fault::InvalidField
+                .in_field("group_by", format!("{} is not series, namespace or labels.KEY", quote(group_by))));
+        }
+    };
+    Ok([namespace, key, by_day.then_some(By::Day(true))].map(|by| Grouping { by }).into())
+}
+
+/// In the order that [`summary`] reads them.
+fn measures() -> Vec<Measure> {
+    let count = |field, value: &str| Measure { filter: Some(Filter::equal(field, value)), function: None };
+    let of_successes = |field: &str, percent| Measure {
+        function: Some(Function::Percentile(Percentile { field: field.to_owned(), percent })),
+        ..count("phase", "SUCCEEDED")
+    };
+    let streak = Measure {
+        function: Some(Function::CountSince(Filter::equal("phase", "SUCCEEDED"))),
+        ..count("phase", "FAILED")
+    };
+    (Builds::PHASES.iter().map(|phase| count("phase", phase)))
+        .chain(FAILURE_CLASSES.iter().map(|class| count("failure_class", class)))
+        .chain(DURATIONS.into_iter().flat_map(|field| [of_successes(field, 50), of_successes(field, 95)]))
+        .chain([of_successes("end_time", 100), streak])
+        .collect()
+}
+
+fn summary(group: Group) -> BuildSummary {
+    let small = |count: Option<i64>| i32::try_from(count.unwrap_or(0)).unwrap_or(i32::MAX);
+    let mut figures = group.figures.iter().map(Value::number);
+    let mut next = || figures.next().flatten();
+    let [phase_counts, failure_class_counts] = [Builds::PHASES, FAILURE_CLASSES].map(|names| {
+        names
+            .iter()
+            .map(|name| ((*name).to_owned(), small(next())))
+            .filter(|(_, count)| *count > 0)
+            .collect::<std::collections::BTreeMap<_, _>>()
+    });
+    let [duration, queue_duration, startup_duration, run_duration] = DURATIONS.map(|_| {
+        let [p50, p95] =
+            [next(), next()].map(|micros| Some(duration::to_proto(Duration::from_micros(micros?.try_into().ok()?))));
+        p50.is_some().then_some(Percentiles { p50, p95 })
+    });
+    let [namespace, key, day] = group.key.unwrap_or_default().parts.try_into().unwrap_or_default();
+    BuildSummary {
+        namespace,
+        key,
+        day,
+        count: phase_counts.values().fold(0, |sum, count| count.saturating_add(sum)),
+        phase_counts,
+        failure_class_counts,
+        duration,
+        queue_duration,
+        startup_duration,
+        run_duration,
+        last_success_time: next().map(Time::from_micros),
+        consecutive_failures: small(next()),
+    }
+}

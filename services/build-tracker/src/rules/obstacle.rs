@@ -1,0 +1,50 @@
+//! Why a build is waiting.
+
+use muster_api::{
+    store::Cause,
+    v1::{Build, Obstacle},
+};
+use muster_model::pod::{self, sentence};
+
+use super::{Evidence, Pod};
+
+pub(super) fn of(Cause { reason, message, time }: Cause) -> Obstacle {
+    Obstacle { reason, message, start_time: time, last_time: None }
+}
+
+/// What is in the way of an open build. Nothing is, while any of its pods is at work.
+pub(super) fn current(build: &Build, evidence: &Evidence) -> Option<Obstacle> {
+    let is_live = |pod: &&Pod| {
+        pod.is_present() && pod.delete_time.is_none() && pod.state.succeeded.is_none() && pod.state.failed.is_none()
+    };
+    let obstacles: Option<Vec<_>> = evidence.pods.iter().filter(is_live).map(pod::obstacle).collect();
+    obstacles?.into_iter().next().map(of).or_else(|| build.pod_refusal.clone())
+}
+
+/// The API server's latest refusal of a pod, if none has been made since. Events expire, so the record keeps it.
+pub(super) fn refusal(build: &Build, evidence: &Evidence) -> Option<Obstacle> {
+    let reported = evidence.refusals.iter().map(|event| {
+        let text = event.state.message.trim_start_matches("Error creating: ");
+        let reason = match text {
+            _ if text.contains("exceeded quota") || text.contains("failed quota") => "QuotaExceeded",
+            _ if text.contains("service account") && text.contains("not found") => "ServiceAccountMissing",
+            _ => "FailedCreate",
+        };
+        let message = sentence("Its pod cannot be created", text);
+        Obstacle {
+            reason: reason.to_owned(),
+            message,
+            start_time: event.state.first_time,
+            last_time: event.state.last_time,
+        }
+    });
+    let newest_pod = build.attempts.iter().filter_map(|attempt| attempt.create_time).max();
+    let standing: Vec<_> =
+        reported.chain(build.pod_refusal.clone()).filter(|refusal| refusal.last_time > newest_pod).collect();
+    let latest = standing.iter().max_by_key(|refusal| (refusal.last_time, &refusal.message))?;
+    let same_reason = standing.iter().filter(|refusal| refusal.reason == latest.reason);
+    Some(Obstacle {
+        start_time: same_reason.filter_map(|refusal| refusal.start_time).min().max(newest_pod),
+        ..latest.clone()
+    })
+}

@@ -1,0 +1,66 @@
+//! The rules on Kubernetes JSON, through the real fold and the real engine.
+
+mod failures;
+mod lifecycle;
+mod managed;
+mod orders;
+
+use muster_api::v1::Build;
+use muster_testkit::{Object, World, job, pod};
+
+use crate::{
+    domain::{BuildDomain, SERIES_LABEL},
+    record::Builds,
+};
+
+fn domain() -> BuildDomain {
+    BuildDomain {
+        jobs: Default::default(),
+        pods: Vec::new(),
+        series_label: SERIES_LABEL.into(),
+        managed_namespaces: vec!["default".into()],
+    }
+}
+
+fn world() -> World<BuildDomain> {
+    World::new(domain())
+}
+
+fn build(world: &World<BuildDomain>) -> Build {
+    world.only::<Builds>()
+}
+
+fn state(world: &World<BuildDomain>) -> String {
+    world.state::<Builds>()
+}
+
+fn started() -> Object {
+    job("ci").started("13:19:19")
+}
+
+fn its_pod() -> Object {
+    pod("ci-1").owned_by(&job("ci")).created("13:19:19").scheduled("node-1", "13:19:20")
+}
+
+fn running() -> Object {
+    its_pod().running("13:19:30")
+}
+
+fn second_pod() -> Object {
+    pod("ci-2").owned_by(&job("ci")).created("13:20:10").scheduled("node-2", "13:20:10").running("13:20:15")
+}
+
+fn evicted() -> Object {
+    running()
+        .condition("DisruptionTarget=True", "13:20:00", "EvictionByEvictionAPI", "Eviction API: evicting")
+        .deleting("13:20:00")
+}
+
+fn image() -> String {
+    format!("registry.example/app@sha256:{}", "ab".repeat(32))
+}
+
+#[track_caller]
+fn assert_says(text: &str, words: &[&str]) {
+    assert!(words.iter().all(|words| text.contains(words)), "{text:?} lacks one of {words:?}");
+}
