@@ -38,6 +38,7 @@ CREATE TABLE store.leases (
     epoch bigint NOT NULL,
     incarnation bigint NOT NULL,
     expire_time timestamptz NOT NULL,
+    unbroken_since timestamptz NOT NULL DEFAULT clock_timestamp(),
     follows text[] NOT NULL,
     settled_revision bigint NOT NULL DEFAULT 0,
     report bytea NOT NULL DEFAULT '',
@@ -78,6 +79,16 @@ CREATE INDEX entries_ended_by_subject ON store.entries (cluster, subject_id)
 -- This is what allows only one live worker per pod.
 CREATE UNIQUE INDEX entries_claim ON store.entries (cluster, kind, claim)
     WHERE ended_at IS NULL AND claim IS NOT NULL;
+
+-- Heartbeats. There is room on each page, and no index on what changes, so that rows are updated in place.
+CREATE TABLE store.beats (
+    time timestamptz NOT NULL,
+    cluster text COLLATE "C" NOT NULL,
+    kind text COLLATE "C" NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (cluster, kind, id)
+) WITH (fillfactor = 50);
 
 CREATE TABLE store.history (
     revision bigint NOT NULL,
@@ -163,7 +174,10 @@ SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
        fields ->> 'pod.name' AS pod_name,
        fields ->> 'pod.uid' AS pod_uid,
        fields ->> 'node' AS node,
-       (fields -> 'restart_count')::integer AS restart_count
+       (fields -> 'restart_count')::integer AS restart_count,
+       fields ->> 'pool_uid' AS pool_uid,
+       (fields -> 'stalled')::boolean AS stalled,
+       store.to_time(fields -> 'register_time') AS register_time
 FROM store.records
 WHERE kind = 'worker';
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use muster_api::{
     Time,
     error::Fault,
-    store::{Entry, Guard, Key, Write},
+    store::{Entry, FindRequest, Guard, Key, Write, find_request::By},
     v1::Transition,
 };
 use muster_model::{Kind, to_write};
@@ -27,6 +27,12 @@ pub fn check_request_id(request_id: &str) -> Result<(), Status> {
         Err(Fault::InvalidField
             .in_field("request_id", "give at most 128 ASCII characters with no spaces, such as a UUID"))
     }
+}
+
+/// The `request_id` that was given, or else a new one.
+pub fn request_id_or_new(given: &str) -> Result<String, Status> {
+    check_request_id(given)?;
+    Ok(if given.is_empty() { uuid::Uuid::new_v4().to_string() } else { given.to_owned() })
 }
 
 /// One change. When [`Edit::commit`] says that something moved, read and write again with the same `Edit`.
@@ -55,6 +61,14 @@ impl Edit {
         let key = Key::new(K::NAME, uid);
         let mut found = self.store.get(vec![key.clone()]).await?;
         self.note(key, found.entries.pop(), found.incarnation)
+    }
+
+    /// Reads records by their claim or their subject.
+    pub async fn find_by<K: Kind>(&mut self, by: By) -> Result<Vec<K::Record>, Status> {
+        let request = FindRequest { cluster: self.store.cluster().to_owned(), kind: K::NAME.to_owned(), by: Some(by) };
+        let found = self.store.call(|mut rpc, _| async move { rpc.find(request).await }).await?;
+        let note = |entry: Entry| self.note(entry.key().clone(), Some(entry), found.incarnation).transpose();
+        found.entries.into_iter().filter_map(note).collect()
     }
 
     /// Reads the record that a request names, or fails with NOT_FOUND.
@@ -109,6 +123,7 @@ impl Edit {
             let guard = |(key, entry): (Key, Option<Entry>)| Guard {
                 key: Some(key),
                 revision: entry.map_or(0, |entry| entry.revision),
+                quiet_since: None,
             };
             let transactions = vec![transaction(read.into_iter().map(guard).collect(), writes)];
             let mut backoff = Backoff::reconnecting();

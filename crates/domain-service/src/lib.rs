@@ -13,10 +13,10 @@ mod service;
 mod token;
 
 pub use aggregate::Aggregated;
-pub use edit::{Edit, check_request_id};
-pub use mandate::{Mandate, MandateSettings};
+pub use edit::{Edit, check_request_id, request_id_or_new};
+pub use mandate::{Mandate, MandateSettings, Refusal};
 pub use records::{Changes, Page, Records};
-pub use request::{Listing, Lookup, Watching};
+pub use request::{Listing, Lookup, Watching, check_name};
 pub use service::{Service, Settings, no_effects};
 
 /// What a gRPC handler returns.

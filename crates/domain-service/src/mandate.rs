@@ -1,9 +1,10 @@
 //! Where a domain service may write to Kubernetes.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use muster_api::{error::Fault, store::BindClusterRequest, text::quote};
-use muster_kube_access::{Cluster, ManageSettings};
+use muster_kube_access::{Cluster, ManageSettings, explain};
+use muster_model::EffectError;
 use muster_store_client::Store;
 use tonic::Status;
 
@@ -17,6 +18,17 @@ pub struct MandateSettings {
     manage: ManageSettings,
     #[command(flatten)]
     kubernetes: muster_kube_access::Settings,
+}
+
+/// What a failed request to Kubernetes means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It has been done, or its object has changed or gone. The watch will say which.
+    Overtaken,
+    /// It may work later.
+    Passing,
+    /// It never will.
+    Permanent,
 }
 
 /// The namespaces that Muster manages, and the way to them.
@@ -56,6 +68,25 @@ impl Mandate {
         }
         let problem = format!("Muster may not write in {}; add it to MUSTER_MANAGE_NAMESPACES", quote(namespace));
         Err(Fault::NotManaged.in_field("namespace", problem))
+    }
+
+    /// Performs one request to Kubernetes as an effect. `judge` sees the API server's refusals.
+    pub async fn perform<F>(
+        &self,
+        send: impl FnOnce(kube::Client) -> F,
+        judge: impl FnOnce(&kube::Error) -> Refusal,
+    ) -> Result<(), EffectError>
+    where
+        F: Future<Output = kube::Result<()>>,
+    {
+        let passing = |message: &str| EffectError { message: message.to_owned(), permanent: false };
+        let client = self.client().await.map_err(|status| passing(status.message()))?;
+        let answer = tokio::time::timeout(Duration::from_secs(20), send(client)).await;
+        let Err(error) = answer.map_err(|_| passing("the API server does not answer"))? else { return Ok(()) };
+        match judge(&error) {
+            Refusal::Overtaken => Ok(()),
+            refusal => Err(EffectError { message: explain(&error), permanent: refusal == Refusal::Permanent }),
+        }
     }
 
     /// A client, once it is certain that it reaches the cluster that the records are about.

@@ -143,6 +143,11 @@ impl<K: Kind> Records<K> {
         Ok(self.gauge.read(&lease, namespace))
     }
 
+    /// The store of this service's own cluster.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     /// The store's clock.
     pub async fn now(&self) -> Result<Time, Status> {
         let lease =

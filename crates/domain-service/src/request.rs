@@ -57,15 +57,16 @@ macro_rules! same_fields {
 }
 
 same_fields!(Listing { cluster, namespace, filter, page_size, page_token }:
-    ListBuildDefinitionsRequest, ListBuildsRequest, ListMachinesRequest, ListWorkersRequest);
+    ListBuildDefinitionsRequest, ListBuildsRequest, ListMachinesRequest, ListWorkerPoolsRequest, ListWorkersRequest);
 same_fields!(Lookup { cluster, namespace, name, uid }:
     CancelBuildRequest, DeleteBuildDefinitionRequest, GetBuildDefinitionRequest, RetryBuildRequest, WaitBuildRequest,
-    ExplainBuildRequest, ExplainMachineRequest, ExplainWorkerRequest, GetBuildRequest, GetMachineRequest, GetWorkerRequest);
+    ExplainBuildRequest, ExplainMachineRequest, ExplainWorkerRequest, GetBuildRequest, GetMachineRequest, GetWorkerRequest,
+    GetWorkerPoolRequest, StopWorkerRequest);
 same_fields!(Watching { cluster, namespace, filter, resume_token, changes_only }:
     WatchBuildsRequest, WatchMachinesRequest, WatchWorkersRequest);
 
 /// Refuses what is neither empty nor a DNS name.
-pub(crate) fn check_name(field: &str, name: &str, limit: usize) -> Result<(), Status> {
+pub fn check_name(field: &str, name: &str, limit: usize) -> Result<(), Status> {
     if name.is_empty() || is_dns_name(name, limit) {
         return Ok(());
     }

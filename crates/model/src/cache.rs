@@ -5,7 +5,10 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use muster_api::store::{Entry, Feed};
+use muster_api::{
+    Time,
+    store::{Beat, Entry, Feed, Key},
+};
 
 use crate::{Uid, feed};
 
@@ -16,19 +19,29 @@ pub struct Topic(u64);
 impl Topic {
     /// One entry.
     pub fn entry(kind: &str, id: &str) -> Self {
-        Self::of((false, kind, id))
+        Self(digest((0, kind, id)))
     }
 
     /// All the entries of a kind that have a link.
     pub fn link(kind: &str, link: &str) -> Self {
-        Self::of((true, kind, link))
+        Self(digest((1, kind, link)))
     }
 
-    fn of(value: impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        value.hash(&mut hasher);
-        Self(hasher.finish())
+    /// The part of one entry that its route's summary covers.
+    pub fn summary(kind: &str, id: &str) -> Self {
+        Self(digest((2, kind, id)))
     }
+
+    /// The beats of one entry.
+    pub fn beat(kind: &str, id: &str) -> Self {
+        Self(digest((3, kind, id)))
+    }
+}
+
+pub(crate) fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 pub(crate) struct Cached {
@@ -36,6 +49,7 @@ pub(crate) struct Cached {
     pub revision: i64,
     pub ended: bool,
     links: Box<[Uid]>,
+    summary: u64,
 }
 
 #[derive(Default)]
@@ -43,6 +57,9 @@ struct Shelf {
     entries: HashMap<Uid, Cached>,
     /// Pairs of a link and an id.
     links: BTreeSet<(Uid, Uid)>,
+    /// How many entries have each link.
+    counts: HashMap<Uid, usize>,
+    beats: HashMap<String, Beat>,
 }
 
 /// Entries by kind and id, and the feeds.
@@ -51,37 +68,73 @@ pub struct Cache {
     shelves: HashMap<&'static str, Shelf>,
     /// The feeds, by id.
     pub feeds: BTreeMap<String, Feed>,
+    /// Since when beats could have been heard with no break.
+    pub listening_since: Option<Time>,
+    /// Entries that proposals under way are writing.
+    pub in_flight: BTreeSet<Key>,
 }
 
 impl Cache {
     /// Stores an entry, and returns the topics that this touches.
-    pub fn insert(&mut self, kind: &'static str, entry: &Entry, links: Vec<String>) -> Vec<Topic> {
+    pub fn insert(&mut self, kind: &'static str, entry: &Entry, links: Vec<String>, summary: u64) -> Vec<Topic> {
         let id = Uid::from(entry.key().id.as_str());
+        let is_same_summary = self.get(kind, &id).is_some_and(|old| old.summary == summary);
+        let beat = self.beat(kind, &id).filter(|_| !entry.ended).cloned();
         let mut touched = self.remove(kind, &id);
+        touched.retain(|topic| !is_same_summary || *topic != Topic::summary(kind, &id));
         let links: Box<[Uid]> = links.into_iter().map(Uid::from).collect();
         touched.extend(links.iter().map(|link| Topic::link(kind, link)));
 
         let shelf = self.shelves.entry(kind).or_default();
         shelf.links.extend(links.iter().map(|link| (link.clone(), id.clone())));
+        links.iter().for_each(|link| *shelf.counts.entry(link.clone()).or_default() += 1);
+        shelf.beats.extend(beat.map(|beat| (beat.id.clone(), beat)));
         // Copied, since the received bytes would keep their whole message alive.
-        shelf
-            .entries
-            .insert(id, Cached { body: entry.body[..].into(), revision: entry.revision, ended: entry.ended, links });
+        shelf.entries.insert(
+            id,
+            Cached { body: entry.body[..].into(), revision: entry.revision, ended: entry.ended, links, summary },
+        );
         touched
     }
 
     /// Forgets an entry, and returns the topics that this touches.
     pub fn remove(&mut self, kind: &str, id: &str) -> Vec<Topic> {
-        let mut touched = vec![Topic::entry(kind, id)];
+        let mut touched = vec![Topic::entry(kind, id), Topic::summary(kind, id)];
         if let Some(shelf) = self.shelves.get_mut(kind)
             && let Some((id, old)) = shelf.entries.remove_entry(id)
         {
+            shelf.beats.remove(&*id);
             for link in old.links {
+                let left = shelf.counts.remove(&link).unwrap_or(1) - 1;
+                shelf.counts.extend((left > 0).then(|| (link.clone(), left)));
                 touched.push(Topic::link(kind, &link));
                 shelf.links.remove(&(link, id.clone()));
             }
         }
         touched
+    }
+
+    /// Stores the beat of a live entry. Returns its topic, if it is news.
+    pub fn hear(&mut self, kind: &str, beat: Beat) -> Option<Topic> {
+        let shelf = self.shelves.get_mut(kind)?;
+        shelf.entries.get(beat.id.as_str()).filter(|cached| !cached.ended)?;
+        let (topic, time) = (Topic::beat(kind, &beat.id), beat.time);
+        let before = shelf.beats.insert(beat.id.clone(), Beat { body: beat.body.to_vec().into(), ..beat });
+        (before.and_then(|before| before.time) != time).then_some(topic)
+    }
+
+    pub(crate) fn beat(&self, kind: &str, id: &str) -> Option<&Beat> {
+        self.shelves.get(kind)?.beats.get(id)
+    }
+
+    pub(crate) fn count(&self, kind: &str, link: &str) -> usize {
+        self.shelves.get(kind).and_then(|shelf| shelf.counts.get(link)).copied().unwrap_or(0)
+    }
+
+    /// The ids of the entries that have a link that starts with `prefix`, in order of link.
+    pub(crate) fn linked_under<'a>(&'a self, kind: &str, prefix: &'a str) -> impl Iterator<Item = &'a Uid> + use<'a> {
+        let from = self.shelves.get(kind).map(|shelf| shelf.links.range((Uid::from(prefix), Uid::default())..));
+        from.into_iter().flatten().take_while(move |(found, _)| found.starts_with(prefix)).map(|(_, id)| id)
     }
 
     /// The revision of an entry, if it is here.

@@ -1,11 +1,11 @@
 //! What a domain gives the reconcile loop.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, hash::Hash, sync::Arc};
 
 use muster_api::{Time, store::Write};
 use prost::Message;
 
-use crate::{Kind, ObjectState, Observed, View};
+use crate::{Kind, ObjectState, Observed, View, cache::digest};
 
 /// A Kubernetes UID or a record's uid, cheap to copy.
 pub type Uid = Arc<str>;
@@ -20,6 +20,11 @@ pub trait Domain: Send + Sync + 'static {
     /// The kinds that the rules read.
     fn follows(&self) -> Vec<Follow<Self::Key>>;
 
+    /// The kind of record whose beats the rules read, if any.
+    fn listens_to(&self) -> Option<&'static str> {
+        None
+    }
+
     /// What should change, given how things stand. It runs again whenever anything that it read from `view` changes.
     fn decide(&self, key: &Self::Key, view: &mut View<'_>) -> Decision<Self::Effect>;
 }
@@ -33,11 +38,13 @@ pub struct Decision<E> {
     pub effects: Vec<E>,
     /// Decide again once every feed that was asked about with [`View::proven`] is confirmed through this time.
     pub deadline: Option<Time>,
+    /// Keeps the last states of the deleted objects that were read, and all later ones, until the next decision.
+    pub holds_evidence: bool,
 }
 
 impl<E> Default for Decision<E> {
     fn default() -> Self {
-        Self { writes: Vec::new(), effects: Vec::new(), deadline: None }
+        Self { writes: Vec::new(), effects: Vec::new(), deadline: None, holds_evidence: false }
     }
 }
 
@@ -64,18 +71,27 @@ pub struct Route<K> {
     pub keys: Vec<K>,
     /// Names by which rules can find it, such as its owner's UID.
     pub links: Vec<String>,
+    /// A digest of the part that matters to rules which read only its summary.
+    pub summary: u64,
 }
 
 impl<K> Default for Route<K> {
     fn default() -> Self {
-        Self { keys: Vec::new(), links: Vec::new() }
+        Self::to([])
     }
 }
 
 impl<K> Route<K> {
     /// An entry that gives rise to these keys.
     pub fn to(keys: impl IntoIterator<Item = K>) -> Self {
-        Self { keys: keys.into_iter().collect(), links: Vec::new() }
+        Self { keys: keys.into_iter().collect(), links: Vec::new(), summary: 0 }
+    }
+
+    /// Says which part of the entry matters to rules that read only its summary. Other changes leave them asleep,
+    /// which is what keeps a change to something shared from costing as much as all that share it.
+    #[must_use]
+    pub fn summarized_by(self, part: impl Hash) -> Self {
+        Self { summary: digest(part), ..self }
     }
 
     /// Also lets rules find the entry by these names.
@@ -115,11 +131,6 @@ impl<K> Follow<K> {
             role: Role::Evidence,
             router: Box::new(move |body| Some(route(&Observed::decode(body)?))),
         }
-    }
-
-    /// Follows observations that rules only look up by UID.
-    pub fn context<T: ObjectState>() -> Self {
-        Self { kind: T::KIND, role: Role::Evidence, router: Box::new(|_| None) }
     }
 
     /// Follows a kind of record.

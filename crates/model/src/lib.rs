@@ -15,6 +15,6 @@ mod view;
 pub use cache::{Cache, Topic};
 pub use domain::{Decision, Domain, EffectError, Follow, Role, Route, Uid};
 pub use observed::{Loss, ObjectState, Observed, Seen};
-pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, to_write};
+pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, set_condition, to_write};
 pub use track::{Scope, derived_uid, track, tracked_uid};
 pub use view::{Failure, Reads, View};

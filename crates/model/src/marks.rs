@@ -8,3 +8,5 @@ pub const BUILD_LABEL: &str = "muster.dev/build";
 pub const HELD_ANNOTATION: &str = "muster.dev/held";
 /// The label that lets Muster see a ConfigMap.
 pub const BUILD_INPUT_LABEL: &str = "muster.dev/build-input";
+/// The annotation on a drained pod that Muster has asked Kubernetes to take in a scale-down.
+pub const LEAVING_ANNOTATION: &str = "muster.dev/leaving";

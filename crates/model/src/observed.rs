@@ -25,6 +25,7 @@ object_states! {
     "ConfigMap" => ConfigMapState,
     "Deployment" => DeploymentState,
     "Event" => EventState,
+    "HorizontalPodAutoscaler" => AutoscalerState,
     "Job" => JobState,
     "Node" => NodeState,
     "Pod" => PodState,

@@ -1,6 +1,6 @@
 //! What a pod's state says about why it is not running. Builds and workers read it the same way.
 
-use muster_api::store::{Cause, ContainerState, PodState, Termination};
+use muster_api::store::{Cause, ContainerState, EventState, PodState, Termination};
 
 use crate::Observed;
 
@@ -26,6 +26,17 @@ pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
         };
         Some(Cause { reason: reason.to_owned(), message, time: since.or(pod.state.schedule_time).or(pod.create_time) })
     })
+}
+
+/// Why a controller could not create a pod.
+pub fn refusal(event: &EventState) -> Cause {
+    let text = event.message.trim_start_matches("Error creating: ");
+    let reason = match text {
+        _ if text.contains("exceeded quota") || text.contains("failed quota") => "QuotaExceeded",
+        _ if text.contains("service account") && text.contains("not found") => "ServiceAccountMissing",
+        _ => "FailedCreate",
+    };
+    Cause { reason: reason.to_owned(), message: sentence("A pod cannot be created", text), time: event.first_time }
 }
 
 /// How often a pod's containers have restarted, added up.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use muster_api::{
     Time,
     store::{Entry, Key, Listing, Value, Write},
-    v1::Transition,
+    v1::{Condition, Transition},
 };
 use muster_filter::FieldType;
 use prost::Message;
@@ -231,4 +231,19 @@ impl<R> Update<R> {
     pub fn new(record: R, since: Option<Time>) -> Self {
         Self { record, since, deadline: None }
     }
+}
+
+/// Sets a condition among `conditions`. Its time moves to `since` only if its status changes.
+pub fn set_condition(
+    conditions: &mut Vec<Condition>,
+    name: &str,
+    holds: bool,
+    (reason, message): (String, String),
+    since: Option<Time>,
+) {
+    let status = if holds { "True" } else { "False" }.to_owned();
+    let old = conditions.extract_if(.., |condition| condition.r#type == name).next().filter(|old| old.status == status);
+    let last_transition_time = old.map_or(since, |old| old.last_transition_time);
+    conditions.push(Condition { r#type: name.to_owned(), status, reason, message, last_transition_time });
+    conditions.sort_by(|a, b| a.r#type.cmp(&b.r#type));
 }

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_api::{
     Time,
-    store::{Guard, Key, Observation, Write},
+    store::{Beat, Guard, Key, Observation, Write},
     v1::{ObjectReference, Transition},
 };
 use prost::Message;
 
-use crate::{Cache, Decision, EffectError, Kind, ObjectState, Observed, Seen, Topic, Update, cache::Cached, to_write};
+use crate::{
+    Cache, Decision, EffectError, Kind, ObjectState, Observed, Seen, Topic, Uid, Update, cache::Cached, to_write,
+};
 
 /// What went wrong the last time that a key was worked on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +45,7 @@ pub struct Reads {
     /// Set if the rule tried to change an ending, which is a fault in the rule.
     pub violation: Option<String>,
     revisions: BTreeMap<(&'static str, String), i64>,
+    silences: BTreeMap<String, Time>,
 }
 
 impl Reads {
@@ -51,6 +54,7 @@ impl Reads {
         let guard = |((kind, id), revision): (&(&str, String), &i64)| Guard {
             key: Some(Key::new(kind, id)),
             revision: *revision,
+            quiet_since: self.silences.get(id).copied(),
         };
         self.revisions.iter().map(guard).collect()
     }
@@ -82,10 +86,54 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The last readable state of the object with this UID, whatever has become of it since.
-    pub fn last_readable<T: ObjectState>(&mut self, uid: &str) -> Option<Observed<T>> {
-        let cached = self.read(T::KIND, uid)?;
-        self.observation(cached).filter(|object| object.create_time.is_some())
+    /// The last readable state of an object. Only a change to its [summary](crate::Route::summarized_by) counts.
+    pub fn object_summary<T: ObjectState>(&mut self, uid: &str) -> Option<Observed<T>> {
+        self.reads.topics.insert(Topic::summary(T::KIND, uid));
+        self.observation(self.cache.get(T::KIND, uid)?).filter(|object| object.create_time.is_some())
+    }
+
+    /// A record. Only a change to its [summary](crate::Route::summarized_by) counts.
+    pub fn record_summary<K: Kind>(&mut self, uid: &str) -> Option<K::Record> {
+        self.reads.topics.insert(Topic::summary(K::NAME, uid));
+        self.peek::<K>(uid)
+    }
+
+    /// How many records have a link.
+    pub fn count<K: Kind>(&mut self, link: &str) -> usize {
+        self.reads.topics.insert(Topic::link(K::NAME, link));
+        self.cache.count(K::NAME, link)
+    }
+
+    /// At most `most` of the records that have a link. A change to one refuses the commit only if that writes it.
+    pub fn linked_records<K: Kind>(&mut self, link: &str, most: usize) -> Vec<K::Record> {
+        self.reads.topics.insert(Topic::link(K::NAME, link));
+        self.cache.linked(K::NAME, link).take(most).filter_map(|uid| self.peek::<K>(uid)).collect()
+    }
+
+    /// The record with the first link that starts with `prefix`, passing over those that other keys are writing.
+    pub fn first_free<K: Kind>(&mut self, prefix: &str) -> Option<K::Record> {
+        let is_free = |uid: &&Uid| !self.cache.in_flight.contains(&Key::new(K::NAME, uid));
+        self.peek::<K>(self.cache.linked_under(K::NAME, prefix).find(is_free)?)
+    }
+
+    /// A record's latest beat, which may be a few seconds behind. With `awaited`, the next one wakes the key.
+    pub fn beat<K: Kind>(&mut self, uid: &str, awaited: bool) -> Option<&'a Beat> {
+        self.reads.topics.extend(awaited.then(|| Topic::beat(K::NAME, uid)));
+        self.cache.beat(K::NAME, uid)
+    }
+
+    /// Since when beats could have been heard with no break.
+    pub fn listening_since(&self) -> Option<Time> {
+        self.cache.listening_since
+    }
+
+    /// Refuses the commit if a record that it writes has had a beat after `since`, or could have had one unheard.
+    pub fn rely_on_silence(&mut self, uid: &str, since: Time) {
+        self.reads.silences.insert(uid.to_owned(), since);
+    }
+
+    fn peek<K: Kind>(&self, uid: &str) -> Option<K::Record> {
+        K::Record::decode(&self.cache.get(K::NAME, uid)?.body[..]).ok()
     }
 
     /// The last readable states of the objects that have a link, gone ones included, oldest first.
@@ -132,7 +180,7 @@ impl<'a> View<'a> {
         let (cause, error) =
             (cause.map(|cause| (cause.reference(), &**cause)), self.failure.map_or("", Failure::message));
         let writes = update.and_then(|update| self.write::<K>(update, cause, Some(error))).into_iter().collect();
-        Decision { writes, deadline, effects: Vec::new() }
+        Decision { writes, deadline, ..Decision::default() }
     }
 
     /// The write that stores another record in the same decision. That record shows its own key's failures, not this one's.

@@ -43,7 +43,7 @@ enum Service {
 }
 
 /// The kinds of record that `MUSTER_RETENTION` may name.
-const KINDS: [&str; 4] = ["build", "worker", "machine", "gap"];
+const KINDS: [&str; 5] = ["build", "worker", "worker_pool", "machine", "gap"];
 
 #[tokio::main]
 async fn main() -> ExitCode {

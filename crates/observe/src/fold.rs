@@ -43,6 +43,8 @@ pub enum Narrowing {
     None,
     /// Those that match this field selector.
     Fields(&'static str),
+    /// Those in the namespaces that Muster manages.
+    Managed,
     /// Those that have this label, and only in the namespaces that Muster manages.
     ManagedAndLabelled(&'static str),
 }
@@ -50,6 +52,7 @@ pub enum Narrowing {
 /// What a reducer may need to know beyond the spec and status.
 pub(crate) struct Life {
     pub create_time: Time,
+    pub generation: i64,
     /// When deletion was asked for, if it was.
     pub delete_time: Option<Time>,
     /// True if an earlier version was already being deleted.
@@ -177,6 +180,7 @@ fn read<T: Reduce>(
     let life = Life {
         create_time: metadata.creation_timestamp.ok_or("it has no creationTimestamp")?,
         delete_time: base.delete_time.or(metadata.delete_time()),
+        generation: metadata.generation,
         was_deleting: base.delete_time.is_some(),
         after_gap: sighting.listed,
         now: sighting.now,

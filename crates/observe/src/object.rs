@@ -25,6 +25,7 @@ pub(crate) struct Metadata {
     pub namespace: String,
     pub name: String,
     pub resource_version: String,
+    pub generation: i64,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub creation_timestamp: Option<Time>,

@@ -8,7 +8,7 @@ use std::{
 
 use muster_api::{
     Time,
-    store::{Entry, Feed, Guard, Key, WatchResponse, Write, commit_response::Outcome},
+    store::{Beat, Entry, Feed, Guard, Key, WatchResponse, Write, commit_response::Outcome},
     text::clip,
 };
 use muster_model::{Domain, EffectError, Failure, Reads, View};
@@ -41,6 +41,7 @@ pub struct Proposal<D: Domain> {
     pub writes: Vec<Write>,
     /// What to perform once the store has accepted the guards and writes.
     pub effects: Vec<D::Effect>,
+    written: Vec<Key>,
     prompt: Prompt,
     wants_effects: bool,
 }
@@ -171,6 +172,19 @@ impl<D: Domain> Engine<D> {
         }
     }
 
+    /// The kind of record whose beats must be passed to [`Self::hear`].
+    pub fn listens_to(&self) -> Option<&'static str> {
+        self.domain.listens_to()
+    }
+
+    /// Takes in beats, and since when they could have been heard with no break.
+    pub fn hear(&mut self, beats: Vec<Beat>, listening_since: Option<Time>) {
+        let kind = self.listens_to().unwrap_or_default();
+        self.mirror.cache.listening_since = listening_since;
+        let topics = beats.into_iter().filter_map(|beat| self.mirror.cache.hear(kind, beat)).collect();
+        self.wake(Stir { topics, ..Stir::default() }, &self.own_prompt());
+    }
+
     /// Whether an entry is in memory.
     pub fn has(&self, key: &Key) -> bool {
         self.mirror.cache.revision(&key.kind, &key.id).is_some()
@@ -205,15 +219,18 @@ impl<D: Domain> Engine<D> {
         let reads = view.into_reads();
 
         // Effects follow from the writes, so none are performed while those cannot be stored.
-        let held_back = trouble.is_some_and(|trouble| {
-            trouble.performing
-                || trouble.attempted == decision.effects
-                || matches!(trouble.failure, Some(Failure::Commit(_)))
-        });
+        let is_refused = trouble.is_some_and(|trouble| matches!(trouble.failure, Some(Failure::Commit(_))));
+        let held_back =
+            is_refused || trouble.is_some_and(|trouble| trouble.performing || trouble.attempted == decision.effects);
         let wants_effects = !decision.effects.is_empty();
         let unfinished =
             wants_effects || !decision.writes.is_empty() || decision.deadline.is_some() || trouble.is_some();
         self.remember(&key, &reads, decision.deadline, unfinished);
+        let is_unstored = !decision.writes.is_empty() || is_refused;
+        match reads.oldest_tombstone.filter(|_| decision.holds_evidence || is_unstored) {
+            Some(revision) => self.holds.insert(key.clone(), revision),
+            None => self.holds.remove(&key),
+        };
         if let Some(violation) = reads.violation {
             self.fail(key, Failure::Commit(violation), now);
             return None;
@@ -224,12 +241,17 @@ impl<D: Domain> Engine<D> {
             self.recover(&key, wants_effects);
             return None;
         }
-        Some(Proposal { key, guards: reads.guards(), writes: decision.writes, effects, prompt, wants_effects })
+        let written: Vec<_> = decision.writes.iter().filter_map(Write::key).cloned().collect();
+        self.mirror.cache.in_flight.extend(written.iter().cloned());
+        Some(Proposal { key, written, guards: reads.guards(), writes: decision.writes, effects, prompt, wants_effects })
     }
 
     /// Takes in what the store made of a proposal. Returns true if its effects should now be performed.
     pub fn conclude(&mut self, proposal: &Proposal<D>, outcome: &Outcome, now: Instant) -> bool {
         let key = proposal.key.clone();
+        for written in &proposal.written {
+            self.mirror.cache.in_flight.remove(written);
+        }
         if !outcome.rejection.is_empty() {
             self.fail(key, Failure::Commit(outcome.rejection.clone()), now);
             return false;
@@ -301,10 +323,6 @@ impl<D: Domain> Engine<D> {
         let proof = reads.feeds.iter().min_by_key(|id| through(id)).cloned().zip(deadline);
         let interest = Interest { topics: reads.topics.iter().copied().collect(), proof };
         self.agenda.set_interest(key, (reads.found_any || unfinished).then_some(interest));
-        match reads.oldest_tombstone.filter(|_| unfinished) {
-            Some(revision) => self.holds.insert(key.clone(), revision),
-            None => self.holds.remove(key),
-        };
     }
 
     fn wake(&mut self, stir: Stir<D::Key>, prompt: &Prompt) {

@@ -1,9 +1,10 @@
 //! Running an engine against the store for one term of a lease.
 
-use std::{convert::Infallible, future::pending, sync::Arc};
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use muster_api::{
+    Time,
     error::Fault,
     limits::{BATCH_ITEMS, TRANSACTION_BYTES},
     store::{Feed, Key, Progress, ReconcilerReport, WatchResponse, commit_response::Outcome},
@@ -24,6 +25,8 @@ use crate::{Engine, Proposal};
 
 /// The most keys that are decided between two looks at the watch.
 const KEYS_PER_PASS: usize = 500;
+/// How often beats are fetched at most, and how long one may take from its stamp to being visible.
+const LISTENING: Duration = Duration::from_secs(2);
 const CONCURRENT_EFFECTS: usize = 16;
 
 /// Carries out one effect.
@@ -34,7 +37,8 @@ pub async fn lead<D: Domain>(term: Term, domain: Arc<D>, performer: Performer<D:
     let engine = Engine::new(domain);
     let changes = term.store().follow(engine.kinds());
     let turns = Arc::new(Semaphore::new(CONCURRENT_EFFECTS));
-    let leader = Leader { term, engine, changes, performer, effects: JoinSet::new(), turns, unreported: None };
+    let leader =
+        Leader { term, engine, changes, performer, effects: JoinSet::new(), turns, unreported: None, listened: None };
     let Err(status) = leader.run().await;
     status
 }
@@ -49,6 +53,8 @@ struct Leader<D: Domain> {
     turns: Arc<Semaphore>,
     /// The feeds as they stood at a revision. They are reported once the records have caught up with it.
     unreported: Option<(i64, Vec<Feed>)>,
+    /// When beats were last fetched, by the store's clock.
+    listened: Option<Time>,
 }
 
 impl<D: Domain> Leader<D> {
@@ -65,6 +71,9 @@ impl<D: Domain> Leader<D> {
                 self.engine.performed(key, result, Instant::now());
             }
             self.engine.wake_retries(Instant::now());
+            if self.listened.is_none_or(|last| self.term.clock().now().since(last) >= LISTENING) {
+                self.listen(Vec::new()).await;
+            }
             self.pass().await?;
             self.report();
             // The lease is renewed on this same task.
@@ -130,7 +139,27 @@ impl<D: Domain> Leader<D> {
                 self.perform(proposal, span);
             }
         }
-        self.recall(response.outcomes.into_iter().flat_map(|outcome| outcome.conflicts)).await
+        let conflicts: Vec<_> = response.outcomes.into_iter().flat_map(|outcome| outcome.conflicts).collect();
+        let listened_to = conflicts.iter().filter(|key| Some(key.kind.as_str()) == self.engine.listens_to());
+        let ids: Vec<_> = listened_to.map(|key| key.id.clone()).collect();
+        if !ids.is_empty() {
+            self.listen(ids).await;
+        }
+        self.recall(conflicts.into_iter()).await
+    }
+
+    /// Fetches the beats of `ids`, or else all that are new. If that fails nothing is lost: the store checks any
+    /// silence that a commit relies on.
+    async fn listen(&mut self, ids: Vec<String>) {
+        let Some(kind) = self.engine.listens_to().filter(|_| self.engine.revision().is_some()) else { return };
+        let (store, is_sweep) = (self.term.store(), ids.is_empty());
+        let since = self.listened.filter(|_| is_sweep).map(|last| last - LISTENING);
+        if let Ok(lease) = store.lease(self.term.lease()).await
+            && let Ok(beats) = store.beats(kind, ids, since).await
+        {
+            self.engine.hear(beats, lease.unbroken_since);
+            self.listened = if is_sweep { lease.now } else { self.listened };
+        }
     }
 
     fn perform(&mut self, proposal: Proposal<D>, span: Span) {

@@ -52,7 +52,7 @@ impl<K> Mirror<K> {
         }
         let route = follow.route(&entry.body);
         stir.keys.extend(route.keys);
-        stir.topics.extend(self.cache.insert(follow.kind, entry, route.links));
+        stir.topics.extend(self.cache.insert(follow.kind, entry, route.links, route.summary));
         if follow.role == Role::Record {
             self.set_subject(key, entry.ended.then(|| entry.subject.clone().unwrap_or_default()));
         }

@@ -21,6 +21,9 @@ pub enum Tool {
     KubeControllerManager,
     Kubectl,
     Grpcurl,
+    /// Python with gRPC and its code generator, for the example worker.
+    #[strum(serialize = "python3")]
+    PythonWithGrpc,
 }
 
 impl Tool {
@@ -31,6 +34,7 @@ impl Tool {
             Self::Etcd => ("etcd", "3.4.16", [3, 4]),
             Self::KubeApiserver | Self::KubeControllerManager => ("kubernetes-server", "1.34.3", [1, 31]),
             Self::Kubectl => ("kubernetes-client", "1.34.3", [0, 0]),
+            Self::PythonWithGrpc => ("grpcio-tools", "1.78.1", [0, 0]),
             Self::Grpcurl => ("grpcurl", "1.9.3", [0, 0]),
         }
     }
@@ -71,6 +75,12 @@ impl Tool {
 
     fn will_do(self, path: &Path) -> bool {
         let (_, _, oldest) = self.source();
+        if self == Self::PythonWithGrpc {
+            return Command::new(path)
+                .args(["-c", "import grpc_tools.protoc"])
+                .output()
+                .is_ok_and(|output| output.status.success());
+        }
         if oldest == [0, 0] {
             return path.exists();
         }

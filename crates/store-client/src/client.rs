@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::Uri;
 use muster_api::{
+    Time,
     error::Fault,
     limits::STORE_MESSAGE_BYTES,
     store::{state_store_client::StateStoreClient, *},
@@ -111,6 +112,26 @@ impl Store {
     pub async fn list(&self, query: Query, limit: i32, after: Option<Cursor>) -> Result<ListResponse, Status> {
         self.call(async |mut rpc, cluster| rpc.list(ListRequest { cluster, query: Some(query), limit, after }).await)
             .await
+    }
+
+    /// Gets the beats of a kind: of `ids`, or of all if that is empty, and only those after `since`.
+    pub async fn beats(&self, kind: &str, ids: Vec<String>, since: Option<Time>) -> Result<Vec<Beat>, Status> {
+        let mut beats: Vec<Beat> = Vec::new();
+        loop {
+            let after_id = beats.last().map(|beat| beat.id.clone()).unwrap_or_default();
+            let request = ListBeatsRequest {
+                cluster: self.cluster.to_string(),
+                kind: kind.to_owned(),
+                ids: ids.clone(),
+                since,
+                after_id,
+            };
+            let page = self.call(|mut rpc, _| async move { rpc.list_beats(request).await }).await?;
+            beats.extend(page.beats);
+            if !page.more {
+                return Ok(beats);
+            }
+        }
     }
 
     /// Gets the state of a lease.

@@ -73,7 +73,7 @@ impl Election {
             () = shutdown.cancelled() => None,
         };
         // If this fails the lease runs out by itself.
-        timeout(Duration::from_secs(2), self.renew(&term, Duration::ZERO)).await.ok();
+        timeout(Duration::from_secs(2), self.renew(&term, Duration::ZERO, false)).await.ok();
         if let Some(cause) = cause {
             tracing::warn!(lease = self.bid.lease, reason = cause.message(), "no longer leading");
             shutdown.run_until_cancelled(sleep(self.polling())).await;
@@ -110,8 +110,10 @@ impl Election {
         // Renewals carry the progress that freshness is judged by, so they stay frequent under a long lease.
         let interval = (self.duration / 3).min(Duration::from_secs(3));
         timeout(interval, term.progress.subscribe().wait_for(Option::is_some)).await.ok();
+        let mut interrupted = false;
         loop {
-            let answer = self.renew(term, self.duration).await;
+            let answer = self.renew(term, self.duration, interrupted).await;
+            interrupted = answer.is_err();
             self.note(&answer);
             match answer {
                 Ok(answer) => {
@@ -124,11 +126,11 @@ impl Election {
         }
     }
 
-    async fn renew(&self, term: &Term, duration: Duration) -> Result<RenewLeaseResponse, Status> {
+    async fn renew(&self, term: &Term, duration: Duration, interrupted: bool) -> Result<RenewLeaseResponse, Status> {
         let (fence, duration) = (Some(term.fence.clone()), Some(duration::to_proto(duration)));
         let progress = term.progress.borrow().clone();
         let renew = async |mut rpc: crate::Rpc, cluster| {
-            rpc.renew_lease(RenewLeaseRequest { cluster, fence, duration, progress }).await
+            rpc.renew_lease(RenewLeaseRequest { cluster, fence, duration, progress, interrupted }).await
         };
         self.store.call(renew).await
     }
@@ -157,6 +159,11 @@ impl Term {
     /// The store's clock.
     pub fn clock(&self) -> &Clock {
         &self.clock
+    }
+
+    /// The lease's name.
+    pub fn lease(&self) -> &str {
+        &self.fence.lease
     }
 
     /// Whether the database was restored, and no operator has yet said that writing to the cluster is safe.

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use muster_api::{
     Time,
     store::{
-        Entry, Feed, Key, Observation, Position, WatchResponse, Write, commit_response::Outcome, observation::Presence,
-        watch_response::Change,
+        Beat, Entry, Feed, Guard, Key, Observation, Position, WatchResponse, Write, commit_response::Outcome,
+        observation::Presence, watch_response::Change,
     },
     v1::Transition,
 };
@@ -27,6 +27,11 @@ pub struct World<D: Domain> {
     history: Vec<(Key, Transition)>,
     revision: i64,
     now: Time,
+    /// When the reconciler last started.
+    started: Time,
+    beats: BTreeMap<String, Beat>,
+    /// How often a rule has run.
+    pub decisions: usize,
     /// Annotations that the watcher keeps.
     pub annotations: Vec<String>,
     /// The effects that have been asked for, oldest first.
@@ -47,6 +52,9 @@ impl<D: Domain> World<D> {
             history,
             revision: 0,
             now,
+            started: now,
+            beats: BTreeMap::new(),
+            decisions: 0,
             annotations,
             effects,
             effect_error: None,
@@ -112,6 +120,8 @@ impl<D: Domain> World<D> {
     pub fn start(&mut self) -> &mut Self {
         self.engine = Some(Engine::new(self.domain.clone()));
         self.send(Change { entries: self.entries.values().cloned().collect(), ..Change::default() });
+        self.started = self.now;
+        self.listen();
         self.settle()
     }
 
@@ -124,6 +134,23 @@ impl<D: Domain> World<D> {
     /// Stores a record, as an API call would.
     pub fn put<K: Kind>(&mut self, record: &K::Record) -> &mut Self {
         self.commit([to_write::<K>(None, record, 0, Transition::default())])
+    }
+
+    /// A record sends a beat. The reconciler hears of it only if it is `heard`; the store always does.
+    pub fn beat(&mut self, uid: &str, body: &impl Message, heard: bool) -> &mut Self {
+        self.beats.insert(
+            uid.to_owned(),
+            Beat { id: uid.to_owned(), time: Some(self.now), body: body.encode_to_vec().into() },
+        );
+        if heard {
+            self.listen();
+        }
+        self.settle()
+    }
+
+    fn listen(&mut self) {
+        let beats: Vec<_> = self.beats.values().cloned().collect();
+        self.engine.iter_mut().for_each(|engine| engine.hear(beats.clone(), Some(self.started)));
     }
 
     /// Lets every back-off pass.
@@ -220,11 +247,19 @@ impl<D: Domain> World<D> {
         let now = Instant::now();
         for _ in 0..100_000 {
             let Some(engine) = self.engine.as_mut().filter(|engine| engine.has_work()) else { return self };
+            self.decisions += 1;
             let Some(proposal) = engine.propose(now) else { continue };
-            let moved = |key: &Key, revision| self.entries.get(key).map_or(0, |entry| entry.revision) != revision;
-            let guards = proposal.guards.iter().map(|guard| (guard.key.clone().unwrap(), guard.revision));
+            let is_broken = |guard: &&Guard| {
+                let key = guard.key.as_ref().unwrap();
+                let is_noisy = guard.quiet_since.is_some()
+                    && self.beats.get(&key.id).is_some_and(|beat| beat.time > guard.quiet_since);
+                is_noisy || self.entries.get(key).map_or(0, |entry| entry.revision) != guard.revision
+            };
             let conflicts: Vec<_> =
-                guards.filter(|(key, revision)| moved(key, *revision)).map(|(key, _)| key).collect();
+                proposal.guards.iter().filter(is_broken).filter_map(|guard| guard.key.clone()).collect();
+            if !conflicts.is_empty() {
+                self.listen();
+            }
             if conflicts.is_empty() && !proposal.writes.is_empty() {
                 self.apply(proposal.writes.clone());
             }

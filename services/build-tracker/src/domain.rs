@@ -2,10 +2,11 @@
 
 use muster_api::{
     store::{ConfigMapState, EventState, JobState, NodeState, PodState},
-    v1::BuildDefinition,
+    v1::{Build, BuildDefinition},
 };
 use muster_model::{
-    Decision, Domain, Follow, ObjectState, Observed, Route, Scope, Seen, Uid, View, marks::BUILD_LABEL, tracked_uid,
+    Decision, Domain, Follow, ObjectState, Observed, Route, Scope, Seen, Uid, Update, View, marks::BUILD_LABEL,
+    tracked_uid,
 };
 
 use crate::{
@@ -89,7 +90,7 @@ impl BuildDomain {
             return Decision::default();
         }
         let evidence = job.last().map(|job| job_evidence(job, view)).unwrap_or_default();
-        view.decision::<Builds, _, _>(rules::track_job(build, &job, &evidence, &self.series_label), job.last())
+        store(rules::track_job(build, &job, &evidence, &self.series_label), &job, view)
     }
 
     fn track_pod(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
@@ -122,7 +123,7 @@ impl BuildDomain {
             job,
         };
         let (update, effects) = managed::decide(build, &situation);
-        Decision { effects, ..view.decision::<Builds, _, _>(Some(update), situation.job.last()) }
+        Decision { effects, ..store(Some(update), &situation.job, view) }
     }
 
     fn keep_built(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
@@ -138,6 +139,11 @@ impl BuildDomain {
         decision.writes.extend(builds.into_iter().filter_map(|build| view.write_beside::<Builds>(build)));
         decision
     }
+}
+
+fn store(update: Option<Update<Build>>, job: &Seen<JobState>, view: &mut View<'_>) -> Decision<Effect> {
+    let holds_evidence = update.as_ref().is_some_and(|update| update.record.details_pending);
+    Decision { holds_evidence, ..view.decision::<Builds, _, _>(update, job.last()) }
 }
 
 fn config_map(definition: &BuildDefinition, view: &mut View<'_>) -> Option<Observed<ConfigMapState>> {

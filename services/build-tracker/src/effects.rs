@@ -8,7 +8,7 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, Preconditions},
 };
 use muster_api::{error::Fault, store::Observation};
-use muster_domain_service::Mandate;
+use muster_domain_service::{Mandate, Refusal};
 use muster_kube_access::explain;
 use muster_model::{EffectError, marks::HELD_ANNOTATION};
 use serde_json::{Value, json};
@@ -54,16 +54,13 @@ impl Target {
 }
 
 pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
-    let passing = |message: String| EffectError { message, permanent: false };
-    let client = mandate.client().await.map_err(|status| passing(status.message().to_owned()))?;
-    let answer = tokio::time::timeout(PATIENCE, send(client, &effect)).await;
     let is_create = matches!(effect, Effect::Create(_));
-    match answer.map_err(|_| passing("the API server does not answer".to_owned()))? {
-        Ok(()) => Ok(()),
-        // It has been done, or the Job has changed or gone. The watch will say which.
-        Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_create) => Ok(()),
-        Err(error) => Err(EffectError { message: explain(&error), permanent: is_create && is_for_good(&error) }),
-    }
+    let judge = |error: &kube::Error| match error {
+        kube::Error::Api(status) if status.code == 409 || (status.code == 404 && !is_create) => Refusal::Overtaken,
+        _ if is_create && is_for_good(error) => Refusal::Permanent,
+        _ => Refusal::Passing,
+    };
+    mandate.perform(|client| send(client, &effect), judge).await
 }
 
 async fn send(client: Client, effect: &Effect) -> kube::Result<()> {

@@ -102,7 +102,7 @@ async fn deliver(term: Term, mut revision: i64, mut updates: mpsc::UnboundedRece
 
         let span =
             tracing::info_span!(parent: None, "observe", kind = feed.kind, objects = writes.len(), trace_id = Empty);
-        let guards = vec![Guard { key: Some(feed_key(&feed)), revision }];
+        let guards = vec![Guard { key: Some(feed_key(&feed)), revision, quiet_since: None }];
         let writes = writes.into_values().chain([feed_write(&feed)]).collect();
         match commit(&term, guards, writes).instrument(trace::adopt(span, "")).await {
             Ok(committed) => revision = committed,

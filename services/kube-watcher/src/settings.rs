@@ -57,7 +57,7 @@ impl Settings {
     /// The namespace of each feed of a kind. An empty one stands for all.
     pub(crate) fn scopes(&self, kind: &WatchedKind) -> Vec<String> {
         match kind.narrowing {
-            Narrowing::ManagedAndLabelled(_) => self.manage.manage_namespaces.0.clone(),
+            Narrowing::Managed | Narrowing::ManagedAndLabelled(_) => self.manage.manage_namespaces.0.clone(),
             _ if kind.namespaced && !self.namespaces.0.is_empty() => self.namespaces.0.clone(),
             _ => vec![String::new()],
         }

@@ -115,7 +115,7 @@ impl Source {
     /// The field selector and the label selector.
     fn selectors(&self) -> (Option<String>, Option<String>) {
         match self.narrowing {
-            Narrowing::None => (None, None),
+            Narrowing::None | Narrowing::Managed => (None, None),
             Narrowing::Fields(fields) => (Some(fields.to_owned()), None),
             Narrowing::ManagedAndLabelled(label) => (None, Some(label.to_owned())),
         }

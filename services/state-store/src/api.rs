@@ -12,7 +12,7 @@ use muster_server::{Readiness, Responses, cut_off_if_slow};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
-use crate::{aggregate, clusters, database::Error, leases, read, store::Store, watch::Watch};
+use crate::{aggregate, beats, clusters, database::Error, leases, read, store::Store, watch::Watch};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -53,6 +53,29 @@ impl StateStore for Api {
         let incarnation = clusters::head(pool, &cluster).await?.incarnation;
         let entries = read::get(pool, &cluster, &keys).await.map_err(Error::from)?;
         Ok(Response::new(GetResponse { entries, incarnation }))
+    }
+
+    async fn find(&self, request: Request<FindRequest>) -> Reply<GetResponse> {
+        let (pool, FindRequest { cluster, kind, by }) = (&self.store()?.pool, request.into_inner());
+        let incarnation = clusters::head(pool, &cluster).await?.incarnation;
+        let entries = match required(by, "by")? {
+            find_request::By::ClaimPrefix(prefix) => read::claimant(pool, &cluster, &kind, &prefix).await,
+            find_request::By::EndedAbout(id) => {
+                read::scan(pool, &cluster, &kind, read::Scan::EndedAbout(&[id]), "").await.map(|(page, _)| page)
+            }
+        };
+        Ok(Response::new(GetResponse { entries: entries.map_err(Error::from)?, incarnation }))
+    }
+
+    async fn put_beat(&self, request: Request<PutBeatRequest>) -> Reply<GetResponse> {
+        let PutBeatRequest { cluster, key, body } = request.into_inner();
+        let key = required(key, "key")?;
+        beats::put(&self.store()?.pool, &cluster, &key, &body).await?;
+        self.get(Request::new(GetRequest { cluster, keys: vec![key] })).await
+    }
+
+    async fn list_beats(&self, request: Request<ListBeatsRequest>) -> Reply<ListBeatsResponse> {
+        Ok(Response::new(beats::list(&self.store()?.pool, request.get_ref()).await?))
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {

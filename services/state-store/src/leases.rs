@@ -47,7 +47,7 @@ pub(crate) async fn acquire(pool: &PgPool, request: AcquireLeaseRequest) -> Resu
         SELECT $1, $2, $3, 1, incarnation, clock_timestamp() + make_interval(secs => $4), $5 FROM cluster
         ON CONFLICT (cluster, name) DO UPDATE
         SET holder = $3, epoch = lease.epoch + 1, incarnation = excluded.incarnation,
-            expire_time = excluded.expire_time, follows = $5
+            expire_time = excluded.expire_time, unbroken_since = excluded.unbroken_since, follows = $5
         WHERE lease.holder = $3 OR lease.expire_time <= clock_timestamp() OR lease.incarnation <> excluded.incarnation
         RETURNING epoch, incarnation, (SELECT effects_paused FROM cluster)";
     let query = sqlx::query_as(take).bind(&cluster).bind(&lease).bind(&holder).bind(seconds).bind(&follows);
@@ -62,7 +62,8 @@ pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<R
     let update = "
         UPDATE store.leases lease
         SET expire_time = clock_timestamp() + make_interval(secs => $5), epoch = epoch + ($5 = 0)::integer,
-            settled_revision = coalesce($6, settled_revision), report = coalesce($7, report)
+            settled_revision = coalesce($6, settled_revision), report = coalesce($7, report),
+            unbroken_since = CASE WHEN $8 OR expire_time <= clock_timestamp() THEN clock_timestamp() ELSE unbroken_since END
         FROM store.clusters cluster
         WHERE cluster.name = $1 AND cluster.incarnation = $4
           AND lease.cluster = $1 AND lease.name = $2 AND lease.epoch = $3 AND lease.incarnation = $4
@@ -75,6 +76,7 @@ pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<R
         .bind(seconds(duration::from_proto(request.duration))?)
         .bind(request.progress.as_ref().map(|progress| progress.settled_revision))
         .bind(request.progress.as_ref().map(|progress| &progress.report[..]))
+        .bind(request.interrupted)
         .fetch_optional(pool)
         .await?;
     Ok(RenewLeaseResponse { now: rows::time(&row.ok_or_else(|| lost(&fence))?, "now")? })
@@ -82,7 +84,7 @@ pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<R
 
 pub(crate) async fn get(pool: &PgPool, request: GetLeaseRequest) -> Result<GetLeaseResponse> {
     let select = "
-        SELECT clock_timestamp() AS now,
+        SELECT clock_timestamp() AS now, unbroken_since,
                CASE WHEN expire_time > clock_timestamp() AND lease.incarnation = cluster.incarnation
                     THEN holder ELSE '' END AS holder,
                coalesce(settled_revision, 0) AS settled_revision, coalesce(report, '') AS report
@@ -95,5 +97,10 @@ pub(crate) async fn get(pool: &PgPool, request: GetLeaseRequest) -> Result<GetLe
         settled_revision: row.try_get("settled_revision")?,
         report: row.try_get::<Vec<u8>, _>("report")?.into(),
     };
-    Ok(GetLeaseResponse { holder: row.try_get("holder")?, progress: Some(progress), now: rows::time(&row, "now")? })
+    Ok(GetLeaseResponse {
+        holder: row.try_get("holder")?,
+        progress: Some(progress),
+        unbroken_since: rows::time(&row, "unbroken_since")?,
+        now: rows::time(&row, "now")?,
+    })
 }

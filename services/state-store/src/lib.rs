@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod api;
+mod beats;
 mod clusters;
 mod commit;
 mod database;

@@ -18,6 +18,15 @@ pub(crate) async fn get(pool: &PgPool, cluster: &str, keys: &[Key]) -> sqlx::Res
     sql.build().fetch_all(pool).await?.iter().map(rows::entry).collect()
 }
 
+/// The live entry with the first claim that starts with `prefix`.
+pub(crate) async fn claimant(pool: &PgPool, cluster: &str, kind: &str, prefix: &str) -> sqlx::Result<Vec<Entry>> {
+    let mut sql = QueryBuilder::new(format!("SELECT {} FROM store.entries WHERE ended_at IS NULL", rows::ENTRY));
+    sql.push(" AND cluster = ").push_bind(cluster).push(" AND kind = ").push_bind(kind);
+    sql.push(" AND claim >= ").push_bind(prefix).push(" ORDER BY claim LIMIT 1");
+    let first = sql.build().fetch_optional(pool).await?.as_ref().map(rows::entry).transpose()?;
+    Ok(first.filter(|entry| entry.claim.starts_with(prefix)).into_iter().collect())
+}
+
 /// One page of records, newest first, and where the next begins.
 pub(crate) async fn list(
     pool: &PgPool,

@@ -8,7 +8,7 @@ use muster_api::store::{CommitRequest, Guard, Position, Transaction, Write};
 use sqlx::{PgPool, Row};
 use uuid::Uuid;
 
-use crate::{clusters, database::Result, rows, settings::RetentionSettings, store::Store};
+use crate::{beats, clusters, database::Result, rows, settings::RetentionSettings, store::Store};
 
 /// Small, so that other commits get their turn.
 const BATCH: i64 = 500;
@@ -32,7 +32,7 @@ async fn prune(store: &Store, settings: &RetentionSettings) -> Result<()> {
         }
         while prune_log(&store.pool, &cluster, settings.log_retention).await? {}
     }
-    Ok(())
+    Ok(beats::prune(&store.pool).await?)
 }
 
 /// The kinds that have ended entries, and whether those are records. It hops through the index from kind to kind.
@@ -66,8 +66,12 @@ async fn prune_entries(store: &Store, cluster: &str, head: Position, kind: &str,
 
     let mut transaction = Transaction { id: Uuid::now_v7().as_bytes().to_vec().into(), ..Transaction::default() };
     for row in &due {
-        transaction.guards.push(Guard { key: Some(rows::key(row)?), revision: row.try_get("revision")? });
-        transaction.guards.extend(rows::subject(row)?.map(|subject| Guard { key: Some(subject), revision: 0 }));
+        transaction.guards.push(Guard {
+            key: Some(rows::key(row)?),
+            revision: row.try_get("revision")?,
+            quiet_since: None,
+        });
+        transaction.guards.extend(rows::subject(row)?.map(|subject| Guard { key: Some(subject), ..Guard::default() }));
         transaction.writes.push(Write::delete(rows::key(row)?));
     }
     let request = CommitRequest {

@@ -1,15 +1,19 @@
-//! The worker-registry: one true record for every pod of a Deployment or StatefulSet.
+//! The worker-registry: one true record for every worker, whichever of record, pod and registration comes first.
 //!
-//! `rules` is the lifecycle, `domain` says what the rules read, and `api` serves the records. It may depend on the
-//! shared crates, and on no other service.
+//! `rules` is the lifecycle, `domain` says what the rules read, `effects` is all that touches Kubernetes, and `api`
+//! has the handlers. It may depend on the shared crates, and on no other service.
 
 mod api;
 mod domain;
+mod effects;
 mod record;
 mod rules;
 
+use std::sync::Arc;
+
+use futures::FutureExt;
 use muster_api::{limits::PUBLIC_MESSAGE_BYTES, v1::worker_registry_server::WorkerRegistryServer};
-use muster_domain_service::{Service, no_effects};
+use muster_domain_service::{Mandate, MandateSettings, Service};
 use muster_filter::Selector;
 use muster_model::Scope;
 
@@ -26,13 +30,19 @@ pub struct Settings {
     #[arg(long, env = "MUSTER_WORKER_SELECTOR", default_value = "", hide_default_value = true)]
     worker_selector: Selector,
     #[command(flatten)]
+    mandate: MandateSettings,
+    #[command(flatten)]
     service: muster_domain_service::Settings<7401, 7411>,
 }
 
 /// Runs the worker-registry until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let domain = WorkerDomain { scope: Scope(settings.worker_selector) };
-    let service = Service::start(NAME, &settings.service, domain, no_effects()).await?;
-    let api = WorkerRegistryServer::new(Api { workers: service.records() });
-    service.serve(api.max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
+    let mandate = Mandate::new(&settings.mandate, &settings.service).await?;
+    let domain =
+        WorkerDomain { scope: Scope(settings.worker_selector), managed_namespaces: mandate.namespaces().to_vec() };
+    let for_effects = mandate.clone();
+    let performer = Arc::new(move |effect| effects::perform(for_effects.clone(), effect).boxed());
+    let service = Service::start(NAME, &settings.service, domain, performer).await?;
+    let api = Api { workers: service.records(), pools: service.records(), mandate };
+    service.serve(WorkerRegistryServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
 }

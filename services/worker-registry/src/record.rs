@@ -1,8 +1,8 @@
-//! Workers as the store and filters see them.
+//! Workers and pools as the store and filters see them.
 
 use muster_api::{
     store::Key,
-    v1::{Worker, worker::Phase},
+    v1::{Worker, WorkerPool, worker::Phase, worker_pool},
 };
 use muster_model::{Field, Kind, record_header};
 
@@ -19,6 +19,9 @@ impl Kind for Workers {
         Field::Text("pod.uid", |worker| Some(&worker.pod.as_ref()?.uid)),
         Field::Text("node", |worker| Some(&worker.node)),
         Field::Number("restart_count", |worker| Some(worker.restart_count.into())),
+        Field::Text("pool_uid", |worker| Some(&worker.pool_uid)),
+        Field::Flag("stalled", |worker| worker.stalled),
+        Field::Time("register_time", |worker| worker.register_time),
         Field::Time("start_time", |worker| worker.start_time),
         Field::Time("end_time", |worker| worker.end_time),
     ];
@@ -32,7 +35,51 @@ impl Kind for Workers {
         worker.pod.as_ref().map(|pod| Key::new(&pod.kind, &pod.uid))
     }
 
+    /// Its pod; or, while it has none, its place in its pool's queue.
     fn claim(worker: &Worker) -> String {
-        worker.pod.clone().unwrap_or_default().uid
+        match &worker.pod {
+            Some(pod) => on_pod(&pod.uid),
+            None => format!(
+                "{}{:020}/{}",
+                queue_of(&worker.pool_uid),
+                worker.create_time.unwrap_or_default().micros(),
+                worker.uid
+            ),
+        }
+    }
+}
+
+/// The claim on a pod.
+pub(crate) fn on_pod(pod_uid: &str) -> String {
+    format!("pod/{pod_uid}/")
+}
+
+/// How the claims of a pool's waiting records begin. They sort oldest first.
+pub(crate) fn queue_of(pool_uid: &str) -> String {
+    format!("waiting/{pool_uid}/")
+}
+
+pub(crate) struct Pools;
+
+impl Kind for Pools {
+    type Record = WorkerPool;
+    const NAME: &'static str = "worker_pool";
+    const FIELDS: &'static [Field<WorkerPool>] = &[
+        Field::Text("workload.kind", |pool| Some(&pool.workload.as_ref()?.kind)),
+        Field::Number("desired", |pool| Some(pool.desired.into())),
+        Field::Flag("paused", |pool| pool.paused),
+        Field::Flag("halted", |pool| pool.halted),
+        Field::Flag("degraded", |pool| {
+            pool.conditions.iter().any(|found| found.r#type == "Degraded" && found.status == "True")
+        }),
+    ];
+    record_header!(worker_pool::Phase);
+
+    fn is_ended(pool: &WorkerPool) -> bool {
+        matches!(pool.phase(), worker_pool::Phase::Deleted | worker_pool::Phase::Lost)
+    }
+
+    fn subject(pool: &WorkerPool) -> Option<Key> {
+        pool.workload.as_ref().map(|workload| Key::new(&workload.kind, &workload.uid))
     }
 }

@@ -11,3 +11,4 @@ mod recovery;
 mod settings;
 mod store;
 mod watcher;
+mod workers;

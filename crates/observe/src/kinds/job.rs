@@ -50,7 +50,8 @@ impl Reduce for JobState {
         };
         Self {
             first_start_time: earliest([earlier.first_start_time, status.start_time.filter(|_| !has_ended)]),
-            suspended: holds("Suspended").or_else(|| spec.suspend.then(Cause::default)),
+            // The condition lags the spec, both ways.
+            suspended: spec.suspend.then(|| holds("Suspended").unwrap_or_default()),
             completed,
             failed,
             completions: spec.completions.unwrap_or(0),

@@ -1,5 +1,6 @@
 //! One file for each kind.
 
+mod autoscaler;
 mod config_map;
 mod event;
 mod job;
@@ -8,13 +9,15 @@ mod pod;
 mod workloads;
 
 use muster_api::store::{
-    ConfigMapState, DeploymentState, EventState, JobState, NodeState, PodState, ReplicaSetState, StatefulSetState,
+    AutoscalerState, ConfigMapState, DeploymentState, EventState, JobState, NodeState, PodState, ReplicaSetState,
+    StatefulSetState,
 };
 
 use crate::WatchedKind;
 
 /// Every kind that the watcher follows.
 pub static KINDS: &[WatchedKind] = &[
+    WatchedKind::of::<AutoscalerState>(),
     WatchedKind::of::<ConfigMapState>(),
     WatchedKind::of::<DeploymentState>(),
     WatchedKind::of::<EventState>(),

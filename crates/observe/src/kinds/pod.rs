@@ -142,6 +142,9 @@ impl Reduce for PodState {
             };
             (verdict("Succeeded"), verdict("Failed"))
         };
+        // Draining a Node marks even the pods that ended long before.
+        let ended = succeeded.as_ref().or(failed.as_ref()).and_then(|verdict| verdict.time);
+        let disruption = disruption.filter(|disruption| ended.is_none() || disruption.time <= ended);
         let time_of = |cause: Option<Cause>| cause.and_then(|cause| cause.time);
         Self {
             succeeded,

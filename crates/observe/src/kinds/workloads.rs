@@ -1,7 +1,12 @@
 //! The owners of workers' pods.
 
-use muster_api::store::{DeploymentState, ReplicaSetState, StatefulSetState};
+use muster_api::{
+    store::{DeploymentState, ReplicaSetState, StatefulSetState},
+    text::hex,
+};
 use serde::Deserialize;
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
 
 use crate::{
     fold::{Life, Reduce},
@@ -11,6 +16,8 @@ use crate::{
 #[derive(Default, Deserialize)]
 pub(crate) struct Scale {
     replicas: Option<i32>,
+    /// Never parsed, only hashed.
+    template: Option<Box<RawValue>>,
 }
 
 impl Reduce for DeploymentState {
@@ -19,8 +26,9 @@ impl Reduce for DeploymentState {
     type Spec = Scale;
     type Status = Unread;
 
-    fn reduce(spec: Scale, _: Unread, _: Self, _: &Life) -> Self {
-        Self { replicas: spec.replicas.unwrap_or(1) }
+    fn reduce(spec: Scale, _: Unread, _: Self, life: &Life) -> Self {
+        let template_hash = hex(&Sha256::digest(spec.template.as_deref().map_or("", RawValue::get))[..8]);
+        Self { replicas: spec.replicas.unwrap_or(1), generation: life.generation, template_hash }
     }
 }
 

@@ -4,10 +4,9 @@ use muster_api::{
     error::Fault,
     v1::{Build, CancelBuildRequest, RetryBuildRequest, build::Phase},
 };
-use muster_domain_service::{Edit, Lookup, check_request_id};
+use muster_domain_service::{Edit, Lookup, check_request_id, request_id_or_new};
 use muster_model::{Kind, derived_uid};
 use tonic::{Request, Status};
-use uuid::Uuid;
 
 use super::Api;
 use crate::{
@@ -66,11 +65,6 @@ impl Api {
             Err(Fault::NotManaged.status("Muster only tracks this build; delete or create its Job with kubectl"))
         }
     }
-}
-
-pub(super) fn request_id_or_new(given: &str) -> Result<String, Status> {
-    check_request_id(given)?;
-    Ok(if given.is_empty() { Uuid::new_v4().to_string() } else { given.to_owned() })
 }
 
 async fn begin_again(edit: &mut Edit, old: &Build, uid: &str) -> Result<(), Status> {

@@ -8,12 +8,12 @@ use muster_api::{
         UpdateBuildDefinitionRequest,
     },
 };
-use muster_domain_service::Lookup;
+use muster_domain_service::{Lookup, request_id_or_new};
 use muster_model::{Kind, derived_uid};
 use tonic::{Code, Request, Status};
 use uuid::Uuid;
 
-use super::{Api, control::request_id_or_new};
+use super::Api;
 use crate::{
     effects,
     record::{Builds, Definitions},

@@ -8,13 +8,17 @@ use muster_api::{
     Time,
     store::ConfigMapState,
     v1::{
-        Build, BuildDefinition, Condition, build,
+        Build, BuildDefinition, build,
         build_definition::{BuildReference, Phase},
     },
 };
-use muster_model::{Kind, Observed, Update, derived_uid, marks::BUILD_INPUT_LABEL};
+use muster_model::{Kind, Observed, Update, derived_uid, marks::BUILD_INPUT_LABEL, set_condition};
 
-use super::{Reason as BuildReason, enter, managed::saw_change, status};
+use super::{
+    Reason as BuildReason, enter,
+    managed::{CREATING_JOB, saw_change},
+    status,
+};
 use crate::{record::Builds, template};
 
 const REUSABLE_KEPT: usize = 50;
@@ -53,10 +57,16 @@ pub(crate) fn decide(
     definition.current_build = current.as_ref().map(reference).or(definition.current_build);
     let is_missing = uses_config_map && config_map.is_none();
     let wanted = template::input_hash(&definition, &definition.config_map_hash);
-    let stands = |current: &BuildReference| current.input_hash == wanted && current.phase() != build::Phase::Superseded;
+    let is_trusted =
+        !current.as_ref().is_some_and(|build| saw_change(build, config_map.as_ref().map(|map| &map.state)));
+    let stands = |current: &BuildReference| match current.phase() {
+        build::Phase::Superseded => false,
+        build::Phase::Succeeded if !is_trusted => false,
+        _ => current.input_hash == wanted,
+    };
     let is_open = current.as_ref().is_some_and(|build| !Builds::is_ended(build) || build.details_pending);
 
-    if is_open || definition.current_build.as_ref().is_some_and(stands) {
+    if *may_write && (is_open || definition.current_build.as_ref().is_some_and(stands)) {
         // A build whose record was pruned, or had left memory, comes back as not current.
         let recalled = current
             .clone()
@@ -64,7 +74,9 @@ pub(crate) fn decide(
             .map(|build| Update::new(Build { current: true, ..build }, None));
         return (report(definition, current.as_ref()), recalled.into_iter().collect());
     }
-    note_image(&mut definition);
+    if is_trusted {
+        note_image(&mut definition);
+    }
 
     // Feeds replay after an outage. Waiting for the end of that keeps content that is already outdated from being built.
     let changed = definition.edit_time.max(config_map.as_ref().and_then(|map| map.observe_time));
@@ -92,8 +104,6 @@ pub(crate) fn decide(
         return (Update { deadline, ..stand(definition, Phase::Waiting, reason, message, changed) }, Vec::new());
     }
 
-    let is_trusted =
-        !current.as_ref().is_some_and(|build| saw_change(build, config_map.as_ref().map(|map| &map.state)));
     let last = definition.current_build.take();
     definition.reusable_builds.extend(last.filter(|last| last.phase() == build::Phase::Succeeded && is_trusted));
     let next = match definition.reusable_builds.iter().position(|success| success.input_hash == wanted) {
@@ -146,9 +156,7 @@ pub(crate) fn begin(definition: &mut BuildDefinition, uid: String, now: Time) ->
         current: true,
         ..Build::default()
     };
-    let build =
-        enter(build, status(build::Phase::Pending, BuildReason::CreatingJob, "Muster is creating its Job.", None))
-            .record;
+    let build = enter(build, status(build::Phase::Pending, BuildReason::CreatingJob, CREATING_JOB, None)).record;
     note_image(definition);
     definition.current_build = Some(reference(&build));
     definition.build_count += 1;
@@ -197,7 +205,7 @@ pub(crate) fn report(mut definition: BuildDefinition, record: Option<&Build>) ->
 }
 
 fn stand(
-    definition: BuildDefinition,
+    mut definition: BuildDefinition,
     phase: Phase,
     reason: Reason,
     message: String,
@@ -205,25 +213,10 @@ fn stand(
 ) -> Update<BuildDefinition> {
     let is_degraded =
         phase == Phase::Failed || matches!(reason, Reason::ConfigMapMissing | Reason::NamespaceNotManaged);
-    let status = if is_degraded { "True" } else { "False" }.to_owned();
-    let unchanged = definition.conditions.first().filter(|condition| condition.status == status);
-    let degraded = Condition {
-        r#type: "Degraded".to_owned(),
-        last_transition_time: unchanged.map_or(since, |condition| condition.last_transition_time),
-        status,
-        reason: reason.to_string(),
-        message: message.clone(),
-    };
+    set_condition(&mut definition.conditions, "Degraded", is_degraded, (reason.to_string(), message.clone()), since);
     let observe_time = if definition.phase() == phase { definition.observe_time } else { since };
     Update::new(
-        BuildDefinition {
-            phase: phase.into(),
-            reason: reason.to_string(),
-            message,
-            observe_time,
-            conditions: vec![degraded],
-            ..definition
-        },
+        BuildDefinition { phase: phase.into(), reason: reason.to_string(), message, observe_time, ..definition },
         since,
     )
 }

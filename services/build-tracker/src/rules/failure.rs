@@ -47,8 +47,10 @@ fn is_out_of_time(build: &Build) -> bool {
 /// The attempt whose end was the build's.
 fn deciding(build: &Build) -> Option<&Attempt> {
     let mut unsuccessful = build.attempts.iter().filter(|attempt| attempt.phase() != Phase::Succeeded);
-    let last_failed =
-        unsuccessful.clone().filter(|attempt| attempt.phase() == Phase::Failed).max_by_key(|attempt| attempt.end_time);
+    // With restartPolicy OnFailure a pod fails in its restarts, and the Job then deletes it.
+    let has_failed =
+        |attempt: &&Attempt| attempt.phase() == Phase::Failed || attempt.exit_code.is_some_and(|code| code != 0);
+    let last_failed = unsuccessful.clone().filter(has_failed).max_by_key(|attempt| attempt.end_time);
     // A failing Job deletes its other pods, so a deleted one decides only if it came after the last failure.
     let follows =
         |last: &&Attempt| is_out_of_time(build) || last_failed.is_none_or(|failed| last.create_time >= failed.end_time);
@@ -60,7 +62,9 @@ fn judge_attempt(attempt: &Attempt, out_of_time: bool, end: Option<Time>) -> Fin
     let pod = format!("The pod {}{on_node}", pod_name(attempt));
     let fate = node_fate(attempt).map(|fate| format!(" {fate}")).unwrap_or_default();
 
-    if !attempt.disruption.is_empty() {
+    let obstacle = attempt.obstacle.as_ref().filter(|obstacle| obstacle.reason != "CrashLoopBackOff");
+    let never_started_in_time = attempt.disruption == "DeadlineExceeded" && attempt.start_time.is_none();
+    if !attempt.disruption.is_empty() && !never_started_in_time {
         let because =
             sentence(format!("{pod} was ended by Kubernetes ({})", attempt.disruption), &attempt.disruption_message);
         // The kubelet also ends a pod for passing its own deadline or storage limit.
@@ -80,10 +84,15 @@ fn judge_attempt(attempt: &Attempt, out_of_time: bool, end: Option<Time>) -> Fin
     if attempt.node_unready_time.is_some() && !attempt.oom_killed {
         return finding(Class::Infrastructure, "NodeNotReady", format!("{pod} ended while its Node had failed.{fate}"));
     }
-    if let Some(obstacle) = attempt.obstacle.as_ref().filter(|obstacle| obstacle.reason != "CrashLoopBackOff") {
+    if let Some(obstacle) = obstacle {
         return finding(class_of(obstacle), &obstacle.reason, obstacle.message.clone());
     }
     match (attempt.exit_code, attempt.exit_reason.as_str()) {
+        _ if never_started_in_time || (out_of_time && attempt.start_time.is_none()) => finding(
+            Class::Unknown,
+            "NeverStarted",
+            format!("{pod} had not started when time ran out, as when a volume cannot be mounted."),
+        ),
         (Some(_), reason @ ("StartError" | "ContainerCannotRun")) => {
             let start = format!("{pod} could not start its container {}", attempt.container);
             finding(Class::Configuration, reason, sentence(start, &attempt.termination_message))

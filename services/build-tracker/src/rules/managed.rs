@@ -22,6 +22,7 @@ use crate::{
     template,
 };
 
+pub(super) const CREATING_JOB: &str = "Muster is creating its Job.";
 const FAILED_JOB_RETENTION: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Situation {
@@ -45,7 +46,17 @@ pub(crate) fn decide(build: Build, situation: &Situation) -> (Update<Build>, Vec
         is_held(job) && job.is_present() && update.record.source.as_ref().is_some_and(|own| own.uid != job.uid)
     };
     effects.extend(situation.made_for_it.iter().filter(is_spare).map(|job| Effect::Remove(Target::of(job))));
-    effects.retain(|_| situation.may_write);
+    effects.retain(|_| situation.may_write && situation.jobs_proven.is_some());
+    if update.record.reason == Reason::CreatingJob.to_string() {
+        update.record.message = match situation.jobs_proven {
+            _ if !situation.may_write => "Its Job cannot be started: its namespace is not in MUSTER_MANAGE_NAMESPACES.",
+            None => "Its Job waits until Jobs there are watched; is its namespace in the watcher's MUSTER_NAMESPACES?",
+            Some(_) => CREATING_JOB,
+        }
+        .to_owned();
+        // Any proof at all will do.
+        update.deadline = update.deadline.or(situation.jobs_proven.is_none().then(Time::default));
+    }
     (update, effects)
 }
 
@@ -126,9 +137,8 @@ fn outdated_since(build: &Build, situation: &Situation) -> Option<Time> {
     }
     let is_current = template::input_hash(definition, hash) == build.input_hash && !saw_change(build, config_map);
     let edited = definition.input_change_time.filter(|edited| Some(*edited) > build.create_time);
-    let changed = config_map
-        .and_then(|map| map.change_times.last().copied())
-        .filter(|changed| Some(*changed) > build.create_time);
+    let changed =
+        config_map.and_then(|map| map.change_times.iter().copied().find(|changed| Some(*changed) > build.create_time));
     edited.into_iter().chain(changed).min().or(build.create_time).filter(|_| !is_current)
 }
 

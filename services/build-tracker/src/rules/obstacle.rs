@@ -4,7 +4,7 @@ use muster_api::{
     store::Cause,
     v1::{Build, Obstacle},
 };
-use muster_model::pod::{self, sentence};
+use muster_model::pod;
 
 use super::{Evidence, Pod};
 
@@ -23,21 +23,10 @@ pub(super) fn current(build: &Build, evidence: &Evidence) -> Option<Obstacle> {
 
 /// The API server's latest refusal of a pod, if none has been made since. Events expire, so the record keeps it.
 pub(super) fn refusal(build: &Build, evidence: &Evidence) -> Option<Obstacle> {
-    let reported = evidence.refusals.iter().map(|event| {
-        let text = event.state.message.trim_start_matches("Error creating: ");
-        let reason = match text {
-            _ if text.contains("exceeded quota") || text.contains("failed quota") => "QuotaExceeded",
-            _ if text.contains("service account") && text.contains("not found") => "ServiceAccountMissing",
-            _ => "FailedCreate",
-        };
-        let message = sentence("Its pod cannot be created", text);
-        Obstacle {
-            reason: reason.to_owned(),
-            message,
-            start_time: event.state.first_time,
-            last_time: event.state.last_time,
-        }
-    });
+    let reported = evidence
+        .refusals
+        .iter()
+        .map(|event| Obstacle { last_time: event.state.last_time, ..of(pod::refusal(&event.state)) });
     let newest_pod = build.attempts.iter().filter_map(|attempt| attempt.create_time).max();
     let standing: Vec<_> =
         reported.chain(build.pod_refusal.clone()).filter(|refusal| refusal.last_time > newest_pod).collect();

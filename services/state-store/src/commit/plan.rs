@@ -33,6 +33,10 @@ pub(super) struct Facts {
     pub now: Time,
     /// Each lease's current fence and expiry.
     pub leases: HashMap<Fence, Time>,
+    /// Since when each lease has been unbroken, by name.
+    pub unbroken: HashMap<String, Time>,
+    /// The latest beats of the entries whose silence is relied on.
+    pub beats: HashMap<Key, Time>,
     /// The revision and time of transactions that were applied before.
     pub applied: HashMap<Uuid, (i64, Time)>,
     /// The entries that are guarded or written, without bodies.
@@ -84,7 +88,11 @@ fn judge(facts: &mut Facts, plan: &mut Plan, proposal: &Proposal) -> Verdict {
     let Transaction { guards, writes, traceparent, .. } = &proposal.transaction;
     let moved = guards.iter().filter_map(|guard| {
         let key = guard.key.as_ref()?;
-        (facts.entries.get(key).map_or(0, |entry| entry.revision) != guard.revision).then(|| key.clone())
+        // A holder that was out of touch may have missed beats.
+        let heard =
+            facts.beats.get(key).max(proposal.fence.as_ref().and_then(|fence| facts.unbroken.get(&fence.lease)));
+        let is_noisy = guard.quiet_since.is_some_and(|since| heard > Some(&since));
+        (is_noisy || facts.entries.get(key).map_or(0, |entry| entry.revision) != guard.revision).then(|| key.clone())
     });
     let conflicts: Vec<_> = moved.collect();
     if !conflicts.is_empty() || writes.is_empty() {
@@ -150,7 +158,7 @@ mod tests {
     use super::*;
 
     fn proposal(id: u128, expected: i64, write: Write) -> Proposal {
-        let guards = vec![Guard { key: write.key().cloned(), revision: expected }];
+        let guards = vec![Guard { key: write.key().cloned(), revision: expected, quiet_since: None }];
         let transaction = Transaction { guards, writes: vec![write], ..Transaction::default() };
         Proposal { incarnation: 7, fence: None, id: Ok(Uuid::from_u128(id)), transaction }
     }

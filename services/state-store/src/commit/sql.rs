@@ -1,6 +1,6 @@
 //! The Postgres transaction behind a batch: lock, read, plan, write.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use muster_api::{
     Time,
@@ -50,8 +50,10 @@ async fn read_facts(connection: &mut PgConnection, cluster: &str, proposals: &[P
     };
 
     if proposals.iter().any(|proposal| proposal.fence.is_some()) {
-        let select = "SELECT name, epoch, incarnation, expire_time FROM store.leases WHERE cluster = $1";
+        let select =
+            "SELECT name, epoch, incarnation, expire_time, unbroken_since FROM store.leases WHERE cluster = $1";
         for row in sqlx::query(select).bind(cluster).fetch_all(&mut *connection).await? {
+            facts.unbroken.insert(row.try_get("name")?, rows::time(&row, "unbroken_since")?.unwrap_or_default());
             let (lease, epoch, incarnation) =
                 (row.try_get("name")?, row.try_get("epoch")?, row.try_get("incarnation")?);
             facts
@@ -79,7 +81,7 @@ async fn read_facts(connection: &mut PgConnection, cluster: &str, proposals: &[P
             FROM store.entries WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id LIMIT 1) found";
     let query =
         sqlx::query(select).bind(cluster).bind(column(&keys, |key| &key.kind)).bind(column(&keys, |key| &key.id));
-    for row in query.fetch_all(connection).await? {
+    for row in query.fetch_all(&mut *connection).await? {
         let key = rows::key(&row)?;
         let entry = Entry {
             listing: if written.contains(&key) { rows::listing(&row)? } else { None },
@@ -90,7 +92,30 @@ async fn read_facts(connection: &mut PgConnection, cluster: &str, proposals: &[P
         };
         facts.entries.insert(key, entry);
     }
+
+    let silent = transactions().flat_map(|t| &t.guards).filter_map(|guard| guard.quiet_since.and(guard.key.as_ref()));
+    facts.beats = latest_beats(connection, cluster, silent.collect()).await?;
     Ok(facts)
+}
+
+/// Locking the entries first keeps any further beat waiting until the commit is through.
+async fn latest_beats(
+    connection: &mut PgConnection,
+    cluster: &str,
+    keys: Vec<&Key>,
+) -> sqlx::Result<HashMap<Key, Time>> {
+    if keys.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let about =
+        |sql| sqlx::query(sql).bind(cluster).bind(column(&keys, |key| &key.kind)).bind(column(&keys, |key| &key.id));
+    let lock =
+        "SELECT FROM store.entries WHERE cluster = $1 AND (kind, id) IN (SELECT * FROM unnest($2, $3)) FOR UPDATE";
+    about(lock).execute(&mut *connection).await?;
+    let select =
+        "SELECT kind, id, time FROM store.beats WHERE cluster = $1 AND (kind, id) IN (SELECT * FROM unnest($2, $3))";
+    let beats = about(select).fetch_all(connection).await?;
+    beats.iter().map(|row| Ok((rows::key(row)?, rows::time(row, "time")?.unwrap_or_default()))).collect()
 }
 
 /// One array of an `unnest`.

@@ -1,9 +1,9 @@
-//! A proxy in front of the real API server that spoils its answers about Jobs.
+//! A proxy in front of the real API server that spoils its answers about one kind: Jobs, unless it is told another.
 
 use std::{
     path::PathBuf,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicUsize, Ordering},
     },
 };
@@ -27,6 +27,8 @@ pub enum Mischief {
     None,
     /// Answers 502 to everything, Jobs or not.
     RefuseAll,
+    /// Answers 403.
+    Forbid,
     /// Lets a list's first page through, and ends the next in the middle.
     CutLists,
     /// Keeps watches open and sends nothing.
@@ -47,6 +49,7 @@ pub enum Mischief {
 #[derive(Default)]
 struct Shared {
     mischief: Mutex<Mischief>,
+    path: OnceLock<&'static str>,
     spoiled: AtomicUsize,
     delivered: AtomicUsize,
 }
@@ -76,6 +79,11 @@ impl Proxy {
 
         let kubeconfig = write_kubeconfig(lab, "proxy", json!({"server": port.url()}), json!({}));
         Self { kubeconfig, shared, _server: server, _port: port }
+    }
+
+    /// Spoils the answers whose path has this text, instead of those about Jobs.
+    pub fn aim_at(&self, path: &'static str) {
+        self.shared.path.set(path).unwrap();
     }
 
     pub fn set(&self, mischief: Mischief) {
@@ -111,8 +119,8 @@ pub fn write_kubeconfig(lab: &Lab, name: &str, cluster: serde_json::Value, user:
 
 async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) -> Response {
     let uri = request.uri().to_string();
-    let (is_jobs, is_watch, is_later_page) =
-        (uri.contains("/jobs"), uri.contains("watch=true"), uri.contains("continue="));
+    let (is_target, is_watch, is_later_page) =
+        (uri.contains(shared.path.get().unwrap_or(&"/jobs")), uri.contains("watch=true"), uri.contains("continue="));
     if *shared.mischief.lock().unwrap() == Mischief::RefuseAll {
         shared.spoiled.fetch_add(1, Ordering::SeqCst);
         return Response::builder().status(502).body(Body::empty()).unwrap();
@@ -121,8 +129,12 @@ async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) ->
         return tokio::spawn(write(client, shared, request)).await.unwrap();
     }
     let watched = shared.clone();
-    let mischief = move || if is_jobs { *watched.mischief.lock().unwrap() } else { Mischief::None };
+    let mischief = move || if is_target { *watched.mischief.lock().unwrap() } else { Mischief::None };
     let count = move || shared.spoiled.fetch_add(1, Ordering::SeqCst);
+    if mischief() == Mischief::Forbid {
+        count();
+        return Response::builder().status(403).body(Body::empty()).unwrap();
+    }
     if is_watch && matches!(mischief(), Mischief::SilenceWatches | Mischief::CloseWatches) {
         count();
         let silence = stream::pending::<std::io::Result<String>>();

@@ -3,7 +3,10 @@ use std::time::Duration;
 use muster_api::{
     duration,
     error::Fault,
-    store::{Fence, Position, Progress, RenewLeaseRequest, ResumeEffectsRequest, WatchRequest, watch_request::Scope},
+    store::{
+        Fence, Position, Progress, PutBeatRequest, RenewLeaseRequest, ResumeEffectsRequest, WatchRequest,
+        watch_request::Scope,
+    },
 };
 use muster_store_client::transaction;
 use tonic::Status;
@@ -14,7 +17,7 @@ use crate::harness::{BINARY, fault, next, until, until_ok};
 pub async fn renew(backend: &Backend, fence: &Fence, seconds: u64, settled_revision: i64) -> Result<(), Status> {
     let (fence, duration) = (Some(fence.clone()), Some(duration::to_proto(Duration::from_secs(seconds))));
     let progress = Some(Progress { settled_revision, ..Progress::default() });
-    let request = |cluster| RenewLeaseRequest { cluster, fence, duration, progress };
+    let request = |cluster| RenewLeaseRequest { cluster, fence, duration, progress, interrupted: false };
     backend.store.call(async |mut rpc, cluster| rpc.renew_lease(request(cluster)).await).await.map(drop)
 }
 
@@ -114,4 +117,31 @@ async fn database_that_went_back_on_the_same_timeline_is_a_new_incarnation() {
     let undo = "DELETE FROM store.log; DELETE FROM store.entries; UPDATE store.clusters SET revision = 0";
     sqlx::raw_sql(undo).execute(&mut backend.sql().await).await.unwrap();
     assert_starts_afresh(&backend, &fence, revision).await;
+}
+
+#[tokio::test]
+async fn silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats_move_no_revision() {
+    let backend = Backend::start(&[]).await;
+    let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
+    let beat = async || {
+        let request = |cluster| PutBeatRequest { cluster, key: Some(key("a")), body: "hello".into() };
+        let entries =
+            backend.store.call(async |mut rpc, cluster| rpc.put_beat(request(cluster)).await).await.unwrap().entries;
+        assert_eq!(entries[0].revision, revision);
+        backend.store.beats("thing", Vec::new(), None).await.unwrap().remove(0).time
+    };
+    let holds = async |quiet_since| {
+        let guards = vec![Guard { key: Some(key("a")), revision, quiet_since }];
+        let answer =
+            backend.store.commit(fence.incarnation, Some(fence.clone()), vec![transaction(guards, Vec::new())]).await;
+        answer.unwrap().outcomes[0].conflicts.is_empty()
+    };
+    let (first, second) = (beat().await, beat().await);
+    assert_eq!((holds(first).await, holds(second).await), (false, true));
+
+    renew(&backend, &fence, 1, 0).await.unwrap();
+    until_ok(async || backend.store.lease("lease").await, |lease| lease.holder.is_empty()).await;
+    renew(&backend, &fence, 600, 0).await.unwrap();
+    let unbroken_since = backend.store.lease("lease").await.unwrap().unbroken_since;
+    assert_eq!((holds(second).await, holds(unbroken_since).await), (false, true));
 }

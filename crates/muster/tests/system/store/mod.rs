@@ -19,7 +19,7 @@ fn key(id: &str) -> Key {
 }
 
 fn guard(id: &str, revision: i64) -> Vec<Guard> {
-    vec![Guard { key: Some(key(id)), revision }]
+    vec![Guard { key: Some(key(id)), revision, quiet_since: None }]
 }
 
 /// A record whose body, and whose field `colour`, is `colour`.

@@ -149,6 +149,7 @@ fn job_that_runs_out_of_time_is_judged_by_what_it_was_doing() {
         |why| pod("ci-1").owned_by(&job("ci")).condition("PodScheduled=False", "13:19:21", "Unschedulable", why);
     for (pod, expected) in [
         (running(), "WORKLOAD DeadlineExceeded"),
+        (its_pod().waiting("ContainerCreating", ""), "UNKNOWN NeverStarted"),
         (its_pod().waiting("ImagePullBackOff", "no such image"), "CONFIGURATION ImagePullBackOff"),
         (its_pod().waiting("CreateContainerConfigError", "no such secret"), "CONFIGURATION CreateContainerConfigError"),
         (unschedulable("0/3 nodes are available: 3 Insufficient cpu."), "INFRASTRUCTURE Unschedulable"),
@@ -185,4 +186,29 @@ fn with_no_evidence_the_class_is_unknown_and_details_are_awaited_only_until_the_
     assert!(!build(world.confirm_kind("Pod", "13:20:03")).details_pending);
     assert_eq!(class(world.delete(&running().deleting("13:20:00"))), "UNKNOWN PodDeleted");
     assert_eq!(build(&world).end_time, at("13:20:02"));
+}
+
+#[test]
+fn draining_a_node_later_does_not_change_whose_fault_it_was() {
+    let failed = running().exited("13:20:00", 3, "Error", "");
+    let drained =
+        failed.clone().condition("DisruptionTarget=True", "18:00:00", "EvictionByEvictionAPI", "").deleting("18:00:00");
+    assert_eq!(class(world().see(&gave_up()).see(&failed).delete(&drained)), "WORKLOAD NonZeroExit");
+    assert_eq!(class(world().see(&gave_up()).list(&drained)), "WORKLOAD NonZeroExit");
+}
+
+#[test]
+fn pod_that_kept_restarting_decides_over_a_healthy_sibling() {
+    let crashing = running().crashed("13:19:50", 3, "Error").deleting("13:20:01");
+    let healthy = second_pod().created("13:19:19").deleting("13:20:01");
+    assert_eq!(class(world().see(&gave_up()).delete(&crashing).delete(&healthy)), "WORKLOAD NonZeroExit");
+}
+
+#[test]
+fn pod_that_passes_its_own_deadline_before_starting_is_judged_by_its_obstacle() {
+    let stuck = its_pod()
+        .waiting("ImagePullBackOff", "")
+        .set("status/phase", "Failed")
+        .set("status/reason", "DeadlineExceeded");
+    assert_eq!(class(world().see(&gave_up()).see(&stuck)), "CONFIGURATION ImagePullBackOff");
 }

@@ -27,8 +27,14 @@ fn submitted(uid: &str, config_map: &str) -> BuildDefinition {
     definition::submitted(BuildDefinition { input_config_map: config_map.into(), ..given }, at("13:00:00").unwrap())
 }
 
-fn defined() -> Managed {
+fn watched() -> Managed {
     let mut world = world();
+    world.confirm_kind("Job", "13:00:00");
+    world
+}
+
+fn defined() -> Managed {
+    let mut world = watched();
     world.put::<Definitions>(&submitted("first", ""));
     world
 }
@@ -69,7 +75,11 @@ fn created(world: &mut Managed) -> Object {
 }
 
 fn released(held: &Object, time: &str) -> Object {
-    held.clone().set("metadata/annotations", json!({})).set("spec/suspend", false).started(time)
+    held.clone()
+        .set("metadata/annotations", json!({}))
+        .set("spec/suspend", false)
+        .condition("Suspended=True", time, "", "")
+        .started(time)
 }
 
 fn pod_of(job: &Object, time: &str) -> Object {
@@ -137,7 +147,7 @@ fn input_that_changes_while_the_tracker_is_down_gives_exactly_one_new_build() {
 
 #[test]
 fn config_map_that_changes_twice_while_the_watcher_is_down_gives_exactly_one_new_build() {
-    let mut world = world();
+    let mut world = watched();
     world.put::<Definitions>(&submitted("first", "recipe"));
     assert_eq!(world.state::<Definitions>(), "WAITING ConfirmingInputs");
     assert_eq!(world.confirm("13:00:00").state::<Definitions>(), "WAITING ConfigMapMissing");
@@ -158,12 +168,7 @@ fn config_map_that_changes_twice_while_the_watcher_is_down_gives_exactly_one_new
 
 #[test]
 fn build_that_ran_while_its_config_map_changed_is_never_reused() {
-    let mut world = world();
-    world
-        .see(&config_map("recipe", "FROM a", "13:00:00"))
-        .confirm("13:00:00")
-        .put::<Definitions>(&submitted("first", "recipe"));
-    let job = run(&mut world, "13:00:01");
+    let (mut world, job) = running_on_a_config_map();
     // The Job's feed wins the race, so the success is stored before the change is seen.
     succeed(&mut world, &job, "13:01:00", &image());
     world.see(&config_map("recipe", "FROM b", "13:00:30")).confirm("13:02:00");
@@ -263,7 +268,7 @@ fn copy_of_a_managed_job_is_only_tracked() {
 
 #[test]
 fn template_rejected_for_good_fails_the_build_and_an_unavailable_api_server_is_retried() {
-    let mut world = world();
+    let mut world = watched();
     world.effect_error = Some(EffectError { message: "connection refused".into(), permanent: false });
     world.put::<Definitions>(&submitted("first", "")).retry();
     assert_eq!(
@@ -338,6 +343,55 @@ fn nothing_is_written_to_a_namespace_that_is_no_longer_managed() {
     let (held, mut world) =
         (created(&mut managed), World::new(BuildDomain { managed_namespaces: Vec::new(), ..domain() }));
     assert_eq!(world.put::<Definitions>(&submitted("first", "")).state::<Definitions>(), "WAITING NamespaceNotManaged");
-    world.stop().put::<Builds>(&current(&managed)).put::<Definitions>(&definition(&managed)).start().see(&held);
-    assert_eq!(world.effects, []);
+    world
+        .confirm("13:00:00")
+        .stop()
+        .put::<Builds>(&current(&managed))
+        .put::<Definitions>(&definition(&managed))
+        .start()
+        .see(&held);
+    assert_eq!((world.state::<Definitions>().as_str(), world.effects), ("WAITING NamespaceNotManaged", vec![]));
+}
+
+#[test]
+fn no_job_is_made_where_jobs_are_not_watched() {
+    let mut world = world();
+    assert_eq!(world.put::<Definitions>(&submitted("first", "")).effects, []);
+    assert_says(&definition(&world).message, &["MUSTER_NAMESPACES"]);
+    assert_eq!(effects(world.confirm("13:00:00")).len(), 1);
+}
+
+fn running_on_a_config_map() -> (Managed, Object) {
+    let mut world = world();
+    world
+        .see(&config_map("recipe", "FROM a", "13:00:00"))
+        .confirm("13:00:00")
+        .put::<Definitions>(&submitted("first", "recipe"));
+    let job = run(&mut world, "13:00:01");
+    (world, job)
+}
+
+#[test]
+fn first_change_of_a_config_map_supersedes_also_when_the_tracker_sees_only_the_last() {
+    let (mut world, job) = running_on_a_config_map();
+    succeed(world.stop().see(&config_map("recipe", "FROM b", "13:05:00")), &job, "13:10:00", &image());
+    world.see(&config_map("recipe", "FROM c", "13:20:00")).start();
+    assert_eq!((phases(&world)[0], world.records::<Builds>()[0].end_time), ("SUPERSEDED", at("13:05:00")));
+}
+
+#[test]
+fn success_is_built_again_if_its_config_map_changed_and_changed_back_while_it_ran() {
+    let (mut world, job) = running_on_a_config_map();
+    succeed(&mut world, &job, "13:10:00", &image());
+    world.see(&config_map("recipe", "FROM b", "13:05:00")).see(&config_map("recipe", "FROM a", "13:06:00"));
+    assert_eq!(phases(world.confirm("13:11:00")), ["SUCCEEDED", "PENDING"]);
+}
+
+#[test]
+fn failed_job_that_is_kept_holds_back_no_pruning() {
+    let mut world = defined();
+    let job = run(&mut world, "13:00:01");
+    fail(&mut world, &job, "13:01:00");
+    world.delete(&pod_of(&job, "13:01:00").exited("13:01:00", 1, "Error", "")).confirm("13:02:00");
+    assert_eq!(world.engine().settled_through(), Some(world.revision()));
 }

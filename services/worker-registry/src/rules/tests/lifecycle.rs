@@ -1,25 +1,9 @@
-use muster_testkit::{Object, World, at, deployment, job, pod, replica_set, stateful_set};
+//! A worker follows its pod.
+
+use muster_testkit::{job, node, stateful_set};
 use serde_json::json;
 
-use crate::{domain::WorkerDomain, record::Workers};
-
-fn set_of(pool: &str) -> Object {
-    replica_set(&format!("{pool}-abc")).owned_by(&deployment(pool))
-}
-
-fn starting() -> Object {
-    pod("queue-abc-1").owned_by(&set_of("queue")).scheduled("node-1", "13:00:01")
-}
-
-fn ready() -> Object {
-    starting().running("13:00:05")
-}
-
-fn world() -> World<WorkerDomain> {
-    let mut world = World::new(WorkerDomain::default());
-    world.see(&deployment("queue")).see(&set_of("queue"));
-    world
-}
+use super::*;
 
 #[test]
 fn worker_follows_its_pod_from_start_to_deletion() {
@@ -167,4 +151,108 @@ fn failure_with_no_time_of_its_own_keeps_the_time_when_it_was_first_seen() {
         (world.state::<Workers>().as_str(), world.only::<Workers>().end_time),
         ("FAILED OutOfcpu", at("13:01:00"))
     );
+}
+
+#[test]
+fn last_pod_of_the_cluster_ends_when_an_empty_list_is_complete() {
+    let mut world = world();
+    assert_eq!(state(world.see(&ready()).vanish(&ready())), "LOST PodVanished");
+    assert!(pool(&world).phase_counts.is_empty());
+}
+
+#[test]
+fn nothing_ends_while_the_pod_feed_proves_nothing() {
+    let mut world = world();
+    world.see(&ready());
+    world.put::<Workers>(&arrival::waiting(&pool(&world), "waiting".into(), at("13:00:00").unwrap()));
+    register(&mut world, &ready(), "13:00:10");
+    world.confirm_kind("ReplicaSet", "20:00:00").confirm_kind("Deployment", "20:00:00");
+    assert_eq!(phases(&world), ["STARTING", "READY"]);
+}
+
+#[test]
+fn linked_pod_that_never_starts_shows_why_at_once_and_later_stalls_its_pool() {
+    let mut world = world();
+    assert_eq!(
+        state(world.see(&starting().waiting("ErrImagePull", "no such tag")).confirm("13:09:59")),
+        "STARTING ImagePullBackOff"
+    );
+    assert_eq!((worker(&world).stalled, pool(&world).reason.as_str()), (false, "AsExpected"));
+    assert_eq!(
+        (state(world.confirm("20:00:00")).as_str(), worker(&world).stalled),
+        ("STARTING ImagePullBackOff", true)
+    );
+    assert_says(&degraded(&world), &["True Stalled", "queue-abc-1", "no such tag"]);
+    assert_says(&degraded(world.see(&ready())), &["False"]);
+    assert_eq!(world.effects, []);
+}
+
+#[test]
+fn six_restarts_in_the_window_are_a_crash_loop_but_five_or_six_far_apart_are_not() {
+    let restarted = |world: &mut Pool, times: &[String]| {
+        times.iter().fold(ready(), |pod, time| {
+            let pod = pod.crashed(time, 137, "OOMKilled").running(time);
+            world.see(&pod);
+            pod
+        });
+    };
+    let minutes = |count| (1..=count).map(|minute| format!("13:0{minute}:00")).collect::<Vec<_>>();
+    let hours: Vec<_> = (14..20).map(|hour| format!("{hour}:00:00")).collect();
+    for (times, expected) in [(minutes(5), "READY Ready"), (hours, "READY Ready"), (minutes(6), "UNREADY CrashLoop")] {
+        let mut world = world();
+        restarted(&mut world, &times);
+        assert_eq!((state(&world).as_str(), worker(&world).restarts.len()), (expected, times.len()));
+    }
+    let mut world = world();
+    restarted(&mut world, &minutes(6));
+    assert_says(&degraded(world.confirm("13:10:59")), &["True CrashLoop", "queue-abc-1", "OOMKilled"]);
+    assert_eq!(state(world.confirm("13:11:00")), "READY Ready");
+}
+
+#[test]
+fn worker_whose_node_is_lost_says_so() {
+    let (mut world, unready) = (world(), ready().condition("Ready=False", "13:05:00", "", ""));
+    world.see(&ready()).see(&node("node-1").condition("Ready=Unknown", "13:05:00", "", ""));
+    assert_eq!(state(world.see(&unready)), "UNREADY NodeLost");
+    let collected =
+        unready.condition("DisruptionTarget=True", "13:10:00", "DeletionByPodGC", "").set("status/phase", "Failed");
+    assert_eq!(state(world.delete(&collected)), "FAILED NodeLost");
+}
+
+#[test]
+fn annotations_override_settings_and_a_bad_one_is_reported_and_passed_over() {
+    let annotated =
+        deployment("queue").annotation("muster.dev/start-timeout", "2m").annotation("muster.dev/stop-grace", "soon");
+    let mut world = world();
+    world.see(
+        &annotated.annotation("muster.dev/heartbeat-timeout", "5s").annotation("muster.dev/halt-on-crash-loop", "TRUE"),
+    );
+    let limits = Limits::of(Some(&pool(&world)));
+    let seconds = [limits.start_timeout, limits.stop_grace, limits.heartbeat_timeout].map(|length| length.as_secs());
+    assert_eq!((seconds, limits.halt_on_crash_loop), ([120, 600, 120], true));
+    let validity = &pool(&world).conditions[1];
+    assert_eq!(validity.status, "False");
+    assert_says(&validity.message, &[r#"muster.dev/stop-grace is "soon""#, "must be longer than heartbeat_period"]);
+    assert!(worker(world.see(&starting()).confirm("13:02:00")).stalled);
+}
+
+#[test]
+fn rollout_costs_the_same_for_each_pod_in_a_pool_of_any_size() {
+    let decisions_for_ten = |size: usize| {
+        let mut world = world();
+        for number in 0..size {
+            world.see(&numbered(number).running("13:00:05"));
+        }
+        world.decisions = 0;
+        for number in 0..10 {
+            world.see(&deployment("queue").set("metadata/generation", number).set("spec/replicas", size + number));
+            world
+                .see(&numbered(size + number))
+                .see(&numbered(size + number).running("13:01:00"))
+                .delete(&numbered(number));
+        }
+        assert_eq!(pool(&world).phase_counts, [("READY".to_owned(), size.try_into().unwrap())].into());
+        world.decisions
+    };
+    assert_eq!(decisions_for_ten(1000), decisions_for_ten(10));
 }

@@ -1,0 +1,90 @@
+//! The gRPC handlers.
+
+mod pools;
+mod presence;
+mod workers;
+
+use futures::TryStreamExt;
+use muster_api::v1::{worker_registry_server::WorkerRegistry, *};
+use muster_domain_service::{Changes, Mandate, Page, Records, Reply};
+use muster_server::{Responses, cut_off_if_slow};
+use tonic::{Request, Response};
+
+use crate::record::{Pools, Workers};
+
+pub(crate) struct Api {
+    pub workers: Records<Workers>,
+    pub pools: Records<Pools>,
+    pub mandate: Mandate,
+}
+
+impl Api {
+    async fn reply(&self, mut worker: Worker) -> Reply<Worker> {
+        self.add_heartbeats(std::slice::from_mut(&mut worker)).await?;
+        Ok(Response::new(worker))
+    }
+}
+
+#[tonic::async_trait]
+impl WorkerRegistry for Api {
+    type WatchWorkersStream = Responses<WatchWorkersResponse>;
+
+    async fn list_workers(&self, request: Request<ListWorkersRequest>) -> Reply<ListWorkersResponse> {
+        let Page { mut records, next_page_token, freshness } = self.workers.list(request.into_inner()).await?;
+        self.add_heartbeats(&mut records).await?;
+        Ok(Response::new(ListWorkersResponse { workers: records, next_page_token, freshness: Some(freshness) }))
+    }
+
+    async fn get_worker(&self, request: Request<GetWorkerRequest>) -> Reply<Worker> {
+        self.reply(self.workers.get(request.into_inner()).await?).await
+    }
+
+    async fn watch_workers(&self, request: Request<WatchWorkersRequest>) -> Reply<Self::WatchWorkersStream> {
+        let respond = |Changes { records, removed_uids, resume_token, freshness }| WatchWorkersResponse {
+            workers: records,
+            removed_uids,
+            resume_token,
+            freshness,
+        };
+        Ok(Response::new(cut_off_if_slow(self.workers.watch(request.into_inner()).await?.map_ok(respond))))
+    }
+
+    async fn explain_worker(&self, request: Request<ExplainWorkerRequest>) -> Reply<ExplainWorkerResponse> {
+        let (worker, explanation) = self.workers.explain(request.into_inner()).await?;
+        let worker = Some(self.reply(worker).await?.into_inner());
+        Ok(Response::new(ExplainWorkerResponse { worker, explanation: Some(explanation) }))
+    }
+
+    async fn create_worker(&self, request: Request<CreateWorkerRequest>) -> Reply<Worker> {
+        self.reply(self.create(request).await?).await
+    }
+
+    async fn register_worker(&self, request: Request<RegisterWorkerRequest>) -> Reply<RegisterWorkerResponse> {
+        self.register(request).await.map(Response::new)
+    }
+
+    async fn heartbeat_worker(&self, request: Request<HeartbeatWorkerRequest>) -> Reply<HeartbeatWorkerResponse> {
+        self.heartbeat(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn stop_worker(&self, request: Request<StopWorkerRequest>) -> Reply<Worker> {
+        self.reply(self.stop(request).await?).await
+    }
+
+    async fn get_worker_pool(&self, request: Request<GetWorkerPoolRequest>) -> Reply<WorkerPool> {
+        self.pools.get(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_worker_pools(&self, request: Request<ListWorkerPoolsRequest>) -> Reply<ListWorkerPoolsResponse> {
+        let Page { records, next_page_token, freshness } = self.pools.list(request.into_inner()).await?;
+        Ok(Response::new(ListWorkerPoolsResponse {
+            worker_pools: records,
+            next_page_token,
+            freshness: Some(freshness),
+        }))
+    }
+
+    async fn update_worker_pool(&self, request: Request<UpdateWorkerPoolRequest>) -> Reply<WorkerPool> {
+        self.update_pool(request).await.map(Response::new)
+    }
+}

@@ -1,0 +1,149 @@
+//! What workers say for themselves: `RegisterWorker` and `HeartbeatWorker`.
+
+use muster_api::{
+    duration,
+    error::Fault,
+    store::{Key, PodState, PutBeatRequest, find_request::By},
+    text::{clip, quote},
+    v1::{
+        HeartbeatWorkerRequest, HeartbeatWorkerResponse, ObjectReference, RegisterWorkerRequest,
+        RegisterWorkerResponse, Worker, WorkerPool, heartbeat_worker_response::Instruction, worker,
+    },
+};
+use muster_domain_service::{Edit, check_name};
+use muster_model::{Kind, ObjectState, tracked_uid};
+use prost::Message;
+use tonic::{Request, Status};
+use uuid::Uuid;
+
+use super::Api;
+use crate::{
+    record::{Pools, Workers, on_pod, queue_of},
+    rules::{arrival, heartbeat_of, settings::Limits},
+};
+
+const NOTE_BYTES: usize = 256;
+
+impl Api {
+    pub(super) async fn register(
+        &self,
+        request: Request<RegisterWorkerRequest>,
+    ) -> Result<RegisterWorkerResponse, Status> {
+        let given = request.get_ref().clone();
+        self.mandate.check(&given.cluster, "")?;
+        for (field, value) in [
+            ("namespace", &given.namespace),
+            ("pool", &given.pool),
+            ("pod_name", &given.pod_name),
+            ("pod_uid", &given.pod_uid),
+        ] {
+            check_name(field, value, 253)?;
+            if value.is_empty() {
+                return Err(Fault::InvalidField.in_field(field, "is required"));
+            }
+        }
+        let mut edit = self.workers.edit(&request).await?;
+        let worker = loop {
+            let worker = match edit.find_by::<Workers>(By::ClaimPrefix(on_pod(&given.pod_uid))).await?.pop() {
+                Some(worker) => worker,
+                None => self.record_for(&mut edit, &given).await?,
+            };
+            let pod_name = worker.pod.clone().unwrap_or_default().name;
+            if (&worker.namespace, &worker.pool, &pod_name) != (&given.namespace, &given.pool, &given.pod_name) {
+                let problem = format!("is that of the pod {}/{pod_name} in the pool {}", worker.namespace, worker.pool);
+                return Err(Fault::InvalidField.in_field("pod_uid", problem));
+            }
+            let uid = worker.uid.clone();
+            edit.put::<Workers>(Worker { register_time: worker.register_time.or(Some(edit.now())), ..worker })?;
+            if let Some(worker) = edit.commit::<Workers>(&uid, false).await? {
+                break worker;
+            }
+        };
+        // A worker that has just started has no work in hand, whatever it had before it restarted.
+        let beat = self.heartbeat(HeartbeatWorkerRequest { uid: worker.uid.clone(), ..Default::default() }).await?;
+        Ok(RegisterWorkerResponse { worker: Some(worker), heartbeat_period: beat.heartbeat_period })
+    }
+
+    /// The record that a pod with no live one should have: the same that it would get if the watcher came first.
+    async fn record_for(&self, edit: &mut Edit, given: &RegisterWorkerRequest) -> Result<Worker, Status> {
+        let earlier = edit.find_by::<Workers>(By::EndedAbout(given.pod_uid.clone())).await?;
+        let last = earlier.into_iter().max_by_key(|worker| worker.create_time);
+        if let Some(last) = last.as_ref().filter(|last| !last.pod_lingers) {
+            return Err(Fault::WrongState.status(format!(
+                "this pod's worker has ended as {}. {}",
+                last.phase().as_str_name(),
+                last.message
+            )));
+        }
+        if let Some(last) = last {
+            let successor = arrival::successor(&last, Some(edit.now()));
+            edit.get::<Workers>(&successor.uid).await?;
+            return Ok(successor);
+        }
+
+        let pool = match self.live_pool(&given.namespace, &given.pool).await {
+            // While Muster is blind, a pool that it does not know may well exist.
+            Err(status)
+                if Fault::of(&status) == Some(Fault::NotFound)
+                    && self.pools.freshness("", &given.namespace).await?.stale =>
+            {
+                WorkerPool { namespace: given.namespace.clone(), name: given.pool.clone(), ..WorkerPool::default() }
+            }
+            pool => pool?,
+        };
+        let pod = ObjectReference {
+            kind: PodState::KIND.to_owned(),
+            name: given.pod_name.clone(),
+            uid: given.pod_uid.clone(),
+        };
+        let waiting = edit.find_by::<Workers>(By::ClaimPrefix(queue_of(&pool.uid))).await?.pop();
+        edit.get::<Workers>(&tracked_uid::<Workers>(&pod.uid)).await?;
+        Ok(arrival::announced(&pool, pod, waiting, edit.now()))
+    }
+
+    pub(super) async fn heartbeat(&self, request: HeartbeatWorkerRequest) -> Result<HeartbeatWorkerResponse, Status> {
+        self.mandate.check(&request.cluster, "")?;
+        let uid = Uuid::try_parse(&request.uid).map_err(|_| {
+            Fault::InvalidField
+                .in_field("uid", format!("{} is not the uid that RegisterWorker returned", quote(&request.uid)))
+        })?;
+        let said = worker::Heartbeat { time: None, busy: request.busy, note: clip(request.note, NOTE_BYTES) };
+        let (store, key, body) =
+            (self.workers.store(), Some(Key::new(Workers::NAME, &uid.to_string())), said.encode_to_vec().into());
+        let found = store
+            .call(|mut rpc, cluster| async move { rpc.put_beat(PutBeatRequest { cluster, key, body }).await })
+            .await?;
+        let worker = found.entries.first().and_then(|entry| Worker::decode(&entry.body[..]).ok());
+
+        let pool = store
+            .get(worker.iter().map(|worker| Key::new(Pools::NAME, &worker.pool_uid)).collect())
+            .await?
+            .entries
+            .pop();
+        let pool = pool.and_then(|entry| WorkerPool::decode(entry.body).ok());
+        let (instruction, reason) = match worker {
+            // The record was pruned, or lost in a restore. Either way registering again is the cure.
+            None => (Instruction::Ended, "NoSuchWorker".to_owned()),
+            Some(worker) if Workers::is_ended(&worker) => (Instruction::Ended, worker.reason),
+            Some(worker) if worker.phase() == worker::Phase::Stopping => (Instruction::Drain, worker.reason),
+            Some(_) => (Instruction::Continue, String::new()),
+        };
+        let heartbeat_period = Some(duration::to_proto(Limits::of(pool.as_ref()).heartbeat_period));
+        Ok(HeartbeatWorkerResponse { instruction: instruction.into(), reason, heartbeat_period })
+    }
+
+    /// Fills in the heartbeats of live workers, which are stored apart from their records.
+    pub(super) async fn add_heartbeats(&self, workers: &mut [Worker]) -> Result<(), Status> {
+        let mut beating: Vec<_> =
+            workers.iter_mut().filter(|worker| worker.register_time.is_some() && !Workers::is_ended(worker)).collect();
+        let Some(store) = beating.first().map(|worker| self.workers.store().for_cluster(&worker.cluster)) else {
+            return Ok(());
+        };
+        let beats = store.beats(Workers::NAME, beating.iter().map(|worker| worker.uid.clone()).collect(), None).await?;
+        for worker in &mut beating {
+            worker.heartbeat =
+                beats.binary_search_by(|beat| beat.id.cmp(&worker.uid)).ok().map(|index| heartbeat_of(&beats[index]));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! All that the worker-registry does to Kubernetes. Each effect may be repeated, and none reads anything.
+
+use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+};
+use muster_api::{error::Fault, store::Observation, v1::WorkerPool};
+use muster_domain_service::{Mandate, Refusal};
+use muster_kube_access::explain;
+use muster_model::{EffectError, marks::LEAVING_ANNOTATION};
+use serde_json::json;
+use tonic::Status;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Effect {
+    /// Sets a Deployment's replicas, if its spec is still at this generation. Its resourceVersion would not do, since
+    /// that moves with every pod of a rollout.
+    Scale { deployment: Target, generation: i64, replicas: i32 },
+    /// Makes a pod the one that the next scale-down takes.
+    Mark(Target),
+    /// Deletes a pod.
+    Delete(Target),
+}
+
+/// The very object that the rule saw, and not a later one of its name.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Target {
+    namespace: String,
+    pub name: String,
+    uid: String,
+}
+
+impl Target {
+    pub(crate) fn of(object: &Observation) -> Self {
+        Self { namespace: object.namespace.clone(), name: object.name.clone(), uid: object.uid.clone() }
+    }
+}
+
+pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
+    let judge = |error: &kube::Error| match error {
+        kube::Error::Api(status) if matches!(status.code, 404 | 409) => Refusal::Overtaken,
+        // This is all that the API server says when a patch's test fails.
+        kube::Error::Api(status) if status.code == 422 && status.message.contains("rejected our request") => {
+            Refusal::Overtaken
+        }
+        _ => Refusal::Passing,
+    };
+    mandate.perform(|client| send(client, effect), judge).await
+}
+
+async fn send(client: Client, effect: Effect) -> kube::Result<()> {
+    match effect {
+        Effect::Scale { deployment: Target { namespace, name, uid }, generation, replicas } => {
+            let patch = json!([
+                {"op": "test", "path": "/metadata/uid", "value": uid},
+                {"op": "test", "path": "/metadata/generation", "value": generation},
+                {"op": "add", "path": "/spec/replicas", "value": replicas},
+            ]);
+            let request = http::Request::patch(format!(
+                "/apis/apps/v1/namespaces/{namespace}/deployments/{name}?fieldManager=muster"
+            ));
+            let request =
+                request.header("content-type", "application/json-patch+json").body(patch.to_string().into_bytes());
+            client.request_text(request.map_err(kube::Error::HttpError)?).await.map(drop)
+        }
+        Effect::Mark(Target { namespace, name, uid }) => {
+            let annotations =
+                json!({"controller.kubernetes.io/pod-deletion-cost": i32::MIN.to_string(), LEAVING_ANNOTATION: "true"});
+            let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": annotations}}));
+            Api::<Pod>::namespaced(client, &namespace).patch(&name, &PatchParams::default(), &patch).await.map(drop)
+        }
+        Effect::Delete(Target { namespace, name, uid }) => {
+            let only_this =
+                DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: None });
+            Api::<Pod>::namespaced(client, &namespace).delete(&name, &only_this).await.map(drop)
+        }
+    }
+}
+
+/// Refuses to take over a Deployment that an autoscaler targets.
+pub(crate) async fn check_no_autoscaler(mandate: &Mandate, pool: &WorkerPool) -> Result<(), Status> {
+    let autoscalers = Api::<HorizontalPodAutoscaler>::namespaced(mandate.client().await?, &pool.namespace)
+        .list(&ListParams::default())
+        .await;
+    let autoscalers = autoscalers.map_err(|error| {
+        Fault::KubernetesUnavailable.status(format!("cannot list autoscalers: {}", explain(&error)))
+    })?;
+    let targets_pool = |autoscaler: &&HorizontalPodAutoscaler| {
+        let target = autoscaler.spec.as_ref().map(|spec| &spec.scale_target_ref);
+        target.is_some_and(|target| target.kind == "Deployment" && target.name == pool.name)
+    };
+    match autoscalers.items.iter().find(targets_pool) {
+        Some(autoscaler) => Err(Fault::WrongState.status(format!(
+            "the HorizontalPodAutoscaler {} scales this pool; delete it first",
+            autoscaler.name_any()
+        ))),
+        None => Ok(()),
+    }
+}

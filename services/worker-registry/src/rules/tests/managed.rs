@@ -1,0 +1,183 @@
+//! Pools that Muster scales and repairs.
+
+use muster_api::v1::{PoolControl, PoolSettings};
+
+use super::*;
+use crate::{
+    effects::Effect,
+    rules::{Reason, ask_to_stop},
+};
+
+fn scaled(replicas: i32, generation: i64) -> Object {
+    deployment("queue").set("spec/replicas", replicas).set("metadata/generation", generation)
+}
+
+fn up(number: usize) -> Object {
+    numbered(number).running("13:00:05")
+}
+
+/// A managed pool with so many ready workers.
+fn managed(size: usize) -> Pool {
+    let (mut world, replicas) = (world(), size.try_into().unwrap());
+    world.see(&scaled(replicas, 1)).confirm("13:00:00");
+    (0..size).for_each(|number| _ = world.see(&up(number)));
+    let control = Some(PoolControl { recorded: replicas, scale: -1, ..PoolControl::default() });
+    world.put::<Pools>(&WorkerPool { managed: true, control, ..pool(&world) });
+    world
+}
+
+fn desire(world: &mut Pool, desired: i32) -> &mut Pool {
+    world.put::<Pools>(&WorkerPool { desired, ..pool(world) })
+}
+
+/// The effects since this was last asked, as words.
+fn effects(world: &mut Pool) -> Vec<String> {
+    let words = |effect| match effect {
+        Effect::Scale { replicas, .. } => format!("scale {replicas}"),
+        Effect::Mark(pod) => format!("mark {}", pod.name),
+        Effect::Delete(pod) => format!("delete {}", pod.name),
+    };
+    std::mem::take(&mut world.effects).into_iter().map(words).collect()
+}
+
+#[test]
+fn growing_makes_the_records_then_scales_then_links_and_a_crash_makes_no_fourth() {
+    let mut world = managed(0);
+    assert_eq!((phases(desire(&mut world, 3)), effects(&mut world)), (vec!["STARTING"; 3], vec!["scale 3".to_owned()]));
+    assert_eq!((phases(world.stop().start()).len(), effects(&mut world)), (3, vec!["scale 3".to_owned()]));
+    world.see(&scaled(3, 2)).see(&up(0)).stop().see(&up(1)).see(&up(2)).start();
+    assert_eq!((phases(&world), effects(&mut world)), (vec!["READY"; 3], vec![]));
+}
+
+#[test]
+fn shrinking_prefers_unstarted_then_unready_then_idle() {
+    let mut world = managed(4);
+    let uid = register(&mut world, &up(3), "13:00:10").unwrap();
+    beat(&mut world, &uid, "13:00:20", true).see(&up(1).condition("Ready=False", "13:00:30", "", ""));
+    world.delete(&up(0)).see(&numbered(4));
+    for (desired, victim) in [(3, 4), (2, 1), (1, 2)] {
+        assert_eq!(effects(desire(&mut world, desired)), [format!("mark queue-abc-{victim}")]);
+    }
+}
+
+#[test]
+fn shrinking_scales_only_once_the_pod_is_marked_and_the_record_that_ends_is_the_pod_that_went() {
+    let mut world = managed(3);
+    assert_eq!(effects(desire(&mut world, 2)), ["mark queue-abc-0"]);
+    let marked = up(0).annotation("muster.dev/leaving", "true");
+    assert_eq!(effects(world.see(&marked)), ["scale 2"]);
+
+    // Kubernetes takes another after all. The drained one is then replaced.
+    world.see(&scaled(2, 2)).delete(&up(1));
+    assert_eq!((phases(&world), effects(&mut world)), (vec!["STOPPING", "STOPPED", "READY"], vec![]));
+    assert_eq!(effects(world.confirm("13:00:30")), ["delete queue-abc-0"]);
+    assert_eq!(records_of(world.delete(&marked), &marked)[0].reason, "ScaledDown");
+}
+
+#[test]
+fn surge_of_a_rollout_is_left_alone() {
+    let mut world = managed(2);
+    assert_eq!(effects(world.see(&scaled(2, 2)).see(&up(2)).see(&up(3)).delete(&up(0)).delete(&up(1))), [""; 0]);
+    assert_eq!(phases(&world), ["STOPPED", "STOPPED", "READY", "READY"]);
+}
+
+#[test]
+fn busy_worker_that_is_stopped_is_replaced_once_it_is_idle_or_its_grace_ends() {
+    for goes_idle in [true, false] {
+        let mut world = managed(1);
+        let uid = register(&mut world, &up(0), "13:00:10").unwrap();
+        world.put::<Workers>(&ask_to_stop(worker(&world), Reason::StopRequested, at("13:00:20")).record);
+        for minute in 1..=10 {
+            let time = format!("13:{minute:02}:00");
+            assert_eq!(
+                (state(beat(&mut world, &uid, &time, true).confirm(&time)).as_str(), effects(&mut world)),
+                ("STOPPING StopRequested", vec![])
+            );
+        }
+        if goes_idle {
+            beat(&mut world, &uid, "13:10:05", false)
+        } else {
+            world.confirm("13:10:20")
+        };
+        assert_eq!(effects(&mut world), ["delete queue-abc-0"]);
+        assert_eq!(state(world.delete(&up(0))), "STOPPED StopRequested");
+    }
+}
+
+#[test]
+fn worker_that_times_out_is_replaced_with_growing_back_off() {
+    let mut world = managed(1);
+    let settings =
+        PoolSettings { start_timeout: Some(prost_types::Duration { seconds: 1, nanos: 0 }), ..PoolSettings::default() };
+    world.put::<Pools>(&WorkerPool { settings: Some(settings), ..pool(&world) }).delete(&up(0));
+    let (mut deleted_at, mut number) = (Vec::new(), 1);
+    world.see(&numbered(number));
+    for second in 1..80 {
+        let time = format!("13:{:02}:{:02}", second / 60, second % 60);
+        if effects(world.confirm(&time)) == [format!("delete queue-abc-{number}")] {
+            assert_eq!(records_of(&world, &numbered(number))[0].reason, "StartTimeout");
+            deleted_at.push(second);
+            world.delete(&numbered(number)).see(&numbered(number + 1).created(&time));
+            number += 1;
+        }
+    }
+    assert_eq!(deleted_at, [1, 11, 31, 71]);
+}
+
+#[test]
+fn when_every_worker_times_out_at_once_deletions_are_limited_and_the_pool_says_why() {
+    let mut world = managed(10);
+    (0..10).for_each(|number| _ = register(&mut world, &up(number), "13:00:10"));
+    assert_eq!((effects(world.confirm("13:02:10")).len(), phases(&world)), (2, vec!["FAILED"; 10]));
+    assert_says(&degraded(&world), &["True ReplacementsLimited", "8 dead", "at most 2", "no heartbeat", "And 5 more"]);
+    // No more go while those two are still there.
+    world.confirm("13:10:00");
+    assert_eq!(world.records::<Workers>().iter().filter(|worker| worker.replace_time.is_some()).count(), 2);
+}
+
+#[test]
+fn crash_loop_halts_the_pool_until_the_template_changes_or_it_is_resumed() {
+    for changes_template in [true, false] {
+        let mut world = managed(1);
+        let halting = |deployment: Object| {
+            deployment
+                .annotation("muster.dev/halt-on-crash-loop", "true")
+                .annotation("muster.dev/crash-loop-restarts", "0")
+        };
+        world.see(&halting(scaled(1, 2))).see(&up(0).crashed("13:01:00", 1, "Error"));
+        assert_eq!((effects(&mut world), pool(&world).reason.as_str()), (vec!["scale 0".to_owned()], "Halted"));
+        assert_eq!(effects(world.see(&halting(scaled(0, 3))).delete(&up(0)).confirm("20:00:00")), [""; 0]);
+
+        if changes_template {
+            world.see(&halting(scaled(0, 4)).set("spec/template", "fixed"));
+        } else {
+            world.put::<Pools>(&WorkerPool { halted: false, ..pool(&world) });
+        }
+        assert_eq!((effects(&mut world), phases(&world)), (vec!["scale 1".to_owned()], vec!["STOPPED", "STARTING"]));
+    }
+}
+
+#[test]
+fn pool_that_an_autoscaler_targets_or_that_is_paused_is_not_written_to() {
+    let autoscaler = pod("burst")
+        .set("kind", "HorizontalPodAutoscaler")
+        .set("spec/scaleTargetRef", serde_json::json!({"kind": "Deployment", "name": "queue"}));
+    let mut world = managed(1);
+    assert_eq!(effects(desire(world.see(&autoscaler), 2)), [""; 0]);
+    assert_says(&degraded(&world), &["True AutoscalerConflict", "burst"]);
+    world.put::<Pools>(&WorkerPool { paused: true, ..pool(&world) }).delete(&autoscaler);
+    assert_eq!((effects(&mut world), pool(&world).reason.as_str()), (vec![], "Paused"));
+    assert_eq!(effects(world.put::<Pools>(&WorkerPool { paused: false, ..pool(&world) })), ["scale 2"]);
+}
+
+#[test]
+fn replicas_that_keep_being_reset_are_reported_and_set_less_and_less_often() {
+    let mut world = managed(2);
+    assert_eq!(effects(world.see(&scaled(5, 2))), ["scale 2"]);
+    assert_eq!(effects(world.see(&scaled(2, 3)).see(&scaled(5, 4)).confirm("13:00:09")), [""; 0]);
+    assert_says(&degraded(&world), &["True ReplicasContested", "2 times"]);
+    assert_eq!(effects(world.confirm("13:00:10")), ["scale 2"]);
+    assert_eq!(effects(world.see(&scaled(5, 6)).confirm("13:00:29")), [""; 0]);
+    assert_eq!(effects(world.confirm("13:00:30")), ["scale 2"]);
+    assert_says(&degraded(world.see(&scaled(2, 7)).confirm("14:00:00")), &["False"]);
+}
