@@ -148,8 +148,8 @@ impl<D: Domain> Leader<D> {
         self.recall(conflicts.into_iter()).await
     }
 
-    /// Fetches the beats of `ids`, or else all that are new. If that fails nothing is lost: the store checks any
-    /// silence that a commit relies on.
+    /// Fetches the beats of `ids`, or else all that are new. While that fails, or the lease has run out,
+    /// nobody is being listened to.
     async fn listen(&mut self, ids: Vec<String>) {
         let Some(kind) = self.engine.listens_to().filter(|_| self.engine.revision().is_some()) else { return };
         let (store, is_sweep) = (self.term.store(), ids.is_empty());
@@ -157,8 +157,10 @@ impl<D: Domain> Leader<D> {
         if let Ok(lease) = store.lease(self.term.lease()).await
             && let Ok(beats) = store.beats(kind, ids, since).await
         {
-            self.engine.hear(beats, lease.unbroken_since);
+            self.engine.hear(beats, if lease.holder.is_empty() { lease.now } else { lease.unbroken_since });
             self.listened = if is_sweep { lease.now } else { self.listened };
+        } else {
+            self.engine.hear(Vec::new(), Some(self.term.clock().now()));
         }
     }
 

@@ -74,7 +74,7 @@ fn links(worker: &Worker) -> Vec<String> {
         (Group::CrashLooping, rules::is_crash_looping(worker)),
         (Group::Dead, worker.pod_lingers && worker.replace_time.is_none()),
         (Group::BeingReplaced, worker.pod_lingers && worker.replace_time.is_some()),
-        (Group::Leaving, is_live && rules::is_leaving(worker)),
+        (Group::Leaving, rules::stopping::is_leaving(worker)),
     ];
     let groups = groups.into_iter().filter(|(_, is_member)| *is_member).map(|(group, _)| group.of(&worker.pool_uid));
     groups.chain((is_live || worker.pod.is_some()).then(|| Workers::claim(worker))).collect()

@@ -94,13 +94,13 @@ impl Api {
                     effects::check_no_autoscaler(&self.mandate, &pool).await?;
                     pool.control = Some(PoolControl {
                         recorded: old.replicas,
-                        scale: -1,
+                        asked: Vec::new(),
                         ..old.control.clone().unwrap_or_default()
                     });
                 }
-                if pool != old {
-                    pool.control.get_or_insert_default().edit_time = Some(edit.now());
-                }
+            }
+            if pool != old {
+                pool.control.get_or_insert_default().edit_time = Some(edit.now());
             }
             edit.put::<Pools>(pool)?;
             if let Some(pool) = edit.commit::<Pools>(&old.uid, validate_only).await? {

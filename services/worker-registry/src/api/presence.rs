@@ -12,6 +12,7 @@ use muster_api::{
 };
 use muster_domain_service::{Edit, check_name};
 use muster_model::{Kind, ObjectState, tracked_uid};
+use muster_store_client::Rpc;
 use prost::Message;
 use tonic::{Request, Status};
 use uuid::Uuid;
@@ -107,13 +108,12 @@ impl Api {
             Fault::InvalidField
                 .in_field("uid", format!("{} is not the uid that RegisterWorker returned", quote(&request.uid)))
         })?;
-        let said = worker::Heartbeat { time: None, busy: request.busy, note: clip(request.note, NOTE_BYTES) };
-        let (store, key, body) =
-            (self.workers.store(), Some(Key::new(Workers::NAME, &uid.to_string())), said.encode_to_vec().into());
-        let found = store
-            .call(|mut rpc, cluster| async move { rpc.put_beat(PutBeatRequest { cluster, key, body }).await })
-            .await?;
-        let worker = found.entries.first().and_then(|entry| Worker::decode(&entry.body[..]).ok());
+        let said = worker::Heartbeat { busy: request.busy, note: clip(request.note, NOTE_BYTES), ..Default::default() };
+        let (store, worker) = (self.workers.store(), self.beat(uid, &said).await?);
+        // Idle is not enough: a worker that was idle and told to carry on may have taken work since.
+        if !said.busy && worker.as_ref().is_some_and(|worker| worker.phase() == worker::Phase::Stopping) {
+            self.beat(uid, &worker::Heartbeat { drained: true, ..said }).await?;
+        }
 
         let pool = store
             .get(worker.iter().map(|worker| Key::new(Pools::NAME, &worker.pool_uid)).collect())
@@ -130,6 +130,13 @@ impl Api {
         };
         let heartbeat_period = Some(duration::to_proto(Limits::of(pool.as_ref()).heartbeat_period));
         Ok(HeartbeatWorkerResponse { instruction: instruction.into(), reason, heartbeat_period })
+    }
+
+    /// Stores a heartbeat, and returns its worker.
+    async fn beat(&self, uid: Uuid, said: &worker::Heartbeat) -> Result<Option<Worker>, Status> {
+        let (key, body) = (Some(Key::new(Workers::NAME, &uid.to_string())), said.encode_to_vec().into());
+        let put = |mut rpc: Rpc, cluster| async move { rpc.put_beat(PutBeatRequest { cluster, key, body }).await };
+        Ok(self.workers.store().call(put).await?.entries.first().and_then(|entry| Worker::decode(&entry.body[..]).ok()))
     }
 
     /// Fills in the heartbeats of live workers, which are stored apart from their records.

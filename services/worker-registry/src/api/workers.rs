@@ -12,7 +12,7 @@ use tonic::{Request, Status};
 use super::{Api, pools::MOST_WORKERS};
 use crate::{
     record::{Pools, Workers},
-    rules::{self, Reason, arrival},
+    rules::{Reason, arrival, stopping::ask_to_stop},
 };
 
 impl Api {
@@ -95,7 +95,7 @@ impl Api {
                     self.mandate.check("", &worker.namespace)?;
                     self.check_acting(&self.live_pool(&worker.namespace, &worker.pool).await?)?;
                 }
-                edit.put::<Workers>(rules::ask_to_stop(worker, Reason::StopRequested, Some(edit.now())).record)?;
+                edit.put::<Workers>(ask_to_stop(worker, Reason::StopRequested, Some(edit.now())).record)?;
             }
             if let Some(worker) = edit.commit::<Workers>(&uid, false).await? {
                 return Ok(worker);

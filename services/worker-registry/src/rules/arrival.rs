@@ -9,7 +9,7 @@ use muster_api::{
 };
 use muster_model::{Kind, Update, derived_uid, tracked_uid};
 
-use super::{Pod, Reason, ask_to_stop, enter, settings::Limits};
+use super::{Pod, Reason, enter, settings::Limits, stopping::ask_to_stop};
 use crate::record::{Pools, Workers};
 
 /// How far the API server's clock, which drops fractions too, may be behind the store's.

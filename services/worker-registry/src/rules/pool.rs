@@ -1,9 +1,9 @@
 //! A pool: its workload, its counts, and whether it is degraded.
 
 use muster_api::{
-    Time,
+    Time, duration,
     store::Cause,
-    v1::{Worker, WorkerPool, worker, worker_pool::Phase},
+    v1::{PoolSettings, Worker, WorkerPool, worker, worker_pool::Phase},
 };
 use muster_model::{Kind, ObjectState, Observed, Seen, Update, set_condition, track};
 
@@ -49,7 +49,14 @@ pub(crate) fn decide<T: ObjectState>(
         }
         (pool.workload, pool.replicas) = (Some(seen.reference()), replicas(&seen.state));
         let (effective, problems) = settings::effective(pool.settings.unwrap_or_default(), &seen.annotations);
-        pool.effective_settings = Some(effective);
+        let period = |settings: PoolSettings| duration::from_proto(settings.heartbeat_period);
+        if let Some(before) =
+            pool.effective_settings.replace(effective).filter(|before| period(*before) > period(effective))
+        {
+            let control = pool.control.get_or_insert_default();
+            (control.period_change_time, control.earlier_period) =
+                (control.edit_time.max(seen.observe_time), before.heartbeat_period);
+        }
         if let Some(deleted) = seen.deletion_began() {
             let pool =
                 end(pool, Phase::Deleted, format!("{}Deleted", T::KIND), format!("The {} was deleted.", T::KIND));

@@ -9,7 +9,7 @@ use muster_api::{
 };
 use muster_model::{Observed, Update, derived_uid};
 
-use super::{Reason, arrival, ask_to_stop, pool::Trouble, settings::Limits};
+use super::{Reason, arrival, pool::Trouble, settings::Limits, stopping::ask_to_stop};
 use crate::{
     effects::{Effect, Target},
     record::Workers,
@@ -19,6 +19,7 @@ type Deployment = Observed<DeploymentState>;
 
 /// The most records that one decision makes or stops. The next decision carries on.
 const STEP: i32 = 200;
+const ASKS_KEPT: usize = 100;
 /// After this long with no replacement or reset, back-off starts from the beginning.
 const CALM: Duration = Duration::from_secs(1800);
 
@@ -87,7 +88,10 @@ pub(crate) fn manage(pool: &mut WorkerPool, deployment: &Deployment, situation: 
         let chosen = record(pool, &mut control, situation, &mut plan);
         let leaving = if pool.halted { 0 } else { i32::try_from(situation.leaving + chosen).unwrap_or(0) };
         scale(control.recorded.saturating_add(leaving), &mut control, deployment, situation.now, &mut plan);
-        replace(pool, &mut control, situation, &mut plan);
+        // One record is written once in a decision. The next decision comes straight after.
+        if chosen == 0 {
+            replace(pool, &mut control, situation, &mut plan);
+        }
         pool.control = Some(control);
     }
     plan
@@ -128,13 +132,19 @@ fn record(pool: &WorkerPool, control: &mut PoolControl, situation: &Situation, p
     }
 
     // Those that a rollout has added or a death has taken do not change how many must go.
-    let mut candidates: Vec<_> = situation.live.iter().filter(|worker| worker.phase() != Phase::Stopping).collect();
+    // A pod that is dead, or draining to be replaced, still takes up a replica, and is the first to give it up.
+    let holds_replica = |worker: &&Worker| match &worker.stop {
+        Some(stop) => stop.reason != Reason::ScaledDown.to_string() && stop.drain_time.is_none(),
+        None => worker.phase() != Phase::Stopping,
+    };
+    let mut candidates: Vec<_> = situation.live.iter().chain(&situation.dead).filter(holds_replica).collect();
     let surplus = candidates.len().saturating_sub(control.recorded.try_into().unwrap_or(0));
     candidates.retain(|worker| !pool.halted || worker.pod.is_none());
     candidates.sort_by_key(|worker| {
         let is_busy = worker.heartbeat.as_ref().is_some_and(|heartbeat| heartbeat.busy);
         (
             worker.pod.is_some(),
+            !worker.pod_lingers && worker.stop.is_none(),
             worker.phase() != Phase::Starting,
             worker.phase() == Phase::Ready,
             is_busy,
@@ -145,7 +155,7 @@ fn record(pool: &WorkerPool, control: &mut PoolControl, situation: &Situation, p
     candidates.truncate(surplus.min((-change).try_into().unwrap_or(0)));
     let stop = |worker: &&Worker| {
         ask_to_stop(
-            Worker { heartbeat: None, ..(*worker).clone() },
+            Worker { heartbeat: worker.heartbeat.clone().filter(|_| worker.pod_lingers), ..(*worker).clone() },
             Reason::ScaledDown,
             Some(now).max(worker.create_time),
         )
@@ -159,11 +169,18 @@ fn scale(wanted: i32, control: &mut PoolControl, deployment: &Deployment, now: O
     if control.reset_time.is_some_and(|time| now >= Some(time + CALM)) {
         (control.reset_count, control.reset_time) = (0, None);
     }
-    // The spec has moved on since Muster asked for this count, and the count is another.
-    if wanted == control.scale && generation > control.generation && replicas != wanted {
-        (control.reset_count, control.reset_time) = (control.reset_count.saturating_add(1), deployment.observe_time);
+    if generation > std::mem::replace(&mut control.generation, generation) {
+        // The spec has moved on, to a count that Muster did not ask for.
+        let asked = std::mem::take(&mut control.asked);
+        if !asked.is_empty() && !asked.contains(&replicas) && replicas != wanted {
+            (control.reset_count, control.reset_time) =
+                (control.reset_count.saturating_add(1), deployment.observe_time);
+        }
     }
-    (control.scale, control.generation) = (wanted, generation);
+    if !control.asked.contains(&wanted) {
+        control.asked.push(wanted);
+        control.asked.drain(..control.asked.len().saturating_sub(ASKS_KEPT));
+    }
 
     let mut not_before = None;
     if let Some(reset) = control.reset_time.filter(|_| control.reset_count > 1) {

@@ -132,7 +132,7 @@ async fn silent_worker_is_replaced_and_a_crash_loop_halts_the_pool_until_its_tem
 #[tokio::test]
 async fn autoscaler_is_named_a_rival_is_backed_off_from_and_a_stateful_set_is_refused() {
     let (lab, _proxy, queue) = managing(1, &[]).await;
-    lab.pool("queue", |pool| pool.control.as_ref().unwrap().scale == 1).await;
+    lab.pool("queue", |pool| pool.control.as_ref().unwrap().asked == [1]).await;
     lab.scale(&queue, 2).await;
     until(async || replicas(&lab, &queue).await, |replicas| replicas == 1).await;
     lab.scale(&queue, 2).await;

@@ -224,3 +224,33 @@ fn in_any_order_no_pod_has_two_live_records_and_no_record_is_lost() {
     }
     assert!(reasons.len() >= 7, "the cases are too alike: {reasons:?}");
 }
+
+#[test]
+fn worker_that_is_waiting_to_restart_owes_no_heartbeat() {
+    let (mut world, crashed) = (world(), ready().crashed("13:00:20", 1, "Error"));
+    register(world.see(&ready()), &ready(), "13:00:10");
+    assert_eq!(state(world.see(&crashed).confirm("13:05:20")), "UNREADY CrashLoopBackOff");
+    assert_eq!(state(world.see(&crashed.running("13:05:20")).confirm("13:07:19")), "READY Ready");
+    assert_eq!(state(world.confirm("13:07:20")), "FAILED HeartbeatTimeout");
+}
+
+#[test]
+fn worker_that_comes_back_from_lost_is_not_failed_for_the_heartbeats_that_were_refused() {
+    let mut world = world();
+    register(world.see(&ready()), &ready(), "13:00:10");
+    world.see(&deployment("queue").annotation("muster.dev/ignore", "true")).confirm("14:00:00");
+    assert_eq!(state(world.see(&deployment("queue")).confirm("15:00:00")), "READY Ready");
+}
+
+#[test]
+fn shorter_heartbeat_period_binds_a_worker_only_once_it_has_been_told() {
+    let timing = |period, timeout| {
+        deployment("queue")
+            .annotation("muster.dev/heartbeat-period", period)
+            .annotation("muster.dev/heartbeat-timeout", timeout)
+    };
+    let mut world = world();
+    let uid = register(world.see(&timing("60s", "180s")).see(&ready()), &ready(), "13:00:10").unwrap();
+    assert_eq!(state(world.clock("13:00:20").see(&timing("5s", "15s")).confirm("13:01:10")), "READY Ready");
+    assert_eq!(state(beat(&mut world, &uid, "13:01:10", false).confirm("13:01:25")), "FAILED HeartbeatTimeout");
+}

@@ -205,8 +205,13 @@ fn six_restarts_in_the_window_are_a_crash_loop_but_five_or_six_far_apart_are_not
     }
     let mut world = world();
     restarted(&mut world, &minutes(6));
-    assert_says(&degraded(world.confirm("13:10:59")), &["True CrashLoop", "queue-abc-1", "OOMKilled"]);
-    assert_eq!(state(world.confirm("13:11:00")), "READY Ready");
+    assert_says(&degraded(world.confirm("13:15:59")), &["True CrashLoop", "queue-abc-1", "OOMKilled"]);
+    assert_eq!(state(world.confirm("13:16:00")), "READY Ready");
+
+    // The kubelet then spaces the restarts five minutes apart, and it is still the same loop.
+    let mut world = super::world();
+    restarted(&mut world, &[minutes(6), (2..12).map(|step| format!("13:{}:00", step * 5)).collect()].concat());
+    assert_eq!(state(world.confirm("13:59:00")), "UNREADY CrashLoop");
 }
 
 #[test]
@@ -255,4 +260,13 @@ fn rollout_costs_the_same_for_each_pod_in_a_pool_of_any_size() {
         world.decisions
     };
     assert_eq!(decisions_for_ten(1000), decisions_for_ten(10));
+}
+
+#[test]
+fn crash_loop_that_began_before_muster_was_looking_is_one() {
+    let mut pod = ready()
+        .crashed("13:00:10", 1, "Error")
+        .waiting("CrashLoopBackOff", "back-off 5m0s restarting failed container");
+    pod.0["status"]["containerStatuses"][0]["restartCount"] = json!(400);
+    assert_eq!(state(world().list(&pod)), "UNREADY CrashLoop");
 }

@@ -5,7 +5,7 @@ use muster_api::v1::{PoolControl, PoolSettings};
 use super::*;
 use crate::{
     effects::Effect,
-    rules::{Reason, ask_to_stop},
+    rules::{Reason, stopping::ask_to_stop},
 };
 
 fn scaled(replicas: i32, generation: i64) -> Object {
@@ -21,7 +21,7 @@ fn managed(size: usize) -> Pool {
     let (mut world, replicas) = (world(), size.try_into().unwrap());
     world.see(&scaled(replicas, 1)).confirm("13:00:00");
     (0..size).for_each(|number| _ = world.see(&up(number)));
-    let control = Some(PoolControl { recorded: replicas, scale: -1, ..PoolControl::default() });
+    let control = Some(PoolControl { recorded: replicas, ..PoolControl::default() });
     world.put::<Pools>(&WorkerPool { managed: true, control, ..pool(&world) });
     world
 }
@@ -180,4 +180,50 @@ fn replicas_that_keep_being_reset_are_reported_and_set_less_and_less_often() {
     assert_eq!(effects(world.see(&scaled(5, 6)).confirm("13:00:29")), [""; 0]);
     assert_eq!(effects(world.confirm("13:00:30")), ["scale 2"]);
     assert_says(&degraded(world.see(&scaled(2, 7)).confirm("14:00:00")), &["False"]);
+}
+
+#[test]
+fn musters_own_earlier_scale_is_no_reset() {
+    let mut world = managed(0);
+    for (desired, generation) in [(1, 2), (3, 4)] {
+        desire(desire(&mut world, desired), desired + 1)
+            .see(&scaled(desired, generation))
+            .see(&scaled(desired + 1, generation + 1));
+    }
+    assert_eq!(pool(&world).control.unwrap().reset_count, 0);
+}
+
+#[test]
+fn shrinking_takes_a_pod_that_is_dead_or_already_draining_before_any_other() {
+    for is_dead in [true, false] {
+        let mut world = managed(3);
+        let uid = register(&mut world, &up(1), "13:00:10").unwrap();
+        if is_dead {
+            // Paused, so that it is not replaced first.
+            world.put::<Pools>(&WorkerPool { paused: true, ..pool(&world) }).confirm("13:05:00");
+        } else {
+            beat(&mut world, &uid, "13:00:15", true);
+            world.put::<Workers>(
+                &ask_to_stop(records_of(&world, &up(1)).remove(0), Reason::StopRequested, at("13:00:20")).record,
+            );
+        }
+        world.put::<Pools>(&WorkerPool { paused: false, desired: 2, ..pool(&world) });
+        if !is_dead {
+            assert_eq!(effects(&mut world), [""; 0]);
+            beat(&mut world, &uid, "13:00:30", false);
+        }
+        assert_eq!(effects(&mut world)[0], "mark queue-abc-1");
+        assert_eq!(effects(world.see(&up(1).annotation("muster.dev/leaving", "true"))).pop().unwrap(), "scale 2");
+        assert_eq!(pool(&world).phase_counts["READY"], 2);
+    }
+}
+
+#[test]
+fn worker_has_not_drained_by_an_idle_heartbeat_that_was_told_to_carry_on_nor_by_a_silence_that_was_not_one() {
+    let mut world = managed(1);
+    let uid = register(&mut world, &up(0), "13:00:10").unwrap();
+    beat(&mut world, &uid, "13:00:21", false);
+    world.put::<Workers>(&ask_to_stop(worker(&world), Reason::StopRequested, at("13:00:20")).record);
+    world.clock("13:02:00").beat(&uid, &Heartbeat { busy: true, ..Heartbeat::default() }, false).confirm("13:03:00");
+    assert_eq!(effects(&mut world), [""; 0]);
 }

@@ -95,7 +95,12 @@ fn register(world: &mut Pool, pod: &Object, time: &str) -> Option<String> {
 }
 
 fn beat<'a>(world: &'a mut Pool, uid: &str, time: &str, busy: bool) -> &'a mut Pool {
-    world.clock(time).beat(uid, &Heartbeat { time: None, busy, note: "order 7".into() }, true)
+    let is_stopping = world.records::<Workers>().iter().any(|worker| worker.uid == uid && worker.stop.is_some());
+    world.clock(time).beat(
+        uid,
+        &Heartbeat { time: None, busy, note: "order 7".into(), drained: is_stopping && !busy },
+        true,
+    )
 }
 
 #[track_caller]
