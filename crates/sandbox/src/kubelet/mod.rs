@@ -4,7 +4,7 @@
 
 mod step;
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -27,23 +27,26 @@ pub async fn run(client: Client) {
         watcher(Api::all(client.clone()), watcher::Config::default()).reflect(pod_writer).map(|event| event.is_ok());
     let node_events =
         watcher(Api::all(client.clone()), watcher::Config::default()).reflect(node_writer).map(|event| event.is_ok());
-    let mut events = pin!(futures::stream::select(pod_events, node_events));
-    loop {
-        let first = tokio::time::timeout(Duration::from_millis(200), events.next()).await.ok().flatten();
-        let mut arrived = first.into_iter().chain(std::iter::from_fn(|| events.next().now_or_never().flatten()));
-        if !arrived.all(|ok| ok) {
+    // Read beside the passes, not between them, or a long pass would leave the next with ever older pods.
+    let follow = futures::stream::select(pod_events, node_events).for_each(|is_ok| async move {
+        if !is_ok {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
-
-        let mut ready: Vec<_> =
-            nodes.state().iter().filter(|node| is_ready(node)).map(|node| node.name_any()).collect();
-        ready.sort();
-        let now = jiff::Timestamp::now();
-        let steps = pods.state().into_iter().filter_map(|pod| Some((step(&pod, &ready, now)?, pod)));
-        // A write that fails was based on an old version of the pod. The next pass has the new one.
-        let apply = |(action, pod): (Action, std::sync::Arc<Pod>)| apply(client.clone(), pod, action).map(drop);
-        futures::stream::iter(steps.map(apply).collect::<Vec<_>>()).buffer_unordered(16).count().await;
-    }
+    });
+    let work = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            let mut ready: Vec<_> =
+                nodes.state().iter().filter(|node| is_ready(node)).map(|node| node.name_any()).collect();
+            ready.sort();
+            let now = jiff::Timestamp::now();
+            let steps = pods.state().into_iter().filter_map(|pod| Some((step(&pod, &ready, now)?, pod)));
+            // A write that fails was based on an old version of the pod. The next pass has the new one.
+            let apply = |(action, pod): (Action, std::sync::Arc<Pod>)| apply(client.clone(), pod, action).map(drop);
+            futures::stream::iter(steps.map(apply).collect::<Vec<_>>()).buffer_unordered(16).count().await;
+        }
+    };
+    tokio::join!(follow, work);
 }
 
 fn is_ready(node: &Node) -> bool {

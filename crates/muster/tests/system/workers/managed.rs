@@ -150,3 +150,20 @@ async fn autoscaler_is_named_a_rival_is_backed_off_from_and_a_stateful_set_is_re
     lab.pool("db", |_| true).await;
     assert_refused(lab.update_pool("db", &[], manage()).await, Fault::WrongState, "only the pool of a Deployment");
 }
+
+#[tokio::test]
+async fn large_pool_links_every_record_and_sheds_exactly_those_that_it_chose() {
+    let (lab, _proxy, _) = managing(0, &[]).await;
+    // More than one decision makes, and than one pass links.
+    for (desired, stopped) in [(250, 0), (200, 50)] {
+        desire(&lab, desired).await;
+        let pool = lab
+            .pool("queue", |pool| {
+                pool.replicas == desired && pool.phase_counts == [("READY".to_owned(), desired)].into()
+            })
+            .await;
+        assert_eq!(pool.reason, "AsExpected");
+        lab.workers_where("phase = STOPPED AND reason = ScaledDown", stopped).await;
+    }
+    assert_eq!(lab.workers("").await.unwrap().workers.len(), 250);
+}
