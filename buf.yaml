@@ -13,3 +13,6 @@ lint:
     # Get, Create and Update return the resource itself (AIP-131, 133, 134).
     - RPC_RESPONSE_STANDARD_NAME
     - RPC_REQUEST_RESPONSE_UNIQUE
+breaking:
+  use:
+    - FILE

@@ -137,8 +137,10 @@ SELECT kind, cluster, namespace, name, id AS uid, labels, fields, create_time, u
        fields ->> 'message' AS message,
        (fields -> 'managed')::boolean AS managed,
        store.to_time(fields -> 'observe_time') AS observe_time,
-       store.to_time(fields -> 'end_time') AS end_time
-FROM store.entries
+       store.to_time(fields -> 'end_time') AS end_time,
+       (SELECT nullif(h.trace_id, '') FROM store.history h
+        WHERE (h.cluster, h.kind, h.id) = (e.cluster, e.kind, e.id) ORDER BY h.revision DESC LIMIT 1) AS trace_id
+FROM store.entries e
 WHERE create_time IS NOT NULL;
 
 CREATE VIEW builds AS
@@ -160,7 +162,8 @@ SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
        store.to_interval(fields -> 'startup_duration') AS startup_duration,
        store.to_interval(fields -> 'run_duration') AS run_duration,
        fields ->> 'definition_uid' AS definition_uid,
-       (fields -> 'current')::boolean AS current
+       (fields -> 'current')::boolean AS current,
+       coalesce(nullif(fields ->> 'trace_id', ''), trace_id) AS trace_id
 FROM store.records
 WHERE kind = 'build';
 
@@ -177,7 +180,8 @@ SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
        (fields -> 'restart_count')::integer AS restart_count,
        fields ->> 'pool_uid' AS pool_uid,
        (fields -> 'stalled')::boolean AS stalled,
-       store.to_time(fields -> 'register_time') AS register_time
+       store.to_time(fields -> 'register_time') AS register_time,
+       trace_id
 FROM store.records
 WHERE kind = 'worker';
 
@@ -188,7 +192,12 @@ SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
        store.to_time(fields -> 'unready_time') AS unready_time,
        fields ->> 'node.name' AS node_name,
        fields ->> 'node.uid' AS node_uid,
-       fields ->> 'provider_id' AS provider_id
+       fields ->> 'provider_id' AS provider_id,
+       fields ->> 'fleet' AS fleet,
+       fields ->> 'machine_set' AS machine_set,
+       fields ->> 'host.name' AS host_name,
+       fields ->> 'host.uid' AS host_uid,
+       trace_id
 FROM store.records
 WHERE kind = 'machine';
 

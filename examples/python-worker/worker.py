@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from pathlib import Path
 
 import grpc
 from muster.v1 import worker_registry_pb2 as api
@@ -14,9 +15,22 @@ draining = False
 lock = threading.Lock()  # Held across a heartbeat, so that "idle" is still true when Muster answers "drain".
 
 
+def connect(address: str) -> grpc.Channel:
+    if "MUSTER_TOKEN_FILE" not in os.environ:
+        return grpc.insecure_channel(address, RECONNECT)
+
+    class Token(grpc.AuthMetadataPlugin):  # Read for every call, because the kubelet renews it.
+        def __call__(self, context: grpc.AuthMetadataContext, callback: grpc.AuthMetadataPluginCallback) -> None:
+            callback((("authorization", f"Bearer {Path(os.environ['MUSTER_TOKEN_FILE']).read_text().strip()}"),), None)
+
+    tls = grpc.ssl_channel_credentials(Path(os.environ["MUSTER_TLS_CA"]).read_bytes())
+    credentials = grpc.composite_channel_credentials(tls, grpc.metadata_call_credentials(Token()))
+    return grpc.secure_channel(address, credentials, RECONNECT)
+
+
 def report() -> None:
     global draining
-    registry = WorkerRegistryStub(grpc.insecure_channel(os.environ["MUSTER_WORKERS"], RECONNECT))
+    registry = WorkerRegistryStub(connect(os.environ["MUSTER_WORKERS"]))
     me = {field: os.environ[field.upper()] for field in ("namespace", "pool", "pod_name", "pod_uid")}
     uid, period = "", 1.0
     while True:

@@ -26,6 +26,14 @@ pub enum Fault {
     MalformedRequest,
     /// The server has no such method.
     UnknownMethod,
+    /// The call has no token, or one that Kubernetes does not accept.
+    Unauthenticated,
+    /// The caller lacks a right.
+    PermissionDenied,
+    /// Kubernetes cannot be asked who the caller is, or what they may do.
+    AuthUnavailable,
+    /// The caller is making too many calls.
+    RateLimited,
     /// There is no such record.
     NotFound,
     /// The store has no cluster of that name.
@@ -52,8 +60,10 @@ pub enum Fault {
     DeadlineExceeded,
     /// The server is shutting down.
     ShuttingDown,
-    /// The store or its database cannot be reached, or is not ready.
+    /// The store cannot be reached, or its database has failed.
     StoreUnavailable,
+    /// The store answers, but is starting, migrating or waiting for its database.
+    StoreNotReady,
     /// The lease has run out, and nobody else has taken it yet.
     LeaseExpired,
     /// The lease has passed to another holder or incarnation.
@@ -73,14 +83,19 @@ impl Fault {
             | Self::InvalidToken
             | Self::InvalidTemplate
             | Self::MalformedRequest => Code::InvalidArgument,
-            Self::MessageTooLarge | Self::SlowReader | Self::Overloaded => Code::ResourceExhausted,
+            Self::MessageTooLarge | Self::SlowReader | Self::Overloaded | Self::RateLimited => Code::ResourceExhausted,
+            Self::Unauthenticated => Code::Unauthenticated,
+            Self::PermissionDenied => Code::PermissionDenied,
             Self::UnknownMethod => Code::Unimplemented,
             Self::NotFound | Self::UnknownCluster => Code::NotFound,
             Self::PositionExpired | Self::StoreRestored => Code::OutOfRange,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
-            Self::ShuttingDown | Self::StoreUnavailable | Self::KubernetesUnavailable | Self::LeaseExpired => {
-                Code::Unavailable
-            }
+            Self::ShuttingDown
+            | Self::StoreUnavailable
+            | Self::StoreNotReady
+            | Self::AuthUnavailable
+            | Self::KubernetesUnavailable
+            | Self::LeaseExpired => Code::Unavailable,
             Self::AlreadyExists => Code::AlreadyExists,
             Self::StaleEtag => Code::Aborted,
             Self::NotManaged | Self::WrongState | Self::LeaseLost | Self::ClusterMismatch => Code::FailedPrecondition,

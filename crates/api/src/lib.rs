@@ -5,6 +5,7 @@
 pub mod duration;
 mod entry;
 pub mod error;
+pub mod file;
 pub mod limits;
 pub mod text;
 mod time;

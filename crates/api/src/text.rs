@@ -23,6 +23,12 @@ pub fn is_dns_name(text: &str, limit: usize) -> bool {
     text.len() <= limit && text.split('.').all(is_label)
 }
 
+/// Reads the name of a cluster.
+pub fn parse_cluster(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.trim().to_owned()).filter(|name| is_dns_name(name, 63));
+    name.ok_or("expected at most 63 lower-case letters, digits, dashes and dots")
+}
+
 /// Bytes as lower-case hexadecimal digits.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use muster_api::{
     Time,
     error::Fault,
-    store::{Entry, FindRequest, Guard, Key, Write, find_request::By},
+    store::{Entry, Filter, FindRequest, Guard, Key, Write, find_request::By},
+    text::clip,
     v1::Transition,
 };
-use muster_model::{Kind, to_write};
+use muster_model::{Kind, derived_uid, to_write};
 use muster_store_client::{Backoff, Store, transaction};
 use tonic::{Code, Status};
 
 use crate::{
-    Lookup,
-    records::{decode, etag, present},
+    Caller, Lookup,
+    records::{decode, etag, every, present},
+    request::path,
 };
 
 const TRIES: u32 = 8;
@@ -38,7 +40,7 @@ pub fn request_id_or_new(given: &str) -> Result<String, Status> {
 /// One change. When [`Edit::commit`] says that something moved, read and write again with the same `Edit`.
 pub struct Edit {
     store: Store,
-    caller: String,
+    caller: Caller,
     now: Time,
     incarnation: i64,
     read: BTreeMap<Key, Option<Entry>>,
@@ -47,13 +49,18 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub(crate) fn new(store: Store, caller: String, now: Time) -> Self {
+    pub(crate) fn new(store: Store, caller: Caller, now: Time) -> Self {
         Self { store, caller, now, incarnation: 0, read: BTreeMap::new(), writes: Vec::new(), tries: 0 }
     }
 
     /// The store's clock when the call began.
     pub fn now(&self) -> Time {
         self.now
+    }
+
+    /// Who the change is made for.
+    pub fn caller(&self) -> &Caller {
+        &self.caller
     }
 
     /// Reads the record with a uid.
@@ -78,6 +85,42 @@ impl Edit {
         self.note(entry.key().clone(), Some(entry), found.incarnation)?.ok_or_else(|| lookup.not_found::<K>())
     }
 
+    /// Reads every record that matches a filter. One that only begins to match later does not refuse the commit.
+    pub async fn list<K: Kind>(&mut self, filter: Filter) -> Result<Vec<K::Record>, Status> {
+        let (entries, incarnation) = every::<K>(&self.store, filter).await?;
+        entries
+            .into_iter()
+            .filter_map(|entry| self.note(entry.key().clone(), Some(entry), incarnation).transpose())
+            .collect()
+    }
+
+    /// Stores a new record, unless a live one has its name. Repeating a `request_id` returns what the first call made.
+    pub async fn create<K: Kind>(
+        mut self,
+        mut record: K::Record,
+        request_id: &str,
+        validate_only: bool,
+    ) -> Result<K::Record, Status> {
+        let named = Lookup::of::<K>(&record);
+        let uid = derived_uid::<K>(&[&named.namespace, &named.name, &request_id_or_new(request_id)?]);
+        let header = K::header_mut(&mut record);
+        (*header.uid, *header.create_time) = (uid.clone(), Some(self.now));
+        loop {
+            if self.get::<K>(&uid).await?.is_none() {
+                let namesakes = self.list::<K>(named.query::<K>()?.filter.unwrap_or_default()).await?;
+                if !namesakes.iter().all(K::is_ended) {
+                    let (kind, name) = (K::NAME.replace('_', " "), path(&named.namespace, &named.name));
+                    return Err(Fault::AlreadyExists
+                        .status(format!("there is a {kind} {name}; update it, or choose another name")));
+                }
+                self.put::<K>(record.clone())?;
+            }
+            if let Some(record) = self.commit::<K>(&uid, validate_only).await? {
+                return Ok(record);
+            }
+        }
+    }
+
     /// Refuses an etag, if one was given, that is not that of a record as it was read.
     pub fn check_etag<K: Kind>(&self, record: &K::Record, given: &str) -> Result<(), Status> {
         let current = self.entry_of::<K>(record).map(|entry| etag(self.incarnation, entry.revision));
@@ -88,22 +131,21 @@ impl Edit {
         }
     }
 
-    /// Writes a record, which must have been read, if it differs.
+    /// Writes a record, which must have been read, if it differs. Its history then names the caller.
     pub fn put<K: Kind>(&mut self, mut record: K::Record) -> Result<(), Status> {
         let before: Option<K::Record> = self.entry_of::<K>(&record).map(decode).transpose()?;
         if before.as_ref().map(|before| K::header(before).phase) != Some(K::header(&record).phase) {
             *K::header_mut(&mut record).observe_time = Some(self.now);
         }
         if before.as_ref() != Some(&record) {
-            let cause = Transition { event_time: Some(self.now), caller: self.caller.clone(), ..Transition::default() };
+            let cause = Transition {
+                event_time: Some(self.now),
+                caller: clip(self.caller.to_string(), 512),
+                ..Transition::default()
+            };
             self.writes.push(to_write::<K>(before.as_ref(), &record, 0, cause));
         }
         Ok(())
-    }
-
-    /// Deletes a record, which must have been read, with its history.
-    pub fn delete<K: Kind>(&mut self, record: &K::Record) {
-        self.writes.push(Write::delete(Key::new(K::NAME, K::header(record).uid)));
     }
 
     /// Commits, unless `validate_only`, and returns the record with `uid` as it then is.
@@ -112,10 +154,7 @@ impl Edit {
         let (key, read, writes) =
             (Key::new(K::NAME, uid), std::mem::take(&mut self.read), std::mem::take(&mut self.writes));
         let incarnation = std::mem::take(&mut self.incarnation);
-        let written = writes
-            .iter()
-            .find(|write| !write.delete && write.key() == Some(&key))
-            .and_then(|write| write.entry.clone());
+        let written = writes.iter().find(|write| write.key() == Some(&key)).and_then(|write| write.entry.clone());
         let is_written = written.is_some();
         let mut entry = written.or_else(|| read.get(&key).cloned().flatten()).unwrap_or_default();
 
@@ -140,6 +179,7 @@ impl Edit {
                     || Fault::StaleEtag.status(format!("the record keeps changing; retry. {}", outcome.rejection));
                 return if self.tries < TRIES { Ok(None) } else { Err(busy()) };
             }
+            tracing::info!(caller = %self.caller, record = %key, "changed");
             if is_written {
                 (entry.revision, entry.update_time) = (outcome.revision, outcome.time);
             }

@@ -27,8 +27,7 @@ pub(crate) struct Gauge {
 impl Gauge {
     /// The freshness of the records in `namespace`, or in all if that is empty.
     pub(crate) fn read(&self, lease: &GetLeaseResponse, namespace: &str) -> Freshness {
-        let report = lease.progress.as_ref().and_then(|progress| ReconcilerReport::decode(&progress.report[..]).ok());
-        let (feeds, now) = (report.unwrap_or_default().feeds, lease.now.unwrap_or_default());
+        let (feeds, now) = (feeds(lease), lease.now.unwrap_or_default());
         let is_stale = |through: Option<Time>| through.is_none_or(|through| now.since(through) > self.stale_after);
 
         let mut problems = Vec::new();
@@ -48,20 +47,28 @@ impl Gauge {
             }
             for feed in of_kind().filter(covers) {
                 proofs.push(feed.confirmed_through);
-                problems.extend(describe(feed, is_stale(feed.confirmed_through)));
+                problems.extend(describe(feed, is_stale(feed.confirmed_through), namespace));
             }
         }
         let details = feeds.iter().filter(|feed| self.details.contains(&feed.kind.as_str())).filter(covers);
-        problems.extend(details.flat_map(|feed| describe(feed, false)));
+        problems.extend(details.flat_map(|feed| describe(feed, false, namespace)));
         problems.truncate(MOST_PROBLEMS);
         let confirmed_through = proofs.into_iter().min().flatten();
         Freshness { confirmed_through, stale: is_stale(confirmed_through), problems }
     }
 }
 
-fn describe(feed: &Feed, stale: bool) -> impl Iterator<Item = String> {
+/// The feeds as the lease's holder last reported them.
+pub(crate) fn feeds(lease: &GetLeaseResponse) -> Vec<Feed> {
+    let report = lease.progress.as_ref().and_then(|progress| ReconcilerReport::decode(&progress.report[..]).ok());
+    report.unwrap_or_default().feeds
+}
+
+/// It names no object outside `namespace`, since the caller may have no right to those.
+fn describe(feed: &Feed, stale: bool, namespace: &str) -> impl Iterator<Item = String> + use<> {
     let place = if feed.namespace.is_empty() { String::new() } else { format!(" in {}", feed.namespace) };
-    let what = format!("{}s{place}", feed.kind);
+    let group = if feed.group.is_empty() { String::new() } else { format!(" of {}", feed.group) };
+    let what = format!("{}s{group}{place}", feed.kind);
     let blind = match feed.confirmed_through {
         _ if !feed.error.is_empty() => {
             Some(format!("{what} cannot be followed: {}.", feed.error.trim_end_matches('.')))
@@ -70,7 +77,9 @@ fn describe(feed: &Feed, stale: bool) -> impl Iterator<Item = String> {
         Some(through) => stale.then(|| format!("{what} were last confirmed at {through}.")),
     };
     let Feed { unreadable_count: count, unreadable_example: example, .. } = feed;
-    blind.into_iter().chain((*count > 0).then(|| format!("{count} of the {what} cannot be parsed, such as {example}.")))
+    let is_own = namespace.is_empty() || example.split_once('/').is_some_and(|(found, _)| found == namespace);
+    let example = if is_own { format!(", such as {example}") } else { String::new() };
+    blind.into_iter().chain((*count > 0).then(|| format!("{count} of the {what} cannot be parsed{example}.")))
 }
 
 #[cfg(test)]
@@ -121,6 +130,16 @@ mod tests {
             (freshness.stale, freshness.problems),
             (false, vec!["Events cannot be followed: forbidden.".to_owned()])
         );
+    }
+
+    #[test]
+    fn an_unreadable_object_is_named_only_in_its_own_namespace() {
+        let jobs =
+            Feed { unreadable_count: 1, unreadable_example: "a/secret-project: bad".into(), ..feed("Job", "", 99, "") };
+        let is_named = |namespace| {
+            read(&[jobs.clone(), feed("Node", "", 99, "")], namespace).problems[0].contains("secret-project")
+        };
+        assert_eq!(["", "a", "b"].map(is_named), [true, true, false]);
     }
 
     #[test]

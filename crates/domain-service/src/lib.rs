@@ -4,20 +4,25 @@
 //! It may depend on the other shared crates, and on no service.
 
 mod aggregate;
+mod census;
 mod edit;
 mod freshness;
 mod mandate;
+mod mask;
 mod records;
 mod request;
 mod service;
 mod token;
 
 pub use aggregate::Aggregated;
+pub use census::Tally;
 pub use edit::{Edit, check_request_id, request_id_or_new};
-pub use mandate::{Mandate, MandateSettings, Refusal};
+pub use mandate::{Mandate, Refusal};
+pub use mask::{Settable, masked};
+pub use muster_auth::{Caller, Right};
 pub use records::{Changes, Page, Records};
-pub use request::{Listing, Lookup, Watching, check_name};
-pub use service::{Service, Settings, no_effects};
+pub use request::{Listing, Lookup, Watching, check_name, required};
+pub use service::{Service, Settings, kinds_of};
 
 /// What a gRPC handler returns.
 pub type Reply<T> = Result<tonic::Response<T>, tonic::Status>;

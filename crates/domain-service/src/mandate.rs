@@ -3,22 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use muster_api::{error::Fault, store::BindClusterRequest, text::quote};
-use muster_kube_access::{Cluster, ManageSettings, explain};
+use muster_kube_access::{Cluster, explain};
 use muster_model::EffectError;
 use muster_store_client::Store;
 use tonic::Status;
 
 use crate::Settings;
-
-/// The settings of managed mode.
-#[derive(Debug, clap::Args)]
-#[group(skip)]
-pub struct MandateSettings {
-    #[command(flatten)]
-    manage: ManageSettings,
-    #[command(flatten)]
-    kubernetes: muster_kube_access::Settings,
-}
 
 /// What a failed request to Kubernetes means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,12 +33,11 @@ pub struct Mandate {
 impl Mandate {
     /// Reads the kubeconfig, if any namespace is managed.
     pub async fn new<const PORT: u16, const ADMIN_PORT: u16>(
-        settings: &MandateSettings,
-        service: &Settings<PORT, ADMIN_PORT>,
+        settings: &Settings<PORT, ADMIN_PORT>,
     ) -> anyhow::Result<Self> {
         let namespaces: Arc<[String]> = settings.manage.manage_namespaces.0.clone().into();
         let cluster = if namespaces.is_empty() { None } else { Some(Cluster::connect(&settings.kubernetes).await?) };
-        Ok(Self { namespaces, cluster, store: Store::new(&service.store) })
+        Ok(Self { namespaces, cluster, store: Store::new(&settings.store)? })
     }
 
     /// The namespaces.

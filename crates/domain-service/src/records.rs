@@ -18,7 +18,7 @@ use prost::Message;
 use tonic::Status;
 
 use crate::{
-    Edit, Listing, Lookup, Watching,
+    Caller, Edit, Listing, Lookup, Watching,
     freshness::Gauge,
     request::{check_name, path, query},
     token::Tokens,
@@ -74,6 +74,11 @@ impl<K: Kind> Records<K> {
         let records = page.entries.iter().map(|entry| present::<K>(&store, page.incarnation, entry));
         let next_page_token = page.next.map(|next| tokens.write(&next)).unwrap_or_default();
         Ok(Page { records: records.collect::<Result<_, _>>()?, next_page_token, freshness })
+    }
+
+    /// Every record of this cluster that matches a filter.
+    pub async fn all(&self, filter: Filter) -> Result<Vec<K::Record>, Status> {
+        every::<K>(&self.store, filter).await?.0.iter().map(decode).collect()
     }
 
     /// Gets the record with a uid, or the newest with a name.
@@ -157,8 +162,7 @@ impl<K: Kind> Records<K> {
 
     /// Begins a change to records of this cluster, on behalf of whoever made `request`.
     pub async fn edit<T>(&self, request: &tonic::Request<T>) -> Result<Edit, Status> {
-        let from = request.remote_addr().map(|address| format!(" from {}", address.ip())).unwrap_or_default();
-        Ok(Edit::new(self.store.clone(), format!("anonymous{from}"), self.now().await?))
+        Ok(Edit::new(self.store.clone(), Caller::of(request)?, self.now().await?))
     }
 
     pub(crate) fn store_of(&self, cluster: &str) -> Result<Store, Status> {
@@ -169,7 +173,7 @@ impl<K: Kind> Records<K> {
     /// The store learns of this service's own cluster a moment after both are up.
     fn still_starting(&self, store: &Store, status: Status) -> Status {
         if Fault::of(&status) == Some(Fault::UnknownCluster) && store.cluster() == self.store.cluster() {
-            Fault::StoreUnavailable.status("Muster is still starting; retry")
+            Fault::StoreNotReady.status("Muster is still starting; retry")
         } else {
             status
         }
@@ -200,6 +204,18 @@ impl<K: Kind> Records<K> {
         let query = Query { kind: GAP.to_owned(), filter: Some(Filter::all(tests.into_iter().flatten())) };
         store.list(query, GAPS_SHOWN, None).await?.entries.iter().rev().map(decode).collect()
     }
+}
+
+/// The entries of all the pages of a list, and the incarnation that the first was read in.
+pub(crate) async fn every<K: Kind>(store: &Store, filter: Filter) -> Result<(Vec<Entry>, i64), Status> {
+    let query = Query { kind: K::NAME.to_owned(), filter: Some(filter) };
+    let mut all = store.list(query.clone(), 1000, None).await?;
+    while let Some(after) = all.next.take() {
+        let page = store.list(query.clone(), 1000, Some(after)).await?;
+        all.entries.extend(page.entries);
+        all.next = page.next;
+    }
+    Ok((all.entries, all.incarnation))
 }
 
 pub(crate) fn decode<T: Message + Default>(entry: &Entry) -> Result<T, Status> {

@@ -7,7 +7,7 @@ use muster_api::{
     text::{is_dns_name, quote},
     v1::*,
 };
-use muster_model::{Kind, fields_of};
+use muster_model::{Header, Kind, fields_of};
 use tonic::Status;
 use uuid::Uuid;
 
@@ -57,13 +57,20 @@ macro_rules! same_fields {
 }
 
 same_fields!(Listing { cluster, namespace, filter, page_size, page_token }:
-    ListBuildDefinitionsRequest, ListBuildsRequest, ListMachinesRequest, ListWorkerPoolsRequest, ListWorkersRequest);
+    ListBuildDefinitionsRequest, ListBuildsRequest, ListFleetStatusesRequest, ListHostsRequest,
+    ListMachineHealthPoliciesRequest, ListMachineSetsRequest, ListMachinesRequest, ListWorkerPoolsRequest, ListWorkersRequest);
 same_fields!(Lookup { cluster, namespace, name, uid }:
     CancelBuildRequest, DeleteBuildDefinitionRequest, GetBuildDefinitionRequest, RetryBuildRequest, WaitBuildRequest,
     ExplainBuildRequest, ExplainMachineRequest, ExplainWorkerRequest, GetBuildRequest, GetMachineRequest, GetWorkerRequest,
-    GetWorkerPoolRequest, StopWorkerRequest);
+    GetWorkerPoolRequest, StopWorkerRequest, DeleteMachineRequest, DeleteMachineSetRequest, GetMachineSetRequest,
+    DeleteMachineHealthPolicyRequest, GetMachineHealthPolicyRequest);
 same_fields!(Watching { cluster, namespace, filter, resume_token, changes_only }:
     WatchBuildsRequest, WatchMachinesRequest, WatchWorkersRequest);
+
+/// Refuses a request that lacks a message.
+pub fn required<T>(field: &str, given: Option<T>) -> Result<T, Status> {
+    given.ok_or_else(|| Fault::InvalidField.in_field(field, "is required"))
+}
 
 /// Refuses what is neither empty nor a DNS name.
 pub fn check_name(field: &str, name: &str, limit: usize) -> Result<(), Status> {
@@ -80,7 +87,14 @@ pub(crate) fn query<K: Kind>(namespace: &str, filter: &str) -> Result<Query, Sta
     let filter = muster_filter::parse(filter, &fields_of::<K>())
         .map_err(|error| Fault::InvalidFilter.in_field("filter", error.to_string()))?;
     let in_namespace = (!namespace.is_empty()).then(|| Filter::equal("namespace", namespace));
-    Ok(Query { kind: K::NAME.to_owned(), filter: Some(Filter::all(in_namespace.into_iter().chain([filter]))) })
+    Ok(Query {
+        kind: K::NAME.to_owned(),
+        filter: Some(Filter::all(in_namespace.into_iter().chain([filter]).chain(undeleted::<K>()))),
+    })
+}
+
+fn undeleted<K: Kind>() -> Option<Filter> {
+    K::IS_DECLARED.then(|| Filter::equal("phase", "DELETED").negated())
 }
 
 impl Listing {
@@ -94,6 +108,12 @@ impl Listing {
 }
 
 impl Lookup {
+    /// What a record in a request names: itself.
+    pub fn of<K: Kind>(record: &K::Record) -> Self {
+        let Header { namespace, name, uid, .. } = K::header(record);
+        Self { cluster: String::new(), namespace: namespace.to_owned(), name: name.to_owned(), uid: uid.to_owned() }
+    }
+
     /// The records that fit all that was given.
     pub(crate) fn query<K: Kind>(&self) -> Result<Query, Status> {
         let invalid = |field, problem: &str| Err(Fault::InvalidField.in_field(field, problem));
@@ -111,7 +131,11 @@ impl Lookup {
         let given = [("uid", &uid), ("name", &self.name), ("namespace", &self.namespace)];
         let tests =
             given.into_iter().filter(|(field, value)| !value.is_empty() || (*field == "namespace" && uid.is_empty()));
-        let filter = Filter::all(tests.map(|(field, value)| Filter::equal(field, value.as_str())));
+        let filter = Filter::all(
+            tests
+                .map(|(field, value)| Filter::equal(field, value.as_str()))
+                .chain(undeleted::<K>().filter(|_| uid.is_empty())),
+        );
         Ok(Query { kind: K::NAME.to_owned(), filter: Some(filter) })
     }
 

@@ -1,15 +1,16 @@
 //! Starting a domain service.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::ensure;
-use muster_api::duration;
+use muster_api::{duration, store::InterruptLeaseRequest};
+use muster_auth::{Clientele, Gate};
+use muster_kube_access::ManageSettings;
 use muster_model::{Domain, Kind, Role};
 use muster_reconcile::{Performer, lead};
-use muster_server::{AdminSettings, Auth, AuthSettings, Grpc, GrpcService, GrpcSettings, Process};
+use muster_server::{AdminSettings, Grpc, GrpcService, GrpcSettings, Process};
 use muster_store_client::{Election, LeaseSettings, Store};
 
-use crate::{Records, freshness::Gauge};
+use crate::{Records, Tally, census::Census, freshness::Gauge};
 
 /// The settings that every domain service has.
 #[derive(Debug, clap::Args)]
@@ -25,7 +26,11 @@ pub struct Settings<const PORT: u16, const ADMIN_PORT: u16> {
     #[command(flatten)]
     grpc: GrpcSettings<PORT>,
     #[command(flatten)]
-    auth: AuthSettings,
+    auth: muster_auth::Settings,
+    #[command(flatten)]
+    pub(crate) manage: ManageSettings,
+    #[command(flatten)]
+    pub(crate) kubernetes: muster_kube_access::Settings,
     #[command(flatten)]
     admin: AdminSettings<ADMIN_PORT>,
 }
@@ -38,8 +43,7 @@ fn parse_stale_after(text: &str) -> Result<Duration, String> {
 pub struct Service {
     process: Process,
     grpc: Grpc,
-    store: Store,
-    gauge: Gauge,
+    census: Census,
 }
 
 impl Service {
@@ -50,13 +54,15 @@ impl Service {
         domain: D,
         performer: Performer<D::Effect>,
     ) -> anyhow::Result<Self> {
-        ensure!(
-            settings.auth.auth == Auth::None,
-            "this version cannot authenticate callers; set MUSTER_AUTH=none to serve anyone who can reach MUSTER_LISTEN"
-        );
-        let mut process = Process::start(&settings.admin).await?;
-        let grpc = Grpc::bind(&settings.grpc).await?;
-        let store = Store::new(&settings.store);
+        let mut process = Process::start(name, &settings.admin).await?;
+        let (store, clientele) =
+            (Store::new(&settings.store)?, Clientele::Public { cluster: settings.store.cluster.clone() });
+        let gate =
+            Arc::new(Gate::new(&settings.auth, &settings.kubernetes, clientele, settings.grpc.max_open_calls).await?);
+        let grpc = Grpc::bind(&settings.grpc, gate.clone()).await?;
+        if domain.listens_to().is_some() {
+            process.spawn_until_shutdown("outage reporter", report_outages(gate, store.clone(), name));
+        }
         let of_role =
             |role| domain.follows().iter().filter(|follow| follow.role == role).map(|follow| follow.kind).collect();
         let gauge = Gauge {
@@ -68,29 +74,48 @@ impl Service {
 
         let (readiness, shutdown, domain) = (process.readiness(), process.shutdown(), Arc::new(domain));
         let follows = gauge.kinds.iter().chain(&*gauge.details).map(ToString::to_string).collect();
-        let election = Election::new(store.clone(), name, follows, &settings.lease, move |state| readiness.set(state));
+        let election = Election::new(store.clone(), name, follows, &settings.lease, move |state| readiness.hear(state));
+        let census = Census { store, gauge, holder: election.holder().to_owned(), surveys: Vec::new() };
         process.spawn("reconciler", async move {
             while !shutdown.is_cancelled() {
-                election.serve_one_term(&shutdown, |term| lead(term, domain.clone(), performer.clone())).await;
+                election.serve_one_term(&shutdown, |term| lead(name, term, domain.clone(), performer.clone())).await;
             }
             Ok(())
         });
-        Ok(Self { process, grpc, store, gauge })
+        Ok(Self { process, grpc, census })
     }
 
-    /// The read API for one of the domain's kinds.
-    pub fn records<K: Kind>(&self) -> Records<K> {
-        Records::new(self.store.clone(), self.gauge.clone())
+    /// The read API for one of the domain's kinds, which is then also counted in the metrics.
+    pub fn records<K: Kind>(&mut self) -> Records<K> {
+        self.census.count::<K>();
+        Records::new(self.census.store.clone(), self.census.gauge.clone())
+    }
+
+    /// Adds a gauge of the domain's own.
+    pub fn tally<K: Kind>(&mut self, tally: Tally) {
+        self.census.tally::<K>(tally);
     }
 
     /// Serves the API until the process is told to stop.
     pub async fn serve(mut self, api: impl GrpcService) -> anyhow::Result<()> {
+        self.census.publish();
         self.grpc.serve(api, &mut self.process)?;
         self.process.finish().await
     }
 }
 
-/// The performer of a domain that never writes to the cluster.
-pub fn no_effects() -> Performer<Infallible> {
-    Arc::new(|effect| match effect {})
+/// The kinds of entry that a domain writes.
+pub fn kinds_of(domain: &impl Domain) -> Vec<&'static str> {
+    domain.follows().iter().filter(|follow| follow.role == Role::Record).map(|follow| follow.kind).collect()
+}
+
+/// A beat that was refused because Kubernetes could not be asked about its sender must not count as silence.
+async fn report_outages(gate: Arc<Gate>, store: Store, lease: &'static str) -> anyhow::Result<()> {
+    loop {
+        gate.failed().await;
+        let request = InterruptLeaseRequest { cluster: store.cluster().to_owned(), lease: lease.to_owned() };
+        // If the store is away too, the lease is broken anyway.
+        store.call(|mut rpc, _| async move { rpc.interrupt_lease(request).await }).await.ok();
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
 }

@@ -58,6 +58,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn any_position_comes_back_and_no_changed_token_is_read() {
+        use rand::{RngExt, SeedableRng, rngs::StdRng};
+        let tokens = Tokens::new("resume_token", &["build"]);
+        for seed in 0..5000 {
+            let mut random = StdRng::seed_from_u64(seed);
+            let position = Position { incarnation: random.random(), revision: random.random::<i64>() >> (seed % 64) };
+            let token = tokens.write(&position);
+            assert_eq!(tokens.read(&token).unwrap(), Some(position));
+            let (mut changed, at) = (token.clone(), random.random_range(..token.len()));
+            let other = if random.random() { random.random() } else { random.random_range('0'..='z') };
+            changed.replace_range(at..at + random.random_range(0..=1), other.encode_utf8(&mut [0; 4]));
+            assert!(changed == token || tokens.read::<Position>(&changed).is_err(), "seed {seed}");
+        }
+    }
+
+    #[test]
     fn a_token_is_read_only_whole_and_by_its_own_request() {
         let (tokens, position) =
             (Tokens::new("resume_token", &["build", "ci"]), Position { incarnation: 9, revision: 4 });

@@ -130,3 +130,57 @@ fn selectors_follow_kubernetes() {
         assert!(bad.parse::<Selector>().unwrap_err().contains("is not a label requirement"), "{bad}");
     }
 }
+
+#[test]
+fn no_text_makes_a_filter_or_a_selector_panic_or_puts_a_control_character_in_an_error() {
+    use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+    let scraps = [
+        "name",
+        "phase",
+        "labels.",
+        "team",
+        "create_time",
+        "restart_count",
+        " = ",
+        "!=",
+        ">=",
+        ":",
+        "*",
+        " AND ",
+        " OR ",
+        "NOT ",
+        "-",
+        "(",
+        ")",
+        "\"",
+        "'",
+        "\\",
+        ",",
+        " in ",
+        "FAILED",
+        "9999999999999999999999",
+        "1e9",
+        "é",
+        "\0",
+        "\u{1b}",
+        "\"2026-01-01T00:00:00Z\"",
+        " ",
+        "name = a",
+        "name = a ",
+    ];
+    let mut accepted = 0;
+    for seed in 0..50_000 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let text: String = (0..random.random_range(1..10)).map(|_| *scraps.choose(&mut random).unwrap()).collect();
+        let errors = [
+            parse(&text, &FIELDS).map(|filter| matches(&filter, &record())).map_err(|error| error.to_string()),
+            text.parse::<Selector>().map(|selector| selector.matches(&labels())),
+        ];
+        accepted += usize::from(errors[0].is_ok());
+        assert!(
+            !errors.iter().any(|found| found.as_ref().is_err_and(|error| error.contains(char::is_control))),
+            "{text:?}: {errors:?}"
+        );
+    }
+    assert!(accepted > 200, "{accepted}");
+}

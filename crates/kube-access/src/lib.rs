@@ -19,9 +19,12 @@ pub struct Settings {
     /// The kubeconfig context [default: the current one, or the pod's service account]
     #[arg(long, env = "MUSTER_CONTEXT")]
     pub context: Option<String>,
-    /// What tells this cluster from all others [default: the UID of the namespace kube-system]
+    /// What tells this cluster from all others [default: the UID of a namespace]
     #[arg(long, env = "MUSTER_CLUSTER_IDENTITY")]
     pub cluster_identity: Option<String>,
+    /// That namespace [default: kube-system]
+    #[arg(long, env = "MUSTER_IDENTITY_NAMESPACE")]
+    pub identity_namespace: Option<String>,
 }
 
 /// Where Muster may write.
@@ -38,6 +41,7 @@ pub struct Cluster {
     /// The client. It never retries by itself.
     pub client: Client,
     given_identity: Option<String>,
+    identity_namespace: String,
 }
 
 impl Cluster {
@@ -59,7 +63,9 @@ impl Cluster {
         config.connect_timeout = Some(Duration::from_secs(5));
         let client =
             Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {}", explain(&error)))?;
-        Ok(Self { client, given_identity: settings.cluster_identity.clone().filter(|identity| !identity.is_empty()) })
+        let [given_identity, namespace] = [&settings.cluster_identity, &settings.identity_namespace]
+            .map(|text| text.clone().filter(|text| !text.is_empty()));
+        Ok(Self { client, given_identity, identity_namespace: namespace.unwrap_or_else(|| "kube-system".to_owned()) })
     }
 
     /// What tells this cluster from all others, and from itself after it is rebuilt.
@@ -68,12 +74,15 @@ impl Cluster {
             return Ok(identity.clone());
         }
         let namespaces = Api::<Namespace>::all(self.client.clone());
-        match tokio::time::timeout(Duration::from_secs(10), namespaces.get("kube-system")).await {
+        match tokio::time::timeout(Duration::from_secs(10), namespaces.get(&self.identity_namespace)).await {
             Ok(Ok(namespace)) => {
-                namespace.metadata.uid.ok_or_else(|| "the namespace kube-system has no UID".to_owned())
+                namespace.metadata.uid.ok_or_else(|| format!("the namespace {} has no UID", self.identity_namespace))
             }
             Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
                 Err(format!("{}; allow that, or set MUSTER_CLUSTER_IDENTITY", status.message))
+            }
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => {
+                Err(format!("{}; see MUSTER_IDENTITY_NAMESPACE", status.message))
             }
             Ok(Err(error)) => Err(format!("cannot reach the API server: {}", explain(&error))),
             Err(_) => Err("the API server does not answer".to_owned()),

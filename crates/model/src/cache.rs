@@ -32,6 +32,11 @@ impl Topic {
         Self(digest((2, kind, id)))
     }
 
+    /// Which entries of a kind have a link, and their summaries.
+    pub fn roster(kind: &str, link: &str) -> Self {
+        Self(digest((4, kind, link)))
+    }
+
     /// The beats of one entry.
     pub fn beat(kind: &str, id: &str) -> Self {
         Self(digest((3, kind, id)))
@@ -68,6 +73,8 @@ pub struct Cache {
     shelves: HashMap<&'static str, Shelf>,
     /// The feeds, by id.
     pub feeds: BTreeMap<String, Feed>,
+    /// When the newest entry was committed, by the store's clock.
+    pub latest: Option<Time>,
     /// Since when beats could have been heard with no break.
     pub listening_since: Option<Time>,
     /// Entries that proposals under way are writing.
@@ -78,12 +85,16 @@ impl Cache {
     /// Stores an entry, and returns the topics that this touches.
     pub fn insert(&mut self, kind: &'static str, entry: &Entry, links: Vec<String>, summary: u64) -> Vec<Topic> {
         let id = Uid::from(entry.key().id.as_str());
-        let is_same_summary = self.get(kind, &id).is_some_and(|old| old.summary == summary);
+        let links: Box<[Uid]> = links.into_iter().map(Uid::from).collect();
+        let same_summary = self.get(kind, &id).filter(|old| old.summary == summary);
+        // An entry stays on a roster unchanged if it keeps both its summary and the link.
+        let kept = same_summary.iter().flat_map(|old| &old.links).filter(|link| links.contains(link));
+        let untouched: Vec<_> =
+            kept.map(|link| Topic::roster(kind, link)).chain(same_summary.map(|_| Topic::summary(kind, &id))).collect();
         let beat = self.beat(kind, &id).filter(|_| !entry.ended).cloned();
         let mut touched = self.remove(kind, &id);
-        touched.retain(|topic| !is_same_summary || *topic != Topic::summary(kind, &id));
-        let links: Box<[Uid]> = links.into_iter().map(Uid::from).collect();
-        touched.extend(links.iter().map(|link| Topic::link(kind, link)));
+        touched.extend(links.iter().flat_map(|link| [Topic::link(kind, link), Topic::roster(kind, link)]));
+        touched.retain(|topic| !untouched.contains(topic));
 
         let shelf = self.shelves.entry(kind).or_default();
         shelf.links.extend(links.iter().map(|link| (link.clone(), id.clone())));
@@ -107,7 +118,7 @@ impl Cache {
             for link in old.links {
                 let left = shelf.counts.remove(&link).unwrap_or(1) - 1;
                 shelf.counts.extend((left > 0).then(|| (link.clone(), left)));
-                touched.push(Topic::link(kind, &link));
+                touched.extend([Topic::link(kind, &link), Topic::roster(kind, &link)]);
                 shelf.links.remove(&(link, id.clone()));
             }
         }
@@ -147,6 +158,11 @@ impl Cache {
         self.shelves.values().map(|shelf| shelf.entries.len()).sum()
     }
 
+    /// The body of an entry.
+    pub fn body(&self, key: &Key) -> Option<&[u8]> {
+        self.get(&key.kind, &key.id).map(|cached| &cached.body[..])
+    }
+
     pub(crate) fn get(&self, kind: &str, id: &str) -> Option<&Cached> {
         self.shelves.get(kind)?.entries.get(id)
     }
@@ -159,7 +175,8 @@ impl Cache {
     }
 
     /// The id of the feed that covers a kind in a namespace, or would if there were one.
-    pub(crate) fn feed_id(&self, kind: &str, namespace: &str) -> String {
-        if self.feeds.contains_key(kind) { kind.to_owned() } else { feed::id(kind, namespace) }
+    pub(crate) fn feed_id(&self, kind: &str, group: &str, namespace: &str) -> String {
+        let everywhere = feed::id(kind, group, "");
+        if self.feeds.contains_key(&everywhere) { everywhere } else { feed::id(kind, group, namespace) }
     }
 }

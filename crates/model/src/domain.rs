@@ -2,7 +2,10 @@
 
 use std::{fmt, hash::Hash, sync::Arc};
 
-use muster_api::{Time, store::Write};
+use muster_api::{
+    Time,
+    store::{Entry, Key, Write},
+};
 use prost::Message;
 
 use crate::{Kind, ObjectState, Observed, View, cache::digest};
@@ -20,10 +23,19 @@ pub trait Domain: Send + Sync + 'static {
     /// The kinds that the rules read.
     fn follows(&self) -> Vec<Follow<Self::Key>>;
 
+    /// The keys that exist even in an empty cluster.
+    fn standing_keys(&self) -> Vec<Self::Key> {
+        Vec::new()
+    }
+
     /// The kind of record whose beats the rules read, if any.
     fn listens_to(&self) -> Option<&'static str> {
         None
     }
+
+    /// Hears of each change as it happens, with the body that the entry had. It is for metrics and traces alone: a
+    /// change that is made while no replica leads is never heard of.
+    fn witness(&self, _before: Option<&[u8]>, _after: &Entry) {}
 
     /// What should change, given how things stand. It runs again whenever anything that it read from `view` changes.
     fn decide(&self, key: &Self::Key, view: &mut View<'_>) -> Decision<Self::Effect>;
@@ -53,6 +65,12 @@ impl<E> Decision<E> {
     pub fn wake_at(&mut self, deadline: Option<Time>) {
         self.deadline = self.deadline.into_iter().chain(deadline).min();
     }
+}
+
+/// The write that notes one fact about an object, for the rules alone. It is kept for as long as the observation is.
+pub fn note<T: ObjectState>(kind: &str, uid: &str) -> Write {
+    let (key, subject) = (Some(Key::new(kind, uid)), Some(Key::new(T::KIND, uid)));
+    Write::put(Entry { key, subject, ended: true, ..Entry::default() })
 }
 
 /// Why an effect failed.
@@ -137,6 +155,11 @@ impl<K> Follow<K> {
     pub fn records<R: Kind>(route: impl Fn(&R::Record) -> Route<K> + Send + Sync + 'static) -> Self {
         let router = move |body: &[u8]| Some(route(&R::Record::decode(body).ok()?));
         Self { kind: R::NAME, role: Role::Record, router: Box::new(router) }
+    }
+
+    /// Follows a kind of [note].
+    pub fn notes(kind: &'static str) -> Self {
+        Self { kind, role: Role::Record, router: Box::new(|_| None) }
     }
 
     /// Says that the domain's records stay fresh without this kind.

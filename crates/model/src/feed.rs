@@ -11,9 +11,10 @@ pub const FEED: &str = "feed";
 /// The kind of a coverage gap's entry.
 pub const GAP: &str = "gap";
 
-/// The id of the feed of a Kubernetes kind in a namespace, or in all if that is empty.
-pub fn id(kind: &str, namespace: &str) -> String {
-    if namespace.is_empty() { kind.to_owned() } else { format!("{kind}/{namespace}") }
+/// The id of the feed of a Kubernetes kind in a namespace, or in all if that is empty. Only a CRD has a `group`.
+pub fn id(kind: &str, group: &str, namespace: &str) -> String {
+    let part = |separator, text: &str| if text.is_empty() { String::new() } else { format!("{separator}{text}") };
+    format!("{kind}{}{}", part('.', group), part('/', namespace))
 }
 
 /// The entry for a gap. It is listed under the name of its Kubernetes kind, and created at its start.
@@ -22,7 +23,7 @@ pub fn gap_entry(gap: &CoverageGap) -> Entry {
     let fields = texts.into_iter().chain(gap.end_time.map(|time| ("end_time", time.into())));
     let start = gap.start_time.unwrap_or_default();
     Entry {
-        key: Some(Key::new(GAP, &format!("{}@{start}", id(&gap.kind, &gap.namespace)))),
+        key: Some(Key::new(GAP, &format!("{}@{start}", id(&gap.kind, &gap.group, &gap.namespace)))),
         body: gap.encode_to_vec().into(),
         listing: Some(Listing {
             namespace: gap.namespace.clone(),

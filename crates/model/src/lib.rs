@@ -5,6 +5,7 @@
 mod cache;
 mod domain;
 pub mod feed;
+pub mod host;
 pub mod marks;
 mod observed;
 pub mod pod;
@@ -13,8 +14,8 @@ mod track;
 mod view;
 
 pub use cache::{Cache, Topic};
-pub use domain::{Decision, Domain, EffectError, Follow, Role, Route, Uid};
-pub use observed::{Loss, ObjectState, Observed, Seen};
-pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, set_condition, to_write};
+pub use domain::{Decision, Domain, EffectError, Follow, Role, Route, Uid, note};
+pub use observed::{CLUSTER_API, Loss, OPENSHIFT, ObjectState, Observed, Seen};
+pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, holds, set_condition, to_write};
 pub use track::{Scope, derived_uid, track, tracked_uid};
 pub use view::{Failure, Reads, View};

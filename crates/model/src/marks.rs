@@ -10,3 +10,9 @@ pub const HELD_ANNOTATION: &str = "muster.dev/held";
 pub const BUILD_INPUT_LABEL: &str = "muster.dev/build-input";
 /// The annotation on a drained pod that Muster has asked Kubernetes to take in a scale-down.
 pub const LEAVING_ANNOTATION: &str = "muster.dev/leaving";
+/// The annotation on a host or a Node that makes its machine the first to go in a scale-down.
+pub const DELETE_MACHINE_ANNOTATION: &str = "muster.dev/delete-machine";
+/// The annotation on a Node that Muster has drained. Its value is the machine's uid.
+pub const DRAINED_ANNOTATION: &str = "muster.dev/drained";
+/// The `apiVersion` in Muster's claims on hosts.
+pub const CLAIM_API_VERSION: &str = "muster.dev/v1";

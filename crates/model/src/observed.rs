@@ -13,20 +13,34 @@ use prost::Message;
 pub trait ObjectState: Message + Default + Clone + PartialEq + 'static {
     /// The Kubernetes kind, which is also the kind of its entries and the name of its feeds.
     const KIND: &'static str;
+    /// The API groups whose CRDs have this kind, each with feeds of its own. A built-in kind has only the empty one.
+    const GROUPS: &'static [&'static str] = &[""];
 }
 
+/// The API group of OpenShift's machines.
+pub const OPENSHIFT: &str = "machine.openshift.io";
+/// The API group of Cluster API.
+pub const CLUSTER_API: &str = "cluster.x-k8s.io";
+
 macro_rules! object_states {
-    ($($kind:literal => $state:ty,)*) => {
-        $(impl ObjectState for $state { const KIND: &'static str = $kind; })*
+    ($($kind:literal $(in $groups:expr)? => $state:ty,)*) => {
+        $(impl ObjectState for $state {
+            const KIND: &'static str = $kind;
+            $(const GROUPS: &'static [&'static str] = &$groups;)?
+        })*
     };
 }
 
 object_states! {
+    "BareMetalHost" in ["metal3.io"] => HostState,
     "ConfigMap" => ConfigMapState,
     "Deployment" => DeploymentState,
     "Event" => EventState,
     "HorizontalPodAutoscaler" => AutoscalerState,
     "Job" => JobState,
+    "Machine" in [CLUSTER_API, OPENSHIFT] => MachineState,
+    "MachineHealthCheck" in [CLUSTER_API, OPENSHIFT] => HealthCheckState,
+    "MachineSet" in [CLUSTER_API, OPENSHIFT] => MachineSetState,
     "Node" => NodeState,
     "Pod" => PodState,
     "ReplicaSet" => ReplicaSetState,

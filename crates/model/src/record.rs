@@ -18,6 +18,8 @@ pub trait Kind: Send + Sync + 'static {
     const NAME: &'static str;
     /// Whether every record has a namespace.
     const NAMESPACED: bool = true;
+    /// True for a kind that says what should be, and not what happened. Once DELETED, one is found only by its uid.
+    const IS_DECLARED: bool = false;
     /// The names of its phases.
     const PHASES: &'static [&'static str];
     /// What filters and SQL views see, beyond the fields that every record has.
@@ -171,11 +173,11 @@ pub fn fields_of<K: Kind>() -> Vec<(&'static str, FieldType)> {
     shared.into_iter().chain(K::FIELDS.iter().map(Field::declaration)).collect()
 }
 
-/// The write that turns `before` into `after`. If the phase or the reason is new it has a transition, whose cause is
-/// taken from `cause`. `sequence` orders records that were created at the same time.
+/// The write that turns `before` into `after`. If the phase or the reason is new, or `cause` has a caller, it has a
+/// transition, whose cause is taken from `cause`. `sequence` orders records that were created at the same time.
 pub fn to_write<K: Kind>(before: Option<&K::Record>, after: &K::Record, sequence: i64, cause: Transition) -> Write {
     let (was, now) = (before.map(K::header).map(|was| (was.phase, was.reason)), K::header(after));
-    let transition = (was != Some((now.phase, now.reason))).then(|| Transition {
+    let transition = (was != Some((now.phase, now.reason)) || !cause.caller.is_empty()).then(|| Transition {
         previous_phase: was.unwrap_or_default().0.to_owned(),
         phase: now.phase.to_owned(),
         reason: now.reason.to_owned(),
@@ -233,17 +235,22 @@ impl<R> Update<R> {
     }
 }
 
-/// Sets a condition among `conditions`. Its time moves to `since` only if its status changes.
+/// Sets a condition among `conditions`, to Unknown if `holds` is `None`. Its time moves to `since` only if its status changes.
 pub fn set_condition(
     conditions: &mut Vec<Condition>,
     name: &str,
-    holds: bool,
+    holds: impl Into<Option<bool>>,
     (reason, message): (String, String),
     since: Option<Time>,
 ) {
-    let status = if holds { "True" } else { "False" }.to_owned();
+    let status = holds.into().map_or("Unknown", |holds| if holds { "True" } else { "False" }).to_owned();
     let old = conditions.extract_if(.., |condition| condition.r#type == name).next().filter(|old| old.status == status);
     let last_transition_time = old.map_or(since, |old| old.last_transition_time);
     conditions.push(Condition { r#type: name.to_owned(), status, reason, message, last_transition_time });
     conditions.sort_by(|a, b| a.r#type.cmp(&b.r#type));
+}
+
+/// Whether the condition of this type is True.
+pub fn holds(conditions: &[Condition], name: &str) -> bool {
+    conditions.iter().any(|condition| condition.r#type == name && condition.status == "True")
 }

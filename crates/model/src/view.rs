@@ -104,6 +104,45 @@ impl<'a> View<'a> {
         self.cache.count(K::NAME, link)
     }
 
+    /// How many objects have a link.
+    pub fn count_objects<T: ObjectState>(&mut self, link: &str) -> usize {
+        self.reads.topics.insert(Topic::roster(T::KIND, link));
+        self.cache.count(T::KIND, link)
+    }
+
+    /// The records that have a link. Only a change to which they are, or to their summaries, counts.
+    pub fn roster<K: Kind>(&mut self, link: &str) -> Vec<K::Record> {
+        self.reads.topics.insert(Topic::roster(K::NAME, link));
+        self.cache.linked(K::NAME, link).filter_map(|uid| self.peek::<K>(uid)).collect()
+    }
+
+    /// Whether an object has been [noted](crate::note).
+    pub fn is_noted(&mut self, note: &'static str, uid: &str) -> bool {
+        self.read(note, uid).is_some()
+    }
+
+    /// Reads so that a change wakes the key but does not refuse its commit. For when there is a great deal to read.
+    pub fn unguarded<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let guarded = std::mem::take(&mut self.reads.revisions);
+        let found = read(self);
+        self.reads.revisions = guarded;
+        found
+    }
+
+    /// Reads so that the feeds which are asked about hold up none of the key's deadlines.
+    pub fn unawaited<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let awaited = std::mem::take(&mut self.reads.feeds);
+        let found = read(self);
+        self.reads.feeds = awaited;
+        found
+    }
+
+    /// When the newest of all that can be read was committed. It is no clock, since it proves nothing. It is the time
+    /// through which to await proof, so that what is seen now is known not to be half of a backlog.
+    pub fn latest(&self) -> Option<Time> {
+        self.cache.latest
+    }
+
     /// At most `most` of the records that have a link. A change to one refuses the commit only if that writes it.
     pub fn linked_records<K: Kind>(&mut self, link: &str, most: usize) -> Vec<K::Record> {
         self.reads.topics.insert(Topic::link(K::NAME, link));
@@ -156,9 +195,33 @@ impl<'a> View<'a> {
     /// The time through which every change to a kind in a namespace has been seen. This is the only clock that rules
     /// have, so Muster's own blindness cannot make a deadline pass.
     pub fn proven<T: ObjectState>(&mut self, namespace: &str) -> Option<Time> {
-        let id = self.cache.feed_id(T::KIND, namespace);
-        let through = self.cache.feeds.get(&id).and_then(|feed| feed.confirmed_through);
-        self.reads.feeds.insert(id);
+        T::GROUPS.iter().map(|group| self.proven_in::<T>(group, namespace)).min().flatten()
+    }
+
+    /// The same, for only one of the kind's API groups.
+    pub fn proven_in<T: ObjectState>(&mut self, group: &str, namespace: &str) -> Option<Time> {
+        self.proof(self.cache.feed_id(T::KIND, group, namespace))
+    }
+
+    /// The same, for one API group in all the namespaces that are watched.
+    pub fn proven_everywhere<T: ObjectState>(&mut self, group: &str) -> Option<Time> {
+        let feeds = self.cache.feeds.iter().filter(|(_, feed)| feed.kind == T::KIND && feed.group == group);
+        feeds.map(|(id, _)| self.proof(id.clone())).min().unwrap_or_else(|| self.proven_in::<T>(group, ""))
+    }
+
+    /// Whether the cluster has a CRD of this kind that is watched in a namespace, or in any if that is empty. A change
+    /// to this wakes nobody, so it can only say whether proof is worth waiting for.
+    pub fn is_served<T: ObjectState>(&self, namespace: &str) -> bool {
+        let covers = |watched: &str| namespace.is_empty() || watched.is_empty() || watched == namespace;
+        self.cache
+            .feeds
+            .values()
+            .any(|feed| feed.kind == T::KIND && covers(&feed.namespace) && !feed.version.is_empty())
+    }
+
+    fn proof(&mut self, feed_id: String) -> Option<Time> {
+        let through = self.cache.feeds.get(&feed_id).and_then(|feed| feed.confirmed_through);
+        self.reads.feeds.insert(feed_id);
         through
     }
 

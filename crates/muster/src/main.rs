@@ -1,6 +1,8 @@
 //! The `muster` command: the five services, the sandbox, and the operator's verbs.
 
 mod dev;
+mod ping;
+mod secret;
 mod store;
 
 use std::process::ExitCode;
@@ -11,21 +13,34 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 #[derive(Parser)]
 #[command(name = "muster", version)]
 enum Command {
+    #[command(flatten)]
+    Client(Box<muster_cli::Verb>),
+    /// Say what is wrong in a dump from kubectl or a must-gather, with no server
+    Check(muster_check::Check),
+    /// Compare the records with a fresh list of the cluster, and print any drift
+    Audit(Box<muster_check::Audit>),
     /// Try Muster on a private cluster, or on your own, with nothing to set up
     Dev(dev::Settings),
     /// Run one of the five services
     #[command(subcommand)]
     Serve(Box<Service>),
     /// Bring the database schema up to date
-    Migrate {
-        #[command(flatten)]
-        database: muster_state_store::DatabaseSettings,
-        #[command(flatten)]
-        telemetry: muster_telemetry::Settings,
-    },
+    Migrate(Box<muster_state_store::MigrateSettings>),
+    /// Fill a Secret with a certificate, unless it has one. The Helm chart runs this
+    #[command(hide = true)]
+    GenerateSecret(secret::Settings),
+    /// Check that services answer with fresh records. `helm test` runs this
+    #[command(hide = true)]
+    Ping(ping::Settings),
     /// Tell the store about a restored database or a replaced cluster
     #[command(subcommand)]
-    Store(store::Command),
+    Store(Box<store::Command>),
+    /// Print a script that completes these commands in a shell
+    #[command(visible_alias = "completion")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Subcommand)]
@@ -38,18 +53,39 @@ enum Service {
     WorkerRegistry(muster_worker_registry::Settings),
     /// Track Jobs as builds, and run builds from definitions
     BuildTracker(muster_build_tracker::Settings),
-    /// Track Nodes as machines, and judge their health
+    /// Track machines, judge their health, and lease bare-metal hosts
     MachineHealth(muster_machine_health::Settings),
 }
 
 /// The kinds of record that `MUSTER_RETENTION` may name.
-const KINDS: [&str; 5] = ["build", "worker", "worker_pool", "machine", "gap"];
+const KINDS: [&str; 9] = [
+    "build",
+    "worker",
+    "worker_pool",
+    "build_definition",
+    "machine",
+    "machine_set",
+    "machine_health_policy",
+    "host",
+    "gap",
+];
+
+/// What each service may write to the store, which itself knows no kinds.
+fn writers() -> Vec<muster_state_store::Writer> {
+    vec![
+        (muster_kube_watcher::LEASE, muster_kube_watcher::kinds()),
+        (muster_worker_registry::NAME, muster_worker_registry::kinds()),
+        (muster_build_tracker::NAME, muster_build_tracker::kinds()),
+        (muster_machine_health::NAME, muster_machine_health::kinds()),
+    ]
+}
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let matches = name_values_after_variables(Command::command()).get_matches();
+    let arguments = muster_cli::arguments(std::env::args_os());
+    let matches = name_values_after_variables(Command::command()).get_matches_from(arguments);
     match run(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())).await {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -57,25 +93,33 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command) -> anyhow::Result<()> {
-    match command {
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let done = match command {
+        Command::Client(verb) => return Ok(verb.run().await),
+        Command::Check(check) => return check.run(),
+        Command::Audit(audit) => return audit.run().await,
         Command::Dev(settings) => dev::run(settings).await,
         Command::Serve(service) => match *service {
             Service::StateStore(settings) => {
                 settings.check_kinds(&KINDS)?;
-                muster_state_store::run(settings).await
+                muster_state_store::run(settings, writers()).await
             }
             Service::KubeWatcher(settings) => muster_kube_watcher::run(settings).await,
             Service::WorkerRegistry(settings) => muster_worker_registry::run(settings).await,
             Service::BuildTracker(settings) => muster_build_tracker::run(settings).await,
             Service::MachineHealth(settings) => muster_machine_health::run(settings).await,
         },
-        Command::Migrate { database, telemetry } => {
-            muster_telemetry::init(&telemetry);
-            muster_state_store::migrate(&database).await
+        Command::Migrate(settings) => muster_state_store::migrate(*settings, writers()).await,
+        Command::GenerateSecret(settings) => secret::run(settings).await,
+        Command::Ping(settings) => ping::run(settings).await,
+        Command::Store(command) => store::run(*command).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "muster", &mut script);
+            Ok(muster_cli::terminal::print(&String::from_utf8_lossy(&script))?)
         }
-        Command::Store(command) => store::run(command).await,
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 /// Makes an error about a setting name its variable as well as its flag, since either may be at fault.

@@ -1,8 +1,14 @@
 //! `muster store`: what only an operator can tell the store.
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow, ensure};
+use http::Uri;
 use muster_api::store::{MarkRestoredRequest, ResumeEffectsRequest, UnbindClusterRequest};
-use muster_store_client::{Settings, Store};
+use muster_cli::{
+    reach::{Route, Service, Target},
+    terminal::{Tone, escape, print, remark},
+};
+use muster_store_client::Store;
+use muster_transport::parse_url;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -14,32 +20,80 @@ pub enum Command {
     Rebind(Settings),
 }
 
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The state-store's URL [default: that of `muster dev`; in a cluster, the verb is run in the store's own pod]
+    #[arg(long, env = "MUSTER_STORE", value_parser = parse_url)]
+    store: Option<Uri>,
+    /// Where to ask why the state-store is not ready, if nothing answers at its URL
+    #[arg(long, env = "MUSTER_STORE_FALLBACK", value_parser = parse_url)]
+    store_fallback: Option<Uri>,
+    #[command(flatten)]
+    target: Target,
+}
+
 pub async fn run(command: Command) -> anyhow::Result<()> {
-    let report = match command {
-        Command::Restored(settings) => {
-            let store = Store::new(&settings);
-            let done = store.call(async |mut rpc, _| rpc.mark_restored(MarkRestoredRequest {}).await).await;
-            done.map(|done| {
-                format!("Readers will start afresh, and effects wait for `muster store resume`. Clusters in the database: {}.", done.clusters.join(", "))
-            })
-        }
-        Command::Resume(settings) => {
-            let store = Store::new(&settings);
-            let done =
-                store.call(async |mut rpc, cluster| rpc.resume_effects(ResumeEffectsRequest { cluster }).await).await;
-            done.map(|done| {
-                if done.were_paused { "Effects are resumed." } else { "Effects were not paused." }.to_owned()
-            })
-        }
-        Command::Rebind(settings) => {
-            let store = Store::new(&settings);
-            let done =
-                store.call(async |mut rpc, cluster| rpc.unbind_cluster(UnbindClusterRequest { cluster }).await).await;
-            done.map(|done| {
-                format!("The name {} is free. It was bound to {:?}.", settings.cluster, done.previous_identity)
-            })
+    let (verb, Settings { store, store_fallback, target }) = match &command {
+        Command::Restored(settings) => ("restored", settings),
+        Command::Resume(settings) => ("resume", settings),
+        Command::Rebind(settings) => ("rebind", settings),
+    };
+    let url = if let Some(url) = store {
+        let names_cluster =
+            target.kubeconfig.is_some() || target.context.is_some() || target.install_namespace.is_some();
+        ensure!(
+            !names_cluster,
+            "both the store's URL (--store or MUSTER_STORE) and a cluster are given; leave one out"
+        );
+        url.clone()
+    } else {
+        let found = target.find().await?;
+        remark(Tone::Faint, &format!("Telling the store in {}.", found.place));
+        match found.route {
+            Route::Direct(urls) => {
+                urls[Service::Store as usize].clone().context("the store's URL is not known; give --store")?
+            }
+            // The store takes these verbs only from its own account, so they take the right to exec in its pod.
+            Route::Installed(installed) => {
+                let cluster = target.cluster.iter().flat_map(|name| ["--cluster", name]);
+                let arguments: Vec<_> = ["store", verb].into_iter().chain(cluster).collect();
+                return report(installed.run_in_store(&arguments).await);
+            }
         }
     };
-    println!("{}", report.map_err(|status| anyhow!("{}", status.message()))?);
-    Ok(())
+    let store = Store::new(&muster_store_client::Settings {
+        store: url,
+        store_fallback: store_fallback.clone(),
+        tls_ca: target.tls_ca.clone(),
+        token_file: target.token_file.clone(),
+        cluster: target.cluster.clone().unwrap_or_else(|| "default".to_owned()),
+    })?;
+    report(tell(&store, &command).await.map_err(|status| anyhow!("{}", status.message())))
+}
+
+fn report(outcome: anyhow::Result<String>) -> anyhow::Result<()> {
+    let words = outcome.map_err(|error| anyhow!(escape(&format!("{error:#}"))))?;
+    Ok(print(&format!("{}\n", escape(&words)))?)
+}
+
+async fn tell(store: &Store, command: &Command) -> Result<String, tonic::Status> {
+    Ok(match command {
+        Command::Restored(_) => {
+            let done = store.call(async |mut rpc, _| rpc.mark_restored(MarkRestoredRequest {}).await).await?;
+            let clusters = done.clusters.join(", ");
+            format!(
+                "Readers will start afresh, and effects wait for `muster store resume`. Clusters in the database: {clusters}."
+            )
+        }
+        Command::Resume(_) => {
+            let done =
+                store.call(async |mut rpc, cluster| rpc.resume_effects(ResumeEffectsRequest { cluster }).await).await?;
+            if done.were_paused { "Effects are resumed." } else { "Effects were not paused." }.to_owned()
+        }
+        Command::Rebind(_) => {
+            let done =
+                store.call(async |mut rpc, cluster| rpc.unbind_cluster(UnbindClusterRequest { cluster }).await).await?;
+            format!("The name {} is free. It was bound to {:?}.", store.cluster(), done.previous_identity)
+        }
+    })
 }

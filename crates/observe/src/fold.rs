@@ -1,5 +1,7 @@
 //! Folding one version of an object into its observation.
 
+use std::collections::BTreeMap;
+
 use muster_api::{
     Time,
     store::{Observation, observation::Presence},
@@ -17,8 +19,7 @@ const ANNOTATION_BYTES: usize = 2048;
 
 /// How one Kubernetes kind is reduced.
 pub(crate) trait Reduce: ObjectState {
-    /// The path of its API group and version.
-    const API: &'static str;
+    const API: Api;
     const PLURAL: &'static str;
     const NAMESPACED: bool = true;
     const NARROWING: Narrowing = Narrowing::None;
@@ -36,6 +37,15 @@ pub(crate) trait Reduce: ObjectState {
     }
 }
 
+/// Where a kind is served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// At this path, such as `/apis/batch/v1`.
+    BuiltIn(&'static str),
+    /// By a CRD, if the cluster has it. These versions can be read, and the first that is served is watched.
+    Custom(&'static [&'static str]),
+}
+
 /// Which objects of a kind are watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Narrowing {
@@ -50,7 +60,8 @@ pub enum Narrowing {
 }
 
 /// What a reducer may need to know beyond the spec and status.
-pub(crate) struct Life {
+pub(crate) struct Life<'a> {
+    pub annotations: &'a BTreeMap<String, String>,
     pub create_time: Time,
     pub generation: i64,
     /// When deletion was asked for, if it was.
@@ -66,6 +77,8 @@ pub(crate) struct Life {
 /// The circumstances in which a version of an object was seen.
 #[derive(Clone, Copy)]
 pub struct Sighting<'a> {
+    /// The API group of its feed, for a kind that comes from a CRD.
+    pub group: &'a str,
     /// True for a delete event.
     pub deleted: bool,
     /// True in a list, which may have skipped versions.
@@ -98,8 +111,10 @@ type Earlier<'a> = &'a dyn Fn(&str) -> Option<Observation>;
 pub struct WatchedKind {
     /// The kind, such as `Job`.
     pub kind: &'static str,
-    /// The path of its API group and version, such as `/apis/batch/v1`.
-    pub api: &'static str,
+    /// Where it is served.
+    pub api: Api,
+    /// As in [`ObjectState::GROUPS`].
+    pub groups: &'static [&'static str],
     /// Its name in paths.
     pub plural: &'static str,
     /// Whether its objects live in namespaces.
@@ -114,6 +129,7 @@ impl WatchedKind {
         Self {
             kind: T::KIND,
             api: T::API,
+            groups: T::GROUPS,
             plural: T::PLURAL,
             namespaced: T::NAMESPACED,
             narrowing: T::NARROWING,
@@ -147,6 +163,7 @@ fn fold<T: Reduce>(json: &str, sighting: Sighting<'_>, earlier: Earlier<'_>) -> 
     let earlier = earlier(&identity.uid);
     let base = earlier.clone().unwrap_or_else(|| Observation {
         uid: identity.uid,
+        group: sighting.group.to_owned(),
         namespace: clip(identity.namespace, 256),
         name: clip(identity.name, 256),
         first_version: identity.resource_version.parse().unwrap_or(0),
@@ -178,6 +195,7 @@ fn read<T: Reduce>(
 ) -> Result<Observation, String> {
     let Object { metadata, spec, status } = object;
     let life = Life {
+        annotations: &metadata.annotations,
         create_time: metadata.creation_timestamp.ok_or("it has no creationTimestamp")?,
         delete_time: base.delete_time.or(metadata.delete_time()),
         generation: metadata.generation,
@@ -186,6 +204,7 @@ fn read<T: Reduce>(
         now: sighting.now,
     };
     let state = T::reduce(spec, status, T::decode(&base.state[..]).unwrap_or_default(), &life);
+    let (create_time, delete_time) = (Some(life.create_time), life.delete_time);
     let wanted = |key: &String| key.starts_with("muster.dev/") || sighting.annotations.contains(key);
     let observation = Observation {
         owner: metadata.controller(),
@@ -194,8 +213,8 @@ fn read<T: Reduce>(
             .filter(|(key, _)| wanted(key))
             .map(|(key, value)| (key, clip(value, ANNOTATION_BYTES)))
             .collect(),
-        create_time: Some(life.create_time),
-        delete_time: life.delete_time,
+        create_time,
+        delete_time,
         unreadable: String::new(),
         state: state.encode_to_vec().into(),
         ..base.clone()
@@ -253,8 +272,13 @@ mod tests {
     }
 
     fn see(object: &Value, earlier: Option<&Folded>) -> Result<Folded, Unidentified> {
-        let sighting =
-            Sighting { deleted: false, listed: false, now: Time::default(), annotations: &["ci/link".into()] };
+        let sighting = Sighting {
+            group: "",
+            deleted: false,
+            listed: false,
+            now: Time::default(),
+            annotations: &["ci/link".into()],
+        };
         fold::<PodState>(&object.to_string(), sighting, &|_| earlier.map(|folded| folded.observation.clone()))
     }
 

@@ -8,6 +8,7 @@
 mod fold;
 mod kinds;
 mod object;
+mod selector;
 
-pub use fold::{Folded, Narrowing, Sighting, Unidentified, WatchedKind};
+pub use fold::{Api, Folded, Narrowing, Sighting, Unidentified, WatchedKind};
 pub use kinds::KINDS;

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use muster_api::{Time, store::Cause, text::clip, v1::ObjectReference};
 use serde::Deserialize;
 
-/// The most that is kept of a reason, and of a message.
-const REASON_BYTES: usize = 256;
+/// The most that is kept of a name or a reason, and of a message.
+pub(crate) const NAME_BYTES: usize = 256;
 pub(crate) const MESSAGE_BYTES: usize = 2048;
 
 #[derive(Deserialize)]
@@ -59,13 +59,29 @@ impl Metadata {
     }
 }
 
+/// A reference to another object.
 #[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Reference {
+    pub api_version: String,
+    kind: String,
+    pub name: String,
+    uid: String,
+}
+
+impl From<Reference> for ObjectReference {
+    fn from(Reference { kind, name, uid, .. }: Reference) -> Self {
+        Self { kind: clip(kind, NAME_BYTES), name: clip(name, NAME_BYTES), uid: clip(uid, NAME_BYTES) }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Condition {
     pub r#type: String,
     pub status: String,
-    reason: String,
-    message: String,
+    pub reason: String,
+    pub message: String,
     pub last_transition_time: Option<Time>,
 }
 
@@ -81,7 +97,7 @@ pub(crate) fn find<'a>(conditions: &'a [Condition], r#type: &str, status: &str) 
 }
 
 pub(crate) fn cause(reason: &str, message: &str, time: Option<Time>) -> Cause {
-    Cause { reason: clip(reason.to_owned(), REASON_BYTES), message: clip(message.to_owned(), MESSAGE_BYTES), time }
+    Cause { reason: clip(reason.to_owned(), NAME_BYTES), message: clip(message.to_owned(), MESSAGE_BYTES), time }
 }
 
 /// The earliest of the times that are set.

@@ -13,6 +13,8 @@ use muster_model::Topic;
 pub(crate) struct Prompt {
     pub revision: i64,
     pub traceparent: Arc<str>,
+    /// When the change was committed, if it came after the snapshot.
+    pub time: Option<Time>,
 }
 
 /// What a key that has been decided is waiting for.
@@ -42,8 +44,14 @@ impl<K: Clone + Ord> Agenda<K> {
     }
 
     pub(crate) fn wake(&mut self, key: K, prompt: &Prompt) {
-        match self.due.get(&key) {
-            Some(earlier) if earlier.revision <= prompt.revision => return,
+        match self.due.get_mut(&key) {
+            Some(earlier) if earlier.revision <= prompt.revision => {
+                // A retry or a feed's confirmation has no trace, and must not cost a real change its own.
+                if earlier.traceparent.is_empty() {
+                    earlier.traceparent.clone_from(&prompt.traceparent);
+                }
+                return;
+            }
             Some(later) => drop(self.order.remove(&(later.revision, key.clone()))),
             None => {}
         }

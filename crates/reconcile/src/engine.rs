@@ -28,6 +28,7 @@ const CONFLICTS: u32 = 20;
 
 static FAILURES: LazyLock<Counters> = LazyLock::new(|| {
     Counters::new("reconcile_failures", "step", "Commits and effects that failed and will be retried")
+        .starting(&["commit", "effect"])
 });
 
 /// What one key wants done.
@@ -50,6 +51,11 @@ impl<D: Domain> Proposal<D> {
     /// The trace of the change that prompted it.
     pub fn traceparent(&self) -> &str {
         &self.prompt.traceparent
+    }
+
+    /// When the change that prompted it was committed.
+    pub fn prompt_time(&self) -> Option<Time> {
+        self.prompt.time
     }
 }
 
@@ -89,6 +95,7 @@ pub struct Engine<D: Domain> {
 impl<D: Domain> Engine<D> {
     /// An engine that has seen nothing.
     pub fn new(domain: Arc<D>) -> Self {
+        LazyLock::force(&FAILURES);
         let mirror = Mirror::new(domain.follows());
         Self {
             domain,
@@ -152,23 +159,29 @@ impl<D: Domain> Engine<D> {
         for change in response.changes {
             let traceparent: Arc<str> = change.traceparent.into();
             for entry in &change.entries {
-                let mut stir = Stir::default();
+                let (mut stir, time) = (Stir::default(), self.revision.and(entry.update_time));
+                if self.revision.is_some() {
+                    self.domain.witness(self.mirror.cache.body(entry.key()), entry);
+                }
                 self.mirror.put(entry, &mut stir);
                 if entry.ended && self.revision.is_some() {
                     self.mirror.evict_about(entry.subject.as_ref().unwrap_or(&Key::default()), &mut stir);
                 }
-                self.wake(stir, &Prompt { revision: entry.revision, traceparent: traceparent.clone() });
+                self.wake(stir, &Prompt { revision: entry.revision, traceparent: traceparent.clone(), time });
             }
             let mut stir = Stir::default();
             change.removed.iter().for_each(|key| self.mirror.remove(key, &mut stir));
-            self.wake(stir, &Prompt { revision: change.revision, traceparent });
+            self.wake(stir, &Prompt { revision: change.revision, traceparent, time: None });
         }
         if response.synced {
             if self.revision.is_none() {
                 // Nothing has been decided yet, so there is nobody to wake.
                 self.mirror.evict_all(&mut Stir::default());
             }
-            self.revision = response.position.map(|position| position.revision);
+            let position = response.position.map(|position| position.revision);
+            if std::mem::replace(&mut self.revision, position).is_none() {
+                self.wake(Stir { keys: self.domain.standing_keys(), ..Stir::default() }, &self.own_prompt());
+            }
         }
     }
 

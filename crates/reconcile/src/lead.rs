@@ -1,6 +1,11 @@
 //! Running an engine against the store for one term of a lease.
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use muster_api::{
@@ -11,7 +16,10 @@ use muster_api::{
 };
 use muster_model::{Domain, EffectError};
 use muster_store_client::{Term, transaction};
-use muster_telemetry::trace;
+use muster_telemetry::{
+    metrics::{LATENCY, Timings},
+    trace,
+};
 use prost::Message;
 use tokio::{
     sync::Semaphore,
@@ -19,9 +27,9 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 use tonic::Status;
-use tracing::{Instrument, Span, field::Empty};
+use tracing::{Instrument, Span};
 
-use crate::{Engine, Proposal};
+use crate::{Engine, Proposal, spans};
 
 /// The most keys that are decided between two looks at the watch.
 const KEYS_PER_PASS: usize = 500;
@@ -29,21 +37,46 @@ const KEYS_PER_PASS: usize = 500;
 const LISTENING: Duration = Duration::from_secs(2);
 const CONCURRENT_EFFECTS: usize = 16;
 
+static LAG: LazyLock<Timings<1>> = LazyLock::new(|| {
+    Timings::new(
+        "reconcile_lag_seconds",
+        ["component"],
+        LATENCY,
+        "Time from a change until the decision on it is stored",
+    )
+});
+
 /// Carries out one effect.
 pub type Performer<E> = Arc<dyn Fn(E) -> BoxFuture<'static, Result<(), EffectError>> + Send + Sync>;
 
-/// Reconciles a domain until the term must end, and returns why.
-pub async fn lead<D: Domain>(term: Term, domain: Arc<D>, performer: Performer<D::Effect>) -> Status {
+/// Reconciles a domain until the term must end, and returns why. `component` labels its metrics.
+pub async fn lead<D: Domain>(
+    component: &'static str,
+    term: Term,
+    domain: Arc<D>,
+    performer: Performer<D::Effect>,
+) -> Status {
+    LAG.observe([component], None);
     let engine = Engine::new(domain);
     let changes = term.store().follow(engine.kinds());
     let turns = Arc::new(Semaphore::new(CONCURRENT_EFFECTS));
-    let leader =
-        Leader { term, engine, changes, performer, effects: JoinSet::new(), turns, unreported: None, listened: None };
+    let leader = Leader {
+        component,
+        term,
+        engine,
+        changes,
+        performer,
+        effects: JoinSet::new(),
+        turns,
+        unreported: None,
+        listened: None,
+    };
     let Err(status) = leader.run().await;
     status
 }
 
 struct Leader<D: Domain> {
+    component: &'static str,
     term: Term,
     engine: Engine<D>,
     changes: BoxStream<'static, Result<WatchResponse, Status>>,
@@ -110,8 +143,7 @@ impl<D: Domain> Leader<D> {
                 break;
             }
             let Some(mut proposal) = self.engine.propose(Instant::now()) else { continue };
-            let span = tracing::info_span!(parent: None, "reconcile", key = ?proposal.key, trace_id = Empty);
-            let span = trace::adopt(span, proposal.traceparent());
+            let span = spans::decision(&proposal);
             let (guards, writes) = (std::mem::take(&mut proposal.guards), std::mem::take(&mut proposal.writes));
             let transaction = span.in_scope(|| transaction(guards, writes));
             // The store would reject this too, but first it could make the whole call too large.
@@ -128,14 +160,19 @@ impl<D: Domain> Leader<D> {
             return Ok(());
         }
 
-        let response = self.term.commit(transactions).await?;
+        let span = spans::commit(proposals.iter().map(|(_, span)| span));
+        let response = self.term.commit(transactions).instrument(span).await?;
         // The next decisions must see these writes, and whatever they conflicted with.
         while self.engine.revision() < response.head.map(|head| head.revision) {
             let next = self.changes.next().await;
             self.ingest(next)?;
         }
         for ((proposal, span), outcome) in proposals.into_iter().zip(&response.outcomes) {
-            if self.engine.conclude(&proposal, outcome, Instant::now()) {
+            LAG.observe([self.component], outcome.time.zip(proposal.prompt_time()).map(|(now, then)| now.since(then)));
+            if !outcome.rejection.is_empty() {
+                trace::fail(&span, "rejected", &outcome.rejection);
+            }
+            if span.in_scope(|| self.engine.conclude(&proposal, outcome, Instant::now())) {
                 self.perform(proposal, span);
             }
         }
@@ -175,7 +212,9 @@ impl<D: Domain> Leader<D> {
         let effects = async move {
             let _turn = turns.acquire().await;
             for effect in proposal.effects {
-                if let Err(error) = performer(effect).await {
+                let span = spans::effect(&effect);
+                if let Err(error) = performer(effect).instrument(span.clone()).await {
+                    trace::fail(&span, if error.permanent { "refused" } else { "failed" }, &error.message);
                     return (proposal.key, Err(error));
                 }
             }

@@ -7,6 +7,7 @@ mod agenda;
 mod engine;
 mod lead;
 mod mirror;
+mod spans;
 
 pub use engine::{Engine, Proposal};
 pub use lead::{Performer, lead};

@@ -42,6 +42,7 @@ impl<K> Mirror<K> {
 
     pub(crate) fn put(&mut self, entry: &Entry, stir: &mut Stir<K>) {
         let key = entry.key();
+        self.cache.latest = self.cache.latest.max(entry.update_time);
         if key.kind == FEED {
             return self.put_feed(entry, stir);
         }

@@ -3,9 +3,13 @@
 use std::time::Duration;
 
 use kube::Client;
+use muster_api::v1::{CreateMachineSetRequest, HostImage, HostTemplate, MachineSet};
 use serde_json::{Value, json};
 
-use crate::manifests::{Script, create, job, node, workload};
+use crate::{
+    machines::{self, CLUSTER_API_1, Fate, METAL3},
+    manifests::{Script, create, job, node, workload},
+};
 
 const BUILD_EVERY: Duration = Duration::from_secs(20);
 
@@ -29,6 +33,37 @@ pub async fn populate(client: &Client) -> anyhow::Result<()> {
         create(client, &manifest).await?;
     }
     Ok(())
+}
+
+/// Two hosts, and a Cluster API cluster whose bootstrap has failed.
+pub async fn add_machines(client: &Client) -> anyhow::Result<()> {
+    tokio::try_join!(machines::install(client, METAL3), machines::install(client, CLUSTER_API_1))?;
+    let set = create(client, &machines::machine_set(CLUSTER_API_1, "edge-workers", 3)).await?;
+    for manifest in [
+        machines::host("host-1", &[]),
+        machines::host("host-2", &[]),
+        machines::machine(&set, "edge-1", Fate::Running(true)),
+        machines::machine(&set, "edge-2", Fate::Failed("CreateError", "the quota of 8 vCPUs is used up")),
+        machines::machine(&set, "edge-3", Fate::Failed("InvalidConfiguration", "the subnet edge-c does not exist")),
+    ] {
+        create(client, &manifest).await?;
+    }
+    Ok(())
+}
+
+/// A managed set in the namespace `default`. The demo's has one machine more than there are hosts.
+pub fn machine_set(name: &str, replicas: i32) -> CreateMachineSetRequest {
+    let (url, checksum) = ("https://images.example/os.qcow2".to_owned(), "https://images.example/os.sha256".to_owned());
+    let image = Some(HostImage { url, checksum, ..HostImage::default() });
+    let template = Some(HostTemplate { selector: String::new(), image, user_data_secret: "join".to_owned() });
+    let set = MachineSet {
+        namespace: "default".to_owned(),
+        name: name.to_owned(),
+        replicas,
+        template,
+        ..MachineSet::default()
+    };
+    CreateMachineSetRequest { machine_set: Some(set), request_id: name.to_owned(), validate_only: false }
 }
 
 /// Starts another build now and then, for ever.

@@ -1,4 +1,4 @@
-//! A private Postgres, a real Kubernetes control plane with a simulated kubelet, and Muster's five services, all as
+//! A private Postgres, a real Kubernetes control plane with a simulated kubelet and bare-metal operator, and Muster's five services, all as
 //! child processes on loopback. `muster dev` and the tests both run on it.
 //!
 //! It may depend on `muster-api`. It runs the services as programs, and links none of them.
@@ -7,7 +7,9 @@ mod control_plane;
 pub mod demo;
 mod install;
 pub mod kubelet;
+pub mod machines;
 pub mod manifests;
+pub mod metal;
 mod port;
 mod postgres;
 mod program;

@@ -5,23 +5,31 @@ use std::time::Duration;
 use anyhow::Context;
 use jiff::Timestamp;
 use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
 };
 use serde_json::{Map, Value, json};
 
 use crate::kubelet::SCRIPT_PREFIX;
 
-/// Annotations, without their prefix, that tell the simulated kubelet what a pod's container does.
+/// Annotations, without their prefix, that tell the simulation what a pod's container or a host does.
 pub type Script<'a> = &'a [(&'a str, &'a str)];
+
+/// A time as Kubernetes writes it.
+pub fn stamp(time: Timestamp) -> String {
+    time.strftime("%FT%TZ").to_string()
+}
+
+/// A script as annotations.
+pub fn annotations(script: Script<'_>) -> Map<String, Value> {
+    script.iter().map(|(key, value)| (format!("{SCRIPT_PREFIX}{key}"), json!(value))).collect()
+}
 
 /// A pod template.
 pub fn pod_template(app: &str, restart_policy: &str, script: Script<'_>) -> Value {
-    let annotations: Map<_, _> =
-        script.iter().map(|(key, value)| (format!("{SCRIPT_PREFIX}{key}"), json!(value))).collect();
     let container = json!({"name": "main", "image": format!("registry.example/{app}"), "resources": {"limits": {"memory": "64Mi"}}});
     json!({
-        "metadata": {"labels": {"app": app}, "annotations": annotations},
+        "metadata": {"labels": {"app": app}, "annotations": annotations(script)},
         "spec": {"restartPolicy": restart_policy, "containers": [container]},
     })
 }
@@ -41,7 +49,7 @@ pub fn workload(kind: &str, name: &str, replicas: u32, script: Script<'_>) -> Va
 
 /// A Node that is ready, or that has been unready for some time.
 pub fn node(name: &str, unready_for: Option<Duration>) -> Value {
-    let since = (Timestamp::now() - unready_for.unwrap_or_default()).strftime("%FT%TZ").to_string();
+    let since = stamp(Timestamp::now() - unready_for.unwrap_or_default());
     let (status, reason, message) = match unready_for {
         None => ("True", "KubeletReady", "kubelet is posting ready status"),
         Some(_) => ("False", "KubeletNotReady", "container runtime is down"),
@@ -63,7 +71,10 @@ pub fn api_of(client: &Client, manifest: &Value) -> Api<DynamicObject> {
     let (api_version, kind) = (text(&manifest["apiVersion"]), text(&manifest["kind"]));
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind));
-    if ["Node", "Namespace"].contains(&kind.as_str()) || kind.starts_with("Cluster") || kind.contains("Admission") {
+    if ["Node", "Namespace", "CustomResourceDefinition"].contains(&kind.as_str())
+        || kind.starts_with("Cluster")
+        || kind.contains("Admission")
+    {
         Api::all_with(client.clone(), &resource)
     } else {
         Api::namespaced_with(client.clone(), manifest["metadata"]["namespace"].as_str().unwrap_or("default"), &resource)
@@ -72,7 +83,13 @@ pub fn api_of(client: &Client, manifest: &Value) -> Api<DynamicObject> {
 
 /// Creates an object, and returns it as the API server has it.
 pub async fn create(client: &Client, manifest: &Value) -> anyhow::Result<Value> {
-    let created =
-        api_of(client, manifest).create(&PostParams::default(), &serde_json::from_value(manifest.clone())?).await;
-    Ok(serde_json::to_value(created.with_context(|| format!("cannot create a {}", manifest["kind"]))?)?)
+    let (api, what) = (api_of(client, manifest), || format!("cannot create a {}", manifest["kind"]));
+    let mut created =
+        api.create(&PostParams::default(), &serde_json::from_value(manifest.clone())?).await.with_context(what)?;
+    // Most kinds drop the status of a new object.
+    if manifest["status"].is_object() && created.data["status"].is_null() {
+        let status = Patch::Merge(json!({"status": manifest["status"]}));
+        created = api.patch_status(&created.name_any(), &PatchParams::default(), &status).await.with_context(what)?;
+    }
+    Ok(serde_json::to_value(created)?)
 }

@@ -54,7 +54,14 @@ impl Wiring {
         let (grpc, admin, name) = (port(7400)?, port(7410)?, <&str>::from(service));
         let log_name = if self.interactive { name.to_owned() } else { format!("{name}-{}", admin.address().port()) };
         let mut program = Program::new(&self.yard, &log_name, &self.binary);
-        program.hide_variables(&["PG", "DATABASE_URL", "MUSTER_MIGRATIONS"]);
+        program.hide_variables(&[
+            "PG",
+            "DATABASE_URL",
+            "MUSTER_MIGRAT",
+            "MUSTER_TLS_",
+            "MUSTER_TOKEN_FILE",
+            "MUSTER_STORE_",
+        ]);
         if !self.interactive {
             program.hide_variables(&["MUSTER_", "OTEL_", "KUBE"]);
         }

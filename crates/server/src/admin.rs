@@ -10,14 +10,15 @@ use crate::Readiness;
 pub(crate) async fn serve(listener: TcpListener, readiness: Readiness) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/livez", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(async || ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render())))
+        .route("/readyz", get(async |State(readiness): State<Readiness>| answer(readiness.get())))
+        .route("/routez", get(async |State(readiness): State<Readiness>| answer(readiness.routable())))
+        .route("/metrics", get(async || ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render().await)))
         .with_state(readiness);
     Ok(axum::serve(listener, routes).await?)
 }
 
-async fn ready(State(readiness): State<Readiness>) -> (StatusCode, String) {
-    match readiness.get() {
+fn answer(state: Result<(), String>) -> (StatusCode, String) {
+    match state {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
     }

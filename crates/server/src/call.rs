@@ -1,10 +1,11 @@
-//! What every call gets: a span, a deadline, a place under the limit, a reason for its error, and an end at shutdown.
+//! What every call gets: a span, a deadline, a place under the limit, a check of its caller, a reason for its error, and an end at shutdown.
 
 use std::{
     convert::Infallible,
     future::pending,
+    net::IpAddr,
     pin::Pin,
-    sync::{Arc, LazyLock},
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -14,33 +15,37 @@ use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, Request, Response};
 use http_body::Frame;
 use muster_api::error::Fault;
-use muster_telemetry::{metrics::Counters, trace};
+use muster_auth::Gate;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status, body::Body};
+use tonic::{
+    Code, Status,
+    body::Body,
+    transport::server::{TcpConnectInfo, TlsConnectInfo},
+};
 use tower::{Layer, Service};
-use tracing::{Instrument, Span, field::Empty};
+use tracing::{Instrument, Span};
+
+use crate::report::Report;
 
 /// The longest that a call may take to begin its answer, whatever the caller allows. Methods named `Wait…`
 /// are exempt, and are interrupted like streams instead.
 const LONGEST_ANSWER: Duration = Duration::from_secs(30);
 
-static FAILURES: LazyLock<Counters> =
-    LazyLock::new(|| Counters::new("rpc_failures", "reason", "Calls that were answered with an error"));
-
 #[derive(Clone)]
 pub(crate) struct CallLayer {
     limit: u32,
     places: Arc<Semaphore>,
+    gate: Arc<Gate>,
     shutdown: CancellationToken,
 }
 
 impl CallLayer {
-    pub(crate) fn new(limit: u32, shutdown: CancellationToken) -> Self {
-        Self { limit, places: Arc::new(Semaphore::new(limit as usize)), shutdown }
+    pub(crate) fn new(limit: u32, gate: Arc<Gate>, shutdown: CancellationToken) -> Self {
+        Self { limit, places: Arc::new(Semaphore::new(limit as usize)), gate, shutdown }
     }
 }
 
@@ -60,7 +65,7 @@ pub(crate) struct Calls<S> {
 
 impl<S> Service<Request<Body>> for Calls<S>
 where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + 'static,
     S::Future: Send + 'static,
 {
     type Response = Response<Body>;
@@ -72,51 +77,57 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let span = span_for(&request);
-        let started = Instant::now();
+        let report = Report::begin(&request);
+        let (span, started) = (report.span.clone(), report.started);
         let deadline = timeout_of(request.headers()).map(|timeout| started + timeout);
-        let CallLayer { limit, places, shutdown } = self.rules.clone();
+        let CallLayer { limit, places, gate, shutdown } = self.rules.clone();
         let unanswered = if request.uri().path().contains("/Wait") {
             interruption(deadline, shutdown.clone())
         } else {
             // A short call is left to finish at shutdown.
             interruption(deadline.into_iter().chain([started + LONGEST_ANSWER]).min(), CancellationToken::new())
         };
-        let answer = self.inner.call(request);
+        let waiting = self.inner.clone();
+        let mut inner = std::mem::replace(&mut self.inner, waiting);
+        let place = places.try_acquire_owned().inspect_err(|_| gate.turned_away());
+        let answer = async move {
+            let peer = peer_of(&request);
+            let (request, pass) = gate.admit(request, peer).await?;
+            let mut withdrawn = pass.withdrawn().boxed();
+            tokio::select! {
+                Ok(response) = inner.call(request) => Ok((response, withdrawn)),
+                status = &mut withdrawn => Err(status),
+            }
+        };
 
         let call = async move {
-            let place = places.try_acquire_owned().map_err(|_| {
+            let place = place.map_err(|_| {
                 Fault::Overloaded.status(format!("{limit} calls are open; retry later, or raise MUSTER_MAX_OPEN_CALLS"))
             })?;
-            let Ok(response) = tokio::select! {
-                response = answer => response,
+            let (response, withdrawn) = tokio::select! {
+                answer = answer => answer?,
                 status = unanswered => return Err(status),
             };
             match Status::from_header_map(response.headers()) {
                 Some(status) if status.code() != Code::Ok => Err(with_reason(status)),
                 _ => {
                     let end = Some(interruption(deadline, shutdown).boxed());
-                    Ok(response.map(|body| Body::new(Bounded { body, end, _place: place, _span: Span::current() })))
+                    Ok(response
+                        .map(|body| Body::new(Bounded { body, end, withdrawn, _place: place, _span: Span::current() })))
                 }
             }
         };
-        call.map(|result| Ok(result.unwrap_or_else(refuse))).instrument(span).boxed()
+        let finish = move |result: Result<_, Status>| {
+            report.end(result.as_ref().err());
+            Ok(result.unwrap_or_else(Status::into_http))
+        };
+        call.map(finish).instrument(span).boxed()
     }
 }
 
-fn span_for(request: &Request<Body>) -> Span {
-    let method = request.uri().path().trim_start_matches('/');
-    let span = tracing::info_span!(
-        "rpc",
-        otel.name = method,
-        otel.kind = "server",
-        rpc.system.name = "grpc",
-        rpc.method = method,
-        rpc.status_code = Empty,
-        trace_id = Empty,
-    );
-    let parent = request.headers().get(trace::HEADER).and_then(|value| value.to_str().ok());
-    trace::adopt(span, parent.unwrap_or_default())
+fn peer_of(request: &Request<Body>) -> Option<IpAddr> {
+    let secure = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>().map(TlsConnectInfo::get_ref);
+    Some(secure.or(request.extensions().get::<TcpConnectInfo>())?.remote_addr()?.ip())
 }
 
 /// Reads `grpc-timeout`: at most eight digits and a unit.
@@ -168,23 +179,12 @@ fn with_reason(status: Status) -> Status {
     }
 }
 
-fn refuse(status: Status) -> Response<Body> {
-    let fault = Fault::of(&status);
-    FAILURES.inc(fault.map_or("OTHER", Into::into));
-    Span::current().record("rpc.status_code", tracing::field::debug(status.code()));
-    if fault == Some(Fault::Internal) {
-        tracing::error!(error = status.message(), "call failed");
-    } else {
-        tracing::debug!(error = status.message(), "call refused");
-    }
-    status.into_http()
-}
-
-/// A response body that is interrupted, between two messages, by the deadline or by shutdown.
+/// A response body that is interrupted, between two messages, by the deadline, by shutdown or by the loss of a right.
 struct Bounded {
     body: Body,
     /// `None` once the interruption has been sent.
     end: Option<BoxFuture<'static, Status>>,
+    withdrawn: BoxFuture<'static, Status>,
     _place: OwnedSemaphorePermit,
     _span: Span,
 }
@@ -196,10 +196,14 @@ impl http_body::Body for Bounded {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let this = self.get_mut();
         let Some(end) = &mut this.end else { return Poll::Ready(None) };
-        if let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(context) {
-            return Poll::Ready(frame);
-        }
-        let status = std::task::ready!(end.poll_unpin(context));
+        // Asked first, since a stream that always has more to send must end too.
+        let status = match this.withdrawn.poll_unpin(context) {
+            Poll::Ready(status) => status,
+            Poll::Pending => match Pin::new(&mut this.body).poll_frame(context) {
+                Poll::Ready(frame) => return Poll::Ready(frame),
+                Poll::Pending => std::task::ready!(end.poll_unpin(context)),
+            },
+        };
         this.end = None;
         let mut trailers = HeaderMap::new();
         Poll::Ready(Some(status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
@@ -212,6 +216,19 @@ mod tests {
     use tower::{ServiceExt, service_fn};
 
     use super::*;
+
+    async fn layer() -> CallLayer {
+        let settings =
+            muster_auth::Settings { auth: muster_auth::Auth::None, auth_cache: Duration::ZERO, rate_limit: None };
+        let gate = Gate::new(
+            &settings,
+            &muster_kube_access::Settings::default(),
+            muster_auth::Clientele::Accounts(Vec::new()),
+            1,
+        )
+        .await;
+        CallLayer::new(1, Arc::new(gate.unwrap()), CancellationToken::new())
+    }
 
     /// Calls a service that answers after `delay` with a stream that never ends.
     async fn call(layer: &CallLayer, delay: Duration, timeout: Option<&str>) -> Response<Body> {
@@ -240,7 +257,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_answer_exceeds_the_callers_deadline_or_else_ours() {
-        let layer = CallLayer::new(1, CancellationToken::new());
+        let layer = layer().await;
         let (short, long) = (Duration::from_secs(2), LONGEST_ANSWER * 2);
         assert_eq!(fault(call(&layer, short, Some("1500m")).await.headers()), Some(Fault::DeadlineExceeded));
         assert_eq!(fault(call(&layer, short, Some("99999999H")).await.headers()), None);
@@ -249,7 +266,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_wait_may_take_as_long_as_it_likes_but_not_past_shutdown() {
-        let layer = CallLayer::new(1, CancellationToken::new());
+        let layer = layer().await;
         let wait =
             async || fault(call_method("/Tracker/WaitBuild", &layer, LONGEST_ANSWER * 100, None).await.headers());
         assert_eq!(wait().await, None);
@@ -260,7 +277,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stream_ends_at_its_deadline_or_at_shutdown() {
-        let layer = CallLayer::new(1, CancellationToken::new());
+        let layer = layer().await;
         assert_eq!(ending(call(&layer, Duration::ZERO, Some("5M")).await).await, Some(Fault::DeadlineExceeded));
 
         let stream = call(&layer, Duration::ZERO, None).await;
@@ -270,7 +287,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_open_stream_holds_its_place_until_it_is_dropped() {
-        let layer = CallLayer::new(1, CancellationToken::new());
+        let layer = layer().await;
         let stream = call(&layer, Duration::ZERO, None).await;
         assert_eq!(fault(call(&layer, Duration::ZERO, None).await.headers()), Some(Fault::Overloaded));
         drop(stream);

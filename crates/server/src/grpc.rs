@@ -1,7 +1,10 @@
 //! Serving one gRPC service with health, reflection, keepalives and the per-call rules.
 
-use std::{convert::Infallible, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
+use futures::FutureExt;
+use muster_auth::Gate;
+use muster_transport::Acceptor;
 use tokio::net::TcpListener;
 use tonic::{
     body::Body,
@@ -23,7 +26,16 @@ pub struct GrpcSettings<const PORT: u16> {
     #[arg(long, env = "MUSTER_MAX_OPEN_CALLS", default_value = "10000")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub max_open_calls: u32,
+    /// The certificate chain, in PEM. It is read again when it changes [default: no TLS]
+    #[arg(long, env = "MUSTER_TLS_CERT", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, env = "MUSTER_TLS_KEY", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 }
+
+/// Health and reflection need no right, so they get little memory.
+const FREE_REQUEST_BYTES: usize = 4 << 10;
 
 /// Any of tonic's generated servers.
 pub trait GrpcService:
@@ -50,12 +62,33 @@ impl<S> GrpcService for S where
 pub struct Grpc {
     listener: TcpListener,
     max_open_calls: u32,
+    acceptor: Option<Acceptor>,
+    gate: Arc<Gate>,
+    /// For a stand-in: clients are made to connect again this often, and so find a real server once there is one.
+    pub redial: Option<Duration>,
 }
 
 impl Grpc {
     /// Binds the port.
-    pub async fn bind<const PORT: u16>(settings: &GrpcSettings<PORT>) -> anyhow::Result<Self> {
-        Ok(Self { listener: bind(settings.listen, "MUSTER_LISTEN").await?, max_open_calls: settings.max_open_calls })
+    pub async fn bind<const PORT: u16>(settings: &GrpcSettings<PORT>, gate: Arc<Gate>) -> anyhow::Result<Self> {
+        let acceptor = settings
+            .tls_cert
+            .clone()
+            .zip(settings.tls_key.clone())
+            .map(|(chain, key)| Acceptor::new(chain, key))
+            .transpose()?;
+        if acceptor.is_none() && gate.takes_tokens() && !settings.listen.ip().is_loopback() {
+            tracing::warn!(
+                "callers' tokens arrive unencrypted; set MUSTER_TLS_CERT and MUSTER_TLS_KEY, unless a mesh encrypts them"
+            );
+        }
+        Ok(Self {
+            listener: bind(settings.listen, "MUSTER_LISTEN").await?,
+            max_open_calls: settings.max_open_calls,
+            acceptor,
+            gate,
+            redial: None,
+        })
     }
 
     /// Serves `service` as a task of `process`.
@@ -72,20 +105,25 @@ impl Grpc {
         process.spawn_until_shutdown("health reporter", report_health(reporter, S::NAME, process.readiness()));
 
         tracing::info!(service = S::NAME, address = %self.listener.local_addr()?, "listening");
-        let server = Server::builder()
+        let server = self
+            .redial
+            .into_iter()
+            .fold(Server::builder(), Server::max_connection_age)
             .http2_keepalive_interval(Some(Duration::from_secs(20)))
             .http2_keepalive_timeout(Some(Duration::from_secs(20)))
             // The call layer refuses with a reason, where a limit here would queue calls in silence.
             .max_concurrent_streams(self.max_open_calls + 100)
-            .layer(CallLayer::new(self.max_open_calls, process.shutdown()))
+            .layer(CallLayer::new(self.max_open_calls, self.gate, process.shutdown()))
             .add_service(service)
-            .add_service(health)
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
-            .serve_with_incoming_shutdown(
-                TcpIncoming::from(self.listener).with_nodelay(Some(true)),
-                process.shutdown().cancelled_owned(),
-            );
+            .add_service(health.max_decoding_message_size(FREE_REQUEST_BYTES))
+            .add_service(reflection().build_v1()?.max_decoding_message_size(FREE_REQUEST_BYTES))
+            .add_service(reflection().build_v1alpha()?.max_decoding_message_size(FREE_REQUEST_BYTES));
+        let (plain, shutdown) =
+            (TcpIncoming::from(self.listener).with_nodelay(Some(true)), process.shutdown().cancelled_owned());
+        let server = match self.acceptor {
+            Some(acceptor) => server.serve_with_incoming_shutdown(acceptor.secure(plain), shutdown).boxed(),
+            None => server.serve_with_incoming_shutdown(plain, shutdown).boxed(),
+        };
         process.spawn("gRPC server", async move { Ok(server.await?) });
         Ok(())
     }

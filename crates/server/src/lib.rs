@@ -1,15 +1,14 @@
 //! What makes a Muster service a well-behaved process: its gRPC stack, its probes and its shutdown.
 //!
-//! It may depend on `muster-api` and `muster-telemetry`.
+//! It may depend on `muster-api`, `muster-auth`, `muster-telemetry` and `muster-transport`.
 
 mod admin;
-mod auth;
 mod call;
 mod grpc;
 mod process;
+mod report;
 mod stream;
 
-pub use auth::{Auth, AuthSettings};
 pub use grpc::{Grpc, GrpcService, GrpcSettings};
 pub use process::{AdminSettings, Process, Readiness};
 pub use stream::{Responses, cut_off_if_slow};

@@ -1,8 +1,16 @@
 //! A service's life: its tasks, whether it is ready, and how it stops.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow};
+use muster_api::error::Fault;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -10,6 +18,7 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
+use tonic::Status;
 
 use crate::admin;
 
@@ -27,13 +36,13 @@ pub struct AdminSettings<const PORT: u16> {
     pub telemetry: muster_telemetry::Settings,
 }
 
-/// Whether the service can do its job, and if not, why.
+/// Whether the service can do its job, and if not, why; and whether it is in touch with the store.
 #[derive(Clone)]
-pub struct Readiness(watch::Sender<Result<(), String>>);
+pub struct Readiness(watch::Sender<Result<(), String>>, Arc<AtomicBool>);
 
 impl Default for Readiness {
     fn default() -> Self {
-        Self(watch::Sender::new(Err("starting".to_owned())))
+        Self(watch::Sender::new(Err("starting".to_owned())), Arc::default())
     }
 }
 
@@ -51,6 +60,19 @@ impl Readiness {
             *current = state;
             true
         });
+    }
+
+    /// Sets the state from what the store made of a call.
+    pub fn hear(&self, answer: Result<(), Status>) {
+        let is_in_touch = answer.as_ref().err().is_none_or(|status| Fault::of(status) == Some(Fault::StoreNotReady));
+        self.1.store(is_in_touch, Ordering::Relaxed);
+        self.set(answer.map_err(|status| status.message().to_owned()));
+    }
+
+    /// As [`Self::get`], except that a store which says why it is not ready is no failure. Callers are then better
+    /// served by that reason than by a refused connection.
+    pub(crate) fn routable(&self) -> Result<(), String> {
+        if self.1.load(Ordering::Relaxed) { Ok(()) } else { self.get() }
     }
 
     /// The current state.
@@ -73,8 +95,8 @@ pub struct Process {
 
 impl Process {
     /// Sets up telemetry, serves the probes, and shuts down on SIGTERM or SIGINT.
-    pub async fn start<const PORT: u16>(settings: &AdminSettings<PORT>) -> anyhow::Result<Self> {
-        muster_telemetry::init(&settings.telemetry);
+    pub async fn start<const PORT: u16>(service: &str, settings: &AdminSettings<PORT>) -> anyhow::Result<Self> {
+        muster_telemetry::init(service, &settings.telemetry)?;
         // Every service recovers from a crash, and none can be trusted with one of its tasks missing.
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!(%panic, "stopping after a panic");
@@ -124,7 +146,7 @@ impl Process {
         self.spawn(name, async move { shutdown.run_until_cancelled(task).await.unwrap_or(Ok(())) });
     }
 
-    /// Waits for shutdown or for a task to fail, then gives the rest a bounded time to finish.
+    /// Waits for shutdown or for a task to fail, then gives the rest a bounded time to finish, and sends the last spans.
     pub async fn finish(mut self) -> anyhow::Result<()> {
         let first = tokio::select! {
             ended = self.tasks.join_next() => ended,
@@ -135,6 +157,7 @@ impl Process {
         if tokio::time::timeout(GRACE, rest).await.is_err() {
             tracing::warn!("some work was still under way after {GRACE:?}; stopping anyway");
         }
+        muster_telemetry::flush().await;
         first.transpose()?.unwrap_or(Ok(()))
     }
 }

@@ -1,6 +1,6 @@
 //! The connection, and single calls.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use http::Uri;
 use muster_api::{
@@ -8,58 +8,37 @@ use muster_api::{
     error::Fault,
     limits::STORE_MESSAGE_BYTES,
     store::{state_store_client::StateStoreClient, *},
-    text::{describe, is_dns_name},
+    text::{describe, parse_cluster},
 };
 use muster_telemetry::trace;
-use tonic::{
-    Code, Request, Response, Status,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, Endpoint},
-};
+use muster_transport::{Connection, Destination, parse_url};
+use tonic::{Code, Response, Status};
 use tracing::Span;
 use uuid::Uuid;
 
 /// Where the store is, and which cluster this process serves.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Settings {
     /// The state-store's URL
     #[arg(long, env = "MUSTER_STORE", default_value = "http://127.0.0.1:7400", value_parser = parse_url)]
     pub store: Uri,
+    /// Where to ask why the state-store is not ready, if nothing answers at its URL
+    #[arg(long, env = "MUSTER_STORE_FALLBACK", value_parser = parse_url)]
+    pub store_fallback: Option<Uri>,
+    /// The authorities that may have signed the state-store's certificate, in PEM [default: the system's]
+    #[arg(long, env = "MUSTER_TLS_CA")]
+    pub tls_ca: Option<PathBuf>,
+    /// A file with the token to show to the state-store. It is read again when it changes
+    #[arg(long, env = "MUSTER_TOKEN_FILE")]
+    pub token_file: Option<PathBuf>,
     /// This cluster's name
     #[arg(long, env = "MUSTER_CLUSTER", default_value = "default", value_parser = parse_cluster)]
     pub cluster: String,
 }
 
-fn parse_url(text: &str) -> Result<Uri, &'static str> {
-    let url = text.trim().parse::<Uri>().ok();
-    let has_valid_port = |url: &Uri| url.port_u16().is_some() || url.authority().map(|a| a.as_str()) == url.host();
-    url.filter(|url| url.scheme_str() == Some("http") && url.host().is_some_and(|host| !host.is_empty()))
-        .filter(has_valid_port)
-        .ok_or("expected a URL such as http://127.0.0.1:7400")
-}
-
-fn parse_cluster(text: &str) -> Result<String, &'static str> {
-    let name = Some(text.trim().to_owned()).filter(|name| is_dns_name(name, 63));
-    name.ok_or("expected at most 63 lower-case letters, digits, dashes and dots")
-}
-
-/// Puts the current span's trace context on a call.
-#[derive(Clone)]
-pub struct Traced;
-
-impl Interceptor for Traced {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let parent = trace::traceparent(&Span::current());
-        if let Some(value) = parent.parse().ok().filter(|_| !parent.is_empty()) {
-            request.metadata_mut().insert(trace::HEADER, value);
-        }
-        Ok(request)
-    }
-}
-
 /// The generated client.
-pub type Rpc = StateStoreClient<InterceptedService<Channel, Traced>>;
+pub type Rpc = StateStoreClient<Connection>;
 
 /// One cluster's part of the store. It connects on first use, and again whenever it must.
 #[derive(Clone)]
@@ -70,18 +49,24 @@ pub struct Store {
 
 impl Store {
     /// A client with these settings.
-    pub fn new(settings: &Settings) -> Self {
-        let channel = Endpoint::from(settings.store.clone())
-            .connect_timeout(Duration::from_secs(3))
-            .timeout(Duration::from_secs(40))
-            .http2_keep_alive_interval(Duration::from_secs(3))
-            .keep_alive_timeout(Duration::from_secs(5))
-            // Watches share this connection. Stalled ones may fill their own small windows, but never the shared one.
-            .initial_stream_window_size(256 << 10)
-            .initial_connection_window_size(i32::MAX.unsigned_abs())
-            .connect_lazy();
-        let rpc = StateStoreClient::with_interceptor(channel, Traced).max_decoding_message_size(STORE_MESSAGE_BYTES);
-        Self { rpc, cluster: settings.cluster.as_str().into() }
+    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
+        let destination = Destination {
+            url: settings.store.clone(),
+            fallback: settings.store_fallback.clone(),
+            authorities: settings.tls_ca.clone().map(|path| ("MUSTER_TLS_CA", path)),
+            token: settings.token_file.clone().map(|path| ("MUSTER_TOKEN_FILE", path)),
+        };
+        let connection = destination.connection(|endpoint| {
+            endpoint
+                .timeout(Duration::from_secs(40))
+                .http2_keep_alive_interval(Duration::from_secs(3))
+                .keep_alive_timeout(Duration::from_secs(5))
+                // Watches share this connection. Stalled ones may fill their own small windows, but never the shared one.
+                .initial_stream_window_size(256 << 10)
+                .initial_connection_window_size(i32::MAX.unsigned_abs())
+        })?;
+        let rpc = StateStoreClient::new(connection).max_decoding_message_size(STORE_MESSAGE_BYTES);
+        Ok(Self { rpc, cluster: settings.cluster.as_str().into() })
     }
 
     /// The cluster's name.
@@ -167,8 +152,14 @@ pub fn transaction(guards: Vec<Guard>, writes: Vec<Write>) -> Transaction {
 
 /// The store gives a reason with every error, so one without came from the way there.
 pub fn unreachable_if_foreign(status: Status) -> Status {
-    if Fault::of(&status).is_some() {
-        return status;
+    match Fault::of(&status) {
+        // It is about this service's token, and must not be taken for a word on that of its caller.
+        Some(Fault::Unauthenticated | Fault::PermissionDenied | Fault::AuthUnavailable) => {
+            return Fault::StoreUnavailable
+                .status(format!("the state-store did not accept MUSTER_TOKEN_FILE: {}", status.message()));
+        }
+        Some(_) => return status,
+        None => {}
     }
     let cause = std::error::Error::source(&status).map_or_else(|| status.message().to_owned(), describe);
     Fault::StoreUnavailable.status(format!("cannot reach the state-store at MUSTER_STORE: {cause}"))

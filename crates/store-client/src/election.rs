@@ -6,6 +6,7 @@ use muster_api::{
     duration,
     store::{AcquireLeaseRequest, CommitResponse, Fence, Progress, RenewLeaseRequest, RenewLeaseResponse, Transaction},
 };
+use muster_telemetry::metrics::{self, Dial};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -28,7 +29,10 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     duration::parse_between(text, Duration::from_secs(1), Duration::from_secs(3600))
 }
 
-type OnContact = Box<dyn Fn(Result<(), String>) + Send + Sync>;
+const LEADER: Dial = Dial("leader", &["component"], "1 on the replica that holds the component's lease");
+const PAUSED: Dial = Dial("effects_paused", &["component"], "1 while the leader waits for `muster store resume`");
+
+type OnContact = Box<dyn Fn(Result<(), Status>) + Send + Sync>;
 
 /// One process's bid for one lease.
 pub struct Election {
@@ -36,6 +40,8 @@ pub struct Election {
     bid: AcquireLeaseRequest,
     duration: Duration,
     on_contact: OnContact,
+    /// During a term, whether its effects are paused.
+    leading: watch::Sender<Option<bool>>,
 }
 
 impl Election {
@@ -46,7 +52,7 @@ impl Election {
         lease: &str,
         follows: Vec<String>,
         settings: &LeaseSettings,
-        on_contact: impl Fn(Result<(), String>) + Send + Sync + 'static,
+        on_contact: impl Fn(Result<(), Status>) + Send + Sync + 'static,
     ) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let bid = AcquireLeaseRequest {
@@ -56,7 +62,18 @@ impl Election {
             duration: Some(duration::to_proto(settings.lease_duration)),
             follows,
         };
-        Self { store, bid, duration: settings.lease_duration, on_contact: Box::new(on_contact) }
+        let ((leading, state), component) = (watch::channel(None), lease.to_owned());
+        metrics::on_scrape(move || {
+            let state: Option<bool> = *state.borrow();
+            let flags = [(LEADER, state.is_some()), (PAUSED, state == Some(true))];
+            std::future::ready(flags.map(|(dial, flag)| dial.at([&component], flag.into())).into())
+        });
+        Self { store, bid, duration: settings.lease_duration, on_contact: Box::new(on_contact), leading }
+    }
+
+    /// The name that the store knows this bidder by.
+    pub fn holder(&self) -> &str {
+        &self.bid.holder
     }
 
     /// Waits for the lease, then runs `work` until it fails, the lease is lost or `shutdown` is cancelled.
@@ -67,11 +84,13 @@ impl Election {
     {
         let Some(term) = shutdown.run_until_cancelled(self.win()).await else { return };
         tracing::info!(lease = self.bid.lease, epoch = term.fence.epoch, "leading");
+        self.leading.send_replace(Some(term.effects_paused));
         let cause = tokio::select! {
             cause = self.keep(&term) => Some(cause),
             cause = work(term.clone()) => Some(cause),
             () = shutdown.cancelled() => None,
         };
+        self.leading.send_replace(None);
         // If this fails the lease runs out by itself.
         timeout(Duration::from_secs(2), self.renew(&term, Duration::ZERO, false)).await.ok();
         if let Some(cause) = cause {
@@ -136,7 +155,7 @@ impl Election {
     }
 
     fn note<T>(&self, answer: &Result<T, Status>) {
-        (self.on_contact)(answer.as_ref().map(drop).map_err(|status| status.message().to_owned()));
+        (self.on_contact)(answer.as_ref().map(drop).map_err(Status::clone));
     }
 }
 

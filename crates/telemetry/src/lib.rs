@@ -2,13 +2,16 @@
 //!
 //! It depends on no other Muster crate.
 
+mod export;
 pub mod metrics;
+pub mod past;
 pub mod trace;
 
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::Level;
 use tracing_subscriber::{EnvFilter, Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+pub use crate::export::flush;
 
 /// What to log.
 #[derive(Clone, Debug, clap::Args)]
@@ -29,8 +32,9 @@ fn parse_directives(text: &str) -> Result<String, String> {
     EnvFilter::try_new(text).map(|_| text.to_owned()).map_err(|error| error.to_string())
 }
 
-/// Sends JSON logs to standard error and gives every span a trace ID. Later calls do nothing.
-pub fn init(settings: &Settings) {
+/// Sends JSON logs to standard error, gives every span a trace ID, and exports spans if `OTEL_*` says where to.
+/// Later calls do nothing.
+pub fn init(service: &str, settings: &Settings) -> anyhow::Result<()> {
     let logs = tracing_subscriber::fmt::layer()
         .json()
         .flatten_event(true)
@@ -39,9 +43,14 @@ pub fn init(settings: &Settings) {
         .with_filter(EnvFilter::new(&settings.log));
     // Filtered apart from the logs, because history needs trace IDs at any log level.
     let traces = tracing_opentelemetry::layer()
-        .with_tracer(SdkTracerProvider::builder().build().tracer("muster"))
+        .with_tracer(export::provider(service)?.tracer("muster"))
+        .with_threads(false)
+        .with_location(false)
+        .with_target(false)
+        .with_tracked_inactivity(false)
         .with_filter(Targets::new().with_target("muster", Level::INFO));
     tracing_subscriber::registry().with(logs).with(traces).try_init().ok();
+    Ok(())
 }
 
 #[cfg(test)]

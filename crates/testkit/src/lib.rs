@@ -8,5 +8,7 @@
 mod objects;
 mod world;
 
-pub use objects::{Object, at, config_map, deployment, job, node, pod, refusal, replica_set, stateful_set, to_struct};
+pub use objects::{
+    Object, at, config_map, custom, deployment, job, node, pod, refusal, replica_set, stateful_set, to_struct,
+};
 pub use world::World;

@@ -38,6 +38,11 @@ fn object(kind: &str, name: &str) -> Object {
     Object(json!({"kind": kind, "metadata": metadata})).created("13:00:00")
 }
 
+/// An object of a CRD, with no spec.
+pub fn custom(api_version: &str, kind: &str, name: &str) -> Object {
+    object(kind, name).set("apiVersion", api_version)
+}
+
 /// A Job with no status.
 pub fn job(name: &str) -> Object {
     object("Job", name)
@@ -98,6 +103,11 @@ impl Object {
     pub fn set(mut self, path: &str, value: impl Into<Value>) -> Self {
         *path.split('/').fold(&mut self.0, |parent, key| &mut parent[key]) = value.into();
         self
+    }
+
+    /// Sets the field at a path to a time.
+    pub fn stamped(self, path: &str, time: &str) -> Self {
+        self.set(path, stamp(time))
     }
 
     /// Sets its creation time.

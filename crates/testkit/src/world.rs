@@ -10,7 +10,11 @@ use muster_api::{
     },
     v1::Transition,
 };
-use muster_model::{Domain, EffectError, Kind, feed::FEED, to_write};
+use muster_model::{
+    Domain, EffectError, Kind,
+    feed::{self, FEED},
+    to_write,
+};
 use muster_observe::{KINDS, Sighting};
 use muster_reconcile::Engine;
 use prost::Message;
@@ -32,6 +36,8 @@ pub struct World<D: Domain> {
     beats: BTreeMap<String, Beat>,
     /// How often a rule has run.
     pub decisions: usize,
+    /// Whether the cluster has the CRDs that Muster watches.
+    pub has_crds: bool,
     /// Annotations that the watcher keeps.
     pub annotations: Vec<String>,
     /// The effects that have been asked for, oldest first.
@@ -55,6 +61,7 @@ impl<D: Domain> World<D> {
             started: now,
             beats: BTreeMap::new(),
             decisions: 0,
+            has_crds: true,
             annotations,
             effects,
             effect_error: None,
@@ -105,9 +112,20 @@ impl<D: Domain> World<D> {
 
     /// One kind's feed is confirmed through a time.
     pub fn confirm_kind(&mut self, kind: &str, time: &str) -> &mut Self {
-        let body =
-            Feed { kind: kind.to_owned(), confirmed_through: at(time), ..Feed::default() }.encode_to_vec().into();
-        self.clock(time).commit([Write::put(Entry { key: Some(Key::new(FEED, kind)), body, ..Entry::default() })])
+        let write = |group: &&str| {
+            let version = if self.has_crds { "v1" } else { "" }.to_owned();
+            let feed = Feed {
+                kind: kind.into(),
+                group: (*group).into(),
+                version,
+                confirmed_through: at(time),
+                ..Feed::default()
+            };
+            let key = Some(Key::new(FEED, &feed::id(kind, group, "")));
+            Write::put(Entry { key, body: feed.encode_to_vec().into(), ..Entry::default() })
+        };
+        let writes: Vec<_> = KINDS.iter().find(|found| found.kind == kind).unwrap().groups.iter().map(write).collect();
+        self.clock(time).commit(writes)
     }
 
     /// The reconciler dies.
@@ -199,7 +217,9 @@ impl<D: Domain> World<D> {
     fn fold(&mut self, object: &Object, listed: bool, deleted: bool) -> &mut Self {
         let kind = KINDS.iter().find(|kind| kind.kind == object.kind()).unwrap();
         let json = object.clone().set("metadata/resourceVersion", (self.revision + 1).to_string()).0.to_string();
-        let sighting = Sighting { listed, deleted, now: self.now, annotations: &self.annotations };
+        let group = kind.groups.iter().find(|group| object.0["apiVersion"].as_str().unwrap_or("").starts_with(**group));
+        let sighting =
+            Sighting { group: group.unwrap(), listed, deleted, now: self.now, annotations: &self.annotations };
         let folded = kind.fold(&json, sighting, &|uid| self.observation(kind.kind, uid)).unwrap();
         if folded.changed { self.observe(kind.kind, &folded.observation) } else { self }
     }
@@ -219,7 +239,7 @@ impl<D: Domain> World<D> {
         self.revision += 1;
         let mut change = Change { revision: self.revision, ..Change::default() };
         for write in writes {
-            let mut entry = Entry { revision: self.revision, ..write.entry.unwrap() };
+            let mut entry = Entry { revision: self.revision, update_time: Some(self.now), ..write.entry.unwrap() };
             let key = entry.key().clone();
             self.history.extend(write.transition.map(|transition| (key.clone(), transition)));
             let first = self.entries.remove(&key).and_then(|old| old.listing);

@@ -1,22 +1,26 @@
 //! What each rule reads.
 
 use muster_api::{
-    store::{ConfigMapState, EventState, JobState, NodeState, PodState},
+    store::{ConfigMapState, Entry, EventState, JobState, NodeState, PodState},
     v1::{Build, BuildDefinition},
 };
 use muster_model::{
-    Decision, Domain, Follow, ObjectState, Observed, Route, Scope, Seen, Uid, Update, View, marks::BUILD_LABEL,
+    Decision, Domain, Follow, Kind, ObjectState, Observed, Route, Scope, Seen, Uid, Update, View, marks::BUILD_LABEL,
     tracked_uid,
 };
+use muster_telemetry::past;
+use prost::Message;
 
 use crate::{
     effects::Effect,
+    lifetime, metrics,
     record::{Builds, Definitions},
     rules::{self, Evidence, Pod, definition, managed},
 };
 
 pub(crate) const SERIES_LABEL: &str = "muster.dev/series";
 
+#[derive(Default)]
 pub(crate) struct BuildDomain {
     pub jobs: Scope,
     /// A plain pod is a build if it is in any of these.
@@ -69,6 +73,18 @@ impl Domain for BuildDomain {
         ]
     }
 
+    fn witness(&self, before: Option<&[u8]>, after: &Entry) {
+        let decode = |body| Build::decode(body).ok();
+        if after.ended
+            && after.key().kind == Builds::NAME
+            && let Some(build) = decode(&after.body[..])
+            && lifetime::is_completed_by(before.and_then(decode).as_ref(), &build)
+        {
+            metrics::time(&build);
+            past::export(&build.trace_id, build.phase().as_str_name(), || lifetime::draw(&build));
+        }
+    }
+
     fn decide(&self, key: &Key, view: &mut View<'_>) -> Decision<Effect> {
         match key {
             Key::Job(uid) => self.track_job(uid, view),
@@ -106,7 +122,7 @@ impl BuildDomain {
 
     fn run_build(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
         let Some(build) = view.record::<Builds>(uid).filter(|build| build.managed) else { return Decision::default() };
-        let definition = view.record::<Definitions>(&build.definition_uid);
+        let definition = standing(&build.definition_uid, view);
         let mut made_for_it = view.linked::<JobState>(uid);
         made_for_it.retain(|job| managed::is_named_for(&build, job));
         let job_uid = build.source.as_ref().map(|job| &job.uid).or(made_for_it.first().map(|job| &job.uid));
@@ -127,7 +143,7 @@ impl BuildDomain {
     }
 
     fn keep_built(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
-        let Some(definition) = view.record::<Definitions>(uid) else { return Decision::default() };
+        let Some(definition) = standing(uid, view) else { return Decision::default() };
         let situation = definition::Situation {
             current: definition.current_build.as_ref().and_then(|current| view.record::<Builds>(&current.uid)),
             config_map: config_map(&definition, view),
@@ -139,6 +155,10 @@ impl BuildDomain {
         decision.writes.extend(builds.into_iter().filter_map(|build| view.write_beside::<Builds>(build)));
         decision
     }
+}
+
+fn standing(uid: &str, view: &mut View<'_>) -> Option<BuildDefinition> {
+    view.record::<Definitions>(uid).filter(|definition| !Definitions::is_ended(definition))
 }
 
 fn store(update: Option<Update<Build>>, job: &Seen<JobState>, view: &mut View<'_>) -> Decision<Effect> {

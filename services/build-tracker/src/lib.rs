@@ -6,7 +6,9 @@
 mod api;
 mod domain;
 mod effects;
+mod lifetime;
 mod logs_url;
+mod metrics;
 mod record;
 mod rules;
 mod template;
@@ -15,9 +17,9 @@ use std::{str::FromStr, sync::Arc};
 
 use futures::FutureExt;
 use muster_api::{limits::PUBLIC_MESSAGE_BYTES, v1::build_tracker_server::BuildTrackerServer};
-use muster_domain_service::{Mandate, MandateSettings, Service};
+use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::{Selector, is_label};
-use muster_model::Scope;
+use muster_model::{Domain, Scope};
 
 use crate::{api::Api, domain::BuildDomain, logs_url::LogsUrl};
 
@@ -41,8 +43,6 @@ pub struct Settings {
     #[arg(long, env = "MUSTER_LOGS_URL", default_value = "", hide_default_value = true)]
     logs_url: LogsUrl,
     #[command(flatten)]
-    mandate: MandateSettings,
-    #[command(flatten)]
     service: muster_domain_service::Settings<7402, 7412>,
 }
 
@@ -63,9 +63,19 @@ fn parse_label_key(text: &str) -> Result<String, &'static str> {
         .ok_or("expected the key of a label, such as tekton.dev/task")
 }
 
+/// Its rules with the default settings, which track everything and manage nothing.
+pub fn rules() -> impl Domain {
+    BuildDomain { series_label: domain::SERIES_LABEL.to_owned(), ..BuildDomain::default() }
+}
+
+/// The kinds of entry that it writes.
+pub fn kinds() -> Vec<&'static str> {
+    kinds_of(&rules())
+}
+
 /// Runs the build-tracker until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let mandate = Mandate::new(&settings.mandate, &settings.service).await?;
+    let mandate = Mandate::new(&settings.service).await?;
     let domain = BuildDomain {
         jobs: Scope(settings.build_selector),
         pods: settings.build_pod_selector.0.into_iter().map(Scope).collect(),
@@ -74,7 +84,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     };
     let for_effects = mandate.clone();
     let performer = Arc::new(move |effect| effects::perform(for_effects.clone(), effect).boxed());
-    let service = Service::start(NAME, &settings.service, domain, performer).await?;
+    let mut service = Service::start(NAME, &settings.service, domain, performer).await?;
+    metrics::add_to(&mut service);
     let api = Api { builds: service.records(), definitions: service.records(), mandate, logs_url: settings.logs_url };
     service.serve(BuildTrackerServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
 }

@@ -41,6 +41,7 @@ impl Kind for Builds {
         Field::Flag("details_pending", |build| build.details_pending),
         Field::Text("definition_uid", |build| Some(&build.definition_uid)),
         Field::Flag("current", |build| build.current),
+        Field::Text("trace_id", |build| Some(&build.trace_id)),
     ];
     record_header!(Phase);
 
@@ -68,6 +69,7 @@ pub(crate) struct Definitions;
 impl Kind for Definitions {
     type Record = BuildDefinition;
     const NAME: &'static str = "build_definition";
+    const IS_DECLARED: bool = true;
     const FIELDS: &'static [Field<BuildDefinition>] = &[
         Field::Flag("paused", |definition| definition.paused),
         Field::Text("input_config_map", |definition| Some(&definition.input_config_map)),
@@ -75,9 +77,8 @@ impl Kind for Definitions {
     ];
     record_header!(build_definition::Phase);
 
-    /// A definition has no end. It is there until it is deleted.
-    fn is_ended(_: &BuildDefinition) -> bool {
-        false
+    fn is_ended(definition: &BuildDefinition) -> bool {
+        definition.phase() == build_definition::Phase::Deleted
     }
 
     fn subject(_: &BuildDefinition) -> Option<Key> {

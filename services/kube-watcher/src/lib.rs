@@ -3,6 +3,7 @@
 //! It may depend on the shared crates, and on no other service.
 
 mod audit;
+mod discovery;
 mod feed;
 mod ledger;
 mod outbox;
@@ -14,6 +15,8 @@ use std::{sync::Arc, time::Duration};
 
 use muster_api::{error::Fault, store::BindClusterRequest};
 use muster_kube_access::Cluster;
+use muster_model::feed::{FEED, GAP};
+use muster_observe::KINDS;
 use muster_server::Process;
 use muster_store_client::{Election, Store, Term};
 pub use settings::Settings;
@@ -21,21 +24,27 @@ use tokio::task::JoinSet;
 use tonic::Status;
 
 use crate::{
+    discovery::Discovery,
     feed::{Context, Reader},
-    source::Source,
 };
 
 /// The name of the watcher's lease.
 pub const LEASE: &str = "kube-watcher";
 
+/// The kinds of entry that it writes.
+pub fn kinds() -> Vec<&'static str> {
+    KINDS.iter().map(|kind| kind.kind).chain([FEED, GAP]).collect()
+}
+
 /// Runs the kube-watcher until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     settings.check()?;
     let cluster = Cluster::connect(&settings.kubernetes).await?;
-    let mut process = Process::start(&settings.admin).await?;
-    let (shutdown, readiness, store) = (process.shutdown(), process.readiness(), Store::new(&settings.store));
+    let mut process = Process::start(LEASE, &settings.admin).await?;
+    let (shutdown, readiness, store) = (process.shutdown(), process.readiness(), Store::new(&settings.store)?);
     let on_contact = readiness.clone();
-    let election = Election::new(store.clone(), LEASE, Vec::new(), &settings.lease, move |state| on_contact.set(state));
+    let election =
+        Election::new(store.clone(), LEASE, Vec::new(), &settings.lease, move |state| on_contact.hear(state));
     let settings = Arc::new(settings);
 
     process.spawn("watcher", async move {
@@ -83,13 +92,13 @@ async fn watch(term: Term, cluster: Cluster, identity: String, settings: Arc<Set
         Err(status) => return status,
     };
     let room = outbox::Room::new(settings.buffer_bytes());
-    let context = Arc::new(Context { cluster, identity, settings, clock: term.clock().clone() });
+    let discovery = Discovery::new(cluster.client.clone(), term.clock().clone(), settings.watch_round / 2);
+    let context = Arc::new(Context { cluster, identity, settings, clock: term.clock().clone(), discovery });
 
     let mut tasks = JoinSet::new();
     for stored in feeds {
         let (outbox, delivery) = outbox::open(term.clone(), stored.revision, room.clone());
-        let source = Source::new(context.cluster.client.clone(), stored.ledger.kind(), &stored.feed.namespace);
-        tasks.spawn(Reader::new(context.clone(), source, stored.feed, stored.ledger, outbox).run());
+        tasks.spawn(Reader::new(context.clone(), stored.feed, stored.ledger, outbox).run());
         tasks.spawn(delivery);
     }
     tasks.join_next().await.and_then(Result::ok).unwrap_or_else(|| Fault::Internal.status("a feed stopped"))

@@ -20,7 +20,7 @@ use muster_telemetry::{metrics::Counters, trace};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::Status;
-use tracing::{Instrument, field::Empty};
+use tracing::{Instrument, Span, field::Empty};
 
 /// What an update takes in memory beyond its encoded size.
 const OVERHEAD_BYTES: usize = 1024;
@@ -81,7 +81,7 @@ impl Outbox {
 }
 
 pub(crate) fn feed_key(feed: &Feed) -> Key {
-    Key::new(FEED, &feed::id(&feed.kind, &feed.namespace))
+    Key::new(FEED, &feed::id(&feed.kind, &feed.group, &feed.namespace))
 }
 
 pub(crate) fn feed_write(feed: &Feed) -> Write {
@@ -100,8 +100,13 @@ async fn deliver(term: Term, mut revision: i64, mut updates: mpsc::UnboundedRece
             feed = next.feed;
         }
 
-        let span =
-            tracing::info_span!(parent: None, "observe", kind = feed.kind, objects = writes.len(), trace_id = Empty);
+        // A feed is confirmed every few seconds, and that alone is no news.
+        let span = if writes.is_empty() {
+            Span::none()
+        } else {
+            let name = format!("observe {}", feed.kind);
+            tracing::info_span!(parent: None, "observe", otel.name = name, muster.kind = feed.kind, muster.objects = writes.len(), trace_id = Empty)
+        };
         let guards = vec![Guard { key: Some(feed_key(&feed)), revision, quiet_since: None }];
         let writes = writes.into_values().chain([feed_write(&feed)]).collect();
         match commit(&term, guards, writes).instrument(trace::adopt(span, "")).await {

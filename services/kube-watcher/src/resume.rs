@@ -41,8 +41,10 @@ pub(crate) async fn feeds(term: &Term, settings: &Settings) -> Result<Vec<Stored
 
         let mut unwatched = Ledger::new(kind);
         for observation in take(&mut entries, kind.kind).filter_map(|entry| Observation::decode(entry.body).ok()) {
-            let covers =
-                |stored: &&mut Stored| ["", observation.namespace.as_str()].contains(&stored.feed.namespace.as_str());
+            let covers = |Stored { feed, .. }: &&mut Stored| {
+                feed.group == observation.group
+                    && ["", observation.namespace.as_str()].contains(&feed.namespace.as_str())
+            };
             feeds.iter_mut().find(covers).map_or(&mut unwatched, |stored| &mut stored.ledger).hold(&observation);
         }
         abandon(term, unwatched).await?;
@@ -70,24 +72,27 @@ fn take<'a>(entries: &'a mut BTreeMap<Key, Entry>, kind: &'a str) -> impl Iterat
     entries.extract_if(.., move |key, _| key.kind == kind).map(|(_, entry)| entry)
 }
 
-/// Adds and removes a kind's feeds, in one transaction, so that there is one for each scope.
+/// Adds and removes a kind's feeds, in one transaction, so that there is one for each group and scope.
 async fn reshape(
     term: &Term,
     kind: &'static WatchedKind,
     scopes: &[String],
     earlier: &[(Feed, i64)],
 ) -> Result<Vec<Stored>, Status> {
-    let blind_since = earlier.iter().filter_map(|(feed, _)| feed.confirmed_through).min();
     let (mut feeds, mut writes) = (Vec::new(), Vec::new());
     for (old, _) in earlier.iter().filter(|(feed, _)| !scopes.contains(&feed.namespace)) {
         writes.push(Write::delete(feed_key(old)));
         let closed = old.open_gap.clone().map(|gap| CoverageGap { end_time: Some(term.clock().now()), ..gap });
         writes.extend(closed.map(|gap| Write::put(gap_entry(&gap))));
     }
-    for namespace in scopes {
+    for (group, namespace) in kind.groups.iter().flat_map(|group| scopes.iter().map(move |scope| (*group, scope))) {
+        let of_group = || earlier.iter().filter(|(feed, _)| feed.group == group);
+        // Nothing can have been missed of a CRD that was not there.
+        let served = of_group().filter(|(feed, _)| group.is_empty() || !feed.version.is_empty());
+        let blind_since = served.filter_map(|(feed, _)| feed.confirmed_through).min();
         let (feed, revision) =
-            earlier.iter().find(|(feed, _)| feed.namespace == *namespace).cloned().unwrap_or_else(|| {
-                let feed = new_feed(kind, namespace, blind_since);
+            of_group().find(|(feed, _)| feed.namespace == *namespace).cloned().unwrap_or_else(|| {
+                let feed = new_feed(kind, group, namespace, blind_since);
                 writes.extend(feed.open_gap.iter().map(|gap| Write::put(gap_entry(gap))).chain([feed_write(&feed)]));
                 (feed, 0)
             });
@@ -100,17 +105,18 @@ async fn reshape(
     Ok(feeds)
 }
 
-fn new_feed(kind: &WatchedKind, namespace: &str, blind_since: Option<Time>) -> Feed {
-    let (kind, namespace) = (kind.kind.to_owned(), namespace.to_owned());
+fn new_feed(kind: &WatchedKind, group: &str, namespace: &str, blind_since: Option<Time>) -> Feed {
+    let (kind, group, namespace) = (kind.kind.to_owned(), group.to_owned(), namespace.to_owned());
     let open_gap = blind_since.map(|start| CoverageGap {
         kind: kind.clone(),
+        group: group.clone(),
         namespace: namespace.clone(),
         start_time: Some(start),
         end_time: None,
         reason: "ScopeChanged".to_owned(),
         message: "The namespaces to watch changed.".to_owned(),
     });
-    Feed { kind, namespace, open_gap, ..Feed::default() }
+    Feed { kind, group, namespace, open_gap, ..Feed::default() }
 }
 
 /// Ends the observations that no feed covers any more.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use muster_api::duration;
 use muster_kube_access::{ManageSettings, Namespaces};
-use muster_observe::{Narrowing, WatchedKind};
+use muster_observe::{Api, Narrowing, WatchedKind};
 use muster_server::AdminSettings;
 use muster_store_client::LeaseSettings;
 
@@ -18,6 +18,9 @@ pub struct Settings {
     namespaces: Namespaces,
     #[command(flatten)]
     manage: ManageSettings,
+    /// Watch no Nodes, machines or hosts, which needs no right beyond MUSTER_NAMESPACES. Run no machine-health then
+    #[arg(long, env = "MUSTER_SKIP_MACHINES", value_parser = clap::builder::BoolishValueParser::new())]
+    skip_machines: bool,
     /// Annotations to keep beside those of muster.dev, comma-separated
     #[arg(long, env = "MUSTER_ANNOTATIONS", value_delimiter = ',')]
     #[arg(value_parser = |key: &str| Ok::<_, String>(key.trim().to_owned()))]
@@ -57,6 +60,7 @@ impl Settings {
     /// The namespace of each feed of a kind. An empty one stands for all.
     pub(crate) fn scopes(&self, kind: &WatchedKind) -> Vec<String> {
         match kind.narrowing {
+            _ if self.skip_machines && (!kind.namespaced || matches!(kind.api, Api::Custom(_))) => Vec::new(),
             Narrowing::Managed | Narrowing::ManagedAndLabelled(_) => self.manage.manage_namespaces.0.clone(),
             _ if kind.namespaced && !self.namespaces.0.is_empty() => self.namespaces.0.clone(),
             _ => vec![String::new()],

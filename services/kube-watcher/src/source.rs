@@ -14,9 +14,9 @@ use kube::{
     client::Body,
     core::Request,
 };
-use muster_api::text::clip;
+use muster_api::{store::Feed, text::clip};
 use muster_kube_access::explain;
-use muster_observe::{Narrowing, WatchedKind};
+use muster_observe::{Api, Narrowing, WatchedKind};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
@@ -78,13 +78,13 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn new(client: Client, kind: &WatchedKind, namespace: &str) -> Self {
+    pub(crate) fn new(client: Client, kind: &WatchedKind, Feed { group, version, namespace, .. }: &Feed) -> Self {
+        let api = match kind.api {
+            Api::BuiltIn(path) => path.to_owned(),
+            Api::Custom(_) => format!("/apis/{group}/{version}"),
+        };
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        Self {
-            client,
-            narrowing: kind.narrowing,
-            request: Request::new(format!("{}{scope}/{}", kind.api, kind.plural)),
-        }
+        Self { client, narrowing: kind.narrowing, request: Request::new(format!("{api}{scope}/{}", kind.plural)) }
     }
 
     /// The pages of a consistent list. The list is complete only if the stream ends with no error.

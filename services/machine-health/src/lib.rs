@@ -1,19 +1,25 @@
-//! The machine-health service: a true record and a health verdict for every machine.
+//! The machine-health service: a true record and a health verdict for every machine, a gate for a cluster's bootstrap,
+//! and sets of machines on leased bare-metal hosts.
 //!
-//! `rules` is the lifecycle, `domain` says what the rules read, and `api` serves the records. It may depend on the
-//! shared crates, and on no other service.
+//! `rules` is the lifecycle, `domain` says what the rules read, `effects` is all that touches Kubernetes, and `api`
+//! has the handlers. It may depend on the shared crates, and on no other service.
 
 mod api;
 mod domain;
+mod effects;
+mod metrics;
 mod record;
 mod rules;
 
-use muster_api::{limits::PUBLIC_MESSAGE_BYTES, v1::machine_health_server::MachineHealthServer};
-use muster_domain_service::{Service, no_effects};
-use muster_filter::Selector;
-use muster_model::Scope;
+use std::{sync::Arc, time::Duration};
 
-use crate::{api::Api, domain::MachineDomain};
+use futures::FutureExt;
+use muster_api::{duration, limits::PUBLIC_MESSAGE_BYTES, v1::machine_health_server::MachineHealthServer};
+use muster_domain_service::{Mandate, Service, kinds_of};
+use muster_filter::Selector;
+use muster_model::{Domain, Scope};
+
+use crate::{api::Api, domain::MachineDomain, rules::fleet::Gate};
 
 /// The service's name, which is also that of its lease.
 pub const NAME: &str = "machine-health";
@@ -22,17 +28,49 @@ pub const NAME: &str = "machine-health";
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Settings {
-    /// Track only the Nodes that match this label selector [default: all]
+    /// Track only the Machines, and the Nodes with none, that match this label selector [default: all]
     #[arg(long, env = "MUSTER_MACHINE_SELECTOR", default_value = "", hide_default_value = true)]
     machine_selector: Selector,
+    /// How many machines must be running for a fleet to be Available, if it expects more than one
+    #[arg(long, env = "MUSTER_BOOTSTRAP_MINIMUM", default_value_t = Gate::default().minimum)]
+    bootstrap_minimum: u16,
+    /// How long after its first set was created a fleet that is not Available becomes Degraded
+    #[arg(long, env = "MUSTER_BOOTSTRAP_GRACE", default_value = duration::show(Gate::default().grace))]
+    #[arg(value_parser = |text: &str| duration::parse_between(text, Duration::ZERO, Duration::from_secs(86_400)))]
+    bootstrap_grace: Duration,
     #[command(flatten)]
     service: muster_domain_service::Settings<7403, 7413>,
 }
 
+/// Its rules with the default settings, which track everything and manage nothing.
+pub fn rules() -> impl Domain {
+    MachineDomain::default()
+}
+
+/// The kinds of entry that it writes.
+pub fn kinds() -> Vec<&'static str> {
+    kinds_of(&rules())
+}
+
 /// Runs the machine-health until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let domain = MachineDomain { scope: Scope(settings.machine_selector) };
-    let service = Service::start(NAME, &settings.service, domain, no_effects()).await?;
-    let api = MachineHealthServer::new(Api { machines: service.records() });
-    service.serve(api.max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
+    let mandate = Mandate::new(&settings.service).await?;
+    let domain = MachineDomain {
+        scope: Scope(settings.machine_selector),
+        managed_namespaces: mandate.namespaces().to_vec(),
+        gate: Gate { minimum: settings.bootstrap_minimum, grace: settings.bootstrap_grace },
+    };
+    let for_effects = mandate.clone();
+    let performer = Arc::new(move |effect| effects::perform(for_effects.clone(), effect).boxed());
+    let mut service = Service::start(NAME, &settings.service, domain, performer).await?;
+    metrics::add_to(&mut service);
+    let api = Api {
+        machines: service.records(),
+        hosts: service.records(),
+        sets: service.records(),
+        policies: service.records(),
+        fleets: service.records(),
+        mandate,
+    };
+    service.serve(MachineHealthServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
 }

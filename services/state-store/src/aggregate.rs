@@ -70,6 +70,7 @@ fn statement(request: &AggregateRequest, limit: usize) -> Sql {
 fn push_grouping(sql: &mut Sql, grouping: &Grouping) {
     match &grouping.by {
         Some(By::Field(field)) if field == "namespace" => sql.push("namespace"),
+        Some(By::Field(field)) if field == "name" => sql.push("name"),
         Some(By::Field(field)) => sql.push("coalesce(fields ->> ").push_bind(field).push(", '')"),
         Some(By::Label(key)) => sql.push("coalesce(labels ->> ").push_bind(key).push(", '')"),
         Some(By::Day(_)) => sql.push("to_char(create_time AT TIME ZONE 'UTC', 'YYYY-MM-DD')"),

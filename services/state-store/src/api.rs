@@ -12,13 +12,21 @@ use muster_server::{Readiness, Responses, cut_off_if_slow};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
-use crate::{aggregate, beats, clusters, database::Error, leases, read, store::Store, watch::Watch};
+use crate::{
+    access::{Access, Need},
+    aggregate, beats, clusters,
+    database::{Error, timed},
+    leases, read,
+    store::Store,
+    watch::Watch,
+};
 
 type Reply<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Api {
     /// Empty until the schema is ready.
     pub store: Arc<OnceLock<Store>>,
+    pub access: Access,
     pub readiness: Readiness,
     /// Places for the watches of API clients, which must never crowd out commits and leases.
     pub client_watches: Arc<Semaphore>,
@@ -26,7 +34,7 @@ pub(crate) struct Api {
 
 impl Api {
     fn store(&self) -> Result<&Store, Status> {
-        let unavailable = |reason| Fault::StoreUnavailable.status(format!("the store is not ready: {reason}"));
+        let unavailable = |reason| Fault::StoreNotReady.status(format!("the store is not ready: {reason}"));
         self.readiness.get().map_err(unavailable)?;
         self.store.get().ok_or_else(|| unavailable("starting".to_owned()))
     }
@@ -41,6 +49,16 @@ impl StateStore for Api {
     type WatchStream = Responses<WatchResponse>;
 
     async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
+        let CommitRequest { cluster, fence, transactions, .. } = request.get_ref();
+        let kinds = transactions
+            .iter()
+            .flat_map(|transaction| &transaction.writes)
+            .filter_map(Write::key)
+            .map(|key| Need::Kind(&key.kind));
+        self.access.check(
+            &request,
+            kinds.chain(fence.iter().map(|fence| Need::Lease(&fence.lease))).chain([Need::Cluster(cluster)]),
+        )?;
         let request = request.into_inner();
         self.store()?.cluster(&request.cluster).await?.committer.commit(request).await.map(Response::new)
     }
@@ -51,7 +69,7 @@ impl StateStore for Api {
             return Err(Fault::InvalidField.in_field("keys", format!("give at most {BATCH_ITEMS}")));
         }
         let incarnation = clusters::head(pool, &cluster).await?.incarnation;
-        let entries = read::get(pool, &cluster, &keys).await.map_err(Error::from)?;
+        let entries = timed("get entries", read::get(pool, &cluster, &keys)).await?;
         Ok(Response::new(GetResponse { entries, incarnation }))
     }
 
@@ -59,23 +77,25 @@ impl StateStore for Api {
         let (pool, FindRequest { cluster, kind, by }) = (&self.store()?.pool, request.into_inner());
         let incarnation = clusters::head(pool, &cluster).await?.incarnation;
         let entries = match required(by, "by")? {
-            find_request::By::ClaimPrefix(prefix) => read::claimant(pool, &cluster, &kind, &prefix).await,
+            find_request::By::ClaimPrefix(prefix) => {
+                timed("find claimant", read::claimant(pool, &cluster, &kind, &prefix)).await?
+            }
             find_request::By::EndedAbout(id) => {
-                read::scan(pool, &cluster, &kind, read::Scan::EndedAbout(&[id]), "").await.map(|(page, _)| page)
+                timed("find ended", read::scan(pool, &cluster, &kind, read::Scan::EndedAbout(&[id]), "")).await?.0
             }
         };
-        Ok(Response::new(GetResponse { entries: entries.map_err(Error::from)?, incarnation }))
+        Ok(Response::new(GetResponse { entries, incarnation }))
     }
 
     async fn put_beat(&self, request: Request<PutBeatRequest>) -> Reply<GetResponse> {
-        let PutBeatRequest { cluster, key, body } = request.into_inner();
-        let key = required(key, "key")?;
-        beats::put(&self.store()?.pool, &cluster, &key, &body).await?;
-        self.get(Request::new(GetRequest { cluster, keys: vec![key] })).await
+        let (beat, key) = (request.get_ref(), required(request.get_ref().key.clone(), "key")?);
+        self.access.check(&request, [Need::Cluster(&beat.cluster), Need::Kind(&key.kind)])?;
+        timed("put beat", beats::put(&self.store()?.pool, &key, beat)).await?;
+        self.get(Request::new(GetRequest { cluster: request.into_inner().cluster, keys: vec![key] })).await
     }
 
     async fn list_beats(&self, request: Request<ListBeatsRequest>) -> Reply<ListBeatsResponse> {
-        Ok(Response::new(beats::list(&self.store()?.pool, request.get_ref()).await?))
+        Ok(Response::new(timed("list beats", beats::list(&self.store()?.pool, request.get_ref())).await?))
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
@@ -84,16 +104,16 @@ impl StateStore for Api {
         let limit = usize::try_from(limit).ok().filter(|limit| (1..=PAGE_RECORDS).contains(limit));
         let limit = limit.ok_or_else(|| Fault::InvalidField.in_field("limit", format!("give 1 to {PAGE_RECORDS}")))?;
         let incarnation = clusters::head(pool, &cluster).await?.incarnation;
-        let (entries, next) = read::list(pool, &cluster, &query, after.as_ref(), limit).await.map_err(Error::from)?;
+        let (entries, next) = timed("list entries", read::list(pool, &cluster, &query, after.as_ref(), limit)).await?;
         Ok(Response::new(ListResponse { entries, next, incarnation }))
     }
 
     async fn aggregate(&self, request: Request<AggregateRequest>) -> Reply<AggregateResponse> {
-        Ok(Response::new(aggregate::run(&self.store()?.pool, request.get_ref()).await?))
+        Ok(Response::new(timed("aggregate entries", aggregate::run(&self.store()?.pool, request.get_ref())).await?))
     }
 
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<GetHistoryResponse> {
-        Ok(Response::new(read::history(&self.store()?.pool, request.into_inner()).await.map_err(Error::from)?))
+        Ok(Response::new(timed("get history", read::history(&self.store()?.pool, request.into_inner())).await?))
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
@@ -115,34 +135,50 @@ impl StateStore for Api {
     }
 
     async fn acquire_lease(&self, request: Request<AcquireLeaseRequest>) -> Reply<AcquireLeaseResponse> {
-        Ok(Response::new(leases::acquire(&self.store()?.pool, request.into_inner()).await?))
+        let AcquireLeaseRequest { cluster, lease, .. } = request.get_ref();
+        self.access.check(&request, [Need::Cluster(cluster), Need::Lease(lease)])?;
+        Ok(Response::new(timed("acquire lease", leases::acquire(&self.store()?.pool, request.into_inner())).await?))
     }
 
     async fn renew_lease(&self, request: Request<RenewLeaseRequest>) -> Reply<RenewLeaseResponse> {
-        Ok(Response::new(leases::renew(&self.store()?.pool, request.into_inner()).await?))
+        let RenewLeaseRequest { cluster, fence, .. } = request.get_ref();
+        self.access
+            .check(&request, [Need::Cluster(cluster), Need::Lease(fence.as_ref().map_or("", |fence| &fence.lease))])?;
+        Ok(Response::new(timed("renew lease", leases::renew(&self.store()?.pool, request.into_inner())).await?))
     }
 
     async fn get_lease(&self, request: Request<GetLeaseRequest>) -> Reply<GetLeaseResponse> {
-        Ok(Response::new(leases::get(&self.store()?.pool, request.into_inner()).await?))
+        Ok(Response::new(timed("get lease", leases::get(&self.store()?.pool, request.into_inner())).await?))
+    }
+
+    async fn interrupt_lease(&self, request: Request<InterruptLeaseRequest>) -> Reply<InterruptLeaseResponse> {
+        let InterruptLeaseRequest { cluster, lease } = request.get_ref();
+        self.access.check(&request, [Need::Cluster(cluster), Need::Lease(lease)])?;
+        leases::interrupt(&self.store()?.pool, cluster, lease).await?;
+        Ok(Response::new(InterruptLeaseResponse {}))
     }
 
     async fn bind_cluster(&self, request: Request<BindClusterRequest>) -> Reply<BindClusterResponse> {
+        self.access.check(&request, [Need::Cluster(&request.get_ref().cluster)])?;
         let BindClusterRequest { cluster, identity } = request.into_inner();
         clusters::bind(&self.store()?.pool, &cluster, &identity).await?;
         Ok(Response::new(BindClusterResponse {}))
     }
 
     async fn unbind_cluster(&self, request: Request<UnbindClusterRequest>) -> Reply<UnbindClusterResponse> {
+        self.access.check(&request, [Need::Cluster(&request.get_ref().cluster), Need::Operator])?;
         let previous_identity = clusters::unbind(&self.store()?.pool, &request.get_ref().cluster).await?;
         Ok(Response::new(UnbindClusterResponse { previous_identity }))
     }
 
-    async fn mark_restored(&self, _: Request<MarkRestoredRequest>) -> Reply<MarkRestoredResponse> {
+    async fn mark_restored(&self, request: Request<MarkRestoredRequest>) -> Reply<MarkRestoredResponse> {
+        self.access.check(&request, [Need::Operator])?;
         let clusters = clusters::mark_restored(&self.store()?.pool).await.map_err(Error::from)?;
         Ok(Response::new(MarkRestoredResponse { clusters }))
     }
 
     async fn resume_effects(&self, request: Request<ResumeEffectsRequest>) -> Reply<ResumeEffectsResponse> {
+        self.access.check(&request, [Need::Cluster(&request.get_ref().cluster), Need::Operator])?;
         let were_paused = clusters::resume_effects(&self.store()?.pool, &request.get_ref().cluster).await?;
         Ok(Response::new(ResumeEffectsResponse { were_paused }))
     }

@@ -2,7 +2,7 @@
 
 use muster_api::{
     error::Fault,
-    store::{Beat, Key, ListBeatsRequest, ListBeatsResponse},
+    store::{Beat, Key, ListBeatsRequest, ListBeatsResponse, PutBeatRequest},
 };
 use sqlx::{PgPool, QueryBuilder, Row};
 
@@ -12,16 +12,26 @@ const BODY_BYTES: usize = 1024;
 const PAGE: usize = 5000;
 
 /// A commit that rests on an entry's silence locks the entry, so a beat lands either before it or after.
-pub(crate) async fn put(pool: &PgPool, cluster: &str, key: &Key, body: &[u8]) -> Result<()> {
+pub(crate) async fn put(pool: &PgPool, key: &Key, request: &PutBeatRequest) -> Result<()> {
+    let PutBeatRequest { cluster, body, namespace, subject_id, .. } = request;
     if body.len() > BODY_BYTES {
         return Err(Fault::InvalidField.in_field("body", format!("give at most {BODY_BYTES} bytes")).into());
     }
     let upsert = "
         INSERT INTO store.beats (time, cluster, kind, id, body)
         SELECT clock_timestamp(), cluster, kind, id, $4 FROM store.entries
-        WHERE cluster = $1 AND kind = $2 AND id = $3 AND ended_at IS NULL FOR KEY SHARE
+        WHERE cluster = $1 AND kind = $2 AND id = $3 AND ended_at IS NULL
+          AND $5 IN ('', namespace) AND $6 IN ('', subject_id) FOR KEY SHARE
         ON CONFLICT (cluster, kind, id) DO UPDATE SET time = excluded.time, body = excluded.body";
-    sqlx::query(upsert).bind(cluster).bind(&key.kind).bind(&key.id).bind(body).execute(pool).await?;
+    sqlx::query(upsert)
+        .bind(cluster)
+        .bind(&key.kind)
+        .bind(&key.id)
+        .bind(&body[..])
+        .bind(namespace)
+        .bind(subject_id)
+        .execute(pool)
+        .await?;
     Ok(())
 }
 

@@ -1,13 +1,21 @@
 //! Connections to Postgres, and what its errors mean to a caller.
 
-use std::time::Duration;
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use muster_api::{error::Fault, text::describe};
+use muster_telemetry::{
+    metrics::{LATENCY, Timings},
+    trace,
+};
 use sqlx::{
     Connection, Executor, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 use tonic::Status;
+use tracing::Instrument;
 
 use crate::clusters;
 
@@ -38,6 +46,33 @@ pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool
             })
         })
         .connect_lazy_with(options)
+}
+
+static DURATIONS: LazyLock<Timings<1>> = LazyLock::new(|| {
+    Timings::new("sql_duration_seconds", ["operation"], LATENCY, "Time in Postgres, with the wait for a connection")
+});
+
+/// Times some SQL, and gives it a span if its caller has one. The statement's values are in neither.
+pub(crate) async fn timed<T, E: Into<Error>>(
+    operation: &'static str,
+    sql: impl Future<Output = std::result::Result<T, E>>,
+) -> Result<T> {
+    let span = trace::if_traced(|| {
+        tracing::info_span!(
+            "sql",
+            otel.name = operation,
+            otel.kind = "client",
+            db.system.name = "postgresql",
+            db.query.summary = operation
+        )
+    });
+    let started = Instant::now();
+    let result = sql.instrument(span.clone()).await.map_err(Into::into);
+    DURATIONS.observe([operation], started.elapsed());
+    if let Err(Error::Postgres(error)) = &result {
+        trace::fail(&span, sqlstate(error).as_deref().unwrap_or("_OTHER"), &describe(error));
+    }
+    result
 }
 
 /// Why a call to the store failed.

@@ -82,6 +82,12 @@ pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<R
     Ok(RenewLeaseResponse { now: rows::time(&row.ok_or_else(|| lost(&fence))?, "now")? })
 }
 
+pub(crate) async fn interrupt(pool: &PgPool, cluster: &str, lease: &str) -> Result<()> {
+    let update = "UPDATE store.leases SET unbroken_since = clock_timestamp() WHERE cluster = $1 AND name = $2";
+    sqlx::query(update).bind(cluster).bind(lease).execute(pool).await?;
+    Ok(())
+}
+
 pub(crate) async fn get(pool: &PgPool, request: GetLeaseRequest) -> Result<GetLeaseResponse> {
     let select = "
         SELECT clock_timestamp() AS now, unbroken_since,

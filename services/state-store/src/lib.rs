@@ -1,8 +1,9 @@
 //! The state-store: atomic commits, queries, the ordered change log, leases, retention and migrations.
 //!
-//! It alone has SQL and database credentials, and it holds no lifecycle rules. It may depend on `muster-api`,
-//! `muster-filter`, `muster-server` and `muster-telemetry`.
+//! It alone has SQL and database credentials, and it holds no lifecycle rules. It may depend on the shared crates
+//! other than those of the rules.
 
+mod access;
 mod aggregate;
 mod api;
 mod beats;
@@ -23,31 +24,28 @@ mod watch;
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::ensure;
+pub use access::Writer;
+use anyhow::anyhow;
 use muster_api::{limits::STORE_MESSAGE_BYTES, store::state_store_server::StateStoreServer};
-use muster_server::{Grpc, Process};
-pub use settings::{DatabaseSettings, Settings};
+use muster_server::{Grpc, GrpcSettings, Process, Readiness};
+pub use settings::{MigrateSettings, Settings};
 use tokio::sync::Semaphore;
 
-use crate::{api::Api, store::Store};
+use crate::{
+    access::Access,
+    api::Api,
+    settings::{AccessSettings, Migrations},
+    store::Store,
+};
 
 /// Runs the state-store until it is told to stop.
-pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    ensure!(
-        settings.grpc.listen.ip().is_loopback() || settings.auth.auth == muster_server::Auth::None,
-        "this version cannot authenticate callers; keep MUSTER_LISTEN on loopback, or set MUSTER_AUTH=none"
-    );
-    let options = settings.database.options()?;
-    let mut process = Process::start(&settings.admin).await?;
-    let (readiness, slot) = (process.readiness(), Arc::new(OnceLock::new()));
-
-    let client_watches = Arc::new(Semaphore::new(settings.grpc.max_open_calls as usize * 4 / 5));
-    let api = Api { store: slot.clone(), readiness: readiness.clone(), client_watches };
-    let service = StateStoreServer::new(api).max_decoding_message_size(STORE_MESSAGE_BYTES);
-    Grpc::bind(&settings.grpc).await?.serve(service, &mut process)?;
-
+pub async fn run(settings: Settings, writers: Vec<Writer>) -> anyhow::Result<()> {
+    let (options, migration) = (settings.database.options()?, settings.database.migration(settings.migrations)?);
+    let mut process = Process::start("state-store", &settings.admin).await?;
+    let (readiness, slot) =
+        (process.readiness(), serve(&mut process, &settings.grpc, &settings.access, writers, None).await?);
     process.spawn_until_shutdown("store", async move {
-        migrate::wait_for_schema(&options, settings.migrations, &readiness).await?;
+        migration.wait_for_schema(&readiness).await?;
         let store = slot.get_or_init(|| Store::new(database::pool(options, settings.synchronous_failover)));
         tokio::join!(monitor::run(store, &readiness), retention::run(store, &settings.retention));
         Ok(())
@@ -55,8 +53,36 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     process.finish().await
 }
 
+/// Serves the API, which says why it is not ready until the slot that this returns is filled.
+async fn serve(
+    process: &mut Process,
+    grpc: &GrpcSettings<7400>,
+    access: &AccessSettings,
+    writers: Vec<Writer>,
+    redial: Option<std::time::Duration>,
+) -> anyhow::Result<Arc<OnceLock<Store>>> {
+    let ((access, gate), slot) = (Access::new(access, grpc, writers).await?, Arc::new(OnceLock::new()));
+    let client_watches = Arc::new(Semaphore::new(grpc.max_open_calls as usize * 4 / 5));
+    let api = Api { store: slot.clone(), access, readiness: process.readiness(), client_watches };
+    let service = StateStoreServer::new(api).max_decoding_message_size(STORE_MESSAGE_BYTES);
+    let mut grpc = Grpc::bind(grpc, gate).await?;
+    grpc.redial = redial;
+    grpc.serve(service, process)?;
+    Ok(slot)
+}
+
 /// Brings the schema up to date, waiting for Postgres if it is not there yet.
-pub async fn migrate(settings: &DatabaseSettings) -> anyhow::Result<()> {
-    migrate::wait_for_schema(&settings.options()?, settings::Migrations::Apply, &muster_server::Readiness::default())
-        .await
+pub async fn migrate(settings: MigrateSettings, writers: Vec<Writer>) -> anyhow::Result<()> {
+    let migration = settings.database.migration(Migrations::Apply)?;
+    if !settings.answer {
+        muster_telemetry::init("state-store", &settings.admin.telemetry)?;
+        return migration.wait_for_schema(&Readiness::default()).await;
+    }
+    let mut process = Process::start("state-store", &settings.admin).await?;
+    serve(&mut process, &settings.grpc, &settings.access, writers, Some(std::time::Duration::from_secs(2))).await?;
+    let (readiness, shutdown) = (process.readiness(), process.shutdown());
+    let outcome = shutdown.run_until_cancelled(migration.wait_for_schema(&readiness)).await;
+    shutdown.cancel();
+    process.finish().await?;
+    outcome.unwrap_or_else(|| Err(anyhow!("stopped before the schema was up to date; run it again")))
 }

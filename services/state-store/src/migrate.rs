@@ -1,15 +1,16 @@
 //! Bringing the schema up to date, whoever else is trying to.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Context, bail};
-use muster_api::text::describe;
+use muster_api::{duration, text::describe};
 use muster_server::Readiness;
 use sqlx::{
-    Connection, PgConnection, SqlSafeStr,
+    AssertSqlSafe, Connection, Executor, PgConnection, PgPool, SqlSafeStr,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
     postgres::PgConnectOptions,
 };
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{database::sqlstate, settings::Migrations};
 
@@ -19,67 +20,138 @@ const NEWEST: i64 = FILES.len() as i64;
 /// "muster" in ASCII.
 const LOCK: i64 = 0x6d75_7374_6572;
 const UNDEFINED_TABLE: &str = "42P01";
+const INSUFFICIENT_PRIVILEGE: &str = "42501";
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
+
+/// Nothing may cut a migration short. But if its process dies or freezes, Postgres must notice even in the middle of a
+/// long statement, and let go of the locks.
+const SESSION: &str = "
+    SET statement_timeout = 0; SET lock_timeout = 0;
+    SET idle_in_transaction_session_timeout = '30s'; SET idle_session_timeout = '30s';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3";
+/// Apart from the rest, because a server on Windows refuses it.
+const NOTICE_DEATH: &str = "SET client_connection_check_interval = '1s'";
+
+/// What to do about the schema, and as whom.
+pub(crate) struct Plan {
+    pub options: PgConnectOptions,
+    /// The role that the store runs as, if that is another.
+    pub grantee: Option<String>,
+    pub mode: Migrations,
+}
 
 enum Attempt {
     Done,
     Waiting(&'static str),
-    TooNew { oldest: i64 },
+    TooNew(String),
 }
 
-/// Returns once the schema is one that this binary can use. It fails only where waiting cannot help.
-pub(crate) async fn wait_for_schema(
-    options: &PgConnectOptions,
-    mode: Migrations,
-    readiness: &Readiness,
-) -> anyhow::Result<()> {
-    loop {
-        let reason = match attempt(options, mode, readiness).await {
-            Ok(Attempt::Done) => return Ok(()),
-            Ok(Attempt::Waiting(reason)) => reason.to_owned(),
-            Ok(Attempt::TooNew { oldest }) => bail!(
-                "the database needs a Muster that knows schema version {oldest}, and this one knows only {NEWEST}; \
-                 run a newer Muster, or restore a backup from before the upgrade"
-            ),
-            Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _)) if may_pass(&error) => {
-                format!("waiting for Postgres: {}", describe(&error))
-            }
-            Err(error) => return Err(error).context("cannot prepare the database that DATABASE_URL names"),
+impl Plan {
+    /// Returns once the schema is one that this binary can use. It fails only where waiting cannot help.
+    pub(crate) async fn wait_for_schema(&self, readiness: &Readiness) -> anyhow::Result<()> {
+        loop {
+            let reason = match self.attempt(readiness).await {
+                Ok(Attempt::Done) => return Ok(()),
+                Ok(Attempt::Waiting(reason)) => reason.to_owned(),
+                Ok(Attempt::TooNew(refusal)) => bail!(refusal),
+                Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
+                    if self.may_pass(&error) =>
+                {
+                    format!("waiting for Postgres: {}", describe(&error))
+                }
+                Err(error) => return Err(error).context("cannot prepare the database that DATABASE_URL names"),
+            };
+            readiness.set(Err(reason));
+            sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    /// Whether an error may go away by itself: the network, a server that is starting, busy or still a standby, or
+    /// rights that the migrator is about to give.
+    fn may_pass(&self, error: &sqlx::Error) -> bool {
+        sqlstate(error).is_none_or(|code| {
+            (code == INSUFFICIENT_PRIVILEGE && self.mode == Migrations::Wait)
+                || ["08", "25", "40", "53", "55", "57"].iter().any(|class| code.starts_with(class))
+        })
+    }
+
+    async fn attempt(&self, readiness: &Readiness) -> Result<Attempt, MigrateError> {
+        // A connection of its own, so that the lock goes with it whatever happens.
+        let connecting = timeout(Duration::from_secs(10), PgConnection::connect_with(&self.options));
+        let Ok(connection) = connecting.await else { return Ok(Attempt::Waiting("waiting for Postgres: no answer")) };
+        let mut connection = connection?;
+
+        let (newest, oldest) = versions(&mut connection).await?;
+        let attempt = if let Some(refusal) = refusal(oldest) {
+            Attempt::TooNew(refusal)
+        } else if newest >= NEWEST && self.grantee.is_none() {
+            Attempt::Done
+        } else if self.mode == Migrations::Wait {
+            Attempt::Waiting("waiting for the schema to be migrated; run `muster migrate`")
+        } else if sqlx::query_scalar("SELECT pg_try_advisory_lock($1)").bind(LOCK).fetch_one(&mut connection).await? {
+            self.apply(&mut connection, readiness).await?;
+            Attempt::Done
+        } else {
+            // Polled, because a session that blocks on the lock would deadlock with CREATE INDEX CONCURRENTLY.
+            Attempt::Waiting("waiting for another process to migrate the schema")
         };
-        readiness.set(Err(reason));
-        tokio::time::sleep(Duration::from_millis(500)).await;
+        connection.close().await.ok();
+        Ok(attempt)
+    }
+
+    async fn apply(&self, connection: &mut PgConnection, readiness: &Readiness) -> Result<(), MigrateError> {
+        connection.execute(SESSION).await?;
+        connection.execute(NOTICE_DEATH).await.ok();
+        let backend: i32 = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut *connection).await?;
+        // Asked again, since whoever had the lock a moment ago may have done it all.
+        let (applied, _) = versions(connection).await?;
+        for (version, (name, _)) in (1..).zip(FILES).filter(|(version, _)| *version > applied) {
+            let what = format!("migrating the schema to version {version} of {NEWEST} ({name})");
+            readiness.set(Err(what.clone()));
+            let migrator = migrator();
+            tokio::select! {
+                done = migrator.run_direct(Some(version), &mut *connection, false) => done?,
+                never = self.report(&what, backend, readiness) => match never {},
+            }
+            tracing::info!(version, "migrated the schema");
+        }
+        if let Some(role) = &self.grantee {
+            let statements: String = sqlx::query_scalar(GRANTS).bind(role).fetch_one(&mut *connection).await?;
+            sqlx::raw_sql(AssertSqlSafe(statements)).execute(connection).await?;
+        }
+        Ok(())
+    }
+
+    /// Says again and again how long a migration has taken, and what Postgres is doing about it.
+    async fn report(&self, what: &str, backend: i32, readiness: &Readiness) -> Infallible {
+        let began = Instant::now();
+        loop {
+            sleep(PROGRESS_INTERVAL).await;
+            let look = async {
+                let mut connection = PgConnection::connect_with(&self.options).await?;
+                let activity: String = sqlx::query_scalar(ACTIVITY).bind(backend).fetch_one(&mut connection).await?;
+                connection.close().await.map(|()| activity)
+            };
+            let activity = timeout(PROGRESS_INTERVAL, look).await.ok().and_then(Result::ok).unwrap_or_default();
+            let elapsed = duration::show(Duration::from_secs(began.elapsed().as_secs()));
+            readiness.set(Err(format!("{what}, for {elapsed} so far{activity}")));
+        }
     }
 }
 
-/// Whether an error may go away by itself: the network, a server that is starting, busy or still a standby.
-fn may_pass(error: &sqlx::Error) -> bool {
-    sqlstate(error).is_none_or(|code| ["08", "25", "40", "53", "55", "57"].iter().any(|class| code.starts_with(class)))
-}
+/// Postgres quotes the role's name.
+const GRANTS: &str = "
+    SELECT format('GRANT USAGE ON SCHEMA store TO %1$I;
+                   GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA store TO %1$I;
+                   REVOKE INSERT, UPDATE, DELETE ON store.compatibility FROM %1$I;
+                   GRANT SELECT ON _sqlx_migrations TO %1$I', $1::text)";
 
-async fn attempt(options: &PgConnectOptions, mode: Migrations, readiness: &Readiness) -> Result<Attempt, MigrateError> {
-    // A connection of its own, so that the lock goes with it whatever happens.
-    let connecting = tokio::time::timeout(Duration::from_secs(10), PgConnection::connect_with(options));
-    let Ok(connection) = connecting.await else { return Ok(Attempt::Waiting("waiting for Postgres: no answer")) };
-    let mut connection = connection?;
-
-    let (newest, oldest) = versions(&mut connection).await?;
-    let attempt = if oldest > NEWEST {
-        Attempt::TooNew { oldest }
-    } else if newest >= NEWEST {
-        Attempt::Done
-    } else if mode == Migrations::Wait {
-        Attempt::Waiting("waiting for the schema to be migrated; run `muster migrate`")
-    } else if sqlx::query_scalar("SELECT pg_try_advisory_lock($1)").bind(LOCK).fetch_one(&mut connection).await? {
-        readiness.set(Err(format!("migrating the schema from version {newest} to {NEWEST}")));
-        migrator().run_direct(None, &mut connection, false).await?;
-        tracing::info!(version = NEWEST, "the schema is up to date");
-        Attempt::Done
-    } else {
-        // Polled, because a session that blocks on the lock would deadlock with CREATE INDEX CONCURRENTLY.
-        Attempt::Waiting("waiting for another process to migrate the schema")
-    };
-    connection.close().await.ok();
-    Ok(attempt)
-}
+const ACTIVITY: &str = "
+    SELECT coalesce(
+        '; it waits for a lock of the Postgres process ' || nullif(array_to_string(pg_blocking_pids($1), ', '), ''),
+        (SELECT '; ' || phase || ', block ' || blocks_done || ' of ' || blocks_total
+         FROM pg_stat_progress_create_index WHERE pid = $1),
+        '')";
 
 /// The newest migration applied, and the oldest that a binary must know.
 async fn versions(connection: &mut PgConnection) -> sqlx::Result<(i64, i64)> {
@@ -89,6 +161,17 @@ async fn versions(connection: &mut PgConnection) -> sqlx::Result<(i64, i64)> {
         Err(error) if sqlstate(&error).as_deref() == Some(UNDEFINED_TABLE) => Ok((0, 0)),
         result => result,
     }
+}
+
+fn refusal(oldest: i64) -> Option<String> {
+    (oldest > NEWEST).then(|| {
+        format!("the database needs a Muster that knows schema version {oldest}, and this one knows only {NEWEST}; run a newer Muster, or restore a backup from before the upgrade")
+    })
+}
+
+/// Why this binary may no longer use the schema, if a newer one has migrated it beyond what this knows.
+pub(crate) async fn outgrown(pool: &PgPool) -> sqlx::Result<Option<String>> {
+    Ok(refusal(sqlx::query_scalar("SELECT oldest_version FROM store.compatibility").fetch_one(pool).await?))
 }
 
 fn migrator() -> Migrator {

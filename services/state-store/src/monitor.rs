@@ -9,7 +9,7 @@ use muster_server::Readiness;
 use sqlx::{Connection, PgConnection, postgres::PgListener};
 use tokio::time::{sleep, timeout};
 
-use crate::{clusters, store::Store};
+use crate::{clusters, migrate, store::Store};
 
 pub(crate) const CHANNEL: &str = "muster";
 const POLL: Duration = Duration::from_secs(1);
@@ -28,13 +28,20 @@ fn read_hint(hint: &str) -> Option<(&str, Position)> {
 pub(crate) async fn run(store: &Store, readiness: &Readiness) {
     let polling = async {
         loop {
-            let state = match timeout(PATIENCE, poll(store)).await {
-                Ok(Ok(())) => Ok(()),
-                Ok(Err(sqlx::Error::PoolTimedOut)) | Err(_) => probe(store).await,
-                Ok(Err(error)) => Err(describe(&error)),
+            let check = async {
+                match migrate::outgrown(&store.pool).await? {
+                    Some(refusal) => Ok(Err(refusal)),
+                    None => poll(store).await.map(Ok),
+                }
+            };
+            let waiting = |cause| format!("waiting for Postgres: {cause}");
+            let state = match timeout(PATIENCE, check).await {
+                Ok(Ok(state)) => state,
+                Ok(Err(sqlx::Error::PoolTimedOut)) | Err(_) => probe(store).await.map_err(waiting),
+                Ok(Err(error)) => Err(waiting(describe(&error))),
             };
             let pause = if state.is_ok() { POLL } else { POLL / 4 };
-            readiness.set(state.map_err(|cause| format!("waiting for Postgres: {cause}")));
+            readiness.set(state);
             sleep(pause).await;
         }
     };

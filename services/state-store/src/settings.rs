@@ -2,10 +2,15 @@
 
 use std::{fmt, time::Duration};
 
-use anyhow::{anyhow, ensure};
-use muster_api::duration;
-use muster_server::{AdminSettings, AuthSettings, GrpcSettings};
+use anyhow::anyhow;
+use muster_api::{
+    duration,
+    text::{is_dns_name, parse_cluster},
+};
+use muster_server::{AdminSettings, GrpcSettings};
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
+
+use crate::migrate::Plan;
 
 /// Settings of the state-store.
 #[derive(Debug, clap::Args)]
@@ -24,9 +29,51 @@ pub struct Settings {
     #[command(flatten)]
     pub(crate) grpc: GrpcSettings<7400>,
     #[command(flatten)]
-    pub(crate) auth: AuthSettings,
+    pub(crate) access: AccessSettings,
     #[command(flatten)]
     pub(crate) admin: AdminSettings<7410>,
+}
+
+/// Settings of `muster migrate`.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct MigrateSettings {
+    #[command(flatten)]
+    pub(crate) database: DatabaseSettings,
+    /// Meanwhile, answer at MUSTER_LISTEN as a store that is not ready, so that callers learn why
+    #[arg(long)]
+    pub(crate) answer: bool,
+    #[command(flatten)]
+    pub(crate) grpc: GrpcSettings<7400>,
+    #[command(flatten)]
+    pub(crate) access: AccessSettings,
+    #[command(flatten)]
+    pub(crate) admin: AdminSettings<7410>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct AccessSettings {
+    #[command(flatten)]
+    pub auth: muster_auth::Settings,
+    /// Muster's service accounts, as NAMESPACE/PREFIX. Each is named PREFIX-SERVICE, such as muster-build-tracker
+    #[arg(long, env = "MUSTER_SERVICE_ACCOUNTS", value_parser = parse_accounts)]
+    pub service_accounts: Option<String>,
+    /// The one cluster that those accounts may write to
+    #[arg(long, env = "MUSTER_CLUSTER", default_value = "default", value_parser = parse_cluster)]
+    pub cluster: String,
+    #[command(flatten)]
+    pub kubernetes: muster_kube_access::Settings,
+}
+
+/// Returns how the accounts' user names begin.
+fn parse_accounts(text: &str) -> Result<String, &'static str> {
+    let parts = text
+        .trim()
+        .split_once('/')
+        .filter(|(namespace, prefix)| is_dns_name(namespace, 63) && is_dns_name(prefix, 200));
+    parts
+        .map(|(namespace, prefix)| format!("system:serviceaccount:{namespace}:{prefix}-"))
+        .ok_or("expected NAMESPACE/PREFIX, such as muster/muster")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -39,11 +86,14 @@ pub(crate) enum Migrations {
 
 /// Where Postgres is.
 #[derive(clap::Args)]
-pub struct DatabaseSettings {
+pub(crate) struct DatabaseSettings {
     /// Postgres URL, as postgres://user:password@host/database
     // Parsed later, because clap would repeat a bad value, password and all.
     #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
     database_url: String,
+    /// The URL of a role that owns the schema and migrates it. That of DATABASE_URL is then given only rights on data
+    #[arg(long, env = "MUSTER_MIGRATION_DATABASE_URL", hide_env_values = true)]
+    migration_database_url: Option<String>,
 }
 
 impl fmt::Debug for DatabaseSettings {
@@ -54,13 +104,30 @@ impl fmt::Debug for DatabaseSettings {
 
 impl DatabaseSettings {
     pub(crate) fn options(&self) -> anyhow::Result<PgConnectOptions> {
-        const ADVICE: &str = "DATABASE_URL is not a Postgres URL; write postgres://user:password@host/database, \
-                              with special characters in the password percent-encoded";
-        let url = self.database_url.trim();
-        ensure!(url.starts_with("postgres://") || url.starts_with("postgresql://"), ADVICE);
-        let options: PgConnectOptions = url.parse().map_err(|_| anyhow!(ADVICE))?;
-        Ok(options.application_name("muster").disable_statement_logging())
+        options("DATABASE_URL", &self.database_url)
     }
+
+    pub(crate) fn migration(&self, mode: Migrations) -> anyhow::Result<Plan> {
+        let user = self.options()?;
+        let owner = self.migration_database_url.as_deref().filter(|url| !url.is_empty() && mode == Migrations::Apply);
+        let owner = owner.map(|url| options("MUSTER_MIGRATION_DATABASE_URL", url)).transpose()?;
+        let grantee = owner
+            .as_ref()
+            .filter(|owner| owner.get_username() != user.get_username())
+            .map(|_| user.get_username().to_owned());
+        Ok(Plan { options: owner.unwrap_or(user), grantee, mode })
+    }
+}
+
+fn options(setting: &str, url: &str) -> anyhow::Result<PgConnectOptions> {
+    let advice = || {
+        anyhow!(
+            "{setting} is not a Postgres URL; write postgres://user:password@host/database, with special characters in the password percent-encoded"
+        )
+    };
+    let url = Some(url.trim()).filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
+    let options: PgConnectOptions = url.and_then(|url| url.parse().ok()).ok_or_else(advice)?;
+    Ok(options.application_name("muster").disable_statement_logging())
 }
 
 #[derive(Debug, clap::Args)]

@@ -8,10 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_stream::try_stream;
 use futures::{Stream, StreamExt, stream::BoxStream};
-use muster_api::{
-    limits::PAGE_RECORDS,
-    store::{Entry, Position, Query, WatchResponse, watch_request::Scope, watch_response::Change},
-};
+use muster_api::store::{Entry, Position, Query, WatchResponse, watch_request::Scope, watch_response::Change};
 use sqlx::PgPool;
 use tokio::time::{Instant, timeout_at};
 
@@ -24,6 +21,9 @@ use crate::{
 
 /// A quiet watch still gets its position this often, which keeps it resumable and shows that the store is there.
 const BOOKMARK: Duration = Duration::from_secs(5);
+
+/// A client that stops reading holds a few pages of its snapshot in memory, so those are small.
+const CLIENT_PAGE: usize = 100;
 
 pub(crate) struct Watch {
     pub pool: PgPool,
@@ -108,7 +108,7 @@ impl Watch {
         try_stream! {
             let mut after = None;
             loop {
-                let (page, next) = read::list(&self.pool, &self.cluster, query, after.as_ref(), PAGE_RECORDS).await?;
+                let (page, next) = read::list(&self.pool, &self.cluster, query, after.as_ref(), CLIENT_PAGE).await?;
                 yield page;
                 after = next;
                 if after.is_none() {

@@ -6,6 +6,7 @@
 mod api;
 mod domain;
 mod effects;
+mod metrics;
 mod record;
 mod rules;
 
@@ -13,9 +14,9 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use muster_api::{limits::PUBLIC_MESSAGE_BYTES, v1::worker_registry_server::WorkerRegistryServer};
-use muster_domain_service::{Mandate, MandateSettings, Service};
+use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::Selector;
-use muster_model::Scope;
+use muster_model::{Domain, Scope};
 
 use crate::{api::Api, domain::WorkerDomain};
 
@@ -30,19 +31,28 @@ pub struct Settings {
     #[arg(long, env = "MUSTER_WORKER_SELECTOR", default_value = "", hide_default_value = true)]
     worker_selector: Selector,
     #[command(flatten)]
-    mandate: MandateSettings,
-    #[command(flatten)]
     service: muster_domain_service::Settings<7401, 7411>,
+}
+
+/// Its rules with the default settings, which track everything and manage nothing.
+pub fn rules() -> impl Domain {
+    WorkerDomain::default()
+}
+
+/// The kinds of entry that it writes.
+pub fn kinds() -> Vec<&'static str> {
+    kinds_of(&rules())
 }
 
 /// Runs the worker-registry until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let mandate = Mandate::new(&settings.mandate, &settings.service).await?;
+    let mandate = Mandate::new(&settings.service).await?;
     let domain =
         WorkerDomain { scope: Scope(settings.worker_selector), managed_namespaces: mandate.namespaces().to_vec() };
     let for_effects = mandate.clone();
     let performer = Arc::new(move |effect| effects::perform(for_effects.clone(), effect).boxed());
-    let service = Service::start(NAME, &settings.service, domain, performer).await?;
+    let mut service = Service::start(NAME, &settings.service, domain, performer).await?;
+    metrics::add_to(&mut service);
     let api = Api { workers: service.records(), pools: service.records(), mandate };
     service.serve(WorkerRegistryServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
 }

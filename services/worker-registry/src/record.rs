@@ -4,7 +4,7 @@ use muster_api::{
     store::Key,
     v1::{Worker, WorkerPool, worker::Phase, worker_pool},
 };
-use muster_model::{Field, Kind, record_header};
+use muster_model::{Field, Kind, holds, record_header};
 
 pub(crate) struct Workers;
 
@@ -69,9 +69,7 @@ impl Kind for Pools {
         Field::Number("desired", |pool| Some(pool.desired.into())),
         Field::Flag("paused", |pool| pool.paused),
         Field::Flag("halted", |pool| pool.halted),
-        Field::Flag("degraded", |pool| {
-            pool.conditions.iter().any(|found| found.r#type == "Degraded" && found.status == "True")
-        }),
+        Field::Flag("degraded", |pool| holds(&pool.conditions, "Degraded")),
     ];
     record_header!(worker_pool::Phase);
 

@@ -5,8 +5,10 @@ mod welcome;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use muster_api::v1::machine_health_client::MachineHealthClient;
+use muster_cli::reach::{Target, dev::Note};
 use muster_kube_access::Cluster;
-use muster_sandbox::{ControlPlane, Postgres, Program, Replica, Tool, Wiring, Yard, demo, kubelet};
+use muster_sandbox::{ControlPlane, Postgres, Program, Replica, Service, Tool, Wiring, Yard, demo, kubelet, metal};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
@@ -17,7 +19,7 @@ pub struct Settings {
     /// Track this context of your kubeconfig, read-only, instead of a private cluster
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     context: Option<String>,
-    /// Start the private cluster with no Nodes, pools or builds
+    /// Start the private cluster with no Nodes, machines, pools or builds
     #[arg(long, conflicts_with = "context")]
     empty: bool,
 }
@@ -56,6 +58,8 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         if !settings.empty {
             demo::add_nodes(client).await?;
             demo::populate(client).await?;
+            demo::add_machines(client).await?;
+            simulation.spawn(metal::run(client.clone()));
             simulation.spawn(demo::keep_building(client.clone()));
         }
     }
@@ -79,18 +83,45 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     for replica in &mut replicas {
         replica.ready().await?;
     }
-    welcome::print(settings, &wiring, &replicas, &grpcurl).await?;
+    if cluster.is_some() && !settings.empty {
+        let mut health = MachineHealthClient::connect(replicas[Service::MachineHealth as usize].grpc.url()).await?;
+        // The user may have named other namespaces to manage, and the rest of the demo is still worth seeing.
+        if let Err(status) = health.create_machine_set(demo::machine_set("metal", 3)).await {
+            eprintln!("The demo has no managed machines: {}", status.message());
+        }
+    }
+    let note = note(settings, &wiring, &replicas).await?;
+    let _posted = note.post(&wiring.yard.files())?;
+    welcome::print(settings, &wiring, &replicas, &grpcurl, &note.flag).await?;
 
     let services = replicas.iter_mut().map(|replica| &mut replica.program);
     let cluster = cluster.iter_mut().flat_map(ControlPlane::programs);
     supervise(services.chain(cluster).chain([&mut postgres.program]).collect()).await
 }
 
+/// What the other verbs need to find this sandbox.
+async fn note(settings: &Settings, wiring: &Wiring, replicas: &[Replica]) -> anyhow::Result<Note> {
+    let target =
+        Target { context: settings.context.clone(), kubeconfig: wiring.kubeconfig.clone(), ..Target::default() };
+    let flag = match &wiring.kubeconfig {
+        Some(path) => format!("--kubeconfig {}", welcome::quoted(path)),
+        None => format!("--context {}", welcome::quoted(settings.context.as_deref().unwrap_or_default().as_ref())),
+    };
+    let services = [Service::StateStore, Service::WorkerRegistry, Service::BuildTracker, Service::MachineHealth];
+    let services = services.map(|service| replicas[service as usize].grpc.url());
+    Ok(Note { api_server: target.api_server().await?, flag, services })
+}
+
 /// Fails at once, and not in a log, if the user's cluster cannot be reached.
 async fn check(context: &str) -> anyhow::Result<()> {
-    let cluster_identity = std::env::var("MUSTER_CLUSTER_IDENTITY").ok();
-    let cluster =
-        Cluster::connect(&muster_kube_access::Settings { context: Some(context.to_owned()), cluster_identity }).await?;
+    let [cluster_identity, identity_namespace] =
+        ["MUSTER_CLUSTER_IDENTITY", "MUSTER_IDENTITY_NAMESPACE"].map(|name| std::env::var(name).ok());
+    let cluster = Cluster::connect(&muster_kube_access::Settings {
+        context: Some(context.to_owned()),
+        cluster_identity,
+        identity_namespace,
+    })
+    .await?;
     cluster.identity().await.map(drop).map_err(|problem| anyhow!(problem))
 }
 

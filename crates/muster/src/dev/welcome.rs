@@ -17,7 +17,13 @@ use super::Settings;
 /// A large cluster may take longer to list. The commands work meanwhile, and say that their answers are stale.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-pub async fn print(settings: &Settings, wiring: &Wiring, replicas: &[Replica], grpcurl: &Path) -> anyhow::Result<()> {
+pub async fn print(
+    settings: &Settings,
+    wiring: &Wiring,
+    replicas: &[Replica],
+    grpcurl: &Path,
+    flag: &str,
+) -> anyhow::Result<()> {
     let has_demo = settings.context.is_none() && !settings.empty;
     let problems = first_records(replicas, has_demo).await;
 
@@ -30,7 +36,14 @@ pub async fn print(settings: &Settings, wiring: &Wiring, replicas: &[Replica], g
         Some(context) => format!("\nMuster is tracking {context:?}, read-only.\n\n"),
         None => "\nMuster is running on a private cluster.\n\n".to_owned(),
     };
-    text += "Ask it:\n";
+    // With no flag the verbs pick this sandbox, unless there is another or KUBECONFIG names a cluster.
+    let is_default = muster_cli::reach::dev::running().len() == 1 && std::env::var_os("KUBECONFIG").is_none();
+    let muster = if is_default { command(&wiring.binary) } else { format!("{} {flag}", command(&wiring.binary)) };
+    text += &format!("Ask it, from another terminal:\n  {muster} status\n  {muster} get builds -A\n");
+    if has_demo {
+        text += &format!("  {muster} explain build unit-tests-1\n");
+    }
+    text += "\nOr call its API:\n";
     text += &call(Service::BuildTracker, "", "BuildTracker/ListBuilds");
     text += &call(Service::WorkerRegistry, "", "WorkerRegistry/ListWorkers");
     text += &call(Service::MachineHealth, "", "MachineHealth/ListMachines");
@@ -42,6 +55,7 @@ pub async fn print(settings: &Settings, wiring: &Wiring, replicas: &[Replica], g
         );
         text += &call(Service::BuildTracker, r#"{"group_by":"series"}"#, "BuildTracker/SummarizeBuilds");
         text += &call(Service::MachineHealth, r#"{"filter":"health != HEALTHY"}"#, "MachineHealth/ListMachines");
+        text += &call(Service::MachineHealth, r#"{"fleet":"edge"}"#, "MachineHealth/GetFleetStatus");
     }
     if let Some(kubeconfig) = &wiring.kubeconfig {
         let kubectl = format!("  {} --kubeconfig {}", command(&Tool::Kubectl.path().await?), quoted(kubeconfig));
@@ -96,7 +110,7 @@ fn command(program: &Path) -> String {
     quoted(program.file_name().filter(|_| on_path).map_or(program, Path::new))
 }
 
-fn quoted(path: &Path) -> String {
+pub fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
     if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
         text.into_owned()

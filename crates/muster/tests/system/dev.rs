@@ -73,7 +73,14 @@ async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothin
     let (mut dev, printed) = dev(&yard, &[], Path::new("/nonexistent")).await;
     paste_until(&yard, &printed, "/ListBuilds", &["\"SUCCEEDED\"", "\"FAILED\""]).await;
     paste_until(&yard, &printed, "/ListWorkers", &["\"READY\"", "\"queue\""]).await;
-    paste_until(&yard, &printed, "/ListMachines", &["\"HEALTHY\"", "\"UNHEALTHY\""]).await;
+    paste_until(
+        &yard,
+        &printed,
+        "/ListMachines",
+        &["\"HEALTHY\"", "\"UNHEALTHY\"", "InsufficientResources", "baremetalhost:///default/host-2/"],
+    )
+    .await;
+    paste_until(&yard, &printed, "/GetFleetStatus", &["\"DEGRADED\"", "the quota of 8 vCPUs"]).await;
     paste_until(&yard, &printed, "/ExplainBuild", &["\"transitions\"", "WORKLOAD"]).await;
     paste_until(&yard, &printed, "/SummarizeBuilds", &["\"consecutiveFailures\""]).await;
     paste_until(&yard, &printed, "get nodes,jobs,pods", &["node-3"]).await;

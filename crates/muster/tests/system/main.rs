@@ -3,11 +3,17 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "panicking is how a test fails")]
 
 mod api;
+mod audit;
 mod builds;
+mod chaos;
+mod cli;
+mod compatibility;
 mod dev;
 mod harness;
+mod machines;
 mod reconcile;
 mod recovery;
+mod security;
 mod settings;
 mod store;
 mod watcher;

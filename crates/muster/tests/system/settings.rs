@@ -13,8 +13,13 @@ async fn bad_settings_are_named_and_secrets_are_not_repeated() {
 
     let cases = [
         ("build-tracker", "MUSTER_AUTH", "kubernetes", "set MUSTER_AUTH=none"),
-        ("worker-registry", "MUSTER_AUTH", "kubernetes", "set MUSTER_AUTH=none"),
-        ("machine-health", "MUSTER_AUTH", "kubernetes", "set MUSTER_AUTH=none"),
+        ("state-store", "MUSTER_AUTH", "kubernetes", "MUSTER_SERVICE_ACCOUNTS"),
+        ("state-store", "MUSTER_SERVICE_ACCOUNTS", "muster", "NAMESPACE/PREFIX"),
+        ("state-store", "MUSTER_MIGRATION_DATABASE_URL", "hunter2", "not a Postgres URL"),
+        ("state-store", "MUSTER_TLS_CERT", "/tls.crt", "--tls-key"),
+        ("worker-registry", "MUSTER_TLS_CA", garbled.to_str().unwrap(), "must begin with https://"),
+        ("worker-registry", "MUSTER_TOKEN_FILE", "/nonexistent", "cannot read /nonexistent"),
+        ("machine-health", "MUSTER_BOOTSTRAP_GRACE", "20", "a duration with a unit"),
         ("build-tracker", "MUSTER_AUTH", "maybe", "possible values: kubernetes, none"),
         ("build-tracker", "MUSTER_LEASE_DURATION", "10", "a duration with a unit"),
         ("build-tracker", "MUSTER_LEASE_DURATION", "5ms", "from 1s to 1h"),
@@ -32,7 +37,8 @@ async fn bad_settings_are_named_and_secrets_are_not_repeated() {
     ];
     for (number, (service, variable, value, advice)) in cases.into_iter().enumerate() {
         let mut program = Program::new(&yard, &number.to_string(), BINARY);
-        let command = program.command.args(["serve", service]).env_clear().env("MUSTER_AUTH", "none");
+        let command =
+            program.command.args(["serve", service]).env_clear().env("MUSTER_AUTH", "none").env("HOME", yard.files());
         command.env("MUSTER_ADMIN_LISTEN", free.to_string()).env("DATABASE_URL", format!("postgres://{taken}"));
         command.env("MUSTER_STORE", format!("http://{taken}")).env(variable, value);
         let printed = program.run().await.unwrap_err().to_string();

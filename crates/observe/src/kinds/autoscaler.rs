@@ -4,7 +4,7 @@ use muster_api::store::AutoscalerState;
 use serde::Deserialize;
 
 use crate::{
-    fold::{Life, Narrowing, Reduce},
+    fold::{Api, Life, Narrowing, Reduce},
     object::Unread,
 };
 
@@ -22,7 +22,7 @@ struct Target {
 }
 
 impl Reduce for AutoscalerState {
-    const API: &'static str = "/apis/autoscaling/v2";
+    const API: Api = Api::BuiltIn("/apis/autoscaling/v2");
     const PLURAL: &'static str = "horizontalpodautoscalers";
     const NARROWING: Narrowing = Narrowing::Managed;
     type Spec = Spec;

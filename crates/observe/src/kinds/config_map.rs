@@ -8,7 +8,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    fold::{Life, Narrowing, Reduce},
+    fold::{Api, Life, Narrowing, Reduce},
     object::{Unread, push_recent},
 };
 
@@ -32,7 +32,7 @@ struct Write {
 }
 
 impl Reduce for ConfigMapState {
-    const API: &'static str = "/api/v1";
+    const API: Api = Api::BuiltIn("/api/v1");
     const PLURAL: &'static str = "configmaps";
     const NARROWING: Narrowing = Narrowing::ManagedAndLabelled(BUILD_INPUT_LABEL);
     const FLAT: bool = true;

@@ -4,7 +4,7 @@ use muster_api::{Time, store::EventState, text::clip};
 use serde::Deserialize;
 
 use crate::{
-    fold::{Life, Narrowing, Reduce},
+    fold::{Api, Life, Narrowing, Reduce},
     object::{MESSAGE_BYTES, Unread},
 };
 
@@ -24,7 +24,7 @@ struct Involved {
 }
 
 impl Reduce for EventState {
-    const API: &'static str = "/api/v1";
+    const API: Api = Api::BuiltIn("/api/v1");
     const PLURAL: &'static str = "events";
     const NARROWING: Narrowing = Narrowing::Fields("reason=FailedCreate");
     const FLAT: bool = true;

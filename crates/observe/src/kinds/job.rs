@@ -8,7 +8,7 @@ use muster_model::marks::BUILD_LABEL;
 use serde::Deserialize;
 
 use crate::{
-    fold::{Life, Reduce},
+    fold::{Api, Life, Reduce},
     object::{Condition, earliest, find},
 };
 
@@ -31,7 +31,7 @@ pub(crate) struct Status {
 }
 
 impl Reduce for JobState {
-    const API: &'static str = "/apis/batch/v1";
+    const API: Api = Api::BuiltIn("/apis/batch/v1");
     const PLURAL: &'static str = "jobs";
     type Spec = Spec;
     type Status = Status;

@@ -3,14 +3,18 @@
 mod autoscaler;
 mod config_map;
 mod event;
+mod health_check;
+mod host;
 mod job;
+mod machine;
+mod machine_set;
 mod node;
 mod pod;
 mod workloads;
 
 use muster_api::store::{
-    AutoscalerState, ConfigMapState, DeploymentState, EventState, JobState, NodeState, PodState, ReplicaSetState,
-    StatefulSetState,
+    AutoscalerState, ConfigMapState, DeploymentState, EventState, HealthCheckState, HostState, JobState,
+    MachineSetState, MachineState, NodeState, PodState, ReplicaSetState, StatefulSetState,
 };
 
 use crate::WatchedKind;
@@ -21,7 +25,11 @@ pub static KINDS: &[WatchedKind] = &[
     WatchedKind::of::<ConfigMapState>(),
     WatchedKind::of::<DeploymentState>(),
     WatchedKind::of::<EventState>(),
+    WatchedKind::of::<HealthCheckState>(),
+    WatchedKind::of::<HostState>(),
     WatchedKind::of::<JobState>(),
+    WatchedKind::of::<MachineSetState>(),
+    WatchedKind::of::<MachineState>(),
     WatchedKind::of::<NodeState>(),
     WatchedKind::of::<PodState>(),
     WatchedKind::of::<ReplicaSetState>(),

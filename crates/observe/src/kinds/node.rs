@@ -7,8 +7,8 @@ use muster_api::{
 use serde::Deserialize;
 
 use crate::{
-    fold::{Life, Reduce},
-    object::{Condition, push_recent},
+    fold::{Api, Life, Reduce},
+    object::{Condition, NAME_BYTES, push_recent},
 };
 
 /// The most conditions, and the most addresses, that are kept.
@@ -25,19 +25,24 @@ pub(crate) struct Spec {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Status {
-    conditions: Vec<Condition>,
-    addresses: Vec<Address>,
+    pub conditions: Vec<Condition>,
+    pub addresses: Vec<Address>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Address {
+pub(crate) struct Address {
     r#type: String,
     address: String,
 }
 
+pub(super) fn addresses(found: Vec<Address>) -> Vec<node_state::Address> {
+    let address = |Address { r#type, address }| node_state::Address { r#type, address: clip(address, NAME_BYTES) };
+    found.into_iter().take(KEPT).map(address).collect()
+}
+
 impl Reduce for NodeState {
-    const API: &'static str = "/api/v1";
+    const API: Api = Api::BuiltIn("/api/v1");
     const PLURAL: &'static str = "nodes";
     const NAMESPACED: bool = false;
     type Spec = Spec;
@@ -62,10 +67,9 @@ impl Reduce for NodeState {
             status: condition.status.clone(),
             cause: Some(condition.cause()),
         };
-        let address = |Address { r#type, address }| node_state::Address { r#type, address };
         Self {
             provider_id: clip(spec.provider_id, 1024),
-            addresses: status.addresses.into_iter().take(KEPT).map(address).collect(),
+            addresses: addresses(status.addresses),
             conditions: status.conditions.iter().take(KEPT).map(condition).collect(),
             unready_since: (!is_ready).then_some(unready_since),
             outages,

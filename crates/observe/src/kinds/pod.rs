@@ -8,7 +8,7 @@ use muster_api::{
 use serde::Deserialize;
 
 use crate::{
-    fold::{Life, Reduce},
+    fold::{Api, Life, Reduce},
     object::{Condition, cause, earliest, find, push_recent},
 };
 
@@ -97,7 +97,7 @@ impl Run {
 }
 
 impl Reduce for PodState {
-    const API: &'static str = "/api/v1";
+    const API: Api = Api::BuiltIn("/api/v1");
     const PLURAL: &'static str = "pods";
     type Spec = Spec;
     type Status = Status;

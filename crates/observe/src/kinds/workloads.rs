@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    fold::{Life, Reduce},
+    fold::{Api, Life, Reduce},
     object::Unread,
 };
 
@@ -21,7 +21,7 @@ pub(crate) struct Scale {
 }
 
 impl Reduce for DeploymentState {
-    const API: &'static str = "/apis/apps/v1";
+    const API: Api = Api::BuiltIn("/apis/apps/v1");
     const PLURAL: &'static str = "deployments";
     type Spec = Scale;
     type Status = Unread;
@@ -33,7 +33,7 @@ impl Reduce for DeploymentState {
 }
 
 impl Reduce for StatefulSetState {
-    const API: &'static str = "/apis/apps/v1";
+    const API: Api = Api::BuiltIn("/apis/apps/v1");
     const PLURAL: &'static str = "statefulsets";
     type Spec = Scale;
     type Status = Unread;
@@ -44,7 +44,7 @@ impl Reduce for StatefulSetState {
 }
 
 impl Reduce for ReplicaSetState {
-    const API: &'static str = "/apis/apps/v1";
+    const API: Api = Api::BuiltIn("/apis/apps/v1");
     const PLURAL: &'static str = "replicasets";
     type Spec = Unread;
     type Status = Unread;

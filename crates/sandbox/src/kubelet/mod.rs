@@ -39,14 +39,23 @@ pub async fn run(client: Client) {
             let mut ready: Vec<_> =
                 nodes.state().iter().filter(|node| is_ready(node)).map(|node| node.name_any()).collect();
             ready.sort();
+            let cordoned: Vec<_> =
+                nodes.state().iter().filter(|node| is_cordoned(node)).map(|node| node.name_any()).collect();
+            let open: Vec<_> = ready.iter().filter(|node| !cordoned.contains(node)).cloned().collect();
+            let nodes_for =
+                |pod: &Pod| if pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) { &ready } else { &open };
             let now = jiff::Timestamp::now();
-            let steps = pods.state().into_iter().filter_map(|pod| Some((step(&pod, &ready, now)?, pod)));
+            let steps = pods.state().into_iter().filter_map(|pod| Some((step(&pod, nodes_for(&pod), now)?, pod)));
             // A write that fails was based on an old version of the pod. The next pass has the new one.
             let apply = |(action, pod): (Action, std::sync::Arc<Pod>)| apply(client.clone(), pod, action).map(drop);
             futures::stream::iter(steps.map(apply).collect::<Vec<_>>()).buffer_unordered(16).count().await;
         }
     };
     tokio::join!(follow, work);
+}
+
+fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
 }
 
 fn is_ready(node: &Node) -> bool {

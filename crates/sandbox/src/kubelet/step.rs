@@ -9,6 +9,7 @@ use muster_api::duration;
 use serde_json::{Value, json};
 
 use super::SCRIPT_PREFIX;
+use crate::manifests::stamp;
 
 const RESTART_DELAY: Duration = Duration::from_secs(2);
 
@@ -64,7 +65,6 @@ impl Script<'_> {
 pub(super) fn step(pod: &Pod, ready_nodes: &[String], now: Timestamp) -> Option<Action> {
     let script = Script { pod, spec: pod.spec.as_ref()? };
     let status = pod.status.clone().unwrap_or_default();
-    let stamp = |time: Timestamp| time.strftime("%FT%TZ").to_string();
 
     let Some(node) = script.spec.node_name.as_ref() else {
         let obstacle = script.says("unschedulable").or(ready_nodes.is_empty().then_some("no Node is ready"));

@@ -8,7 +8,7 @@ use muster_domain_service::{Edit, Lookup, check_request_id, request_id_or_new};
 use muster_model::{Kind, derived_uid};
 use tonic::{Request, Status};
 
-use super::Api;
+use super::{Api, on_jobs};
 use crate::{
     record::{Builds, Definitions},
     rules::{Reason, definition, managed},
@@ -20,6 +20,7 @@ impl Api {
         let (mut edit, lookup) = (self.builds.edit(&request).await?, request.into_inner().into());
         loop {
             let build = self.managed_build(&mut edit, &lookup).await?;
+            edit.caller().require(on_jobs("delete", &build.namespace)).await?;
             let uid = build.uid.clone();
             if !Builds::is_ended(&build) {
                 edit.put::<Builds>(managed::cancel(
@@ -44,6 +45,7 @@ impl Api {
         let (mut edit, lookup) = (self.builds.edit(&request).await?, request.into_inner().into());
         loop {
             let old = self.managed_build(&mut edit, &lookup).await?;
+            edit.caller().require(on_jobs("create", &old.namespace)).await?;
             // Derived from the request, so that a repeat finds what the first one made.
             let uid = derived_uid::<Builds>(&["retry", &old.uid, &request_id]);
             if edit.get::<Builds>(&uid).await?.is_none() {
@@ -69,7 +71,9 @@ impl Api {
 
 async fn begin_again(edit: &mut Edit, old: &Build, uid: &str) -> Result<(), Status> {
     let refuse = |why: String| Err(Fault::WrongState.status(why));
-    let Some(mut definition) = edit.get::<Definitions>(&old.definition_uid).await? else {
+    let Some(mut definition) =
+        edit.get::<Definitions>(&old.definition_uid).await?.filter(|found| !Definitions::is_ended(found))
+    else {
         return refuse("the build's definition has been deleted".to_owned());
     };
     let current = edit.get::<Builds>(&definition.current_build.clone().unwrap_or_default().uid).await?;

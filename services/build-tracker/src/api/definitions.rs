@@ -2,18 +2,17 @@
 
 use muster_api::{
     error::Fault,
-    text::quote,
     v1::{
         Build, BuildDefinition, CreateBuildDefinitionRequest, DeleteBuildDefinitionRequest,
-        UpdateBuildDefinitionRequest,
+        UpdateBuildDefinitionRequest, build_definition::Phase,
     },
 };
-use muster_domain_service::{Lookup, request_id_or_new};
-use muster_model::{Kind, derived_uid};
+use muster_domain_service::{Lookup, Settable, masked, required};
+use muster_model::Kind;
 use tonic::{Code, Request, Status};
 use uuid::Uuid;
 
-use super::Api;
+use super::{Api, on_jobs};
 use crate::{
     effects,
     record::{Builds, Definitions},
@@ -21,10 +20,7 @@ use crate::{
     template,
 };
 
-/// A field that callers set, and how to copy it from one definition to another.
-type Settable = (&'static str, fn(&mut BuildDefinition, &BuildDefinition));
-
-const SETTABLE: [Settable; 6] = [
+const SETTABLE: [Settable<BuildDefinition>; 6] = [
     ("labels", |to, from| to.labels.clone_from(&from.labels)),
     ("job_template", |to, from| to.job_template.clone_from(&from.job_template)),
     ("inputs", |to, from| to.inputs.clone_from(&from.inputs)),
@@ -32,34 +28,6 @@ const SETTABLE: [Settable; 6] = [
     ("paused", |to, from| to.paused = from.paused),
     ("failed_job_retention", |to, from| to.failed_job_retention = from.failed_job_retention),
 ];
-
-/// `onto`, with the fields that `paths` names taken from `given`. With no paths, those that `given` sets.
-fn masked(mut onto: BuildDefinition, given: &BuildDefinition, paths: &[String]) -> Result<BuildDefinition, Status> {
-    let names = SETTABLE.map(|(name, _)| name);
-    if let Some(path) = paths.iter().find(|path| *path != "*" && !names.contains(&path.as_str())) {
-        return Err(Fault::InvalidField
-            .in_field("update_mask", format!("{} cannot be set; these can: {}", quote(path), names.join(", "))));
-    }
-    for (name, copy) in SETTABLE {
-        let mut alone = BuildDefinition::default();
-        copy(&mut alone, given);
-        if paths.iter().any(|path| path == "*" || path == name)
-            || (paths.is_empty() && alone != BuildDefinition::default())
-        {
-            copy(&mut onto, given);
-        }
-    }
-    Ok(onto)
-}
-
-fn required(definition: Option<BuildDefinition>) -> Result<BuildDefinition, Status> {
-    definition.ok_or_else(|| Fault::InvalidField.in_field("build_definition", "is required"))
-}
-
-fn lookup_of(definition: &BuildDefinition) -> Lookup {
-    let BuildDefinition { cluster, namespace, name, uid, .. } = definition;
-    Lookup { cluster: cluster.clone(), namespace: namespace.clone(), name: name.clone(), uid: uid.clone() }
-}
 
 /// The Job that the next build would have, but for its name.
 fn sample_job(definition: &BuildDefinition) -> serde_json::Value {
@@ -71,43 +39,20 @@ impl Api {
         &self,
         request: Request<CreateBuildDefinitionRequest>,
     ) -> Result<BuildDefinition, Status> {
-        let mut edit = self.definitions.edit(&request).await?;
+        let edit = self.definitions.edit(&request).await?;
         let CreateBuildDefinitionRequest { build_definition, request_id, validate_only } = request.into_inner();
-        let given = required(build_definition)?;
+        let given = required("build_definition", build_definition)?;
         self.mandate.check(&given.cluster, &given.namespace)?;
         template::check(&given)?;
-        // Derived from the request, so that a repeat finds what the first one made.
-        let uid = derived_uid::<Definitions>(&[&given.namespace, &given.name, &request_id_or_new(&request_id)?]);
+        edit.caller().require(on_jobs("create", &given.namespace)).await?;
         let named = BuildDefinition {
             namespace: given.namespace.clone(),
             name: given.name.clone(),
             ..BuildDefinition::default()
         };
-        let new = definition::submitted(
-            masked(BuildDefinition { uid: uid.clone(), ..named.clone() }, &given, &[])?,
-            edit.now(),
-        );
-        loop {
-            match edit.find::<Definitions>(&lookup_of(&named)).await {
-                Ok(existing) if existing.uid == uid => {}
-                Ok(_) => {
-                    return Err(Fault::AlreadyExists.status(format!(
-                        "there is a definition {}/{}; update it instead",
-                        named.namespace, named.name
-                    )));
-                }
-                Err(status) if status.code() == Code::NotFound => {
-                    effects::validate(&self.mandate, &sample_job(&new)).await?;
-                    if edit.get::<Definitions>(&uid).await?.is_none() {
-                        edit.put::<Definitions>(new.clone())?;
-                    }
-                }
-                Err(status) => return Err(status),
-            }
-            if let Some(definition) = edit.commit::<Definitions>(&uid, validate_only).await? {
-                return Ok(definition);
-            }
-        }
+        let new = definition::submitted(masked(&SETTABLE, named, &given, &[])?, edit.now());
+        effects::validate(&self.mandate, &sample_job(&new)).await?;
+        edit.create::<Definitions>(new, &request_id, validate_only).await
     }
 
     pub(super) async fn update_definition(
@@ -116,13 +61,17 @@ impl Api {
     ) -> Result<BuildDefinition, Status> {
         let mut edit = self.definitions.edit(&request).await?;
         let UpdateBuildDefinitionRequest { build_definition, update_mask, validate_only } = request.into_inner();
-        let (given, paths) = (required(build_definition)?, update_mask.unwrap_or_default().paths);
+        let (given, paths) = (required("build_definition", build_definition)?, update_mask.unwrap_or_default().paths);
         self.mandate.check(&given.cluster, &given.namespace)?;
         loop {
-            let old = edit.find::<Definitions>(&lookup_of(&given)).await?;
+            let old = edit.find::<Definitions>(&Lookup::of::<Definitions>(&given)).await?;
             self.mandate.check("", &old.namespace)?;
+            edit.caller().require(on_jobs("create", &old.namespace)).await?;
             edit.check_etag::<Definitions>(&old, &given.etag)?;
-            let mut new = masked(old.clone(), &given, &paths)?;
+            if Definitions::is_ended(&old) {
+                return Err(Fault::WrongState.status("the definition has been deleted"));
+            }
+            let mut new = masked(&SETTABLE, old.clone(), &given, &paths)?;
             template::check(&new)?;
             // Only then, so that pausing works while the API server is away.
             if sample_job(&new) != sample_job(&old) {
@@ -131,7 +80,15 @@ impl Api {
             if new != old {
                 new.edit_time = Some(edit.now());
             }
-            if template::input_hash(&new, "") != template::input_hash(&old, "") {
+            let has_new_inputs = template::input_hash(&new, "") != template::input_hash(&old, "");
+            // Each of these can make Muster delete a Job.
+            if has_new_inputs
+                || new.input_config_map != old.input_config_map
+                || new.failed_job_retention != old.failed_job_retention
+            {
+                edit.caller().require(on_jobs("delete", &old.namespace)).await?;
+            }
+            if has_new_inputs {
                 new.input_change_time = Some(edit.now());
             }
             if new.input_config_map != old.input_config_map {
@@ -144,16 +101,23 @@ impl Api {
         }
     }
 
-    pub(super) async fn delete_definition(&self, request: Request<DeleteBuildDefinitionRequest>) -> Result<(), Status> {
+    pub(super) async fn delete_definition(
+        &self,
+        request: Request<DeleteBuildDefinitionRequest>,
+    ) -> Result<BuildDefinition, Status> {
         let mut edit = self.definitions.edit(&request).await?;
         let request = request.into_inner();
         self.mandate.check(&request.cluster, &request.namespace)?;
         loop {
             let definition = match edit.find::<Definitions>(&request.clone().into()).await {
-                Err(status) if status.code() == Code::NotFound && request.allow_missing => return Ok(()),
+                Err(status) if status.code() == Code::NotFound && request.allow_missing => {
+                    return Ok(BuildDefinition::default());
+                }
+                Ok(definition) if Definitions::is_ended(&definition) => return Ok(definition),
                 found => found?,
             };
             self.mandate.check("", &definition.namespace)?;
+            edit.caller().require(on_jobs("delete", &definition.namespace)).await?;
             edit.check_etag::<Definitions>(&definition, &request.etag)?;
             if let Some(current) = &definition.current_build
                 && let Some(mut build) = edit.get::<Builds>(&current.uid).await?
@@ -164,9 +128,24 @@ impl Api {
                 }
                 edit.put::<Builds>(Build { current: false, ..build })?;
             }
-            edit.delete::<Definitions>(&definition);
-            if edit.commit::<Definitions>(&definition.uid, false).await?.is_some() {
-                return Ok(());
+            // It stays so that its history does, but without its template and inputs, which can hold secrets.
+            let BuildDefinition { namespace, name, uid, labels, create_time, managed, .. } = definition;
+            let (phase, reason, message) = (Phase::Deleted.into(), "Deleted".to_owned(), "It was deleted.".to_owned());
+            let ended = BuildDefinition {
+                namespace,
+                name,
+                uid: uid.clone(),
+                labels,
+                create_time,
+                managed,
+                phase,
+                reason,
+                message,
+                ..Default::default()
+            };
+            edit.put::<Definitions>(ended)?;
+            if let Some(ended) = edit.commit::<Definitions>(&uid, false).await? {
+                return Ok(ended);
             }
         }
     }
@@ -190,8 +169,10 @@ mod tests {
             [(vec![], true, "new"), (vec!["paused".to_owned()], false, "old"), (vec!["*".to_owned()], false, "new")]
         {
             let expected = BuildDefinition { paused, input_config_map: config_map.into(), ..old.clone() };
-            assert_eq!(masked(old.clone(), &given, &paths).unwrap(), expected);
+            assert_eq!(masked(&SETTABLE, old.clone(), &given, &paths).unwrap(), expected);
         }
-        assert!(masked(old, &given, &["name".into()]).unwrap_err().message().contains(r#""name" cannot be set"#));
+        assert!(
+            masked(&SETTABLE, old, &given, &["name".into()]).unwrap_err().message().contains(r#""name" cannot be set"#)
+        );
     }
 }

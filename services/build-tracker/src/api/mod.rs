@@ -8,7 +8,7 @@ mod wait;
 
 use futures::TryStreamExt;
 use muster_api::v1::{build_tracker_server::BuildTracker, *};
-use muster_domain_service::{Changes, Mandate, Page, Records, Reply};
+use muster_domain_service::{Changes, Mandate, Page, Records, Reply, Right};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response};
 
@@ -22,6 +22,11 @@ pub(crate) struct Api {
     pub definitions: Records<Definitions>,
     pub mandate: Mandate,
     pub logs_url: LogsUrl,
+}
+
+/// What a caller must be allowed to do themselves before Muster does it for them.
+fn on_jobs(verb: &str, namespace: &str) -> Right {
+    Right::new(verb, "jobs.batch", namespace, "")
 }
 
 impl Api {
@@ -97,7 +102,7 @@ impl BuildTracker for Api {
         self.update_definition(request).await.map(Response::new)
     }
 
-    async fn delete_build_definition(&self, request: Request<DeleteBuildDefinitionRequest>) -> Reply<()> {
+    async fn delete_build_definition(&self, request: Request<DeleteBuildDefinitionRequest>) -> Reply<BuildDefinition> {
         self.delete_definition(request).await.map(Response::new)
     }
 }

@@ -19,7 +19,10 @@ use muster_model::Kind;
 use tonic::Status;
 
 use super::Api;
-use crate::record::{Builds, FAILURE_CLASSES};
+use crate::{
+    metrics::consecutive_failures,
+    record::{Builds, FAILURE_CLASSES},
+};
 
 const DURATIONS: [&str; 4] = ["duration", "queue_duration", "startup_duration", "run_duration"];
 
@@ -67,14 +70,10 @@ fn measures() -> Vec<Measure> {
         function: Some(Function::Percentile(Percentile { field: field.to_owned(), percent })),
         ..count("phase", "SUCCEEDED")
     };
-    let streak = Measure {
-        function: Some(Function::CountSince(Filter::equal("phase", "SUCCEEDED"))),
-        ..count("phase", "FAILED")
-    };
     (Builds::PHASES.iter().map(|phase| count("phase", phase)))
         .chain(FAILURE_CLASSES.iter().map(|class| count("failure_class", class)))
         .chain(DURATIONS.into_iter().flat_map(|field| [of_successes(field, 50), of_successes(field, 95)]))
-        .chain([of_successes("end_time", 100), streak])
+        .chain([of_successes("end_time", 100), consecutive_failures()])
         .collect()
 }
 

@@ -42,7 +42,11 @@ impl Api {
         loop {
             match self.wait_while_connected(&mut wait).await {
                 Err(status) if status.code() == Code::OutOfRange => {}
-                Err(status) if matches!(Fault::of(&status), Some(Fault::StoreUnavailable | Fault::ShuttingDown)) => {}
+                Err(status)
+                    if matches!(
+                        Fault::of(&status),
+                        Some(Fault::StoreUnavailable | Fault::StoreNotReady | Fault::ShuttingDown)
+                    ) => {}
                 Ok(None) => {}
                 Ok(Some(build)) => return Ok(build),
                 Err(status) => return Err(status),

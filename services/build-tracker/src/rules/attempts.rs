@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use muster_api::{
     Time,
     store::{ContainerState, NodeState, Termination, observation::Presence},
-    v1::{Attempt, Build, attempt::Phase},
+    v1::{Attempt, Build, ContainerRun, attempt::Phase},
 };
 use muster_model::{Observed, pod};
 
@@ -13,6 +13,7 @@ use super::{Evidence, Pod, obstacle};
 use crate::record::attempt_count;
 
 const KEPT: usize = 20;
+const CONTAINERS_KEPT: usize = 50;
 
 /// Brings the attempts in line with the pods. `counted` is how many have ended by the Job's own count.
 pub(super) fn merge(build: &mut Build, evidence: &Evidence, counted: i32) {
@@ -75,6 +76,7 @@ fn attempt(pod: &Pod) -> Attempt {
         disruption: disruption.reason,
         disruption_message: disruption.message,
         obstacle: pod::obstacle(pod).map(obstacle::of),
+        containers: state.containers.iter().filter_map(last_run).take(CONTAINERS_KEPT).collect(),
         ..Attempt::default()
     };
     if let Some((container, run)) = telling_exit(pod) {
@@ -84,6 +86,20 @@ fn attempt(pod: &Pod) -> Attempt {
         (attempt.exit_reason, attempt.termination_message) = (run.reason.clone(), run.message.clone());
     }
     attempt
+}
+
+fn last_run(container: &ContainerState) -> Option<ContainerRun> {
+    let exit =
+        container.terminated.as_ref().or(container.restarts.last().filter(|_| container.running_since.is_none()));
+    Some(ContainerRun {
+        name: container.name.clone(),
+        init: container.init,
+        sidecar: container.sidecar,
+        start_time: Some(exit.map_or(container.running_since, |exit| exit.start_time.or(exit.end_time))?),
+        end_time: exit.and_then(|exit| exit.end_time),
+        exit_code: exit.map(|exit| exit.exit_code),
+        exit_reason: exit.map(|exit| exit.reason.clone()).unwrap_or_default(),
+    })
 }
 
 /// The exit that says most about a pod.

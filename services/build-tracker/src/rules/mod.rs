@@ -71,7 +71,7 @@ pub(crate) fn status(phase: Phase, reason: Reason, message: impl Into<String>, s
 pub(crate) fn enter(build: Build, Status { phase, reason, message, since }: Status) -> Update<Build> {
     let mut build = Build { phase: phase.into(), reason: reason.to_string(), message, ..build };
     if Builds::is_ended(&build) {
-        (build.end_time, build.obstacle) = (since, None);
+        (build.end_time, build.obstacle, build.trace_id) = (since, None, build.uid.replace('-', ""));
     }
     measure(&mut build);
     Update::new(build, since)

@@ -1,116 +1,118 @@
 //! The life of a machine, and Muster's verdict on its health. The two are separate: a RUNNING machine can be sick.
+//!
+//! A machine is a Node by itself (`node`), another controller's Machine (`tracked`), or Muster's own (`managed`, then
+//! `release`). All three are judged alike (`health`), under the policies that select them (`policy`). Above them are
+//! sets (`set`, and for managed ones `scaling` and `remediation`), and above those the fleet and its gate (`fleet`).
 
+pub(crate) mod fleet;
+pub(crate) mod health;
+pub(crate) mod host;
+pub(crate) mod link;
+pub(crate) mod managed;
+pub(crate) mod node;
+pub(crate) mod policy;
+pub(crate) mod provider_id;
+pub(crate) mod release;
+pub(crate) mod remediation;
+pub(crate) mod scaling;
+pub(crate) mod set;
+pub(crate) mod tenure;
 #[cfg(test)]
 mod tests;
-
-use std::time::Duration;
+pub(crate) mod tracked;
 
 use muster_api::{
-    Time, duration,
-    store::NodeState,
+    store::{HostState, NodeState, node_state},
     v1::{
         Machine,
         machine::{Address, Health, Phase},
     },
 };
-use muster_model::{Kind, Observed, Seen, Update, pod::sentence, track};
+use muster_model::Observed;
 
-use crate::record::Machines;
+pub(crate) type Node = Observed<NodeState>;
+pub(crate) type BareMetalHost = Observed<HostState>;
 
-type Node = Observed<NodeState>;
-
-/// How long a Node may be unready before it is UNHEALTHY.
-const UNREADY_TIMEOUT: Duration = Duration::from_secs(300);
-
-#[derive(strum::Display)]
-#[allow(clippy::enum_variant_names, reason = "the names are the reasons that users see")]
-enum Reason {
+/// Muster's own reasons for a machine's state. A tracked Machine's error keeps its controller's reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr, strum::VariantNames)]
+pub(crate) enum Reason {
+    // Coming up.
+    FindingHost,
+    InsufficientResources,
+    ClaimingHost,
+    Provisioning,
+    HostError,
+    ProvisioningTimeout,
+    AwaitingNode,
+    NodeStartupTimeout,
+    // The Node.
     NodeReady,
     NodeNotReady,
     NodeNotReadyTimeout,
+    NodeCondition,
+    NodeConditionTimeout,
     NodeDeleted,
+    NodeNotSeen,
+    AmbiguousNode,
+    HealthCheckFailed,
+    MachineFailed,
+    // The host.
+    HostDeleted,
+    HostReplaced,
+    HostTaken,
+    HostReleased,
+    HostDeprovisioned,
+    HostStateUnknown,
+    // Going.
+    MachineDeleted,
+    ScaledDown,
+    Remediated,
+    SetDeleted,
+    Draining,
+    Deprovisioning,
+    DeletingNode,
+    ReleasingHost,
+    OutOfScope,
+    // Held up.
+    Paused,
+    NotManaged,
 }
 
-struct Verdict {
-    health: Health,
-    reason: Reason,
-    message: String,
-    since: Option<Time>,
-    deadline: Option<Time>,
+impl PartialEq<Reason> for String {
+    fn eq(&self, reason: &Reason) -> bool {
+        self == <&str>::from(reason)
+    }
 }
 
-/// `now` is the time through which every change to Nodes has been seen.
-pub(crate) fn decide(machine: Option<Machine>, node: &Seen<NodeState>, now: Option<Time>) -> Option<Update<Machine>> {
+/// Ends a machine as LOST.
+fn lose(machine: Machine, reason: String, message: String) -> Machine {
     let (phase, health) = (Phase::Lost.into(), Health::Unknown.into());
-    let lose = |machine, reason, message| Machine { phase, health, reason, message, end_time: None, ..machine };
-    track::<Machines, _>(machine, node, |machine, node| follow(machine, node, now), lose)
+    Machine { phase, health, reason, message, end_time: None, advice: String::new(), ..machine }
 }
 
-fn follow(machine: Machine, node: &Node, now: Option<Time>) -> Update<Machine> {
-    if Machines::is_final(&machine) {
-        return Update::new(machine, None);
-    }
-    let deleted = |message: &str, since| (Reason::NodeDeleted, message.to_owned(), Some(since));
-    let Verdict { health, reason, message, since, deadline } = verdict(node, now);
-    let (phase, health, (reason, message, since)) = match node.deletion_began() {
-        None => (Phase::Running, health, (reason, message, since)),
-        Some(began) if node.is_deleted() => (Phase::Deleted, Health::Unknown, deleted("The Node was deleted.", began)),
-        Some(began) => (Phase::Deleting, health, deleted("The Node is being deleted.", began)),
-    };
-    let addresses = node
-        .state
-        .addresses
-        .iter()
-        .map(|found| Address { r#type: found.r#type.clone(), address: found.address.clone() });
-    let record = Machine {
-        phase: phase.into(),
-        health: health.into(),
-        reason: reason.to_string(),
-        message,
-        node: Some(node.reference()),
-        provider_id: node.state.provider_id.clone(),
-        addresses: addresses.collect(),
-        unready_time: node.state.unready_since,
-        end_time: since.filter(|_| phase == Phase::Deleted),
-        ..machine
-    };
-    Update { record, since, deadline: deadline.filter(|_| phase != Phase::Deleted) }
+fn addresses(found: &[node_state::Address]) -> Vec<Address> {
+    found.iter().map(|found| Address { r#type: found.r#type.clone(), address: found.address.clone() }).collect()
 }
 
-fn verdict(node: &Node, now: Option<Time>) -> Verdict {
-    let ready = node.state.conditions.iter().find(|condition| condition.r#type == "Ready");
-    let cause = ready.and_then(|ready| ready.cause.clone()).unwrap_or_default();
-    let Some(unready_since) = node.state.unready_since else {
-        let message = "The Node is ready.".to_owned();
-        return Verdict {
-            health: Health::Healthy,
-            reason: Reason::NodeReady,
-            message,
-            since: cause.time,
-            deadline: None,
-        };
-    };
+/// Whether a machine exists and is not being deleted.
+pub(crate) fn is_staying(machine: &Machine) -> bool {
+    !matches!(machine.phase(), Phase::Deleting | Phase::Deleted | Phase::Lost)
+}
 
-    let state = ready.map_or_else(|| "it has never reported".to_owned(), |ready| format!("Ready is {}", ready.status));
-    let timeout = unready_since + UNREADY_TIMEOUT;
-    if now >= Some(timeout) {
-        let start = format!("The Node has been unready for over {} ({state})", duration::show(UNREADY_TIMEOUT));
-        let message = sentence(start, &cause.message);
-        Verdict {
-            health: Health::Unhealthy,
-            reason: Reason::NodeNotReadyTimeout,
-            message,
-            since: Some(timeout),
-            deadline: None,
-        }
-    } else {
-        let message = sentence(format!("The Node is not ready ({state})"), &cause.message);
-        Verdict {
-            health: Health::Suspect,
-            reason: Reason::NodeNotReady,
-            message,
-            since: Some(unready_since),
-            deadline: Some(timeout),
-        }
+fn count(count: usize) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
+}
+
+/// Some of `total` things, and how many are left out.
+fn enumerate(shown: impl IntoIterator<Item = String>, total: usize) -> String {
+    let mut parts: Vec<_> = shown.into_iter().take(10).collect();
+    if total > parts.len() {
+        parts.push(format!("and {} more", total - parts.len()));
     }
+    parts.join(", ")
+}
+
+/// The names of machines, each with its reason.
+fn name_each<'a>(machines: impl IntoIterator<Item = &'a Machine>, total: usize) -> String {
+    enumerate(machines.into_iter().map(|machine| format!("{} ({})", machine.name, machine.reason)), total)
 }

@@ -11,10 +11,12 @@ use muster_api::{
     limits::{BATCH_ITEMS, STORE_MESSAGE_BYTES},
     store::{CommitRequest, CommitResponse, Position, commit_response::Outcome},
 };
+use muster_telemetry::trace;
 use prost::Message;
 use sqlx::PgPool;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
+use tracing::{Instrument, Span, field::Empty};
 
 use self::plan::{Proposal, Verdict};
 use crate::{
@@ -28,6 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(35);
 
 struct Call {
     request: CommitRequest,
+    span: Span,
     reply: oneshot::Sender<Result<CommitResponse, Status>>,
 }
 
@@ -47,7 +50,7 @@ impl Committer {
         }
         let (reply, answer) = oneshot::channel();
         let busy = || Fault::Overloaded.status(format!("{QUEUE} commits are waiting for Postgres; retry later"));
-        self.0.try_send(Call { request, reply }).map_err(|_| busy())?;
+        self.0.try_send(Call { request, span: Span::current(), reply }).map_err(|_| busy())?;
         answer.await.map_err(|_| Fault::ShuttingDown.status("the store is shutting down; retry"))?
     }
 }
@@ -61,11 +64,12 @@ struct Writer {
 impl Writer {
     async fn run(self, mut queue: mpsc::Receiver<Call>) {
         while let Some(first) = queue.recv().await {
-            let (mut proposals, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let (mut proposals, mut replies, mut spans, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
             let mut next = Some(first);
-            while let Some(Call { request, reply }) = next {
+            while let Some(Call { request, span, reply }) = next {
                 if !reply.is_closed() {
                     bytes += request.encoded_len();
+                    spans.push(span);
                     replies.push((reply, request.transactions.len()));
                     proposals.extend(check::proposals(request));
                 }
@@ -73,7 +77,9 @@ impl Writer {
                 next = has_room.then(|| queue.try_recv().ok()).flatten();
             }
 
-            let (verdicts, head) = self.apply(&proposals).await;
+            let span = || tracing::info_span!(parent: None, "apply batch", muster.transactions = proposals.len(), trace_id = Empty);
+            let span = trace::batch(span, &spans);
+            let (verdicts, head) = self.apply(&proposals).instrument(span).await;
             let mut verdicts = verdicts.into_iter();
             for (reply, count) in replies {
                 let own: Vec<_> = verdicts.by_ref().take(count).collect();

@@ -13,11 +13,15 @@ use sqlx::{PgConnection, PgPool, Row};
 use uuid::Uuid;
 
 use super::plan::{Facts, HistoryRow, Plan, Proposal, plan};
-use crate::{clusters, database::Result, monitor, rows};
+use crate::{
+    clusters,
+    database::{Result, timed},
+    monitor, rows,
+};
 
 pub(super) async fn apply(pool: &PgPool, cluster: &str, known: Position, proposals: &[Proposal]) -> Result<Plan> {
-    let mut transaction = pool.begin().await?;
-    let facts = read_facts(&mut transaction, cluster, proposals).await?;
+    let mut transaction = timed("begin", pool.begin()).await?;
+    let facts = timed("lock and read", read_facts(&mut transaction, cluster, proposals)).await?;
     if clusters::went_back(known, facts.head) {
         clusters::end_incarnation(&mut transaction, cluster, known.incarnation).await?;
         transaction.commit().await?;
@@ -29,11 +33,14 @@ pub(super) async fn apply(pool: &PgPool, cluster: &str, known: Position, proposa
         transaction.rollback().await?;
         return Ok(plan);
     }
-    delete_entries(&mut transaction, cluster, &plan.deletes).await?;
-    put_entries(&mut transaction, cluster, now, plan.puts.values().collect()).await?;
-    add_history(&mut transaction, cluster, now, &plan.history).await?;
-    extend_log(&mut transaction, cluster, now, &plan).await?;
-    transaction.commit().await?;
+    let write = async {
+        delete_entries(&mut transaction, cluster, &plan.deletes).await?;
+        put_entries(&mut transaction, cluster, now, plan.puts.values().collect()).await?;
+        add_history(&mut transaction, cluster, now, &plan.history).await?;
+        extend_log(&mut transaction, cluster, now, &plan).await
+    };
+    timed("write entries", write).await?;
+    timed("commit", transaction.commit()).await?;
     Ok(plan)
 }
 

@@ -6,7 +6,7 @@ mod workers;
 
 use futures::TryStreamExt;
 use muster_api::v1::{worker_registry_server::WorkerRegistry, *};
-use muster_domain_service::{Changes, Mandate, Page, Records, Reply};
+use muster_domain_service::{Caller, Changes, Mandate, Page, Records, Reply, Right};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response};
 
@@ -16,6 +16,11 @@ pub(crate) struct Api {
     pub workers: Records<Workers>,
     pub pools: Records<Pools>,
     pub mandate: Mandate,
+}
+
+/// What a caller must be allowed to do themselves before Muster changes a pool's pods for them.
+fn to_scale(pool: &WorkerPool) -> Right {
+    Right::new("update", "deployments.apps/scale", &pool.namespace, &pool.name)
 }
 
 impl Api {
@@ -64,7 +69,7 @@ impl WorkerRegistry for Api {
     }
 
     async fn heartbeat_worker(&self, request: Request<HeartbeatWorkerRequest>) -> Reply<HeartbeatWorkerResponse> {
-        self.heartbeat(request.into_inner()).await.map(Response::new)
+        self.heartbeat(&Caller::of(&request)?, request.into_inner()).await.map(Response::new)
     }
 
     async fn stop_worker(&self, request: Request<StopWorkerRequest>) -> Reply<Worker> {

@@ -9,7 +9,7 @@ use muster_domain_service::Lookup;
 use muster_model::Kind;
 use tonic::{Request, Status};
 
-use super::Api;
+use super::{Api, to_scale};
 use crate::{effects, record::Pools, rules::settings};
 
 pub(super) const MOST_WORKERS: i32 = 10_000;
@@ -88,6 +88,9 @@ impl Api {
                 return Err(Fault::WrongState.status(format!("the pool has ended. {}", old.message)));
             }
             let mut pool = changed(&old, &given, &paths)?;
+            if pool.managed || old.managed {
+                edit.caller().require(to_scale(&pool)).await?;
+            }
             if pool.managed {
                 self.mandate.check("", &pool.namespace)?;
                 if !old.managed {

@@ -3,14 +3,14 @@
 use muster_api::{
     duration,
     error::Fault,
-    store::{Key, PodState, PutBeatRequest, find_request::By},
+    store::{Key, Observation, PodState, PutBeatRequest, find_request::By},
     text::{clip, quote},
     v1::{
         HeartbeatWorkerRequest, HeartbeatWorkerResponse, ObjectReference, RegisterWorkerRequest,
         RegisterWorkerResponse, Worker, WorkerPool, heartbeat_worker_response::Instruction, worker,
     },
 };
-use muster_domain_service::{Edit, check_name};
+use muster_domain_service::{Caller, Edit, Right, check_name};
 use muster_model::{Kind, ObjectState, tracked_uid};
 use muster_store_client::Rpc;
 use prost::Message;
@@ -24,13 +24,44 @@ use crate::{
 };
 
 const NOTE_BYTES: usize = 256;
+const FOREIGN: &str = "is that of a pod in another namespace";
+
+fn not_its_own(caller: &Caller) -> Status {
+    Fault::PermissionDenied.status(match caller.pod() {
+        Some(pod) => format!("the token is bound to the pod {}/{}, and speaks for no other", pod.namespace, pod.name),
+        None => format!("the worker is not in {}", caller.namespace()),
+    })
+}
+
+/// A worker that falls silent or says that it is idle can lose its pod, so speaking for another is as good as deleting it.
+async fn may_speak(caller: &Caller) -> Result<(), Status> {
+    if caller.pod().is_some() {
+        Ok(())
+    } else {
+        caller.require(Right::new("delete", "pods", caller.namespace(), "")).await
+    }
+}
 
 impl Api {
     pub(super) async fn register(
         &self,
         request: Request<RegisterWorkerRequest>,
     ) -> Result<RegisterWorkerResponse, Status> {
-        let given = request.get_ref().clone();
+        let (mut given, caller) = (request.get_ref().clone(), Caller::of(&request)?);
+        if let Some(pod) = caller.pod() {
+            let own = [
+                (&mut given.namespace, &pod.namespace),
+                (&mut given.pod_name, &pod.name),
+                (&mut given.pod_uid, &pod.uid),
+            ];
+            for (field, value) in own {
+                if !field.is_empty() && field != value {
+                    return Err(not_its_own(&caller));
+                }
+                field.clone_from(value);
+            }
+        }
+        may_speak(&caller).await?;
         self.mandate.check(&given.cluster, "")?;
         for (field, value) in [
             ("namespace", &given.namespace),
@@ -51,7 +82,11 @@ impl Api {
             };
             let pod_name = worker.pod.clone().unwrap_or_default().name;
             if (&worker.namespace, &worker.pool, &pod_name) != (&given.namespace, &given.pool, &given.pod_name) {
-                let problem = format!("is that of the pod {}/{pod_name} in the pool {}", worker.namespace, worker.pool);
+                let problem = if worker.namespace == given.namespace {
+                    format!("is that of the pod {}/{pod_name} in the pool {}", worker.namespace, worker.pool)
+                } else {
+                    FOREIGN.to_owned()
+                };
                 return Err(Fault::InvalidField.in_field("pod_uid", problem));
             }
             let uid = worker.uid.clone();
@@ -61,13 +96,20 @@ impl Api {
             }
         };
         // A worker that has just started has no work in hand, whatever it had before it restarted.
-        let beat = self.heartbeat(HeartbeatWorkerRequest { uid: worker.uid.clone(), ..Default::default() }).await?;
+        let beat =
+            self.heartbeat(&caller, HeartbeatWorkerRequest { uid: worker.uid.clone(), ..Default::default() }).await?;
         Ok(RegisterWorkerResponse { worker: Some(worker), heartbeat_period: beat.heartbeat_period })
     }
 
     /// The record that a pod with no live one should have: the same that it would get if the watcher came first.
     async fn record_for(&self, edit: &mut Edit, given: &RegisterWorkerRequest) -> Result<Worker, Status> {
-        let earlier = edit.find_by::<Workers>(By::EndedAbout(given.pod_uid.clone())).await?;
+        // A record shows its pod's state, so it must not be a window on another namespace.
+        let observed = self.observation(PodState::KIND, &given.pod_uid).await?;
+        if observed.as_ref().is_some_and(|pod| pod.namespace != given.namespace) {
+            return Err(Fault::InvalidField.in_field("pod_uid", FOREIGN));
+        }
+        let mut earlier = edit.find_by::<Workers>(By::EndedAbout(given.pod_uid.clone())).await?;
+        earlier.retain(|worker| worker.namespace == given.namespace);
         let last = earlier.into_iter().max_by_key(|worker| worker.create_time);
         if let Some(last) = last.as_ref().filter(|last| !last.pod_lingers) {
             return Err(Fault::WrongState.status(format!(
@@ -97,22 +139,47 @@ impl Api {
             name: given.pod_name.clone(),
             uid: given.pod_uid.clone(),
         };
-        let waiting = edit.find_by::<Workers>(By::ClaimPrefix(queue_of(&pool.uid))).await?.pop();
+        let waiting = match observed {
+            Some(pod) if self.is_stranger(pod.clone(), &pool).await? => None,
+            _ => edit.find_by::<Workers>(By::ClaimPrefix(queue_of(&pool.uid))).await?.pop(),
+        };
         edit.get::<Workers>(&tracked_uid::<Workers>(&pod.uid)).await?;
         Ok(arrival::announced(&pool, pod, waiting, edit.now()))
     }
 
-    pub(super) async fn heartbeat(&self, request: HeartbeatWorkerRequest) -> Result<HeartbeatWorkerResponse, Status> {
+    /// Whether a pod is known not to be of a pool, whatever it says. It must not take a record that waits for another.
+    async fn is_stranger(&self, pod: Observation, pool: &WorkerPool) -> Result<bool, Status> {
+        let owner = match pod.owner {
+            Some(set) if set.kind == "ReplicaSet" => match self.observation(&set.kind, &set.uid).await? {
+                Some(set) => set.owner,
+                None => return Ok(false),
+            },
+            owner => owner,
+        };
+        Ok(owner.map(|owner| owner.uid) != pool.workload.as_ref().map(|workload| workload.uid.clone()))
+    }
+
+    async fn observation(&self, kind: &str, uid: &str) -> Result<Option<Observation>, Status> {
+        let entry = self.workers.store().get(vec![Key::new(kind, uid)]).await?.entries.pop();
+        Ok(entry.and_then(|entry| Observation::decode(entry.body).ok()))
+    }
+
+    pub(super) async fn heartbeat(
+        &self,
+        caller: &Caller,
+        request: HeartbeatWorkerRequest,
+    ) -> Result<HeartbeatWorkerResponse, Status> {
+        may_speak(caller).await?;
         self.mandate.check(&request.cluster, "")?;
         let uid = Uuid::try_parse(&request.uid).map_err(|_| {
             Fault::InvalidField
                 .in_field("uid", format!("{} is not the uid that RegisterWorker returned", quote(&request.uid)))
         })?;
         let said = worker::Heartbeat { busy: request.busy, note: clip(request.note, NOTE_BYTES), ..Default::default() };
-        let (store, worker) = (self.workers.store(), self.beat(uid, &said).await?);
+        let (store, worker) = (self.workers.store(), self.beat(caller, uid, &said).await?);
         // Idle is not enough: a worker that was idle and told to carry on may have taken work since.
         if !said.busy && worker.as_ref().is_some_and(|worker| worker.phase() == worker::Phase::Stopping) {
-            self.beat(uid, &worker::Heartbeat { drained: true, ..said }).await?;
+            self.beat(caller, uid, &worker::Heartbeat { drained: true, ..said }).await?;
         }
 
         let pool = store
@@ -133,10 +200,26 @@ impl Api {
     }
 
     /// Stores a heartbeat, and returns its worker.
-    async fn beat(&self, uid: Uuid, said: &worker::Heartbeat) -> Result<Option<Worker>, Status> {
+    async fn beat(&self, caller: &Caller, uid: Uuid, said: &worker::Heartbeat) -> Result<Option<Worker>, Status> {
         let (key, body) = (Some(Key::new(Workers::NAME, &uid.to_string())), said.encode_to_vec().into());
-        let put = |mut rpc: Rpc, cluster| async move { rpc.put_beat(PutBeatRequest { cluster, key, body }).await };
-        Ok(self.workers.store().call(put).await?.entries.first().and_then(|entry| Worker::decode(&entry.body[..]).ok()))
+        let (namespace, subject_id) =
+            (caller.namespace().to_owned(), caller.pod().map(|pod| pod.uid.clone()).unwrap_or_default());
+        let put = |mut rpc: Rpc, cluster| async move {
+            rpc.put_beat(PutBeatRequest { cluster, key, body, namespace, subject_id }).await
+        };
+        let worker = self
+            .workers
+            .store()
+            .call(put)
+            .await?
+            .entries
+            .first()
+            .and_then(|entry| Worker::decode(&entry.body[..]).ok());
+        let is_own = |worker: &Worker| {
+            let is_own_pod = caller.pod().is_none_or(|own| worker.pod.as_ref().is_some_and(|pod| pod.uid == own.uid));
+            is_own_pod && ["", worker.namespace.as_str()].contains(&caller.namespace())
+        };
+        if worker.as_ref().is_none_or(is_own) { Ok(worker) } else { Err(not_its_own(caller)) }
     }
 
     /// Fills in the heartbeats of live workers, which are stored apart from their records.

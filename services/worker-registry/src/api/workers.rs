@@ -9,7 +9,7 @@ use muster_domain_service::{Edit, Lookup, check_name, request_id_or_new};
 use muster_model::{Kind, derived_uid};
 use tonic::{Request, Status};
 
-use super::{Api, pools::MOST_WORKERS};
+use super::{Api, pools::MOST_WORKERS, to_scale};
 use crate::{
     record::{Pools, Workers},
     rules::{Reason, arrival, stopping::ask_to_stop},
@@ -62,6 +62,7 @@ impl Api {
     async fn make_room(&self, edit: &mut Edit, pool_uid: &str) -> Result<(), Status> {
         let mut pool = edit.get::<Pools>(pool_uid).await?.unwrap_or_default();
         self.check_acting(&pool)?;
+        edit.caller().require(to_scale(&pool)).await?;
         if pool.desired >= MOST_WORKERS {
             return Err(Fault::WrongState.status(format!("the pool already has {MOST_WORKERS} workers")));
         }
@@ -91,9 +92,15 @@ impl Api {
             let uid = worker.uid.clone();
             if !Workers::is_ended(&worker) && worker.stop.is_none() {
                 edit.check_etag::<Workers>(&worker, &request.etag)?;
+                let pool = self.live_pool(&worker.namespace, &worker.pool).await;
                 if worker.pod.is_some() {
                     self.mandate.check("", &worker.namespace)?;
-                    self.check_acting(&self.live_pool(&worker.namespace, &worker.pool).await?)?;
+                    self.check_acting(&pool.clone()?)?;
+                }
+                match pool {
+                    Ok(pool) if pool.managed => edit.caller().require(to_scale(&pool)).await?,
+                    Err(status) if Fault::of(&status) != Some(Fault::NotFound) => return Err(status),
+                    _ => {}
                 }
                 edit.put::<Workers>(ask_to_stop(worker, Reason::StopRequested, Some(edit.now())).record)?;
             }

@@ -4,6 +4,7 @@ mod crashes;
 mod definitions;
 mod managed;
 mod reading;
+mod traces;
 mod tracked;
 
 use std::sync::{Arc, Mutex};

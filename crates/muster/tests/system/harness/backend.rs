@@ -107,7 +107,12 @@ fn bid(cluster: String, lease: &str, holder: &str, seconds: u64, follows: &[&str
 }
 
 fn client(replica: &Replica) -> Store {
-    Store::new(&Settings { store: replica.grpc.url().parse().unwrap(), cluster: "default".into() })
+    Store::new(&Settings {
+        store: replica.grpc.url().parse().unwrap(),
+        cluster: "default".into(),
+        ..Settings::default()
+    })
+    .unwrap()
 }
 
 impl Drop for Backend {

@@ -36,7 +36,7 @@ pub fn time_at(object: &Value, pointer: &str) -> Option<Time> {
 pub struct Lab {
     /// All but the state-store, in the order of `Service::ALL`.
     replicas: Vec<Replica>,
-    _kubelet: JoinSet<()>,
+    pub simulation: JoinSet<()>,
     pub cluster: ControlPlane,
     pub backend: Backend,
 }
@@ -51,7 +51,7 @@ impl Lab {
         demo::add_nodes(&cluster.client).await.unwrap();
         backend.wiring.kubeconfig = Some(cluster.kubeconfig.clone());
 
-        let mut lab = Self { replicas: Vec::new(), _kubelet: kubelet, cluster, backend };
+        let mut lab = Self { replicas: Vec::new(), simulation: kubelet, cluster, backend };
         lab.replicas = Service::ALL[1..].iter().map(|service| lab.another(*service)).collect();
         lab
     }
@@ -201,7 +201,9 @@ impl Lab {
     pub async fn patch(&self, object: &Value, patch: Value) {
         let (api, params) = (manifests::api_of(&self.cluster.client, object), PatchParams::default());
         if patch.get("status").is_some() {
-            api.patch_status(name_of(object), &params, &Patch::Strategic(patch)).await.unwrap();
+            let is_custom = object["apiVersion"].as_str().unwrap().contains(".io/");
+            let patch = if is_custom { Patch::Merge(patch) } else { Patch::Strategic(patch) };
+            api.patch_status(name_of(object), &params, &patch).await.unwrap();
         } else {
             api.patch(name_of(object), &params, &Patch::Merge(patch)).await.unwrap();
         }

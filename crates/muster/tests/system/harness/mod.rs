@@ -1,6 +1,7 @@
 //! What the tests stand on: a store, a whole Muster, and a proxy that breaks the API server's answers.
 
 mod backend;
+mod collector;
 mod jobs;
 mod lab;
 mod proxy;
@@ -8,6 +9,7 @@ mod proxy;
 use std::{fmt::Debug, time::Duration};
 
 pub use backend::Backend;
+pub use collector::{Collector, Received};
 pub use jobs::{assert_times_are_the_jobs, run_fleeting_job};
 pub use lab::{FOREVER, Lab, time_at};
 use muster_api::error::Fault;

@@ -39,7 +39,7 @@ pub enum Mischief {
     DropEvents(&'static str),
     /// Sends each watch event, and then the one before it again.
     ReplayEvents,
-    /// Holds the next request with this method, before or after it reaches the API server, until the mischief changes.
+    /// Holds the next request with this method (`*` for any write), before or after it reaches the API server, until the mischief changes.
     /// It is delivered even if its sender has died by then.
     Hold { method: &'static str, after: bool },
     /// Replaces the first text with the second.
@@ -51,7 +51,8 @@ struct Shared {
     mischief: Mutex<Mischief>,
     path: OnceLock<&'static str>,
     spoiled: AtomicUsize,
-    delivered: AtomicUsize,
+    /// The writes that the API server has answered, as `CODE METHOD path body`.
+    delivered: Mutex<Vec<String>>,
 }
 
 pub struct Proxy {
@@ -93,9 +94,19 @@ impl Proxy {
 
     /// Lets the write that is held go on, and waits until the API server has answered it.
     pub async fn release(&self) {
-        let before = self.shared.delivered.load(Ordering::SeqCst);
+        let before = self.writes().len();
         self.set(Mischief::None);
-        until(async || self.shared.delivered.load(Ordering::SeqCst), |delivered| *delivered > before).await;
+        until(async || self.writes().len(), |delivered| *delivered > before).await;
+    }
+
+    /// The writes that have been answered, as `CODE METHOD path body`.
+    pub fn writes(&self) -> Vec<String> {
+        self.shared.delivered.lock().unwrap().clone()
+    }
+
+    /// Whether the current mischief has been done.
+    pub fn has_struck(&self) -> bool {
+        self.shared.spoiled.load(Ordering::SeqCst) > 0
     }
 
     /// Waits until the current mischief has been done so many times.
@@ -176,15 +187,16 @@ async fn write(client: kube::Client, shared: Arc<Shared>, request: Request) -> R
         .method(&head.method)
         .uri(&head.uri)
         .header("content-type", &head.headers["content-type"]);
+    let line = format!("{} {} {}", head.method, head.uri.path(), String::from_utf8_lossy(&body));
     let (answer, body) = client.send(request.body(body.into()).unwrap()).await.unwrap().into_parts();
     let body = body.collect_bytes().await.unwrap();
     hold(&shared, &head.method, true).await;
-    shared.delivered.fetch_add(1, Ordering::SeqCst);
+    shared.delivered.lock().unwrap().push(format!("{} {line}", answer.status.as_u16()));
     Response::builder().status(answer.status).body(body.into()).unwrap()
 }
 
 async fn hold(shared: &Shared, this: &http::Method, now: bool) {
-    let is_held = || matches!(*shared.mischief.lock().unwrap(), Mischief::Hold { method, after } if this == method && after == now);
+    let is_held = || matches!(*shared.mischief.lock().unwrap(), Mischief::Hold { method, after } if (this == method || method == "*") && after == now);
     shared.spoiled.fetch_add(is_held().into(), Ordering::SeqCst);
     while is_held() {
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;

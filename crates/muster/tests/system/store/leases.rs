@@ -124,7 +124,8 @@ async fn silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats
     let backend = Backend::start(&[]).await;
     let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
     let beat = async || {
-        let request = |cluster| PutBeatRequest { cluster, key: Some(key("a")), body: "hello".into() };
+        let request =
+            |cluster| PutBeatRequest { cluster, key: Some(key("a")), body: "hello".into(), ..Default::default() };
         let entries =
             backend.store.call(async |mut rpc, cluster| rpc.put_beat(request(cluster)).await).await.unwrap().entries;
         assert_eq!(entries[0].revision, revision);

@@ -31,6 +31,47 @@ async fn pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change
     assert_eq!(ids(&seen), ["a", "b", "d", "c", "e"]);
 }
 
+#[tokio::test]
+async fn under_random_concurrent_writes_no_page_repeats_or_skips_a_record_that_stays() {
+    let backend = Backend::start(&[]).await;
+    // Few times and sequences, so that most records tie.
+    let made = |id: &str, random: &mut StdRng| {
+        let mut entry = thing(id, TEXTS.choose(random).unwrap());
+        let listing = entry.listing.as_mut().unwrap();
+        listing.create_time = Some(Time::from_micros(random.random_range(0..4)));
+        listing.sequence = random.random_range(0..3);
+        Write::put(entry)
+    };
+    let mut random = StdRng::seed_from_u64(158);
+    let staying: Vec<_> = (0..40).map(|number| format!("stays-{number:02}")).collect();
+    backend.write(staying.iter().map(|id| made(id, &mut random))).await;
+
+    let churn = async {
+        loop {
+            let passing = format!("passes-{}", random.random_range(0..30));
+            let other = if random.random() { made(&passing, &mut random) } else { Write::delete(key(&passing)) };
+            backend.write([made(staying.choose(&mut random).unwrap(), &mut random), other]).await;
+        }
+    };
+    let read = async {
+        for size in (1..=12).chain([39, 40, 41]) {
+            let (mut seen, mut after) = (Vec::new(), None);
+            loop {
+                let page = backend.store.list(all_things(), size, after).await.unwrap();
+                seen.extend(page.entries.into_iter().filter(|entry| entry.key().id.starts_with("stays")));
+                after = page.next;
+                if after.is_none() {
+                    break;
+                }
+            }
+            let mut seen = ids(&seen);
+            seen.sort_unstable();
+            assert_eq!(seen, staying, "pages of {size}");
+        }
+    };
+    tokio::select! { () = read => (), () = churn => () }
+}
+
 const TEXTS: [&str; 6] = ["", "red", "reddish", "100%_", "o'; --", "é"];
 
 fn random_filter(random: &mut StdRng, depth: u32) -> String {

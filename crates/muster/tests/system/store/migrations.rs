@@ -1,6 +1,9 @@
-use muster_api::error::Fault;
-use muster_sandbox::{Program, Yard, http_get};
-use sqlx::Executor;
+use muster_api::{
+    error::Fault,
+    v1::{ListBuildsRequest, build_tracker_client::BuildTrackerClient},
+};
+use muster_sandbox::{Port, Program, Service, Yard, http_get};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 use super::*;
 use crate::harness::{BINARY, assert_refused, until};
@@ -11,8 +14,35 @@ fn migrator(backend: &Backend, name: &str, url: &str) -> Program {
     program
 }
 
+/// Runs `action` half way through the first migration, once its tables are made.
+async fn half_way(backend: &Backend, action: &str) -> PgConnection {
+    let mut sql = backend.sql().await;
+    let trigger = format!(
+        "CREATE FUNCTION half_way() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN {action}; END $$;
+         CREATE EVENT TRIGGER half_way ON ddl_command_start WHEN TAG IN ('CREATE VIEW') EXECUTE FUNCTION half_way()"
+    );
+    sqlx::raw_sql(AssertSqlSafe(trigger)).execute(&mut sql).await.unwrap();
+    sql
+}
+
+/// Makes the first migration stop half way for as long as the connection that this returns is open.
+async fn block_half_way(backend: &Backend) -> PgConnection {
+    let mut sql = half_way(backend, "PERFORM pg_advisory_xact_lock(1)").await;
+    sql.execute("SELECT pg_advisory_lock(1)").await.unwrap();
+    sql
+}
+
+async fn count(sql: &mut PgConnection, query: &'static str) -> i64 {
+    sqlx::query_scalar(query).fetch_one(sql).await.unwrap()
+}
+
+const OTHERS_LOCKS: &str =
+    "SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE application_name = 'muster'";
+const WAITERS: &str = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+const SCHEMAS: &str = "SELECT count(*) FROM pg_namespace WHERE nspname = 'store'";
+
 #[tokio::test]
-async fn store_told_to_wait_is_live_but_not_ready_until_racing_migrators_have_run() {
+async fn store_told_to_wait_is_live_but_not_ready_until_one_of_twelve_racing_migrators_has_run() {
     let mut backend = Backend::prepare(Yard::new().unwrap()).await;
     backend.replica.program.command.env("MUSTER_MIGRATIONS", "wait");
     backend.replica.program.start().unwrap();
@@ -23,13 +53,121 @@ async fn store_told_to_wait_is_live_but_not_ready_until_racing_migrators_have_ru
     )
     .await;
     assert_eq!(http_get(admin, "/livez").await.unwrap().0, 200);
-    assert_refused(backend.store.get(Vec::new()).await, Fault::StoreUnavailable, "waiting for the schema");
+    assert_refused(backend.store.get(Vec::new()).await, Fault::StoreNotReady, "waiting for the schema");
 
+    // Held until all twelve are in the race.
+    let blocker = block_half_way(&backend).await;
     let mut migrators: Vec<_> =
-        (0..4).map(|number| migrator(&backend, &format!("migrate-{number}"), &backend.postgres.url())).collect();
-    futures::future::try_join_all(migrators.iter_mut().map(Program::run)).await.unwrap();
-    assert_eq!(migrators.iter().filter(|migrator| migrator.output().contains("the schema is up to date")).count(), 1);
+        (0..12).map(|number| migrator(&backend, &format!("migrate-{number}"), &backend.postgres.url())).collect();
+    migrators.iter_mut().for_each(|migrator| migrator.start().unwrap());
+    let saying = |migrators: &[Program], words: &str| {
+        migrators.iter().filter(|migrator| migrator.output().contains(words)).count()
+    };
+    until(async || saying(&migrators, "waiting for another process"), |waiting| *waiting == 11).await;
+    drop(blocker);
+    for migrator in &mut migrators {
+        assert!(migrator.wait().await.unwrap().success(), "{}", migrator.output());
+    }
+    assert_eq!(saying(&migrators, "migrated the schema"), 1);
+    assert_eq!(count(&mut backend.sql().await, "SELECT count(*) FROM _sqlx_migrations").await, 1);
     backend.replica.ready().await.unwrap();
+}
+
+#[tokio::test]
+async fn migrator_that_is_killed_or_fails_half_way_leaves_no_lock_and_no_half_and_is_retried() {
+    let backend = Backend::prepare(Yard::new().unwrap()).await;
+    let (mut sql, mut migrator) =
+        (block_half_way(&backend).await, migrator(&backend, "migrate", &backend.postgres.url()));
+    migrator.start().unwrap();
+    until(async || count(&mut sql, WAITERS).await, |waiters| *waiters == 1).await;
+    migrator.kill();
+    // Its statement is still blocked, so Postgres must notice its death by itself.
+    until(async || count(&mut sql, OTHERS_LOCKS).await, |locks| *locks == 0).await;
+    assert_eq!(count(&mut sql, SCHEMAS).await, 0);
+
+    sql.execute("DROP FUNCTION half_way CASCADE").await.unwrap();
+    half_way(&backend, "RAISE 'out of luck'").await;
+    assert!(migrator.run().await.unwrap_err().to_string().contains("out of luck"));
+    until(async || count(&mut sql, OTHERS_LOCKS).await, |locks| *locks == 0).await;
+    assert_eq!(count(&mut sql, SCHEMAS).await, 0);
+
+    sql.execute("DROP FUNCTION half_way CASCADE").await.unwrap();
+    migrator.run().await.unwrap();
+    assert_eq!(count(&mut sql, SCHEMAS).await, 1);
+}
+
+#[tokio::test]
+async fn slow_migration_outlasts_the_databases_timeouts_logs_its_progress_and_tells_callers_why_they_wait() {
+    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut blocker = block_half_way(&backend).await;
+    blocker
+        .execute(
+            "ALTER DATABASE postgres SET statement_timeout = '1s'; ALTER DATABASE postgres SET lock_timeout = '1s'",
+        )
+        .await
+        .unwrap();
+    let (unready, admin) = (Port::any().unwrap(), Port::any().unwrap());
+    let mut migrator = migrator(&backend, "migrate", &backend.postgres.url());
+    migrator.command.arg("--answer").envs([
+        ("MUSTER_AUTH", "none"),
+        ("MUSTER_LISTEN", &unready.to_string()),
+        ("MUSTER_ADMIN_LISTEN", &admin.to_string()),
+    ]);
+    migrator.start().unwrap();
+    let mut tracker = backend.wiring.replica(Service::BuildTracker, Some(&backend.replica)).unwrap();
+    tracker.program.command.env("MUSTER_STORE_FALLBACK", unready.url());
+    tracker.program.start().unwrap();
+
+    until(
+        async || migrator.output(),
+        |log| log.matches("so far; it waits for a lock of the Postgres process").count() >= 2,
+    )
+    .await;
+    let mut client = BuildTrackerClient::connect(tracker.grpc.url()).await.unwrap();
+    assert_refused(
+        client.list_builds(ListBuildsRequest::default()).await,
+        Fault::StoreNotReady,
+        "migrating the schema to version 1",
+    );
+    for (path, code) in [("/livez", 200), ("/routez", 200), ("/readyz", 503)] {
+        until(async || http_get(tracker.admin.address(), path).await.unwrap().0, |answer| *answer == code).await;
+    }
+
+    drop(blocker);
+    assert!(migrator.wait().await.unwrap().success());
+    until(async || http_get(tracker.admin.address(), "/routez").await.unwrap().0, |answer| *answer == 503).await;
+    backend.restart().await;
+    tracker.ready().await.unwrap();
+}
+
+#[tokio::test]
+async fn store_whose_schema_is_migrated_by_another_role_can_change_data_and_nothing_else() {
+    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut sql = backend.sql().await;
+    sql.execute(r#"CREATE ROLE owner LOGIN PASSWORD 'a'; CREATE ROLE "Odd;name" LOGIN PASSWORD 'b'"#).await.unwrap();
+    sql.execute("CREATE DATABASE own OWNER owner").await.unwrap();
+    let server = backend.postgres.url().split('@').nth(1).unwrap().replace("/postgres", "/own");
+    let url = format!("postgres://Odd%3Bname:b@{server}");
+    let mut migrator = migrator(&backend, "migrate", &url);
+    migrator.command.env("MUSTER_MIGRATION_DATABASE_URL", format!("postgres://owner:a@{server}"));
+    migrator.run().await.unwrap();
+
+    backend.replica.program.command.env("DATABASE_URL", &url).env("MUSTER_MIGRATIONS", "wait");
+    backend.restart().await;
+    backend.write([put("a", "red")]).await;
+    let mut limited = PgConnection::connect(&url).await.unwrap();
+    for forbidden in [
+        "DROP TABLE store.beats",
+        "CREATE TABLE store.more ()",
+        "DELETE FROM _sqlx_migrations",
+        "DELETE FROM store.compatibility",
+    ] {
+        assert_eq!(
+            limited.execute(forbidden).await.unwrap_err().as_database_error().unwrap().code().unwrap(),
+            "42501",
+            "{forbidden}"
+        );
+    }
 }
 
 #[tokio::test]
@@ -40,6 +178,10 @@ async fn store_runs_on_a_newer_compatible_schema_and_refuses_an_incompatible_one
     backend.restart().await;
 
     sql.execute("UPDATE store.compatibility SET oldest_version = 9999").await.unwrap();
+    let has_noticed = |answer: &Result<_, tonic::Status>| {
+        answer.as_ref().is_err_and(|status| status.message().contains("schema version 9999"))
+    };
+    until(async || backend.store.get(Vec::new()).await, has_noticed).await.unwrap_err();
     let refusal = backend.replica.program.run().await.unwrap_err().to_string();
     assert!(refusal.contains("needs a Muster that knows schema version 9999"), "{refusal}");
 }

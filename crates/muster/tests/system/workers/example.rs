@@ -5,10 +5,9 @@ use muster_sandbox::{Program, Tool};
 use super::{managed::managing, *};
 use crate::harness::until;
 
-#[tokio::test]
-async fn python_worker_registers_beats_works_on_while_muster_is_down_and_drains() {
+/// The example, as the worker of a pod of the pool `queue`. It has not been started.
+pub async fn python_worker(lab: &Lab, pod_name: &str, pod_uid: &str) -> Program {
     let python = Tool::PythonWithGrpc.path().await.unwrap();
-    let (mut lab, _proxy, queue) = managing(1, &[("heartbeat-period", "1s")]).await;
     let (yard, root) = (lab.backend.wiring.yard.clone(), concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
     let mut generate = Program::new(&yard, "protoc", "sh");
     let script =
@@ -16,20 +15,20 @@ async fn python_worker_registers_beats_works_on_while_muster_is_down_and_drains(
     generate.command.args(["-c", script]).arg(&python).arg(yard.files()).current_dir(root);
     generate.run().await.unwrap();
 
-    let pod = lab.running_pods(&queue).await.remove(0);
     let mut example = Program::new(&yard, "worker", &python);
-    let command = example
-        .command
-        .arg(format!("{root}/examples/python-worker/worker.py"))
-        .env_clear()
-        .env("PYTHONPATH", yard.files());
+    let command = example.command.arg(format!("{root}/examples/python-worker/worker.py")).env_clear();
     command
-        .env("MUSTER_WORKERS", lab.url(Service::WorkerRegistry).replace("http://", ""))
-        .env("NAMESPACE", "default")
-        .env("POOL", "queue");
-    command
-        .env("POD_NAME", pod["metadata"]["name"].as_str().unwrap())
-        .env("POD_UID", pod["metadata"]["uid"].as_str().unwrap());
+        .env("PYTHONPATH", yard.files())
+        .env("MUSTER_WORKERS", lab.url(Service::WorkerRegistry).replace("http://", ""));
+    command.envs([("NAMESPACE", "default"), ("POOL", "queue"), ("POD_NAME", pod_name), ("POD_UID", pod_uid)]);
+    example
+}
+
+#[tokio::test]
+async fn python_worker_registers_beats_works_on_while_muster_is_down_and_drains() {
+    let (mut lab, _proxy, queue) = managing(1, &[("heartbeat-period", "1s")]).await;
+    let pod = lab.running_pods(&queue).await.remove(0)["metadata"].take();
+    let mut example = python_worker(&lab, pod["name"].as_str().unwrap(), pod["uid"].as_str().unwrap()).await;
     example.start().unwrap();
     let beat_after = async |lab: &Lab, time| {
         let is_new = |worker: &Worker| {

@@ -1,6 +1,6 @@
 //! Workers against the real Deployment and StatefulSet controllers, with real processes killed.
 
-mod example;
+pub mod example;
 mod managed;
 mod tracked;
 

@@ -244,3 +244,19 @@ async fn bad_writes_are_refused_with_their_cause_and_change_nothing() {
     let list = ListWorkerPoolsRequest { filter: "degraded = false AND desired = 1".into(), ..Default::default() };
     assert_eq!(lab.registry().list_worker_pools(list).await.unwrap().get_ref().worker_pools.len(), 1);
 }
+
+#[tokio::test]
+async fn a_pod_gets_no_record_in_another_namespace_and_takes_none_that_waits_for_a_pool_it_is_not_in() {
+    let lab = Lab::start().await;
+    lab.deploy("queue", 1, &[]).await;
+    lab.add_namespace("other").await;
+    let mut elsewhere = muster_sandbox::manifests::job("elsewhere", crate::harness::FOREVER);
+    elsewhere["metadata"]["namespace"] = "other".into();
+    let jobs = [lab.create(&elsewhere).await, lab.running_job("stranger").await];
+    let (foreign, stranger) = (lab.running_pods(&jobs[0]).await.remove(0), lab.running_pods(&jobs[1]).await.remove(0));
+    lab.catch_up().await;
+    assert_refused(lab.register("queue", &foreign).await, Fault::InvalidField, "a pod in another namespace");
+
+    let waiting = lab.create_worker("queue", "").await.unwrap();
+    assert_ne!(lab.register("queue", &stranger).await.unwrap().uid, waiting.uid);
+}

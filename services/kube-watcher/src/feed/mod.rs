@@ -1,5 +1,7 @@
 //! One feed: resuming from its checkpoint, listing when it must, and saying how far it has seen.
 
+mod custom;
+
 use std::{collections::HashSet, future::pending, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -19,6 +21,7 @@ use tonic::Status;
 use crate::{
     Settings,
     audit::Audit,
+    discovery::Discovery,
     ledger::Ledger,
     outbox::Outbox,
     source::{Error, Event, Page, Source},
@@ -38,11 +41,12 @@ pub(crate) struct Context {
     pub identity: String,
     pub settings: Arc<Settings>,
     pub clock: Clock,
+    pub discovery: Discovery,
 }
 
 impl Context {
-    fn sighting(&self, listed: bool, deleted: bool) -> Sighting<'_> {
-        Sighting { listed, deleted, now: self.clock.now(), annotations: &self.settings.annotations }
+    fn sighting<'a>(&'a self, feed: &'a Feed, listed: bool, deleted: bool) -> Sighting<'a> {
+        Sighting { group: &feed.group, listed, deleted, now: self.clock.now(), annotations: &self.settings.annotations }
     }
 }
 
@@ -62,6 +66,8 @@ pub(crate) struct Reader {
     trusted_until: Instant,
     /// When to list again if the watch goes on in spite of an open gap.
     list_at: Instant,
+    /// When to ask again which version of a CRD is served, if nothing fails before.
+    discover_at: Instant,
     audit_at: Instant,
     audit: Option<Audit>,
     audit_pages: Option<BoxStream<'static, Result<Page, Error>>>,
@@ -73,7 +79,8 @@ fn reaches(version: &str, other: &str) -> Option<bool> {
 }
 
 impl Reader {
-    pub(crate) fn new(context: Arc<Context>, source: Source, feed: Feed, ledger: Ledger, outbox: Outbox) -> Self {
+    pub(crate) fn new(context: Arc<Context>, feed: Feed, ledger: Ledger, outbox: Outbox) -> Self {
+        let source = Source::new(context.cluster.client.clone(), ledger.kind(), &feed);
         let now = Instant::now();
         // Counted from the last list, so that restarts do not put it off, and spread so that feeds do not list together.
         let interval = context.settings.audit_interval;
@@ -87,6 +94,7 @@ impl Reader {
             outbox,
             trusted_until: now,
             list_at: now,
+            discover_at: now,
             audit_at,
             audit: None,
             audit_pages: None,
@@ -99,12 +107,12 @@ impl Reader {
         loop {
             let trusted = Instant::now() < std::mem::replace(&mut self.trusted_until, Instant::now());
             let step = if trusted {
-                self.step(None).await
+                self.turn(true).await
             } else {
                 match self.context.cluster.identity().await {
                     Ok(identity) if identity == self.context.identity => {
                         unreachable_since = None;
-                        self.check_and_step().await
+                        self.turn(false).await
                     }
                     Ok(_) => return Fault::ClusterMismatch.status("the API server now belongs to another cluster"),
                     Err(problem) => {
@@ -137,6 +145,14 @@ impl Reader {
                     backoff.wait().await;
                 }
             }
+        }
+    }
+
+    async fn turn(&mut self, trusted: bool) -> Result<(), Error> {
+        match (self.is_served(trusted).await?, trusted) {
+            (false, _) => Ok(()),
+            (true, false) => self.check_and_step().await,
+            (true, true) => self.step(None).await,
         }
     }
 
@@ -173,7 +189,7 @@ impl Reader {
         let mut pages = self.source.list(self.context.settings.list_page_size);
         while let Some(page) = pages.try_next().await? {
             for item in &page.items {
-                match self.ledger.fold(item.get(), self.context.sighting(true, false)) {
+                match self.ledger.fold(item.get(), self.context.sighting(&self.feed, true, false)) {
                     Ok(folded) => {
                         if folded.changed {
                             let write = self.ledger.record(&folded.observation);
@@ -190,20 +206,22 @@ impl Reader {
             version = page.metadata.resource_version;
         }
 
-        let mut closed = None;
-        if complete {
-            for uid in self.ledger.missing_from(&listed) {
-                let write = self.ledger.end(&uid, Presence::Vanished, self.context.clock.now());
-                self.publish(write).await;
-            }
-            closed = self.feed.open_gap.take().map(|gap| CoverageGap { end_time: Some(began), ..gap });
-            (self.feed.confirmed_through, self.feed.agreed_time) = (Some(began), Some(began));
-            self.feed.error.clear();
-        }
+        let closed = if complete { self.conclude_list(&listed, began).await } else { None };
         self.feed.checkpoint = version;
         self.feed.cluster_identity.clone_from(&self.context.identity);
-        self.publish(closed.map(|gap| Write::put(gap_entry(&gap)))).await;
+        self.publish(closed).await;
         Ok(())
+    }
+
+    /// Takes `listed` to be all that existed at `time`. Returns the write that closes the gap, if one is open.
+    async fn conclude_list(&mut self, listed: &HashSet<String>, time: Time) -> Option<Write> {
+        for uid in self.ledger.missing_from(listed) {
+            let write = self.ledger.end(&uid, Presence::Vanished, self.context.clock.now());
+            self.publish(write).await;
+        }
+        (self.feed.confirmed_through, self.feed.agreed_time) = (Some(time), Some(time));
+        self.feed.error.clear();
+        self.feed.open_gap.take().map(|gap| Write::put(gap_entry(&CoverageGap { end_time: Some(time), ..gap })))
     }
 
     /// Watches for one round.
@@ -249,7 +267,7 @@ impl Reader {
             Event::Garbled => return self.miss(None).await,
             Event::Bookmark { version } => (version, None),
             Event::Object { json, deleted } => {
-                match self.ledger.fold(json.get(), self.context.sighting(false, deleted)) {
+                match self.ledger.fold(json.get(), self.context.sighting(&self.feed, false, deleted)) {
                     Err(unidentified) => return self.miss(Some(unidentified)).await,
                     Ok(folded) => {
                         self.audit.iter_mut().for_each(|audit| audit.touch(&folded.observation.uid));
@@ -292,6 +310,7 @@ impl Reader {
     async fn open_gap(&mut self, reason: &str, message: String, since: Option<Time>) {
         let gap = self.feed.open_gap.get_or_insert_with(|| CoverageGap {
             kind: self.feed.kind.clone(),
+            group: self.feed.group.clone(),
             namespace: self.feed.namespace.clone(),
             start_time: Some(since.or(self.feed.confirmed_through).unwrap_or_else(|| self.context.clock.now())),
             end_time: None,
@@ -339,7 +358,9 @@ impl Reader {
 
     fn audit_page(&mut self, page: Option<Result<Page, Error>>) {
         match (page, &mut self.audit) {
-            (Some(Ok(page)), Some(audit)) => audit.compare(&page, &self.ledger, self.context.sighting(false, false)),
+            (Some(Ok(page)), Some(audit)) => {
+                audit.compare(&page, &self.ledger, self.context.sighting(&self.feed, false, false))
+            }
             (Some(Err(error)), _) => {
                 tracing::warn!(kind = self.feed.kind, %error, "an audit failed; the next will try again");
                 (self.audit, self.audit_pages) = (None, None);

@@ -1,0 +1,131 @@
+//! The right that each public method needs, taken from its name and its request.
+
+use std::collections::HashMap;
+
+use muster_api::error::Fault;
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use tonic::Status;
+
+use crate::{AUDIENCE, Pod, Right};
+
+pub(crate) struct Method {
+    verb: String,
+    resource: String,
+    request: MessageDescriptor,
+}
+
+/// The methods of the public API, by path.
+pub(crate) fn all() -> anyhow::Result<HashMap<String, Method>> {
+    let pool = DescriptorPool::decode(muster_api::DESCRIPTORS)?;
+    let mut methods = HashMap::new();
+    for service in pool.services().filter(|service| service.package_name() == "muster.v1") {
+        for method in service.methods() {
+            let (verb, resource) = verb_and_resource(method.name());
+            methods.insert(
+                format!("/{}/{}", service.full_name(), method.name()),
+                Method { verb, resource, request: method.input() },
+            );
+        }
+    }
+    Ok(methods)
+}
+
+fn verb_and_resource(method: &str) -> (String, String) {
+    let (verb, noun) =
+        method.split_at(method.char_indices().skip(1).find(|(_, c)| c.is_uppercase()).map_or(0, |(at, _)| at));
+    let (verb, noun) = (verb.to_lowercase(), noun.to_lowercase());
+    let resource = match verb.as_str() {
+        "list" | "watch" | "summarize" => noun,
+        _ if noun.ends_with('s') => format!("{noun}es"),
+        _ => noun.strip_suffix('y').map_or_else(|| format!("{noun}s"), |stem| format!("{stem}ies")),
+    };
+    let verb = match verb.as_str() {
+        "explain" | "wait" => "get",
+        "summarize" => "list",
+        other => other,
+    };
+    (verb.to_owned(), format!("{resource}.{AUDIENCE}"))
+}
+
+impl Method {
+    /// The rights that a request needs, its own first. `cluster` is the name of this one.
+    pub(crate) fn rights(&self, request: &[u8], cluster: &str, pod: Option<&Pod>) -> Result<Vec<Right>, Status> {
+        let malformed =
+            |error| Fault::MalformedRequest.status(format!("the request is not a {}: {error}", self.request.name()));
+        let mut request = DynamicMessage::decode(self.request.clone(), request).map_err(malformed)?;
+        // Create and Update name their record inside it, in their first field.
+        if self.request.get_field_by_name("cluster").is_none()
+            && let Some(record) = request.get_field_by_number(1).and_then(|field| field.as_message().cloned())
+        {
+            request = record;
+        }
+        let text = |name| {
+            request.get_field_by_name(name).and_then(|field| field.as_str().map(str::to_owned)).unwrap_or_default()
+        };
+        let namespace = match (text("namespace"), self.verb.as_str(), pod) {
+            (given, "register" | "heartbeat", Some(pod)) if given.is_empty() => pod.namespace.clone(),
+            (given, ..) => given,
+        };
+        // Namespaces of one name in two clusters need not belong to the same people.
+        let other = Some(text("cluster")).filter(|name| !name.is_empty() && name != cluster);
+        let of_cluster = other.map(|name| Right::new("get", &format!("clusters.{AUDIENCE}"), "", &name));
+        Ok([Right::new(&self.verb, &self.resource, &namespace, "")].into_iter().chain(of_cluster).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_api::v1::*;
+    use prost::Message;
+
+    use super::*;
+
+    fn rights(path: &str, request: &[u8]) -> Vec<String> {
+        let pod = Pod { namespace: "own".into(), name: "p".into(), uid: "u".into() };
+        all().unwrap()[path].rights(request, "here", Some(&pod)).unwrap().iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn a_methods_name_says_its_verb_and_resource() {
+        for (method, expected) in [
+            ("ListBuilds", "list builds"),
+            ("SummarizeBuilds", "list builds"),
+            ("WaitBuild", "get builds"),
+            ("ExplainWorker", "get workers"),
+            ("RetryBuild", "retry builds"),
+            ("GetFleetStatus", "get fleetstatuses"),
+            ("ListFleetStatuses", "list fleetstatuses"),
+            ("DeleteMachineHealthPolicy", "delete machinehealthpolicies"),
+        ] {
+            let (verb, resource) = verb_and_resource(method);
+            assert_eq!(format!("{verb} {resource}"), format!("{expected}.muster.dev"));
+        }
+    }
+
+    #[test]
+    fn the_namespace_is_the_one_that_the_handler_will_read() {
+        let update = |namespace: &str| {
+            let worker_pool = Some(WorkerPool { namespace: namespace.into(), ..Default::default() });
+            UpdateWorkerPoolRequest { worker_pool, ..Default::default() }.encode_to_vec()
+        };
+        // Of a field that is sent twice, the last counts.
+        let twice = [update("mine"), update("theirs"), update("")].concat();
+        assert_eq!(UpdateWorkerPoolRequest::decode(&twice[..]).unwrap().worker_pool.unwrap().namespace, "theirs");
+        assert_eq!(
+            rights("/muster.v1.WorkerRegistry/UpdateWorkerPool", &twice),
+            ["update workerpools.muster.dev in theirs"]
+        );
+        assert_eq!(rights("/muster.v1.WorkerRegistry/StopWorker", &[]), ["stop workers.muster.dev across the cluster"]);
+        assert_eq!(rights("/muster.v1.WorkerRegistry/HeartbeatWorker", &[]), ["heartbeat workers.muster.dev in own"]);
+    }
+
+    #[test]
+    fn another_cluster_needs_a_right_of_its_own() {
+        let list = |cluster: &str| {
+            let request = ListBuildsRequest { cluster: cluster.into(), namespace: "ci".into(), ..Default::default() };
+            rights("/muster.v1.BuildTracker/ListBuilds", &request.encode_to_vec())
+        };
+        assert_eq!(list("here"), ["list builds.muster.dev in ci"]);
+        assert_eq!(list("there")[1], "get clusters.muster.dev named there across the cluster");
+    }
+}

@@ -1,0 +1,101 @@
+//! `muster check`: the services' own rules, run over a dump of a cluster with no server. `muster audit` runs them over a
+//! fresh list, and compares.
+//!
+//! `files` finds the text, `parse` finds the objects in it, `evidence` makes of them what the watcher would, and `judge`
+//! runs the rules. It may depend on any other crate.
+
+mod audit;
+mod drift;
+mod evidence;
+mod files;
+mod judge;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::bail;
+use muster_api::Time;
+use muster_cli::{
+    Findings, Format,
+    terminal::{Terminal, Tone, print, remark},
+};
+
+pub use crate::audit::Audit;
+use crate::{evidence::Evidence, parse::Dump};
+
+/// The command whose output leaves nothing unknown, on a cluster with no machine API.
+const FULL_DUMP: &str = "kubectl get nodes,jobs,deployments,statefulsets,replicasets,pods,events -A -o json";
+
+/// The arguments of `muster check`.
+#[derive(clap::Args)]
+#[command(after_help = "It exits with 3 if it finds a problem, or else with 1 if something could not be read.")]
+pub struct Check {
+    /// Files from `kubectl get -o yaml` or `-o json`, folders of them such as a must-gather, or - for standard input
+    #[arg(required = true, value_name = "FILE|DIR|-")]
+    paths: Vec<PathBuf>,
+    /// Judge as of this time, as in 2026-01-31T13:00:00Z, or `now` [default: the newest time in the dump]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    as_of: Option<Time>,
+    /// Print the problems and every record in this format
+    #[arg(short, long)]
+    output: Option<Format>,
+}
+
+fn parse_time(text: &str) -> Result<Time, &'static str> {
+    if text.eq_ignore_ascii_case("now") {
+        return Ok(jiff::Timestamp::now().into());
+    }
+    text.parse().map_err(|_| "expected `now`, or a time such as 2026-01-31T13:00:00Z")
+}
+
+struct Report {
+    findings: Findings,
+    /// What the dump leaves unknown.
+    unknown: Vec<String>,
+    /// What could not be read, each with its file and line.
+    unreadable: Vec<String>,
+}
+
+fn examine(mut dump: Dump, as_of: Option<Time>) -> anyhow::Result<Report> {
+    if dump.objects.is_empty() {
+        dump.unreadable.iter().for_each(|problem| remark(Tone::Bad, problem));
+        bail!("found no object that Muster judges; give it the output of `{FULL_DUMP}`");
+    }
+    let time = as_of.or(dump.newest).unwrap_or_default();
+    let evidence = Evidence::of(&mut dump, time);
+    let (findings, unknown) = judge::judge(&evidence, time)?;
+    Ok(Report { findings, unknown, unreadable: dump.unreadable })
+}
+
+impl Report {
+    fn render(&self, terminal: Terminal) -> String {
+        let mut text = self.findings.render(terminal);
+        for (lines, tone) in [(&self.unknown, Tone::Warning), (&self.unreadable, Tone::Bad)] {
+            text += if lines.is_empty() { "" } else { "\n" };
+            text.extend(lines.iter().map(|line| terminal.wrap(0, tone, line)));
+        }
+        text
+    }
+}
+
+impl Check {
+    /// Reads, judges and prints.
+    pub fn run(&self) -> anyhow::Result<ExitCode> {
+        let report = examine(files::read(&self.paths)?, self.as_of)?;
+        let text = match self.output {
+            Some(format) => {
+                let mut value = report.findings.to_value()?;
+                (value["unknown"], value["unreadable"]) =
+                    (report.unknown.clone().into(), report.unreadable.clone().into());
+                format.write(&value)
+            }
+            None => report.render(Terminal::stdout()),
+        };
+        // The verdict stands even if nobody reads all of it.
+        print(&text)
+            .or_else(|error| if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+        Ok(ExitCode::from(if report.findings.has_problems() { 3 } else { u8::from(!report.unreadable.is_empty()) }))
+    }
+}

@@ -1,0 +1,282 @@
+//! `muster explain`: the cause in a sentence, then the timeline, then the trace.
+
+use anyhow::bail;
+use muster_api::{Time, v1::*};
+use prost::Message;
+use serde_json::Value;
+
+use crate::{
+    freshness,
+    json::{json_text, to_value, yaml_text},
+    kind::{Kind, Record, for_kind, path},
+    now,
+    reach::Target,
+    select::{Pick, Subject},
+    session::Session,
+    table::{Cell, Table},
+    terminal::{Terminal, Tone, escape, print, shorten},
+    timeline,
+};
+
+/// How many transitions are drawn. `-o json` has the rest.
+const SHOWN: usize = 20;
+
+/// A format for programs to read.
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[allow(missing_docs, reason = "clap would show them")]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    /// `value` in this format.
+    pub fn write(self, value: &Value) -> String {
+        match self {
+            Self::Json => json_text(value),
+            Self::Yaml => yaml_text(value),
+        }
+    }
+}
+
+/// The arguments of `muster explain`.
+#[derive(clap::Args)]
+pub struct Explain {
+    #[command(flatten)]
+    subject: Subject,
+    /// Print the whole answer in this format
+    #[arg(short, long)]
+    output: Option<Format>,
+    /// A link to a trace, with {trace_id} where its ID goes
+    #[arg(long, env = "MUSTER_TRACE_URL", value_parser = parse_template)]
+    trace_url: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+fn parse_template(text: &str) -> Result<String, &'static str> {
+    let template = Some(text.trim().to_owned()).filter(|text| text.contains("{trace_id}"));
+    template.ok_or("expected a URL with {trace_id} in it, such as https://traces.example/trace/{trace_id}")
+}
+
+/// A record's state and its cause.
+pub(crate) fn sentence(record: &impl Record) -> String {
+    let header = record.header();
+    format!("The {} is {} ({}). {}", record.title(), header.phase, header.reason, header.message)
+}
+
+/// `words`, and then what a failed build's last attempt wrote to its termination log.
+pub(crate) fn with_last_words(words: String, build: &Build) -> String {
+    let last = build.attempts.iter().rfind(|attempt| attempt.phase() == attempt::Phase::Failed);
+    match last.map(|attempt| attempt.termination_message.trim()) {
+        Some(message) if build.phase() == build::Phase::Failed && !words.contains(message) => {
+            format!("{words} It wrote: {}", shorten(message, 300))
+        }
+        _ => words,
+    }
+}
+
+impl Explain {
+    pub(crate) async fn run(&self) -> anyhow::Result<()> {
+        let (pick, session) = (self.subject.pick()?, Session::open(&self.target).await?);
+        let kind = match pick.kind {
+            Some(kind) => kind,
+            None => guess(&pick, &session).await?,
+        };
+        let view = View { terminal: Terminal::stdout(), now: now(), trace_url: self.trace_url.as_deref() };
+        let (value, text) = match kind {
+            Kind::Builds => {
+                let answer = ask::<Build, _>(&pick, &session).await?;
+                (to_value("ExplainBuildResponse", &answer)?, view.build(answer))
+            }
+            Kind::Workers => {
+                let answer = ask::<Worker, _>(&pick, &session).await?;
+                (to_value("ExplainWorkerResponse", &answer)?, view.worker(answer))
+            }
+            Kind::Machines => {
+                let answer = ask::<Machine, _>(&pick, &session).await?;
+                (to_value("ExplainMachineResponse", &answer)?, view.machine(answer))
+            }
+            _ => for_kind!(kind, describe(&pick, &session, &view))?,
+        };
+        Ok(print(&self.output.map_or(text, |format| format.write(&value)))?)
+    }
+}
+
+async fn exists<R: Record>(pick: &Pick, session: &Session) -> anyhow::Result<bool> {
+    Ok(pick.look::<R>(session).await?.is_some())
+}
+
+/// The kind of a record that was given by its name or uid alone.
+async fn guess(pick: &Pick, session: &Session) -> anyhow::Result<Kind> {
+    let (mut found, mut failure) = (Vec::new(), None);
+    for kind in [Kind::Builds, Kind::Workers, Kind::Machines, Kind::Pools] {
+        match for_kind!(kind, exists(pick, session)) {
+            Ok(is_there) => found.extend(is_there.then_some(kind)),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    match (&found[..], failure) {
+        ([kind], _) => Ok(*kind),
+        ([], Some(error)) => Err(error),
+        ([], None) => bail!(pick.missing("build, worker, machine or pool", pick.scope.of(Kind::Builds, session))),
+        ([one, other, ..], _) => {
+            bail!("a {0} and a {1} have that name; put `{0}` or `{1}` before it", one.singular(), other.singular())
+        }
+    }
+}
+
+async fn ask<R: Record, A: Message + Default + 'static>(pick: &Pick, session: &Session) -> anyhow::Result<A> {
+    let record = pick.find::<R>(session).await?;
+    let (namespace, uid) = (record.header().namespace.to_owned(), record.header().uid.to_owned());
+    let request = ExplainBuildRequest { cluster: session.cluster.clone(), namespace, uid, name: String::new() };
+    Ok(session.call(R::KIND.service(), &format!("Explain{}", R::MESSAGE), request).await?)
+}
+
+/// The kinds that have no Explain method are told by their own conditions.
+async fn describe<R: Record>(pick: &Pick, session: &Session, view: &View<'_>) -> anyhow::Result<(Value, String)> {
+    let record = pick.find::<R>(session).await?;
+    freshness::warn(&session.list::<R>(record.header().namespace, "", 1).await?.freshness);
+    Ok((record.to_value()?, view.other(&record)?))
+}
+
+pub(crate) struct View<'a> {
+    pub terminal: Terminal,
+    pub now: Time,
+    pub trace_url: Option<&'a str>,
+}
+
+impl View<'_> {
+    pub fn build(&self, answer: ExplainBuildResponse) -> String {
+        let (build, mut explanation) = (answer.build.unwrap_or_default(), answer.explanation.unwrap_or_default());
+        explanation.summary = with_last_words(explanation.summary, &build);
+        let mut text = self.cause(&build, &explanation);
+        text += &timeline::render(&timeline::of_build(&build, self.now), self.terminal);
+        text += &self.section("Evidence", answer.evidence);
+        text += &self.history(&explanation);
+        let facts = [("Image", &*build.output_image), ("Logs", &build.logs_url)];
+        text + &self.links(&facts, &build.trace_id, &explanation)
+    }
+
+    pub fn worker(&self, answer: ExplainWorkerResponse) -> String {
+        let (worker, explanation) = (answer.worker.unwrap_or_default(), answer.explanation.unwrap_or_default());
+        let has_ended = matches!(worker.phase(), worker::Phase::Stopped | worker::Phase::Failed | worker::Phase::Lost);
+        let restart = |restart: &worker::Restart| {
+            format!("{}: {}", restart.time.map(freshness::stamp).unwrap_or_default(), restart.message)
+        };
+        let mut text = self.cause(&worker, &explanation) + &self.states(&explanation, has_ended);
+        text += &self.section("Restarts", worker.restarts.iter().map(restart));
+        text += &self.history(&explanation);
+        text + &self.links(&[("Pool", &worker.pool), ("Node", &worker.node)], "", &explanation)
+    }
+
+    pub fn machine(&self, answer: ExplainMachineResponse) -> String {
+        let (machine, mut explanation) = (answer.machine.unwrap_or_default(), answer.explanation.unwrap_or_default());
+        let has_ended = matches!(machine.phase(), machine::Phase::Deleted | machine::Phase::Lost);
+        if !has_ended {
+            // A phase says nothing of health, so RUNNING alone would reassure.
+            let (phase, health) = (machine.phase().as_str_name(), machine.health().as_str_name());
+            explanation.summary = explanation.summary.replacen(phase, &format!("{phase} and {health}"), 1);
+        }
+        let mut text = self.cause(&machine, &explanation) + &self.states(&explanation, has_ended);
+        let advice =
+            Some(machine.advice.clone()).filter(|advice| !advice.is_empty() && !explanation.summary.contains(advice));
+        text += &self.section("Advice", advice);
+        text += &self.history(&explanation);
+        let [node, host] =
+            [&machine.node, &machine.host].map(|object| object.as_ref().map_or("", |object| &object.name));
+        let facts =
+            [("Health", machine.health().as_str_name()), ("Set", &machine.machine_set), ("Node", node), ("Host", host)];
+        text + &self.links(&facts, "", &explanation)
+    }
+
+    pub fn other(&self, record: &impl Record) -> anyhow::Result<String> {
+        let value = record.to_value()?;
+        let each = |field: &str| value[field].as_array().cloned().unwrap_or_default().into_iter();
+        let get = |item: &Value, field: &str| item[field].as_str().unwrap_or_default().to_owned();
+        let condition = |item| {
+            let message = Some(get(&item, "message")).filter(|message| message != record.header().message);
+            let [name, status, reason] = ["type", "status", "reason"].map(|field| get(&item, field));
+            format!("{name} is {status} ({reason}). {}", message.unwrap_or_default())
+        };
+        let machine = |item| {
+            let [namespace, name, phase, reason, message] =
+                ["namespace", "name", "phase", "reason", "message"].map(|field| get(&item, field));
+            format!("{} is {phase} ({reason}). {message}", path(&namespace, &name))
+        };
+        let failure = |item| format!("{} {}: {}", get(&item, "time"), get(&item, "reason"), get(&item, "message"));
+        Ok([
+            self.cause(record, &Explanation { summary: sentence(record), ..Explanation::default() }),
+            self.section("Conditions", each("conditions").map(condition)),
+            self.section("Machines", each("notRunning").chain(each("notHealthy")).map(machine)),
+            self.section("Failures", each("failures").map(failure)),
+            self.section("Warnings", each("warnings").filter_map(|item| item.as_str().map(str::to_owned))),
+        ]
+        .concat())
+    }
+
+    fn cause(&self, record: &impl Record, explanation: &Explanation) -> String {
+        let stuck = Some(record.header().reconcile_error).filter(|error| !error.is_empty());
+        let stuck = stuck.map(|error| format!("Muster cannot bring it up to date: {error}"));
+        let gaps = explanation.coverage_gaps.iter().take(3).map(freshness::blindness);
+        let doubts = freshness::doubt(&explanation.freshness).into_iter().chain(stuck).chain(gaps);
+        let doubts: String = doubts.map(|doubt| self.terminal.wrap(0, Tone::Warning, &doubt)).collect();
+        self.terminal.wrap(0, Tone::Strong, &explanation.summary) + &doubts
+    }
+
+    fn states(&self, explanation: &Explanation, has_ended: bool) -> String {
+        timeline::render(
+            &timeline::of_transitions(latest(explanation), (!has_ended).then_some(self.now)),
+            self.terminal,
+        )
+    }
+
+    fn section(&self, heading: &str, items: impl IntoIterator<Item = String>) -> String {
+        let item = |item: String| self.terminal.wrap(4, Tone::Plain, &item).replacen("    ", "  - ", 1);
+        let body: String = items.into_iter().map(item).collect();
+        if body.is_empty() { body } else { format!("\n{}\n{body}", self.terminal.paint(Tone::Strong, heading)) }
+    }
+
+    fn history(&self, explanation: &Explanation) -> String {
+        let (shown, mut table) = (latest(explanation), Table::new(&[]));
+        (table.indent, table.cut) = (2, true);
+        let day = |time: Time| time.micros().div_euclid(86_400_000_000);
+        let is_today = shown.iter().filter_map(timeline::time_of).all(|time| day(time) == day(self.now));
+        for transition @ Transition { phase, reason, message, caller, .. } in shown {
+            let time = timeline::time_of(transition).map(jiff::Timestamp::from);
+            let time =
+                time.map(|time| time.strftime(if is_today { "%T" } else { "%F %T" }).to_string()).unwrap_or_default();
+            let by = if caller.is_empty() { String::new() } else { format!(" by {caller}") };
+            table.row([Cell::new(Tone::Faint, &time), Cell::state(phase), format!("{reason}{by}: {message}").into()]);
+        }
+        let earlier = explanation.transitions.len() - shown.len()
+            + usize::try_from(explanation.earlier_transition_count).unwrap_or(0);
+        let note = if earlier == 0 { "UTC".to_owned() } else { format!("UTC, after {earlier} earlier changes") };
+        if shown.is_empty() {
+            return String::new();
+        }
+        format!("\n{} ({note})\n{}", self.terminal.paint(Tone::Strong, "History"), table.render(self.terminal))
+    }
+
+    /// Never wrapped or cut, so that a link can be clicked.
+    fn links(&self, facts: &[(&str, &str)], own_trace: &str, explanation: &Explanation) -> String {
+        let traces = explanation.transitions.iter().rev().map(|transition| transition.trace_id.as_str());
+        let id = [own_trace].into_iter().chain(traces).find(|id| !id.is_empty());
+        let trace = id.map(|id| self.trace_url.unwrap_or("{trace_id}").replace("{trace_id}", id)).unwrap_or_default();
+        let line = |(name, value): (&str, &str)| {
+            format!("{} {}\n", self.terminal.paint(Tone::Strong, &format!("{name}:")), escape(value))
+        };
+        let lines: String = facts
+            .iter()
+            .copied()
+            .chain([("Trace", &*trace)])
+            .filter(|(_, value)| !value.is_empty())
+            .map(line)
+            .collect();
+        if lines.is_empty() { lines } else { format!("\n{lines}") }
+    }
+}
+
+fn latest(explanation: &Explanation) -> &[Transition] {
+    &explanation.transitions[explanation.transitions.len().saturating_sub(SHOWN)..]
+}

@@ -1,0 +1,81 @@
+//! Records as JSON and YAML, spelled as grpcurl spells them.
+
+use std::sync::LazyLock;
+
+use anyhow::Context;
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use serde_json::Value;
+
+use crate::terminal::is_unsafe;
+
+pub(crate) fn descriptor(name: &str) -> anyhow::Result<MessageDescriptor> {
+    static POOL: LazyLock<Option<DescriptorPool>> =
+        LazyLock::new(|| DescriptorPool::decode(muster_api::DESCRIPTORS).ok());
+    let found = POOL.as_ref().and_then(|pool| pool.get_message_by_name(&format!("muster.v1.{name}")));
+    found.with_context(|| format!("the API has no message {name}"))
+}
+
+/// A message of `muster.v1` in protobuf's JSON form. `name` is its type, such as `Build`.
+pub fn to_value(name: &str, message: &impl Message) -> anyhow::Result<Value> {
+    from_dynamic(&DynamicMessage::decode(descriptor(name)?, &message.encode_to_vec()[..])?)
+}
+
+pub(crate) fn from_dynamic(message: &DynamicMessage) -> anyhow::Result<Value> {
+    let mut value = serde_json::to_value(message)?;
+    restore_integers(&mut value);
+    Ok(value)
+}
+
+/// A `Struct` has only doubles, and Kubernetes refuses `1.0` for an integer.
+fn restore_integers(value: &mut Value) {
+    match value {
+        Value::Number(number) => {
+            if let Some(float) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 9e15) {
+                *number = (float as i64).into();
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(restore_integers),
+        Value::Object(fields) => fields.values_mut().for_each(restore_integers),
+        _ => {}
+    }
+}
+
+/// Indented JSON that ends in a line feed. What could steer a terminal is written as `\uXXXX`.
+pub fn json_text(value: &Value) -> String {
+    let mut text = String::new();
+    for c in format!("{value:#}\n").chars() {
+        if is_unsafe(c) && c != '\n' {
+            text.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
+/// One YAML document. If YAML's plain style would let something steer a terminal, it is in JSON's, which is YAML too.
+pub fn yaml_text(value: &Value) -> String {
+    let plain = serde_saphyr::to_string(value).ok();
+    plain.filter(|text| !text.chars().any(|c| is_unsafe(c) && c != '\n')).unwrap_or_else(|| json_text(value))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn text_survives_both_forms_and_cannot_steer_a_terminal() {
+        let long = "word  ".repeat(40);
+        for text in ["a\u{1b}[2J\r", "\u{9b}\u{7f}", "x\u{202e}y", "two\n lines\n", "no", "010", "1e3", "~", "", &long]
+        {
+            let value = json!({"message": text});
+            for written in [json_text(&value), yaml_text(&value)] {
+                assert!(!written.chars().any(|c| is_unsafe(c) && c != '\n'), "{written:?}");
+                assert_eq!(serde_saphyr::from_str::<Value>(&written).unwrap(), value);
+            }
+        }
+    }
+}

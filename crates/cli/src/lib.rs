@@ -1,0 +1,110 @@
+//! The verbs of `muster` that talk to a running Muster, and what any verb needs to write to a terminal.
+//!
+//! It may depend on `muster-api`, `muster-filter`, `muster-kube-access` and `muster-transport`, and on no service.
+
+mod auditor;
+mod columns;
+mod control;
+mod explain;
+mod freshness;
+mod get;
+pub mod json;
+mod kind;
+mod manifest;
+pub mod reach;
+mod select;
+mod session;
+#[cfg(test)]
+mod snapshots;
+mod status;
+mod summary;
+pub mod table;
+pub mod terminal;
+mod timeline;
+mod wait;
+
+use std::{ffi::OsString, io, process::ExitCode};
+
+pub use auditor::Auditor;
+pub use explain::Format;
+pub use status::findings::Findings;
+use terminal::{Terminal, Tone};
+
+/// The verbs that talk to a running Muster.
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Show the whole cluster on one screen, problems first
+    Status(status::Status),
+    /// List records, or watch them change
+    Get(get::Get),
+    /// Say why a record is in its state, with its timeline and trace
+    Explain(explain::Explain),
+    /// Count and time builds, by series or by day
+    Summary(summary::Summary),
+    /// Wait for a build to succeed, a pool to be ready or a fleet to be available
+    #[command(
+        after_help = "It exits with 0 if that happens, 3 if it fails, 4 if time runs out, and 1 on any other error."
+    )]
+    Wait(wait::Wait),
+    /// Create or update the definitions, sets and policies in files
+    Apply(manifest::Apply),
+    /// Print definitions, sets and policies as files for `muster apply`
+    Export(manifest::Export),
+    /// Cancel a managed build
+    Cancel(control::Control),
+    /// Build a managed build's definition again
+    Retry(control::Control),
+    /// Drain a worker of a managed pool, and replace it
+    Stop(control::Control),
+}
+
+impl Verb {
+    /// Runs the verb, and reports any error.
+    pub async fn run(self) -> ExitCode {
+        let done = |()| ExitCode::SUCCESS;
+        let outcome = match self {
+            Self::Status(status) => status.run().await,
+            Self::Get(get) => get.run().await.map(done),
+            Self::Explain(explain) => explain.run().await.map(done),
+            Self::Summary(summary) => summary.run().await.map(done),
+            Self::Wait(wait) => wait.run().await,
+            Self::Apply(apply) => apply.run().await.map(done),
+            Self::Export(export) => export.run().await.map(done),
+            Self::Cancel(control) => control.cancel().await.map(done),
+            Self::Retry(control) => control.retry().await.map(done),
+            Self::Stop(control) => control.stop().await.map(done),
+        };
+        outcome.unwrap_or_else(|error| {
+            // As after `| head`. This is the code of a program that SIGPIPE ends.
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+                return ExitCode::from(141);
+            }
+            let terminal = Terminal::stderr();
+            let line = format!("{} {}\n", terminal.paint(Tone::Bad, "error:"), terminal::escape(&format!("{error:#}")));
+            io::Write::write_all(&mut io::stderr(), line.as_bytes()).ok();
+            ExitCode::FAILURE
+        })
+    }
+}
+
+/// The command line with the flags that kubectl takes before its verb, as in `-n ci get builds`, moved after it.
+pub fn arguments(given: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    const WITH_VALUE: [&str; 5] = ["-n", "--namespace", "--context", "--kubeconfig", "--install-namespace"];
+    let (mut arguments, mut verb): (Vec<_>, _) = (given.into_iter().collect(), 1);
+    while let Some(word) = arguments.get(verb).and_then(|word| word.to_str()) {
+        verb += match word.split_once('=') {
+            None if WITH_VALUE.contains(&word) => 2,
+            None if word == "-A" || word == "--all-namespaces" => 1,
+            Some((flag, _)) if WITH_VALUE.contains(&flag) => 1,
+            _ => break,
+        };
+    }
+    if verb < arguments.len() {
+        arguments[1..].rotate_left(verb - 1);
+    }
+    arguments
+}
+
+fn now() -> muster_api::Time {
+    jiff::Timestamp::now().into()
+}

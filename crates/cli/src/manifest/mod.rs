@@ -1,0 +1,124 @@
+//! Definitions, sets and policies as files: `muster export`, and what it shares with `muster apply`.
+
+mod apply;
+mod read;
+
+use anyhow::bail;
+pub use apply::Apply;
+use muster_api::v1::{BuildDefinition, MachineHealthPolicy, MachineSet, ObjectReference};
+use serde_json::{Value, json};
+
+use crate::{
+    json::{json_text, yaml_text},
+    kind::{Kind, Record},
+    reach::Target,
+    select::{Matching, Scope, parse_kind},
+    session::Session,
+    terminal::{Tone, print, remark},
+};
+
+/// A record that callers declare.
+trait Declared: Record {
+    /// The fields that callers set, as JSON spells them, in the order to write them.
+    const SETTABLE: &'static [&'static str];
+
+    /// The hosts that a change may wipe.
+    fn affected_hosts(&self) -> &[ObjectReference] {
+        &[]
+    }
+
+    /// Only what a caller declared.
+    fn manifest(&self) -> anyhow::Result<Vec<(&'static str, Value)>> {
+        let mut value = self.to_value()?;
+        // Written even when empty, which for a policy means every namespace.
+        value["namespace"] = self.header().namespace.into();
+        let fields = ["kind", "namespace", "name"].iter().chain(Self::SETTABLE);
+        Ok(fields.filter_map(|field| Some((*field, value.get_mut(field)?.take()))).collect())
+    }
+
+    fn yaml(&self) -> anyhow::Result<String> {
+        let field = |(name, value): (&str, Value)| match yaml_text(&json!({name: &value})) {
+            text if text.starts_with('{') => {
+                format!("{name}: {}\n", json_text(&value).trim_end().replace('\n', "\n  "))
+            }
+            text => text,
+        };
+        Ok(self.manifest()?.into_iter().map(field).collect())
+    }
+}
+
+impl Declared for BuildDefinition {
+    const SETTABLE: &'static [&'static str] =
+        &["labels", "paused", "failedJobRetention", "inputs", "inputConfigMap", "jobTemplate"];
+}
+
+impl Declared for MachineSet {
+    const SETTABLE: &'static [&'static str] =
+        &["labels", "replicas", "paused", "deleteOrder", "drainTimeout", "template"];
+
+    fn affected_hosts(&self) -> &[ObjectReference] {
+        &self.affected_hosts
+    }
+}
+
+impl Declared for MachineHealthPolicy {
+    const SETTABLE: &'static [&'static str] =
+        &["labels", "selector", "remediate", "maxUnhealthy", "startupTimeout", "provisionTimeout", "nodeConditions"];
+
+    fn affected_hosts(&self) -> &[ObjectReference] {
+        &self.affected_hosts
+    }
+}
+
+/// The arguments of `muster export`.
+#[derive(clap::Args)]
+#[command(mut_arg("namespace", |arg| arg.help("Only this namespace [default: all]")))]
+pub struct Export {
+    /// definitions, sets or policies [default: all three]
+    #[arg(value_name = "KIND", value_delimiter = ',')]
+    kinds: Vec<String>,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    matching: Matching,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Export {
+    pub(crate) async fn run(&self) -> anyhow::Result<()> {
+        let mut kinds = self
+            .kinds
+            .iter()
+            .map(|word| parse_kind(word))
+            .collect::<anyhow::Result<std::collections::BTreeSet<_>>>()?;
+        if kinds.is_empty() {
+            kinds.extend([Kind::Definitions, Kind::Sets, Kind::Policies]);
+        }
+        // Nothing is printed until all is in hand, so that a failure never leaves a file that looks whole.
+        let (session, mut documents) = (Session::open(&self.target).await?, Vec::new());
+        for kind in kinds {
+            documents.extend(match kind {
+                Kind::Definitions => self.documents::<BuildDefinition>(&session).await?,
+                Kind::Sets => self.documents::<MachineSet>(&session).await?,
+                Kind::Policies => self.documents::<MachineHealthPolicy>(&session).await?,
+                _ => bail!(
+                    "only definitions, sets and policies are exported; try `muster get {} -o yaml`",
+                    kind.plural()
+                ),
+            });
+        }
+        if documents.is_empty() {
+            remark(Tone::Plain, "There is nothing to export.");
+        }
+        Ok(print(&documents.join("---\n"))?)
+    }
+
+    async fn documents<R: Declared>(&self, session: &Session) -> anyhow::Result<Vec<String>> {
+        let mut records =
+            session.list::<R>(self.scope.given(), &self.matching.and("managed = true"), usize::MAX).await?.records;
+        records.retain(|record| record.header().phase != "DELETING");
+        records.sort_by_key(|record| record.header().path());
+        records.iter().map(R::yaml).collect()
+    }
+}

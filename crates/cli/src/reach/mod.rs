@@ -1,0 +1,194 @@
+//! Finding a Muster: at given addresses, in a running `muster dev`, or in the cluster of the kubeconfig.
+
+pub mod dev;
+mod installed;
+mod token;
+
+use std::path::PathBuf;
+
+use anyhow::{anyhow, bail};
+use http::Uri;
+pub use installed::Installed;
+pub(crate) use installed::Tunnel;
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+use muster_api::text::{is_dns_name, parse_cluster, quote};
+use muster_transport::parse_url;
+
+use crate::terminal::{Tone, remark};
+
+/// A service that has a gRPC port, in the order of the default ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the name of a service")]
+pub enum Service {
+    Store,
+    Workers,
+    Builds,
+    Machines,
+}
+
+impl Service {
+    pub(crate) fn name(self) -> &'static str {
+        ["state-store", "worker-registry", "build-tracker", "machine-health"][self as usize]
+    }
+
+    pub(crate) fn api(self) -> &'static str {
+        ["store.v1.StateStore", "v1.WorkerRegistry", "v1.BuildTracker", "v1.MachineHealth"][self as usize]
+    }
+
+    pub(crate) fn flag(self) -> &'static str {
+        ["--store", "--workers-url", "--builds-url", "--machines-url"][self as usize]
+    }
+}
+
+/// Which Muster to talk to.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Which Muster")]
+pub struct Target {
+    /// The kubeconfig context [default: a running `muster dev`, or else the current one]
+    #[arg(long, env = "MUSTER_CONTEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub context: Option<String>,
+    /// The kubeconfig file [default: KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The namespace that Muster is installed in. Its pods are shown your token [default: muster]
+    #[arg(long, env = "MUSTER_INSTALL_NAMESPACE", value_parser = parse_namespace)]
+    pub install_namespace: Option<String>,
+    /// Call as this service account, as NAMESPACE/NAME, with a short-lived token that only Muster accepts
+    #[arg(long, env = "MUSTER_ACCOUNT", value_parser = parse_account, conflicts_with = "token_file")]
+    pub account: Option<(String, String)>,
+    /// A file with the token to show, instead of the kubeconfig's
+    #[arg(long, env = "MUSTER_TOKEN_FILE")]
+    pub token_file: Option<PathBuf>,
+    /// The name of a cluster in Muster's database [default: its own]
+    #[arg(long, env = "MUSTER_CLUSTER", value_parser = parse_cluster)]
+    pub cluster: Option<String>,
+    /// Use the default ports on this machine, as Docker Compose publishes them
+    #[arg(long)]
+    pub local: bool,
+    /// The build-tracker's URL. With any URL, the kubeconfig is not used
+    #[arg(long, env = "MUSTER_BUILDS_URL", value_parser = parse_url)]
+    pub builds_url: Option<Uri>,
+    /// The worker-registry's URL
+    #[arg(long, env = "MUSTER_WORKERS_URL", value_parser = parse_url)]
+    pub workers_url: Option<Uri>,
+    /// The machine-health's URL
+    #[arg(long, env = "MUSTER_MACHINES_URL", value_parser = parse_url)]
+    pub machines_url: Option<Uri>,
+    /// The authorities that may have signed the certificates at those URLs, in PEM [default: the system's]
+    #[arg(long, env = "MUSTER_TLS_CA")]
+    pub tls_ca: Option<PathBuf>,
+}
+
+/// Reads the name of a namespace.
+pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.to_owned()).filter(|name| is_dns_name(name, 63) && !name.contains('.'));
+    name.ok_or("expected at most 63 lower-case letters, digits and dashes")
+}
+
+fn parse_account(text: &str) -> Result<(String, String), &'static str> {
+    let (namespace, name) =
+        text.split_once('/').filter(|(_, name)| is_dns_name(name, 253)).ok_or("expected NAMESPACE/NAME")?;
+    Ok((parse_namespace(namespace)?, name.to_owned()))
+}
+
+/// How to get to the services.
+pub enum Route {
+    /// At URLs, in the order of [`Service`].
+    Direct(Box<[Option<Uri>; 4]>),
+    /// Through the API server.
+    Installed(Box<Installed>),
+}
+
+/// A Muster that was found.
+pub struct Found {
+    /// How to get there.
+    pub route: Route,
+    /// Which it is, for people.
+    pub place: String,
+    /// The namespace of the kubeconfig's context.
+    pub namespace: String,
+}
+
+impl Target {
+    /// Picks the Muster. It sends no request.
+    pub async fn find(&self) -> anyhow::Result<Found> {
+        let direct = |urls, place: &str, namespace: &str| Found {
+            route: Route::Direct(Box::new(urls)),
+            place: place.to_owned(),
+            namespace: namespace.to_owned(),
+        };
+        let names_cluster = self.context.is_some() || self.kubeconfig.is_some() || self.install_namespace.is_some();
+        let mut urls = [None, self.workers_url.clone(), self.builds_url.clone(), self.machines_url.clone()];
+        for (url, port) in urls.iter_mut().zip(7400..).filter(|_| self.local) {
+            url.get_or_insert(format!("http://127.0.0.1:{port}").parse()?);
+        }
+        if urls.iter().any(Option::is_some) {
+            if names_cluster || self.account.is_some() {
+                bail!(
+                    "both an address (--local, MUSTER_BUILDS_URL or the like) and a cluster (--context, --kubeconfig, \
+                     --install-namespace or --account) are given; leave one out"
+                );
+            }
+            return Ok(direct(urls, if self.local { "this machine" } else { "the given URLs" }, "default"));
+        }
+
+        let (sandboxes, loaded) = (dev::running(), self.load().await);
+        if let Ok((config, _)) = &loaded
+            && let Some(sandbox) = sandboxes.iter().find(|sandbox| config.cluster_url == *sandbox.api_server)
+            && self.install_namespace.is_none()
+        {
+            return Ok(direct(sandbox.urls(), "muster dev", &config.default_namespace));
+        }
+        let is_chosen = names_cluster || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
+        let (config, place) = match (&sandboxes[..], loaded) {
+            (_, loaded) if is_chosen => loaded?,
+            ([], Ok(loaded)) => loaded,
+            ([], Err(problem)) => {
+                Config::incluster().map(|config| (config, "this cluster".to_owned())).map_err(|_| {
+                    anyhow!(
+                        "no Muster was found: `muster dev` is not running, and {problem}; start it, or set KUBECONFIG"
+                    )
+                })?
+            }
+            ([sandbox], loaded) => {
+                if let Ok((_, passed_over)) = loaded {
+                    remark(Tone::Faint, &format!("Using `muster dev`, not {passed_over}. --context picks a cluster."));
+                }
+                return Ok(direct(sandbox.urls(), "muster dev", "default"));
+            }
+            (several, _) => {
+                let flags: Vec<_> = several.iter().map(|sandbox| sandbox.flag.as_str()).collect();
+                bail!("`muster dev` is running {} times; pick one with {}", several.len(), flags.join(" or "));
+            }
+        };
+        let namespace = config.default_namespace.clone();
+        Ok(Found { route: Route::Installed(Box::new(Installed::new(config, self)?)), place, namespace })
+    }
+
+    /// The URL of the context's API server.
+    pub async fn api_server(&self) -> anyhow::Result<String> {
+        Ok(self.load().await?.0.cluster_url.to_string())
+    }
+
+    pub(crate) async fn load(&self) -> anyhow::Result<(Config, String)> {
+        let read = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        // The parser's own message quotes the file, and with it perhaps a token.
+        let kubeconfig = read.map_err(|error| match error {
+            KubeconfigError::Parse(_) => anyhow!("the kubeconfig cannot be parsed (`kubectl config view` says where)"),
+            other => anyhow!("the kubeconfig cannot be read ({other})"),
+        })?;
+        let names: Vec<_> = kubeconfig.contexts.iter().map(|context| quote(&context.name)).collect();
+        let wanted = self.context.clone().or_else(|| kubeconfig.current_context.clone()).unwrap_or_default();
+        if !kubeconfig.contexts.iter().any(|context| context.name == wanted) {
+            bail!("the kubeconfig has no context {} (--context takes one of [{}])", quote(&wanted), names.join(", "));
+        }
+        let place = format!("the context {}", quote(&wanted));
+        let options = KubeConfigOptions { context: Some(wanted), ..KubeConfigOptions::default() };
+        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
+        Ok((config.map_err(|error| anyhow!("the kubeconfig cannot be used ({error})"))?, place))
+    }
+}

@@ -1,0 +1,210 @@
+//! Saying which records a verb is about, as kubectl does.
+
+use anyhow::{anyhow, bail, ensure};
+use clap::ValueEnum;
+use muster_api::text::{is_dns_name, quote};
+
+use crate::{
+    kind::{Kind, Record},
+    reach::{Service, parse_namespace},
+    session::Session,
+};
+
+#[derive(Clone, Default, clap::Args)]
+#[group(skip)]
+pub(crate) struct Scope {
+    /// The namespace [default: the context's for builds, definitions, workers and pools; otherwise all]
+    #[arg(short, long, value_parser = parse_namespace)]
+    pub namespace: Option<String>,
+    /// All namespaces
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+}
+
+impl Scope {
+    /// The namespace that was asked for. Empty for all.
+    pub fn given(&self) -> &str {
+        self.namespace.as_deref().filter(|_| !self.all_namespaces).unwrap_or_default()
+    }
+
+    /// The namespace to look in. Nodes are in none, so for machines and their kin the default is all.
+    pub fn of<'a>(&'a self, kind: Kind, session: &'a Session) -> &'a str {
+        let is_default = self.namespace.is_none() && !self.all_namespaces && kind.service() != Service::Machines;
+        if is_default { &session.found.namespace } else { self.given() }
+    }
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[group(skip)]
+pub(crate) struct Matching {
+    /// A label selector, such as team=infra,tier in (a,b)
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = selector_as_filter)]
+    selector: Option<String>,
+    /// A filter, such as 'phase = FAILED AND run_duration > 10m'
+    #[arg(long, allow_hyphen_values = true)]
+    filter: Option<String>,
+}
+
+impl Matching {
+    /// Everything as one filter. The user's comes first, so that an error's position in it is right.
+    pub fn and(&self, more: &str) -> String {
+        let parts = [self.filter.as_deref(), self.selector.as_deref(), Some(more)];
+        parts.into_iter().flatten().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join(" AND ")
+    }
+}
+
+fn selector_as_filter(text: &str) -> Result<String, String> {
+    // After this, keys and values are known to need no escaping.
+    text.parse::<muster_filter::Selector>()?;
+    let mut in_set = false;
+    let requirements = text.split(|c| {
+        in_set = (in_set || c == '(') && c != ')';
+        c == ',' && !in_set
+    });
+    let equal = |key: &str, value: &str| format!("labels.{} = \"{}\"", key.trim(), value.trim());
+    let translate = |text: &str| {
+        if let Some(key) = text.strip_prefix('!') {
+            format!("NOT labels:{}", key.trim())
+        } else if let Some((head, values)) = text.trim_end_matches(')').split_once('(') {
+            let (key, operator) = head.trim().split_once(char::is_whitespace).unwrap_or_default();
+            let any: Vec<_> = values.split(',').map(|value| equal(key, value)).collect();
+            format!("{}({})", if operator.trim() == "in" { "" } else { "NOT " }, any.join(" OR "))
+        } else if let Some((key, value)) = text.split_once("!=") {
+            format!("NOT {}", equal(key, value))
+        } else if let Some((key, value)) = text.split_once('=') {
+            equal(key, value.trim_start_matches('='))
+        } else {
+            format!("labels:{text}")
+        }
+    };
+    Ok(requirements.map(str::trim).filter(|text| !text.is_empty()).map(translate).collect::<Vec<_>>().join(" AND "))
+}
+
+/// One record: `KIND NAME`, `KIND/NAME`, `KIND NAMESPACE/NAME` or `KIND --uid UID`.
+#[derive(Clone, clap::Args)]
+#[group(skip)]
+pub(crate) struct Subject {
+    /// KIND NAME, KIND/NAME or KIND NAMESPACE/NAME. A name picks the newest record that has it
+    #[arg(value_name = "KIND NAME", num_args = 1..=2, required_unless_present = "uid")]
+    words: Vec<String>,
+    /// Exactly the record with this uid, instead of a name
+    #[arg(long)]
+    uid: Option<uuid::Uuid>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+/// What a [`Subject`] says.
+pub(crate) struct Pick {
+    pub kind: Option<Kind>,
+    /// Empty if none was given.
+    pub name: String,
+    pub uid: Option<uuid::Uuid>,
+    pub scope: Scope,
+}
+
+pub(crate) fn parse_kind(word: &str) -> anyhow::Result<Kind> {
+    Kind::from_str(word, true).map_err(|_| {
+        let kinds: Vec<_> = Kind::value_variants().iter().rev().map(|kind| kind.plural()).collect();
+        anyhow!("{} is not a kind of record; the kinds are {}", quote(word), kinds.join(", "))
+    })
+}
+
+impl Subject {
+    pub fn pick(&self) -> anyhow::Result<Pick> {
+        let (kind, name) = match &self.words[..] {
+            [kind, name] => (Some(parse_kind(kind)?), name.as_str()),
+            [word] => {
+                let (kind, name) = word.split_once('/').unwrap_or((word, ""));
+                parse_kind(kind).map_or((None, word.as_str()), |kind| (Some(kind), name))
+            }
+            _ => (None, ""),
+        };
+        Pick::new(kind, name, self.uid, &self.scope)
+    }
+}
+
+impl Pick {
+    pub fn new(kind: Option<Kind>, name: &str, uid: Option<uuid::Uuid>, scope: &Scope) -> anyhow::Result<Self> {
+        let (scope, name) = match name.split_once('/') {
+            Some((namespace, name)) => {
+                let namespace = parse_namespace(namespace).map_err(|rule| anyhow!("{}: {rule}", quote(namespace)))?;
+                ensure!(["", &namespace].contains(&scope.given()), "-n and the name give different namespaces");
+                (Scope { namespace: Some(namespace), all_namespaces: false }, name)
+            }
+            None => (scope.clone(), name),
+        };
+        let name = if name == "(local)" { "" } else { name };
+        ensure!(name.is_empty() || is_dns_name(name, 253), "{} is not a Kubernetes name", quote(name));
+        Ok(Self { kind, name: name.to_owned(), uid, scope })
+    }
+
+    /// The namespace and the filter that find it.
+    pub fn query<'a>(&'a self, kind: Kind, session: &'a Session) -> anyhow::Result<(&'a str, String)> {
+        let (name, noun) = (&self.name, kind.singular());
+        match self.uid {
+            Some(_) if !name.is_empty() => bail!("give either a name or --uid"),
+            Some(uid) => Ok((self.scope.given(), format!("uid = \"{uid}\""))),
+            None if name.is_empty() && kind != Kind::Fleets => bail!("say which {noun}, as in `{noun} NAME`"),
+            // This cluster's own fleet is in no namespace.
+            None => Ok((if name.is_empty() { "" } else { self.scope.of(kind, session) }, format!("name = \"{name}\""))),
+        }
+    }
+
+    /// The record, if there is one.
+    pub async fn look<R: Record>(&self, session: &Session) -> anyhow::Result<Option<R>> {
+        let (namespace, filter) = self.query(R::KIND, session)?;
+        newest(session.list(namespace, &filter, if namespace.is_empty() { 100 } else { 1 }).await?.records)
+    }
+
+    pub async fn find<R: Record>(&self, session: &Session) -> anyhow::Result<R> {
+        self.look(session)
+            .await?
+            .ok_or_else(|| anyhow!(self.missing(R::KIND.singular(), self.scope.of(R::KIND, session))))
+    }
+
+    pub fn missing(&self, noun: &str, namespace: &str) -> String {
+        match self.uid {
+            Some(uid) => {
+                format!("there is no {noun} with the uid {uid}; a record's uid is not its object's Kubernetes UID")
+            }
+            None if namespace.is_empty() => format!("there is no {noun} named {}", quote(&self.name)),
+            None => {
+                format!("there is no {noun} named {} in the namespace {namespace}; -A looks in all", quote(&self.name))
+            }
+        }
+    }
+}
+
+/// The first of some namesakes, unless they are in several namespaces.
+pub(crate) fn newest<R: Record>(records: Vec<R>) -> anyhow::Result<Option<R>> {
+    let paths: std::collections::BTreeSet<_> = records.iter().map(|record| record.header().path()).collect();
+    if paths.len() > 1 {
+        let paths: Vec<_> = paths.into_iter().collect();
+        bail!("that could be the {} {}; give -n or --uid", R::KIND.singular(), paths.join(" or "));
+    }
+    Ok(records.into_iter().next())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn a_selector_as_a_filter_chooses_the_same_labels() {
+        let selectors = "a=1|a==1|a!=1|a|!a|a=|a in (1, 2)|a notin (1,2),x.io/b| a = 2 , !x.io/b|";
+        let labels = [&[][..], &[("a", "1")], &[("a", "")], &[("a", "2")], &[("a", "3"), ("x.io/b", "")]];
+        for text in selectors.split('|') {
+            let filter = muster_filter::parse(&selector_as_filter(text).unwrap(), &[]).unwrap();
+            for pairs in labels {
+                let labels: BTreeMap<_, _> =
+                    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+                let expected = text.parse::<muster_filter::Selector>().unwrap().matches(&labels);
+                assert_eq!(muster_filter::matches_labels(&filter, &labels), expected, "{text} on {labels:?}");
+            }
+        }
+        assert!(selector_as_filter(r#"a=" OR name:*"#).is_err());
+    }
+}

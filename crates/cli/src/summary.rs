@@ -1,0 +1,135 @@
+//! `muster summary`: builds in figures.
+
+use std::time::Duration;
+
+use muster_api::{
+    Time,
+    v1::{BuildSummary, SummarizeBuildsRequest, SummarizeBuildsResponse},
+};
+
+use crate::{
+    columns::{age, length},
+    explain::Format,
+    freshness,
+    json::to_value,
+    kind::Kind,
+    now,
+    reach::{Service, Target},
+    select::{Matching, Scope},
+    session::{Refusal, Session},
+    table::{Cell, Table},
+    terminal::{Terminal, Tone, brief, print, remark},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Output {
+    Wide,
+    Json,
+    Yaml,
+}
+
+/// The arguments of `muster summary`.
+#[derive(clap::Args)]
+pub struct Summary {
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    matching: Matching,
+    /// What to group by: series, namespace or labels.KEY
+    #[arg(long, default_value = "series")]
+    by: String,
+    /// Give each day, in UTC, a row of its own
+    #[arg(long)]
+    by_day: bool,
+    /// Only builds created this recently
+    #[arg(long, default_value = "7d", value_name = "DURATION", value_parser = muster_api::duration::parse)]
+    since: Duration,
+    /// The format
+    #[arg(short, long)]
+    output: Option<Output>,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// Every page of a summary, as one.
+pub(crate) async fn summarize(
+    session: &Session,
+    mut request: SummarizeBuildsRequest,
+) -> Result<SummarizeBuildsResponse, Refusal> {
+    request.cluster.clone_from(&session.cluster);
+    let mut all: SummarizeBuildsResponse = session.call(Service::Builds, "SummarizeBuilds", request.clone()).await?;
+    while !all.next_page_token.is_empty() {
+        request.page_token = all.next_page_token;
+        let page: SummarizeBuildsResponse = session.call(Service::Builds, "SummarizeBuilds", request.clone()).await?;
+        all.groups.extend(page.groups);
+        all.next_page_token = page.next_page_token;
+    }
+    Ok(all)
+}
+
+impl Summary {
+    pub(crate) async fn run(&self) -> anyhow::Result<()> {
+        let session = Session::open(&self.target).await?;
+        let namespace = self.scope.of(Kind::Builds, &session);
+        let request = SummarizeBuildsRequest {
+            namespace: namespace.to_owned(),
+            filter: self.matching.and(&format!("create_time > \"{}\"", now() - self.since)),
+            group_by: self.by.clone(),
+            by_day: self.by_day,
+            ..Default::default()
+        };
+        let answer = summarize(&session, request).await?;
+        freshness::warn(&answer.freshness);
+        answer.coverage_gaps.iter().take(3).for_each(|gap| remark(Tone::Warning, &freshness::blindness(gap)));
+        let format = match self.output {
+            Some(Output::Json) => Format::Json,
+            Some(Output::Yaml) => Format::Yaml,
+            _ if answer.groups.is_empty() => {
+                let place = if namespace.is_empty() { String::new() } else { format!(" in the namespace {namespace}") };
+                remark(Tone::Plain, &format!("No builds of the last {} were found{place}.", brief(self.since)));
+                return Ok(());
+            }
+            _ => {
+                let namespaces = namespace.is_empty() && self.by == "series";
+                let mut table = table(&answer.groups, &self.by, namespaces, self.output.is_some(), now());
+                return Ok(print(&table.render(Terminal::stdout()))?);
+            }
+        };
+        Ok(print(&format.write(&to_value("SummarizeBuildsResponse", &answer)?))?)
+    }
+}
+
+pub(crate) fn table(groups: &[BuildSummary], by: &str, namespaces: bool, wide: bool, now: Time) -> Table {
+    let heading = by.trim_start_matches("labels.").to_uppercase();
+    let row = |group: &BuildSummary| {
+        let [passed, failed] =
+            ["SUCCEEDED", "FAILED"].map(|phase| i64::from(group.phase_counts.get(phase).copied().unwrap_or(0)));
+        let rate = (100 * passed).checked_div(passed + failed).map(|rate| format!("{rate}%")).unwrap_or_default();
+        let [whole, queue, startup, run] =
+            [group.duration, group.queue_duration, group.startup_duration, group.run_duration]
+                .map(Option::unwrap_or_default);
+        let alarm = |count: i64| Cell::new(if count > 0 { Tone::Bad } else { Tone::Plain }, &count.to_string());
+        let classes: Vec<_> =
+            group.failure_class_counts.iter().map(|(class, count)| format!("{class}={count}")).collect();
+        let cells: [(bool, &str, Cell); 14] = [
+            (namespaces, "NAMESPACE", (&group.namespace).into()),
+            (true, &heading, (&group.key).into()),
+            (groups.iter().any(|group| !group.day.is_empty()), "DAY", (&group.day).into()),
+            (true, "BUILDS", group.count.to_string().into()),
+            (true, "FAILED", alarm(failed)),
+            (true, "PASSED", rate.into()),
+            (true, "P50", length(whole.p50).into()),
+            (true, "P95", length(whole.p95).into()),
+            (true, "STREAK", alarm(group.consecutive_failures.into())),
+            (true, "LAST-PASS", age(group.last_success_time, now).into()),
+            (wide, "QUEUE", length(queue.p50).into()),
+            (wide, "START-UP", length(startup.p50).into()),
+            (wide, "RUN", length(run.p50).into()),
+            (wide, "FAULTS", classes.join(",").into()),
+        ];
+        cells.into_iter().filter(|(is_shown, ..)| *is_shown).map(|(_, heading, cell)| (heading, cell.or_dash()))
+    };
+    let mut table = Table::new(&row(&BuildSummary::default()).map(|(heading, _)| heading).collect::<Vec<_>>());
+    groups.iter().for_each(|group| table.row(row(group).map(|(_, cell)| cell)));
+    table
+}

@@ -1,0 +1,265 @@
+//! `muster wait`. It looks again and again, so it keeps no state that a restart of Muster could spoil.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{anyhow, bail, ensure};
+use muster_api::{Time, v1::*};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    columns::ready_count,
+    explain::{sentence, with_last_words},
+    freshness,
+    kind::{Kind, Record, holds},
+    now,
+    reach::Target,
+    select::{Pick, Subject, newest},
+    session::Session,
+    terminal::{Terminal, Tone, brief, print, remark, shorten},
+};
+
+const FAILED: u8 = 3;
+const TIMED_OUT: u8 = 4;
+const POLL: Duration = Duration::from_millis(500);
+/// How old an answer can be without being stale.
+const FRESH: Duration = Duration::from_secs(30);
+/// How long to wait, after a build's end, for its pods' last states.
+const DETAILS: Duration = Duration::from_secs(20);
+
+/// The arguments of `muster wait`.
+#[derive(clap::Args)]
+pub struct Wait {
+    #[command(flatten)]
+    subject: Subject,
+    /// Give up after this long, such as 90s or 1h [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = muster_api::duration::parse)]
+    timeout: Option<Duration>,
+    /// Show no progress
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Verdict {
+    Open,
+    Passed,
+    Failed,
+}
+
+trait Awaited: Record {
+    /// How it stands, and that in words.
+    fn judge(&self, now: Time) -> (Verdict, String);
+}
+
+impl Awaited for Build {
+    fn judge(&self, now: Time) -> (Verdict, String) {
+        let verdict = match self.phase() {
+            build::Phase::Succeeded => Verdict::Passed,
+            build::Phase::Unspecified | build::Phase::Pending | build::Phase::Running | build::Phase::Suspended => {
+                Verdict::Open
+            }
+            _ if self.details_pending && self.observe_time > Some(now - DETAILS) => Verdict::Open,
+            _ => Verdict::Failed,
+        };
+        let mut words = sentence(self);
+        let failures = self.attempts.iter().filter(|attempt| attempt.phase() == attempt::Phase::Failed).count();
+        if verdict == Verdict::Open && failures > 0 {
+            words += &format!(" Failed attempts: {failures}.");
+        }
+        if self.failure_class != 0 {
+            words += &format!(" It is classed as {} ({}).", self.failure_class().as_str_name(), self.failure_reason);
+        }
+        (verdict, with_last_words(words, self))
+    }
+}
+
+impl Awaited for WorkerPool {
+    fn judge(&self, _: Time) -> (Verdict, String) {
+        let (title, ready) = (self.title(), ready_count(self));
+        let count = format!("{ready} of {} workers are ready", self.desired);
+        // During a rollout the old workers are ready and the new ones are not.
+        let is_settled = self.phase_counts.keys().all(|phase| phase == "READY" || phase == "STOPPING");
+        if self.phase() != worker_pool::Phase::Active {
+            (Verdict::Failed, sentence(self))
+        } else if ready >= self.desired && is_settled && !self.halted {
+            (Verdict::Passed, format!("The {title} is ready: {count}."))
+        } else if self.halted || holds(&self.conditions, "Degraded") {
+            (Verdict::Failed, format!("The {title} is degraded ({}): {count}. {}", self.reason, self.message))
+        } else {
+            (
+                Verdict::Open,
+                format!("In the {title}, {count}{}.", if is_settled { "" } else { ", and others are not yet" }),
+            )
+        }
+    }
+}
+
+impl Awaited for FleetStatus {
+    fn judge(&self, _: Time) -> (Verdict, String) {
+        let verdict = match self.phase() {
+            fleet_status::Phase::Available => Verdict::Passed,
+            fleet_status::Phase::Degraded => Verdict::Failed,
+            _ => Verdict::Open,
+        };
+        (verdict, sentence(self))
+    }
+}
+
+/// Whether answers include all that happened before the wait began. Until then, a verdict may be about the Job that
+/// had the name before, or the pool as it was before it was scaled.
+struct Proof {
+    began: Time,
+}
+
+impl Proof {
+    fn is_given(&mut self, freshness: &Option<Freshness>) -> bool {
+        let Some(Freshness { confirmed_through: Some(through), stale, .. }) = *freshness else { return false };
+        if !stale {
+            // By Muster's clock it is no later than this, however fast ours is.
+            self.began = self.began.min(through + FRESH);
+        }
+        !stale && through >= self.began
+    }
+}
+
+/// One line that is redrawn on a terminal; elsewhere a line for each change.
+struct Progress {
+    terminal: Terminal,
+    began: Instant,
+    quiet: bool,
+    latest: String,
+}
+
+impl Progress {
+    fn show(&mut self, words: String) {
+        let line = format!("[{}] {words}", brief(self.began.elapsed()));
+        match self.terminal.width {
+            _ if self.quiet => {}
+            Some(width) => _ = write!(io::stderr(), "\r{}\x1b[K", shorten(&line, width.saturating_sub(1))),
+            None if words != self.latest => remark(Tone::Plain, &line),
+            None => {}
+        }
+        self.latest = words;
+    }
+
+    fn clear(&self) {
+        if !self.quiet && self.terminal.width.is_some() {
+            write!(io::stderr(), "\r\x1b[K").ok();
+        }
+    }
+}
+
+impl Wait {
+    pub(crate) async fn run(&self) -> anyhow::Result<ExitCode> {
+        let (pick, session) = (self.subject.pick()?, Session::open(&self.target).await?);
+        let latest = "Muster has not answered.".to_owned();
+        let mut progress = Progress { terminal: Terminal::stderr(), began: Instant::now(), quiet: self.quiet, latest };
+        let waiting = async {
+            match pick.kind {
+                Some(Kind::Builds) => until_decided::<Build>(&pick, &session, &mut progress).await,
+                Some(Kind::Pools) => until_decided::<WorkerPool>(&pick, &session, &mut progress).await,
+                Some(Kind::Fleets) => until_decided::<FleetStatus>(&pick, &session, &mut progress).await,
+                _ => bail!("wait for `build NAME`, `pool NAME`, `fleet` or `fleet NAME`"),
+            }
+        };
+        let limit = self.timeout.unwrap_or(Duration::MAX);
+        ensure!(!limit.is_zero(), "--timeout must be more than 0s; leave it out to wait for ever");
+        let outcome = tokio::time::timeout(limit, waiting).await.ok();
+        progress.clear();
+        let (code, words) = match outcome.transpose()? {
+            Some((Verdict::Passed, words)) => {
+                print(&Terminal::stdout().wrap(0, Tone::Good, &words))?;
+                return Ok(ExitCode::SUCCESS);
+            }
+            Some((_, words)) => (FAILED, words),
+            None => (TIMED_OUT, format!("Gave up after {}. {}", brief(limit), progress.latest)),
+        };
+        remark(Tone::Bad, &words);
+        Ok(ExitCode::from(code))
+    }
+}
+
+async fn until_decided<R: Awaited>(
+    pick: &Pick,
+    session: &Session,
+    progress: &mut Progress,
+) -> anyhow::Result<(Verdict, String)> {
+    let (namespace, mut filter) = pick.query(R::KIND, session)?;
+    let (mut proof, mut is_pinned) = (Proof { began: now() }, pick.uid.is_some() && R::KIND == Kind::Builds);
+    loop {
+        let words = match session.list::<R>(namespace, &filter, if namespace.is_empty() { 100 } else { 1 }).await {
+            Err(refusal) if refusal.is_passing() => format!("Trying again: {refusal}"),
+            Err(refusal) => return Err(refusal.into()),
+            Ok(page) => {
+                let is_proven = proof.is_given(&page.freshness) || is_pinned;
+                let words = match newest(page.records)?.map(|record| (record.judge(now()), record)) {
+                    None if is_proven && R::KIND != Kind::Fleets => {
+                        return Err(anyhow!(pick.missing(R::KIND.singular(), namespace)));
+                    }
+                    // A fleet has no record until its first set or machine exists, which an installer may be about to make.
+                    None => format!("Muster has not seen that {} yet.", R::KIND.singular()),
+                    Some(((Verdict::Open, words), record)) => {
+                        // From here on it is this build, whatever later takes its name, and its ending is final.
+                        if R::KIND == Kind::Builds && is_proven {
+                            (filter, is_pinned) = (format!("uid = \"{}\"", record.header().uid), true);
+                        }
+                        words
+                    }
+                    Some((decided, _)) if is_proven => return Ok(decided),
+                    Some(((_, words), _)) => format!("Making sure that this is still so: {words}"),
+                };
+                freshness::doubt(&page.freshness).map_or(words.clone(), |doubt| format!("{doubt} {words}"))
+            }
+        };
+        progress.show(words);
+        sleep(POLL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pool_is_ready_only_when_enough_workers_are_and_none_is_on_its_way() {
+        for (counts, is_degraded, halted, verdict) in [
+            (&[("READY", 2)][..], false, false, Verdict::Passed),
+            (&[("READY", 2), ("STOPPING", 1)], false, false, Verdict::Passed),
+            (&[("READY", 1)], false, false, Verdict::Open),
+            (&[("READY", 2), ("STARTING", 1)], false, false, Verdict::Open),
+            (&[("READY", 2), ("UNREADY", 1)], true, false, Verdict::Failed),
+            (&[("READY", 2)], false, true, Verdict::Failed),
+        ] {
+            let status = if is_degraded { "True" } else { "False" }.into();
+            let pool = WorkerPool {
+                phase: worker_pool::Phase::Active.into(),
+                desired: 2,
+                halted,
+                phase_counts: counts.iter().map(|(phase, count)| (phase.to_string(), *count)).collect(),
+                conditions: vec![Condition { r#type: "Degraded".into(), status, ..Default::default() }],
+                ..Default::default()
+            };
+            assert_eq!(pool.judge(now()).0, verdict, "{counts:?}");
+        }
+    }
+
+    #[test]
+    fn proof_comes_when_the_view_passes_the_start_even_if_our_clock_is_fast() {
+        let at = |seconds: i64| Time::from_micros(seconds * 1_000_000);
+        let view =
+            |seconds, stale| Some(Freshness { confirmed_through: Some(at(seconds)), stale, problems: Vec::new() });
+        let mut proof = Proof { began: at(100) };
+        assert_eq!(
+            [view(10, true), view(95, false), view(100, false)].map(|view| proof.is_given(&view)),
+            [false, false, true]
+        );
+        let mut proof = Proof { began: at(9000) };
+        assert_eq!([95, 124, 125].map(|seconds| proof.is_given(&view(seconds, false))), [false, false, true]);
+    }
+}

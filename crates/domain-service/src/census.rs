@@ -1,0 +1,200 @@
+//! A domain's gauges, read from the store when Prometheus asks.
+//!
+//! They are exact through any restart, and cost nothing while nobody scrapes. Only the replica that the store names as
+//! the lease's holder counts records, so that two never count a thing twice.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use muster_api::{
+    Time,
+    limits::PAGE_RECORDS,
+    store::{
+        AggregateRequest, Filter, Query,
+        aggregate_request::{Grouping, Measure, grouping::By},
+        filter::test::Operator,
+    },
+};
+use muster_model::Kind;
+use muster_store_client::Store;
+use muster_telemetry::metrics::{self, Dial, Reading};
+use tokio::{sync::Mutex, time::timeout};
+use tonic::Status;
+
+use crate::freshness::{self, Gauge};
+
+const STALE: Dial = Dial("stale", &["component"], "1 while the records are stale or the store cannot be reached");
+const FEED_AGE: Dial = Dial("feed_age_seconds", &["component", "kind"], "Time since a kind was last confirmed");
+const RECORDS: Dial = Dial("records", &["kind", "phase", "reason"], "Stored records, ended ones included");
+const LOST: Dial =
+    Dial("lost_records", &["kind"], "Records that became LOST in the last hour, and not by leaving the scope");
+const FAILING: Dial = Dial("failing_records", &["kind"], "Records that have a reconcile_error");
+
+/// Reasons can come from a cluster. Beyond this many pairs of phase and reason, the rarest are `Other`.
+const MOST_REASONS: usize = 100;
+/// The most values of a gauge that names records.
+const MOST_NAMED: usize = 500;
+/// After counting for some time, the store rests for this many times as long.
+const REST: u32 = 20;
+
+/// How long earlier counts stand in for ones that fail. A gauge that goes missing clears its alert.
+const STAND_IN: Duration = Duration::from_secs(300);
+
+/// A gauge that counts records in groups. Groups whose figure is zero are left out.
+pub struct Tally {
+    /// The gauge.
+    pub dial: Dial,
+    /// The fields that give its labels.
+    pub by: &'static [&'static str],
+    /// Which records count, given the store's time.
+    pub filter: fn(Time) -> Filter,
+    /// The figure. The default counts them.
+    pub measure: Measure,
+}
+
+/// The latest counts of one survey.
+struct Counts {
+    readings: Vec<Reading>,
+    taken: Instant,
+    /// When they may be taken again.
+    next: Instant,
+}
+
+type Survey = Box<dyn Fn(Store, Time) -> BoxFuture<'static, Result<Vec<Reading>, Status>> + Send + Sync>;
+
+pub(crate) struct Census {
+    pub store: Store,
+    pub gauge: Gauge,
+    pub holder: String,
+    pub surveys: Vec<Survey>,
+}
+
+impl Census {
+    /// Counts a kind by phase and reason.
+    pub(crate) fn count<K: Kind>(&mut self) {
+        self.surveys.push(Box::new(|store, now| by_reason(store, K::NAME, now).boxed()));
+    }
+
+    pub(crate) fn tally<K: Kind>(&mut self, Tally { dial, by, filter, measure }: Tally) {
+        self.surveys.push(Box::new(move |store, now| {
+            let groups = groups(store, K::NAME, Some(filter(now)), by, vec![measure.clone()]);
+            async move {
+                let groups = groups.await?.into_iter().take(MOST_NAMED).filter(|(_, figures)| figures[0] > 0);
+                Ok(groups.map(|(labels, figures)| dial.at(labels, figures[0] as f64)).collect())
+            }
+            .boxed()
+        }));
+    }
+
+    /// Answers scrapes from now on.
+    pub(crate) fn publish(self) {
+        let none = |_| Mutex::new(Counts { readings: Vec::new(), taken: Instant::now(), next: Instant::now() });
+        let counts: Vec<_> = self.surveys.iter().map(none).collect();
+        let shared = Arc::new((self, counts));
+        metrics::on_scrape(move || {
+            let shared = shared.clone();
+            async move { shared.0.read(&shared.1).await }
+        });
+    }
+
+    async fn read(&self, counts: &[Mutex<Counts>]) -> Vec<Reading> {
+        let component = self.gauge.lease;
+        let Ok(Ok(lease)) = timeout(Duration::from_secs(2), self.store.lease(component)).await else {
+            return vec![STALE.at([component], 1.0)];
+        };
+        let mut readings = vec![STALE.at([component], self.gauge.read(&lease, "").stale.into())];
+        if lease.holder != self.holder {
+            return readings;
+        }
+
+        let (now, mut ages) = (lease.now.unwrap_or_default(), BTreeMap::<_, Duration>::new());
+        for feed in freshness::feeds(&lease) {
+            if let Some(through) = feed.confirmed_through {
+                let oldest = ages.entry(feed.kind).or_default();
+                *oldest = now.since(through).max(*oldest);
+            }
+        }
+        readings.extend(ages.iter().map(|(kind, age)| FEED_AGE.at([component, kind], age.as_secs_f64())));
+
+        let counts = self
+            .surveys
+            .iter()
+            .zip(counts)
+            .map(|(survey, last)| async move { last.lock().await.renewed(survey(self.store.clone(), now)).await });
+        readings.extend(join_all(counts).await.into_iter().flatten());
+        readings
+    }
+}
+
+impl Counts {
+    /// Each survey has its own, so that one which is slow costs no other.
+    async fn renewed(&mut self, survey: BoxFuture<'_, Result<Vec<Reading>, Status>>) -> Vec<Reading> {
+        let started = Instant::now();
+        if started >= self.next {
+            match timeout(Duration::from_secs(7), survey).await {
+                Ok(Ok(readings)) => (self.readings, self.taken) = (readings, started),
+                Ok(Err(status)) => tracing::warn!(error = status.message(), "cannot count the records for /metrics"),
+                Err(_) => tracing::warn!("counting the records for /metrics took too long"),
+            }
+            self.next = Instant::now() + started.elapsed() * REST;
+        }
+        if self.taken.elapsed() < STAND_IN { self.readings.clone() } else { Vec::new() }
+    }
+}
+
+async fn by_reason(store: Store, kind: &'static str, now: Time) -> Result<Vec<Reading>, Status> {
+    let lately = Filter::field("update_time", Operator::Greater, now - Duration::from_secs(3600));
+    let filters = [
+        None,
+        Some(Filter::all([Filter::equal("phase", "LOST"), lately, Filter::equal("reason", "OutOfScope").negated()])),
+        Some(Filter::equal("reconcile_error", "").negated()),
+    ];
+    let measures = filters.map(|filter| Measure { filter, function: None }).into();
+    let groups = groups(store, kind, None, &["phase", "reason"], measures).await?;
+
+    let sum = |measure: usize| groups.iter().map(|(_, figures)| figures[measure]).sum::<i64>() as f64;
+    let records = groups.iter().enumerate().map(|(rank, (key, figures))| {
+        RECORDS.at([kind, &key[0], if rank < MOST_REASONS { &key[1] } else { "Other" }], figures[0] as f64)
+    });
+    Ok(records.chain([LOST.at([kind], sum(1)), FAILING.at([kind], sum(2))]).collect())
+}
+
+/// Every group's key and figures, the one with the largest first figure first.
+async fn groups(
+    store: Store,
+    kind: &str,
+    filter: Option<Filter>,
+    by: &[&str],
+    measures: Vec<Measure>,
+) -> Result<Vec<(Vec<String>, Vec<i64>)>, Status> {
+    let mut request = AggregateRequest {
+        cluster: store.cluster().to_owned(),
+        query: Some(Query { kind: kind.to_owned(), filter }),
+        group_by: by.iter().map(|field| Grouping { by: Some(By::Field((*field).to_owned())) }).collect(),
+        measures,
+        limit: PAGE_RECORDS.try_into().unwrap_or(i32::MAX),
+        after: None,
+    };
+    let mut groups = Vec::<(_, Vec<_>)>::new();
+    loop {
+        let asked = request.clone();
+        let page = store.call(|mut rpc, _| async move { rpc.aggregate(asked).await }).await?;
+        for group in page.groups {
+            let figures = group.figures.iter().map(|figure| figure.number().unwrap_or(0)).collect();
+            groups.push((group.key.unwrap_or_default().parts, figures));
+        }
+        request.after = page.next;
+        if request.after.is_none() {
+            groups.sort_by_key(|(_, figures)| Reverse(figures.first().copied()));
+            return Ok(groups);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! `muster audit` and `muster check`, on what a real cluster holds.
+
+use muster_sandbox::{Service, Tool, demo, manifests, metal};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::harness::{BINARY, Lab, until};
+
+impl Lab {
+    /// The exit code and output of `muster audit` or `muster check`.
+    pub async fn verdict(&self, arguments: &[&str]) -> (i32, Value) {
+        let mut command = Command::new(BINARY);
+        command.args(arguments).args(["-o", "json"]).env_clear().env("KUBECONFIG", &self.cluster.kubeconfig);
+        for (name, service) in [
+            ("BUILDS", Service::BuildTracker),
+            ("WORKERS", Service::WorkerRegistry),
+            ("MACHINES", Service::MachineHealth),
+        ] {
+            command.env(format!("MUSTER_{name}_URL"), self.url(service));
+        }
+        let output = command.output().await.unwrap();
+        (output.status.code().unwrap(), serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}")))
+    }
+}
+
+#[tokio::test]
+async fn audit_finds_nothing_while_muster_keeps_up_and_every_difference_while_it_is_blind() {
+    let mut lab = Lab::prepare().await;
+    lab.simulation.spawn(metal::run(lab.cluster.client.clone()));
+    demo::add_machines(&lab.cluster.client).await.unwrap();
+    lab.set(Service::MachineHealth, "MUSTER_MANAGE_NAMESPACES", "default");
+    lab.start_all().await;
+    lab.health().create_machine_set(demo::machine_set("metal", 1)).await.unwrap();
+    let queue = lab.create(&manifests::workload("Deployment", "queue", 1, &[])).await;
+    let (ends, goes) = (lab.running_job("ends").await, lab.running_job("goes").await);
+    lab.workers_where("phase = READY", 1).await;
+    until(
+        async || lab.machines("managed = true AND health = HEALTHY").await.unwrap().machines.len(),
+        |count| *count == 1,
+    )
+    .await;
+    // Two builds, a worker and its pool, three Nodes, three Machines and two hosts.
+    assert_eq!(lab.verdict(&["audit"]).await, (0, json!({"compared": 12, "drift": []})));
+
+    lab.kill(Service::KubeWatcher);
+    lab.finish(&ends, "0").await;
+    lab.when_set(&ends, "/status/completionTime").await;
+    lab.delete(&goes).await;
+    lab.patch(&queue, json!({"spec": {"replicas": 0}})).await;
+    lab.running_pods(&lab.create(&manifests::job("new", crate::harness::FOREVER)).await).await;
+    let drift = async || {
+        let (code, found) = lab.verdict(&["audit", "--wait", "1s", "-n", "default"]).await;
+        let rows = found["drift"].as_array().unwrap().iter();
+        (
+            code,
+            rows.map(|row| ["kind", "recorded", "actual"].map(|key| row[key].as_str().unwrap()).join(": "))
+                .collect::<Vec<_>>(),
+        )
+    };
+    let expected = [
+        "build: PENDING or RUNNING: SUCCEEDED",
+        "build: PENDING or RUNNING: gone",
+        "build: no record: PENDING or RUNNING",
+        "pool: 1 replicas: 0 replicas",
+        "worker: READY: gone",
+    ];
+    until(drift, |(code, rows)| *code == 3 && *rows == expected).await;
+
+    lab.restart(Service::KubeWatcher);
+    assert_eq!(lab.verdict(&["audit"]).await.1["drift"], json!([]));
+}
+
+#[tokio::test]
+async fn check_judges_what_kubectl_prints_as_the_services_do() {
+    let lab = Lab::start().await;
+    demo::populate(&lab.cluster.client).await.unwrap();
+    let failed = lab.build_where("failure_reason = OOMKilled AND details_pending = false").await;
+    lab.workers_where("phase = READY", 3).await;
+
+    let (kubectl, dump) = (Tool::Kubectl.path().await.unwrap(), lab.backend.wiring.yard.files().join("dump"));
+    for format in ["yaml", "json"] {
+        let mut get = Command::new(&kubectl);
+        get.args(["get", "nodes,jobs,deployments,replicasets,pods,events", "-A", "-o", format]).env_clear();
+        let printed =
+            get.env("KUBECONFIG", &lab.cluster.kubeconfig).current_dir(dump.parent().unwrap()).output().await.unwrap();
+        std::fs::write(&dump, printed.stdout).unwrap();
+        let (code, found) = lab.verdict(&["check", dump.to_str().unwrap()]).await;
+        let build = found["builds"].as_array().unwrap().iter().find(|build| build["uid"] == *failed.uid).unwrap();
+        assert_eq!((code, &build["message"], &found["unreadable"]), (3, &json!(failed.message), &json!([])));
+        assert_eq!(found["workers"].as_array().unwrap().len(), 3);
+        assert!(found["problems"].as_array().unwrap().iter().any(|problem| problem["name"] == "node-3"), "{found}");
+    }
+}

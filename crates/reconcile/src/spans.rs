@@ -1,0 +1,48 @@
+//! What a reconciler shows of itself in traces.
+
+use std::fmt::Debug;
+
+use muster_api::store::Write;
+use muster_model::Domain;
+use muster_telemetry::trace;
+use tracing::{Span, field::Empty};
+
+use crate::Proposal;
+
+/// The span of a decision, in the trace of the change that prompted it. It names the first record that is written.
+pub(crate) fn decision<D: Domain>(proposal: &Proposal<D>) -> Span {
+    let (write, name) = (proposal.writes.first(), format!("reconcile {}", variant(&proposal.key)));
+    let listing = write.and_then(|write| write.entry.as_ref()?.listing.as_ref());
+    let transition = write.and_then(|write| write.transition.as_ref());
+    let span = tracing::info_span!(
+        parent: None,
+        "reconcile",
+        otel.name = name,
+        muster.key = ?proposal.key,
+        muster.kind = write.and_then(Write::key).map(|key| &key.kind),
+        muster.uid = write.and_then(Write::key).map(|key| &key.id),
+        muster.name = listing.map(|listing| &listing.name),
+        k8s.namespace.name = listing.map(|listing| &listing.namespace),
+        muster.phase = transition.map(|transition| &transition.phase),
+        muster.reason = transition.map(|transition| &transition.reason),
+        trace_id = Empty,
+    );
+    trace::adopt(span, proposal.traceparent())
+}
+
+/// The span of one call to the store that carries all these decisions.
+pub(crate) fn commit<'a>(decisions: impl ExactSizeIterator<Item = &'a Span>) -> Span {
+    let count = decisions.len();
+    let span = || tracing::info_span!(parent: None, "commit decisions", otel.kind = "client", muster.transactions = count, trace_id = Empty);
+    trace::batch(span, decisions)
+}
+
+/// The span of an effect. Only its variant is shown, since a Job's template may hold secrets.
+pub(crate) fn effect(effect: &impl Debug) -> Span {
+    let name = format!("effect {}", variant(effect).to_lowercase());
+    trace::adopt(tracing::info_span!("effect", otel.name = name, otel.kind = "client", trace_id = Empty), "")
+}
+
+fn variant(value: &impl Debug) -> String {
+    format!("{value:?}").chars().take_while(char::is_ascii_alphanumeric).collect()
+}

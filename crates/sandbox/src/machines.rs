@@ -1,0 +1,158 @@
+//! Minimal CRDs for machines and hosts, and small objects of those kinds that the real CRDs accept too.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use jiff::Timestamp;
+use kube::{Client, api::ListParams};
+use serde_json::{Value, json};
+
+use crate::manifests::{Script, annotations, api_of, create, stamp};
+
+/// The `apiVersion` of OpenShift's machines.
+pub const OPENSHIFT: &str = "machine.openshift.io/v1beta1";
+/// That of the older Cluster API.
+pub const CLUSTER_API_1: &str = "cluster.x-k8s.io/v1beta1";
+/// That of the newer.
+pub const CLUSTER_API_2: &str = "cluster.x-k8s.io/v1beta2";
+/// That of hosts.
+pub const METAL3: &str = "metal3.io/v1alpha1";
+
+/// The kinds that Muster watches in an API.
+pub fn kinds(api_version: &str) -> &'static [&'static str] {
+    if api_version == METAL3 { &["BareMetalHost"] } else { &["Machine", "MachineSet", "MachineHealthCheck"] }
+}
+
+/// A CRD that has a status and accepts any fields.
+pub fn crd(api_version: &str, kind: &str) -> Value {
+    let ((group, version), plural) =
+        (api_version.split_once('/').unwrap_or_default(), format!("{}s", kind.to_lowercase()));
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version =
+        json!({"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+    })
+}
+
+/// Installs the minimal CRDs of an API.
+pub async fn install(client: &Client, api_version: &str) -> anyhow::Result<()> {
+    for kind in kinds(api_version) {
+        create(client, &crd(api_version, kind)).await?;
+    }
+    served(client, api_version).await
+}
+
+/// Waits until the CRDs of an API can be used.
+pub async fn served(client: &Client, api_version: &str) -> anyhow::Result<()> {
+    let mut tries = 0..1200;
+    for kind in kinds(api_version) {
+        while api_of(client, &json!({"apiVersion": api_version, "kind": kind}))
+            .list(&ListParams::default())
+            .await
+            .is_err()
+        {
+            if tries.next().is_none() {
+                bail!("the CRD of {kind} in {api_version} is not being served");
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+    Ok(())
+}
+
+/// A host with no status, which the [simulated operator](crate::metal) makes available.
+pub fn host(name: &str, script: Script<'_>) -> Value {
+    let spec =
+        json!({"online": false, "bmc": {"address": format!("ipmi://bmc-{name}.example"), "credentialsName": name}});
+    json!({"apiVersion": METAL3, "kind": "BareMetalHost", "metadata": {"name": name, "annotations": annotations(script)}, "spec": spec})
+}
+
+/// The part of a spec that only Cluster API has. Its cluster is `edge`.
+fn cluster_api_spec(api_version: &str, name: &str) -> Value {
+    let mut infrastructure = json!({"kind": "Metal3Machine", "name": name});
+    match api_version {
+        OPENSHIFT => return json!({}),
+        CLUSTER_API_1 => infrastructure["apiVersion"] = json!("infrastructure.cluster.x-k8s.io/v1beta1"),
+        _ => infrastructure["apiGroup"] = json!("infrastructure.cluster.x-k8s.io"),
+    }
+    json!({"clusterName": "edge", "bootstrap": {"dataSecretName": "join"}, "infrastructureRef": infrastructure})
+}
+
+fn selecting(api_version: &str, kind: &str, name: &str, mut spec: Value) -> Value {
+    spec["selector"] = json!({"matchLabels": {"set": name}});
+    if api_version != OPENSHIFT {
+        spec["clusterName"] = json!("edge");
+    }
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// A MachineSet. No controller makes its machines.
+pub fn machine_set(api_version: &str, name: &str, replicas: u32) -> Value {
+    let template = json!({"metadata": {"labels": {"set": name}}, "spec": cluster_api_spec(api_version, name)});
+    selecting(api_version, "MachineSet", name, json!({"replicas": replicas, "template": template}))
+}
+
+/// A MachineHealthCheck for the machines of a set, under which a Node may be unready for so many seconds.
+pub fn health_check(api_version: &str, set: &str, seconds: u32) -> Value {
+    let spec = match api_version {
+        CLUSTER_API_2 => json!({
+            "checks": {"unhealthyNodeConditions": [{"type": "Ready", "status": "False", "timeoutSeconds": seconds}]},
+            "remediation": {"triggerIf": {"unhealthyLessThanOrEqualTo": "20%"}},
+        }),
+        _ => json!({
+            "unhealthyConditions": [{"type": "Ready", "status": "False", "timeout": format!("{seconds}s")}],
+            "maxUnhealthy": "20%",
+        }),
+    };
+    selecting(api_version, "MachineHealthCheck", set, spec)
+}
+
+/// What a controller has made of a Machine.
+#[derive(Clone, Copy)]
+pub enum Fate<'a> {
+    /// It has an instance and no Node.
+    Provisioned,
+    /// It has a Node of its own name, which Cluster API reports as ready or not.
+    Running(bool),
+    /// It has failed, with this reason and message.
+    Failed(&'a str, &'a str),
+}
+
+/// A Machine of a set that has been created. Its provider ID is that of [`crate::manifests::node`].
+pub fn machine(set: &Value, name: &str, fate: Fate<'_>) -> Value {
+    let (api_version, set_name) = (set["apiVersion"].as_str().unwrap_or_default(), &set["metadata"]["name"]);
+    let mut spec = cluster_api_spec(api_version, name);
+    if !matches!(fate, Fate::Failed(..)) {
+        spec["providerID"] = json!(format!("sandbox://{name}"));
+    }
+    let status = match (fate, api_version) {
+        (Fate::Provisioned, _) => json!({"phase": "Provisioned"}),
+        (Fate::Running(_), OPENSHIFT) => json!({"phase": "Running", "nodeRef": {"name": name}}),
+        (Fate::Running(is_ready), _) => {
+            let condition = json!({
+                "type": if api_version == CLUSTER_API_1 { "NodeHealthy" } else { "NodeReady" },
+                "status": if is_ready { "True" } else { "False" },
+                "reason": if is_ready { "NodeReady" } else { "NodeNotReady" },
+                "message": "as its kubelet says",
+                "lastTransitionTime": stamp(Timestamp::now()),
+            });
+            json!({"phase": "Running", "nodeRef": {"name": name}, "conditions": [condition]})
+        }
+        (Fate::Failed(reason, message), OPENSHIFT) => {
+            json!({"phase": "Failed", "errorReason": reason, "errorMessage": message})
+        }
+        (Fate::Failed(reason, message), CLUSTER_API_1) => {
+            json!({"phase": "Failed", "failureReason": reason, "failureMessage": message})
+        }
+        (Fate::Failed(reason, message), _) => {
+            json!({"phase": "Provisioning", "deprecated": {"v1beta1": {"failureReason": reason, "failureMessage": message}}})
+        }
+    };
+    let owner = json!({"apiVersion": api_version, "kind": "MachineSet", "name": set_name, "uid": set["metadata"]["uid"], "controller": true});
+    let metadata = json!({"name": name, "labels": {"set": set_name}, "ownerReferences": [owner]});
+    json!({"apiVersion": api_version, "kind": "Machine", "metadata": metadata, "spec": spec, "status": status})
+}

@@ -1,0 +1,174 @@
+//! The gRPC handlers.
+
+mod check;
+mod fleets;
+mod policies;
+mod sets;
+
+use futures::TryStreamExt;
+use muster_api::{
+    error::Fault,
+    store::Filter,
+    v1::{machine_health_server::MachineHealth, *},
+};
+use muster_domain_service::{Changes, Edit, Mandate, Page, Records, Reply, Right};
+use muster_server::{Responses, cut_off_if_slow};
+use tonic::{Request, Response, Status};
+
+use crate::record::{Fleets, Hosts, Machines, Policies, Sets};
+
+pub(crate) struct Api {
+    pub machines: Records<Machines>,
+    pub hosts: Records<Hosts>,
+    pub sets: Records<Sets>,
+    pub policies: Records<Policies>,
+    pub fleets: Records<Fleets>,
+    pub mandate: Mandate,
+}
+
+#[tonic::async_trait]
+impl MachineHealth for Api {
+    type WatchMachinesStream = Responses<WatchMachinesResponse>;
+
+    async fn list_machines(&self, request: Request<ListMachinesRequest>) -> Reply<ListMachinesResponse> {
+        let Page { mut records, next_page_token, freshness } = self.machines.list(request.into_inner()).await?;
+        withhold_if_stale(&mut records, Some(&freshness));
+        Ok(Response::new(ListMachinesResponse { machines: records, next_page_token, freshness: Some(freshness) }))
+    }
+
+    async fn get_machine(&self, request: Request<GetMachineRequest>) -> Reply<Machine> {
+        let mut machine = self.machines.get(request.into_inner()).await?;
+        let freshness = self.machines.freshness(&machine.cluster, &machine.namespace).await?;
+        withhold_if_stale([&mut machine], Some(&freshness));
+        Ok(Response::new(machine))
+    }
+
+    async fn watch_machines(&self, request: Request<WatchMachinesRequest>) -> Reply<Self::WatchMachinesStream> {
+        let respond = |Changes { records, removed_uids, resume_token, freshness }| WatchMachinesResponse {
+            machines: records,
+            removed_uids,
+            resume_token,
+            freshness,
+        };
+        Ok(Response::new(cut_off_if_slow(self.machines.watch(request.into_inner()).await?.map_ok(respond))))
+    }
+
+    async fn explain_machine(&self, request: Request<ExplainMachineRequest>) -> Reply<ExplainMachineResponse> {
+        let (mut machine, explanation) = self.machines.explain(request.into_inner()).await?;
+        withhold_if_stale([&mut machine], explanation.freshness.as_ref());
+        Ok(Response::new(ExplainMachineResponse { machine: Some(machine), explanation: Some(explanation) }))
+    }
+
+    async fn delete_machine(&self, request: Request<DeleteMachineRequest>) -> Reply<Machine> {
+        self.remove_machine(request).await.map(Response::new)
+    }
+
+    async fn list_hosts(&self, request: Request<ListHostsRequest>) -> Reply<ListHostsResponse> {
+        let Page { records, next_page_token, freshness } = self.hosts.list(request.into_inner()).await?;
+        Ok(Response::new(ListHostsResponse { hosts: records, next_page_token, freshness: Some(freshness) }))
+    }
+
+    async fn get_fleet_status(&self, request: Request<GetFleetStatusRequest>) -> Reply<FleetStatus> {
+        self.fleet(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_fleet_statuses(
+        &self,
+        request: Request<ListFleetStatusesRequest>,
+    ) -> Reply<ListFleetStatusesResponse> {
+        self.list_fleets(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn create_machine_set(&self, request: Request<CreateMachineSetRequest>) -> Reply<MachineSet> {
+        self.create_set(request).await.map(Response::new)
+    }
+
+    async fn get_machine_set(&self, request: Request<GetMachineSetRequest>) -> Reply<MachineSet> {
+        self.sets.get(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_machine_sets(&self, request: Request<ListMachineSetsRequest>) -> Reply<ListMachineSetsResponse> {
+        let Page { records, next_page_token, freshness } = self.sets.list(request.into_inner()).await?;
+        Ok(Response::new(ListMachineSetsResponse {
+            machine_sets: records,
+            next_page_token,
+            freshness: Some(freshness),
+        }))
+    }
+
+    async fn update_machine_set(&self, request: Request<UpdateMachineSetRequest>) -> Reply<MachineSet> {
+        self.update_set(request).await.map(Response::new)
+    }
+
+    async fn delete_machine_set(&self, request: Request<DeleteMachineSetRequest>) -> Reply<MachineSet> {
+        self.delete_set(request).await.map(Response::new)
+    }
+
+    async fn create_machine_health_policy(
+        &self,
+        request: Request<CreateMachineHealthPolicyRequest>,
+    ) -> Reply<MachineHealthPolicy> {
+        self.create_policy(request).await.map(Response::new)
+    }
+
+    async fn get_machine_health_policy(
+        &self,
+        request: Request<GetMachineHealthPolicyRequest>,
+    ) -> Reply<MachineHealthPolicy> {
+        self.policies.get(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_machine_health_policies(
+        &self,
+        request: Request<ListMachineHealthPoliciesRequest>,
+    ) -> Reply<ListMachineHealthPoliciesResponse> {
+        let Page { records, next_page_token, freshness } = self.policies.list(request.into_inner()).await?;
+        Ok(Response::new(ListMachineHealthPoliciesResponse {
+            machine_health_policies: records,
+            next_page_token,
+            freshness: Some(freshness),
+        }))
+    }
+
+    async fn update_machine_health_policy(
+        &self,
+        request: Request<UpdateMachineHealthPolicyRequest>,
+    ) -> Reply<MachineHealthPolicy> {
+        self.update_policy(request).await.map(Response::new)
+    }
+
+    async fn delete_machine_health_policy(
+        &self,
+        request: Request<DeleteMachineHealthPolicyRequest>,
+    ) -> Reply<MachineHealthPolicy> {
+        self.delete_policy(request).await.map(Response::new)
+    }
+}
+
+/// A verdict on what Muster can no longer see would be a guess.
+fn withhold_if_stale<'a>(machines: impl IntoIterator<Item = &'a mut Machine>, freshness: Option<&Freshness>) {
+    for machine in machines.into_iter().filter(|_| freshness.is_some_and(|freshness| freshness.stale)) {
+        machine.set_health(machine::Health::Unknown);
+        machine.advice.clear();
+    }
+}
+
+/// Refuses a caller who could not themselves do to the hosts of a namespace what Muster would do for them.
+async fn check_hosts(edit: &Edit, namespace: &str) -> Result<(), Status> {
+    edit.caller().require(Right::new("update", "baremetalhosts.metal3.io", namespace, "")).await
+}
+
+/// The records that have not ended, and have this value in a field.
+fn live_with(field: &str, value: &str) -> Filter {
+    let ended = Filter::any(["DELETED", "LOST"].map(|phase| Filter::equal("phase", phase)));
+    Filter::all([Filter::equal(field, value), Filter::equal("managed", true), ended.negated()])
+}
+
+/// Refuses to change what Muster only tracks, or what has ended.
+fn check_changeable(what: &str, managed: bool, is_ended: bool) -> Result<(), Status> {
+    match (managed, is_ended) {
+        (false, _) => Err(Fault::NotManaged.status(format!("Muster only tracks this {what}; change it with kubectl"))),
+        (_, true) => Err(Fault::WrongState.status(format!("the {what} has ended"))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,150 @@
+//! Creating, changing and deleting policies.
+
+use muster_api::{
+    store::Filter,
+    v1::{
+        CreateMachineHealthPolicyRequest, DeleteMachineHealthPolicyRequest, Machine, MachineHealthPolicy,
+        ObjectReference, UpdateMachineHealthPolicyRequest, machine_health_policy::Phase,
+    },
+};
+use muster_domain_service::{Edit, Lookup, Settable, masked, required};
+use muster_model::Kind;
+use tonic::{Code, Request, Status};
+
+use super::{Api, check, check_changeable, check_hosts, live_with};
+use crate::{
+    record::{Policies, held_host},
+    rules::{is_staying, policy},
+};
+
+const SETTABLE: [Settable<MachineHealthPolicy>; 7] = [
+    ("labels", |to, from| to.labels.clone_from(&from.labels)),
+    ("selector", |to, from| to.selector.clone_from(&from.selector)),
+    ("node_conditions", |to, from| to.node_conditions.clone_from(&from.node_conditions)),
+    ("startup_timeout", |to, from| to.startup_timeout = from.startup_timeout),
+    ("provision_timeout", |to, from| to.provision_timeout = from.provision_timeout),
+    ("max_unhealthy", |to, from| to.max_unhealthy.clone_from(&from.max_unhealthy)),
+    ("remediate", |to, from| to.remediate = from.remediate),
+];
+
+impl Api {
+    fn check_policy(&self, policy: &MachineHealthPolicy) -> Result<(), Status> {
+        check::policy(policy)?;
+        self.mandate.check("", if policy.remediate { &policy.namespace } else { "" })
+    }
+
+    /// The hosts that remediation may release once a policy is as given, by it or by one that takes its place.
+    async fn exposed_hosts(&self, edit: &Edit, changed: &MachineHealthPolicy) -> Result<Vec<ObjectReference>, Status> {
+        if changed.namespace.is_empty() {
+            return Ok(Vec::new());
+        }
+        let in_namespace = || live_with("namespace", &changed.namespace);
+        let before = self.policies.all(in_namespace()).await?;
+        // Any policy can take machines from one that remediates, or give them to it.
+        if before.iter().chain([changed]).any(|policy| policy.remediate) {
+            check_hosts(edit, &changed.namespace).await?;
+        }
+        let after: Vec<_> =
+            before.iter().filter(|policy| policy.name != changed.name).chain([changed]).cloned().collect();
+        let checks = self
+            .policies
+            .all(Filter::all([
+                Filter::equal("namespace", changed.namespace.as_str()),
+                Filter::equal("managed", false),
+                Filter::equal("phase", "ACTIVE"),
+            ]))
+            .await?;
+        let is_exposed = |machine: &&Machine| {
+            let [was, now] = [&before, &after].map(|policies| policy::choose(machine, policies));
+            let is_checked = checks.iter().any(|check| machine.policy_uids.contains(&check.uid));
+            let is_concerned = was.into_iter().chain(now).any(|policy| policy.name == changed.name);
+            is_staying(machine) && !is_checked && is_concerned && now.is_some_and(|policy| policy.remediate)
+        };
+        let machines = self.machines.all(in_namespace()).await?;
+        let mut hosts: Vec<_> = machines.iter().filter(is_exposed).filter_map(held_host).cloned().collect();
+        hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(hosts)
+    }
+
+    pub(super) async fn create_policy(
+        &self,
+        request: Request<CreateMachineHealthPolicyRequest>,
+    ) -> Result<MachineHealthPolicy, Status> {
+        let edit = self.policies.edit(&request).await?;
+        let CreateMachineHealthPolicyRequest { machine_health_policy, request_id, validate_only } =
+            request.into_inner();
+        let given = required("machine_health_policy", machine_health_policy)?;
+        self.mandate.check(&given.cluster, "")?;
+        self.check_policy(&given)?;
+        let new = MachineHealthPolicy {
+            namespace: given.namespace.clone(),
+            name: given.name.clone(),
+            phase: Phase::Active.into(),
+            reason: "RemediationAllowed".to_owned(),
+            message: "It has just been created.".to_owned(),
+            managed: true,
+            edit_time: Some(edit.now()),
+            ..MachineHealthPolicy::default()
+        };
+        let new = masked(&SETTABLE, new, &given, &[])?;
+        let affected_hosts = self.exposed_hosts(&edit, &new).await?;
+        Ok(MachineHealthPolicy { affected_hosts, ..edit.create::<Policies>(new, &request_id, validate_only).await? })
+    }
+
+    pub(super) async fn update_policy(
+        &self,
+        request: Request<UpdateMachineHealthPolicyRequest>,
+    ) -> Result<MachineHealthPolicy, Status> {
+        let mut edit = self.policies.edit(&request).await?;
+        let UpdateMachineHealthPolicyRequest { machine_health_policy, update_mask, validate_only } =
+            request.into_inner();
+        let (given, paths) =
+            (required("machine_health_policy", machine_health_policy)?, update_mask.unwrap_or_default().paths);
+        self.mandate.check(&given.cluster, "")?;
+        loop {
+            let old = edit.find::<Policies>(&Lookup::of::<Policies>(&given)).await?;
+            check_changeable("MachineHealthCheck", old.managed, false)?;
+            check_changeable("policy", true, Policies::is_ended(&old))?;
+            edit.check_etag::<Policies>(&old, &given.etag)?;
+            let mut policy = masked(&SETTABLE, old.clone(), &given, &paths)?;
+            self.check_policy(&policy)?;
+            if policy != old {
+                policy.edit_time = Some(edit.now());
+            }
+            let affected_hosts = self.exposed_hosts(&edit, &policy).await?;
+            edit.put::<Policies>(policy)?;
+            if let Some(policy) = edit.commit::<Policies>(&old.uid, validate_only).await? {
+                return Ok(MachineHealthPolicy { affected_hosts, ..policy });
+            }
+        }
+    }
+
+    pub(super) async fn delete_policy(
+        &self,
+        request: Request<DeleteMachineHealthPolicyRequest>,
+    ) -> Result<MachineHealthPolicy, Status> {
+        let mut edit = self.policies.edit(&request).await?;
+        let request = request.into_inner();
+        self.mandate.check(&request.cluster, "")?;
+        loop {
+            let old = match edit.find::<Policies>(&request.clone().into()).await {
+                Err(status) if status.code() == Code::NotFound && request.allow_missing => {
+                    return Ok(MachineHealthPolicy::default());
+                }
+                Ok(old) if Policies::is_ended(&old) && request.allow_missing => {
+                    return Ok(MachineHealthPolicy::default());
+                }
+                found => found?,
+            };
+            check_changeable("MachineHealthCheck", old.managed, false)?;
+            check_changeable("policy", true, Policies::is_ended(&old))?;
+            edit.check_etag::<Policies>(&old, &request.etag)?;
+            let policy = policy::end(old.clone(), Some(edit.now()));
+            let affected_hosts = self.exposed_hosts(&edit, &policy).await?;
+            edit.put::<Policies>(policy)?;
+            if let Some(policy) = edit.commit::<Policies>(&old.uid, request.validate_only).await? {
+                return Ok(MachineHealthPolicy { affected_hosts, ..policy });
+            }
+        }
+    }
+}

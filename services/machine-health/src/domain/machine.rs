@@ -1,0 +1,222 @@
+//! What is read to judge a tracked Machine or a managed one.
+
+use muster_api::{
+    Time, duration,
+    store::{HealthCheckState, HostState, MachineSetState, MachineState, NodeState},
+    v1::{Machine, MachineHealthPolicy, ObjectReference},
+};
+use muster_filter::Selector;
+use muster_model::{Kind, OPENSHIFT, ObjectState, Observed, Scope, Seen, Update, View, tracked_uid};
+
+use super::{MachineDomain, links::By, nodes};
+use crate::{
+    effects::Effect,
+    record::{Machines, Policies, Sets},
+    rules::{
+        BareMetalHost, Reason,
+        health::Judge,
+        host::claimant,
+        link::{Claimant, Link},
+        managed,
+        policy::{self, Thresholds},
+        provider_id::{self, HostId},
+        tenure::Tenure,
+        tracked,
+    },
+};
+
+type Source = Observed<MachineState>;
+
+/// The policies that judge one machine.
+#[derive(Default)]
+pub(super) struct Jury {
+    policies: Vec<MachineHealthPolicy>,
+    /// The name of one that allows no replacement now.
+    blocking: Option<String>,
+}
+
+impl Jury {
+    pub(super) fn of(machine: &Machine, view: &mut View<'_>) -> Self {
+        let [own, everywhere] = [machine.namespace.as_str(), ""].map(|namespace| By::Namespace(namespace).link());
+        let mut policies = policy::checks_of(machine, &view.linked::<HealthCheckState>(&own));
+        if policies.is_empty() {
+            let all = [view.roster::<Policies>(&own), view.roster::<Policies>(&everywhere)].concat();
+            policies.extend(policy::choose(machine, &all).cloned());
+        }
+        let mut records = policies.iter().filter_map(|policy| view.record_summary::<Policies>(&policy.uid));
+        Self { blocking: records.find(policy::is_blocking).map(|policy| policy.name), policies }
+    }
+
+    pub(super) fn judge(&self, now: Option<Time>) -> Judge {
+        Judge { thresholds: Thresholds::new(&self.policies), now }
+    }
+
+    pub(super) fn sign(&self, mut update: Update<Machine>) -> Update<Machine> {
+        if Machines::is_ended(&update.record) {
+            update.record.advice.clear();
+        } else {
+            policy::advise(&mut update.record, &self.policies, self.blocking.as_deref());
+        }
+        update
+    }
+}
+
+/// The time through which all that a managed machine or set in a namespace depends on has been seen.
+pub(super) fn managed_clock(namespace: &str, view: &mut View<'_>) -> Option<Time> {
+    let checks = view.proven_in::<HealthCheckState>(OPENSHIFT, namespace);
+    view.proven::<HostState>(namespace).min(view.proven::<NodeState>("")).min(checks)
+}
+
+/// The set of a Machine that has no owner: the only one whose selector matches, which is about to adopt it.
+pub(super) fn adopter<'a>(
+    machine: &Source,
+    sets: &'a [Observed<MachineSetState>],
+) -> Option<&'a Observed<MachineSetState>> {
+    let mut matching = sets.iter().filter(|set| {
+        let selector =
+            set.state.selector.as_ref().filter(|text| !text.is_empty()).and_then(|text| text.parse::<Selector>().ok());
+        let is_beside =
+            set.namespace == machine.namespace && set.group == machine.group && set.state.fleet == machine.state.fleet;
+        is_beside && selector.is_some_and(|selector| selector.matches(&machine.labels))
+    });
+    matching.next().filter(|_| matching.next().is_none())
+}
+
+impl MachineDomain {
+    pub(super) fn judge_tracked(
+        &self,
+        uid: &str,
+        view: &mut View<'_>,
+    ) -> (Option<Update<Machine>>, Seen<MachineState>) {
+        let seen = view.seen::<MachineState>(uid).unless(|machine| self.scope.exclusion(machine));
+        let (record, mut jury) = (view.record::<Machines>(&tracked_uid::<Machines>(uid)), Jury::default());
+        let update = tracked::decide(record, &seen, |machine, source| {
+            jury = Jury::of(machine, view);
+            let (group, namespace) = (&source.group, &source.namespace);
+            let (tenure, host_namespace) = tracked_host(machine, source, view).unzip();
+            let proofs = [
+                view.proven_in::<MachineState>(group, namespace),
+                view.proven_in::<HealthCheckState>(group, namespace),
+                view.proven::<NodeState>(""),
+            ];
+            let now = proofs
+                .into_iter()
+                .chain(host_namespace.map(|namespace| view.proven::<HostState>(&namespace)))
+                .min()
+                .flatten();
+            let set = match &source.owner {
+                Some(owner) => Some(owner.clone()).filter(|owner| owner.kind == MachineSetState::KIND),
+                None => adopter(source, &view.linked(&By::Namespace(namespace).link())).map(Observed::reference),
+            };
+            let set = set.map(|set| (set.name, tracked_uid::<Sets>(&set.uid)));
+            let link = nodes::link(&Claimant::tracked(source), machine, view);
+            let unready_since = match &link {
+                Link::Node(node) => node.state.unready_since,
+                Link::Gone(node, _) => {
+                    view.seen::<NodeState>(&node.uid).last().and_then(|node| node.state.unready_since)
+                }
+                Link::Ambiguous(_) | Link::None => {
+                    source.state.reported_node.as_ref().and_then(|node| node.unready_since)
+                }
+            };
+            tracked::Situation { judge: jury.judge(now), link, unready_since, tenure, set }
+        });
+        (update.map(|update| jury.sign(update)), seen)
+    }
+
+    pub(super) fn judge_managed(
+        &self,
+        machine: Machine,
+        view: &mut View<'_>,
+    ) -> (Update<Machine>, Option<Effect>, Option<BareMetalHost>) {
+        let (jury, set) =
+            (Jury::of(&machine, view), view.record_summary::<Sets>(&machine.machine_set_uid).unwrap_or_default());
+        let mut claimed = view.linked::<HostState>(&By::Claimant(&machine.uid).link());
+        claimed.retain(|host| machine.claim_time.is_none() && host.namespace == machine.namespace);
+        let host = machine
+            .host
+            .clone()
+            .filter(|chosen| claimed.is_empty() || claimed.iter().any(|host| host.uid == chosen.uid));
+        let tenure = host.or(claimed.first().map(Observed::reference)).map(|host| {
+            let tenure = tenure(&machine.namespace, host, view);
+            let exclusion = |host: &BareMetalHost| {
+                Scope::default().exclusion(host).filter(|_| claimant(&host.state) == Some(&machine.uid))
+            };
+            Tenure { host: tenure.host.unless(exclusion), ..tenure }
+        });
+
+        let link = nodes::link(&Claimant::managed(&machine), &machine, view);
+        let node_is_shared = match &link {
+            Link::Node(node) if machine.deletion.is_some() => {
+                let is_own = |rival: &Claimant| {
+                    rival.named.as_ref().is_some_and(|named| named.uid == node.uid || named.name == node.name)
+                };
+                let is_weak = !Claimant::managed(&machine).is_active;
+                nodes::rivals(node, view).iter().any(|rival| {
+                    rival.uid != machine.uid && rival.is_active && rival.matches(node) && (is_weak || is_own(rival))
+                })
+            }
+            _ => false,
+        };
+        let situation = managed::Situation {
+            judge: jury.judge(managed_clock(&machine.namespace, view)),
+            restraint: if self.managed_namespaces.contains(&machine.namespace) {
+                set.paused.then_some(Reason::Paused)
+            } else {
+                Some(Reason::NotManaged)
+            },
+            template: set.template.unwrap_or_default(),
+            drain_timeout: duration::from_proto(set.drain_timeout),
+            refusal: view.effect_error().map(|error| error.message.clone()).unwrap_or_default(),
+            tenure,
+            link,
+            node_is_shared,
+        };
+        let (update, effect) = managed::decide(machine, &situation);
+        (jury.sign(update), effect, situation.tenure.and_then(|tenure| tenure.host.last().cloned()))
+    }
+}
+
+fn tenure(namespace: &str, reference: ObjectReference, view: &mut View<'_>) -> Tenure {
+    let named = view.linked::<HostState>(&By::HostName(namespace, &reference.name).link());
+    let successor = named.into_iter().find(|host| host.is_present() && host.uid != reference.uid);
+    let host = if reference.uid.is_empty() { Seen::Absent } else { view.seen::<HostState>(&reference.uid) };
+    Tenure { reference, host, successor }
+}
+
+/// The host of a tracked Machine and its namespace, if hosts can be seen there.
+fn tracked_host(machine: &Machine, source: &Source, view: &mut View<'_>) -> Option<(Tenure, String)> {
+    let from_id = provider_id::host_in(&source.state.provider_id);
+    let HostId { namespace, name, uid } = match (source.state.host.split_once('/'), from_id) {
+        (Some(named), Some(id)) if named == (id.namespace, id.name) => id,
+        (Some((namespace, name)), _) => HostId { namespace, name, uid: "" },
+        (None, id) => id.unwrap_or_default(),
+    };
+    let namespace = if namespace.is_empty() { &source.namespace } else { namespace };
+    // Once it is provisioned, the host that it was seen on is the only one that can be its host.
+    let known = machine.host.as_ref().filter(|known| source.state.provision_time.is_some() && !known.uid.is_empty());
+    let known =
+        known.filter(|known| (name.is_empty() || known.name == name) && (uid.is_empty() || known.uid == uid)).cloned();
+    let given = ObjectReference { kind: HostState::KIND.to_owned(), name: name.to_owned(), uid: uid.to_owned() };
+    let reference = match (name, uid) {
+        _ if known.is_some() => known?,
+        ("", "") => {
+            let consumer =
+                if source.state.infrastructure.is_empty() { &source.name } else { &source.state.infrastructure };
+            let mut claimed = view.linked::<HostState>(&By::Consumer(namespace, consumer).link());
+            claimed.retain(|host| {
+                host.state.consumer.as_ref().is_some_and(|it| {
+                    it.kind.ends_with("Machine") && (it.kind != "Machine" || it.uid.is_empty() || it.uid == source.uid)
+                })
+            });
+            <[_; 1]>::try_from(claimed).ok().map(|[host]| host.reference())?
+        }
+        ("", uid) => view.seen::<HostState>(uid).last()?.reference(),
+        (name, "") => {
+            view.linked::<HostState>(&By::HostName(namespace, name).link()).last().map_or(given, Observed::reference)
+        }
+        _ => given,
+    };
+    let tenure = tenure(namespace, reference, view);
+    (tenure.host.last().is_some() || view.is_served::<HostState>(namespace)).then(|| (tenure, namespace.to_owned()))
+}

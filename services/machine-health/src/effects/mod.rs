@@ -1,0 +1,166 @@
+//! All that the machine-health does to Kubernetes. Each effect may be repeated.
+
+mod drain;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, Client,
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions},
+};
+use muster_api::{
+    store::Observation,
+    v1::{HostTemplate, Machine},
+};
+use muster_domain_service::{Mandate, Refusal};
+use muster_model::{
+    EffectError,
+    marks::{CLAIM_API_VERSION, DRAINED_ANNOTATION},
+};
+use serde_json::{Map, Value, json};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Effect {
+    /// Claims a host for a machine, and has it provisioned if there is a template.
+    Claim {
+        host: Target,
+        machine: String,
+        machine_uid: String,
+        template: Option<HostTemplate>,
+    },
+    /// Takes a host's image away, which makes its operator wipe it.
+    Wipe {
+        host: Target,
+        has_user_data: bool,
+    },
+    Unclaim(Target),
+    SetProviderId {
+        node: Target,
+        provider_id: String,
+    },
+    Cordon(Target),
+    /// Evicts a Node's pods, and annotates it once they have gone.
+    Drain {
+        node: Target,
+        machine_uid: String,
+        is_ready: bool,
+    },
+    DeleteNode(Target),
+}
+
+/// The very object that the rule saw, and not a later one of its name.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Target {
+    namespace: String,
+    pub name: String,
+    uid: String,
+    /// Unset for a Node, whose version moves with every heartbeat.
+    version: Option<String>,
+}
+
+impl Target {
+    pub(crate) fn of(object: &Observation) -> Self {
+        Self { namespace: object.namespace.clone(), name: object.name.clone(), uid: object.uid.clone(), version: None }
+    }
+
+    /// The same, and only while nothing about it has changed.
+    pub(crate) fn version_of(object: &Observation) -> Self {
+        Self { version: Some(object.resource_version.clone()), ..Self::of(object) }
+    }
+
+    fn guarded(&self, mut patch: Value) -> Patch<Value> {
+        patch["metadata"]["uid"] = json!(self.uid);
+        if let Some(version) = &self.version {
+            patch["metadata"]["resourceVersion"] = json!(version);
+        }
+        Patch::Merge(patch)
+    }
+}
+
+impl Effect {
+    pub(crate) fn claim(host: &Observation, machine: &Machine, template: Option<HostTemplate>) -> Self {
+        Self::Claim {
+            host: Target::version_of(host),
+            machine: machine.name.clone(),
+            machine_uid: machine.uid.clone(),
+            template,
+        }
+    }
+}
+
+pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
+    let judge = |error: &kube::Error| match error {
+        kube::Error::Api(status) if matches!(status.code, 404 | 409) => Refusal::Overtaken,
+        _ => Refusal::Passing,
+    };
+    mandate.perform(|client| send(client, effect), judge).await
+}
+
+async fn send(client: Client, effect: Effect) -> kube::Result<()> {
+    match effect {
+        Effect::Claim { host, machine, machine_uid, template } => {
+            let mut spec = template.map_or_else(|| json!({}), |template| provisioning(&host.namespace, template));
+            spec["consumerRef"] = json!({
+                "apiVersion": CLAIM_API_VERSION, "kind": "Machine", "namespace": host.namespace, "name": machine, "uid": machine_uid,
+            });
+            patch_host(client, &host, spec).await
+        }
+        Effect::Wipe { host, has_user_data } => {
+            let mut spec = json!({"image": null, "customDeploy": null, "online": false});
+            if has_user_data {
+                spec["userData"] = Value::Null;
+            }
+            patch_host(client, &host, spec).await
+        }
+        Effect::Unclaim(host) => patch_host(client, &host, json!({"consumerRef": null})).await,
+        // The API server lets this be set only while it is empty.
+        Effect::SetProviderId { node, provider_id } => {
+            patch_node(client, &node, json!({"spec": {"providerID": provider_id}})).await
+        }
+        Effect::Cordon(node) => {
+            // Pods may have landed on it since an earlier drain.
+            let patch =
+                json!({"metadata": {"annotations": {DRAINED_ANNOTATION: null}}, "spec": {"unschedulable": true}});
+            patch_node(client, &node, patch).await
+        }
+        Effect::Drain { node, machine_uid, is_ready } => drain::drain(client, &node, &machine_uid, is_ready).await,
+        Effect::DeleteNode(Target { name, uid, .. }) => {
+            let only_this =
+                DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: None });
+            Api::<Node>::all(client).delete(&name, &only_this).await.map(drop)
+        }
+    }
+}
+
+fn provisioning(namespace: &str, HostTemplate { image, user_data_secret, .. }: HostTemplate) -> Value {
+    let image = image.unwrap_or_default();
+    let fields = [
+        ("url", image.url),
+        ("checksum", image.checksum),
+        ("checksumType", image.checksum_type),
+        ("format", image.format),
+    ];
+    let image: Map<_, _> = fields
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(key, value)| (key.to_owned(), value.into()))
+        .collect();
+    let mut spec = json!({"image": image, "online": true});
+    if !user_data_secret.is_empty() {
+        spec["userData"] = json!({"namespace": namespace, "name": user_data_secret});
+    }
+    spec
+}
+
+fn as_muster() -> PatchParams {
+    PatchParams { field_manager: Some("muster".to_owned()), ..PatchParams::default() }
+}
+
+async fn patch_host(client: Client, host: &Target, spec: Value) -> kube::Result<()> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("metal3.io", "v1alpha1", "BareMetalHost"));
+    let hosts = Api::<DynamicObject>::namespaced_with(client, &host.namespace, &resource);
+    hosts.patch(&host.name, &as_muster(), &host.guarded(json!({"spec": spec}))).await.map(drop)
+}
+
+async fn patch_node(client: Client, node: &Target, patch: Value) -> kube::Result<()> {
+    Api::<Node>::all(client).patch(&node.name, &as_muster(), &node.guarded(patch)).await.map(drop)
+}

@@ -1,0 +1,121 @@
+//! Which Node is a machine's. No link is better than a wrong one.
+
+use muster_api::{
+    Time,
+    store::{MachineState, node_state},
+    v1::{Machine, ObjectReference, machine::Phase},
+};
+use muster_model::{CLUSTER_API, Observed};
+
+use super::{Node, enumerate, provider_id};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Link {
+    Node(Box<Node>),
+    /// It had this Node, until this time.
+    Gone(ObjectReference, Option<Time>),
+    /// There are several matches, as this sentence says.
+    Ambiguous(String),
+    None,
+}
+
+/// What a machine has to go by.
+#[derive(Debug)]
+pub(crate) struct Claimant {
+    /// The UID of a Machine, or the uid of a managed one.
+    pub uid: String,
+    name: String,
+    /// The Node that its controller names. For a managed machine, only the UID of the one that it was linked to.
+    pub named: Option<ObjectReference>,
+    pub provider_id: String,
+    pub ips: Vec<String>,
+    /// Its Node may be in another cluster, where the same names and addresses are used.
+    may_be_remote: bool,
+    /// False if it has failed or gone. It then keeps the Node that it had, but stands in nobody's way.
+    pub is_active: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Strength {
+    Address,
+    ProviderId,
+    Reference,
+}
+
+pub(crate) fn internal_ips(addresses: &[node_state::Address]) -> impl Iterator<Item = &String> {
+    addresses.iter().filter(|found| found.r#type == "InternalIP").map(|found| &found.address)
+}
+
+impl Claimant {
+    pub(crate) fn tracked(machine: &Observed<MachineState>) -> Self {
+        Self {
+            uid: machine.uid.clone(),
+            name: machine.name.clone(),
+            named: machine.state.node.clone(),
+            provider_id: machine.state.provider_id.clone(),
+            ips: internal_ips(&machine.state.addresses).cloned().collect(),
+            may_be_remote: machine.group == CLUSTER_API,
+            is_active: machine.is_present() && machine.state.phase != "Failed",
+        }
+    }
+
+    pub(crate) fn managed(machine: &Machine) -> Self {
+        let ips = machine.addresses.iter().filter(|found| found.r#type == "InternalIP");
+        Self {
+            uid: machine.uid.clone(),
+            name: machine.name.clone(),
+            named: machine.node.clone().map(|node| ObjectReference { name: String::new(), ..node }),
+            provider_id: machine.provider_id.clone(),
+            ips: ips.map(|found| found.address.clone()).collect(),
+            may_be_remote: false,
+            is_active: machine.phase() != Phase::Failed && !machine.host_lost,
+        }
+    }
+
+    pub(crate) fn matches(&self, node: &Node) -> bool {
+        self.strength(node).is_some()
+    }
+
+    fn strength(&self, node: &Node) -> Option<Strength> {
+        let is_same_id = provider_id::same(&self.provider_id, &node.state.provider_id);
+        let may_be_same = !provider_id::disagree(&self.provider_id, &node.state.provider_id);
+        let is_same_address = may_be_same && internal_ips(&node.state.addresses).any(|ip| self.ips.contains(ip));
+        match &self.named {
+            Some(named) if named.uid == node.uid => Some(Strength::Reference),
+            // A name is reused, here and in other clusters, so it needs a second witness.
+            Some(named) if !named.name.is_empty() => {
+                let is_plain = named.uid.is_empty() && !self.may_be_remote && may_be_same;
+                (named.name == node.name && (is_same_id || is_same_address || is_plain)).then_some(Strength::Reference)
+            }
+            _ if !self.is_active => None,
+            _ if is_same_id => Some(Strength::ProviderId),
+            _ => (is_same_address && !self.may_be_remote).then_some(Strength::Address),
+        }
+    }
+
+    /// The best of `nodes`, if there is only one and no machine among its `rivals` matches it as well.
+    pub(crate) fn choose(&self, nodes: Vec<Node>, rivals: impl FnOnce(&Node) -> Vec<Self>) -> Link {
+        let (mut present, gone): (Vec<_>, Vec<_>) = nodes.into_iter().partition(Observed::is_present);
+        let Some(best) = present.iter().filter_map(|node| self.strength(node)).max() else {
+            // Only by reference: the next machine on a host has the same ID and addresses as the last.
+            let had = gone.iter().rfind(|node| self.strength(node) == Some(Strength::Reference));
+            return had
+                .map_or(Link::None, |node| Link::Gone(node.reference(), node.deletion_began().or(node.observe_time)));
+        };
+        present.retain(|node| self.strength(node) == Some(best));
+        let node = match <[Node; 1]>::try_from(present) {
+            Ok([node]) => node,
+            Err(several) => {
+                let names = enumerate(several.iter().map(|node| node.name.clone()), several.len());
+                return Link::Ambiguous(format!("Several Nodes match it, so none is linked: {names}."));
+            }
+        };
+        let mut rivals = if best == Strength::Reference { Vec::new() } else { rivals(&node) };
+        rivals.retain(|rival| rival.uid != self.uid && rival.is_active && rival.strength(&node) >= Some(best));
+        if rivals.is_empty() {
+            return Link::Node(node.into());
+        }
+        let names = enumerate(rivals.iter().map(|rival| rival.name.clone()), rivals.len());
+        Link::Ambiguous(format!("The Node {} matches other machines too, so it is not linked: {names}.", node.name))
+    }
+}
