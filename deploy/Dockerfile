@@ -1,0 +1,13 @@
+# From the root of the repository: docker build -f deploy/Dockerfile -t muster:0.1.0 .
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
+    cargo build --release --locked --package muster && sh deploy/rootfs.sh target/release/muster /rootfs
+
+FROM scratch
+LABEL org.opencontainers.image.title="Muster" org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /rootfs /
+ENV PATH=/usr/local/bin
+USER 65532:65532
+ENTRYPOINT ["muster"]

@@ -1,0 +1,103 @@
+{{- $database := .Values.database }}
+{{- range $service, $ports := include "muster.services" . | fromYaml }}
+{{- $context := list $ $service }}
+{{- $own := get $.Values.services $service }}
+{{- $isStore := eq $service "state-store" }}
+{{- $hasDatabaseCa := and $isStore (or $database.caSecret (not $database.existingSecret)) }}
+{{- $mounts := list (dict "name" "identity" "mountPath" "/etc/muster/identity" "readOnly" true) }}
+{{- if $hasDatabaseCa }}
+{{- $mounts = append $mounts (dict "name" "database" "mountPath" "/etc/muster/database" "readOnly" true) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "muster.metadata" $context | nindent 2 }}
+spec:
+  replicas: {{ hasKey $own "replicas" | ternary $own.replicas $.Values.replicas | int }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  {{- if $isStore }}
+  # A migration may take any time, and must not be reported as a failed rollout.
+  progressDeadlineSeconds: 2147483647
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "muster.selector" $context | nindent 6 }}
+  template:
+    metadata:
+      {{- include "muster.podMetadata" $context | nindent 6 }}
+    spec:
+      serviceAccountName: {{ include "muster.name" $ }}-{{ $service }}
+      {{- include "muster.placement" $ | nindent 6 }}
+      {{- include "muster.podSecurity" $.Values.pod.securityContext | nindent 6 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "muster.selector" $context | nindent 14 }}
+      {{- if $isStore }}
+      # No probe applies to an init container, so none can cut a migration short.
+      initContainers:
+        - name: migrate
+          args: [migrate, --answer]
+          {{- include "muster.container" $ | nindent 10 }}
+          env:
+            {{- include "muster.databaseEnv" (list $ true) | nindent 12 }}
+            {{- include "muster.env" $context | trim | nindent 12 }}
+          resources: {{ toJson $own.resources }}
+          volumeMounts: {{ toJson $mounts }}
+      {{- end }}
+      containers:
+        - name: {{ $service }}
+          args: [serve, {{ $service }}]
+          {{- include "muster.container" $ | nindent 10 }}
+          env:
+            {{- if $isStore }}
+            {{- include "muster.databaseEnv" (list $ false) | nindent 12 }}
+            {{- end }}
+            {{- include "muster.env" $context | trim | nindent 12 }}
+          ports:
+            - {name: admin, containerPort: {{ $ports.admin }}}
+            {{- with $ports.grpc }}
+            - {name: grpc, containerPort: {{ . }}}
+            {{- end }}
+          livenessProbe:
+            httpGet: {path: /livez, port: admin}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: {{ if $ports.public }}/routez{{ else }}/readyz{{ end }}, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          {{- if $ports.grpc }}
+          # It serves on until its Service has stopped sending it connections.
+          lifecycle:
+            preStop: {sleep: {seconds: 2}}
+          {{- end }}
+          resources: {{ toJson $own.resources }}
+          volumeMounts: {{ toJson $mounts }}
+      volumes:
+        {{- include "muster.identityVolume" (list $ (hasKey $ports "grpc")) | nindent 8 }}
+        {{- if $hasDatabaseCa }}
+        - name: database
+          secret:
+            secretName: {{ $database.caSecret | default (printf "%s-postgres" (include "muster.name" $)) | quote }}
+            items: [{key: {{ empty $database.caSecret | ternary "ca.crt" $database.caKey | quote }}, path: ca.crt}]
+        {{- end }}
+{{- if $.Values.disruptionBudgets }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "muster.metadata" $context | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "muster.selector" $context | nindent 6 }}
+{{- end }}
+{{- end }}

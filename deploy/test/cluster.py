@@ -1,0 +1,145 @@
+"""Driving kubectl, helm and grpcurl, as a user would."""
+
+import base64
+import json
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CHART = ROOT / "deploy/helm/muster"
+IMAGE = "localhost/busybox:test"
+PATIENCE = 180  # Seconds. Only a test that fails waits this long.
+PORTS = {
+    "WorkerRegistry": ("worker-registry", 7401),
+    "BuildTracker": ("build-tracker", 7402),
+    "MachineHealth": ("machine-health", 7403),
+}
+
+
+def run(*command, stdin=None):
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=2 * PATIENCE, check=False)
+    if done.returncode:
+        raise subprocess.SubprocessError(f"{command[0]} failed: {done.stderr}{done.stdout}")
+    return done.stdout
+
+
+def until(look):
+    """Looks until that gives something true, and returns it."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            if seen := look():
+                return seen
+        except (subprocess.SubprocessError, LookupError) as error:
+            seen = error
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up waiting; last saw {seen!r}")
+        time.sleep(0.5)
+
+
+def kubectl(words, *more, stdin=None):
+    return run("kubectl", *words.split(), *more, stdin=stdin)
+
+
+def get(words):
+    return json.loads(kubectl(f"get --output=json {words}"))
+
+
+def create(namespace, api_version, kind, name, **fields):
+    manifest = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+    kubectl(f"create --namespace={namespace} --filename=-", stdin=json.dumps(manifest))
+
+
+def pod(script, image=IMAGE, **spec):
+    container = {
+        "name": "main",
+        "image": image,
+        "command": ["sh", "-c", script],
+        "resources": {"limits": {"memory": "32Mi"}},
+    }
+    return {"spec": {"containers": [container], "terminationGracePeriodSeconds": 1, **spec}}
+
+
+def job(script, image=IMAGE):
+    return {"backoffLimit": 0, "template": pod(script, image, restartPolicy="Never")}
+
+
+def token(namespace, account, *more):
+    return kubectl(f"create token --namespace={namespace} --audience=muster.dev {account}", *more).strip()
+
+
+class Release:
+    """An installed Muster, reached at its Services' addresses with TLS."""
+
+    def __init__(self, name):
+        self.name = name
+        self.authority = Path(f"{name}-authority.crt")
+        self.authority.write_bytes(
+            base64.b64decode(until(lambda: get(f"--namespace={name} secret {name}-tls")["data"]["ca.crt"]))
+        )
+        self.addresses = {
+            found["metadata"]["name"]: found["spec"]["clusterIP"]
+            for found in get(f"--namespace={name} services")["items"]
+        }
+        self.viewer = token(name, f"{name}-viewer")
+
+    def command(self, service, bearer, request, *words):
+        component, port = PORTS[service]
+        host = f"{self.name}-{component}"
+        header = ["-H", f"authorization: Bearer {bearer}"] if bearer else []
+        options = ["-cacert", self.authority, "-authority", f"{host}.{self.name}.svc", "-connect-timeout", "3", *header]
+        return ["grpcurl", *options, "-d", json.dumps(request), f"{self.addresses[host]}:{port}", *words]
+
+    def call(self, method, bearer=None, **request):
+        bearer = self.viewer if bearer is None else bearer
+        return json.loads(run(*self.command(method.split("/")[0], bearer, request, f"muster.v1.{method}")))
+
+    def refusal(self, method, bearer=None, **request):
+        """What grpcurl says of a call that fails. Empty if it does not."""
+        try:
+            self.call(method, bearer, **request)
+        except subprocess.SubprocessError as error:
+            return str(error)
+        return ""
+
+    def build(self, namespace, condition):
+        return until(lambda: self.call("BuildTracker/ListBuilds", namespace=namespace, filter=condition)["builds"][0])
+
+    def sql(self, statements):
+        psql = f"exec --namespace={self.name} --stdin {self.name}-postgres-0 --container=postgres -- psql -U postgres -Atq -v ON_ERROR_STOP=1 muster"
+        return kubectl(psql, stdin=statements).strip()
+
+
+class Watcher(threading.Thread):
+    """A client that watches the builds of a namespace, and resumes whenever its stream ends."""
+
+    def __init__(self, release, namespace):
+        super().__init__(daemon=True)
+        self.release, self.namespace = release, namespace
+        self.versions, self.endings, self.resume_token = [], [], ""
+        self.process, self.stopping = None, False
+
+    def run(self):
+        while not self.stopping:
+            request = {"namespace": self.namespace, "resume_token": self.resume_token, "changes_only": True}
+            command = self.release.command(
+                "BuildTracker", self.release.viewer, request, "muster.v1.BuildTracker/WatchBuilds"
+            )
+            with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as self.process:
+                text = ""
+                for line in self.process.stdout:
+                    text += line
+                    if line == "}\n":
+                        response, text = json.loads(text), ""
+                        self.versions += response.get("builds", [])
+                        self.resume_token = response["resumeToken"]
+                self.endings.append(self.process.stderr.read())
+            time.sleep(0.2)
+
+    def stop(self):
+        self.stopping = True
+        while self.is_alive():
+            self.process.terminate()
+            self.join(1)

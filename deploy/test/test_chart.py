@@ -1,0 +1,290 @@
+"""What can be seen in the chart and the Compose file without a cluster."""
+
+import json
+import re
+import subprocess
+import unittest
+from pathlib import Path
+
+import yaml
+from cluster import CHART, ROOT, run
+
+READS = {"get", "list", "watch"}
+VARIANTS = [
+    [],
+    ["manage.namespaces={ci,workers}", "manage.machineNamespaces={metal}", "replicas=2", "auth.aggregateRoles=true"],
+    ["watch.namespaceScoped=true", "watch.namespaces={ci,qa}", "manage.namespaces={ci}"],
+    ["tls.mode=cert-manager", "tls.issuerRef.name=ca", "tls.extraHosts={10.0.0.1,m.example}"],
+    ["tls.mode=secret", "tls.secretName=own", "database.existingSecret=db", "database.caSecret=db-ca"],
+    ["tls.mode=none", "auth.mode=none", "postgres.persistence.enabled=false", "serviceMonitor.enabled=true"],
+    ["prometheusRule.enabled=true", "dashboards.enabled=true", "traces.endpoint=http://tempo.monitoring:4318"],
+]
+
+
+def flags(values):
+    return [flag for value in values for flag in ("--set", value)]
+
+
+def render(*values, options=()):
+    text = run(
+        "helm", "template", "muster", CHART, "--namespace=muster", "--kube-version=1.34.0", *flags(values), *options
+    )
+    return [document for document in yaml.safe_load_all(text) if document]
+
+
+def of_kind(objects, *kinds):
+    return [found for found in objects if found["kind"] in kinds]
+
+
+def pod_of(objects, name):
+    return next(
+        found for found in objects if found["metadata"]["name"] == name and "template" in found.get("spec", {})
+    )["spec"]["template"]["spec"]
+
+
+def writes(objects):
+    """Each account's rights to change anything, as (account, namespace, resource)."""
+
+    def key(found, name):
+        return found["metadata"].get("namespace"), name
+
+    roles = {key(role, role["metadata"]["name"]): role for role in of_kind(objects, "Role", "ClusterRole")}
+    return {
+        (subject["name"], binding["metadata"].get("namespace"), resource)
+        for binding in of_kind(objects, "RoleBinding", "ClusterRoleBinding")
+        if binding["roleRef"]["name"] != "system:auth-delegator"
+        for rule in roles[key(binding, binding["roleRef"]["name"])]["rules"]
+        if not set(rule["verbs"]) <= READS
+        for subject in binding["subjects"]
+        for resource in rule.get("resourceNames", rule["resources"])
+    }
+
+
+class Chart(unittest.TestCase):
+    def test_every_variant_lints_and_renders_the_same_twice_with_no_hook_but_the_test(self):
+        for values in VARIANTS:
+            with self.subTest(values):
+                run("helm", "lint", "--strict", "--kube-version=1.34.0", CHART, *flags(values))
+                objects = render(*values)
+                self.assertEqual(objects, render(*values))
+                hooks = [found["metadata"].get("annotations", {}).get("helm.sh/hook") for found in objects]
+                self.assertEqual([hook for hook in hooks if hook], ["test"])
+                names = [
+                    (found["kind"], found["metadata"].get("namespace"), found["metadata"]["name"]) for found in objects
+                ]
+                self.assertEqual(len(names), len(set(names)))
+        for template in CHART.glob("templates/**/*.*"):
+            self.assertIsNone(
+                re.search(r"\b(lookup|rand[A-Z]\w*|gen[A-Z]\w*|uuidv4|now)\b", template.read_text()), template
+            )
+
+    def test_by_default_nothing_may_be_written_but_the_generated_secrets(self):
+        objects = render()
+        own = {("muster-secrets", "muster", name) for name in ("muster-tls", "muster-postgres")}
+        self.assertEqual(writes(objects), own)
+        accounts = {
+            deployment["spec"]["template"]["spec"]["serviceAccountName"]
+            for deployment in of_kind(objects, "Deployment")
+        }
+        self.assertEqual(len(accounts), 5)
+
+    def test_managing_gives_each_service_its_own_rights_in_those_namespaces_only(self):
+        expected = {
+            ("muster-build-tracker", "ci", "jobs"),
+            ("muster-worker-registry", "ci", "deployments"),
+            ("muster-worker-registry", "ci", "pods"),
+        }
+        self.assertEqual(writes(render("manage.namespaces={ci}")) - writes(render()), expected)
+        machines = {("metal", "baremetalhosts"), (None, "nodes"), (None, "pods/eviction")}
+        added = writes(render("manage.machineNamespaces={metal}")) - writes(render())
+        self.assertEqual(added, {("muster-machine-health", *right) for right in machines})
+
+    def test_namespace_scoped_mode_takes_no_right_in_the_cluster_but_to_review(self):
+        wide = of_kind(render(*VARIANTS[2]), "ClusterRole", "ClusterRoleBinding")
+        self.assertEqual([found["roleRef"]["name"] for found in wide], ["system:auth-delegator"])
+        self.assertEqual(
+            of_kind(render(*VARIANTS[2], "auth.bindDelegator=false"), "ClusterRole", "ClusterRoleBinding"), []
+        )
+
+    def test_only_the_migration_has_the_owners_url_and_it_has_all_else_that_the_store_has(self):
+        values = [
+            "database.existingSecret=db",
+            "database.migrationUrlKey=owner",
+            "database.caSecret=db-ca",
+            "env.MUSTER_LOG=debug",
+        ]
+        for objects, extra in [(render(*values), set()), (render(), {"OWNER_PASSWORD"})]:
+            pod = pod_of(objects, "muster-state-store")
+            (migrate,), (store,) = pod["initContainers"], pod["containers"]
+            self.assertEqual(
+                {found["name"] for found in migrate["env"] if found not in store["env"]},
+                {"MUSTER_MIGRATION_DATABASE_URL"} | extra,
+            )
+            self.assertEqual([found for found in store["env"] if found not in migrate["env"]], [])
+            for key in ("image", "volumeMounts", "securityContext", "resources"):
+                self.assertEqual(migrate[key], store[key])
+
+    def test_settings_reach_the_pod_as_text_and_a_services_own_win(self):
+        objects = render(
+            "env.MUSTER_MAX_OPEN_CALLS=1000000",
+            "env.MUSTER_RATE_LIMIT=5",
+            "services.build-tracker.env.MUSTER_RATE_LIMIT=0",
+        )
+        env = {
+            found["name"]: found.get("value")
+            for found in pod_of(objects, "muster-build-tracker")["containers"][0]["env"]
+        }
+        self.assertEqual((env["MUSTER_MAX_OPEN_CALLS"], env["MUSTER_RATE_LIMIT"]), ("1000000", "0"))
+
+    def test_on_openshift_no_pod_asks_for_a_uid(self):
+        self.assertIn("runAsUser", json.dumps(render()))
+        self.assertNotIn("runAsUser", json.dumps(render(options=["--api-versions=security.openshift.io/v1"])))
+
+    def test_only_musters_own_pods_may_reach_the_store_and_only_the_store_postgres(self):
+        def peers(name, port):
+            policy = next(found for found in of_kind(render(), "NetworkPolicy") if found["metadata"]["name"] == name)
+            rule = next(rule for rule in policy["spec"]["ingress"] if rule["ports"][0]["port"] == port)
+            return {peer["podSelector"]["matchLabels"]["app.kubernetes.io/component"] for peer in rule["from"]}
+
+        self.assertEqual(peers("muster-postgres", 5432), {"state-store"})
+        self.assertEqual(
+            peers("muster-state-store", 7400),
+            {"state-store", "kube-watcher", "worker-registry", "build-tracker", "machine-health"},
+        )
+
+    def test_a_wrong_value_is_refused_and_named(self):
+        for values, words in [
+            (["replica=2"], "replica"),
+            (["tls.mode=off"], "tls/mode"),
+            (["manage.namespaces={Prod}"], "manage/namespaces"),
+            (["watch.namespaceScoped=true"], "needs watch.namespaces"),
+            (["watch.namespaces={a}", "manage.namespaces={b}"], "b is managed"),
+            (["watch.namespaceScoped=true", "watch.namespaces={a}", "auth.aggregateRoles=true"], "needs ClusterRoles"),
+            (["manage.namespaces={muster}"], "own namespace"),
+            (["tls.mode=secret"], "tls.secretName"),
+            (["tls.mode=cert-manager"], "tls.issuerRef.name"),
+            (["database.caSecret=ca"], "database.existingSecret"),
+            (["traces.endpoint=tempo:4318"], "traces/endpoint"),
+            (["prometheusRule.runbookUrl=https://wiki.example/muster#top"], "prometheusRule/runbookUrl"),
+        ]:
+            with self.subTest(values), self.assertRaises(subprocess.SubprocessError) as refusal:
+                render(*values)
+            self.assertIn(words, str(refusal.exception))
+
+    def test_the_chart_the_compose_file_and_the_crates_have_one_version(self):
+        chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+        self.assertIn(f'\nversion = "{chart["appVersion"]}"\n', (ROOT / "Cargo.toml").read_text())
+        self.assertIn(f"image: muster:{chart['appVersion']}\n", (ROOT / "docker-compose.yml").read_text())
+
+
+class Monitoring(unittest.TestCase):
+    def rules(self, *values):
+        (found,) = of_kind(render("prometheusRule.enabled=true", *values), "PrometheusRule")
+        run("promtool", "check", "rules", "/dev/stdin", stdin=json.dumps(found["spec"]))
+        return found["spec"]
+
+    def test_by_default_the_chart_needs_no_operator_and_sends_no_traces(self):
+        self.assertEqual(of_kind(render(), "PrometheusRule", "ServiceMonitor", "ConfigMap"), [])
+        self.assertNotIn("OTEL_", json.dumps(render()))
+
+    def test_the_rules_and_dashboards_arrive_unchanged(self):
+        self.assertEqual(self.rules(), yaml.safe_load((ROOT / "deploy/grafana/alerts.yaml").read_text()))
+        (found,) = of_kind(render("dashboards.enabled=true", "dashboards.namespace=monitoring"), "ConfigMap")
+        files = {file.name: json.loads(file.read_text()) for file in ROOT.glob("deploy/grafana/dashboards/*")}
+        self.assertEqual({name: json.loads(text) for name, text in found["data"].items()}, files)
+        self.assertEqual(found["metadata"]["namespace"], "monitoring")
+        self.assertEqual(found["metadata"]["labels"]["grafana_dashboard"], "1")
+        # `kubectl apply` keeps a copy in an annotation.
+        self.assertLess(len(json.dumps(found)), 256 * 1024)
+
+    def test_the_rules_follow_the_clusters_name_and_the_runbooks_address(self):
+        values = ["cluster=eu.1", "serviceMonitor.enabled=true", "prometheusRule.runbookUrl=https://wiki.example/r"]
+        (monitor,) = of_kind(render(*values), "ServiceMonitor")
+        (relabeling,) = monitor["spec"]["endpoints"][0]["relabelings"]
+        self.assertEqual((relabeling["targetLabel"], relabeling["replacement"]), ("muster_cluster", "eu.1"))
+        for rule in self.rules(*values)["groups"][0]["rules"]:
+            self.assertEqual(set(re.findall(r'muster_cluster="(.*?)"', rule["expr"])), {"eu.1"}, rule)
+            if "alert" in rule:
+                self.assertEqual(rule["annotations"]["runbook_url"], f"https://wiki.example/r#{rule['alert'].lower()}")
+
+    def test_a_service_that_is_not_deployed_does_not_make_muster_blind(self):
+        for values, missing in [
+            (VARIANTS[2], "machine-health"),
+            (["services.build-tracker.replicas=0"], "build-tracker"),
+        ]:
+            rules = self.rules(*values)["groups"][0]["rules"]
+            watched = {rule["labels"]["component"] for rule in rules if rule.get("record") == "muster:blind"}
+            self.assertEqual(watched, {"build-tracker", "worker-registry", "machine-health"} - {missing})
+
+    def test_traces_scrapes_and_grafanas_sql_get_through(self):
+        objects = render(
+            "traces.endpoint=http://tempo:4318",
+            "networkPolicy.scrapers[0].podSelector.matchLabels.app=prometheus",
+            "networkPolicy.databaseClients[0].podSelector.matchLabels.app=grafana",
+        )
+        policies = {found["metadata"]["name"]: found["spec"] for found in of_kind(objects, "NetworkPolicy")}
+
+        def admits(name, port, app):
+            rule = next(rule for rule in policies[name]["ingress"] if rule["ports"][0]["port"] == port)
+            return {"podSelector": {"matchLabels": {"app": app}}} in rule["from"]
+
+        self.assertTrue(admits("muster-postgres", 5432, "grafana"))
+        self.assertFalse(admits("muster-postgres", 5432, "prometheus"))
+        for deployment in of_kind(objects, "Deployment"):
+            name = deployment["metadata"]["name"]
+            (container,) = pod_of(objects, name)["containers"]
+            self.assertIn({"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": "http://tempo:4318"}, container["env"])
+            self.assertEqual(policies[name]["policyTypes"], ["Ingress"])
+            admin = next(port["containerPort"] for port in container["ports"] if port["name"] == "admin")
+            self.assertTrue(admits(name, admin, "prometheus"))
+
+
+class Compose(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        text = run("docker-compose", "--file", ROOT / "docker-compose.yml", "config", "--format=json")
+        cls.services = json.loads(text)["services"]
+
+    def mounted(self, service, target):
+        return next(Path(found["source"]) for found in self.services[service]["volumes"] if found["target"] == target)
+
+    def test_every_image_is_pinned_and_every_mounted_file_is_there(self):
+        for name, service in self.services.items():
+            self.assertRegex(service["image"], r":v?\d+(\.\d+)+$")
+            for volume in service.get("volumes", []):
+                if volume["type"] == "bind" and volume["target"] != "/etc/muster/kubeconfig":
+                    self.assertTrue(Path(volume["source"]).exists(), (name, volume))
+
+    def test_each_service_is_scraped_and_sends_its_traces_to_tempo(self):
+        scraping = self.mounted("prometheus", "/etc/prometheus/prometheus.yml")
+        run("promtool", "check", "config", scraping)
+        targets = yaml.safe_load(scraping.read_text())["scrape_configs"][0]["static_configs"]
+        tempo = yaml.safe_load(self.mounted("tempo", "/etc/tempo.yaml").read_text())
+        receiver = tempo["distributor"]["receivers"]["otlp"]["protocols"]["http"]["endpoint"]
+        self.assertEqual(len(targets), 5)
+        for target in targets:
+            name = target["labels"]["job"]
+            settings = self.services[name]["environment"]
+            self.assertEqual(target["targets"], [settings["MUSTER_ADMIN_LISTEN"].replace("0.0.0.0", name)])
+            self.assertEqual(settings["OTEL_EXPORTER_OTLP_ENDPOINT"], receiver.replace("0.0.0.0", "http://tempo"))
+
+    def test_grafana_has_the_dashboards_and_the_data_sources_that_they_ask_for(self):
+        def provisioned(kind):
+            return yaml.safe_load(self.mounted("grafana", f"/etc/grafana/provisioning/{kind}/muster.yaml").read_text())
+
+        folder = self.mounted("grafana", provisioned("dashboards")["providers"][0]["options"]["path"])
+        asked = {
+            (variable["query"], variable["current"]["value"])
+            for file in folder.iterdir()
+            for variable in json.loads(file.read_text())["templating"]["list"]
+            if variable["type"] == "datasource"
+        }
+        self.assertEqual(asked, {(found["type"], found["uid"]) for found in provisioned("datasources")["datasources"]})
+
+    def test_it_is_valid_runs_the_five_services_and_publishes_only_on_loopback(self):
+        services = self.services
+        served = {name for name, service in services.items() if service.get("command") == ["serve", name]}
+        self.assertEqual(len(served), 5)
+        self.assertEqual(
+            {port["host_ip"] for service in services.values() for port in service.get("ports", [])}, {"127.0.0.1"}
+        )

@@ -1,0 +1,390 @@
+"""The chart on a real node. The tests run in order, and each goes on from where the last one stopped."""
+
+import base64
+import itertools
+import json
+import re
+import subprocess
+import sys
+import time
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+
+from cluster import CHART, PORTS, ROOT, Release, Watcher, create, get, job, kubectl, pod, run, token, until
+
+
+def helm(verb, name, *words):
+    run("helm", verb, name, *words, f"--namespace={name}", "--wait", "--timeout=5m")
+
+
+def restricted_namespace(name):
+    kubectl(f"create namespace {name}")
+    kubectl(f"label namespace {name} pod-security.kubernetes.io/enforce=restricted")
+
+
+def account(name, *roles):
+    kubectl(f"create serviceaccount --namespace=ci {name}")
+    for role in roles:
+        kubectl(f"create rolebinding --namespace=ci {name}-{role} --clusterrole={role} --serviceaccount=ci:{name}")
+    return token("ci", name)
+
+
+def own_pods(name):
+    pods = get(f"--namespace={name} pods --selector=app.kubernetes.io/name=muster")["items"]
+    return [found for found in pods if found["status"]["phase"] != "Succeeded"]
+
+
+def restarts(name):
+    statuses = (
+        status
+        for found in own_pods(name)
+        for key in ("initContainerStatuses", "containerStatuses")
+        for status in found["status"].get(key, [])
+    )
+    return sum(status["restartCount"] for status in statuses)
+
+
+def run_notes(name):
+    notes = run("helm", "get", "notes", name, f"--namespace={name}")
+    commands = "\n".join(line for line in notes.splitlines() if line.startswith("  "))
+    return json.loads(run("bash", "-ec", f"trap 'kill $!' EXIT\n{commands}"))
+
+
+class Install(unittest.TestCase):
+    muster = None
+
+    @classmethod
+    def setUpClass(cls):
+        # What a real cluster would bring: a default class of storage, with a volume to give.
+        storage = {"provisioner": "kubernetes.io/no-provisioner"}
+        create("default", "storage.k8s.io/v1", "StorageClass", "local", **storage)
+        kubectl("annotate storageclass local storageclass.kubernetes.io/is-default-class=true")
+        (disk := Path("disk").resolve()).mkdir()
+        here = {
+            "required": {
+                "nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}]
+            }
+        }
+        volume = {"storageClassName": "local", "capacity": {"storage": "8Gi"}, "accessModes": ["ReadWriteOnce"]}
+        create(
+            "default",
+            "v1",
+            "PersistentVolume",
+            "disk",
+            spec={**volume, "local": {"path": str(disk)}, "nodeAffinity": here},
+        )
+        restricted_namespace("muster")
+        kubectl("create namespace ci")
+
+    def run(self, result=None):
+        result = super().run(result)
+        if not result.wasSuccessful():
+            report = "kubectl get pods,events -A | tail -70; tail -qn 8 pod-logs/{muster,small}*/*/*.log | cut -c -400"
+            subprocess.run(["bash", "-c", report], stdout=sys.stderr, check=False)
+        return result
+
+    def test_01_default_install_on_an_empty_database_works(self):
+        helm("install", "muster", CHART)
+        Install.muster = Release("muster")
+        run("helm", "test", "muster", "--namespace=muster")
+        self.assertFalse(run_notes("muster")["freshness"].get("stale"))
+        self.assertEqual(
+            [machine["health"] for machine in self.muster.call("MachineHealth/ListMachines")["machines"]], ["HEALTHY"]
+        )
+        self.assertEqual((len(own_pods("muster")), restarts("muster")), (6, 0))
+        encrypted = "SELECT DISTINCT usename, ssl FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) WHERE application_name = 'muster'"
+        self.assertEqual(self.muster.sql(encrypted), "muster|t")
+
+    def test_02_real_jobs_are_explained(self):
+        cases = {
+            "passes": (job("sleep 1"), "phase = SUCCEEDED", "is SUCCEEDED"),
+            "greedy": (
+                job("exec dd if=/dev/zero of=/dev/null bs=200M"),
+                "failure_reason = OOMKilled",
+                "OOMKilled at its memory limit of 32Mi",
+            ),
+            "imageless": (
+                job("", "localhost:1/missing"),
+                "phase = PENDING AND reason = ImagePullBackOff",
+                "localhost:1/missing",
+            ),
+        }
+        for name, (spec, _, _) in cases.items():
+            create("ci", "batch/v1", "Job", name, spec=spec)
+        for name, (_, condition, words) in cases.items():
+            build = self.muster.build("ci", f"name = {name} AND {condition}")
+            self.assertIn(
+                words, self.muster.call("BuildTracker/ExplainBuild", uid=build["uid"])["explanation"]["summary"]
+            )
+        kubectl("delete job --namespace=ci imageless")
+
+    def test_02b_the_muster_command_finds_the_install_through_the_kubeconfig(self):
+        def muster(words, user=None):
+            config = json.loads(kubectl("config view --raw --flatten --output=json"))
+            config["users"][0]["user"] = user or config["users"][0]["user"]
+            (path := Path("caller.json")).write_text(json.dumps(config))
+            return run(ROOT / "target/debug/muster", *words.split(), f"--kubeconfig={path}")
+
+        self.assertIn("build ci/greedy is FAILED", muster("status"))
+        self.assertIn("Effects were not paused", muster("store resume"))
+
+        create("ci", "batch/v1", "Job", "slow", spec=job("sleep 15"))
+        waiting = [ROOT / "target/debug/muster", "wait", "build", "ci/slow", "--timeout=3m"]
+        with subprocess.Popen(waiting, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as wait:
+            self.assertTrue(any("RUNNING" in line for line in wait.stderr))
+            kubectl("delete pod --namespace=muster --selector=app.kubernetes.io/component=build-tracker")
+            self.assertIn("SUCCEEDED", wait.communicate()[0])
+        until(lambda: not self.muster.refusal("BuildTracker/ListBuilds"))
+
+        account("reader", "muster-viewer")
+        reader = {"token": kubectl("create token -n ci reader").strip()}
+        with self.assertRaisesRegex(subprocess.SubprocessError, "muster-connect"):
+            muster("get builds -n ci", reader)
+        kubectl("create rolebinding -n muster reader --role=muster-connect --serviceaccount=ci:reader")
+        self.assertIn("OOMKilled", until(lambda: muster("explain build greedy -n ci", reader)))
+        for words, refusal in [("get builds -A", "may not list"), ("store resume", "right to exec")]:
+            with self.assertRaisesRegex(subprocess.SubprocessError, refusal):
+                muster(words, reader)
+
+        # Like one with only a client certificate, a context that impersonates has no token of its own to show.
+        tokenless = {**json.loads(kubectl("config view --raw --output=json"))["users"][0]["user"], "as": "guest"}
+        kubectl("create rolebinding -n muster guest --role=muster-connect-as-viewer --user=guest")
+        self.assertIn("SUCCEEDED", until(lambda: muster("wait build passes -n ci", tokenless)))
+        with self.assertRaisesRegex(subprocess.SubprocessError, "muster-viewer may not cancel"):
+            muster("cancel passes -n ci", tokenless)
+
+    def test_03_callers_without_rights_are_refused_and_by_default_nothing_is_managed(self):
+        self.assertIn("Unauthenticated", self.muster.refusal("BuildTracker/ListBuilds", ""))
+        self.assertIn(
+            "PermissionDenied", self.muster.refusal("BuildTracker/ListBuilds", account("stranger"), namespace="ci")
+        )
+        self.assertIn(
+            "PermissionDenied", self.muster.refusal("BuildTracker/CancelBuild", namespace="ci", name="passes")
+        )
+
+        kubectl("create clusterrolebinding boss --clusterrole=muster-operator --serviceaccount=ci:boss")
+        boss = account("boss")
+        self.assertIn(
+            "NOT_MANAGED", self.muster.refusal("BuildTracker/CancelBuild", boss, namespace="ci", name="passes")
+        )
+        denied = []
+        for service in PORTS:
+            for method in run(*self.muster.command(service, boss, {}, "list", f"muster.v1.{service}")).split():
+                name = method.rsplit(".", 1)[1]
+                if "PermissionDenied" in self.muster.refusal(
+                    f"{service}/{name}", boss, **({"filter": "?"} if "Watch" in name else {})
+                ):
+                    denied.append(name)
+        self.assertEqual(denied, ["HeartbeatWorker", "RegisterWorker"])
+
+    def test_04_managed_build_and_pool_work_under_the_charts_own_rights(self):
+        helm("upgrade", "muster", CHART, "--set=replicas=2", "--set=manage.namespaces={ci}")
+        until(lambda: len(own_pods("muster")) == 11)
+        clerk, editor = account("clerk", "muster-operator"), account("editor", "muster-operator", "edit")
+        definition = {"namespace": "ci", "name": "app", "job_template": {"spec": job("sleep 1")}}
+        self.assertIn(
+            "may not create jobs.batch in ci",
+            self.muster.refusal("BuildTracker/CreateBuildDefinition", clerk, build_definition=definition),
+        )
+        self.muster.call("BuildTracker/CreateBuildDefinition", editor, build_definition=definition)
+        self.muster.build("ci", "managed = true AND phase = SUCCEEDED")
+
+        template = {"metadata": {"labels": {"app": "pool"}}, **pod("sleep 9999", serviceAccountName="worker")}
+        account("worker", "muster-worker")
+        create(
+            "ci",
+            "apps/v1",
+            "Deployment",
+            "pool",
+            spec={"selector": {"matchLabels": {"app": "pool"}}, "template": template},
+        )
+
+        def ready(count):
+            workers = self.muster.call("WorkerRegistry/ListWorkers", namespace="ci", filter="phase = READY")["workers"]
+            return workers if len(workers) == count else None
+
+        def scale(desired):
+            pool = {"namespace": "ci", "name": "pool", "managed": True, "desired": desired}
+            self.muster.call("WorkerRegistry/UpdateWorkerPool", editor, worker_pool=pool)
+            until(lambda: len(get("--namespace=ci pods --selector=app=pool")["items"]) == desired)
+            return until(lambda: ready(desired))
+
+        until(lambda: ready(1))
+        scale(3)
+        (worker,) = scale(1)
+        own = token("ci", "worker", "--bound-object-kind=Pod", f"--bound-object-name={worker['pod']['name']}")
+        self.assertEqual(
+            self.muster.call("WorkerRegistry/RegisterWorker", own, pool="pool")["worker"]["uid"], worker["uid"]
+        )
+
+    def test_05_rolling_upgrade_and_rollback_get_no_record_wrong_and_a_watcher_misses_nothing(self):
+        kubectl("create namespace churn")
+        watcher = Watcher(self.muster, "churn")
+        watcher.start()
+        until(lambda: watcher.resume_token)
+        create("churn", "batch/v1", "Job", "long", spec=job("until [ -e /dev/shm/done ]; do sleep 1; done"))
+        self.muster.build("churn", "name = long AND phase = RUNNING")
+
+        def roll(*command, image):
+            helm(*command)
+            until(
+                lambda: (
+                    [found["spec"]["containers"][0]["image"] for found in own_pods("muster")].count(image)
+                    == len(own_pods("muster")) - 1
+                )
+            )
+
+        def there_and_back():
+            first = get("--namespace=muster deployment muster-state-store")["spec"]["template"]["spec"]["containers"][
+                0
+            ]["image"]
+            roll("upgrade", "muster", CHART, "--reuse-values", "--set=image.tag=next", image="muster:next")
+            # The version that is rolled back from has left a newer schema behind.
+            self.muster.sql(
+                "INSERT INTO _sqlx_migrations VALUES (9999, 'next', now(), true, '', 0); ALTER TABLE store.entries ADD next int"
+            )
+            roll("rollback", "muster", image=first)
+
+        with ThreadPoolExecutor() as pool:
+            rolling = pool.submit(there_and_back)
+            for number in itertools.takewhile(lambda _: not rolling.done(), itertools.count()):
+                create("churn", "batch/v1", "Job", f"short-{number}", spec=job(f"sleep 1; exit {number % 2}"))
+                time.sleep(4)
+            rolling.result()
+        kubectl("exec --namespace=churn job/long -- sh -c", ": >/dev/shm/done")
+
+        def ended():
+            builds = self.muster.call(
+                "BuildTracker/ListBuilds",
+                namespace="churn",
+                page_size=1000,
+                filter="end_time:* AND details_pending = false",
+            )["builds"]
+            jobs = {found["metadata"]["name"]: found["status"] for found in get("--namespace=churn jobs")["items"]}
+            return (
+                (builds, jobs)
+                if len(builds) == len(jobs)
+                and all("succeeded" in status or "failed" in status for status in jobs.values())
+                else None
+            )
+
+        builds, jobs = until(ended)
+        until(lambda: {build["etag"] for build in builds} <= {version["etag"] for version in watcher.versions})
+        watcher.stop()
+        self.assertEqual(
+            len(self.muster.call("BuildTracker/ListBuilds", namespace="churn", page_size=1000)["builds"]), len(jobs)
+        )
+        for build in builds:
+            status = jobs[build["name"]]
+            self.assertEqual(
+                (build["phase"], build["startTime"]),
+                ("SUCCEEDED" if status.get("succeeded") else "FAILED", status["startTime"]),
+            )
+            self.assertEqual(
+                build["endTime"], status.get("completionTime", status["conditions"][-1]["lastTransitionTime"])
+            )
+            explanation = self.muster.call("BuildTracker/ExplainBuild", uid=build["uid"])["explanation"]
+            watched = [
+                (version["phase"], version["reason"]) for version in watcher.versions if version["uid"] == build["uid"]
+            ]
+            history = [(step["phase"], step["reason"]) for step in explanation["transitions"]]
+            self.assertEqual(
+                ([state for state, _ in itertools.groupby(watched)], explanation.get("coverageGaps")), (history, None)
+            )
+        self.assertEqual(
+            len({(version["uid"], version["etag"]) for version in watcher.versions}), len(watcher.versions)
+        )
+        self.assertGreaterEqual(sum("SHUTTING_DOWN" in ending for ending in watcher.endings), 2, watcher.endings)
+        self.assertEqual(restarts("muster"), 0)
+
+    def test_06_backup_and_restore_work_as_the_manual_says(self):
+        page = (ROOT / "docs/install.md").read_text()
+        backup, restore, resume = re.findall(
+            r"```sh\n(.*?)```", page[page.index("## Backup") : page.index("## Uninstalling")], re.DOTALL
+        )
+        editor, template = token("ci", "editor"), {"spec": job("sleep 1")}
+
+        def define(name):
+            definition = {"namespace": "ci", "name": name, "job_template": template}
+            until(
+                lambda: self.muster.call(
+                    "BuildTracker/CreateBuildDefinition", editor, build_definition=definition, request_id=name
+                )
+            )
+
+        before = self.muster.build("churn", "name = long")
+        run("bash", "-ec", backup)
+        define("forgotten")
+        run("bash", "-ec", restore.replace("deploy/helm/muster", str(CHART)))
+        after = self.muster.build("churn", "name = long")
+        self.assertEqual(
+            (after["uid"], after["endTime"], after["etag"] == before["etag"]), (before["uid"], before["endTime"], False)
+        )
+        self.assertIn(
+            "NotFound", self.muster.refusal("BuildTracker/GetBuildDefinition", namespace="ci", name="forgotten")
+        )
+        define("later")
+        self.muster.build("ci", 'name = "later-*" AND reconcile_error = "effects are paused*"')
+        run("bash", "-ec", resume)
+        self.muster.build("ci", 'name = "later-*" AND phase = SUCCEEDED')
+
+    def test_07_scoped_install_on_an_existing_database_outlasts_a_migration_slower_than_its_probes(self):
+        self.muster.sql("""
+            CREATE ROLE small LOGIN PASSWORD 'one'; CREATE ROLE small_owner LOGIN PASSWORD 'two';
+            CREATE DATABASE small OWNER small_owner;
+            \\connect small
+            CREATE TABLE go (); GRANT SELECT ON go TO PUBLIC;
+            CREATE FUNCTION hold() RETURNS event_trigger LANGUAGE plpgsql AS
+                'BEGIN WHILE NOT EXISTS (SELECT FROM go) LOOP PERFORM pg_sleep(0.2); END LOOP; END';
+            CREATE EVENT TRIGGER hold ON ddl_command_start WHEN TAG IN ('CREATE VIEW') EXECUTE FUNCTION hold();
+        """)
+        restricted_namespace("small")
+        authority = base64.b64decode(get("--namespace=muster secret muster-postgres")["data"]["ca.crt"]).decode()
+        server = "muster-postgres.muster.svc/small"
+        create(
+            "small",
+            "v1",
+            "Secret",
+            "db",
+            stringData={
+                "url": f"postgres://small:one@{server}",
+                "owner": f"postgres://small_owner:two@{server}",
+                "ca.crt": authority,
+            },
+        )
+        values = "fullnameOverride=small,watch.namespaceScoped=true,watch.namespaces={ci},pod.securityContext.runAsUser=1000680000"
+        database = "database.existingSecret=db,database.migrationUrlKey=owner,database.caSecret=db"
+
+        with ThreadPoolExecutor() as pool:
+            installing = pool.submit(helm, "install", "small", CHART, f"--set={values},{database}")
+            until(lambda: get("--namespace=small deployment small-state-store"))
+            small = Release("small")
+            store = get("--namespace=small deployment small-state-store")["spec"]["template"]["spec"]["containers"][0]
+            budget = store["livenessProbe"]["periodSeconds"] * store["livenessProbe"]["failureThreshold"]
+
+            def is_past_budget():
+                log = kubectl("logs --namespace=small deployment/small-state-store --container=migrate")
+                times = [json.loads(line)["timestamp"] for line in log.splitlines() if "migrating the schema" in line]
+                return (datetime.fromisoformat(times[-1]) - datetime.fromisoformat(times[0])).total_seconds() > budget
+
+            try:
+                until(is_past_budget)
+                refusal = small.refusal("BuildTracker/ListBuilds", namespace="ci")
+            finally:
+                self.muster.sql("\\connect small\nINSERT INTO go DEFAULT VALUES")
+            installing.result()
+        self.assertRegex(refusal, r"Code: Unavailable\s+Message: .*migrating the schema to version 1 .* so far")
+        self.assertEqual(restarts("small"), 0)
+        run("helm", "test", "small", "--namespace=small")
+        self.assertIn("passes", [build["name"] for build in run_notes("small")["builds"]])
+        helm("uninstall", "small")
+
+    def test_08_uninstall_blocks_no_deletion(self):
+        definition = {"namespace": "ci", "name": "endless", "job_template": {"spec": job("sleep 9999")}}
+        self.muster.call("BuildTracker/CreateBuildDefinition", token("ci", "editor"), build_definition=definition)
+        self.muster.build("ci", "managed = true AND phase = RUNNING")
+        helm("uninstall", "muster")
+        kubectl("delete namespace ci churn muster small --timeout=150s")
+        self.assertEqual(get("clusterroles,clusterrolebindings --selector=app.kubernetes.io/name=muster")["items"], [])
