@@ -93,6 +93,11 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// A caller at an address who is not authenticated, and may do anything.
+    pub fn anonymous(address: String) -> Self {
+        Self { known: None, address, namespace: String::new() }
+    }
+
     /// The caller of a request.
     pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
         request.extensions().get().cloned().ok_or_else(|| Fault::Internal.status("a call has bypassed authentication"))

@@ -112,7 +112,7 @@ impl Gate {
         peer: Option<IpAddr>,
     ) -> Result<(Request<Body>, Pass), Status> {
         let address = peer.map(|peer| peer.to_canonical().to_string()).unwrap_or_default();
-        let mut caller = Caller { known: None, address, namespace: String::new() };
+        let mut caller = Caller::anonymous(address);
         let path = request.uri().path().to_owned();
         let Some(reviewer) = self.reviewer.as_ref().filter(|_| !path.starts_with("/grpc.health.v1.Health/")) else {
             // Under a key of its own, so that health checks do not use up what the address may ask about new tokens.

@@ -27,7 +27,7 @@ pub struct Mandate {
     namespaces: Arc<[String]>,
     /// `None` if there are no namespaces, so that a service that only tracks needs no credentials.
     cluster: Option<Cluster>,
-    store: Store,
+    pub(crate) store: Store,
 }
 
 impl Mandate {
@@ -37,7 +37,12 @@ impl Mandate {
     ) -> anyhow::Result<Self> {
         let namespaces: Arc<[String]> = settings.manage.manage_namespaces.0.clone().into();
         let cluster = if namespaces.is_empty() { None } else { Some(Cluster::connect(&settings.kubernetes).await?) };
-        Ok(Self { namespaces, cluster, store: Store::new(&settings.store)? })
+        Ok(Self::over(namespaces, cluster, Store::new(&settings.store)?))
+    }
+
+    /// The mandate for these namespaces of a cluster, whose records are in `store`.
+    pub fn over(namespaces: Arc<[String]>, cluster: Option<Cluster>, store: Store) -> Self {
+        Self { namespaces, cluster, store }
     }
 
     /// The namespaces.

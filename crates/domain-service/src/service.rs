@@ -2,15 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{FutureExt, future::BoxFuture};
 use muster_api::{duration, store::InterruptLeaseRequest};
 use muster_auth::{Clientele, Gate};
 use muster_kube_access::ManageSettings;
-use muster_model::{Domain, Kind, Role};
+use muster_model::{Domain, EffectError, Kind, Role};
 use muster_reconcile::{Performer, lead};
 use muster_server::{AdminSettings, Grpc, GrpcService, GrpcSettings, Process};
-use muster_store_client::{Election, LeaseSettings, Store};
+use muster_store_client::{Election, LeaseSettings, Store, Term};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
 
-use crate::{Records, Tally, census::Census, freshness::Gauge};
+use crate::{Mandate, Records, Tally, census::Census, freshness::Gauge};
 
 /// The settings that every domain service has.
 #[derive(Debug, clap::Args)]
@@ -39,30 +42,28 @@ fn parse_stale_after(text: &str) -> Result<Duration, String> {
     duration::parse_between(text, Duration::from_secs(1), Duration::from_secs(3600))
 }
 
-/// A domain service whose reconciler is running, and whose API is not served yet.
+type Lead = Box<dyn Fn(Term) -> BoxFuture<'static, Status> + Send + Sync>;
+
+/// A domain service, apart from its process.
 pub struct Service {
-    process: Process,
-    grpc: Grpc,
     census: Census,
+    election: Election,
+    lead: Lead,
+    listens: bool,
 }
 
 impl Service {
-    /// Starts reconciling `domain` whenever this replica holds the lease `name`.
-    pub async fn start<D: Domain, const PORT: u16, const ADMIN_PORT: u16>(
+    /// The service that reconciles `domain` under the lease `name`, and carries out its effects with `perform`.
+    pub fn new<D: Domain, F, const PORT: u16, const ADMIN_PORT: u16>(
         name: &'static str,
         settings: &Settings<PORT, ADMIN_PORT>,
+        mandate: &Mandate,
         domain: D,
-        performer: Performer<D::Effect>,
-    ) -> anyhow::Result<Self> {
-        let mut process = Process::start(name, &settings.admin).await?;
-        let (store, clientele) =
-            (Store::new(&settings.store)?, Clientele::Public { cluster: settings.store.cluster.clone() });
-        let gate =
-            Arc::new(Gate::new(&settings.auth, &settings.kubernetes, clientele, settings.grpc.max_open_calls).await?);
-        let grpc = Grpc::bind(&settings.grpc, gate.clone()).await?;
-        if domain.listens_to().is_some() {
-            process.spawn_until_shutdown("outage reporter", report_outages(gate, store.clone(), name));
-        }
+        perform: fn(Mandate, D::Effect) -> F,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), EffectError>> + Send + 'static,
+    {
         let of_role =
             |role| domain.follows().iter().filter(|follow| follow.role == role).map(|follow| follow.kind).collect();
         let gauge = Gauge {
@@ -71,18 +72,15 @@ impl Service {
             details: of_role(Role::Detail),
             stale_after: settings.stale_after,
         };
-
-        let (readiness, shutdown, domain) = (process.readiness(), process.shutdown(), Arc::new(domain));
         let follows = gauge.kinds.iter().chain(&*gauge.details).map(ToString::to_string).collect();
-        let election = Election::new(store.clone(), name, follows, &settings.lease, move |state| readiness.hear(state));
-        let census = Census { store, gauge, holder: election.holder().to_owned(), surveys: Vec::new() };
-        process.spawn("reconciler", async move {
-            while !shutdown.is_cancelled() {
-                election.serve_one_term(&shutdown, |term| lead(name, term, domain.clone(), performer.clone())).await;
-            }
-            Ok(())
-        });
-        Ok(Self { process, grpc, census })
+        let election = Election::new(mandate.store.clone(), name, follows, &settings.lease);
+        let holder = election.holder().to_owned();
+        let census = Census { store: mandate.store.clone(), gauge, holder, surveys: Vec::new() };
+
+        let (listens, domain, mandate) = (domain.listens_to().is_some(), Arc::new(domain), mandate.clone());
+        let performer: Performer<D::Effect> = Arc::new(move |effect| perform(mandate.clone(), effect).boxed());
+        let lead = Box::new(move |term| lead(name, term, domain.clone(), performer.clone()).boxed());
+        Self { census, election, lead, listens }
     }
 
     /// The read API for one of the domain's kinds, which is then also counted in the metrics.
@@ -96,11 +94,38 @@ impl Service {
         self.census.tally::<K>(tally);
     }
 
-    /// Serves the API until the process is told to stop.
-    pub async fn serve(mut self, api: impl GrpcService) -> anyhow::Result<()> {
+    /// Reconciles whenever this replica holds the lease.
+    pub async fn reconcile(self, shutdown: CancellationToken) {
+        take_turns(self.election, self.lead, shutdown).await;
+    }
+
+    /// Reconciles and serves the API as a process, until that is told to stop.
+    pub async fn serve<const PORT: u16, const ADMIN_PORT: u16>(
+        self,
+        settings: &Settings<PORT, ADMIN_PORT>,
+        api: impl GrpcService,
+    ) -> anyhow::Result<()> {
+        let (name, store) = (self.census.gauge.lease, self.census.store.clone());
+        let mut process = Process::start(name, &settings.admin).await?;
+        let clientele = Clientele::Public { cluster: settings.store.cluster.clone() };
+        let gate =
+            Arc::new(Gate::new(&settings.auth, &settings.kubernetes, clientele, settings.grpc.max_open_calls).await?);
+        let grpc = Grpc::bind(&settings.grpc, gate.clone()).await?;
+        if self.listens {
+            process.spawn_until_shutdown("outage reporter", report_outages(gate, store, name));
+        }
+        let readiness = process.readiness();
+        let election = self.election.monitored(move |state| readiness.hear(state));
+        process.spawn("reconciler", take_turns(election, self.lead, process.shutdown()).map(Ok));
         self.census.publish();
-        self.grpc.serve(api, &mut self.process)?;
-        self.process.finish().await
+        grpc.serve(api, &mut process)?;
+        process.finish().await
+    }
+}
+
+async fn take_turns(election: Election, lead: Lead, shutdown: CancellationToken) {
+    while !shutdown.is_cancelled() {
+        election.serve_one_term(&shutdown, &lead).await;
     }
 }
 

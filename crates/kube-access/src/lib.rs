@@ -63,9 +63,14 @@ impl Cluster {
         config.connect_timeout = Some(Duration::from_secs(5));
         let client =
             Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {}", explain(&error)))?;
+        Ok(Self::over(client, settings))
+    }
+
+    /// The cluster that a client reaches.
+    pub fn over(client: Client, settings: &Settings) -> Self {
         let [given_identity, namespace] = [&settings.cluster_identity, &settings.identity_namespace]
             .map(|text| text.clone().filter(|text| !text.is_empty()));
-        Ok(Self { client, given_identity, identity_namespace: namespace.unwrap_or_else(|| "kube-system".to_owned()) })
+        Self { client, given_identity, identity_namespace: namespace.unwrap_or_else(|| "kube-system".to_owned()) }
     }
 
     /// What tells this cluster from all others, and from itself after it is rebuilt.

@@ -123,6 +123,7 @@ impl<D: Domain> Leader<D> {
             }
         };
         tokio::select! {
+            biased;
             response = self.changes.next() => self.ingest(response)?,
             Some(Ok((key, result))) = self.effects.join_next() => self.engine.performed(key, result, Instant::now()),
             () = retry => {}

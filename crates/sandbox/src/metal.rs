@@ -56,7 +56,7 @@ fn ip_of(host: &DynamicObject) -> String {
 }
 
 /// The host's next status, if it is due one.
-fn step(host: &DynamicObject, now: Timestamp) -> Option<Value> {
+pub fn step(host: &DynamicObject, now: Timestamp) -> Option<Value> {
     let (status, has_image) = (&host.data["status"], host.data["spec"]["image"].is_object());
     let is_left_alone =
         |key: &String| ["baremetalhost.metal3.io/paused", "baremetalhost.metal3.io/detached"].contains(&key.as_str());
@@ -91,16 +91,23 @@ fn step(host: &DynamicObject, now: Timestamp) -> Option<Value> {
     }))
 }
 
+/// The Node that joins when a host gets this status, if one does.
+pub fn booted_node(host: &DynamicObject, status: &Value) -> Option<Value> {
+    (status["provisioning"]["state"] == "provisioned" && says(host, "no-node").is_none()).then(|| {
+        let mut node = node(&host.name_any(), None);
+        node["spec"] = json!({});
+        node["status"]["addresses"] =
+            json!([{"type": "InternalIP", "address": ip_of(host)}, {"type": "Hostname", "address": host.name_any()}]);
+        node
+    })
+}
+
 async fn apply(client: &Client, host: &DynamicObject, status: Value) -> anyhow::Result<()> {
-    let (name, has_booted) = (host.name_any(), status["provisioning"]["state"] == "provisioned");
+    let (name, node) = (host.name_any(), booted_node(host, &status));
     let kind = json!({"apiVersion": crate::machines::METAL3, "kind": "BareMetalHost", "metadata": {"namespace": host.namespace()}});
     let patch = Patch::Merge(json!({"metadata": {"resourceVersion": host.resource_version()}, "status": status}));
     api_of(client, &kind).patch_status(&name, &PatchParams::default(), &patch).await?;
-    if has_booted && says(host, "no-node").is_none() {
-        let mut node = node(&name, None);
-        node["spec"] = json!({});
-        node["status"]["addresses"] =
-            json!([{"type": "InternalIP", "address": ip_of(host)}, {"type": "Hostname", "address": name}]);
+    if let Some(node) = node {
         create(client, &node).await?;
     }
     Ok(())

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 /// Delays that double up to a limit, with jitter so that those who failed together do not retry together.
+///
+/// The jitter comes from a generator that the simulation can seed.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     next: Duration,
@@ -24,7 +26,7 @@ impl Backoff {
     pub fn delay(&mut self) -> Duration {
         let delay = self.next;
         self.next = delay.saturating_mul(2).min(self.longest);
-        delay.mul_f64(rand::random_range(0.8..=1.0))
+        delay.mul_f64(1.0 - 0.2 * fastrand::f64())
     }
 
     /// Sleeps for the next delay.

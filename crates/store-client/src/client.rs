@@ -11,8 +11,9 @@ use muster_api::{
     text::{describe, parse_cluster},
 };
 use muster_telemetry::trace;
-use muster_transport::{Connection, Destination, parse_url};
-use tonic::{Code, Response, Status};
+use muster_transport::{Destination, parse_url};
+use tonic::{Code, Response, Status, body::Body};
+use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use tracing::Span;
 use uuid::Uuid;
 
@@ -38,7 +39,7 @@ pub struct Settings {
 }
 
 /// The generated client.
-pub type Rpc = StateStoreClient<Connection>;
+pub type Rpc = StateStoreClient<BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>>;
 
 /// One cluster's part of the store. It connects on first use, and again whenever it must.
 #[derive(Clone)]
@@ -65,8 +66,18 @@ impl Store {
                 .initial_stream_window_size(256 << 10)
                 .initial_connection_window_size(i32::MAX.unsigned_abs())
         })?;
-        let rpc = StateStoreClient::new(connection).max_decoding_message_size(STORE_MESSAGE_BYTES);
-        Ok(Self { rpc, cluster: settings.cluster.as_str().into() })
+        let connection = connection.map_response(|response| response.map(Body::new));
+        Ok(Self::over(connection.map_err(|error| Status::from_error(error.into())), &settings.cluster))
+    }
+
+    /// A client of whatever answers as the store does.
+    pub fn over<S>(service: S, cluster: &str) -> Self
+    where
+        S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Status, Future: Send>,
+        S: Clone + Send + Sync + 'static,
+    {
+        let rpc = StateStoreClient::new(BoxCloneSyncService::new(service));
+        Self { rpc: rpc.max_decoding_message_size(STORE_MESSAGE_BYTES), cluster: cluster.into() }
     }
 
     /// The cluster's name.

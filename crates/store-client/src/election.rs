@@ -46,14 +46,7 @@ pub struct Election {
 
 impl Election {
     /// A bid for `lease`. The holder promises to report its progress through the kinds that it `follows`.
-    /// `on_contact` hears, again and again, whether the store answers.
-    pub fn new(
-        store: Store,
-        lease: &str,
-        follows: Vec<String>,
-        settings: &LeaseSettings,
-        on_contact: impl Fn(Result<(), Status>) + Send + Sync + 'static,
-    ) -> Self {
+    pub fn new(store: Store, lease: &str, follows: Vec<String>, settings: &LeaseSettings) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let bid = AcquireLeaseRequest {
             cluster: store.cluster().to_owned(),
@@ -62,13 +55,20 @@ impl Election {
             duration: Some(duration::to_proto(settings.lease_duration)),
             follows,
         };
-        let ((leading, state), component) = (watch::channel(None), lease.to_owned());
+        let (on_contact, leading) = (Box::new(drop), watch::Sender::new(None));
+        Self { store, bid, duration: settings.lease_duration, on_contact, leading }
+    }
+
+    /// Shows the bid in the process's metrics. `on_contact` hears, again and again, whether the store answers.
+    #[must_use]
+    pub fn monitored(self, on_contact: impl Fn(Result<(), Status>) + Send + Sync + 'static) -> Self {
+        let (state, component) = (self.leading.subscribe(), self.bid.lease.clone());
         metrics::on_scrape(move || {
             let state: Option<bool> = *state.borrow();
             let flags = [(LEADER, state.is_some()), (PAUSED, state == Some(true))];
             std::future::ready(flags.map(|(dial, flag)| dial.at([&component], flag.into())).into())
         });
-        Self { store, bid, duration: settings.lease_duration, on_contact: Box::new(on_contact), leading }
+        Self { on_contact: Box::new(on_contact), ..self }
     }
 
     /// The name that the store knows this bidder by.
@@ -86,9 +86,10 @@ impl Election {
         tracing::info!(lease = self.bid.lease, epoch = term.fence.epoch, "leading");
         self.leading.send_replace(Some(term.effects_paused));
         let cause = tokio::select! {
+            biased;
+            () = shutdown.cancelled() => None,
             cause = self.keep(&term) => Some(cause),
             cause = work(term.clone()) => Some(cause),
-            () = shutdown.cancelled() => None,
         };
         self.leading.send_replace(None);
         // If this fails the lease runs out by itself.

@@ -13,10 +13,12 @@ mod record;
 mod rules;
 mod template;
 
-use std::{str::FromStr, sync::Arc};
+use std::str::FromStr;
 
-use futures::FutureExt;
-use muster_api::{limits::PUBLIC_MESSAGE_BYTES, v1::build_tracker_server::BuildTrackerServer};
+use muster_api::{
+    limits::PUBLIC_MESSAGE_BYTES,
+    v1::build_tracker_server::{BuildTracker, BuildTrackerServer},
+};
 use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::{Selector, is_label};
 use muster_model::{Domain, Scope};
@@ -75,17 +77,21 @@ pub fn kinds() -> Vec<&'static str> {
 
 /// Runs the build-tracker until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let mandate = Mandate::new(&settings.service).await?;
+    let (service, api) = assemble(&settings, Mandate::new(&settings.service).await?);
+    service.serve(&settings.service, BuildTrackerServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
+}
+
+/// Its reconciler and its API, with no process around them.
+pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl BuildTracker + use<>) {
     let domain = BuildDomain {
-        jobs: Scope(settings.build_selector),
-        pods: settings.build_pod_selector.0.into_iter().map(Scope).collect(),
-        series_label: settings.series_label,
+        jobs: Scope(settings.build_selector.clone()),
+        pods: settings.build_pod_selector.0.iter().cloned().map(Scope).collect(),
+        series_label: settings.series_label.clone(),
         managed_namespaces: mandate.namespaces().to_vec(),
     };
-    let for_effects = mandate.clone();
-    let performer = Arc::new(move |effect| effects::perform(for_effects.clone(), effect).boxed());
-    let mut service = Service::start(NAME, &settings.service, domain, performer).await?;
+    let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
     metrics::add_to(&mut service);
-    let api = Api { builds: service.records(), definitions: service.records(), mandate, logs_url: settings.logs_url };
-    service.serve(BuildTrackerServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
+    let api =
+        Api { builds: service.records(), definitions: service.records(), mandate, logs_url: settings.logs_url.clone() };
+    (service, api)
 }

@@ -13,14 +13,16 @@ mod source;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use muster_api::{error::Fault, store::BindClusterRequest};
 use muster_kube_access::Cluster;
 use muster_model::feed::{FEED, GAP};
-use muster_observe::KINDS;
+use muster_observe::{KINDS, WatchedKind};
 use muster_server::Process;
 use muster_store_client::{Election, Store, Term};
 pub use settings::Settings;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::{
@@ -41,29 +43,68 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     settings.check()?;
     let cluster = Cluster::connect(&settings.kubernetes).await?;
     let mut process = Process::start(LEASE, &settings.admin).await?;
-    let (shutdown, readiness, store) = (process.shutdown(), process.readiness(), Store::new(&settings.store)?);
+    let (store, readiness) = (Store::new(&settings.store)?, process.readiness());
+    let mut watcher = Watcher::new(Arc::new(settings), store, cluster, KINDS.iter().collect());
     let on_contact = readiness.clone();
-    let election =
-        Election::new(store.clone(), LEASE, Vec::new(), &settings.lease, move |state| on_contact.hear(state));
-    let settings = Arc::new(settings);
+    watcher.election = watcher.election.monitored(move |state| on_contact.hear(state));
+    process.spawn("watcher", watcher.run(process.shutdown(), move |reason| readiness.set(Err(reason))).map(Ok));
+    process.finish().await
+}
 
-    process.spawn("watcher", async move {
+/// One replica's work, apart from its process.
+pub struct Watcher {
+    settings: Arc<Settings>,
+    store: Store,
+    cluster: Cluster,
+    kinds: Vec<&'static WatchedKind>,
+    election: Election,
+}
+
+impl Watcher {
+    /// A watcher of these kinds.
+    pub fn new(settings: Arc<Settings>, store: Store, cluster: Cluster, kinds: Vec<&'static WatchedKind>) -> Self {
+        let election = Election::new(store.clone(), LEASE, Vec::new(), &settings.lease);
+        Self { settings, store, cluster, kinds, election }
+    }
+
+    /// Watches whenever it holds the lease. `on_unbound` hears why it cannot even bid for that.
+    pub async fn run(self, shutdown: CancellationToken, on_unbound: impl Fn(String)) {
         // Bind first: a watcher of the wrong cluster must not keep the lease from the right one.
-        while let Some(bound) = shutdown.run_until_cancelled(bind(&store, &cluster)).await {
+        while let Some(bound) = shutdown.run_until_cancelled(bind(&self.store, &self.cluster)).await {
             match bound {
-                Ok(identity) => {
-                    let work = |term| watch(term, cluster.clone(), identity, settings.clone());
-                    election.serve_one_term(&shutdown, work).await;
-                }
+                Ok(identity) => self.election.serve_one_term(&shutdown, |term| self.watch(term, identity)).await,
                 Err(reason) => {
-                    readiness.set(Err(reason));
+                    on_unbound(reason);
                     shutdown.run_until_cancelled(tokio::time::sleep(Duration::from_millis(500))).await;
                 }
             }
         }
-        Ok(())
-    });
-    process.finish().await
+    }
+
+    /// Runs every feed until one says that the term must end.
+    async fn watch(&self, term: Term, identity: String) -> Status {
+        let (cluster, settings) = (self.cluster.clone(), self.settings.clone());
+        // The name may have been given to another cluster while this replica stood by.
+        let feeds = match bind_to(term.store(), identity.clone()).await {
+            Ok(()) => resume::feeds(&term, &settings, &self.kinds).await,
+            Err(status) => Err(status),
+        };
+        let feeds = match feeds {
+            Ok(feeds) => feeds,
+            Err(status) => return status,
+        };
+        let room = outbox::Room::new(settings.buffer_bytes());
+        let discovery = Discovery::new(cluster.client.clone(), term.clock().clone(), settings.watch_round / 2);
+        let context = Arc::new(Context { cluster, identity, settings, clock: term.clock().clone(), discovery });
+
+        let mut tasks = JoinSet::new();
+        for stored in feeds {
+            let (outbox, delivery) = outbox::open(term.clone(), stored.revision, room.clone());
+            tasks.spawn(Reader::new(context.clone(), stored.feed, stored.ledger, outbox).run());
+            tasks.spawn(delivery);
+        }
+        tasks.join_next().await.and_then(Result::ok).unwrap_or_else(|| Fault::Internal.status("a feed stopped"))
+    }
 }
 
 /// Binds the cluster's name to its identity, and returns that.
@@ -78,28 +119,4 @@ async fn bind_to(store: &Store, identity: String) -> Result<(), Status> {
         .call(async |mut rpc, cluster| rpc.bind_cluster(BindClusterRequest { cluster, identity }).await)
         .await
         .map(drop)
-}
-
-/// Runs every feed until one says that the term must end.
-async fn watch(term: Term, cluster: Cluster, identity: String, settings: Arc<Settings>) -> Status {
-    // The name may have been given to another cluster while this replica stood by.
-    let feeds = match bind_to(term.store(), identity.clone()).await {
-        Ok(()) => resume::feeds(&term, &settings).await,
-        Err(status) => Err(status),
-    };
-    let feeds = match feeds {
-        Ok(feeds) => feeds,
-        Err(status) => return status,
-    };
-    let room = outbox::Room::new(settings.buffer_bytes());
-    let discovery = Discovery::new(cluster.client.clone(), term.clock().clone(), settings.watch_round / 2);
-    let context = Arc::new(Context { cluster, identity, settings, clock: term.clock().clone(), discovery });
-
-    let mut tasks = JoinSet::new();
-    for stored in feeds {
-        let (outbox, delivery) = outbox::open(term.clone(), stored.revision, room.clone());
-        tasks.spawn(Reader::new(context.clone(), stored.feed, stored.ledger, outbox).run());
-        tasks.spawn(delivery);
-    }
-    tasks.join_next().await.and_then(Result::ok).unwrap_or_else(|| Fault::Internal.status("a feed stopped"))
 }

@@ -29,13 +29,17 @@ pub(crate) struct Stored {
 }
 
 /// Every feed that should run.
-pub(crate) async fn feeds(term: &Term, settings: &Settings) -> Result<Vec<Stored>, Status> {
+pub(crate) async fn feeds(
+    term: &Term,
+    settings: &Settings,
+    kinds: &[&'static WatchedKind],
+) -> Result<Vec<Stored>, Status> {
     let mut entries = load(term).await?;
     let stored: Vec<_> =
         take(&mut entries, FEED).filter_map(|entry| Some((Feed::decode(entry.body).ok()?, entry.revision))).collect();
 
     let mut all = Vec::new();
-    for kind in KINDS {
+    for kind in kinds {
         let earlier: Vec<_> = stored.iter().filter(|(feed, _)| feed.kind == kind.kind).cloned().collect();
         let mut feeds = reshape(term, kind, &settings.scopes(kind), &earlier).await?;
 

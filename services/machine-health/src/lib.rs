@@ -11,10 +11,13 @@ mod metrics;
 mod record;
 mod rules;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures::FutureExt;
-use muster_api::{duration, limits::PUBLIC_MESSAGE_BYTES, v1::machine_health_server::MachineHealthServer};
+use muster_api::{
+    duration,
+    limits::PUBLIC_MESSAGE_BYTES,
+    v1::machine_health_server::{MachineHealth, MachineHealthServer},
+};
 use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::Selector;
 use muster_model::{Domain, Scope};
@@ -54,15 +57,20 @@ pub fn kinds() -> Vec<&'static str> {
 
 /// Runs the machine-health until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let mandate = Mandate::new(&settings.service).await?;
+    let (service, api) = assemble(&settings, Mandate::new(&settings.service).await?);
+    service
+        .serve(&settings.service, MachineHealthServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES))
+        .await
+}
+
+/// Its reconciler and its API, with no process around them.
+pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl MachineHealth + use<>) {
     let domain = MachineDomain {
-        scope: Scope(settings.machine_selector),
+        scope: Scope(settings.machine_selector.clone()),
         managed_namespaces: mandate.namespaces().to_vec(),
         gate: Gate { minimum: settings.bootstrap_minimum, grace: settings.bootstrap_grace },
     };
-    let for_effects = mandate.clone();
-    let performer = Arc::new(move |effect| effects::perform(for_effects.clone(), effect).boxed());
-    let mut service = Service::start(NAME, &settings.service, domain, performer).await?;
+    let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
     metrics::add_to(&mut service);
     let api = Api {
         machines: service.records(),
@@ -72,5 +80,5 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         fleets: service.records(),
         mandate,
     };
-    service.serve(MachineHealthServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
+    (service, api)
 }

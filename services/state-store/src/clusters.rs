@@ -5,23 +5,15 @@ use muster_api::{
     store::Position,
     text::{is_dns_name, quote},
 };
+use muster_store_rules::refusal;
 use sqlx::{PgConnection, PgPool};
-use tonic::Status;
 
 use crate::database::Result;
-
-pub(crate) fn unknown(cluster: &str) -> Status {
-    Fault::UnknownCluster.in_field("cluster", format!("this store has no cluster named {}", quote(cluster)))
-}
-
-pub(crate) fn restored() -> Status {
-    Fault::StoreRestored.status("the store's database was restored or failed over; start again from a fresh read")
-}
 
 /// The end of a cluster's log.
 pub(crate) async fn head(pool: &PgPool, cluster: &str) -> Result<Position> {
     let query = sqlx::query_as("SELECT incarnation, revision FROM store.clusters WHERE name = $1").bind(cluster);
-    let (incarnation, revision) = query.fetch_optional(pool).await?.ok_or_else(|| unknown(cluster))?;
+    let (incarnation, revision) = query.fetch_optional(pool).await?.ok_or_else(|| refusal::unknown_cluster(cluster))?;
     Ok(Position { incarnation, revision })
 }
 
@@ -66,7 +58,11 @@ pub(crate) async fn bind(pool: &PgPool, cluster: &str, identity: &str) -> Result
 pub(crate) async fn unbind(pool: &PgPool, cluster: &str) -> Result<String> {
     let update = "UPDATE store.clusters new SET identity = NULL FROM store.clusters old
                   WHERE new.name = $1 AND old.name = $1 RETURNING coalesce(old.identity, '')";
-    Ok(sqlx::query_scalar(update).bind(cluster).fetch_optional(pool).await?.ok_or_else(|| unknown(cluster))?)
+    Ok(sqlx::query_scalar(update)
+        .bind(cluster)
+        .fetch_optional(pool)
+        .await?
+        .ok_or_else(|| refusal::unknown_cluster(cluster))?)
 }
 
 /// Starts a new incarnation if this Postgres is not the one, or not on the timeline, that was last written to.

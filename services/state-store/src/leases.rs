@@ -10,16 +10,12 @@ use muster_api::{
         RenewLeaseRequest, RenewLeaseResponse,
     },
 };
+use muster_store_rules::refusal;
 use sqlx::{PgPool, Row};
-use tonic::Status;
 
 use crate::{clusters, database::Result, rows};
 
 const LONGEST: Duration = Duration::from_secs(3600);
-
-pub(crate) fn lost(fence: &Fence) -> Status {
-    Fault::LeaseLost.status(format!("epoch {} of the lease {:?} is over", fence.epoch, fence.lease))
-}
 
 fn seconds(duration: Option<Duration>) -> Result<f64> {
     let duration = duration.filter(|duration| *duration <= LONGEST);
@@ -79,7 +75,7 @@ pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<R
         .bind(request.interrupted)
         .fetch_optional(pool)
         .await?;
-    Ok(RenewLeaseResponse { now: rows::time(&row.ok_or_else(|| lost(&fence))?, "now")? })
+    Ok(RenewLeaseResponse { now: rows::time(&row.ok_or_else(|| refusal::lease_lost(&fence))?, "now")? })
 }
 
 pub(crate) async fn interrupt(pool: &PgPool, cluster: &str, lease: &str) -> Result<()> {
@@ -98,7 +94,7 @@ pub(crate) async fn get(pool: &PgPool, request: GetLeaseRequest) -> Result<GetLe
         LEFT JOIN store.leases lease ON lease.cluster = cluster.name AND lease.name = $2
         WHERE cluster.name = $1";
     let row = sqlx::query(select).bind(&request.cluster).bind(&request.lease).fetch_optional(pool).await?;
-    let row = row.ok_or_else(|| clusters::unknown(&request.cluster))?;
+    let row = row.ok_or_else(|| refusal::unknown_cluster(&request.cluster))?;
     let progress = Progress {
         settled_revision: row.try_get("settled_revision")?,
         report: row.try_get::<Vec<u8>, _>("report")?.into(),

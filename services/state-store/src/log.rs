@@ -7,21 +7,16 @@ use muster_api::{
     limits::PAGE_BYTES,
     store::{LogRecord, Position},
 };
+use muster_store_rules::{Logged, refusal};
 use prost::Message;
 use sqlx::{PgPool, Row};
 use tokio::sync::{Mutex, watch};
 
-use crate::{clusters, database::Result, rows};
+use crate::{database::Result, rows};
 
 /// The encoded size of what is kept in memory.
 const RECENT_BYTES: usize = 2 << 20;
 const READ_LIMIT: usize = 1000;
-
-/// One transaction.
-pub(crate) struct Logged {
-    pub revision: i64,
-    pub record: LogRecord,
-}
 
 #[derive(Default)]
 struct Recent {
@@ -133,18 +128,17 @@ impl Log {
             WHERE name = $1 ORDER BY log.revision";
         let found = sqlx::query(select).bind(&self.cluster).bind(position.revision).fetch(&self.pool);
         let (found, _) = rows::page(found, READ_LIMIT, "record").await?;
-        let first = found.first().ok_or_else(|| clusters::unknown(&self.cluster))?;
+        let first = found.first().ok_or_else(|| refusal::unknown_cluster(&self.cluster))?;
         let head = Position { incarnation: first.try_get("incarnation")?, revision: first.try_get("head")? };
         if head.incarnation != position.incarnation || head.revision < position.revision {
             self.advance(head);
-            return Err(clusters::restored().into());
+            return Err(refusal::restored().into());
         }
 
         let mut page = Vec::new();
         for (revision, row) in (position.revision + 1..=head.revision).zip(&found) {
             if row.try_get::<Option<i64>, _>("revision")? != Some(revision) {
-                let message = "the change log no longer reaches back that far; watch again without a resume token";
-                return Err(Fault::PositionExpired.status(message).into());
+                return Err(refusal::position_expired().into());
             }
             let record = LogRecord::decode(row.try_get::<&[u8], _>("record")?)
                 .map_err(|error| Fault::Internal.status(format!("revision {revision} cannot be read: {error}")))?;

@@ -9,13 +9,14 @@ use std::{sync::Arc, time::Duration};
 use async_stream::try_stream;
 use futures::{Stream, StreamExt, stream::BoxStream};
 use muster_api::store::{Entry, Position, Query, WatchResponse, watch_request::Scope, watch_response::Change};
+use muster_store_rules::refusal;
 use sqlx::PgPool;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
     clusters,
     database::Result,
-    log::{Log, Logged},
+    log::Log,
     read::{self, Scan},
 };
 
@@ -42,7 +43,7 @@ impl Watch {
         let head = self.head().await?;
         if let Some(after) = after {
             if after.incarnation != head.incarnation || !(0..=head.revision).contains(&after.revision) {
-                return Err(clusters::restored().into());
+                return Err(refusal::restored().into());
             }
             if after.revision < head.revision {
                 self.log.read_after(after).await?;
@@ -69,7 +70,7 @@ impl Watch {
                     yield WatchResponse { changes, position: Some(position), synced: false };
                 }
                 let head = self.head().await?;
-                (head.incarnation == position.incarnation).then_some(()).ok_or_else(clusters::restored)?;
+                (head.incarnation == position.incarnation).then_some(()).ok_or_else(refusal::restored)?;
                 synced_at = head.revision;
             }
 
@@ -87,7 +88,7 @@ impl Watch {
                     let last = if synced { i64::MAX } else { synced_at };
                     for logged in self.log.read_after(position).await?.iter().take_while(|logged| logged.revision <= last) {
                         position.revision = logged.revision;
-                        changes.extend(self.in_scope(logged));
+                        changes.extend(logged.in_scope(&self.scope));
                     }
                     if !synced && !changes.is_empty() {
                         yield WatchResponse { changes: std::mem::take(&mut changes), position: Some(position), synced };
@@ -151,27 +152,5 @@ impl Watch {
                 }
             }
         }
-    }
-
-    /// What the watcher is told of a transaction, if anything.
-    fn in_scope(&self, logged: &Logged) -> Option<Change> {
-        let covers = |entry: &&Entry| match &self.scope {
-            Scope::WorkingSet(set) => set.kinds.contains(&entry.key().kind),
-            Scope::Query(Query { kind, filter }) => {
-                entry.key().kind == *kind
-                    && entry.listing.is_some()
-                    && filter.as_ref().is_none_or(|filter| muster_filter::matches(filter, entry))
-            }
-        };
-        let mut change = Change { revision: logged.revision, ..Change::default() };
-        for item in &logged.record.items {
-            match (item.after.as_ref().filter(covers), item.before.as_ref().filter(covers)) {
-                (Some(after), _) => change.entries.push(Entry { listing: None, ..after.clone() }),
-                (None, Some(before)) => change.removed.push(before.key().clone()),
-                (None, None) => {}
-            }
-        }
-        let worth_telling = !change.entries.is_empty() || !change.removed.is_empty();
-        worth_telling.then(|| Change { traceparent: logged.record.traceparent.clone(), ..change })
     }
 }

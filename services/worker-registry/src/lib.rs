@@ -10,10 +10,10 @@ mod metrics;
 mod record;
 mod rules;
 
-use std::sync::Arc;
-
-use futures::FutureExt;
-use muster_api::{limits::PUBLIC_MESSAGE_BYTES, v1::worker_registry_server::WorkerRegistryServer};
+use muster_api::{
+    limits::PUBLIC_MESSAGE_BYTES,
+    v1::worker_registry_server::{WorkerRegistry, WorkerRegistryServer},
+};
 use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::Selector;
 use muster_model::{Domain, Scope};
@@ -46,13 +46,20 @@ pub fn kinds() -> Vec<&'static str> {
 
 /// Runs the worker-registry until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let mandate = Mandate::new(&settings.service).await?;
-    let domain =
-        WorkerDomain { scope: Scope(settings.worker_selector), managed_namespaces: mandate.namespaces().to_vec() };
-    let for_effects = mandate.clone();
-    let performer = Arc::new(move |effect| effects::perform(for_effects.clone(), effect).boxed());
-    let mut service = Service::start(NAME, &settings.service, domain, performer).await?;
+    let (service, api) = assemble(&settings, Mandate::new(&settings.service).await?);
+    service
+        .serve(&settings.service, WorkerRegistryServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES))
+        .await
+}
+
+/// Its reconciler and its API, with no process around them.
+pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl WorkerRegistry + use<>) {
+    let domain = WorkerDomain {
+        scope: Scope(settings.worker_selector.clone()),
+        managed_namespaces: mandate.namespaces().to_vec(),
+    };
+    let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
     metrics::add_to(&mut service);
     let api = Api { workers: service.records(), pools: service.records(), mandate };
-    service.serve(WorkerRegistryServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
+    (service, api)
 }

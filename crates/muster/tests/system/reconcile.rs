@@ -106,7 +106,7 @@ impl Household {
         });
         let lease = LeaseSettings { lease_duration: Duration::from_secs(60) };
         let (election, mut leader) =
-            (Election::new(backend.store.clone(), "chores", Vec::new(), &lease, drop), JoinSet::new());
+            (Election::new(backend.store.clone(), "chores", Vec::new(), &lease), JoinSet::new());
         leader.spawn(async move {
             election
                 .serve_one_term(&CancellationToken::new(), |term| {

@@ -15,7 +15,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use self::step::{Action, step};
+pub use self::step::{Action, step};
 
 /// The prefix of the annotations that script a pod.
 pub const SCRIPT_PREFIX: &str = "sandbox.muster.dev/";

@@ -13,10 +13,14 @@ use crate::manifests::stamp;
 
 const RESTART_DELAY: Duration = Duration::from_secs(2);
 
+/// What to do to a pod.
 #[derive(Debug, PartialEq)]
-pub(super) enum Action {
+pub enum Action {
+    /// Schedule it to this Node.
     Bind(String),
+    /// Patch its status with this.
     Report(Value),
+    /// Finish its deletion.
     Remove,
 }
 
@@ -62,7 +66,8 @@ impl Script<'_> {
     }
 }
 
-pub(super) fn step(pod: &Pod, ready_nodes: &[String], now: Timestamp) -> Option<Action> {
+/// What a pod is due now, given the Nodes that are ready to have it.
+pub fn step(pod: &Pod, ready_nodes: &[String], now: Timestamp) -> Option<Action> {
     let script = Script { pod, spec: pod.spec.as_ref()? };
     let status = pod.status.clone().unwrap_or_default();
 

@@ -85,7 +85,7 @@ impl Reader {
         // Counted from the last list, so that restarts do not put it off, and spread so that feeds do not list together.
         let interval = context.settings.audit_interval;
         let due_in = feed.agreed_time.map_or(interval, |agreed| (agreed + interval).since(context.clock.now()));
-        let audit_at = now + due_in + interval.mul_f64(rand::random_range(0.0..0.05));
+        let audit_at = now + due_in + interval.mul_f64(0.05 * fastrand::f64());
         Self {
             context,
             source,
@@ -234,11 +234,12 @@ impl Reader {
         let (mut idle_since, mut bookmarked) = (Instant::now(), false);
         loop {
             let event = tokio::select! {
-                event = timeout_at(due.max(idle_since) + LATENESS, events.try_next()) => event,
+                biased;
                 page = next_page(&mut self.audit_pages) => {
                     self.audit_page(page);
                     continue;
                 }
+                event = timeout_at(due.max(idle_since) + LATENESS, events.try_next()) => event,
             };
             let Some(event) = event.map_err(|_| Error::Failed("the watch has gone silent".to_owned()))?? else { break };
             bookmarked |= matches!(event, Event::Bookmark { .. });

@@ -1,7 +1,5 @@
 //! Commits. Each cluster has one queue, and whatever waits in it shares one Postgres transaction.
 
-mod check;
-mod plan;
 mod sql;
 
 use std::{sync::Arc, time::Duration};
@@ -11,6 +9,7 @@ use muster_api::{
     limits::{BATCH_ITEMS, STORE_MESSAGE_BYTES},
     store::{CommitRequest, CommitResponse, Position, commit_response::Outcome},
 };
+use muster_store_rules::{Proposal, Verdict, refusal};
 use muster_telemetry::trace;
 use prost::Message;
 use sqlx::PgPool;
@@ -18,7 +17,6 @@ use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 use tracing::{Instrument, Span, field::Empty};
 
-use self::plan::{Proposal, Verdict};
 use crate::{
     database::{Error, blames_the_data},
     log::Log,
@@ -71,7 +69,7 @@ impl Writer {
                     bytes += request.encoded_len();
                     spans.push(span);
                     replies.push((reply, request.transactions.len()));
-                    proposals.extend(check::proposals(request));
+                    proposals.extend(muster_store_rules::proposals(request));
                 }
                 let has_room = proposals.len() < BATCH_ITEMS && bytes < STORE_MESSAGE_BYTES / 4;
                 next = has_room.then(|| queue.try_recv().ok()).flatten();
@@ -121,7 +119,7 @@ impl Writer {
 
 fn rejection(error: &sqlx::Error) -> String {
     match error.as_database_error().and_then(|error| error.constraint()) {
-        Some("entries_claim") => "another live entry of this kind has the same claim".to_owned(),
+        Some("entries_claim") => refusal::CLAIM_TAKEN.to_owned(),
         _ => format!("Postgres refused it: {error}"),
     }
 }

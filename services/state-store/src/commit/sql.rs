@@ -7,12 +7,12 @@ use muster_api::{
     store::{Entry, Fence, Key, Listing, Position},
     v1::{ObjectReference, Transition},
 };
+use muster_store_rules::{Facts, HistoryRow, Plan, Proposal, plan, refusal};
 use prost::Message;
 use serde_json::Value as Json;
 use sqlx::{PgConnection, PgPool, Row};
 use uuid::Uuid;
 
-use super::plan::{Facts, HistoryRow, Plan, Proposal, plan};
 use crate::{
     clusters,
     database::{Result, timed},
@@ -25,7 +25,7 @@ pub(super) async fn apply(pool: &PgPool, cluster: &str, known: Position, proposa
     if clusters::went_back(known, facts.head) {
         clusters::end_incarnation(&mut transaction, cluster, known.incarnation).await?;
         transaction.commit().await?;
-        return Err(clusters::restored().into());
+        return Err(refusal::restored().into());
     }
     let now = facts.now;
     let plan = plan(facts, proposals);
@@ -49,7 +49,7 @@ async fn read_facts(connection: &mut PgConnection, cluster: &str, proposals: &[P
     let lock = "SELECT incarnation, revision, clock_timestamp() AS now
                 FROM (SELECT * FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE) locked";
     let row = sqlx::query(lock).bind(cluster).fetch_optional(&mut *connection).await?;
-    let row = row.ok_or_else(|| clusters::unknown(cluster))?;
+    let row = row.ok_or_else(|| refusal::unknown_cluster(cluster))?;
     let mut facts = Facts {
         head: Position { incarnation: row.try_get("incarnation")?, revision: row.try_get("revision")? },
         now: rows::time(&row, "now")?.unwrap_or_default(),
@@ -84,7 +84,8 @@ async fn read_facts(connection: &mut PgConnection, cluster: &str, proposals: &[P
     let keys: BTreeSet<&Key> = guarded.chain(written.iter().copied()).collect();
     let select = "
         SELECT found.* FROM unnest($2, $3) AS wanted (kind, id), LATERAL (
-            SELECT kind, id, revision, update_time, namespace, name, create_time, sequence, labels, fields
+            SELECT kind, id, revision, update_time, namespace, name, create_time, sequence, labels, fields,
+                   ended_at IS NOT NULL AS ended, coalesce(claim, '') AS claim
             FROM store.entries WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id LIMIT 1) found";
     let query =
         sqlx::query(select).bind(cluster).bind(column(&keys, |key| &key.kind)).bind(column(&keys, |key| &key.id));
@@ -94,6 +95,8 @@ async fn read_facts(connection: &mut PgConnection, cluster: &str, proposals: &[P
             listing: if written.contains(&key) { rows::listing(&row)? } else { None },
             revision: row.try_get("revision")?,
             update_time: rows::time(&row, "update_time")?,
+            ended: row.try_get("ended")?,
+            claim: row.try_get("claim")?,
             key: Some(key.clone()),
             ..Entry::default()
         };

@@ -9,12 +9,13 @@ use muster_api::{
 use prost::Message;
 use uuid::Uuid;
 
-use super::plan::Proposal;
+use crate::Proposal;
 
 const KEY_BYTES: usize = 512;
 const GUARDS: usize = 10 * BATCH_ITEMS;
 
-pub(super) fn proposals(request: CommitRequest) -> impl Iterator<Item = Proposal> {
+/// The transactions of a call, each checked and made fit to store.
+pub fn proposals(request: CommitRequest) -> impl Iterator<Item = Proposal> {
     let CommitRequest { incarnation, fence, transactions, .. } = request;
     transactions.into_iter().map(move |mut transaction| {
         let id = check(&transaction);

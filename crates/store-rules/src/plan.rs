@@ -1,6 +1,6 @@
 //! Deciding which transactions go through, given what the database holds. No I/O.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use muster_api::{
     Time,
@@ -12,24 +12,29 @@ use muster_telemetry::trace;
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::{clusters, leases, log::Logged};
+use crate::{Logged, refusal};
 
 /// A transaction, with the terms of the call that it came in.
-pub(super) struct Proposal {
+pub struct Proposal {
+    /// The incarnation in which its guards were read.
     pub incarnation: i64,
+    /// The lease that it is sent under.
     pub fence: Option<Fence>,
     /// Its id, or why it is rejected.
     pub id: Result<Uuid, String>,
+    /// Empty if it is rejected.
     pub transaction: Transaction,
 }
 
 /// An error fails the transaction's whole call.
-pub(super) type Verdict = Result<Outcome, Status>;
+pub type Verdict = Result<Outcome, Status>;
 
 /// What the database holds that bears on the proposals, read under the cluster's lock.
 #[derive(Default)]
-pub(super) struct Facts {
+pub struct Facts {
+    /// The end of the log.
     pub head: Position,
+    /// The store's clock.
     pub now: Time,
     /// Each lease's current fence and expiry.
     pub leases: HashMap<Fence, Time>,
@@ -39,42 +44,57 @@ pub(super) struct Facts {
     pub beats: HashMap<Key, Time>,
     /// The revision and time of transactions that were applied before.
     pub applied: HashMap<Uuid, (i64, Time)>,
-    /// The entries that are guarded or written, without bodies.
+    /// The entries that are guarded or written, without bodies. Any others that are given have their claims respected.
     pub entries: HashMap<Key, Entry>,
 }
 
-pub(super) struct LogRow {
+/// A transaction to add to the log.
+pub struct LogRow {
+    /// Its id, by which a repeat is known.
     pub id: Uuid,
+    /// Its revision and writes.
     pub logged: Logged,
 }
 
-pub(super) struct HistoryRow {
+/// A transition to add to a record's history.
+pub struct HistoryRow {
+    /// The record.
     pub key: Key,
+    /// The revision that made it.
     pub revision: i64,
+    /// What changed, and why.
     pub transition: Transition,
 }
 
 /// The net effect of the proposals. Deletes are applied first.
 #[derive(Default)]
-pub(super) struct Plan {
+pub struct Plan {
+    /// The end of the log afterwards.
     pub head: Position,
+    /// One for each proposal.
     pub verdicts: Vec<Verdict>,
+    /// The entries to delete, with their history.
     pub deletes: BTreeSet<Key>,
+    /// The entries to set.
     pub puts: HashMap<Key, Entry>,
+    /// The transitions to add.
     pub history: Vec<HistoryRow>,
+    /// The transactions that went through.
     pub log: Vec<LogRow>,
 }
 
-pub(super) fn plan(mut facts: Facts, proposals: &[Proposal]) -> Plan {
+/// Judges proposals in order, each on top of those before it.
+pub fn plan(mut facts: Facts, proposals: &[Proposal]) -> Plan {
     let mut plan = Plan { head: facts.head, ..Plan::default() };
+    let mut claims = facts.entries.values().filter_map(claim_of).collect();
     for proposal in proposals {
-        let verdict = judge(&mut facts, &mut plan, proposal);
+        let verdict = judge(&mut facts, &mut claims, &mut plan, proposal);
         plan.verdicts.push(verdict);
     }
     plan
 }
 
-fn judge(facts: &mut Facts, plan: &mut Plan, proposal: &Proposal) -> Verdict {
+fn judge(facts: &mut Facts, claims: &mut HashSet<Key>, plan: &mut Plan, proposal: &Proposal) -> Verdict {
     let id = match &proposal.id {
         Ok(id) => *id,
         Err(rejection) => return Ok(Outcome { rejection: rejection.clone(), ..Outcome::default() }),
@@ -99,6 +119,10 @@ fn judge(facts: &mut Facts, plan: &mut Plan, proposal: &Proposal) -> Verdict {
         return Ok(Outcome { conflicts, ..Outcome::default() });
     }
 
+    if !move_claims(facts, claims, writes) {
+        return Ok(Outcome { rejection: refusal::CLAIM_TAKEN.to_owned(), ..Outcome::default() });
+    }
+
     plan.head.revision += 1;
     let items = writes.iter().filter_map(|write| record(facts, plan, write, traceparent)).collect();
     let logged = Logged { revision: plan.head.revision, record: LogRecord { items, traceparent: traceparent.clone() } };
@@ -107,16 +131,39 @@ fn judge(facts: &mut Facts, plan: &mut Plan, proposal: &Proposal) -> Verdict {
     Ok(done((plan.head.revision, facts.now)))
 }
 
+/// What a live entry holds for itself, with its kind.
+fn claim_of(entry: &Entry) -> Option<Key> {
+    (!entry.ended && !entry.claim.is_empty()).then(|| Key::new(&entry.key().kind, &entry.claim))
+}
+
+/// Gives up and takes the claims that `writes` do, unless one is taken already.
+///
+/// Postgres sees only what a whole batch comes to. It would let a transaction take what a later one gives up.
+fn move_claims(facts: &Facts, claims: &mut HashSet<Key>, writes: &[Write]) -> bool {
+    let given_up: HashSet<_> = writes.iter().filter_map(|write| claim_of(facts.entries.get(write.key()?)?)).collect();
+    let mut taken = HashSet::new();
+    for claim in writes.iter().filter(|write| !write.delete).filter_map(|write| claim_of(write.entry.as_ref()?)) {
+        if (claims.contains(&claim) && !given_up.contains(&claim)) || !taken.insert(claim) {
+            return false;
+        }
+    }
+    for claim in &given_up {
+        claims.remove(claim);
+    }
+    claims.extend(taken);
+    true
+}
+
 fn check_terms(facts: &Facts, proposal: &Proposal) -> Result<(), Status> {
     if let Some(fence) = &proposal.fence {
         let expiry = facts.leases.get(fence).filter(|_| fence.incarnation == facts.head.incarnation);
-        if *expiry.ok_or_else(|| leases::lost(fence))? <= facts.now {
+        if *expiry.ok_or_else(|| refusal::lease_lost(fence))? <= facts.now {
             return Err(Fault::LeaseExpired.status(format!("the lease {:?} has run out; renew it first", fence.lease)));
         }
     }
     let read_something = proposal.transaction.guards.iter().any(|guard| guard.revision != 0);
     if proposal.incarnation != facts.head.incarnation && (proposal.incarnation != 0 || read_something) {
-        return Err(clusters::restored());
+        return Err(refusal::restored());
     }
     Ok(())
 }

@@ -1,0 +1,160 @@
+//! Once faults stop, the records match the cluster, and the cluster matches what was asked of Muster.
+
+use muster_api::v1::{Build, Machine, Worker, WorkerPool, machine::Health};
+use serde_json::Value;
+
+use crate::{
+    Invariant, Journal, Violation, blindness,
+    object::{BUILD_LABEL, Life, claimant, holds_since, is_deleting, text},
+    record::{Body, Record},
+};
+
+impl Journal {
+    /// How the records and the cluster differ now. It must come to nothing once the cluster is left alone.
+    pub fn drift(&self) -> Vec<Violation> {
+        let wrong = self.stored().filter_map(|record| Some(format!("{record}: {}", self.compare(record).err()?)));
+        let missing = blindness::unrecorded(self).filter(|life| life.is_present() && !self.is_orphan(life));
+        let present = self.objects.values().filter(|life| life.is_present());
+        let left = present.filter_map(|life| Some(format!("{life} {}", self.leftover(life)?)));
+        let all = wrong.chain(missing.map(|life| format!("{life} has no record"))).chain(left);
+        all.map(|detail| Invariant::Converges.broken(detail)).collect()
+    }
+
+    fn is_orphan(&self, life: &Life) -> bool {
+        self.lineage(life).any(|owner| !owner.is_present())
+    }
+
+    fn compare(&self, record: &Record) -> Result<(), String> {
+        let subject = self.subject_of(record);
+        let present = subject.filter(|life| life.is_present());
+        match (record.is_live(), present) {
+            (true, None) if subject.is_some() => return Err("its object has gone".to_owned()),
+            (false, Some(life)) if record.phase == "LOST" && !self.lineage(life).any(Life::was_ever_ignored) => {
+                return Err("its object is there".to_owned());
+            }
+            (false, _) => return Ok(()),
+            (true, _) => {}
+        }
+        match (&record.body, present) {
+            (Body::Build(build), job) => self.compare_build(build, job),
+            (Body::Worker(worker), Some(pod)) => compare_worker(worker, pod.last()),
+            (Body::Worker(worker), None) if worker.managed => Err("it has no pod".to_owned()),
+            (Body::Pool(pool), Some(workload)) => self.compare_pool(pool, workload),
+            (Body::Machine(machine), source) => self.compare_machine(machine, source),
+            (Body::Definition(definition), _) if !definition.paused => {
+                let current = definition.current_build.as_ref().ok_or("it has no build")?;
+                let build = self.versions_of("build", &current.uid).iter().rfind(|build| !build.undone);
+                same("the phase of its build", Some(current.phase().as_str_name()), build.map(|build| build.phase))?;
+                same("that its build is superseded", current.phase().as_str_name() == "SUPERSEDED", false)
+            }
+            (Body::Set(set), _) if set.managed && !set.paused => {
+                let is_member =
+                    |record: &&Record| matches!(&record.body, Body::Machine(it) if it.machine_set_uid == set.uid);
+                same("its phase", record.phase, "ACTIVE")?;
+                same("its replicas", Ok(set.replicas), self.live().filter(is_member).count().try_into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn compare_build(&self, build: &Build, job: Option<&Life>) -> Result<(), String> {
+        let job = job.ok_or("it has no Job")?;
+        let has_started = |pod: &Life| {
+            pod.owner() == job.uid() && pod.states().any(|json| !["", "Pending"].contains(&text(json, "/status/phase")))
+        };
+        let phase = match () {
+            () if holds_since(job.last(), "Complete").is_some() => "SUCCEEDED",
+            () if holds_since(job.last(), "Failed").is_some() => "FAILED",
+            () if job.last()["spec"]["suspend"] == true => "SUSPENDED",
+            () if self.of_kind("Pod").any(has_started) => "RUNNING",
+            () => "PENDING",
+        };
+        same("its phase", build.phase().as_str_name(), phase)
+    }
+
+    fn compare_pool(&self, pool: &WorkerPool, workload: &Life) -> Result<(), String> {
+        let replicas = workload.last()["spec"]["replicas"].as_i64();
+        same("its replicas", Some(pool.replicas.into()), replicas)?;
+        if !pool.managed || pool.paused || pool.halted {
+            return Ok(());
+        }
+        let is_member = |record: &&Record| matches!(&record.body, Body::Worker(it) if it.pool_uid == pool.uid);
+        same("what is desired", Some(pool.desired.into()), replicas)?;
+        same("what is desired of its workers", Ok(pool.desired), self.live().filter(is_member).count().try_into())
+    }
+
+    fn compare_machine(&self, machine: &Machine, source: Option<&Life>) -> Result<(), String> {
+        let phase = machine.phase().as_str_name();
+        if let Some(source) = source.filter(|source| source.kind() == "Machine") {
+            same("its phase", phase, &text(source.last(), "/status/phase").to_uppercase())?;
+        }
+        if machine.managed {
+            same("that it is being deleted", phase == "DELETING", false)?;
+            if let Some(host) = machine.host.as_ref().and_then(|host| self.objects.get(&host.uid)) {
+                let has_claim = host.is_present() && claimant(host.last()) == Some(&machine.uid);
+                same("that it has its host", !machine.host_lost, has_claim)?;
+            }
+        }
+        let node = machine.node.as_ref().and_then(|node| self.objects.get(&node.uid));
+        let health = match node.filter(|_| phase == "RUNNING") {
+            None => return Ok(()),
+            Some(node) if !node.is_present() => Health::Unhealthy,
+            Some(node) if holds_since(node.last(), "Ready").is_some() => Health::Healthy,
+            // The default policy's timeout is longer than most runs.
+            Some(_) if machine.policies.is_empty() && machine.health() == Health::Suspect => return Ok(()),
+            Some(_) => Health::Unhealthy,
+        };
+        same("its health", machine.health(), health)
+    }
+
+    /// What is wrong with an object that is there, beyond its own record.
+    fn leftover(&self, life: &Life) -> Option<&'static str> {
+        // A restored database knows nothing of what was made after its backup, and leaves that alone.
+        let is_known = |kind, uid| self.versions_of(kind, uid).iter().any(|record| !record.undone);
+        let holders = || {
+            self.live().filter(|record| match &record.body {
+                Body::Machine(machine) => machine.node.as_ref().is_some_and(|node| node.uid == life.uid()),
+                _ => record.is_about(life.uid()),
+            })
+        };
+        match life.kind() {
+            "Job" => {
+                let is_held = life.last()["metadata"]["annotations"]["muster.dev/held"].is_string();
+                (is_held && is_known("build", life.label(BUILD_LABEL)?)).then_some("is still held")
+            }
+            "BareMetalHost" => {
+                let machine = claimant(life.last()).filter(|machine| is_known("machine", machine) && !life.rewound)?;
+                let has_it =
+                    |record: &Record| record.uid == machine && crate::holdings::held(record) == Some(life.uid());
+                (!self.live().any(has_it)).then_some("has the claim of a machine that does not hold it")
+            }
+            "Node" => (holders().count() > 1).then_some("is listed twice"),
+            "Pod" if holds_since(life.last(), "Ready").is_some() && !is_deleting(life.last()) => {
+                let mut workers = self.stored().filter(|record| record.is_about(life.uid())).peekable();
+                let is_given_up = |record: &Record| record.reason.ends_with("Timeout") || record.phase == "LOST";
+                (workers.peek().is_some() && !workers.any(|record| record.is_live() || is_given_up(record)))
+                    .then_some("is ready, and has no live worker")
+            }
+            _ => None,
+        }
+    }
+}
+
+fn compare_worker(worker: &Worker, pod: &Value) -> Result<(), String> {
+    let phases: &[_] = match text(pod, "/status/phase") {
+        _ if is_deleting(pod) => &["STOPPING"],
+        "Succeeded" | "Failed" => &[],
+        _ if worker.reason == "CrashLoop" => &["UNREADY"],
+        _ if holds_since(pod, "Ready").is_some() => &["READY"],
+        _ => &["STARTING", "UNREADY"],
+    };
+    phases
+        .contains(&worker.phase().as_str_name())
+        .then_some(())
+        .ok_or(format!("its pod makes it one of {phases:?}"))?;
+    same("its Node", worker.node.as_str(), text(pod, "/spec/nodeName"))
+}
+
+fn same<T: PartialEq + std::fmt::Debug>(what: &str, recorded: T, actual: T) -> Result<(), String> {
+    if recorded == actual { Ok(()) } else { Err(format!("it has {recorded:?} for {what}, and it is {actual:?}")) }
+}

@@ -1,0 +1,242 @@
+//! All that happened, kept by object and by record.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use muster_api::{
+    Time,
+    store::{Entry, Feed, Key},
+    v1::CoverageGap,
+};
+use prost::Message;
+use serde_json::Value;
+
+use crate::{
+    Invariant, Violation, endings, holdings,
+    object::{Life, Version, text},
+    record::Record,
+};
+
+/// What a run was set up with.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    /// The namespaces in which Muster may write.
+    pub managed_namespaces: Vec<String>,
+    /// How long every policy and MachineHealthCheck lets a Node be unready.
+    pub node_timeout: Duration,
+    /// How far apart the store's clock, the cluster's and the times given to [`Journal::note`] may be.
+    pub skew: Duration,
+}
+
+/// Something that happened. Versions of one object must come in order, and so must commits and restores of the
+/// database. Otherwise only the times count.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// An object was created, changed or deleted.
+    Version {
+        /// The object, with its `kind`.
+        json: Arc<Value>,
+        /// True if this is its last state.
+        deleted: bool,
+        /// True if Muster is known to have asked for this.
+        by_muster: bool,
+    },
+    /// The store applied a transaction.
+    Commit {
+        /// Its revision.
+        revision: i64,
+        /// The entries that it set.
+        written: Vec<Entry>,
+        /// Those that it deleted.
+        removed: Vec<Key>,
+        /// True if it is known to be from a leader whose lease had passed to another.
+        by_deposed: bool,
+    },
+    /// The API server forgot its watch history, as it does when it restarts.
+    HistoryLost,
+    /// The database went back to this revision.
+    DatabaseRestored(i64),
+    /// etcd went back to a state in which these were all the objects.
+    ClusterRestored(Vec<Arc<Value>>),
+    /// The worker in the pod with this UID stopped sending heartbeats.
+    FellSilent(String),
+}
+
+/// The history of one run.
+pub struct Journal {
+    pub(crate) terms: Terms,
+    /// By UID.
+    pub(crate) objects: BTreeMap<String, Life>,
+    /// Every version of every record, oldest first.
+    pub(crate) records: BTreeMap<Key, Vec<Record>>,
+    /// The records that are live now.
+    live: BTreeSet<Key>,
+    /// Every version of every gap, with the revision that stored it, or `None` once a restore has taken that back.
+    pub(crate) gaps: Vec<(Option<i64>, CoverageGap)>,
+    /// When each feed was first confirmed, by its Kubernetes kind and its id.
+    pub(crate) first_lists: BTreeMap<(String, String), (i64, Time)>,
+    pub(crate) history_losses: Vec<Time>,
+    pub(crate) database_restores: Vec<Time>,
+    pub(crate) cluster_restores: Vec<Time>,
+    pub(crate) silences: BTreeMap<String, Time>,
+    /// What was found wrong with commits as they came.
+    pub(crate) on_commit: Vec<Violation>,
+    last_write: Option<(Time, String)>,
+}
+
+impl Journal {
+    /// An empty one.
+    pub fn new(terms: Terms) -> Self {
+        Self {
+            terms,
+            objects: BTreeMap::new(),
+            records: BTreeMap::new(),
+            live: BTreeSet::new(),
+            gaps: Vec::new(),
+            first_lists: BTreeMap::new(),
+            history_losses: Vec::new(),
+            database_restores: Vec::new(),
+            cluster_restores: Vec::new(),
+            silences: BTreeMap::new(),
+            on_commit: Vec::new(),
+            last_write: None,
+        }
+    }
+
+    /// Takes in what happened at a time.
+    pub fn note(&mut self, at: Time, event: Event) {
+        match event {
+            Event::Version { json, deleted, by_muster } => self.version(Version { at, json, deleted, by_muster }),
+            Event::Commit { revision, written, removed, by_deposed } => {
+                if by_deposed {
+                    let detail = format!("revision {revision} ({at}) is from a leader that had been replaced");
+                    self.on_commit.push(Invariant::OneWriter.broken(detail));
+                }
+                self.commit(at, revision, &written, &removed);
+            }
+            Event::HistoryLost => self.history_losses.push(at),
+            Event::DatabaseRestored(revision) => self.restore_database(at, revision),
+            Event::ClusterRestored(objects) => self.restore_cluster(at, objects),
+            Event::FellSilent(pod_uid) => drop(self.silences.entry(pod_uid).or_insert(at)),
+        }
+    }
+
+    /// When Muster last wrote a record or an object, and which.
+    pub fn last_write(&self) -> Option<&(Time, String)> {
+        self.last_write.as_ref()
+    }
+
+    fn version(&mut self, version: Version) {
+        let (at, by_muster) = (version.at, version.by_muster);
+        let life = self.objects.entry(text(&version.json, "/metadata/uid").to_owned()).or_default();
+        life.versions.push(version);
+        if by_muster {
+            self.last_write = self.last_write.take().max(Some((at, life.to_string())));
+        }
+    }
+
+    fn commit(&mut self, at: Time, revision: i64, written: &[Entry], removed: &[Key]) {
+        for key in removed {
+            if let Some(gone) = self.current(key).map(|record| record.removal(at, revision)) {
+                self.put(key, gone);
+            }
+        }
+        let mut changed = Vec::new();
+        for entry in written {
+            let key = entry.key();
+            if let Some(record) = Record::read(at, revision, entry) {
+                self.put(key, record);
+                changed.push(key);
+            } else if key.kind == "gap" {
+                self.gaps.extend(CoverageGap::decode(&entry.body[..]).map(|gap| (Some(revision), gap)));
+            } else if key.kind == "feed" {
+                let feed = Feed::decode(&entry.body[..]).unwrap_or_default();
+                if feed.confirmed_through.is_some() {
+                    self.first_lists.entry((feed.kind, key.id.clone())).or_insert((revision, at));
+                }
+            }
+            if key.kind != "feed" && entry.listing.is_some() {
+                self.last_write = self.last_write.take().max(Some((at, key.to_string())));
+            }
+        }
+        let doubles: Vec<_> =
+            changed.into_iter().filter_map(|key| holdings::double(self, self.current(key)?)).collect();
+        self.on_commit.extend(doubles);
+    }
+
+    fn put(&mut self, key: &Key, record: Record) {
+        let changed = self.current(key).and_then(|before| endings::changed(before, &record));
+        self.on_commit.extend(changed);
+        if record.is_live() {
+            self.live.insert(key.clone());
+        } else {
+            self.live.remove(key);
+        }
+        self.records.entry(key.clone()).or_default().push(record);
+    }
+
+    fn restore_database(&mut self, at: Time, revision: i64) {
+        self.database_restores.push(at);
+        self.records.values_mut().flatten().for_each(|record| record.undone |= record.revision > revision);
+        self.gaps.iter_mut().for_each(|(stored, _)| *stored = stored.filter(|stored| *stored <= revision));
+        self.first_lists.retain(|_, (stored, _)| *stored <= revision);
+        let is_live = |key: &&Key| self.current(key).is_some_and(Record::is_live);
+        self.live = self.records.keys().filter(is_live).cloned().collect();
+    }
+
+    fn restore_cluster(&mut self, at: Time, objects: Vec<Arc<Value>>) {
+        self.cluster_restores.push(at);
+        let mut restored: BTreeMap<_, _> =
+            objects.into_iter().map(|json| (text(&json, "/metadata/uid").to_owned(), json)).collect();
+        for (uid, life) in &mut self.objects {
+            let before = life.versions.last().filter(|last| !last.deleted).map(|last| last.json.clone());
+            let after = restored.remove(uid);
+            if before != after {
+                let deleted = after.is_none();
+                life.versions.extend(after.or(before).map(|json| Version { at, json, deleted, by_muster: false }));
+                life.rewound = true;
+            }
+        }
+    }
+
+    /// A record as the store has it now.
+    pub(crate) fn current(&self, key: &Key) -> Option<&Record> {
+        self.records.get(key)?.iter().rfind(|record| !record.undone).filter(|record| !record.removed)
+    }
+
+    /// Every record that the store has now.
+    pub(crate) fn stored(&self) -> impl Iterator<Item = &Record> {
+        self.records.keys().filter_map(|key| self.current(key))
+    }
+
+    /// Those of them that have not ended.
+    pub(crate) fn live(&self) -> impl Iterator<Item = &Record> {
+        self.live.iter().filter_map(|key| self.current(key))
+    }
+
+    /// Every version that a record has had, even if a restore has taken it back.
+    pub(crate) fn versions_of(&self, kind: &str, uid: &str) -> &[Record] {
+        self.records.get(&Key::new(kind, uid)).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn subject_of(&self, record: &Record) -> Option<&Life> {
+        self.objects.get(&record.subject.as_ref()?.uid)
+    }
+
+    pub(crate) fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Life> {
+        self.objects.values().filter(move |life| life.kind() == kind)
+    }
+
+    /// An object, its owner, and so on up.
+    pub(crate) fn lineage<'a>(&'a self, life: &'a Life) -> impl Iterator<Item = &'a Life> {
+        std::iter::successors(Some(life), |life| self.objects.get(life.owner()))
+    }
+
+    /// The skew, and the fraction of a second that Kubernetes drops from its times.
+    pub(crate) fn slack(&self) -> Duration {
+        self.terms.skew + Duration::from_secs(1)
+    }
+}

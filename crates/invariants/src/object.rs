@@ -1,0 +1,100 @@
+//! The life of a Kubernetes object, as the versions that it went through.
+
+use std::{fmt, sync::Arc};
+
+use muster_api::Time;
+use serde_json::Value;
+
+pub(crate) const BUILD_LABEL: &str = "muster.dev/build";
+
+/// One state of an object.
+pub(crate) struct Version {
+    pub at: Time,
+    pub json: Arc<Value>,
+    pub deleted: bool,
+    pub by_muster: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Life {
+    /// Never empty. After a restore of etcd it goes on from the restored state.
+    pub versions: Vec<Version>,
+    /// True if a restore of etcd took it back, took it away or brought it back.
+    pub rewound: bool,
+}
+
+pub(crate) fn text<'a>(json: &'a Value, pointer: &str) -> &'a str {
+    json.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub(crate) fn time(json: &Value, pointer: &str) -> Option<Time> {
+    text(json, pointer).parse().ok()
+}
+
+/// Since when a condition has been true, if it is.
+pub(crate) fn holds_since(json: &Value, condition: &str) -> Option<Time> {
+    let mut conditions = json["status"]["conditions"].as_array()?.iter();
+    time(conditions.find(|found| found["type"] == condition && found["status"] == "True")?, "/lastTransitionTime")
+}
+
+pub(crate) fn is_deleting(json: &Value) -> bool {
+    !json["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// The uid of the machine that Muster has claimed a host for.
+pub(crate) fn claimant(host: &Value) -> Option<&str> {
+    (text(host, "/spec/consumerRef/apiVersion") == "muster.dev/v1").then(|| text(host, "/spec/consumerRef/uid"))
+}
+
+impl Life {
+    pub(crate) fn last(&self) -> &Value {
+        self.versions.last().map_or(&Value::Null, |version| &version.json)
+    }
+
+    pub(crate) fn states(&self) -> impl Iterator<Item = &Value> {
+        self.versions.iter().map(|version| &*version.json)
+    }
+
+    pub(crate) fn kind(&self) -> &str {
+        text(self.last(), "/kind")
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        text(self.last(), "/metadata/uid")
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        text(self.last(), "/metadata/name")
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        text(self.last(), "/metadata/namespace")
+    }
+
+    pub(crate) fn owner(&self) -> &str {
+        text(self.last(), "/metadata/ownerReferences/0/uid")
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.last()["metadata"]["labels"][key].as_str()
+    }
+
+    pub(crate) fn is_present(&self) -> bool {
+        self.versions.last().is_some_and(|version| !version.deleted)
+    }
+
+    /// The times at which it went.
+    pub(crate) fn goings(&self) -> impl Iterator<Item = Time> {
+        self.versions.iter().filter(|version| version.deleted).map(|version| version.at)
+    }
+
+    pub(crate) fn was_ever_ignored(&self) -> bool {
+        self.states().any(|json| !json["metadata"]["annotations"]["muster.dev/ignore"].is_null())
+    }
+}
+
+impl fmt::Display for Life {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} {}/{} ({})", self.kind(), self.namespace(), self.name(), self.uid())
+    }
+}

@@ -1,0 +1,100 @@
+//! Tracked outcomes and times equal those of the run with no faults.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    Invariant, Journal, Violation,
+    object::{Life, is_deleting},
+    record::{Body, Record},
+};
+
+/// How each tracked record stands, by its kind and its object's UID. Objects must get the same UIDs in both runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outcomes {
+    records: BTreeMap<(String, String), String>,
+    /// The objects of which Kubernetes itself lost something.
+    excused: BTreeSet<String>,
+}
+
+impl Journal {
+    /// The outcomes outside the managed namespaces. Inside them, what happens depends on when Muster acts.
+    pub fn outcomes(&self) -> Outcomes {
+        let is_tracked = |life: &Life| {
+            !self.terms.managed_namespaces.iter().any(|name| name == life.namespace())
+                && (life.kind() != "Node" || !self.of_kind("BareMetalHost").any(|host| host.name() == life.name()))
+        };
+        let mut outcomes = Outcomes::default();
+        for record in self.stored() {
+            if let Some(life) = self.subject_of(record).filter(|life| is_tracked(life)) {
+                outcomes.records.insert((record.kind.clone(), life.uid().to_owned()), summary(record, life));
+            }
+        }
+        for life in self.objects.values().filter(|life| self.may_have_missed_part_of(life)) {
+            outcomes.excused.extend([life.uid(), life.owner()].map(str::to_owned));
+        }
+        // A machine is judged by its Node, and whether a Node is listed depends on its Machine.
+        let names: BTreeSet<_> =
+            outcomes.excused.iter().filter_map(|uid| self.objects.get(uid)).map(Life::name).collect();
+        let namesakes = self.of_kind("Machine").chain(self.of_kind("Node")).filter(|life| names.contains(life.name()));
+        outcomes.excused.extend(namesakes.map(|life| life.uid().to_owned()));
+        // What controllers do after a restore of etcd is another history, with nothing to compare it to.
+        if !self.cluster_restores.is_empty() {
+            outcomes.excused.insert(EVERYTHING.to_owned());
+        }
+        outcomes
+    }
+}
+
+const EVERYTHING: &str = "*";
+
+impl Outcomes {
+    /// How many records there are.
+    pub fn count(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Where these differ from the outcomes of the run with no faults.
+    pub fn differences(&self, faultless: &Self) -> Vec<Violation> {
+        let keys: BTreeSet<_> = self.records.keys().chain(faultless.records.keys()).collect();
+        let is_excused = |uid: &str| self.excused.contains(uid) || self.excused.contains(EVERYTHING);
+        let differing = keys.into_iter().filter(|(_, uid)| !is_excused(uid)).filter_map(|key| {
+            let (found, expected) = (self.records.get(key), faultless.records.get(key));
+            (found != expected)
+                .then(|| format!("the {} of {} is {found:?}, and with no faults {expected:?}", key.0, key.1))
+        });
+        differing.map(|detail| Invariant::SameOutcome.broken(detail)).collect()
+    }
+}
+
+fn summary(record: &Record, life: &Life) -> String {
+    // For what goes at once, or lingers after its deletion began, Kubernetes keeps no time of the end.
+    let has_own_end = match &record.body {
+        Body::Build(_) => record.reason != "JobDeleted" || is_deleting(life.last()),
+        Body::Worker(_) => {
+            record.reason != "HeartbeatTimeout" && (record.phase != "STOPPED" || is_deleting(life.last()))
+        }
+        _ => false,
+    };
+    let detail = match &record.body {
+        Body::Build(build) => {
+            let attempts: Vec<_> =
+                build.attempts.iter().map(|it| (it.phase(), it.exit_code, it.schedule_time, it.start_time)).collect();
+            let cause = (build.failure_class(), &build.failure_reason, &build.output_image);
+            format!("{:?}", (build.create_time, build.start_time, build.run_start_time, cause, attempts))
+        }
+        Body::Worker(worker) => {
+            format!("{:?}", (worker.create_time, worker.start_time, &worker.pool, &worker.node, worker.restart_count))
+        }
+        Body::Machine(machine) if record.is_live() => {
+            format!("{:?}", (machine.create_time, machine.health(), machine.unready_time, &machine.node))
+        }
+        _ => String::new(),
+    };
+    format!(
+        "{} {} {} until {:?} {detail}",
+        record.name,
+        record.phase,
+        record.reason,
+        record.end_time.filter(|_| has_own_end)
+    )
+}

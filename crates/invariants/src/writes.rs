@@ -1,0 +1,143 @@
+//! Muster writes only to what is its own, and only once it has committed that it will.
+
+use muster_api::{Time, v1::Machine};
+use serde_json::Value;
+
+use crate::{
+    Invariant, Journal, Violation,
+    object::{BUILD_LABEL, Life, Version, claimant, is_deleting, text},
+    record::{Body, Record},
+};
+
+/// One of Muster's writes, and all that was committed before it.
+struct Write<'a> {
+    journal: &'a Journal,
+    life: &'a Life,
+    before: Option<&'a Value>,
+    version: &'a Version,
+}
+
+pub(crate) fn trespasses(journal: &Journal) -> Vec<Violation> {
+    let mut found = Vec::new();
+    for life in journal.objects.values() {
+        for (index, version) in life.versions.iter().enumerate().filter(|(_, version)| version.by_muster) {
+            let before = index.checked_sub(1).map(|earlier| &*life.versions[earlier].json);
+            if let Err(why) = (Write { journal, life, before, version }).judge() {
+                found.push(
+                    Invariant::WritesOnlyItsOwn.broken(format!("Muster wrote to {life} at {}: {why}", version.at)),
+                );
+            }
+        }
+    }
+    found
+}
+
+impl Write<'_> {
+    fn judge(&self) -> Result<(), &'static str> {
+        let is_managed = self.journal.terms.managed_namespaces.iter().any(|name| name == self.life.namespace());
+        let (is_right, otherwise) = match self.life.kind() {
+            "Node" => (self.is_own_node(self.life), "no machine of its own had that Node"),
+            "Pod" if self.is_eviction() => return Ok(()),
+            _ if !is_managed => return Err("its namespace is not managed"),
+            "Job" => (self.is_own_job(), "no build called for that"),
+            "Deployment" => (self.is_scaling(), "its pool was not managed, or more than its replicas changed"),
+            "Pod" => (self.is_chosen_pod(), "its worker had not been chosen to go"),
+            "BareMetalHost" => (self.is_own_host(), "it was another's, or no machine called for that"),
+            _ => return Err("it has no business with that kind"),
+        };
+        is_right.then_some(()).ok_or(otherwise)
+    }
+
+    fn latest(&self) -> Time {
+        self.version.at + self.journal.slack()
+    }
+
+    fn committed(&self) -> impl Iterator<Item = &Record> {
+        self.journal.records.values().flatten().filter(|record| record.at <= self.latest())
+    }
+
+    fn machines(&self) -> impl Iterator<Item = &Machine> {
+        self.committed().filter_map(|record| match &record.body {
+            Body::Machine(machine) if machine.managed => Some(&**machine),
+            _ => None,
+        })
+    }
+
+    fn is_own_job(&self) -> bool {
+        let (job, uid) = (&self.version.json, self.life.uid());
+        let versions = self.journal.versions_of("build", self.life.label(BUILD_LABEL).unwrap_or_default());
+        let mut builds = versions
+            .iter()
+            .filter(|build| build.at <= self.latest() && build.managed && build.name == self.life.name());
+        let never_ran = self.life.states().all(|json| json["spec"]["suspend"] == true);
+        builds.any(|build| match () {
+            () if self.version.deleted || is_deleting(job) => {
+                if build.is_about(uid) {
+                    !build.is_live()
+                } else {
+                    never_ran
+                }
+            }
+            () if job["spec"]["suspend"] == true => self.before.is_none(),
+            () => build.is_about(uid),
+        })
+    }
+
+    fn is_scaling(&self) -> bool {
+        let but_replicas = |json: &Value| {
+            let mut spec = json["spec"].clone();
+            spec["replicas"].take();
+            spec
+        };
+        !self.version.deleted
+            && self.before.map(but_replicas) == Some(but_replicas(&self.version.json))
+            && self.committed().any(|pool| pool.managed && pool.is_about(self.life.uid()))
+    }
+
+    fn is_chosen_pod(&self) -> bool {
+        self.committed().filter(|record| record.managed && record.is_about(self.life.uid())).any(
+            |record| matches!(&record.body, Body::Worker(worker) if worker.stop.is_some() || worker.replace_time.is_some()),
+        )
+    }
+
+    fn is_eviction(&self) -> bool {
+        let name = text(&self.version.json, "/spec/nodeName");
+        let is_drained = |machine: &Machine| {
+            machine.deletion.is_some() && machine.node.as_ref().is_some_and(|node| node.name == name)
+        };
+        (self.version.deleted || is_deleting(&self.version.json)) && self.machines().any(is_drained)
+    }
+
+    /// A Node is Muster's own if it has the name of a host that Muster has claimed, and a machine names that very Node.
+    fn is_own_node(&self, node: &Life) -> bool {
+        let hosts = self.journal.of_kind("BareMetalHost").flat_map(Life::states);
+        let mut claimed = hosts.filter(|host| claimant(host).is_some());
+        let only_names_it = self.before.is_some_and(|before| text(before, "/spec/providerID").is_empty())
+            && !text(&self.version.json, "/spec/providerID").is_empty();
+        claimed.any(|host| text(host, "/status/hardware/hostname") == node.name())
+            && self.machines().any(|machine| {
+                machine.node.as_ref().is_some_and(|own| own.uid == node.uid())
+                    && (only_names_it || machine.deletion.is_some())
+            })
+    }
+
+    fn is_own_host(&self) -> bool {
+        let (Some(before), after) = (self.before, &*self.version.json) else { return false };
+        let has_it = |machine: &Machine, uid| {
+            machine.uid == uid && machine.host.as_ref().is_some_and(|host| host.uid == self.life.uid())
+        };
+        match (claimant(before), claimant(after)) {
+            _ if self.version.deleted => false,
+            (None, Some(uid)) => {
+                before["spec"]["consumerRef"].is_null()
+                    && before["spec"]["image"].is_null()
+                    && self.machines().any(|machine| has_it(machine, uid))
+            }
+            (Some(uid), next) => {
+                next.is_none_or(|next| next == uid)
+                    && self.machines().any(|machine| has_it(machine, uid) && machine.deletion.is_some())
+            }
+            (None, None) => false,
+        }
+    }
+}

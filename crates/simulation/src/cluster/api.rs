@@ -1,0 +1,201 @@
+//! The part of Kubernetes' HTTP API that Muster uses, with its preconditions and its ways of refusing.
+
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use http::{Method, Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use kube::client::Body;
+use muster_observe::KINDS;
+use muster_sandbox::machines::{self, METAL3, OPENSHIFT};
+use serde_json::{Value, json};
+
+use super::{Etcd, ModelCluster, Path, etcd::text, rival, watch};
+use crate::line::{Cut, Line, Peer, Step, is_ahead};
+
+type Chunks = stream::BoxStream<'static, io::Result<Frame<Bytes>>>;
+/// An HTTP status and a message.
+type Refusal = (u16, &'static str);
+
+const NOT_FOUND: Refusal = (404, "not found");
+const CONFLICT: Refusal = (409, "the object has been modified");
+
+struct Call {
+    method: Method,
+    url: String,
+    /// `None` for what is no kind that Muster watches. Its name is empty for a whole collection.
+    path: Option<Path>,
+    query: BTreeMap<String, String>,
+    body: Value,
+}
+
+impl Call {
+    async fn read(request: Request<Body>) -> Self {
+        let (head, body) = request.into_parts();
+        let body = serde_json::from_slice(&body.collect().await.unwrap_or_default().to_bytes()).unwrap_or_default();
+        let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let url = head.uri.path().to_owned();
+        let parts: Vec<_> = url.split('/').skip(if url.starts_with("/apis") { 4 } else { 3 }).collect();
+        let (namespace, rest) = match &parts[..] {
+            ["namespaces", namespace, rest @ ..] => (*namespace, rest),
+            rest => ("", rest),
+        };
+        let kind = KINDS.iter().find(|kind| rest.first() == Some(&kind.plural));
+        let path = kind.map(|kind| Path::new(kind.kind, namespace, rest.get(1).unwrap_or(&"")));
+        Self { method: head.method, url, path, query, body }
+    }
+
+    fn number(&self, parameter: &str) -> Option<u64> {
+        self.query.get(parameter)?.parse().ok()
+    }
+
+    fn step(&self) -> Option<Step> {
+        match self.method {
+            Method::GET => self.query.contains_key("limit").then_some(Step::Page),
+            _ => (!self.query.contains_key("dryRun")).then_some(Step::Effect),
+        }
+    }
+}
+
+impl ModelCluster {
+    pub(crate) fn client(self: &Arc<Self>, line: Arc<Line>) -> kube::Client {
+        let cluster = self.clone();
+        kube::Client::new(tower::service_fn(move |request| cluster.clone().serve(line.clone(), request)), "default")
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        line: Arc<Line>,
+        request: Request<Body>,
+    ) -> io::Result<Response<StreamBody<Chunks>>> {
+        let (call, reset) = (Call::read(request).await, || io::Error::from(io::ErrorKind::ConnectionReset));
+        if let Some(scope) = call.path.clone().filter(|_| call.query.contains_key("watch")) {
+            line.carry(Peer::Cluster, None, drop).await.map_err(|_| reset())?;
+            let length = Duration::from_secs(call.number("timeoutSeconds").unwrap_or(290));
+            let events = watch::events(self, line, scope, call.number("resourceVersion").unwrap_or(0), length);
+            return Ok(Response::new(StreamBody::new(events.map_ok(Frame::data).boxed())));
+        }
+
+        let (step, is_continued) = (call.step(), call.query.contains_key("continue"));
+        let answer =
+            line.carry(Peer::Cluster, step, move |has_rival| self.with(|etcd| answer(etcd, call, has_rival))).await;
+        let is_halved = is_continued && line.network.lock().half_lists.is_some_and(|until| is_ahead(&until));
+        let (answer, is_whole) = match answer {
+            Ok(answer) => (answer, !(is_halved && fastrand::bool())),
+            Err(Cut(Some(answer))) if step == Some(Step::Page) => (answer, false),
+            Err(_) => return Err(reset()),
+        };
+        let (code, mut body) = match answer {
+            Ok(body) => (200, body),
+            Err((code, message)) => {
+                (code, json!({"kind": "Status", "status": "Failure", "code": code, "message": message}).to_string())
+            }
+        };
+        if !is_whole {
+            body.truncate(body.len() / 2);
+        }
+        let chunks = stream::iter([Ok(Frame::data(body.into()))]).boxed();
+        Response::builder().status(code).body(StreamBody::new(chunks)).map_err(io::Error::other)
+    }
+}
+
+fn answer(etcd: &mut Etcd, call: Call, has_rival: bool) -> Result<String, Refusal> {
+    let Some(mut path) = call.path.clone() else { return discover(&call.url).map(|json| json.to_string()) };
+    if call.method == Method::GET {
+        return if path.name.is_empty() {
+            list(etcd, &path, &call)
+        } else {
+            Ok(etcd.get(&path).ok_or(NOT_FOUND)?.to_string())
+        };
+    }
+    let is_create = path.name.is_empty();
+    if is_create {
+        path = Path::of(&call.body);
+    }
+    if call.query.contains_key("dryRun") {
+        return Ok(call.body.to_string());
+    }
+    if has_rival {
+        rival::strike(etcd, &path);
+    }
+    etcd.by_muster = true;
+    let written = match call.method {
+        _ if is_create => etcd.create(call.body).ok_or((409, "already exists")),
+        Method::PATCH => patch(etcd, &path, &call.body),
+        // An eviction is a deletion with its options one level down.
+        Method::POST => delete(etcd, &path, &call.body["deleteOptions"]),
+        _ => delete(etcd, &path, &call.body),
+    };
+    etcd.by_muster = false;
+    Ok(written?.to_string())
+}
+
+fn discover(url: &str) -> Result<Value, Refusal> {
+    let group = |api: &str| {
+        let (name, version) = api.split_once('/').unwrap_or_default();
+        json!({"name": name, "versions": [{"groupVersion": api, "version": version}]})
+    };
+    let resource = |kind: &&str| json!({"name": format!("{}s", kind.to_lowercase()), "singularName": "", "kind": kind, "namespaced": true, "verbs": []});
+    match url.trim_start_matches("/apis/") {
+        "/api/v1/namespaces/kube-system" => {
+            Ok(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"uid": "model"}}))
+        }
+        "/apis" => Ok(json!({"apiVersion": "v1", "kind": "APIGroupList", "groups": ([OPENSHIFT, METAL3].map(group))})),
+        api @ (OPENSHIFT | METAL3) => {
+            let resources: Vec<_> = machines::kinds(api).iter().map(resource).collect();
+            Ok(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api, "resources": resources}))
+        }
+        _ => Err(NOT_FOUND),
+    }
+}
+
+/// Every page of a list shows the objects as they were at its first.
+fn list(etcd: &mut Etcd, scope: &Path, call: &Call) -> Result<String, Refusal> {
+    let (revision, mut items) = match call.number("continue") {
+        Some(token) => etcd.unlisted.get(&token).cloned().ok_or((410, "the continue token is too old"))?,
+        None => {
+            let node = call.query.get("fieldSelector").and_then(|selector| selector.strip_prefix("spec.nodeName="));
+            let is_wanted = |json: &Arc<Value>| {
+                ["", text(&json["metadata"]["namespace"])].contains(&&*scope.namespace)
+                    && node.is_none_or(|node| json["spec"]["nodeName"] == node)
+            };
+            (etcd.revision, etcd.all(scope.kind).into_iter().filter(is_wanted).collect())
+        }
+    };
+    let limit = call.number("limit").and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    let (rest, mut metadata) =
+        (items.split_off(limit.min(items.len())), json!({"resourceVersion": revision.to_string()}));
+    if !rest.is_empty() {
+        let token = fastrand::u64(..);
+        etcd.unlisted.insert(token, (revision, rest));
+        metadata["continue"] = json!(token.to_string());
+    }
+    let items: Vec<&Value> = items.iter().map(|json| &**json).collect();
+    Ok(format!(r#"{{"metadata":{metadata},"items":{}}}"#, serde_json::to_string(&items).unwrap_or_default()))
+}
+
+/// Refuses a `uid` or a `resourceVersion` that is given and is not the object's.
+fn require(current: &Value, given: &Value) -> Result<(), Refusal> {
+    let differs = |field: &str| given[field].is_string() && given[field] != current["metadata"][field];
+    if differs("uid") || differs("resourceVersion") { Err(CONFLICT) } else { Ok(()) }
+}
+
+fn patch(etcd: &mut Etcd, path: &Path, patch: &Value) -> Result<Arc<Value>, Refusal> {
+    let mut json = (*etcd.get(path).ok_or(NOT_FOUND)?).clone();
+    if let Ok(operations) = serde_json::from_value::<json_patch::Patch>(patch.clone()) {
+        json_patch::patch(&mut json, &operations).map_err(|_| (422, "the server rejected our request"))?;
+    } else {
+        require(&json, &patch["metadata"])?;
+        json_patch::merge(&mut json, patch);
+    }
+    etcd.update(path, |stored| *stored = json).ok_or(NOT_FOUND)
+}
+
+fn delete(etcd: &mut Etcd, path: &Path, options: &Value) -> Result<Arc<Value>, Refusal> {
+    let json = etcd.get(path).ok_or(NOT_FOUND)?;
+    require(&json, &options["preconditions"])?;
+    etcd.delete(path);
+    Ok(json)
+}

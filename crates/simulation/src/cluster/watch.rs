@@ -1,0 +1,80 @@
+//! One watch request.
+
+use std::{future::pending, io, sync::Arc, time::Duration};
+
+use async_stream::try_stream;
+use bytes::Bytes;
+use futures::Stream;
+use serde_json::json;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::{ModelCluster, Path};
+use crate::line::{Line, is_ahead};
+
+/// Less than the silence after which the watcher takes a watch to have no backlog.
+const TRICKLE: Duration = Duration::from_millis(300);
+
+/// The events of the kind and namespace of `scope` after a revision. One from the future brings silence, not an error.
+pub(super) fn events(
+    cluster: Arc<ModelCluster>,
+    line: Arc<Line>,
+    scope: Path,
+    mut after: u64,
+    length: Duration,
+) -> impl Stream<Item = io::Result<Bytes>> {
+    let weather = {
+        let (cluster, kind) = (cluster.clone(), scope.kind);
+        move || {
+            cluster.weather.lock().get(kind).map(|it| (it.cuts, it.silences, it.lag, it.trickle)).unwrap_or_default()
+        }
+    };
+    let (end, (cuts, silences, ..)) = (Instant::now() + length, weather());
+    try_stream! {
+        loop {
+            let changed = cluster.changed.notified();
+            let next = cluster.with(|etcd| {
+                let unsent = &etcd.history[etcd.history.partition_point(|change| change.revision <= after)..];
+                let is_in_scope = |path: &Path| path.kind == scope.kind && ["", &path.namespace].contains(&&*scope.namespace);
+                let next = unsent.iter().find(|change| is_in_scope(&change.path));
+                (after >= etcd.floor).then(|| (next.map_or(etcd.revision, |it| it.revision), next.map(|it| it.line.clone())))
+            });
+            let (.., lag, trickle) = weather();
+            if let Some(until) = lag.filter(is_ahead) {
+                sleep_until(until).await;
+            }
+            line.awake().await;
+            if weather().1 != silences {
+                pending::<()>().await;
+            }
+            (weather().0 == cuts).then_some(()).ok_or(io::ErrorKind::ConnectionReset)?;
+
+            let Some((revision, event)) = next else {
+                yield line_of("ERROR", json!({"kind": "Status", "code": 410, "message": "too old resource version"}));
+                break;
+            };
+            let is_future = revision < after;
+            after = after.max(revision);
+            match event {
+                Some(event) if trickle.is_some_and(|until| is_ahead(&until)) => {
+                    yield event;
+                    sleep(TRICKLE).await;
+                    if !is_ahead(&end) {
+                        break;
+                    }
+                }
+                Some(event) => yield event,
+                None if is_ahead(&end) => drop(timeout_at(end, changed).await),
+                None => {
+                    if cluster.bookmarks && !is_future {
+                        yield line_of("BOOKMARK", json!({"metadata": {"resourceVersion": after.to_string()}}));
+                    }
+                    break;
+                }
+            }
+        }
+    }
+}
+
+fn line_of(r#type: &str, object: serde_json::Value) -> Bytes {
+    format!("{}\n", json!({"type": r#type, "object": object})).into()
+}

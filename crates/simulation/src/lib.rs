@@ -1,0 +1,24 @@
+//! A deterministic simulation. The watcher, the reconcilers, their effects and their API handlers are Muster's own code.
+//! The cluster, the store and the network between them are models, on a virtual clock, and a seed decides the rest.
+//!
+//! A [`Schedule`] is a workload and the faults that strike it. [`run`] plays one, and `muster-invariants` judges it.
+//! It may depend on any other crate, and only tests depend on it.
+
+mod campaign;
+mod cluster;
+mod faults;
+mod line;
+mod process;
+mod run;
+mod schedule;
+mod stage;
+mod store;
+mod workloads;
+
+pub use campaign::{Campaign, Failure};
+pub use line::{Mishap, Step, Trap};
+pub use process::Part;
+pub use run::{Report, run};
+pub use schedule::{Fault, Schedule};
+pub use store::ModelStore;
+pub use workloads::{Theme, Workload};

@@ -1,0 +1,212 @@
+//! The network between one process and its peers, and what can go wrong with one request on it.
+
+use std::{collections::BTreeMap, future::pending, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::stage::Stage;
+
+/// A request that changes something, or that a list is made of. Each sort is counted by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantArray)]
+pub enum Step {
+    /// The watcher commits observations.
+    Observation,
+    /// It commits only how far it has seen.
+    Confirmation,
+    /// It asks for a page of a list.
+    Page,
+    /// A reconciler commits.
+    Decision,
+    /// An API handler commits.
+    Edit,
+    /// A reconciler writes to Kubernetes.
+    Effect,
+}
+
+/// What happens to a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
+pub enum Mishap {
+    /// Its process is killed before it is sent.
+    CrashBefore,
+    /// Its process is killed once it has taken effect.
+    CrashAfter,
+    /// It never arrives.
+    LostRequest,
+    /// It takes effect, and the reply is lost or cut short.
+    LostReply,
+    /// Its sender is told that it failed, and it arrives later after all.
+    Late,
+    /// Its process is killed, and it arrives later.
+    CrashAndLate,
+    /// Its process is stopped just before it is sent, and sends it when it goes on.
+    PauseBefore,
+    /// Its process is stopped once it has taken effect.
+    PauseAfter,
+    /// Another controller gets to its object just before it.
+    Rival,
+}
+
+/// A mishap that waits for its step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trap {
+    /// The sort of step.
+    pub step: Step,
+    /// How many of that sort pass first.
+    pub skip: usize,
+    /// What happens.
+    pub mishap: Mishap,
+    /// How long the process is away, or the request late.
+    pub lasts: Duration,
+}
+
+/// What a process talks to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Peer {
+    Store,
+    Cluster,
+}
+
+/// What all lines have in common.
+#[derive(Default)]
+pub(crate) struct Network {
+    pub traps: Vec<Trap>,
+    pub steps: BTreeMap<Step, usize>,
+    pub sprung: Vec<Trap>,
+    /// Until when each peer refuses connections.
+    pub outages: BTreeMap<Peer, Instant>,
+    /// Until when the later pages of a list may be cut short.
+    pub half_lists: Option<Instant>,
+    /// Until when all the trouble that has begun lasts.
+    pub troubled_until: Option<Instant>,
+}
+
+impl Network {
+    pub(crate) fn trouble_for(&mut self, length: Duration) -> Instant {
+        let until = Instant::now() + length;
+        self.troubled_until = self.troubled_until.max(Some(until));
+        until
+    }
+
+    fn spring(&mut self, step: Step) -> Option<Trap> {
+        let count = self.steps.entry(step).or_default();
+        let passed = std::mem::replace(count, *count + 1);
+        let trap = *self.traps.iter().find(|trap| (trap.step, trap.skip) == (step, passed))?;
+        self.sprung.push(trap);
+        self.trouble_for(trap.lasts);
+        Some(trap)
+    }
+}
+
+/// A request that came to nothing for its sender. It holds the reply that was lost, if there was one.
+pub(crate) struct Cut<T>(pub Option<T>);
+
+/// The connections of one process, from its start to its death.
+pub(crate) struct Line {
+    pub name: String,
+    pub stage: Arc<Stage>,
+    pub network: Arc<Mutex<Network>>,
+    /// Cancelled to kill the process.
+    pub killed: CancellationToken,
+    /// Cancelled to ask it to stop.
+    pub shutdown: CancellationToken,
+    /// How long after its end it is started again.
+    pub down_for: Mutex<Duration>,
+    paused_until: Mutex<Instant>,
+}
+
+impl Line {
+    pub(crate) fn new(name: String, stage: Arc<Stage>, network: Arc<Mutex<Network>>) -> Arc<Self> {
+        let (killed, shutdown, paused_until) = (CancellationToken::new(), CancellationToken::new(), Instant::now());
+        let (down_for, paused_until) = (Mutex::default(), Mutex::new(paused_until));
+        Arc::new(Self { name, stage, network, killed, shutdown, down_for, paused_until })
+    }
+
+    pub(crate) fn kill(&self, down_for: Duration) {
+        *self.down_for.lock() = down_for;
+        self.killed.cancel();
+    }
+
+    /// Nothing goes in or out for this long. Its timers run out meanwhile, as those of a stopped process do.
+    pub(crate) fn pause(&self, length: Duration) {
+        let mut until = self.paused_until.lock();
+        *until = (Instant::now() + length).max(*until);
+    }
+
+    /// Waits while the process is paused, and for ever once it is dead.
+    pub(crate) async fn awake(&self) {
+        loop {
+            let until = *self.paused_until.lock();
+            if self.killed.is_cancelled() {
+                pending::<()>().await;
+            } else if until <= Instant::now() {
+                return;
+            }
+            sleep_until(until).await;
+        }
+    }
+
+    fn reaches(&self, peer: Peer) -> bool {
+        self.network.lock().outages.get(&peer).is_none_or(|until| *until <= Instant::now())
+    }
+
+    /// Takes a request to a peer, which does `serve`. That is told whether a rival should get there first.
+    pub(crate) async fn carry<T: Send + 'static>(
+        self: &Arc<Self>,
+        peer: Peer,
+        step: Option<Step>,
+        serve: impl FnOnce(bool) -> T + Send + 'static,
+    ) -> Result<T, Cut<T>> {
+        sleep(Duration::from_millis(fastrand::u64(1..=4))).await;
+        self.awake().await;
+        if !self.reaches(peer) {
+            return Err(Cut(None));
+        }
+        let Some(Trap { mishap, lasts, .. }) = step.and_then(|step| self.network.lock().spring(step)) else {
+            return Ok(serve(false));
+        };
+        self.stage.tell(|| format!("FAULT {mishap:?} for {lasts:?} at a {step:?} of {}", self.name));
+        match mishap {
+            Mishap::CrashBefore | Mishap::CrashAfter | Mishap::CrashAndLate => self.kill(lasts),
+            Mishap::PauseBefore | Mishap::PauseAfter => self.pause(lasts),
+            Mishap::LostRequest | Mishap::LostReply | Mishap::Late | Mishap::Rival => {}
+        }
+        let answer = match mishap {
+            Mishap::CrashBefore | Mishap::LostRequest => Err(Cut(None)),
+            Mishap::CrashAfter | Mishap::LostReply => Err(Cut(Some(serve(false)))),
+            Mishap::PauseAfter | Mishap::Rival => Ok(serve(mishap == Mishap::Rival)),
+            Mishap::Late | Mishap::CrashAndLate | Mishap::PauseBefore => {
+                // On a task of its own, so that it arrives whatever becomes of its sender.
+                let line = self.clone();
+                let arrival = tokio::spawn(async move {
+                    sleep(lasts).await;
+                    line.stage.tell(|| format!("the late request of {} arrives", line.name));
+                    line.reaches(peer).then(|| serve(false))
+                });
+                let reply = if mishap == Mishap::PauseBefore { arrival.await.ok().flatten() } else { None };
+                reply.ok_or(Cut(None))
+            }
+        };
+        self.awake().await;
+        answer
+    }
+}
+
+/// What a server's open watches are subject to.
+#[derive(Default)]
+pub(crate) struct Weather {
+    /// Counts the times that all of them were cut.
+    pub cuts: u32,
+    /// Counts the times that all of them went silent for good.
+    pub silences: u32,
+    /// Until when they send nothing, not even their end.
+    pub lag: Option<Instant>,
+    /// Until when they send so slowly that they end on time with a backlog.
+    pub trickle: Option<Instant>,
+}
+
+/// Whether a time is still to come.
+pub(crate) fn is_ahead(time: &Instant) -> bool {
+    *time > Instant::now()
+}

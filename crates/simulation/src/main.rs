@@ -1,0 +1,42 @@
+//! Plays simulated schedules by the thousand, or tells the story of one.
+
+use std::{collections::BTreeMap, process::ExitCode, time::Instant};
+
+use clap::Parser;
+use muster_simulation::{Campaign, run};
+
+/// Runs Muster against a modelled cluster and store, with faults, and checks its promise
+#[derive(Parser)]
+struct Flags {
+    /// The seed of the first schedule
+    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u64).range(..1 << 48))]
+    from: u64,
+    /// How many schedules to play
+    #[arg(long, default_value_t = 2000)]
+    count: u32,
+    /// Play only the schedule of this seed, and print all that happens in it
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "count"])]
+    #[arg(value_parser = clap::value_parser!(u64).range(..1 << 48))]
+    replay: Option<u64>,
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let (flags, began) = (Flags::parse(), Instant::now());
+    let campaign = match flags.replay {
+        Some(seed) => {
+            let schedule = Campaign::schedule(seed)?;
+            println!("{}", run(&schedule, true)?.story.join("\n"));
+            Campaign::of_one(&schedule)?
+        }
+        None => Campaign::of_seeds(flags.from..flags.from + u64::from(flags.count))?,
+    };
+    let mut broken = BTreeMap::<_, usize>::new();
+    for failure in &campaign.failures {
+        println!("{failure}");
+        failure.violations.iter().for_each(|violation| *broken.entry(violation.invariant).or_default() += 1);
+    }
+    println!("Struck: {:?}", campaign.struck);
+    let (played, failed, seconds) = (campaign.played, campaign.failures.len(), began.elapsed().as_secs());
+    println!("{played} schedules in {seconds} s, of which {failed} failed. Violations: {broken:?}");
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,228 @@
+//! The store's gRPC handlers, as one process reaches them.
+
+use std::sync::Arc;
+
+use muster_api::{
+    Time,
+    error::Fault,
+    limits::{BATCH_ITEMS, PAGE_RECORDS},
+    store::{state_store_server::StateStore, *},
+};
+use parking_lot::Mutex;
+use tonic::{Request, Response, Status};
+
+use super::{
+    ModelStore,
+    database::{Database, cursor, served},
+    watch,
+};
+use crate::line::{Line, Peer, Step};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub(super) struct Front {
+    pub store: Arc<ModelStore>,
+    pub line: Arc<Line>,
+    /// The name under which the process bids for its lease.
+    pub holder: Mutex<String>,
+}
+
+impl Front {
+    async fn serve<T: Send + 'static>(
+        &self,
+        step: Option<Step>,
+        work: impl FnOnce(Arc<ModelStore>) -> Result<T, Status> + Send + 'static,
+    ) -> Reply<T> {
+        let store = self.store.clone();
+        let answer = self.line.carry(Peer::Store, step, |_| work(store)).await;
+        answer.map_err(|_| Status::unavailable("connection reset"))?.map(Response::new)
+    }
+
+    async fn on<T: Send + 'static>(
+        &self,
+        cluster: String,
+        work: impl FnOnce(&mut Database, Time) -> Result<T, Status> + Send + 'static,
+    ) -> Reply<T> {
+        self.serve(None, move |store| store.with(&cluster, work)).await
+    }
+}
+
+fn found<'a>(database: &Database, entries: impl IntoIterator<Item = &'a Entry>) -> GetResponse {
+    GetResponse { entries: entries.into_iter().map(served).collect(), incarnation: database.head.incarnation }
+}
+
+/// Told from what is written, since the fence is one of the things under test.
+fn step_of(request: &CommitRequest, is_watcher: bool) -> Step {
+    let mut writes = request.transactions.iter().flat_map(|transaction| &transaction.writes);
+    let by_caller = |write: &Write| write.transition.as_ref().is_some_and(|transition| !transition.caller.is_empty());
+    match is_watcher {
+        true if writes.all(|write| write.key().is_some_and(|key| key.kind == "feed")) => Step::Confirmation,
+        true => Step::Observation,
+        false if writes.any(by_caller) => Step::Edit,
+        false => Step::Decision,
+    }
+}
+
+#[tonic::async_trait]
+impl StateStore for Front {
+    type WatchStream = watch::Responses;
+
+    async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
+        let request = request.into_inner();
+        if !(1..=BATCH_ITEMS).contains(&request.transactions.len()) {
+            return Err(Fault::InvalidField.in_field("transactions", format!("give from 1 to {BATCH_ITEMS}")));
+        }
+        let step = step_of(&request, self.line.name.starts_with(muster_kube_watcher::LEASE));
+        let holder = Some(self.holder.lock().clone()).filter(|_| step != Step::Edit);
+        self.serve(Some(step), move |store| store.commit(request, holder.as_deref())).await
+    }
+
+    async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
+        let GetRequest { cluster, keys } = request.into_inner();
+        self.on(cluster, move |database, _| {
+            Ok(found(database, keys.iter().filter_map(|key| database.entries.get(key))))
+        })
+        .await
+    }
+
+    async fn find(&self, request: Request<FindRequest>) -> Reply<GetResponse> {
+        let FindRequest { cluster, kind, by } = request.into_inner();
+        self.on(cluster, move |database, _| {
+            match by.ok_or_else(|| Fault::InvalidField.in_field("by", "is required"))? {
+                find_request::By::ClaimPrefix(prefix) => {
+                    let has_it =
+                        |entry: &&Entry| !entry.ended && !entry.claim.is_empty() && entry.claim.starts_with(&prefix);
+                    Ok(found(database, database.of_kind(&kind).filter(has_it).min_by_key(|entry| &entry.claim)))
+                }
+                find_request::By::EndedAbout(id) => {
+                    let is_about = |entry: &&Entry| entry.ended && entry.subject.as_ref().is_some_and(|it| it.id == id);
+                    Ok(found(database, database.of_kind(&kind).filter(is_about)))
+                }
+            }
+        })
+        .await
+    }
+
+    async fn put_beat(&self, request: Request<PutBeatRequest>) -> Reply<GetResponse> {
+        let PutBeatRequest { cluster, key, body, namespace, subject_id } = request.into_inner();
+        let key = key.ok_or_else(|| Fault::InvalidField.in_field("key", "is required"))?;
+        self.on(cluster, move |database, now| {
+            let takes_it = |entry: &Entry| {
+                !entry.ended
+                    && (namespace.is_empty() || entry.listing.as_ref().is_some_and(|it| it.namespace == namespace))
+                    && (subject_id.is_empty() || entry.subject.as_ref().is_some_and(|it| it.id == subject_id))
+            };
+            if database.entries.get(&key).is_some_and(takes_it) {
+                database.beats.insert(key.clone(), Beat { id: key.id.clone(), time: Some(now), body });
+            }
+            Ok(found(database, database.entries.get(&key)))
+        })
+        .await
+    }
+
+    async fn list_beats(&self, request: Request<ListBeatsRequest>) -> Reply<ListBeatsResponse> {
+        let ListBeatsRequest { cluster, kind, ids, since, after_id } = request.into_inner();
+        self.on(cluster, move |database, _| {
+            let beats = database.beats.iter().filter(|(key, beat)| {
+                key.kind == kind && key.id > after_id && (ids.is_empty() || ids.contains(&key.id)) && beat.time > since
+            });
+            Ok(ListBeatsResponse { beats: beats.map(|(_, beat)| beat.clone()).collect(), more: false })
+        })
+        .await
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
+        let ListRequest { cluster, query, limit, after } = request.into_inner();
+        let query = query.ok_or_else(|| Fault::InvalidField.in_field("query", "is required"))?;
+        let limit = usize::try_from(limit).ok().filter(|limit| (1..=PAGE_RECORDS).contains(limit));
+        let limit = limit.ok_or_else(|| Fault::InvalidField.in_field("limit", format!("give 1 to {PAGE_RECORDS}")))?;
+        self.on(cluster, move |database, _| {
+            let all = database.matching(&query, after);
+            let next = (all.len() > limit).then(|| cursor(all[limit - 1]));
+            let GetResponse { entries, incarnation } = found(database, all.into_iter().take(limit));
+            Ok(ListResponse { entries, next, incarnation })
+        })
+        .await
+    }
+
+    async fn aggregate(&self, _: Request<AggregateRequest>) -> Reply<AggregateResponse> {
+        Err(Fault::UnknownMethod.status("the model does not aggregate"))
+    }
+
+    async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<GetHistoryResponse> {
+        let GetHistoryRequest { cluster, key, through_revision } = request.into_inner();
+        self.on(cluster, move |database, _| {
+            let all = key.and_then(|key| database.history.get(&key)).into_iter().flatten();
+            let mut transitions: Vec<_> =
+                all.filter(|(revision, _)| *revision <= through_revision).map(|(_, step)| step.clone()).collect();
+            let earlier = transitions.drain(..transitions.len().saturating_sub(500)).count();
+            Ok(GetHistoryResponse { transitions, earlier_count: earlier.try_into().unwrap_or(i32::MAX) })
+        })
+        .await
+    }
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
+        let (line, request) = (self.line.clone(), request.into_inner());
+        self.serve(None, |store| watch::open(store, line, request)).await
+    }
+
+    async fn acquire_lease(&self, request: Request<AcquireLeaseRequest>) -> Reply<AcquireLeaseResponse> {
+        let bid = request.into_inner();
+        self.holder.lock().clone_from(&bid.holder);
+        self.serve(None, |store| {
+            store.register(&bid.cluster);
+            store.with(&bid.cluster.clone(), |database, now| database.acquire(bid, now))
+        })
+        .await
+    }
+
+    async fn renew_lease(&self, request: Request<RenewLeaseRequest>) -> Reply<RenewLeaseResponse> {
+        let request = request.into_inner();
+        self.on(request.cluster.clone(), |database, now| database.renew(request, now)).await
+    }
+
+    async fn get_lease(&self, request: Request<GetLeaseRequest>) -> Reply<GetLeaseResponse> {
+        let GetLeaseRequest { cluster, lease } = request.into_inner();
+        self.on(cluster, move |database, now| Ok(database.lease(&lease, now))).await
+    }
+
+    async fn interrupt_lease(&self, request: Request<InterruptLeaseRequest>) -> Reply<InterruptLeaseResponse> {
+        let InterruptLeaseRequest { cluster, lease } = request.into_inner();
+        self.on(cluster, move |database, now| {
+            database.leases.entry(lease).and_modify(|lease| lease.unbroken_since = now);
+            Ok(InterruptLeaseResponse {})
+        })
+        .await
+    }
+
+    async fn bind_cluster(&self, request: Request<BindClusterRequest>) -> Reply<BindClusterResponse> {
+        let BindClusterRequest { cluster, identity } = request.into_inner();
+        self.serve(None, move |store| {
+            store.register(&cluster);
+            store.with(&cluster, |database, _| {
+                if !["", identity.as_str()].contains(&database.identity.as_str()) {
+                    return Err(Fault::ClusterMismatch.status("the name belongs to another cluster"));
+                }
+                database.identity = identity;
+                Ok(BindClusterResponse {})
+            })
+        })
+        .await
+    }
+
+    async fn unbind_cluster(&self, request: Request<UnbindClusterRequest>) -> Reply<UnbindClusterResponse> {
+        let unbind = |database: &mut Database, _| {
+            Ok(UnbindClusterResponse { previous_identity: std::mem::take(&mut database.identity) })
+        };
+        self.on(request.into_inner().cluster, unbind).await
+    }
+
+    async fn mark_restored(&self, _: Request<MarkRestoredRequest>) -> Reply<MarkRestoredResponse> {
+        self.serve(None, |store| Ok(MarkRestoredResponse { clusters: store.mark_restored() })).await
+    }
+
+    async fn resume_effects(&self, request: Request<ResumeEffectsRequest>) -> Reply<ResumeEffectsResponse> {
+        let cluster = request.into_inner().cluster;
+        self.serve(None, move |store| Ok(ResumeEffectsResponse { were_paused: store.resume_effects(&cluster)? })).await
+    }
+}

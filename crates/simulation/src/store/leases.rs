@@ -1,0 +1,94 @@
+//! Leases.
+
+use std::time::Duration;
+
+use muster_api::{Time, duration, error::Fault, store::*};
+use muster_store_rules::refusal;
+use tonic::Status;
+
+use super::database::Database;
+
+#[derive(Clone, Default)]
+pub(super) struct Lease {
+    holder: String,
+    epoch: i64,
+    incarnation: i64,
+    pub expire_time: Time,
+    pub unbroken_since: Time,
+    pub follows: Vec<String>,
+    pub progress: Progress,
+}
+
+impl Lease {
+    pub(super) fn fence(&self, name: &str) -> Fence {
+        Fence { lease: name.to_owned(), epoch: self.epoch, incarnation: self.incarnation }
+    }
+}
+
+fn length(given: Option<prost_types::Duration>) -> Result<Duration, Status> {
+    let length = duration::from_proto(given).filter(|length| *length <= Duration::from_secs(3600));
+    length.ok_or_else(|| Fault::InvalidField.in_field("duration", "must be from 0 to 1 hour"))
+}
+
+impl Database {
+    /// Whether this was the last to take some lease.
+    pub(super) fn is_held_by(&self, holder: &str) -> bool {
+        self.leases.values().any(|lease| lease.holder == holder && lease.incarnation == self.head.incarnation)
+    }
+
+    pub(super) fn lease(&self, name: &str, now: Time) -> GetLeaseResponse {
+        let lease = self.leases.get(name);
+        let held = lease.filter(|lease| lease.expire_time > now && lease.incarnation == self.head.incarnation);
+        GetLeaseResponse {
+            holder: held.map(|lease| lease.holder.clone()).unwrap_or_default(),
+            progress: Some(lease.map(|lease| lease.progress.clone()).unwrap_or_default()),
+            unbroken_since: lease.map(|lease| lease.unbroken_since),
+            now: Some(now),
+        }
+    }
+
+    pub(super) fn acquire(&mut self, bid: AcquireLeaseRequest, now: Time) -> Result<AcquireLeaseResponse, Status> {
+        let expire_time = now + length(bid.duration)?;
+        if !["", bid.holder.as_str()].contains(&self.lease(&bid.lease, now).holder.as_str()) {
+            return Ok(AcquireLeaseResponse { now: Some(now), ..AcquireLeaseResponse::default() });
+        }
+        let lease = self.leases.entry(bid.lease.clone()).or_default();
+        *lease = Lease {
+            holder: bid.holder,
+            epoch: lease.epoch + 1,
+            incarnation: self.head.incarnation,
+            expire_time,
+            unbroken_since: now,
+            follows: bid.follows,
+            progress: std::mem::take(&mut lease.progress),
+        };
+        Ok(AcquireLeaseResponse {
+            fence: Some(lease.fence(&bid.lease)),
+            now: Some(now),
+            effects_paused: self.effects_paused,
+        })
+    }
+
+    pub(super) fn renew(&mut self, request: RenewLeaseRequest, now: Time) -> Result<RenewLeaseResponse, Status> {
+        let (fence, length) = (request.fence.unwrap_or_default(), length(request.duration)?);
+        let is_current =
+            |lease: &&mut Lease| lease.fence(&fence.lease) == fence && fence.incarnation == self.head.incarnation;
+        let lease = self.leases.get_mut(&fence.lease).filter(is_current).ok_or_else(|| refusal::lease_lost(&fence))?;
+        if request.interrupted || lease.expire_time <= now {
+            lease.unbroken_since = now;
+        }
+        lease.expire_time = now + length;
+        lease.epoch += i64::from(length.is_zero());
+        if let Some(progress) = request.progress {
+            lease.progress = progress;
+        }
+        Ok(RenewLeaseResponse { now: Some(now) })
+    }
+
+    pub(super) fn resume_effects(&mut self, now: Time) -> bool {
+        for lease in self.leases.values_mut().filter(|_| self.effects_paused) {
+            (lease.epoch, lease.expire_time) = (lease.epoch + 1, now);
+        }
+        std::mem::take(&mut self.effects_paused)
+    }
+}

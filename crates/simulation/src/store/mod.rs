@@ -1,0 +1,168 @@
+//! The state-store in memory. It judges commits with the real store's rules, and one suite of tests holds both to the
+//! same contract. It does not aggregate, which only metrics and summaries need.
+
+mod api;
+mod database;
+mod leases;
+mod watch;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use muster_api::{
+    Time,
+    store::{CommitRequest, CommitResponse, Entry, Key, state_store_server::StateStoreServer},
+};
+use muster_invariants::Event;
+use muster_store_client::Store;
+use muster_store_rules::refusal;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tonic::Status;
+use tower::ServiceExt;
+
+use self::database::Database;
+use crate::{
+    line::{Line, Weather},
+    stage::Stage,
+};
+
+pub(crate) const CLUSTER: &str = "default";
+
+/// The database of every cluster, as a backup has it.
+pub(crate) type Backup = BTreeMap<String, Database>;
+
+/// A modelled state-store.
+pub struct ModelStore {
+    stage: Arc<Stage>,
+    clusters: Mutex<Backup>,
+    incarnations: Mutex<i64>,
+    /// How far its clock is ahead of the cluster's, in seconds.
+    pub(crate) skew: Mutex<i64>,
+    pub(crate) weather: Mutex<Weather>,
+    /// Wakes the watches.
+    pub(crate) changed: Notify,
+}
+
+impl ModelStore {
+    pub(crate) fn new(stage: Arc<Stage>) -> Arc<Self> {
+        let (clusters, incarnations, skew, weather) = Default::default();
+        Arc::new(Self { stage, clusters, incarnations, skew, weather, changed: Notify::new() })
+    }
+
+    /// One that is on its own, and a client of it for the cluster `default`.
+    pub fn standalone() -> (Arc<Self>, Store) {
+        let stage = Arc::new(Stage::new(Duration::ZERO, false));
+        let store = Self::new(stage.clone());
+        (store.clone(), store.client(Line::new("client".to_owned(), stage, Arc::default())))
+    }
+
+    pub(crate) fn client(self: &Arc<Self>, line: Arc<Line>) -> Store {
+        let front = api::Front { store: self.clone(), line, holder: Mutex::default() };
+        let server = StateStoreServer::new(front).max_decoding_message_size(muster_api::limits::STORE_MESSAGE_BYTES);
+        Store::over(ServiceExt::<http::Request<tonic::body::Body>>::map_err(server, |never| match never {}), CLUSTER)
+    }
+
+    fn now(&self) -> Time {
+        Time::from_micros(self.stage.now().micros() + *self.skew.lock() * 1_000_000)
+    }
+
+    fn new_incarnation(&self) -> i64 {
+        let mut latest = self.incarnations.lock();
+        *latest += 1;
+        *latest
+    }
+
+    fn register(&self, cluster: &str) {
+        self.clusters.lock().entry(cluster.to_owned()).or_insert_with(|| Database::new(self.new_incarnation()));
+    }
+
+    fn with<T>(&self, cluster: &str, work: impl FnOnce(&mut Database, Time) -> Result<T, Status>) -> Result<T, Status> {
+        work(self.clusters.lock().get_mut(cluster).ok_or_else(|| refusal::unknown_cluster(cluster))?, self.now())
+    }
+
+    /// `holder` is the name under which the sender bids for its lease, if the sender is a leader.
+    fn commit(&self, request: CommitRequest, holder: Option<&str>) -> Result<CommitResponse, Status> {
+        let answer = self.with(&request.cluster.clone(), |database, now| {
+            let by_deposed = holder.is_some_and(|holder| !database.is_held_by(holder));
+            let (mut outcomes, first) = (Vec::new(), database.head.revision);
+            for proposal in muster_store_rules::proposals(request) {
+                outcomes.push(database.apply(proposal, now));
+            }
+            for logged in database.log_after(first)? {
+                let items = || logged.record.items.iter();
+                let written: Vec<_> = items().filter_map(|item| item.after.clone()).collect();
+                let removed: Vec<Key> =
+                    items().filter(|item| item.after.is_none()).filter_map(|item| item.before.clone()?.key).collect();
+                written.iter().for_each(|entry| self.stage.tell(|| describe(entry)));
+                removed.iter().for_each(|key| self.stage.tell(|| format!("store removes {key}")));
+                self.stage.note(Event::Commit { revision: logged.revision, written, removed, by_deposed });
+            }
+            Ok(CommitResponse { outcomes: outcomes.into_iter().collect::<Result<_, _>>()?, head: Some(database.head) })
+        });
+        self.changed.notify_waiters();
+        answer
+    }
+
+    /// Deletes the last states of objects that have been gone for `period`, unless a reconciler still needs them.
+    pub fn prune_evidence(&self, period: Duration) {
+        if let Ok(Some(request)) = self.with(CLUSTER, |database, now| Ok(database.pruning(now - period))) {
+            self.commit(request, None).ok();
+        }
+    }
+
+    /// Forgets the whole change log.
+    pub fn prune_log(&self) {
+        self.clusters.lock().values_mut().for_each(Database::prune_log);
+    }
+
+    pub(crate) fn backup(&self) -> Backup {
+        self.clusters.lock().clone()
+    }
+
+    pub(crate) fn restore(&self, backup: Backup) {
+        self.stage.note(Event::DatabaseRestored(backup.get(CLUSTER).map_or(0, |database| database.head.revision)));
+        *self.clusters.lock() = backup;
+        self.mark_restored();
+    }
+
+    fn mark_restored(&self) -> Vec<String> {
+        let mut clusters = self.clusters.lock();
+        for database in clusters.values_mut() {
+            (database.head.incarnation, database.effects_paused) = (self.new_incarnation(), true);
+        }
+        self.changed.notify_waiters();
+        clusters.keys().cloned().collect()
+    }
+
+    pub(crate) fn resume_effects(&self, cluster: &str) -> Result<bool, Status> {
+        self.with(cluster, |database, now| Ok(database.resume_effects(now)))
+    }
+
+    /// The records of a kind, oldest first.
+    pub(crate) fn records(&self, kind: &str) -> Vec<Entry> {
+        let all = self.with(CLUSTER, |database, _| Ok(database.of_kind(kind).cloned().collect::<Vec<_>>()));
+        let mut all = all.unwrap_or_default();
+        all.sort_by_key(|entry| entry.listing.as_ref().map(|listing| listing.create_time));
+        all
+    }
+}
+
+fn describe(entry: &Entry) -> String {
+    use muster_api::store::{Feed, Observation};
+    use prost::Message;
+
+    let detail = match (&entry.listing, entry.key().kind.as_str()) {
+        (Some(listing), _) => {
+            let shown = ["phase", "reason", "health", "pod.uid", "source.uid", "host.uid", "node.uid", "end_time"];
+            let values = shown.into_iter().filter_map(|name| listing.fields.get(name)?.value.as_ref());
+            format!("{} {:?}", listing.name, values.collect::<Vec<_>>()).replace("Text", "")
+        }
+        (None, "feed") => Feed::decode(&entry.body[..])
+            .map(|feed| format!("at {:?} through {:?} {}", feed.checkpoint, feed.confirmed_through, feed.error))
+            .unwrap_or_default(),
+        (None, _) => Observation::decode(&entry.body[..])
+            .map(|seen| format!("{:?} at {}", seen.presence(), seen.resource_version))
+            .unwrap_or_default(),
+    };
+    format!("store #{} {} {detail}", entry.revision, entry.key())
+}

@@ -1,0 +1,124 @@
+//! Jobs that succeed, fail, are suspended, deleted and made again; and definitions whose inputs change under them.
+
+use muster_api::v1::{build_tracker_client::BuildTrackerClient, *};
+use muster_model::marks::BUILD_INPUT_LABEL;
+use muster_sandbox::manifests;
+use prost_reflect::{DynamicMessage, ReflectMessage};
+use serde_json::{Value, json};
+
+use super::{Actor, insist, mask, seconds};
+use crate::{
+    Part,
+    cluster::Path,
+    stage::{MANAGED, TRACKED},
+};
+
+fn job(actor: &mut Actor, name: &str) -> Value {
+    let (run_for, fails) = (format!("{}s", actor.random.u8(1..12)), actor.random.u8(..3) == 0);
+    let image = format!("registry.example/{name}@sha256:{:064x}", actor.random.u64(..));
+    let ending = if fails { ("exit-code", "3") } else { ("exit-message", image.as_str()) };
+    let mut job = manifests::job(name, &[("run-for", &run_for), ending]);
+    job["spec"]["backoffLimit"] = json!(actor.random.u8(..2));
+    job
+}
+
+pub(super) async fn tracked(mut actor: Actor) {
+    for turn in 0..9 {
+        let (name, choice) = (format!("job{}", actor.random.u8(..3)), actor.random.u8(..10));
+        let existing = actor.pick("Job", TRACKED).filter(|_| turn > 1);
+        match (choice, existing) {
+            (0, Some(path)) => actor.etcd(|etcd| etcd.delete(&path)),
+            (1, Some(path)) => actor.etcd(|etcd| {
+                etcd.update(&path, |job| job["metadata"]["finalizers"] = json!(["foregroundDeletion"]));
+                etcd.delete(&path);
+            }),
+            (2, Some(path)) => {
+                actor.etcd(|etcd| {
+                    etcd.update(&path, |job| job["spec"]["suspend"] = json!(job["spec"]["suspend"] != true))
+                });
+            }
+            (3, Some(_)) => actor.pick("Pod", TRACKED).into_iter().for_each(|pod| actor.etcd(|etcd| etcd.delete(&pod))),
+            _ => {
+                let mut job = job(&mut actor, &name);
+                if actor.random.bool() {
+                    job["spec"]["ttlSecondsAfterFinished"] = json!(actor.random.u8(..4));
+                }
+                // As `kubectl replace --force` does.
+                actor.etcd(|etcd| etcd.remove(&Path::new("Job", TRACKED, &name)));
+                actor.create(TRACKED, job);
+            }
+        }
+        actor.dawdle(7).await;
+    }
+}
+
+fn write_config_map(actor: &mut Actor) {
+    let (path, content) = (Path::new("ConfigMap", MANAGED, "inputs"), actor.random.u8(..3));
+    let metadata = json!({"name": path.name, "labels": {BUILD_INPUT_LABEL: "true"}});
+    actor.create(MANAGED, json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
+    actor.etcd(|etcd| {
+        let written = json!([{"time": etcd.stamp()}]);
+        etcd.update(&path, |map| {
+            (map["data"], map["metadata"]["managedFields"]) = (json!({"v": content.to_string()}), written)
+        })
+    });
+}
+
+fn definition(actor: &mut Actor, name: &str) -> BuildDefinition {
+    let template = DynamicMessage::deserialize(prost_types::Struct::default().descriptor(), job(actor, name));
+    BuildDefinition {
+        namespace: MANAGED.to_owned(),
+        name: name.to_owned(),
+        job_template: template.ok().and_then(|template| template.transcode_to().ok()),
+        inputs: [("REF".to_owned(), actor.random.u8(..3).to_string())].into(),
+        input_config_map: if name == "app1" { "inputs" } else { "" }.to_owned(),
+        failed_job_retention: seconds(5),
+        ..BuildDefinition::default()
+    }
+}
+
+pub(super) async fn managed(mut actor: Actor) {
+    let mut api = BuildTrackerClient::new(actor.door(Part::Builds));
+    write_config_map(&mut actor);
+    for turn in 0..9 {
+        let name = format!("app{}", if turn < 2 { turn } else { actor.random.u8(..2) });
+        let (build_definition, request_id) = (Some(definition(&mut actor, &name)), actor.request_id());
+        let build = actor.records::<Build>("build").into_iter().rfind(|build| build.managed && build.series == name);
+        let is_there = |it: &BuildDefinition| it.name == name && it.phase() != build_definition::Phase::Deleted;
+        let exists = actor.records("build_definition").iter().any(is_there);
+        match (actor.random.u8(..8), build.map(|build| build.uid)) {
+            _ if !exists => {
+                let request = CreateBuildDefinitionRequest { build_definition, request_id, validate_only: false };
+                insist(async || api.create_build_definition(request.clone()).await).await;
+            }
+            (0, Some(uid)) => {
+                let request = CancelBuildRequest { uid, request_id, ..Default::default() };
+                insist(async || api.cancel_build(request.clone()).await).await;
+            }
+            (1 | 2, Some(uid)) => {
+                let request = RetryBuildRequest { uid, request_id, ..Default::default() };
+                insist(async || api.retry_build(request.clone()).await).await;
+            }
+            (3, _) => {
+                let request = DeleteBuildDefinitionRequest {
+                    namespace: MANAGED.into(),
+                    name,
+                    allow_missing: true,
+                    ..Default::default()
+                };
+                insist(async || api.delete_build_definition(request.clone()).await).await;
+            }
+            (4, _) => write_config_map(&mut actor),
+            (5, _) => actor.pick("Job", MANAGED).into_iter().for_each(|job| actor.etcd(|etcd| etcd.delete(&job))),
+            _ => {
+                let request = UpdateBuildDefinitionRequest {
+                    build_definition,
+                    update_mask: mask(&["inputs"]),
+                    validate_only: false,
+                };
+                insist(async || api.update_build_definition(request.clone()).await).await;
+            }
+        }
+        actor.dawdle(7).await;
+    }
+}

@@ -1,0 +1,137 @@
+//! Machines and Nodes that come, fail and go; and a managed set on hosts that others want too.
+
+use muster_api::v1::{machine_health_client::MachineHealthClient, machine_health_policy::NodeCondition, *};
+use muster_sandbox::{
+    machines::{self, Fate, OPENSHIFT},
+    manifests,
+};
+use serde_json::{Value, json};
+
+use super::{Actor, insist, mask, seconds};
+use crate::{
+    Part,
+    cluster::{Path, take_host},
+    stage::{MANAGED, NODE_TIMEOUT, TRACKED},
+};
+
+pub(super) async fn tracked(mut actor: Actor) {
+    let Some(set) = actor.create(TRACKED, machines::machine_set(OPENSHIFT, "rack", 2)) else { return };
+    actor.create(TRACKED, machines::health_check(OPENSHIFT, "rack", NODE_TIMEOUT.as_secs().try_into().unwrap_or(0)));
+    let [first, second, third] = [actor.fork(), actor.fork(), actor.fork()];
+    tokio::join!(live(first, "m0", Some(&set)), live(second, "m1", Some(&set)), live(third, "lone", None));
+}
+
+/// The lives of the machines of one name. With no set, they are Nodes that have no Machine.
+async fn live(mut actor: Actor, name: &str, set: Option<&Value>) {
+    let (machine, node) = (Path::new("Machine", TRACKED, name), Path::new("Node", "", name));
+    let set_fate = |actor: &Actor, fate| {
+        if let Some(wanted) = set.map(|set| machines::machine(set, name, fate)) {
+            actor.create(TRACKED, wanted.clone());
+            actor.etcd(|etcd| etcd.update(&machine, |it| it["status"] = wanted["status"].clone()));
+        }
+    };
+    for life in 0..2 {
+        actor.dawdle(3).await;
+        if actor.random.u8(..6) == 0 {
+            set_fate(&actor, Fate::Failed("InsufficientResources", "there is no capacity"));
+        } else {
+            set_fate(&actor, Fate::Provisioned);
+            actor.dawdle(3).await;
+            actor.add_node(name, false);
+            set_fate(&actor, Fate::Running(true));
+            actor.dawdle(4).await;
+            if actor.random.u8(..4) > 0 {
+                actor.etcd(|etcd| etcd.set_condition(&node, "Ready", false));
+                actor.dawdle(if life == 0 { 24 } else { 8 }).await;
+                let recovers = actor.random.u8(..4) > 0;
+                actor.etcd(|etcd| etcd.set_condition(&node, "Ready", recovers));
+            }
+        }
+        actor.dawdle(5).await;
+        if actor.random.bool() {
+            return;
+        }
+        actor.etcd(|etcd| {
+            etcd.update(&machine, |it| it["metadata"]["finalizers"] = json!(["machine.machine.openshift.io"]));
+            etcd.delete(&machine);
+        });
+        actor.dawdle(2).await;
+        actor.etcd(|etcd| [&node, &machine].map(|path| etcd.remove(path)));
+    }
+}
+
+fn add_host(actor: &Actor, name: &str) {
+    actor.create(MANAGED, machines::host(name, &[("takes", "2s")]));
+}
+
+pub(super) async fn managed(mut actor: Actor) {
+    let mut api = MachineHealthClient::new(actor.door(Part::Machines));
+    ["h0", "h1", "h2"].into_iter().for_each(|name| add_host(&actor, name));
+    let (namespace, name) = (MANAGED.to_owned(), "metal".to_owned());
+    let unready =
+        NodeCondition { r#type: "Ready".into(), status: "False".into(), timeout: seconds(NODE_TIMEOUT.as_secs()) };
+    let machine_health_policy = Some(MachineHealthPolicy {
+        namespace: namespace.clone(),
+        name: name.clone(),
+        node_conditions: vec![unready],
+        max_unhealthy: "100%".into(),
+        remediate: actor.random.u8(..4) > 0,
+        ..Default::default()
+    });
+    let request = CreateMachineHealthPolicyRequest {
+        machine_health_policy,
+        request_id: actor.request_id(),
+        validate_only: false,
+    };
+    insist(async || api.create_machine_health_policy(request.clone()).await).await;
+
+    let image = HostImage { url: "http://images.example/os".into(), checksum: "0".repeat(64), ..HostImage::default() };
+    let template = Some(HostTemplate { image: Some(image), ..HostTemplate::default() });
+    let set = MachineSet { namespace, name, template, drain_timeout: seconds(20), ..MachineSet::default() };
+    for _ in 0..7 {
+        let machine_set = Some(MachineSet { replicas: actor.random.i32(1..=3), ..set.clone() });
+        let is_active = |set: &MachineSet| set.managed && set.phase() == machine_set::Phase::Active;
+        let exists = actor.records("machine_set").iter().any(is_active);
+        let is_live = |machine: &Machine| machine.managed && machine.deletion.is_none();
+        let (machine, host) =
+            (actor.records("machine").into_iter().find(is_live), actor.pick("BareMetalHost", MANAGED));
+        let node = host.as_ref().map(|host| Path::new("Node", "", &host.name));
+        match (actor.random.u8(..10), machine, host.zip(node)) {
+            _ if !exists => {
+                let request =
+                    CreateMachineSetRequest { machine_set, request_id: actor.request_id(), validate_only: false };
+                insist(async || api.create_machine_set(request.clone()).await).await;
+            }
+            (0, Some(Machine { uid, .. }), _) => {
+                let request = DeleteMachineRequest { uid, keep_host: actor.random.u8(..4) == 0, ..Default::default() };
+                insist(async || api.delete_machine(request.clone()).await).await;
+            }
+            (1, ..) => {
+                let (namespace, name) = (set.namespace.clone(), set.name.clone());
+                let request = DeleteMachineSetRequest { namespace, name, force: true, ..Default::default() };
+                insist(async || api.delete_machine_set(request.clone()).await).await;
+            }
+            (2, _, Some((host, _))) => actor.etcd(|etcd| take_host(etcd, &host)),
+            (3, _, Some((host, node))) => {
+                actor.etcd(|etcd| {
+                    etcd.remove(&host);
+                    etcd.set_condition(&node, "Ready", false);
+                });
+                add_host(&actor, &host.name);
+            }
+            (4, _, Some((_, node))) => actor.etcd(|etcd| etcd.set_condition(&node, "Ready", false)),
+            (5, _, Some((_, node))) => {
+                let mut pod = manifests::pod_template("tenant", "Always", &[]);
+                (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
+                (pod["metadata"]["name"], pod["spec"]["nodeName"]) = (json!(node.name), json!(node.name));
+                actor.create("tenants", pod);
+            }
+            _ => {
+                let request =
+                    UpdateMachineSetRequest { machine_set, update_mask: mask(&["replicas"]), validate_only: false };
+                insist(async || api.update_machine_set(request.clone()).await).await;
+            }
+        }
+        actor.dawdle(9).await;
+    }
+}

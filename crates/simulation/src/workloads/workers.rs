@@ -1,0 +1,159 @@
+//! Deployments and StatefulSets that scale, roll, lose pods and Nodes; and a managed pool whose workers send heartbeats.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use muster_api::v1::{heartbeat_worker_response::Instruction, worker_registry_client::WorkerRegistryClient, *};
+use muster_invariants::Event;
+use muster_sandbox::manifests;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{Actor, insist, mask, seconds};
+use crate::{
+    Part,
+    cluster::{Etcd, Path, text},
+    stage::{MANAGED, TRACKED},
+};
+
+const POOL: &str = "pool";
+const HEARTBEAT_PERIOD: u64 = 5;
+
+fn roll_out(etcd: &mut Etcd, path: &Path) {
+    let now = etcd.stamp();
+    etcd.update(path, |it| it["spec"]["template"]["metadata"]["annotations"]["restartedAt"] = json!(now));
+}
+
+/// The kubelet ends a pod for lack of memory.
+fn evict(etcd: &mut Etcd, pod: &Path) {
+    etcd.set_condition(pod, "Ready", false);
+    etcd.update(pod, |pod| {
+        if pod["status"]["phase"] == "Running" {
+            (pod["status"]["phase"], pod["status"]["reason"]) = (json!("Failed"), json!("Evicted"));
+        }
+    });
+}
+
+/// A running pod's readiness probe begins to fail, or to pass.
+fn probe(etcd: &mut Etcd, pod: &Path, passes: bool) {
+    if etcd.get(pod).is_some_and(|pod| pod["status"]["phase"] == "Running") {
+        etcd.set_condition(pod, "Ready", passes);
+    }
+}
+
+pub(super) async fn tracked(mut actor: Actor) {
+    let has_spare_node = actor.world.replicas(Part::Builds).is_empty();
+    if has_spare_node {
+        actor.add_node("spare", true);
+    }
+    for turn in 0..9 {
+        let (kind, name) =
+            if turn == 0 || actor.random.u8(..3) > 0 { ("Deployment", "web") } else { ("StatefulSet", "db") };
+        let (path, pod, replicas) =
+            (Path::new(kind, TRACKED, name), actor.pick("Pod", TRACKED), actor.random.u32(1..=3));
+        let (choice, passes) = (actor.random.u8(..9), actor.random.bool());
+        if actor.create(TRACKED, manifests::workload(kind, name, replicas, &[])).is_none() {
+            actor.etcd(|etcd| match (choice, &pod) {
+                (0, _) => etcd.delete(&path),
+                (1, _) => roll_out(etcd, &path),
+                (2, Some(pod)) => etcd.delete(pod),
+                (3, Some(pod)) => etcd.remove(pod),
+                (4, Some(pod)) => evict(etcd, pod),
+                (5, Some(pod)) => probe(etcd, pod, passes),
+                (6, _) if has_spare_node => etcd.remove(&Path::new("Node", "", "spare")),
+                _ => drop(etcd.update(&path, |it| it["spec"]["replicas"] = json!(replicas))),
+            });
+        }
+        actor.dawdle(7).await;
+    }
+}
+
+pub(super) async fn managed(mut actor: Actor) {
+    let (mut api, path) =
+        (WorkerRegistryClient::new(actor.door(Part::Workers)), Path::new("Deployment", MANAGED, POOL));
+    let silenced = Arc::new(Mutex::new(BTreeSet::new()));
+    tokio::spawn(run_workers(actor.fork(), silenced.clone()));
+    actor.create(MANAGED, manifests::workload("Deployment", POOL, 2, &[]));
+    let settings = PoolSettings {
+        heartbeat_period: seconds(HEARTBEAT_PERIOD),
+        heartbeat_timeout: seconds(20),
+        start_timeout: seconds(40),
+        stop_grace: seconds(15),
+        ..PoolSettings::default()
+    };
+    let (namespace, name) = (MANAGED.to_owned(), POOL.to_owned());
+    let pool = WorkerPool { namespace, name, managed: true, settings: Some(settings), ..WorkerPool::default() };
+    for turn in 0..8 {
+        actor.dawdle(7).await;
+        let pod = actor.pick("Pod", MANAGED).and_then(|pod| actor.etcd(|etcd| etcd.get(&pod)));
+        let is_live = |worker: &Worker| worker.managed && worker.end_time.is_none();
+        let worker = actor.records("worker").into_iter().find(is_live);
+        match (if turn == 0 { u8::MAX } else { actor.random.u8(..10) }, pod, worker) {
+            (0, _, Some(Worker { uid, .. })) => {
+                let request = StopWorkerRequest { uid, ..Default::default() };
+                insist(async || api.stop_worker(request.clone()).await).await;
+            }
+            (1, ..) => {
+                let (namespace, pool, request_id) = (MANAGED.to_owned(), POOL.to_owned(), actor.request_id());
+                let request = CreateWorkerRequest { namespace, pool, request_id, ..Default::default() };
+                insist(async || api.create_worker(request.clone()).await).await;
+            }
+            (2, Some(pod), _) => {
+                let uid = text(&pod["metadata"]["uid"]);
+                silenced.lock().insert(uid.to_owned());
+                actor.world.stage.note(Event::FellSilent(uid.to_owned()));
+            }
+            (3, Some(pod), _) => actor.etcd(|etcd| etcd.delete(&Path::of(&pod))),
+            (4, ..) => actor.etcd(|etcd| roll_out(etcd, &path)),
+            (5, ..) => drop(actor.etcd(|etcd| etcd.update(&path, |it| it["spec"]["replicas"] = json!(1)))),
+            _ => {
+                let worker_pool = Some(WorkerPool { desired: actor.random.i32(0..=3), ..pool.clone() });
+                let update_mask = mask(&["managed", "desired", "settings"]);
+                let request = UpdateWorkerPoolRequest { worker_pool, update_mask, validate_only: false };
+                insist(async || api.update_worker_pool(request.clone()).await).await;
+            }
+        }
+    }
+}
+
+/// Starts a worker in each pod of the pool that runs.
+async fn run_workers(mut actor: Actor, silenced: Arc<Mutex<BTreeSet<String>>>) {
+    let mut running = BTreeSet::new();
+    loop {
+        sleep(Duration::from_secs(2)).await;
+        let mut pods = actor.etcd(|etcd| etcd.all("Pod"));
+        pods.retain(|pod| pod["metadata"]["labels"]["app"] == POOL && pod["status"]["phase"] == "Running");
+        let uid = |pod: &Arc<Value>| text(&pod["metadata"]["uid"]).to_owned();
+        for pod in pods.iter().filter(|pod| !running.contains(&uid(pod))) {
+            tokio::spawn(work(actor.fork(), pod.clone(), silenced.clone()));
+        }
+        running = pods.iter().map(uid).collect();
+    }
+}
+
+async fn work(mut actor: Actor, pod: Arc<Value>, silenced: Arc<Mutex<BTreeSet<String>>>) {
+    let (mut api, path) = (WorkerRegistryClient::new(actor.door(Part::Workers)), Path::of(&pod));
+    let (pod_uid, mut uid) = (text(&pod["metadata"]["uid"]).to_owned(), None);
+    let (namespace, pool, pod_name) = (MANAGED.to_owned(), POOL.to_owned(), path.name.clone());
+    let registration =
+        RegisterWorkerRequest { namespace, pool, pod_name, pod_uid: pod_uid.clone(), ..Default::default() };
+    let is_running = |now: Arc<Value>| now["metadata"]["uid"] == *pod_uid && now["status"]["phase"] == "Running";
+    while actor.etcd(|etcd| etcd.get(&path)).is_some_and(is_running) && !silenced.lock().contains(&pod_uid) {
+        let answer = match uid.clone() {
+            None => api.register_worker(registration.clone()).await.map(|it| it.into_inner().worker.map(|it| it.uid)),
+            Some(uid) => {
+                let beat = HeartbeatWorkerRequest {
+                    uid: String::clone(&uid),
+                    busy: actor.random.bool(),
+                    ..Default::default()
+                };
+                api.heartbeat_worker(beat)
+                    .await
+                    .map(|it| (it.get_ref().instruction() != Instruction::Ended).then_some(uid))
+            }
+        };
+        let is_passing = answer.as_ref().is_err_and(|status| status.code() == tonic::Code::Unavailable);
+        uid = answer.unwrap_or(uid);
+        sleep(Duration::from_secs(if is_passing { 1 } else { HEARTBEAT_PERIOD })).await;
+    }
+}

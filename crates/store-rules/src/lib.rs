@@ -1,0 +1,13 @@
+//! What the state-store decides with no I/O: which transactions go through, and what a watch is told of them.
+//!
+//! The store on Postgres and the simulation's model of it both run this. It may depend on `muster-api`,
+//! `muster-filter` and `muster-telemetry`.
+
+mod check;
+mod logged;
+mod plan;
+pub mod refusal;
+
+pub use check::proposals;
+pub use logged::Logged;
+pub use plan::{Facts, HistoryRow, LogRow, Plan, Proposal, Verdict, plan};
