@@ -55,6 +55,7 @@ pub(crate) fn unrecorded(journal: &Journal) -> impl Iterator<Item = &Life> {
     }
     let is_due = move |life: &&Life| {
         let is_tracked = match life.kind() {
+            kind if journal.untracked.contains(&kind) => false,
             // One that Muster made and never let run is no build of its own.
             "Job" => life.label(BUILD_LABEL).is_none() || life.states().any(|json| json["spec"]["suspend"] != true),
             "Pod" => journal.lineage(life).any(|owner| ["Deployment", "StatefulSet"].contains(&owner.kind())),

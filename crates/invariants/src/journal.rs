@@ -68,6 +68,8 @@ pub enum Event {
 /// The history of one run.
 pub struct Journal {
     pub(crate) terms: Terms,
+    /// The Kubernetes kinds whose service is not running.
+    pub(crate) untracked: Vec<&'static str>,
     /// By UID.
     pub(crate) objects: BTreeMap<String, Life>,
     /// Every version of every record, oldest first.
@@ -92,6 +94,7 @@ impl Journal {
     pub fn new(terms: Terms) -> Self {
         Self {
             terms,
+            untracked: Vec::new(),
             objects: BTreeMap::new(),
             records: BTreeMap::new(),
             live: BTreeSet::new(),
@@ -104,6 +107,11 @@ impl Journal {
             on_commit: Vec::new(),
             last_write: None,
         }
+    }
+
+    /// Expects no records of a Kubernetes kind, because the service that would make them is not running.
+    pub fn expect_no_records_of(&mut self, kind: &'static str) {
+        self.untracked.push(kind);
     }
 
     /// Takes in what happened at a time.

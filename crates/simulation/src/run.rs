@@ -63,6 +63,9 @@ pub fn run(schedule: &Schedule, tell_story: bool) -> anyhow::Result<Report> {
 impl World {
     fn new(schedule: &Schedule, tell_story: bool) -> Self {
         let (stage, parts) = (Arc::new(Stage::new(schedule.skew(), tell_story)), schedule.workload.parts());
+        if !parts.contains(&Part::Machines) {
+            stage.journal.lock().expect_no_records_of("Node");
+        }
         Self {
             network: Arc::new(Mutex::new(Network { traps: schedule.traps.clone(), ..Network::default() })),
             store: ModelStore::new(stage.clone()),

@@ -100,7 +100,20 @@ impl Nodes {
     }
 }
 
+/// The API server stores no nulls.
+fn drop_nulls(json: &mut Value) {
+    match json {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
 fn report(pod: &mut Value, mut status: Value) {
+    drop_nulls(&mut status);
     let conditions = status.as_object_mut().and_then(|status| status.remove("conditions"));
     json_patch::merge(&mut pod["status"], &status);
     conditions

@@ -1,16 +1,12 @@
 //! Postgres and one state-store.
 
-use std::time::Duration;
+use std::ops::Deref;
 
-use muster_api::{
-    duration,
-    store::{AcquireLeaseRequest, Fence, Guard, Transaction, Write, commit_response::Outcome},
-};
 use muster_sandbox::{Postgres, Replica, Service, Wiring, Yard};
-use muster_store_client::{Settings, Store, transaction};
+use muster_store_client::{Settings, Store};
 use sqlx::{Connection, PgConnection};
 
-use super::{BINARY, until_ok};
+use super::{BINARY, Desk};
 
 pub struct Backend {
     pub replica: Replica,
@@ -18,6 +14,7 @@ pub struct Backend {
     pub wiring: Wiring,
     /// A client for the cluster `default`.
     pub store: Store,
+    desk: Desk,
 }
 
 impl Backend {
@@ -27,7 +24,8 @@ impl Backend {
         let wiring =
             Wiring { yard, binary: BINARY.into(), database_url: postgres.url(), kubeconfig: None, interactive: false };
         let replica = wiring.replica(Service::StateStore, None).unwrap();
-        Self { store: client(&replica), replica, postgres, wiring }
+        let store = client(&replica);
+        Self { desk: Desk { store: store.clone() }, store, replica, postgres, wiring }
     }
 
     /// A running store with these variables, which knows the cluster `default`.
@@ -45,18 +43,6 @@ impl Backend {
         self.reachable().await;
     }
 
-    pub async fn reachable(&self) {
-        until_ok(
-            async || {
-                self.store
-                    .call(async |mut rpc, cluster| rpc.acquire_lease(bid(cluster, "setup", "test", 1, &[])).await)
-                    .await
-            },
-            |_| true,
-        )
-        .await;
-    }
-
     /// Another running replica on the same database, and a client of it.
     pub async fn second(&self) -> (Replica, Store) {
         let mut replica = self.wiring.replica(Service::StateStore, None).unwrap();
@@ -69,41 +55,14 @@ impl Backend {
     pub async fn sql(&self) -> PgConnection {
         PgConnection::connect(&self.postgres.url()).await.unwrap()
     }
-
-    pub async fn incarnation(&self) -> i64 {
-        until_ok(async || self.store.get(Vec::new()).await, |_| true).await.incarnation
-    }
-
-    /// Commits with no lease.
-    pub async fn send(&self, transactions: Vec<Transaction>) -> Vec<Outcome> {
-        self.store.commit(self.incarnation().await, None, transactions).await.unwrap().outcomes
-    }
-
-    /// Commits one transaction with no lease.
-    pub async fn commit(&self, guards: Vec<Guard>, writes: Vec<Write>) -> Outcome {
-        self.send(vec![transaction(guards, writes)]).await.remove(0)
-    }
-
-    /// Commits writes that must succeed, and returns their revision.
-    pub async fn write(&self, writes: impl IntoIterator<Item = Write>) -> i64 {
-        let outcome = self.commit(Vec::new(), writes.into_iter().collect()).await;
-        assert_ne!(outcome.revision, 0, "{outcome:?}");
-        outcome.revision
-    }
-
-    /// Bids once for the lease `lease`.
-    pub async fn acquire(&self, holder: &str, seconds: u64, follows: &[&str]) -> Option<Fence> {
-        let call = async |mut rpc: muster_store_client::Rpc, cluster| {
-            rpc.acquire_lease(bid(cluster, "lease", holder, seconds, follows)).await
-        };
-        self.store.call(call).await.unwrap().fence
-    }
 }
 
-fn bid(cluster: String, lease: &str, holder: &str, seconds: u64, follows: &[&str]) -> AcquireLeaseRequest {
-    let (duration, follows) =
-        (Some(duration::to_proto(Duration::from_secs(seconds))), follows.iter().map(ToString::to_string).collect());
-    AcquireLeaseRequest { cluster, lease: lease.into(), holder: holder.into(), duration, follows }
+impl Deref for Backend {
+    type Target = Desk;
+
+    fn deref(&self) -> &Desk {
+        &self.desk
+    }
 }
 
 fn client(replica: &Replica) -> Store {

@@ -2,6 +2,7 @@
 
 mod backend;
 mod collector;
+mod desk;
 mod jobs;
 mod lab;
 mod proxy;
@@ -10,6 +11,7 @@ use std::{fmt::Debug, time::Duration};
 
 pub use backend::Backend;
 pub use collector::{Collector, Received};
+pub use desk::Desk;
 pub use jobs::{assert_times_are_the_jobs, run_fleeting_job};
 pub use lab::{FOREVER, Lab, time_at};
 use muster_api::error::Fault;

@@ -10,9 +10,17 @@ use muster_store_client::transaction;
 use super::*;
 use crate::harness::fault;
 
-#[tokio::test]
-async fn commit_is_all_or_nothing_and_a_conflict_fails_only_its_own() {
-    let backend = Backend::start(&[]).await;
+on_both_stores! {
+    commit_is_all_or_nothing_and_a_conflict_fails_only_its_own,
+    transaction_sent_again_after_a_crash_is_applied_once,
+    claim_is_held_by_one_live_entry_and_a_clash_fails_only_its_own,
+    transaction_that_breaks_a_limit_is_rejected_with_the_limit,
+    history_keeps_any_text_and_the_trace_and_counts_what_it_leaves_out,
+    clusters_share_a_database_and_nothing_else,
+    claim_cannot_be_taken_before_it_is_given_up_even_in_one_batch,
+}
+
+async fn commit_is_all_or_nothing_and_a_conflict_fails_only_its_own(backend: Subject) {
     let first = backend.write([put("a", "red")]).await;
     let stale = transaction(guard("a", 0), vec![put("a", "green"), put("b", "green")]);
     let current = transaction(guard("a", first), vec![put("a", "blue"), put("c", "blue")]);
@@ -41,9 +49,7 @@ async fn of_racing_writers_on_two_replicas_exactly_one_wins() {
     }
 }
 
-#[tokio::test]
-async fn transaction_sent_again_after_a_crash_is_applied_once() {
-    let mut backend = Backend::start(&[]).await;
+async fn transaction_sent_again_after_a_crash_is_applied_once(mut backend: Subject) {
     let create = transaction(guard("a", 0), vec![put("a", "red")]);
     let first = backend.send(vec![create.clone()]).await;
     backend.write([put("a", "blue")]).await;
@@ -52,9 +58,7 @@ async fn transaction_sent_again_after_a_crash_is_applied_once() {
     assert_eq!(body(&backend, key("a")).await.unwrap(), "blue");
 }
 
-#[tokio::test]
-async fn claim_is_held_by_one_live_entry_and_a_clash_fails_only_its_own() {
-    let backend = Backend::start(&[]).await;
+async fn claim_is_held_by_one_live_entry_and_a_clash_fails_only_its_own(backend: Subject) {
     let claiming = |id, ended| Write::put(Entry { claim: "pod-1".into(), ended, ..thing(id, "red") });
     backend.write([claiming("a", false)]).await;
 
@@ -66,9 +70,7 @@ async fn claim_is_held_by_one_live_entry_and_a_clash_fails_only_its_own() {
     backend.write([claiming("b", false), claiming("a", true)]).await;
 }
 
-#[tokio::test]
-async fn transaction_that_breaks_a_limit_is_rejected_with_the_limit() {
-    let backend = Backend::start(&[]).await;
+async fn transaction_that_breaks_a_limit_is_rejected_with_the_limit(backend: Subject) {
     for (writes, words) in [
         (vec![put("a", &"x".repeat(ENTRY_BYTES))], "over the limit of 1048576"),
         ((0..1001).map(|id| put(&id.to_string(), "red")).collect(), "over the limit of 1000"),
@@ -82,9 +84,7 @@ async fn transaction_that_breaks_a_limit_is_rejected_with_the_limit() {
     assert_eq!(backend.store.list(all_things(), 10, None).await.unwrap().entries, []);
 }
 
-#[tokio::test]
-async fn history_keeps_any_text_and_the_trace_and_counts_what_it_leaves_out() {
-    let backend = Backend::start(&[]).await;
+async fn history_keeps_any_text_and_the_trace_and_counts_what_it_leaves_out(backend: Subject) {
     let nasty = "nul\0 '); DROP TABLE store.entries; --";
     let step = |number: i32| {
         let transition = Some(Transition { phase: number.to_string(), message: nasty.into(), ..Transition::default() });
@@ -107,9 +107,7 @@ async fn history_keeps_any_text_and_the_trace_and_counts_what_it_leaves_out() {
     assert_eq!(body(&backend, key("a")).await.unwrap(), nasty);
 }
 
-#[tokio::test]
-async fn clusters_share_a_database_and_nothing_else() {
-    let backend = Backend::start(&[]).await;
+async fn clusters_share_a_database_and_nothing_else(backend: Subject) {
     backend.write([put("a", "red")]).await;
     let other = backend.store.for_cluster("other");
     assert_eq!(fault(other.get(Vec::new()).await), Fault::UnknownCluster);
@@ -127,4 +125,12 @@ async fn clusters_share_a_database_and_nothing_else() {
     let outcomes =
         other.commit(0, None, vec![transaction(guard("a", 0), vec![put("a", "blue")])]).await.unwrap().outcomes;
     assert_eq!((outcomes[0].revision, body(&backend, key("a")).await.unwrap()), (1, "red".into()));
+}
+
+async fn claim_cannot_be_taken_before_it_is_given_up_even_in_one_batch(backend: Subject) {
+    let claiming = |id, ended| vec![Write::put(Entry { claim: "pod-1".into(), ended, ..thing(id, "red") })];
+    backend.write(claiming("a", false)).await;
+    let batch = [claiming("b", false), claiming("a", true), claiming("c", false)];
+    let outcomes = backend.send(batch.map(|writes| transaction(Vec::new(), writes)).into()).await;
+    assert_eq!(outcomes.iter().map(|outcome| outcome.revision).collect::<Vec<_>>(), [0, 2, 3]);
 }

@@ -4,8 +4,8 @@ use muster_api::{
     duration,
     error::Fault,
     store::{
-        Fence, Position, Progress, PutBeatRequest, RenewLeaseRequest, ResumeEffectsRequest, WatchRequest,
-        watch_request::Scope,
+        Fence, MarkRestoredRequest, Position, Progress, PutBeatRequest, RenewLeaseRequest, ResumeEffectsRequest,
+        WatchRequest, watch_request::Scope,
     },
 };
 use muster_store_client::transaction;
@@ -14,21 +14,25 @@ use tonic::Status;
 use super::*;
 use crate::harness::{BINARY, fault, next, until, until_ok};
 
-pub async fn renew(backend: &Backend, fence: &Fence, seconds: u64, settled_revision: i64) -> Result<(), Status> {
+on_both_stores! {
+    lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good,
+    saying_that_the_store_was_restored_ends_leases_etags_and_watches,
+    silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats_move_no_revision,
+}
+
+pub async fn renew(backend: &Desk, fence: &Fence, seconds: u64, settled_revision: i64) -> Result<(), Status> {
     let (fence, duration) = (Some(fence.clone()), Some(duration::to_proto(Duration::from_secs(seconds))));
     let progress = Some(Progress { settled_revision, ..Progress::default() });
     let request = |cluster| RenewLeaseRequest { cluster, fence, duration, progress, interrupted: false };
     backend.store.call(async |mut rpc, cluster| rpc.renew_lease(request(cluster)).await).await.map(drop)
 }
 
-async fn commit_under(backend: &Backend, fence: &Fence, colour: &str) -> Result<(), Status> {
+async fn commit_under(backend: &Desk, fence: &Fence, colour: &str) -> Result<(), Status> {
     let transactions = vec![transaction(Vec::new(), vec![put("a", colour)])];
     backend.store.commit(fence.incarnation, Some(fence.clone()), transactions).await.map(drop)
 }
 
-#[tokio::test]
-async fn lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good() {
-    let backend = Backend::start(&[]).await;
+async fn lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good(backend: Subject) {
     let first = backend.acquire("first", 600, &[]).await.unwrap();
     assert_eq!(backend.acquire("second", 600, &[]).await, None);
     commit_under(&backend, &first, "red").await.unwrap();
@@ -55,7 +59,7 @@ async fn lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good() {
 }
 
 /// Checks that nothing from before the new incarnation is honoured.
-async fn assert_starts_afresh(backend: &Backend, fence: &Fence, revision: i64) {
+async fn assert_starts_afresh(backend: &Desk, fence: &Fence, revision: i64) {
     until(async || backend.incarnation().await, |incarnation| *incarnation != fence.incarnation).await;
     assert_eq!(fault(commit_under(backend, fence, "stale").await), Fault::LeaseLost);
     let guarded = vec![transaction(guard("a", revision), vec![put("a", "stale")])];
@@ -67,15 +71,13 @@ async fn assert_starts_afresh(backend: &Backend, fence: &Fence, revision: i64) {
 }
 
 /// Resumes effects, and says whether they were paused.
-async fn resume(backend: &Backend) -> bool {
+async fn resume(backend: &Desk) -> bool {
     let resume =
         async |mut rpc: muster_store_client::Rpc, cluster| rpc.resume_effects(ResumeEffectsRequest { cluster }).await;
     backend.store.call(resume).await.unwrap().were_paused
 }
 
-#[tokio::test]
-async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches() {
-    let backend = Backend::start(&[]).await;
+async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches(backend: Subject) {
     let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
     let mut watch = backend
         .store
@@ -83,11 +85,13 @@ async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches() {
         .await
         .unwrap();
 
-    let output = std::process::Command::new(BINARY)
-        .args(["store", "restored", "--store", &backend.replica.grpc.url()])
-        .output()
-        .unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("Clusters in the database: default."), "{output:?}");
+    if let Behind::Postgres(real) = &backend.behind {
+        let line = ["store", "restored", "--store", &real.replica.grpc.url()];
+        let output = std::process::Command::new(BINARY).args(line).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("Clusters in the database: default."), "{output:?}");
+    } else {
+        backend.store.call(async |mut rpc, _| rpc.mark_restored(MarkRestoredRequest {}).await).await.unwrap();
+    }
     assert_eq!(fault(until(async || next(&mut watch).await, Result::is_err).await), Fault::StoreRestored);
     assert_starts_afresh(&backend, &fence, revision).await;
 }
@@ -119,9 +123,7 @@ async fn database_that_went_back_on_the_same_timeline_is_a_new_incarnation() {
     assert_starts_afresh(&backend, &fence, revision).await;
 }
 
-#[tokio::test]
-async fn silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats_move_no_revision() {
-    let backend = Backend::start(&[]).await;
+async fn silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats_move_no_revision(backend: Subject) {
     let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
     let beat = async || {
         let request =

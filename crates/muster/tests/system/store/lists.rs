@@ -4,9 +4,13 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::*;
 
-#[tokio::test]
-async fn pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change() {
-    let backend = Backend::start(&[]).await;
+on_both_stores! {
+    pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change,
+    under_random_concurrent_writes_no_page_repeats_or_skips_a_record_that_stays,
+    sql_and_memory_agree_on_every_filter,
+}
+
+async fn pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change(backend: Subject) {
     let made_at = |id: &str, second: i64, sequence: i64| {
         let mut entry = thing(id, "red");
         let listing = entry.listing.as_mut().unwrap();
@@ -31,9 +35,7 @@ async fn pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change
     assert_eq!(ids(&seen), ["a", "b", "d", "c", "e"]);
 }
 
-#[tokio::test]
-async fn under_random_concurrent_writes_no_page_repeats_or_skips_a_record_that_stays() {
-    let backend = Backend::start(&[]).await;
+async fn under_random_concurrent_writes_no_page_repeats_or_skips_a_record_that_stays(backend: Subject) {
     // Few times and sequences, so that most records tie.
     let made = |id: &str, random: &mut StdRng| {
         let mut entry = thing(id, TEXTS.choose(random).unwrap());
@@ -91,9 +93,8 @@ fn random_filter(random: &mut StdRng, depth: u32) -> String {
     }
 }
 
-#[tokio::test]
-async fn sql_and_memory_agree_on_every_filter() {
-    let (backend, mut random) = (Backend::start(&[]).await, StdRng::seed_from_u64(160));
+async fn sql_and_memory_agree_on_every_filter(backend: Subject) {
+    let mut random = StdRng::seed_from_u64(160);
     let mut entries = Vec::new();
     for number in 0..60 {
         let mut entry = thing(&format!("{}{number:02}", TEXTS[number % 6]), TEXTS.choose(&mut random).unwrap());

@@ -1,10 +1,13 @@
-//! The state-store's contract, with kinds that no service knows.
+//! The state-store's contract, with kinds that no service knows. What does not need Postgres itself runs on the
+//! simulation's model of the store too, so that the two cannot differ.
 
 mod commits;
+mod differences;
 mod leases;
 mod lists;
 mod migrations;
 mod retention;
+mod subject;
 mod watches;
 
 use muster_api::{
@@ -12,7 +15,8 @@ use muster_api::{
     store::{Entry, Guard, Key, Listing, Query, Write},
 };
 
-use crate::harness::Backend;
+use self::subject::{Behind, Subject, on_both_stores};
+use crate::harness::{Backend, Desk};
 
 fn key(id: &str) -> Key {
     Key::new("thing", id)
@@ -41,7 +45,7 @@ fn ids(entries: &[Entry]) -> Vec<&str> {
     entries.iter().map(|entry| entry.key().id.as_str()).collect()
 }
 
-async fn body(backend: &Backend, key: Key) -> Option<String> {
+async fn body(backend: &Desk, key: Key) -> Option<String> {
     let entry = backend.store.get(vec![key]).await.unwrap().entries.pop()?;
     Some(String::from_utf8(entry.body.to_vec()).unwrap())
 }

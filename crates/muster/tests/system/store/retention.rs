@@ -1,14 +1,18 @@
 use muster_api::v1::Transition;
 
 use super::{leases::renew, *};
-use crate::harness::until;
+use crate::harness::{until, until_ok};
+
+on_both_stores! {
+    deleted_objects_last_state_is_kept_until_its_follower_has_settled [("MUSTER_RETENTION", "1s"), ("MUSTER_EVIDENCE_RETENTION", "1s")],
+}
 
 fn ended(kind: &str, id: &str) -> Entry {
     Entry { key: Some(Key::new(kind, id)), ended: true, ..thing(id, "red") }
 }
 
 /// Waits until retention has made a whole pass since everything written so far became old enough.
-async fn let_retention_run(backend: &Backend) {
+async fn let_retention_run(backend: &Desk) {
     for _ in 0..2 {
         backend.write([Write::put(ended("build", "canary"))]).await;
         until(async || body(backend, Key::new("build", "canary")).await, Option::is_none).await;
@@ -50,19 +54,28 @@ async fn ended_records_go_by_kind_with_their_history_but_never_while_their_objec
     assert_eq!(history, ["open", "other-kind"]);
 }
 
-#[tokio::test]
-async fn deleted_objects_last_state_is_kept_until_its_follower_has_settled() {
-    let backend = Backend::start(&[("MUSTER_RETENTION", "1s"), ("MUSTER_EVIDENCE_RETENTION", "1s")]).await;
+async fn deleted_objects_last_state_is_kept_until_its_follower_has_settled(backend: Subject) {
     let fence = backend.acquire("tracker", 1, &["Job"]).await.unwrap();
     let tombstone = |kind, id| [Write::put(Entry { listing: None, ..ended(kind, id) })];
     let first = backend.write(tombstone("Job", "first")).await;
     backend.write(tombstone("Job", "second")).await;
     backend.write(tombstone("Node", "unfollowed")).await;
 
+    let left_after_pruning = async || {
+        match &backend.behind {
+            Behind::Postgres(_) => let_retention_run(&backend).await,
+            Behind::Model(model) => {
+                until_ok(async || backend.store.lease("lease").await, |lease| lease.holder.is_empty()).await;
+                model.prune_evidence(std::time::Duration::ZERO);
+            }
+        }
+        let keys = [("Job", "first"), ("Job", "second"), ("Node", "unfollowed")].map(|(kind, id)| Key::new(kind, id));
+        let mut left = backend.store.get(keys.into()).await.unwrap().entries;
+        left.sort_by_key(|entry| entry.revision);
+        left
+    };
     // The follower is dead by now, and that changes nothing.
-    let_retention_run(&backend).await;
-    assert_eq!(remaining(&backend).await, ["first", "second"]);
+    assert_eq!(ids(&left_after_pruning().await), ["first", "second"]);
     renew(&backend, &fence, 1, first).await.unwrap();
-    let_retention_run(&backend).await;
-    assert_eq!(remaining(&backend).await, ["second"]);
+    assert_eq!(ids(&left_after_pruning().await), ["second"]);
 }

@@ -13,6 +13,13 @@ use muster_store_client::{Store, transaction};
 use super::*;
 use crate::harness::{assert_refused, next, until, until_ok};
 
+on_both_stores! {
+    snapshot_taken_during_writes_is_exactly_the_state_at_its_position,
+    record_that_stops_matching_is_removed_and_others_are_not_mentioned,
+    working_set_has_ended_records_only_while_their_subject_is_there,
+    position_older_than_the_log_is_a_clear_error_and_the_newest_never_is [("MUSTER_LOG_RETENTION", "1s")],
+}
+
 fn watching(scope: Scope, after: Option<Position>) -> WatchRequest {
     WatchRequest { scope: Some(scope), after, ..WatchRequest::default() }
 }
@@ -81,9 +88,7 @@ fn apply(copy: &mut BTreeMap<String, i64>, response: &WatchResponse) {
     }
 }
 
-#[tokio::test]
-async fn snapshot_taken_during_writes_is_exactly_the_state_at_its_position() {
-    let backend = Backend::start(&[]).await;
+async fn snapshot_taken_during_writes_is_exactly_the_state_at_its_position(backend: Subject) {
     // Several pages, and more bytes than the connection buffers, so that the snapshot has to wait for its reader.
     let (name, padding) = (|number: usize| format!("{number:04}"), "x".repeat(2000));
     let mut truth = BTreeMap::new();
@@ -119,9 +124,7 @@ async fn snapshot_taken_during_writes_is_exactly_the_state_at_its_position() {
     }
 }
 
-#[tokio::test]
-async fn record_that_stops_matching_is_removed_and_others_are_not_mentioned() {
-    let backend = Backend::start(&[]).await;
+async fn record_that_stops_matching_is_removed_and_others_are_not_mentioned(backend: Subject) {
     let red = Scope::Query(Query { filter: Some(Filter::equal("colour", "red")), ..all_things() });
     let after = Position { incarnation: backend.incarnation().await, revision: 0 };
     for writes in
@@ -140,9 +143,7 @@ async fn record_that_stops_matching_is_removed_and_others_are_not_mentioned() {
     assert_eq!(told, [(1, vec!["a"], vec![]), (3, vec!["b"], vec![key("a")]), (4, vec![], vec![key("b")])]);
 }
 
-#[tokio::test]
-async fn working_set_has_ended_records_only_while_their_subject_is_there() {
-    let backend = Backend::start(&[]).await;
+async fn working_set_has_ended_records_only_while_their_subject_is_there(backend: Subject) {
     let about =
         |id, subject| Write::put(Entry { ended: true, subject: Some(Key::new("Job", subject)), ..thing(id, "red") });
     let job = |id, ended| Write::put(Entry { key: Some(Key::new("Job", id)), ended, ..Entry::default() });
@@ -160,16 +161,15 @@ async fn working_set_has_ended_records_only_while_their_subject_is_there() {
     assert_eq!(copy.keys().collect::<Vec<_>>(), ["deleted", "live", "of-deleted", "of-live", "open"]);
 }
 
-#[tokio::test]
-async fn position_older_than_the_log_is_a_clear_error_and_the_newest_never_is() {
-    let mut backend = Backend::start(&[("MUSTER_LOG_RETENTION", "1s")]).await;
+async fn position_older_than_the_log_is_a_clear_error_and_the_newest_never_is(mut backend: Subject) {
     let (old, newest) = (backend.write([put("a", "red")]).await, backend.write([put("a", "blue")]).await);
-    let mut sql = backend.sql().await;
-    until(
-        async || sqlx::query_scalar::<_, i64>("SELECT count(*) FROM store.log").fetch_one(&mut sql).await.unwrap(),
-        |rows| *rows == 0,
-    )
-    .await;
+    match &backend.behind {
+        Behind::Postgres(real) => {
+            let (mut sql, count) = (real.sql().await, "SELECT count(*) FROM store.log");
+            until(async || sqlx::query_scalar(count).fetch_one(&mut sql).await.unwrap(), |rows: &i64| *rows == 0).await;
+        }
+        Behind::Model(model) => model.prune_log(),
+    }
     backend.restart().await;
 
     let incarnation = backend.incarnation().await;
