@@ -161,7 +161,17 @@ fn fold<T: Reduce>(json: &str, sighting: Sighting<'_>, earlier: Earlier<'_>) -> 
     }
 
     let earlier = earlier(&identity.uid);
-    let base = earlier.clone().unwrap_or_else(|| Observation {
+    let is_undone = |earlier: &Observation| {
+        let version = |text: &str| text.parse::<u128>().ok();
+        let is_older = version(&identity.resource_version)
+            .zip(version(&earlier.resource_version))
+            .is_some_and(|(now, then)| now < then);
+        let is_undeleted = earlier.delete_time.is_some()
+            && parsed.as_ref().is_ok_and(|object| object.metadata.delete_time().is_none());
+        is_older || is_undeleted
+    };
+    // What was folded from versions that a restore of etcd has taken back no longer holds.
+    let base = earlier.clone().filter(|earlier| !is_undone(earlier)).unwrap_or_else(|| Observation {
         uid: identity.uid,
         group: sighting.group.to_owned(),
         namespace: clip(identity.namespace, 256),

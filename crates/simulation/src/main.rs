@@ -5,6 +5,10 @@ use std::{collections::BTreeMap, process::ExitCode, time::Instant};
 use clap::Parser;
 use muster_simulation::{Campaign, run};
 
+/// A third of the time goes to the system's allocator otherwise.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs Muster against a modelled cluster and store, with faults, and checks its promise
 #[derive(Parser)]
 struct Flags {

@@ -64,13 +64,15 @@ impl Part {
     }
 }
 
-/// The kinds that some parts follow between them.
+/// The kinds that some parts follow between them, but for two of which the model never has an object.
 pub(crate) fn watched_by(parts: &[Part]) -> Vec<&'static WatchedKind> {
     let followed: Vec<_> = parts.iter().flat_map(|part| part.follows()).collect();
-    KINDS.iter().filter(|kind| followed.contains(&kind.kind)).collect()
+    let is_modelled = |kind| !["Event", "HorizontalPodAutoscaler"].contains(&kind);
+    KINDS.iter().filter(|kind| followed.contains(&kind.kind) && is_modelled(kind.kind)).collect()
 }
 
-/// The defaults, but for pages that are small enough to make every list several.
+/// The defaults, but for pages that are small enough to make every list several, and for watch rounds that are a little
+/// longer, since idle ones are most of what a run costs.
 pub(crate) struct Settings {
     watcher: Arc<muster_kube_watcher::Settings>,
     /// For when etcd is restored, which nothing but an audit is sure to find.
@@ -92,7 +94,7 @@ impl Settings {
             return Ok(settings);
         }
         let settings = Self {
-            watcher: Arc::new(parse(&["--list-page-size=2"])?),
+            watcher: Arc::new(parse(&["--list-page-size=2", "--watch-round=8s"])?),
             auditing_watcher: Arc::new(parse(&["--list-page-size=2", "--audit-interval=15s"])?),
             builds: parse(&[])?,
             workers: parse(&[])?,

@@ -16,7 +16,7 @@ use crate::{
     stage::Stage,
 };
 
-/// Nothing may be written for this long. It is more than a lease and two watch rounds.
+/// Nothing may be written for this long. It is more than a lease and a watch round.
 const QUIET: Duration = Duration::from_secs(25);
 /// How long after the last fault that may take to begin. It is twice the longest back-off.
 const PATIENCE: Duration = Duration::from_secs(600);

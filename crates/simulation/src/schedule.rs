@@ -110,9 +110,8 @@ impl Schedule {
     fn fault(&self, random: &mut Rng) -> Fault {
         let parts = self.workload.parts();
         let (part, replica) = (parts[random.usize(..parts.len())], random.usize(..self.replicas));
-        let mut kinds: Vec<_> = watched_by(&parts).into_iter().map(|kind| kind.kind).collect();
-        kinds.retain(|kind| !["Event", "HorizontalPodAutoscaler"].contains(kind));
-        let kind = kinds[random.usize(..kinds.len())];
+        let kinds = watched_by(&parts);
+        let kind = kinds[random.usize(..kinds.len())].kind;
         let all = [
             Fault::Kill(part, replica),
             Fault::Stop(part, replica),

@@ -106,7 +106,7 @@ impl BuildDomain {
             return Decision::default();
         }
         let evidence = job.last().map(|job| job_evidence(job, view)).unwrap_or_default();
-        store(rules::track_job(build, &job, &evidence, &self.series_label), &job, view)
+        store(rules::track_job(build, &job, &evidence, &self.series_label), &job, &evidence, view)
     }
 
     fn track_pod(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
@@ -139,7 +139,7 @@ impl BuildDomain {
             job,
         };
         let (update, effects) = managed::decide(build, &situation);
-        Decision { effects, ..store(Some(update), &situation.job, view) }
+        Decision { effects, ..store(Some(update), &situation.job, &situation.evidence, view) }
     }
 
     fn keep_built(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
@@ -161,9 +161,18 @@ fn standing(uid: &str, view: &mut View<'_>) -> Option<BuildDefinition> {
     view.record::<Definitions>(uid).filter(|definition| !Definitions::is_ended(definition))
 }
 
-fn store(update: Option<Update<Build>>, job: &Seen<JobState>, view: &mut View<'_>) -> Decision<Effect> {
-    let holds_evidence = update.as_ref().is_some_and(|update| update.record.details_pending);
-    Decision { holds_evidence, ..view.decision::<Builds, _, _>(update, job.last()) }
+fn store(
+    update: Option<Update<Build>>,
+    job: &Seen<JobState>,
+    evidence: &Evidence,
+    view: &mut View<'_>,
+) -> Decision<Effect> {
+    let build = update.as_ref().map(|update| &update.record);
+    let awaited = build.zip(job.last()).and_then(|(build, job)| rules::awaits_pods(build, job, evidence));
+    let holds_evidence = awaited.is_some() || build.is_some_and(|build| build.details_pending);
+    let mut decision = Decision { holds_evidence, ..view.decision::<Builds, _, _>(update, job.last()) };
+    decision.wake_at(awaited);
+    decision
 }
 
 fn config_map(definition: &BuildDefinition, view: &mut View<'_>) -> Option<Observed<ConfigMapState>> {

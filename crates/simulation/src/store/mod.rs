@@ -88,6 +88,12 @@ impl ModelStore {
             for proposal in muster_store_rules::proposals(request) {
                 outcomes.push(database.apply(proposal, now));
             }
+            for refused in outcomes
+                .iter()
+                .filter(|outcome| !outcome.as_ref().is_ok_and(|it| it.conflicts.is_empty() && it.rejection.is_empty()))
+            {
+                self.stage.tell(|| format!("store refuses: {refused:?}"));
+            }
             for logged in database.log_after(first)? {
                 let items = || logged.record.items.iter();
                 let written: Vec<_> = items().filter_map(|item| item.after.clone()).collect();

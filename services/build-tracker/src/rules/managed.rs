@@ -46,7 +46,11 @@ pub(crate) fn decide(build: Build, situation: &Situation) -> (Update<Build>, Vec
         is_held(job) && job.is_present() && update.record.source.as_ref().is_some_and(|own| own.uid != job.uid)
     };
     effects.extend(situation.made_for_it.iter().filter(is_spare).map(|job| Effect::Remove(Target::of(job))));
-    effects.retain(|_| situation.may_write && situation.jobs_proven.is_some());
+    effects.retain(|_| situation.may_write);
+    if situation.jobs_proven.is_none() && !std::mem::take(&mut effects).is_empty() {
+        // Any proof at all will do.
+        update.deadline = Some(Time::default());
+    }
     if update.record.reason == Reason::CreatingJob.to_string() {
         update.record.message = match situation.jobs_proven {
             _ if !situation.may_write => "Its Job cannot be started: its namespace is not in MUSTER_MANAGE_NAMESPACES.",
@@ -54,7 +58,6 @@ pub(crate) fn decide(build: Build, situation: &Situation) -> (Update<Build>, Vec
             Some(_) => CREATING_JOB,
         }
         .to_owned();
-        // Any proof at all will do.
         update.deadline = update.deadline.or(situation.jobs_proven.is_none().then(Time::default));
     }
     (update, effects)

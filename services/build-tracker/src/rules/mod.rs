@@ -10,10 +10,12 @@ mod obstacle;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use muster_api::{
     Time, duration,
     store::{Cause, EventState, JobState, NodeState, Observation, PodState},
-    v1::{Build, attempt, build::Phase},
+    v1::{Attempt, Build, attempt, build::Phase},
 };
 use muster_model::{Kind, Observed, Seen, Update, marks, pod::sentence, track};
 
@@ -126,6 +128,19 @@ fn follow_job(mut build: Build, job: &Job, evidence: &Evidence) -> Update<Build>
     update
 }
 
+/// The time through which pods must be confirmed before the last state of a Job that has gone can go too.
+///
+/// Its pods' last states may be behind it, and those that still run are deleted only after it.
+pub(crate) fn awaits_pods(build: &Build, job: &Job, evidence: &Evidence) -> Option<Time> {
+    const GARBAGE_COLLECTION: Duration = Duration::from_secs(60);
+    let wait = if build.attempts.iter().any(is_open) { GARBAGE_COLLECTION } else { Duration::ZERO };
+    job.observe_time.map(|went| went + wait).filter(|until| !job.is_present() && evidence.pods_proven < Some(*until))
+}
+
+fn is_open(attempt: &Attempt) -> bool {
+    matches!(attempt.phase(), attempt::Phase::Pending | attempt::Phase::Running)
+}
+
 fn follow_pod(mut build: Build, pod: &Pod, evidence: &Evidence) -> Update<Build> {
     build.source = Some(pod.reference());
     build.start_time = pod.create_time;
@@ -230,10 +245,8 @@ fn progress(mut build: Build, job: Option<&Job>, evidence: &Evidence) -> Update<
 
 /// Whether a verdict has come without the pods that must be behind it.
 fn lacks_details(build: &Build, counted: i32) -> bool {
-    let is_open = |phase| matches!(phase, attempt::Phase::Pending | attempt::Phase::Running);
     let unseen = i32::try_from(build.attempts.len()).is_ok_and(|seen| seen < counted.max(1));
-    matches!(build.phase(), Phase::Succeeded | Phase::Failed)
-        && (unseen || build.attempts.iter().any(|attempt| is_open(attempt.phase())))
+    matches!(build.phase(), Phase::Succeeded | Phase::Failed) && (unseen || build.attempts.iter().any(is_open))
 }
 
 fn measure(build: &mut Build) {

@@ -221,7 +221,9 @@ impl Reader {
         }
         (self.feed.confirmed_through, self.feed.agreed_time) = (Some(time), Some(time));
         self.feed.error.clear();
-        self.feed.open_gap.take().map(|gap| Write::put(gap_entry(&CoverageGap { end_time: Some(time), ..gap })))
+        // The list shows some moment between then and now, and what came and went before that moment was missed.
+        let end_time = Some(self.context.clock.now());
+        self.feed.open_gap.take().map(|gap| Write::put(gap_entry(&CoverageGap { end_time, ..gap })))
     }
 
     /// Watches for one round.

@@ -117,6 +117,10 @@ pub(crate) fn decide(mut worker: Option<Worker>, pod: Seen<PodState>, situation:
         (Some(dead), Seen::Present(pod)) if dead.pod_lingers && is_alive(pod) && ready_since(pod) > dead.end_time => {
             outcome.predecessor = worker.replace(arrival::successor(dead, ready_since(pod)));
         }
+        // Only a restore of etcd brings a pod back from its end.
+        (Some(ended), Seen::Present(pod)) if Workers::is_final(ended) && !ended.pod_lingers && is_alive(pod) => {
+            outcome.predecessor = worker.replace(arrival::successor(ended, pod.observe_time.max(ended.end_time)));
+        }
         _ => {}
     }
 
