@@ -308,6 +308,17 @@ mod tests {
     }
 
     #[test]
+    fn a_version_older_than_the_observation_starts_it_afresh() {
+        let mut failed = pod(9);
+        failed["status"] = json!({"phase": "Failed"});
+        let failed = see(&failed, None).unwrap();
+        let has_failed = |version| {
+            PodState::decode(see(&pod(version), Some(&failed)).unwrap().observation.state).unwrap().failed.is_some()
+        };
+        assert_eq!((has_failed(10), has_failed(8)), (true, false));
+    }
+
+    #[test]
     fn an_object_that_cannot_be_parsed_keeps_its_state_until_it_can() {
         let first = see(&pod(1), None).unwrap();
         let mut huge = pod(2);

@@ -88,6 +88,8 @@ pub struct Engine<D: Domain> {
     holds: BTreeMap<D::Key, i64>,
     /// The subjects of recalled records, which are dropped again once nothing is going on.
     recalled: Vec<Key>,
+    /// How many proposals the store has yet to answer.
+    unanswered: usize,
     /// The revision that the cache stands at, once the snapshot is whole.
     revision: Option<i64>,
 }
@@ -104,6 +106,7 @@ impl<D: Domain> Engine<D> {
             troubles: BTreeMap::new(),
             holds: BTreeMap::new(),
             recalled: Vec::new(),
+            unanswered: 0,
             revision: None,
         }
     }
@@ -150,7 +153,7 @@ impl<D: Domain> Engine<D> {
 
     /// Takes in one message of the watch.
     pub fn ingest(&mut self, response: WatchResponse) {
-        if !self.has_work() && self.troubles.is_empty() {
+        if !self.has_work() && self.troubles.is_empty() && self.unanswered == 0 {
             // Nobody is woken: those who asked for these records have had their answer.
             std::mem::take(&mut self.recalled)
                 .iter()
@@ -256,12 +259,14 @@ impl<D: Domain> Engine<D> {
         }
         let written: Vec<_> = decision.writes.iter().filter_map(Write::key).cloned().collect();
         self.mirror.cache.in_flight.extend(written.iter().cloned());
+        self.unanswered += 1;
         Some(Proposal { key, written, guards: reads.guards(), writes: decision.writes, effects, prompt, wants_effects })
     }
 
     /// Takes in what the store made of a proposal. Returns true if its effects should now be performed.
     pub fn conclude(&mut self, proposal: &Proposal<D>, outcome: &Outcome, now: Instant) -> bool {
         let key = proposal.key.clone();
+        self.unanswered = self.unanswered.saturating_sub(1);
         for written in &proposal.written {
             self.mirror.cache.in_flight.remove(written);
         }

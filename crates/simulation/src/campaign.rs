@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, fmt, ops::Range, thread};
 use anyhow::anyhow;
 use muster_invariants::Violation;
 use parking_lot::Mutex;
+use strum::VariantArray;
 
-use crate::{Report, Schedule, Workload, run};
+use crate::{Report, Schedule, Theme, Workload, run};
 
 /// So many seeds in a row share a workload, and with it the run that they are compared with.
 const SEEDS_PER_WORKLOAD: u64 = 20;
@@ -50,9 +51,12 @@ impl Campaign {
         })
     }
 
-    /// Crashes each workload before and after each of its commits and effects.
-    pub fn of_crashes(workloads: Vec<Workload>) -> anyhow::Result<Self> {
-        Self::play(workloads.into_iter(), |workload, faultless| Schedule::sweep(workload, &faultless.steps))
+    /// Plays the [sweep](Schedule::sweep) of one workload for each domain and mode.
+    pub fn of_sweep(seed: u64) -> anyhow::Result<Self> {
+        let themes = Theme::VARIANTS.iter().filter(|theme| **theme != Theme::Everything);
+        Self::play(themes.map(|&theme| Workload { theme, seed }), |workload, faultless| {
+            Schedule::sweep(workload, &faultless.steps)
+        })
     }
 
     /// Plays one schedule.

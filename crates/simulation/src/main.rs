@@ -1,6 +1,11 @@
 //! Plays simulated schedules by the thousand, or tells the story of one.
 
-use std::{collections::BTreeMap, process::ExitCode, time::Instant};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    process::ExitCode,
+    time::Instant,
+};
 
 use clap::Parser;
 use muster_simulation::{Campaign, run};
@@ -22,25 +27,29 @@ struct Flags {
     #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "count"])]
     #[arg(value_parser = clap::value_parser!(u64).range(..1 << 48))]
     replay: Option<u64>,
+    /// Instead of random faults, crash the workloads of this seed before and after every commit and effect
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "count", "replay"])]
+    sweep: Option<u64>,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let (flags, began) = (Flags::parse(), Instant::now());
-    let campaign = match flags.replay {
-        Some(seed) => {
+    let (flags, began, mut out) = (Flags::parse(), Instant::now(), io::stdout());
+    let campaign = match (flags.replay, flags.sweep) {
+        (_, Some(seed)) => Campaign::of_sweep(seed)?,
+        (Some(seed), _) => {
             let schedule = Campaign::schedule(seed)?;
-            println!("{}", run(&schedule, true)?.story.join("\n"));
+            writeln!(out, "{}", run(&schedule, true)?.story.join("\n"))?;
             Campaign::of_one(&schedule)?
         }
-        None => Campaign::of_seeds(flags.from..flags.from + u64::from(flags.count))?,
+        _ => Campaign::of_seeds(flags.from..flags.from + u64::from(flags.count))?,
     };
     let mut broken = BTreeMap::<_, usize>::new();
     for failure in &campaign.failures {
-        println!("{failure}");
+        writeln!(out, "{failure}")?;
         failure.violations.iter().for_each(|violation| *broken.entry(violation.invariant).or_default() += 1);
     }
-    println!("Struck: {:?}", campaign.struck);
+    writeln!(out, "Struck: {:?}", campaign.struck)?;
     let (played, failed, seconds) = (campaign.played, campaign.failures.len(), began.elapsed().as_secs());
-    println!("{played} schedules in {seconds} s, of which {failed} failed. Violations: {broken:?}");
+    writeln!(out, "{played} schedules in {seconds} s, of which {failed} failed. Violations: {broken:?}")?;
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -77,7 +77,7 @@ impl Schedule {
     /// One to five things go wrong. `steps` says how many of each the workload takes when nothing does.
     pub fn random(workload: Workload, seed: u64, steps: &BTreeMap<Step, usize>) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (replicas, bookmarks) = (random.usize(1..=2), random.bool());
+        let (replicas, bookmarks) = (1 + usize::from(random.u8(..3) == 0), random.bool());
         let mut schedule = Self { seed, replicas, bookmarks, ..Self::faultless(workload) };
         for _ in 0..random.usize(1..=5) {
             // Half are shorter than a lease, and half longer.
@@ -93,14 +93,17 @@ impl Schedule {
         schedule
     }
 
-    /// A crash before, and one after, each commit and each effect of a workload.
+    /// A crash before, and one after, each commit and each effect of a workload. Each effect is also beaten to its
+    /// object by a rival, and sent by a leader that has been replaced.
     pub fn sweep(workload: Workload, steps: &BTreeMap<Step, usize>) -> Vec<Self> {
         let mut schedules = Vec::new();
         for step in [Step::Observation, Step::Decision, Step::Edit, Step::Effect] {
             for skip in 0..steps.get(&step).copied().unwrap_or(0) {
-                for mishap in [Mishap::CrashBefore, Mishap::CrashAfter] {
-                    let traps = vec![Trap { step, skip, mishap, lasts: Duration::from_secs(1) }];
-                    schedules.push(Self { traps, ..Self::faultless(workload) });
+                let mishaps = [Mishap::CrashBefore, Mishap::CrashAfter, Mishap::Rival, Mishap::PauseBefore];
+                for mishap in mishaps.into_iter().take(if step == Step::Effect { 4 } else { 2 }) {
+                    let (replicas, seconds) = if mishap == Mishap::PauseBefore { (2, 30) } else { (1, 1) };
+                    let traps = vec![Trap { step, skip, mishap, lasts: Duration::from_secs(seconds) }];
+                    schedules.push(Self { replicas, traps, ..Self::faultless(workload) });
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! The promise, over thousands of schedules. A failure prints its schedule, and `--replay` takes that one's seed.
 
-use muster_simulation::{Campaign, Fault, Mishap, Theme, Workload, run};
+use muster_simulation::{Campaign, Fault, Mishap, run};
 use strum::{VariantArray, VariantNames};
 
 #[track_caller]
@@ -22,8 +22,7 @@ fn promise_holds_through_random_faults_of_every_sort() {
 
 #[test]
 fn promise_holds_through_a_crash_before_and_after_every_commit_and_effect() {
-    let themes = Theme::VARIANTS.iter().filter(|theme| **theme != Theme::Everything);
-    let campaign = Campaign::of_crashes(themes.map(|&theme| Workload { theme, seed: 1 }).collect()).unwrap();
+    let campaign = Campaign::of_sweep(1).unwrap();
     assert_kept(&campaign);
     assert!(campaign.played >= 800, "{}", campaign.played);
     assert_eq!(campaign.struck.values().sum::<usize>(), campaign.played, "a crash was never reached");

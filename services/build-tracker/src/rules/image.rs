@@ -1,17 +1,22 @@
 //! The image that a build made, which a container names in its termination message.
 
-use muster_api::v1::Build;
+use muster_api::v1::{Attempt, Build, attempt::Phase};
 
 use super::Pod;
 
 /// Notes the image of a build that has succeeded, or says that there is none where one was to be expected.
 pub(super) fn note(build: &mut Build, pods: &[Pod]) {
     let succeeded = pods.iter().rev().filter(|pod| pod.state.succeeded.is_some());
+    // A pod's last state may be pruned before its Job's verdict arrives, and then only its attempt is left.
+    let is_of_a_pod = |attempt: &Attempt| pods.iter().any(|pod| attempt.pod == Some(pod.reference()));
+    let kept =
+        build.attempts.iter().rev().filter(|attempt| attempt.phase() == Phase::Succeeded && !is_of_a_pod(attempt));
     let mut messages = succeeded
         .flat_map(|pod| pod.state.containers.iter().rev())
-        .filter_map(|container| Some(&container.terminated.as_ref()?.message));
-    if let Some(image) = messages.find_map(|message| named_in(message)) {
-        build.output_image = image.to_owned();
+        .filter_map(|container| Some(&container.terminated.as_ref()?.message))
+        .chain(kept.filter(|_| build.output_image.is_empty()).map(|attempt| &attempt.termination_message));
+    if let Some(image) = messages.find_map(|message| named_in(message)).map(str::to_owned) {
+        build.output_image = image;
     }
     let tried = build.attempts.iter().any(|attempt| attempt.termination_message.contains("sha256:"));
     build.message += match build.output_image.is_empty() {

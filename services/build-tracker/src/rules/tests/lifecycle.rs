@@ -314,3 +314,30 @@ fn plain_pod_is_a_build_if_a_selector_chooses_it() {
     }
     assert_eq!(world().see(&task).records::<Builds>(), []);
 }
+
+#[test]
+fn deleted_jobs_last_state_is_kept_until_its_pods_have_been_seen_to_go() {
+    let mut world = world();
+    world.see(&started()).see(&running()).clock("13:20:00").delete(&started());
+    let tombstone = world.revision();
+    let is_held = |world: &World<BuildDomain>| world.engine().settled_through() < Some(tombstone - 1);
+    assert!(is_held(world.confirm("13:20:10")));
+    assert!(!is_held(world.see(&running().deleting("13:20:11"))));
+    assert_eq!(build(&world).attempts[0].phase(), muster_api::v1::attempt::Phase::Deleted);
+}
+
+#[test]
+fn image_outlasts_a_pod_that_is_pruned_before_its_jobs_verdict_arrives() {
+    let (mut world, pod) = (world(), running().exited("13:22:00", 0, "Completed", &image()));
+    world.see(&started()).see(&pod).delete(&pod).prune(&pod).see(&started().completed("13:22:01"));
+    assert_eq!(build(&world).output_image, image());
+}
+
+#[test]
+fn last_state_of_a_pod_is_kept_until_its_job_is_seen_or_proven_gone() {
+    let mut world = world();
+    world.clock("13:20:00").delete(&running());
+    let tombstone = world.revision();
+    assert!(world.confirm_kind("Pod", "13:30:00").engine().settled_through() < Some(tombstone));
+    assert!(world.confirm_kind("Job", "13:30:00").engine().settled_through() > Some(tombstone));
+}

@@ -270,3 +270,19 @@ fn crash_loop_that_began_before_muster_was_looking_is_one() {
     pod.0["status"]["containerStatuses"][0]["restartCount"] = json!(400);
     assert_eq!(state(world().list(&pod)), "UNREADY CrashLoop");
 }
+
+#[test]
+fn pod_that_a_restore_of_etcd_brings_back_has_a_new_worker_and_the_ending_stands() {
+    let mut world = world();
+    world.see(&ready()).delete(&ready().deleting("13:02:00")).clock("13:05:00").list(&ready());
+    let mut phases = phases(&world);
+    phases.sort_unstable();
+    assert_eq!(phases, ["READY", "STOPPED"]);
+}
+
+#[test]
+fn deletion_that_a_restore_of_etcd_takes_back_no_longer_holds() {
+    let mut world = world();
+    assert_eq!(state(world.see(&ready().deleting("13:02:00"))), "STOPPING PodDeleted");
+    assert_eq!(state(world.list(&ready())), "READY Ready");
+}
