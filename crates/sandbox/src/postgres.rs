@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder},
+    net::SocketAddr,
     os::unix::{
         fs::{DirBuilderExt, chown},
         process::CommandExt,
@@ -36,11 +37,41 @@ pub struct Postgres {
     password: String,
 }
 
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.program.kill();
+        fs::remove_dir_all(&self.home).ok();
+    }
+}
+
 impl Postgres {
     /// Makes an empty one and starts it.
     pub async fn create(yard: &Yard) -> anyhow::Result<Self> {
-        let (server, home, port) = (Tool::Postgres.path().await?, yard.root().join("postgres"), Port::any()?);
-        let (password, password_file) = (Uuid::new_v4().simple().to_string(), home.join("password"));
+        let password = Uuid::new_v4().simple().to_string();
+        let mut postgres = Self::with_no_data(yard, Tool::Postgres.path().await?, password)?;
+        let mut initdb = postgres.tool("initdb");
+        initdb.command.args(["-D", "data", "-U", "muster", "--pwfile=password", "--auth=scram-sha-256"]);
+        initdb.command.args(["--encoding=UTF8", "--no-locale", "--no-sync"]);
+        initdb.run().await?;
+        postgres.start().await?;
+        Ok(postgres)
+    }
+
+    /// Copies it to a standby, and starts that. The standby follows it through `route`, which must lead to it.
+    pub async fn standby(&self, route: &Port) -> anyhow::Result<Self> {
+        let mut standby = Self::with_no_data(&self.yard, self.server.clone(), self.password.clone())?;
+        let mut copy = standby.tool("pg_basebackup");
+        copy.command.args(["-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]);
+        copy.command.args(["-d", &self.url_through(route)]);
+        copy.run().await?;
+        standby.start().await?;
+        Ok(standby)
+    }
+
+    fn with_no_data(yard: &Yard, server: PathBuf, password: String) -> anyhow::Result<Self> {
+        let port = Port::any()?;
+        let home = yard.root().join(format!("postgres-{}", port.address().port()));
+        let password_file = home.join("password");
         DirBuilder::new().mode(0o700).create(&home)?;
         fs::write(&password_file, &password)?;
         if let Some((user, group)) = unprivileged() {
@@ -52,14 +83,7 @@ impl Postgres {
         program.fatal = Signal::SIGQUIT;
         program.command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port.address().port().to_string()]);
         program.command.args(["-c", "dynamic_shared_memory_type=mmap"]);
-        let mut postgres = Self { program, yard: yard.clone(), server, home, port, password };
-
-        let mut initdb = postgres.tool("initdb");
-        initdb.command.args(["-D", "data", "-U", "muster", "--pwfile=password", "--auth=scram-sha-256"]);
-        initdb.command.args(["--encoding=UTF8", "--no-locale", "--no-sync"]);
-        initdb.run().await?;
-        postgres.start().await?;
-        Ok(postgres)
+        Ok(Self { program, yard: yard.clone(), server, home, port, password })
     }
 
     /// Starts it, and waits until it takes connections.
@@ -72,7 +96,17 @@ impl Postgres {
 
     /// The URL of its database, with the password.
     pub fn url(&self) -> String {
-        format!("postgres://muster:{}@{}/postgres?sslmode=disable", self.password, self.port)
+        self.url_through(&self.port)
+    }
+
+    /// The same, for a client that goes through a proxy.
+    pub fn url_through(&self, proxy: &Port) -> String {
+        format!("postgres://muster:{}@{proxy}/postgres?sslmode=disable", self.password)
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
     }
 
     /// Its data folder.

@@ -6,7 +6,7 @@ use muster_api::{
     duration,
     store::{AcquireLeaseRequest, Fence, Guard, Transaction, Write, commit_response::Outcome},
 };
-use muster_sandbox::{Postgres, Replica, Service, Wiring, Yard};
+use muster_sandbox::{Port, Postgres, Replica, Service, Wiring, Yard};
 use muster_store_client::{Settings, Store, transaction};
 use sqlx::{Connection, PgConnection};
 
@@ -27,7 +27,7 @@ impl Backend {
         let wiring =
             Wiring { yard, binary: BINARY.into(), database_url: postgres.url(), kubeconfig: None, interactive: false };
         let replica = wiring.replica(Service::StateStore, None).unwrap();
-        Self { store: client(&replica), replica, postgres, wiring }
+        Self { store: store_at(&replica.grpc), replica, postgres, wiring }
     }
 
     /// A running store with these variables, which knows the cluster `default`.
@@ -62,7 +62,7 @@ impl Backend {
         let mut replica = self.wiring.replica(Service::StateStore, None).unwrap();
         replica.program.start().unwrap();
         replica.ready().await.unwrap();
-        let store = client(&replica);
+        let store = store_at(&replica.grpc);
         (replica, store)
     }
 
@@ -106,13 +106,10 @@ fn bid(cluster: String, lease: &str, holder: &str, seconds: u64, follows: &[&str
     AcquireLeaseRequest { cluster, lease: lease.into(), holder: holder.into(), duration, follows }
 }
 
-fn client(replica: &Replica) -> Store {
-    Store::new(&Settings {
-        store: replica.grpc.url().parse().unwrap(),
-        cluster: "default".into(),
-        ..Settings::default()
-    })
-    .unwrap()
+/// A client of the store at `port`, for the cluster `default`.
+pub fn store_at(port: &Port) -> Store {
+    Store::new(&Settings { store: port.url().parse().unwrap(), cluster: "default".into(), ..Settings::default() })
+        .unwrap()
 }
 
 impl Drop for Backend {

@@ -35,7 +35,7 @@ pub fn time_at(object: &Value, pointer: &str) -> Option<Time> {
 
 pub struct Lab {
     /// All but the state-store, in the order of `Service::ALL`.
-    replicas: Vec<Replica>,
+    pub replicas: Vec<Replica>,
     pub simulation: JoinSet<()>,
     pub cluster: ControlPlane,
     pub backend: Backend,

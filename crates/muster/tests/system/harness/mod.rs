@@ -1,19 +1,22 @@
-//! What the tests stand on: a store, a whole Muster, and a proxy that breaks the API server's answers.
+//! What the tests stand on: a store, a whole Muster, a proxy that breaks the API server's answers, and a relay
+//! whose connections hang.
 
 mod backend;
 mod collector;
 mod jobs;
 mod lab;
 mod proxy;
+mod relay;
 
 use std::{fmt::Debug, time::Duration};
 
-pub use backend::Backend;
+pub use backend::{Backend, store_at};
 pub use collector::{Collector, Received};
 pub use jobs::{assert_times_are_the_jobs, run_fleeting_job};
 pub use lab::{FOREVER, Lab, time_at};
 use muster_api::error::Fault;
 pub use proxy::{Mischief, Proxy, write_kubeconfig};
+pub use relay::Relay;
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 
