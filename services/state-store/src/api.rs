@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use futures::TryStreamExt;
+use futures::{TryStreamExt, stream};
 use muster_api::{
     error::Fault,
     limits::{BATCH_ITEMS, PAGE_RECORDS},
@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 use crate::{
     access::{Access, Need},
     aggregate, beats, clusters,
-    database::{Error, timed},
+    database::{Error, timed, unless_silent},
     leases, read,
     store::Store,
     watch::Watch,
@@ -127,7 +127,11 @@ impl StateStore for Api {
                 .status("too many watches are open; retry later, or raise the store's MUSTER_MAX_OPEN_CALLS")
         };
         let place = place.transpose().map_err(full)?;
-        let responses = watch.open(after, changes_only).await?.map_err(move |error| {
+        // A watch that is well sends at least its position every few seconds.
+        let responses = stream::try_unfold(Box::pin(watch.open(after, changes_only).await?), async |mut responses| {
+            Ok::<_, Error>(unless_silent(responses.try_next()).await?.map(|response| (response, responses)))
+        });
+        let responses = responses.map_err(move |error| {
             let _held_while_open = &place;
             Status::from(error)
         });

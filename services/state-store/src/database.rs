@@ -1,6 +1,7 @@
 //! Connections to Postgres, and what its errors mean to a caller.
 
 use std::{
+    io,
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -11,9 +12,10 @@ use muster_telemetry::{
     trace,
 };
 use sqlx::{
-    Connection, Executor, PgPool,
+    Connection, Executor, PgConnection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
+use tokio::time::timeout;
 use tonic::Status;
 use tracing::Instrument;
 
@@ -25,6 +27,10 @@ const SESSION: &str = "
     SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '30s'; SET jit = off;
     SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
 
+/// Longer than Postgres's own statement timeout, so that it passes only when a connection has gone silent.
+const PATIENCE: Duration = Duration::from_secs(35);
+const PING_PATIENCE: Duration = Duration::from_secs(2);
+
 /// A pool whose every connection has checked which Postgres it reached.
 pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool {
     PgPoolOptions::new()
@@ -33,12 +39,11 @@ pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool
         .test_before_acquire(false)
         .before_acquire(|connection, usage| {
             Box::pin(async move {
-                if usage.idle_for > Duration::from_millis(500) {
-                    connection.ping().await?;
-                }
-                Ok(true)
+                if usage.idle_for > Duration::from_millis(500) { ping(connection).await } else { Ok(true) }
             })
         })
+        // The pool pings too, but would wait for ever on a silent connection, which would keep its place.
+        .after_release(|connection, _| Box::pin(ping(connection)))
         .after_connect(move |connection, _| {
             Box::pin(async move {
                 connection.execute(SESSION).await?;
@@ -46,6 +51,18 @@ pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool
             })
         })
         .connect_lazy_with(options)
+}
+
+async fn ping(connection: &mut PgConnection) -> sqlx::Result<bool> {
+    timeout(PING_PATIENCE, connection.ping()).await.map_err(io::Error::from)?.map(|()| true)
+}
+
+/// Gives up on work whose connection has gone silent. Nothing else would: sqlx has no timeout on reads.
+pub(crate) async fn unless_silent<T, E: Into<Error>>(
+    work: impl Future<Output = std::result::Result<T, E>>,
+) -> Result<T> {
+    let silent = |_| Fault::StoreUnavailable.status("Postgres did not answer; retry");
+    timeout(PATIENCE, work).await.map_err(silent)?.map_err(Into::into)
 }
 
 static DURATIONS: LazyLock<Timings<1>> = LazyLock::new(|| {

@@ -77,11 +77,14 @@ impl Plan {
 
     async fn attempt(&self, readiness: &Readiness) -> Result<Attempt, MigrateError> {
         // A connection of its own, so that the lock goes with it whatever happens.
-        let connecting = timeout(Duration::from_secs(10), PgConnection::connect_with(&self.options));
-        let Ok(connection) = connecting.await else { return Ok(Attempt::Waiting("waiting for Postgres: no answer")) };
-        let mut connection = connection?;
-
-        let (newest, oldest) = versions(&mut connection).await?;
+        let look = async {
+            let mut connection = PgConnection::connect_with(&self.options).await?;
+            versions(&mut connection).await.map(|versions| (connection, versions))
+        };
+        let Ok(looked) = timeout(Duration::from_secs(10), look).await else {
+            return Ok(Attempt::Waiting("waiting for Postgres: no answer"));
+        };
+        let (mut connection, (newest, oldest)) = looked?;
         let attempt = if let Some(refusal) = refusal(oldest) {
             Attempt::TooNew(refusal)
         } else if newest >= NEWEST && self.grantee.is_none() {

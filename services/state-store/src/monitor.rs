@@ -6,10 +6,18 @@ use std::time::Duration;
 
 use muster_api::{store::Position, text::describe};
 use muster_server::Readiness;
-use sqlx::{Connection, PgConnection, postgres::PgListener};
+use sqlx::{
+    Connection, PgConnection,
+    postgres::{PgListener, PgPoolOptions},
+};
 use tokio::time::{sleep, timeout};
 
-use crate::{clusters, migrate, store::Store};
+use crate::{
+    clusters,
+    database::{Result, unless_silent},
+    migrate,
+    store::Store,
+};
 
 pub(crate) const CHANNEL: &str = "muster";
 const POLL: Duration = Duration::from_secs(1);
@@ -69,7 +77,7 @@ async fn poll(store: &Store) -> sqlx::Result<()> {
 }
 
 /// The pool hides why it has no connection to give. If a fresh one works, the store is only busy.
-async fn probe(store: &Store) -> Result<(), String> {
+async fn probe(store: &Store) -> std::result::Result<(), String> {
     let check = async {
         let mut connection = PgConnection::connect_with(&store.pool.connect_options()).await?;
         // This fails on a standby.
@@ -79,17 +87,20 @@ async fn probe(store: &Store) -> Result<(), String> {
     timeout(PATIENCE, check).await.map_err(|_| "no answer".to_owned())?.map_err(|error| describe(&error))
 }
 
-async fn listen(store: &Store) -> sqlx::Result<()> {
-    let mut listener = PgListener::connect_with(&store.pool).await?;
-    listener.listen(CHANNEL).await?;
+async fn listen(store: &Store) -> Result<()> {
+    // A listener that is dropped waits on its connection with no limit, so that must not be one of the store's.
+    let own = PgPoolOptions::new().max_connections(1).connect_lazy_with((*store.pool.connect_options()).clone());
+    let mut listener = PgListener::connect_with(&own).await?;
+    unless_silent(listener.listen(CHANNEL)).await?;
     loop {
-        let notification = listener.recv().await?;
+        // A watcher commits every few seconds. With none running this reconnects needlessly, which costs little.
+        let notification = unless_silent(listener.recv()).await?;
         // Any user of the database can notify, so a hint only prompts a look at the real head.
         if let Some((name, hinted)) = read_hint(notification.payload())
             && let Some(cluster) = store.opened(name)
             && (hinted.incarnation != cluster.log.head().incarnation || hinted.revision > cluster.log.head().revision)
         {
-            poll(store).await?;
+            unless_silent(poll(store)).await?;
         }
     }
 }

@@ -8,7 +8,13 @@ use muster_api::store::{CommitRequest, Guard, Position, Transaction, Write};
 use sqlx::{PgPool, Row};
 use uuid::Uuid;
 
-use crate::{beats, clusters, database::Result, rows, settings::RetentionSettings, store::Store};
+use crate::{
+    beats, clusters,
+    database::{Result, unless_silent},
+    rows,
+    settings::RetentionSettings,
+    store::Store,
+};
 
 /// Small, so that other commits get their turn.
 const BATCH: i64 = 500;
@@ -25,14 +31,14 @@ pub(crate) async fn run(store: &Store, settings: &RetentionSettings) {
 }
 
 async fn prune(store: &Store, settings: &RetentionSettings) -> Result<()> {
-    for (cluster, head) in clusters::heads(&store.pool).await? {
-        for (kind, is_record) in ended_kinds(&store.pool, &cluster).await? {
+    for (cluster, head) in unless_silent(clusters::heads(&store.pool)).await? {
+        for (kind, is_record) in unless_silent(ended_kinds(&store.pool, &cluster)).await? {
             let period = if is_record { settings.of_kind(&kind) } else { settings.evidence_retention };
-            while prune_entries(store, &cluster, head, &kind, period).await? {}
+            while unless_silent(prune_entries(store, &cluster, head, &kind, period)).await? {}
         }
-        while prune_log(&store.pool, &cluster, settings.log_retention).await? {}
+        while unless_silent(prune_log(&store.pool, &cluster, settings.log_retention)).await? {}
     }
-    Ok(beats::prune(&store.pool).await?)
+    unless_silent(beats::prune(&store.pool)).await
 }
 
 /// The kinds that have ended entries, and whether those are records. It hops through the index from kind to kind.

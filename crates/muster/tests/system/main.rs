@@ -15,6 +15,7 @@ mod reconcile;
 mod recovery;
 mod security;
 mod settings;
+mod silence;
 mod store;
 mod watcher;
 mod workers;

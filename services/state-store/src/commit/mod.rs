@@ -2,7 +2,7 @@
 
 mod sql;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use muster_api::{
     error::Fault,
@@ -18,13 +18,11 @@ use tonic::Status;
 use tracing::{Instrument, Span, field::Empty};
 
 use crate::{
-    database::{Error, blames_the_data},
+    database::{Error, blames_the_data, unless_silent},
     log::Log,
 };
 
 const QUEUE: usize = 1024;
-/// Longer than Postgres's own statement timeout, so this fires only when a connection has gone silent.
-const PATIENCE: Duration = Duration::from_secs(35);
 
 struct Call {
     request: CommitRequest,
@@ -92,9 +90,7 @@ impl Writer {
         let (mut verdicts, mut head) = (Vec::new(), self.log.head());
         let mut parts = vec![proposals];
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
-            let silent = || Err(Fault::StoreUnavailable.status("Postgres did not answer; retry").into());
-            let attempt = tokio::time::timeout(PATIENCE, sql::apply(&self.pool, &self.cluster, self.log.head(), part));
-            match attempt.await.unwrap_or_else(|_| silent()) {
+            match unless_silent(sql::apply(&self.pool, &self.cluster, self.log.head(), part)).await {
                 Ok(plan) => {
                     head = plan.head;
                     verdicts.extend(plan.verdicts);
