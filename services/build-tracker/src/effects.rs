@@ -70,7 +70,8 @@ async fn send(client: Client, effect: &Effect) -> kube::Result<()> {
             let metadata =
                 json!({"uid": uid, "resourceVersion": resource_version, "annotations": {HELD_ANNOTATION: null}});
             let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"suspend": false}}));
-            Api::<Job>::namespaced(client, namespace).patch(name, &PatchParams::default(), &patch).await.map(drop)
+            let as_muster = PatchParams { field_manager: Some("muster".to_owned()), ..PatchParams::default() };
+            Api::<Job>::namespaced(client, namespace).patch(name, &as_muster, &patch).await.map(drop)
         }
         Effect::Remove(Target { namespace, name, uid, resource_version }) => {
             let only_this = Preconditions { uid: Some(uid.clone()), resource_version: Some(resource_version.clone()) };

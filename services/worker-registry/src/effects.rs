@@ -68,7 +68,8 @@ async fn send(client: Client, effect: Effect) -> kube::Result<()> {
             let annotations =
                 json!({"controller.kubernetes.io/pod-deletion-cost": i32::MIN.to_string(), LEAVING_ANNOTATION: "true"});
             let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": annotations}}));
-            Api::<Pod>::namespaced(client, &namespace).patch(&name, &PatchParams::default(), &patch).await.map(drop)
+            let as_muster = PatchParams { field_manager: Some("muster".to_owned()), ..PatchParams::default() };
+            Api::<Pod>::namespaced(client, &namespace).patch(&name, &as_muster, &patch).await.map(drop)
         }
         Effect::Delete(Target { namespace, name, uid }) => {
             let only_this =
