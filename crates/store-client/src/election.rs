@@ -29,6 +29,9 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     duration::parse_between(text, Duration::from_secs(1), Duration::from_secs(3600))
 }
 
+/// How often a standby bids. Every handover waits for the next bid.
+const STANDING_BY: Duration = Duration::from_millis(250);
+
 const LEADER: Dial = Dial("leader", &["component"], "1 on the replica that holds the component's lease");
 const PAUSED: Dial = Dial("effects_paused", &["component"], "1 while the leader waits for `muster store resume`");
 
@@ -109,6 +112,7 @@ impl Election {
             let bid = self.bid.clone();
             let answer = self.store.call(async |mut rpc, _| rpc.acquire_lease(bid).await).await;
             self.note(&answer);
+            let pause = if answer.is_ok() { STANDING_BY } else { self.polling() };
             if let Ok(answer) = answer
                 && let Some((fence, now)) = answer.fence.zip(answer.now)
             {
@@ -120,7 +124,7 @@ impl Election {
                     progress: watch::Sender::new(None),
                 };
             }
-            sleep(self.polling()).await;
+            sleep(pause).await;
         }
     }
 
