@@ -1,0 +1,223 @@
+//! A client of a public watch, and whether it got exactly what the store's log holds.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream};
+use muster_api::{
+    error::Fault,
+    v1::{
+        build_tracker_client::BuildTrackerClient, machine_health_client::MachineHealthClient,
+        worker_registry_client::WorkerRegistryClient, *,
+    },
+};
+use muster_sandbox::Service;
+use prost::Message;
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tonic::{
+    Status,
+    transport::{Channel, Endpoint},
+};
+
+use super::archive::{Archive, Era};
+
+/// A quiet watch sends a token every five seconds.
+const SILENCE: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Version {
+    revision: i64,
+    body: Vec<u8>,
+}
+
+/// What one response or one commit does to the records, by uid. `None` removes one.
+type Change = BTreeMap<String, Option<Version>>;
+type Responses = BoxStream<'static, Result<(Change, String), Status>>;
+/// Opens a watch from a resume token.
+type Open = fn(Channel, String) -> BoxFuture<'static, Result<Responses, Status>>;
+
+macro_rules! open {
+    ($client:ident.$method:ident($request:ident).$records:ident) => {
+        |channel, resume_token| {
+            Box::pin(async move {
+                let responses = $client::new(channel).$method($request { resume_token, ..Default::default() }).await?;
+                let responses = responses.into_inner().map_ok(|response| {
+                    let written = response.$records.into_iter().map(|mut record| {
+                        let revision = i64::from_str_radix(record.etag.split_once('-').unwrap().1, 16).unwrap();
+                        // These are added to what is stored.
+                        (record.cluster, record.update_time, record.etag) = Default::default();
+                        (record.uid.clone(), Some(Version { revision, body: record.encode_to_vec() }))
+                    });
+                    let removed = response.removed_uids.into_iter().map(|uid| (uid, None));
+                    (written.chain(removed).collect(), response.resume_token)
+                });
+                Ok(responses.boxed())
+            })
+        }
+    };
+}
+
+/// From one snapshot until the client is told that the store was restored.
+#[derive(Default)]
+struct Sitting {
+    snapshot: Change,
+    changes: Vec<Change>,
+}
+
+#[derive(Default)]
+struct Received {
+    sittings: Vec<Sitting>,
+    resumptions: usize,
+    /// The errors that a client who did everything right should never get.
+    refusals: Vec<Status>,
+}
+
+pub struct Client {
+    kind: &'static str,
+    received: Arc<Mutex<Received>>,
+    _task: JoinSet<()>,
+}
+
+impl Client {
+    /// Watches a domain's records through either replica, resuming after every break.
+    pub fn start(service: Service, urls: [String; 2]) -> Self {
+        let (kind, open): (_, Open) = match service {
+            Service::BuildTracker => ("build", open!(BuildTrackerClient.watch_builds(WatchBuildsRequest).builds)),
+            Service::WorkerRegistry => {
+                ("worker", open!(WorkerRegistryClient.watch_workers(WatchWorkersRequest).workers))
+            }
+            _ => ("machine", open!(MachineHealthClient.watch_machines(WatchMachinesRequest).machines)),
+        };
+        let (received, mut task) = (Arc::<Mutex<Received>>::default(), JoinSet::new());
+        task.spawn(follow(open, urls, received.clone()));
+        Self { kind, received, _task: task }
+    }
+
+    /// Says what it got, if that is the log up to its end, with nothing left out, repeated or out of order.
+    pub fn judge(&self, archive: &Archive) -> Result<String, String> {
+        let (received, kind) = (self.received.lock().unwrap(), self.kind);
+        if let Some(refusal) = received.refusals.first() {
+            return Err(format!("the watch of {kind}s was refused: {refusal}"));
+        }
+        let logs: Vec<_> = archive.eras.iter().map(|era| changes_in(era, kind)).collect();
+        let (last, earlier) = received.sittings.split_last().ok_or(format!("no snapshot of {kind}s came"))?;
+        let mut era = 0;
+        for (number, sitting) in earlier.iter().enumerate() {
+            let verdicts: Vec<_> = logs[era..].iter().map(|log| sitting.unread_of(log)).collect();
+            let found = verdicts.iter().position(Result::is_ok);
+            era +=
+                found.ok_or_else(|| format!("sitting {number} on {kind}s fits no era from {era} on: {verdicts:?}"))?;
+        }
+        match last.unread_of(logs.last().unwrap()).map_err(|problem| format!("the watch of {kind}s {problem}"))? {
+            0 => {
+                let changes: usize = received.sittings.iter().map(|sitting| sitting.changes.len()).sum();
+                let (resumptions, snapshots) = (received.resumptions, received.sittings.len());
+                Ok(format!("watch of {kind}s: {changes} changes, {resumptions} resumptions, {snapshots} snapshots"))
+            }
+            unread => Err(format!("the watch of {kind}s is {unread} changes behind")),
+        }
+    }
+}
+
+async fn follow(open: Open, urls: [String; 2], received: Arc<Mutex<Received>>) {
+    let mut token = String::new();
+    for url in urls.iter().cycle() {
+        let channel = Endpoint::from_shared(url.clone()).unwrap().connect_lazy();
+        let watch = async {
+            let silent = |_| Status::unavailable("silent");
+            let mut responses = timeout(SILENCE, open(channel, token.clone())).await.map_err(silent)??;
+            received.lock().unwrap().resumptions += usize::from(!token.is_empty());
+            // A snapshot counts only once its token has come.
+            let mut snapshot = Change::new();
+            while let Some((change, next)) = timeout(SILENCE, responses.try_next()).await.map_err(silent)?? {
+                let sittings = &mut received.lock().unwrap().sittings;
+                if next.is_empty() {
+                    snapshot.extend(change);
+                    continue;
+                }
+                if std::mem::replace(&mut token, next).is_empty() {
+                    snapshot.retain(|_, version| version.is_some());
+                    sittings.push(Sitting { snapshot: std::mem::take(&mut snapshot), changes: Vec::new() });
+                }
+                sittings.last_mut().unwrap().changes.extend(Some(change).filter(|change| !change.is_empty()));
+                // Faults alone would try few of the tokens.
+                if rand::random_ratio(1, 20) {
+                    break;
+                }
+            }
+            Ok::<_, Status>(())
+        };
+        if let Err(status) = watch.await {
+            match Fault::of(&status) {
+                Some(Fault::StoreRestored) => token.clear(),
+                Some(fault) if fault.code() != tonic::Code::Unavailable => {
+                    received.lock().unwrap().refusals.push(status)
+                }
+                _ => {}
+            }
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+}
+
+fn changes_in(era: &Era, kind: &str) -> Vec<Change> {
+    let changes = era.commits.iter().map(|commit| {
+        let items = commit.record.items.iter().filter_map(|item| {
+            let key = item.after.as_ref().or(item.before.as_ref())?.key();
+            let version =
+                item.after.as_ref().map(|entry| Version { revision: commit.revision, body: entry.body.to_vec() });
+            (key.kind == kind).then(|| (key.id.clone(), version))
+        });
+        items.collect::<Change>()
+    });
+    changes.filter(|change| !change.is_empty()).collect()
+}
+
+impl Sitting {
+    /// How many changes of `log` come after this sitting, if it is the state at some point and an unbroken run from there.
+    fn unread_of(&self, log: &[Change]) -> Result<usize, String> {
+        let (mut state, mut rest) = (Change::new(), log);
+        while state != self.snapshot {
+            let change = rest.split_off_first().ok_or("began with a snapshot that is no state of the log")?;
+            for (uid, version) in change {
+                match version {
+                    Some(_) => state.insert(uid.clone(), version.clone()),
+                    None => state.remove(uid),
+                };
+            }
+        }
+        // A record that came and went leaves the same state, so the snapshot may be from after both.
+        let skipped = self.changes.first().and_then(|first| rest.iter().position(|change| change == first));
+        let net: Change =
+            rest[..skipped.unwrap_or(0)].iter().flatten().map(|(uid, it)| (uid.clone(), it.clone())).collect();
+        if net.iter().all(|(uid, version)| version.is_none() && !state.contains_key(uid)) {
+            rest = &rest[skipped.unwrap_or(0)..];
+        }
+        match self.changes.iter().enumerate().find(|(at, change)| rest.get(*at) != Some(change)) {
+            None => Ok(rest.len() - self.changes.len()),
+            Some((at, got)) => Err(format!("got {:?} where the log has {:?}", brief(got), rest.get(at).map(brief))),
+        }
+    }
+}
+
+fn brief(change: &Change) -> Vec<(&String, Option<i64>)> {
+    change.iter().map(|(uid, version)| (uid, version.as_ref().map(|version| version.revision))).collect()
+}
+
+#[test]
+fn sitting_that_skips_repeats_or_reorders_a_change_fits_no_log() {
+    let change =
+        |revision: i64| Change::from([(format!("{}", revision % 2), Some(Version { revision, body: Vec::new() }))]);
+    let log: Vec<_> = (1..=5).map(change).collect();
+    let unread = |revisions: &[i64]| {
+        Sitting { snapshot: change(1), changes: revisions.iter().copied().map(change).collect() }.unread_of(&log).ok()
+    };
+    assert_eq!([unread(&[2, 3, 4, 5]), unread(&[2, 3])], [Some(0), Some(2)]);
+    assert_eq!([unread(&[3, 4]), unread(&[2, 4]), unread(&[2, 2, 3]), unread(&[2, 4, 3])], [None; 4]);
+}

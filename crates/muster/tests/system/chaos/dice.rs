@@ -1,0 +1,53 @@
+//! Seeded choices. A seed fixes what is chosen, but real processes keep their own time, so a run does not repeat exactly.
+
+use std::{ops::Range, time::Duration};
+
+use rand::{
+    RngExt, SeedableRng,
+    rngs::StdRng,
+    seq::{IndexedRandom, SliceRandom},
+};
+use tokio::time::{Instant, sleep};
+
+pub struct Dice(StdRng);
+
+impl Dice {
+    pub fn new(seed: u64) -> Self {
+        Self(StdRng::seed_from_u64(seed))
+    }
+
+    /// Dice for another task.
+    pub fn fork(&mut self) -> Self {
+        Self::new(self.0.random())
+    }
+
+    pub fn below(&mut self, limit: u32) -> u32 {
+        self.0.random_range(..limit)
+    }
+
+    pub fn one_in(&mut self, count: u32) -> bool {
+        self.below(count) == 0
+    }
+
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices.choose(&mut self.0).unwrap().clone()
+    }
+
+    pub async fn wait(&mut self, range: Range<Duration>) {
+        sleep(self.0.random_range(range)).await;
+    }
+
+    pub async fn wait_up_to(&mut self, seconds: u64) {
+        self.wait(Duration::ZERO..Duration::from_secs(seconds)).await;
+    }
+
+    /// All of `cards` in a random order, again and again until `end`. The first round is finished however late it is.
+    pub fn deal<T: Clone>(&mut self, cards: Vec<T>, end: Instant) -> impl Iterator<Item = T> + use<T> {
+        let (mut dice, count) = (self.fork(), cards.len());
+        let rounds = std::iter::repeat(cards).flat_map(move |mut round| {
+            round.shuffle(&mut dice.0);
+            round
+        });
+        rounds.enumerate().take_while(move |(dealt, _)| *dealt < count || Instant::now() < end).map(|(_, card)| card)
+    }
+}

@@ -1,0 +1,79 @@
+//! Killing and pausing Muster's ten processes, one at a time.
+
+use std::time::Duration;
+
+use muster_sandbox::{Program, Service};
+use muster_store_client::Store;
+use nix::sys::signal::Signal;
+use tokio::time::{Instant, timeout};
+
+use super::{dice::Dice, memory::Memory};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fault(Signal, Service);
+
+impl Fault {
+    pub fn all() -> Vec<Self> {
+        [Signal::SIGKILL, Signal::SIGSTOP].iter().flat_map(|signal| Service::ALL.map(|it| Self(*signal, it))).collect()
+    }
+}
+
+pub struct Processes<'a> {
+    /// By side, then in the order of `Service::ALL`.
+    pub programs: [Vec<&'a mut Program>; 2],
+    /// For asking who leads.
+    pub store: Store,
+    /// From then on side 0 is only paused, so that it lives long enough to show a leak.
+    pub spare_from: Instant,
+    pub memory: Memory,
+    /// How many of the faults hit a process that held its lease.
+    pub leaders_hit: usize,
+}
+
+impl Processes<'_> {
+    /// Returns the faults that it caused. All ten are then running.
+    pub async fn harm(&mut self, mut dice: Dice, end: Instant) -> Vec<Fault> {
+        let mut caused = Vec::new();
+        for fault @ Fault(signal, service) in dice.deal(Fault::all(), end) {
+            let (leader, any, wants_leader) = (self.leader(service).await, dice.pick(&[0, 1]), !dice.one_in(4));
+            let side = match signal {
+                Signal::SIGKILL if Instant::now() > self.spare_from => 1,
+                _ => leader.filter(|_| wants_leader).unwrap_or(any),
+            };
+            self.leaders_hit += usize::from(leader == Some(side));
+            self.inspect();
+
+            let program = &mut self.programs[side][service as usize];
+            program.signal(signal);
+            // Shorter or longer than a lease.
+            dice.wait_up_to(6).await;
+            if signal == Signal::SIGKILL {
+                program.start().unwrap()
+            } else {
+                program.signal(Signal::SIGCONT)
+            }
+            caused.push(fault);
+            dice.wait_up_to(4).await;
+        }
+        caused
+    }
+
+    /// Sees that none has ended by itself, and samples their memory.
+    pub fn inspect(&mut self) {
+        for programs in &mut self.programs {
+            for (service, program) in Service::ALL.into_iter().zip(programs) {
+                let Some(id) = program.id() else { panic!("{} has ended:\n{}", program.name(), program.last_words()) };
+                self.memory.enrol(service, id);
+            }
+        }
+        self.memory.sample();
+    }
+
+    /// The side that holds a service's lease, if the store can say so at once.
+    async fn leader(&mut self, service: Service) -> Option<usize> {
+        let holder = timeout(Duration::from_millis(500), self.store.lease(service.into())).await.ok()?.ok()?.holder;
+        (0..2).find(|side| {
+            self.programs[*side][service as usize].id().is_some_and(|id| holder.contains(&format!("/{id}/")))
+        })
+    }
+}
