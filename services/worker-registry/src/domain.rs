@@ -244,7 +244,17 @@ impl WorkerDomain {
             being_replaced: view.count::<Workers>(&Group::BeingReplaced.of(&pool.uid)),
             leaving: view.count::<Workers>(&Group::Leaving.of(&pool.uid)),
             live: Vec::new(),
+            spare: Vec::new(),
+            pods_seen: None,
         };
+        let [live, stopping] =
+            [Group::Live, Group::In(Phase::Stopping)].map(|it| view.count::<Workers>(&it.of(&pool.uid)));
+        let surplus = live.saturating_sub(stopping + usize::try_from(pool.desired).unwrap_or(0));
+        situation.spare = view.linked_records::<Workers>(&Group::Waiting.of(&pool.uid), surplus.min(100));
+        if !situation.spare.is_empty() {
+            situation.pods_seen =
+                view.proven::<PodState>(&pool.namespace).min(view.proven::<ReplicaSetState>(&pool.namespace));
+        }
         // The one time that a pool walks its workers is to choose who goes.
         if scaling::shrinks(pool, &situation) {
             let mut live = view.linked_records::<Workers>(&Group::Live.of(&pool.uid), usize::MAX);

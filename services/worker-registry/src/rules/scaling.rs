@@ -23,6 +23,9 @@ const ASKS_KEPT: usize = 100;
 /// After this long with no replacement or reset, back-off starts from the beginning.
 const CALM: Duration = Duration::from_secs(1800);
 
+/// How long Kubernetes gets to make a pod for a record that the pool seems to have no room for.
+const POD_PATIENCE: Duration = Duration::from_secs(10);
+
 pub(crate) struct Situation {
     pub may_write: bool,
     /// The name of an autoscaler that targets the Deployment.
@@ -38,6 +41,10 @@ pub(crate) struct Situation {
     pub leaving: usize,
     /// Every live worker with its heartbeat, if the pool [`shrinks`].
     pub live: Vec<Worker>,
+    /// Records with no pod, as many as the pool has workers beyond its size.
+    pub spare: Vec<Worker>,
+    /// If there are any, the time through which every new pod has been seen, with its owner.
+    pub pods_seen: Option<Time>,
 }
 
 #[derive(Default)]
@@ -85,6 +92,9 @@ pub(crate) fn manage(pool: &mut WorkerPool, deployment: &Deployment, situation: 
     } else if !pool.paused {
         let mut control = pool.control.take().unwrap_or_default();
         halt_or_resume(pool, &mut control, deployment, situation, &mut plan);
+        if control.recorded == pool.desired && deployment.state.replicas == pool.desired && !pool.halted {
+            withdraw_spare(deployment, situation, &mut plan);
+        }
         let chosen = record(pool, &mut control, situation, &mut plan);
         let leaving = if pool.halted { 0 } else { i32::try_from(situation.leaving + chosen).unwrap_or(0) };
         scale(control.recorded.saturating_add(leaving), &mut control, deployment, situation.now, &mut plan);
@@ -162,6 +172,19 @@ fn record(pool: &WorkerPool, control: &mut PoolControl, situation: &Situation, p
     };
     plan.workers.extend(candidates.iter().map(stop));
     candidates.iter().filter(|worker| worker.pod.is_some()).count()
+}
+
+/// Ends the records that no pod will come for. A pool has those if it grew while it still had pods from an earlier,
+/// larger size, since such pods have records of their own.
+fn withdraw_spare(deployment: &Deployment, situation: &Situation, plan: &mut Plan) {
+    for worker in &situation.spare {
+        let due = worker.create_time.max(deployment.observe_time).unwrap_or_default() + POD_PATIENCE;
+        if situation.pods_seen >= Some(due) {
+            plan.workers.push(ask_to_stop(worker.clone(), Reason::ScaledDown, Some(due)));
+        } else {
+            plan.wake_at(due);
+        }
+    }
 }
 
 fn scale(wanted: i32, control: &mut PoolControl, deployment: &Deployment, now: Option<Time>, plan: &mut Plan) {

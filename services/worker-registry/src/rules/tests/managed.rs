@@ -75,6 +75,20 @@ fn shrinking_scales_only_once_the_pod_is_marked_and_the_record_that_ends_is_the_
 }
 
 #[test]
+fn record_that_no_pod_will_come_for_is_withdrawn_and_does_not_time_out() {
+    let mut world = managed(1);
+    // While the watcher is away the pool grows and shrinks. Only the growth reaches the cluster.
+    desire(desire(&mut world, 2), 1).see(&scaled(2, 2)).see(&up(1));
+    assert_eq!(phases(desire(&mut world, 2)).iter().filter(|phase| **phase == "STARTING").count(), 1);
+    assert!(phases(world.confirm("13:00:09")).contains(&"STARTING"));
+
+    let mut ended = phases(world.confirm("13:00:20").confirm("14:00:00"));
+    ended.sort_unstable();
+    assert_eq!(ended, ["READY", "READY", "STOPPED", "STOPPED"]);
+    assert_says(&degraded(&world), &["False"]);
+}
+
+#[test]
 fn surge_of_a_rollout_is_left_alone() {
     let mut world = managed(2);
     assert_eq!(effects(world.see(&scaled(2, 2)).see(&up(2)).see(&up(3)).delete(&up(0)).delete(&up(1))), [""; 0]);
