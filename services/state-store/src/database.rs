@@ -29,7 +29,10 @@ const SESSION: &str = "
 
 /// Longer than Postgres's own statement timeout, so that it passes only when a connection has gone silent.
 const PATIENCE: Duration = Duration::from_secs(35);
-const PING_PATIENCE: Duration = Duration::from_secs(2);
+/// For a connection that someone is waiting to use.
+const BRIEFLY: Duration = Duration::from_secs(2);
+/// For one that nobody is. Closing those that are merely slow would add to the load that made them so.
+const AT_LEISURE: Duration = Duration::from_secs(10);
 
 /// A pool whose every connection has checked which Postgres it reached.
 pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool {
@@ -39,11 +42,11 @@ pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool
         .test_before_acquire(false)
         .before_acquire(|connection, usage| {
             Box::pin(async move {
-                if usage.idle_for > Duration::from_millis(500) { ping(connection).await } else { Ok(true) }
+                if usage.idle_for > Duration::from_millis(500) { ping(connection, BRIEFLY).await } else { Ok(true) }
             })
         })
         // The pool pings too, but would wait for ever on a silent connection, which would keep its place.
-        .after_release(|connection, _| Box::pin(ping(connection)))
+        .after_release(|connection, _| Box::pin(ping(connection, AT_LEISURE)))
         .after_connect(move |connection, _| {
             Box::pin(async move {
                 connection.execute(SESSION).await?;
@@ -53,8 +56,8 @@ pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool
         .connect_lazy_with(options)
 }
 
-async fn ping(connection: &mut PgConnection) -> sqlx::Result<bool> {
-    timeout(PING_PATIENCE, connection.ping()).await.map_err(io::Error::from)?.map(|()| true)
+async fn ping(connection: &mut PgConnection, patience: Duration) -> sqlx::Result<bool> {
+    timeout(patience, connection.ping()).await.map_err(io::Error::from)?.map(|()| true)
 }
 
 /// Gives up on work whose connection has gone silent. Nothing else would: sqlx has no timeout on reads.
