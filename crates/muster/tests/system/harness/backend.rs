@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use muster_sandbox::{Postgres, Replica, Service, Wiring, Yard};
+use muster_sandbox::{Port, Postgres, Replica, Service, Wiring, Yard};
 use muster_store_client::{Settings, Store};
 use sqlx::{Connection, PgConnection};
 
@@ -24,7 +24,7 @@ impl Backend {
         let wiring =
             Wiring { yard, binary: BINARY.into(), database_url: postgres.url(), kubeconfig: None, interactive: false };
         let replica = wiring.replica(Service::StateStore, None).unwrap();
-        let store = client(&replica);
+        let store = store_at(&replica.grpc);
         Self { desk: Desk { store: store.clone() }, store, replica, postgres, wiring }
     }
 
@@ -48,7 +48,7 @@ impl Backend {
         let mut replica = self.wiring.replica(Service::StateStore, None).unwrap();
         replica.program.start().unwrap();
         replica.ready().await.unwrap();
-        let store = client(&replica);
+        let store = store_at(&replica.grpc);
         (replica, store)
     }
 
@@ -65,13 +65,10 @@ impl Deref for Backend {
     }
 }
 
-fn client(replica: &Replica) -> Store {
-    Store::new(&Settings {
-        store: replica.grpc.url().parse().unwrap(),
-        cluster: "default".into(),
-        ..Settings::default()
-    })
-    .unwrap()
+/// A client of the store at `port`, for the cluster `default`.
+pub fn store_at(port: &Port) -> Store {
+    Store::new(&Settings { store: port.url().parse().unwrap(), cluster: "default".into(), ..Settings::default() })
+        .unwrap()
 }
 
 impl Drop for Backend {
