@@ -83,6 +83,13 @@ pub(crate) async fn scan(
     Ok((page.iter().map(rows::entry).collect::<Result<_, _>>()?, more))
 }
 
+/// The kinds for which [`Scan::EndedAbout`] these ids would find anything.
+pub(crate) async fn kinds_ended_about(pool: &PgPool, cluster: &str, ids: &[String]) -> sqlx::Result<Vec<String>> {
+    let select = "SELECT DISTINCT kind FROM store.entries
+                  WHERE cluster = $1 AND ended_at IS NOT NULL AND subject_id = ANY($2)";
+    sqlx::query_scalar(select).bind(cluster).bind(ids).fetch_all(pool).await
+}
+
 pub(crate) async fn history(pool: &PgPool, request: GetHistoryRequest) -> sqlx::Result<GetHistoryResponse> {
     let key = request.key.unwrap_or_default();
     let select = "SELECT *, (count(*) OVER ())::integer AS total FROM store.history

@@ -127,7 +127,9 @@ impl Watch {
                     let page = page?;
                     let ids: Vec<_> = page.iter().map(|entry| entry.key().id.clone()).collect();
                     yield page;
-                    for record_kind in kinds {
+                    // Few kinds have any, and every new leader waits for this.
+                    let found = read::kinds_ended_about(&self.pool, &self.cluster, &ids).await?;
+                    for record_kind in kinds.iter().filter(|kind| found.contains(kind)) {
                         for await records in self.scan(record_kind, Scan::EndedAbout(&ids)) {
                             let mut records = records?;
                             records.retain(|record| record.subject.as_ref().is_some_and(|subject| subject.kind == *kind));
