@@ -3,7 +3,7 @@
 //! Each service but the store has two replicas, with the default lease and watch round. A sample is the time from the
 //! signal until a change that is made to the cluster at that moment shows in the API. The stopped replica is started
 //! again only after that, so it is always the other that takes over. `MUSTER_RECOVERY_ROUNDS` sets the samples for
-//! each service and signal.
+//! each service and signal, and an argument of `SIGKILL` or `SIGTERM` leaves out the other.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "panicking is how it fails")]
 
@@ -176,7 +176,8 @@ async fn main() -> ExitCode {
     let rounds = std::env::var("MUSTER_RECOVERY_ROUNDS").map_or(Some(25), |text| text.parse::<usize>().ok());
     let rounds = rounds.filter(|rounds| *rounds > 0).expect("MUSTER_RECOVERY_ROUNDS must be a number above 0");
     let (bench, mut verdict) = (Bench::start().await, ExitCode::SUCCESS);
-    for (signal, target) in TARGETS {
+    let named: Vec<Signal> = std::env::args().filter_map(|argument| argument.parse().ok()).collect();
+    for (signal, target) in TARGETS.into_iter().filter(|(signal, _)| named.is_empty() || named.contains(signal)) {
         let mut samples = BTreeMap::<&str, Vec<Duration>>::new();
         for _ in 0..rounds {
             let watcher = bench.sample(Service::KubeWatcher, signal, &DOMAINS).await;
