@@ -75,7 +75,11 @@ fn advance(mut build: Build, situation: &Situation) -> Update<Build> {
             Some((job, Some(ending))) => {
                 ending.since.map(|end| end + Duration::from_secs(1)).min(job.observe_time) > Some(outdated)
             }
-            Some((job, None)) => is_held(job) || *jobs_proven >= Some(outdated),
+            // Once its UID is stored a Job may have been released, though it was last seen held. One that has vanished
+            // may have ended in any way.
+            Some((job, None)) => {
+                job.is_present() && ((is_held(job) && build.source.is_none()) || *jobs_proven >= Some(outdated))
+            }
             None => build.source.is_none(),
         };
         if superseded {
@@ -163,7 +167,7 @@ fn next_effect(update: &mut Update<Build>, situation: &Situation) -> Option<Effe
         _ => return None,
     };
     if !Builds::is_ended(build) {
-        return is_held(job).then(|| Effect::Release(Target::of(job)));
+        return (is_held(job) && build.outdate_time.is_none()).then(|| Effect::Release(Target::of(job)));
     }
     let kept_until = situation
         .definition

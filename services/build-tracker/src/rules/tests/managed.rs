@@ -395,3 +395,21 @@ fn failed_job_that_is_kept_holds_back_no_pruning() {
     world.delete(&pod_of(&job, "13:01:00").exited("13:01:00", 1, "Error", "")).confirm("13:02:00");
     assert_eq!(world.engine().settled_through(), Some(world.revision()));
 }
+
+#[test]
+fn job_last_seen_held_may_have_run_and_ended_before_the_inputs_changed() {
+    let mut world = defined();
+    let held = created(&mut world);
+    assert_eq!(effects(world.see(&held)), [format!("release {}", held.uid())]);
+    assert_eq!(phases(set_input(&mut world, "b", "13:05:00")), ["PENDING"]);
+    world.clock("13:06:00").see(&released(&held, "13:00:01").completed("13:04:00"));
+    assert_eq!(phases(&world)[0], "SUCCEEDED");
+}
+
+#[test]
+fn build_whose_job_vanished_is_lost_and_not_guessed_to_be_superseded() {
+    let mut world = defined();
+    let job = run(&mut world, "13:00:01");
+    set_input(&mut world, "b", "13:05:00").stop().vanish(&job).confirm("13:06:00").start();
+    assert_eq!(phases(&world)[0], "LOST");
+}
