@@ -75,12 +75,10 @@ fn advance(mut build: Build, situation: &Situation) -> Update<Build> {
             Some((job, Some(ending))) => {
                 ending.since.map(|end| end + Duration::from_secs(1)).min(job.observe_time) > Some(outdated)
             }
-            // Once its UID is stored a Job may have been released, though it was last seen held. One that has vanished
-            // may have ended in any way.
-            Some((job, None)) => {
-                job.is_present() && ((is_held(job) && build.source.is_none()) || *jobs_proven >= Some(outdated))
-            }
-            None => build.source.is_none(),
+            // A Job that was last seen held may have been released since. After a restore of the database, even one
+            // that was never seen may have run. One that has vanished may have ended in any way.
+            Some((job, None)) => job.is_present() && *jobs_proven >= Some(outdated),
+            None => build.source.is_none() && *jobs_proven >= Some(outdated),
         };
         if superseded {
             build.start_time = build.start_time.or_else(|| job.last()?.state.first_start_time);
@@ -161,7 +159,7 @@ fn next_effect(update: &mut Update<Build>, situation: &Situation) -> Option<Effe
     let build = &update.record;
     let job = match &situation.job {
         Seen::Present(job) if job.delete_time.is_none() => job,
-        Seen::Absent if !Builds::is_ended(build) => {
+        Seen::Absent if !Builds::is_ended(build) && build.outdate_time.is_none() => {
             return Some(Effect::Create(template::job(situation.definition.as_ref()?, build)));
         }
         _ => return None,

@@ -413,3 +413,12 @@ fn build_whose_job_vanished_is_lost_and_not_guessed_to_be_superseded() {
     set_input(&mut world, "b", "13:05:00").stop().vanish(&job).confirm("13:06:00").start();
     assert_eq!(phases(&world)[0], "LOST");
 }
+
+#[test]
+fn build_that_a_restore_took_back_to_before_its_job_waits_for_proof_and_makes_no_job() {
+    let mut world = defined();
+    let job = released(&created(&mut world), "13:00:01").completed("13:04:00");
+    assert_eq!(phases(set_input(&mut world, "b", "13:05:00")), ["PENDING"]);
+    assert_eq!(effects(world.retry()), [""; 0]);
+    assert_eq!(phases(world.clock("13:06:00").see(&job))[0], "SUCCEEDED");
+}
