@@ -215,15 +215,15 @@ impl Reader {
 
     /// Takes `listed` to be all that existed at `time`. Returns the write that closes the gap, if one is open.
     async fn conclude_list(&mut self, listed: &HashSet<String>, time: Time) -> Option<Write> {
+        // The list shows some moment between then and now, and what came and went before that moment was missed.
+        let now = self.context.clock.now();
         for uid in self.ledger.missing_from(listed) {
-            let write = self.ledger.end(&uid, Presence::Vanished, self.context.clock.now());
+            let write = self.ledger.end(&uid, Presence::Vanished, now);
             self.publish(write).await;
         }
         (self.feed.confirmed_through, self.feed.agreed_time) = (Some(time), Some(time));
         self.feed.error.clear();
-        // The list shows some moment between then and now, and what came and went before that moment was missed.
-        let end_time = Some(self.context.clock.now());
-        self.feed.open_gap.take().map(|gap| Write::put(gap_entry(&CoverageGap { end_time, ..gap })))
+        self.feed.open_gap.take().map(|gap| Write::put(gap_entry(&CoverageGap { end_time: Some(now), ..gap })))
     }
 
     /// Watches for one round.
