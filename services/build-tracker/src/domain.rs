@@ -164,7 +164,7 @@ impl BuildDomain {
 
 /// Feeds race, so the last states of pods are kept for as long as their Job may still turn up.
 fn await_job(uid: &str, view: &mut View<'_>) -> Decision<Effect> {
-    let gone = view.linked::<PodState>(uid).into_iter().filter(|pod| !pod.is_present());
+    let gone = view.linked::<PodState>(uid).into_iter().filter(|pod| rules::has_gone(pod));
     let deadline = gone
         .filter_map(|pod| pod.observe_time.filter(|went| view.proven::<JobState>(&pod.namespace) < Some(*went)))
         .max();

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use muster_api::{
     Time, duration,
-    store::{Cause, EventState, JobState, NodeState, Observation, PodState},
+    store::{Cause, EventState, JobState, NodeState, Observation, PodState, observation::Presence},
     v1::{Attempt, Build, attempt, build::Phase},
 };
 use muster_model::{Kind, Observed, Seen, Update, marks, pod::sentence, track};
@@ -134,7 +134,12 @@ fn follow_job(mut build: Build, job: &Job, evidence: &Evidence) -> Update<Build>
 pub(crate) fn awaits_pods(build: &Build, job: &Job, evidence: &Evidence) -> Option<Time> {
     const GARBAGE_COLLECTION: Duration = Duration::from_secs(60);
     let wait = if build.attempts.iter().any(is_open) { GARBAGE_COLLECTION } else { Duration::ZERO };
-    job.observe_time.map(|went| went + wait).filter(|until| !job.is_present() && evidence.pods_proven < Some(*until))
+    job.observe_time.map(|went| went + wait).filter(|until| has_gone(job) && evidence.pods_proven < Some(*until))
+}
+
+/// Whether an object has left the cluster. Where one has only left the scope, no feed will ever prove anything.
+pub(crate) fn has_gone(object: &Observation) -> bool {
+    matches!(object.presence(), Presence::Deleted | Presence::Vanished)
 }
 
 fn is_open(attempt: &Attempt) -> bool {
