@@ -72,7 +72,8 @@ impl Journal {
     /// Whether Muster says that it could not see a kind at a time, or had yet to list it for the first time.
     fn was_blind(&self, kind: &str, at: Time, count_undone: bool) -> bool {
         let slack = self.slack();
-        let gaps = || self.gaps.iter().filter(|(stored, gap)| gap.kind == kind && (stored.is_some() || count_undone));
+        let gaps =
+            || self.gaps.iter().filter(|(stored, gap)| gap.kind == kind && (self.stands(*stored) || count_undone));
         let is_closed = |open: &CoverageGap| {
             let is_its_end = |gap: &CoverageGap| {
                 gap.end_time.is_some() && (&gap.group, gap.start_time) == (&open.group, open.start_time)
@@ -83,7 +84,16 @@ impl Journal {
             gap.start_time <= Some(at + slack) && gap.end_time.map_or_else(|| !is_closed(gap), |end| at <= end + slack)
         };
         let first_lists = self.first_lists.iter().filter(|((listed, _), _)| listed == kind);
-        gaps().any(|(_, gap)| covers(gap)) || first_lists.map(|(_, (_, at))| *at).max().is_none_or(|first| at <= first)
+        let first_lists = first_lists.flat_map(|(_, lists)| lists).filter(|(stored, _)| self.stands(*stored));
+        // A watch can resume across a restore that had no bump. Only its next list shows that, which ends a gap.
+        let is_misled = |&(restored, bumped): &(Time, bool)| {
+            let has_listed =
+                |gap: &CoverageGap| gap.end_time.is_some_and(|end| restored + slack < end && end + slack < at);
+            !bumped && restored <= at && !gaps().any(|(_, gap)| has_listed(gap))
+        };
+        gaps().any(|(_, gap)| covers(gap))
+            || first_lists.map(|(_, at)| *at).max().is_none_or(|first| at <= first)
+            || self.cluster_restores.iter().any(is_misled)
     }
 
     /// Whether an object, or an owner that says what it is, may have gone unseen.

@@ -86,7 +86,8 @@ impl Journal {
     fn compare_machine(&self, machine: &Machine, source: Option<&Life>) -> Result<(), String> {
         let phase = machine.phase().as_str_name();
         if let Some(source) = source.filter(|source| source.kind() == "Machine") {
-            same("its phase", phase, &text(source.last(), "/status/phase").to_uppercase())?;
+            let its_own = if is_deleting(source.last()) { "Deleting" } else { text(source.last(), "/status/phase") };
+            same("its phase", phase, &its_own.to_uppercase())?;
         }
         if machine.managed {
             same("that it is being deleted", phase == "DELETING", false)?;

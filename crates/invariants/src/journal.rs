@@ -31,6 +31,15 @@ pub struct Terms {
     pub skew: Duration,
 }
 
+/// A state of the database. Each restore begins a new era, which counts on from the revision that was restored.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Point {
+    /// How many restores came before.
+    pub era: usize,
+    /// The revision.
+    pub revision: i64,
+}
+
 /// Something that happened. Versions of one object must come in order, and so must commits and restores of the
 /// database. Otherwise only the times count.
 #[derive(Clone, Debug)]
@@ -57,10 +66,15 @@ pub enum Event {
     },
     /// The API server forgot its watch history, as it does when it restarts.
     HistoryLost,
-    /// The database went back to this revision.
-    DatabaseRestored(i64),
-    /// etcd went back to a state in which these were all the objects.
-    ClusterRestored(Vec<Arc<Value>>),
+    /// The database went to a state that it once had.
+    DatabaseRestored(Point),
+    /// etcd went back.
+    ClusterRestored {
+        /// All that it then held.
+        objects: Vec<Arc<Value>>,
+        /// True if its revisions go on from beyond any that were given out, so that no watch can resume.
+        bumped: bool,
+    },
     /// The worker in the pod with this UID stopped sending heartbeats.
     FellSilent(String),
 }
@@ -76,13 +90,15 @@ pub struct Journal {
     pub(crate) records: BTreeMap<Key, Vec<Record>>,
     /// The records that are live now.
     live: BTreeSet<Key>,
-    /// Every version of every gap, with the revision that stored it, or `None` once a restore has taken that back.
-    pub(crate) gaps: Vec<(Option<i64>, CoverageGap)>,
-    /// When each feed was first confirmed, by its Kubernetes kind and its id.
-    pub(crate) first_lists: BTreeMap<(String, String), (i64, Time)>,
+    /// Every version of every gap, even if a restore has taken it back.
+    pub(crate) gaps: Vec<(Point, CoverageGap)>,
+    /// When each feed was first confirmed, by its Kubernetes kind and its id. A restore can make that happen again.
+    pub(crate) first_lists: BTreeMap<(String, String), Vec<(Point, Time)>>,
     pub(crate) history_losses: Vec<Time>,
-    pub(crate) database_restores: Vec<Time>,
-    pub(crate) cluster_restores: Vec<Time>,
+    /// Where each era after the first began.
+    database_restores: Vec<Point>,
+    /// When etcd was restored, and whether with a bump.
+    pub(crate) cluster_restores: Vec<(Time, bool)>,
     pub(crate) silences: BTreeMap<String, Time>,
     /// What was found wrong with commits as they came.
     pub(crate) on_commit: Vec<Violation>,
@@ -126,8 +142,8 @@ impl Journal {
                 self.commit(at, revision, &written, &removed);
             }
             Event::HistoryLost => self.history_losses.push(at),
-            Event::DatabaseRestored(revision) => self.restore_database(at, revision),
-            Event::ClusterRestored(objects) => self.restore_cluster(at, objects),
+            Event::DatabaseRestored(point) => self.restore_database(point),
+            Event::ClusterRestored { objects, bumped } => self.restore_cluster(at, objects, bumped),
             Event::FellSilent(pod_uid) => drop(self.silences.entry(pod_uid).or_insert(at)),
         }
     }
@@ -147,23 +163,26 @@ impl Journal {
     }
 
     fn commit(&mut self, at: Time, revision: i64, written: &[Entry], removed: &[Key]) {
+        let point = Point { era: self.era(), revision };
         for key in removed {
-            if let Some(gone) = self.current(key).map(|record| record.removal(at, revision)) {
+            if let Some(gone) = self.current(key).map(|record| record.removal(at, point)) {
                 self.put(key, gone);
             }
         }
         let mut changed = Vec::new();
         for entry in written {
             let key = entry.key();
-            if let Some(record) = Record::read(at, revision, entry) {
+            if let Some(record) = Record::read(at, point, entry) {
                 self.put(key, record);
                 changed.push(key);
             } else if key.kind == "gap" {
-                self.gaps.extend(CoverageGap::decode(&entry.body[..]).map(|gap| (Some(revision), gap)));
+                self.gaps.extend(CoverageGap::decode(&entry.body[..]).map(|gap| (point, gap)));
             } else if key.kind == "feed" {
                 let feed = Feed::decode(&entry.body[..]).unwrap_or_default();
                 if feed.confirmed_through.is_some() {
-                    self.first_lists.entry((feed.kind, key.id.clone())).or_insert((revision, at));
+                    let lists = self.first_lists.entry((feed.kind, key.id.clone())).or_default();
+                    let is_first = !lists.iter().any(|(stored, _)| stands(&self.database_restores, *stored));
+                    lists.extend(is_first.then_some((point, at)));
                 }
             }
             if key.kind != "feed" && entry.listing.is_some() {
@@ -186,17 +205,27 @@ impl Journal {
         self.records.entry(key.clone()).or_default().push(record);
     }
 
-    fn restore_database(&mut self, at: Time, revision: i64) {
-        self.database_restores.push(at);
-        self.records.values_mut().flatten().for_each(|record| record.undone |= record.revision > revision);
-        self.gaps.iter_mut().for_each(|(stored, _)| *stored = stored.filter(|stored| *stored <= revision));
-        self.first_lists.retain(|_, (stored, _)| *stored <= revision);
+    /// How often the database has been restored.
+    pub fn era(&self) -> usize {
+        self.database_restores.len()
+    }
+
+    /// Whether what was committed at a point is in the database now.
+    pub(crate) fn stands(&self, point: Point) -> bool {
+        stands(&self.database_restores, point)
+    }
+
+    fn restore_database(&mut self, point: Point) {
+        self.database_restores.push(point);
+        for record in self.records.values_mut().flatten() {
+            record.undone = !stands(&self.database_restores, record.point);
+        }
         let is_live = |key: &&Key| self.current(key).is_some_and(Record::is_live);
         self.live = self.records.keys().filter(is_live).cloned().collect();
     }
 
-    fn restore_cluster(&mut self, at: Time, objects: Vec<Arc<Value>>) {
-        self.cluster_restores.push(at);
+    fn restore_cluster(&mut self, at: Time, objects: Vec<Arc<Value>>, bumped: bool) {
+        self.cluster_restores.push((at, bumped));
         let mut restored: BTreeMap<_, _> =
             objects.into_iter().map(|json| (text(&json, "/metadata/uid").to_owned(), json)).collect();
         for (uid, life) in &mut self.objects {
@@ -247,4 +276,10 @@ impl Journal {
     pub(crate) fn slack(&self) -> Duration {
         self.terms.skew + Duration::from_secs(1)
     }
+}
+
+fn stands(restores: &[Point], point: Point) -> bool {
+    let now = Point { era: restores.len(), revision: i64::MAX };
+    let mut ancestry = std::iter::successors(Some(now), |end| restores.get(end.era.checked_sub(1)?).copied());
+    ancestry.any(|end| end.era == point.era && point.revision <= end.revision)
 }

@@ -21,7 +21,7 @@ mod writes;
 
 use std::fmt;
 
-pub use journal::{Event, Journal, Terms};
+pub use journal::{Event, Journal, Point, Terms};
 pub use outcomes::Outcomes;
 
 /// One part of the promise.

@@ -9,6 +9,8 @@ use muster_api::{
 };
 use prost::Message;
 
+use crate::Point;
+
 #[derive(Clone)]
 pub(crate) enum Body {
     Build(Box<Build>),
@@ -25,7 +27,7 @@ pub(crate) enum Body {
 pub(crate) struct Record {
     /// When it was committed.
     pub at: Time,
-    pub revision: i64,
+    pub point: Point,
     /// True once a restore of the database has taken it back.
     pub undone: bool,
     /// True if the record was deleted, and this is how it last was.
@@ -45,13 +47,13 @@ pub(crate) struct Record {
 
 impl Record {
     /// `None` for an entry that is no record with a life cycle.
-    pub(crate) fn read(at: Time, revision: i64, entry: &Entry) -> Option<Self> {
+    pub(crate) fn read(at: Time, point: Point, entry: &Entry) -> Option<Self> {
         macro_rules! read {
             ($message:ty, |$record:ident| $subject:expr, $end_time:expr, $body:expr) => {{
                 let $record = Box::new(<$message>::decode(&entry.body[..]).ok()?);
                 Self {
                     at,
-                    revision,
+                    point,
                     undone: false,
                     removed: false,
                     kind: entry.key().kind.clone(),
@@ -81,8 +83,8 @@ impl Record {
     }
 
     /// The version that says that it was deleted.
-    pub(crate) fn removal(&self, at: Time, revision: i64) -> Self {
-        Self { at, revision, removed: true, ..self.clone() }
+    pub(crate) fn removal(&self, at: Time, point: Point) -> Self {
+        Self { at, point, removed: true, ..self.clone() }
     }
 
     /// Whether it has an ending that may never change.
@@ -104,7 +106,7 @@ impl Record {
 
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, namespace, name, uid, phase, reason, revision, at, .. } = self;
+        let Self { kind, namespace, name, uid, phase, reason, point: Point { revision, .. }, at, .. } = self;
         write!(f, "the {kind} {namespace}/{name} ({uid}), {phase} for {reason} at revision {revision} ({at})")
     }
 }

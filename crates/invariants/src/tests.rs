@@ -91,7 +91,7 @@ fn ending_may_not_be_taken_back_unless_the_database_was() {
         let mut run = with_completed_job();
         run.store(12, "build", "b", &ended_build(build::Phase::Succeeded, Some(10)));
         if is_restored {
-            run.journal.note(at(13), Event::DatabaseRestored(1));
+            run.journal.note(at(13), Event::DatabaseRestored(Point { era: 0, revision: 1 }));
         }
         run.store(14, "build", "b", &ended_build(build::Phase::Running, None));
         assert_eq!(run.broken(), broken);
@@ -185,4 +185,26 @@ fn outcome_that_differs_by_a_second_differs() {
         run.journal.outcomes()
     };
     assert_eq!((outcomes(10).differences(&outcomes(10)).len(), outcomes(11).differences(&outcomes(10)).len()), (0, 1));
+}
+
+#[test]
+fn ending_that_one_restore_took_back_stands_again_once_a_later_backup_is_restored() {
+    let mut run = with_completed_job();
+    run.store(12, "build", "b", &ended_build(build::Phase::Succeeded, Some(10)));
+    for revision in [1, 100] {
+        run.journal.note(at(13), Event::DatabaseRestored(Point { era: 0, revision }));
+    }
+    run.store(14, "build", "b", &ended_build(build::Phase::Running, None));
+    assert_eq!(run.broken(), [EndingsAreFinal]);
+}
+
+#[test]
+fn restore_of_etcd_excuses_a_loss_outside_a_gap_only_if_it_had_no_bump() {
+    for (bumped, count) in [(false, 0), (true, 1)] {
+        let mut run = Run::new();
+        run.journal.note(at(15), Event::ClusterRestored { objects: Vec::new(), bumped });
+        run.see(20, object("Job", "job", json!({}), json!({})), true, false);
+        run.store(50, "build", "b", &ended_build(build::Phase::Lost, None));
+        assert_eq!(run.broken(), [LostOnlyWhenBlind].repeat(count));
+    }
 }

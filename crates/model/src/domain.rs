@@ -50,7 +50,8 @@ pub struct Decision<E> {
     pub effects: Vec<E>,
     /// Decide again once every feed that was asked about with [`View::proven`] is confirmed through this time.
     pub deadline: Option<Time>,
-    /// Keeps the last states of the deleted objects that were read, and all later ones, until the next decision.
+    /// Keeps the last states of the deleted objects that were read, and all later ones, until the next decision. They
+    /// are kept anyway until every feed has passed their time.
     pub holds_evidence: bool,
 }
 

@@ -10,7 +10,8 @@ use muster_api::{
 use prost::Message;
 
 use crate::{
-    Cache, Decision, EffectError, Kind, ObjectState, Observed, Seen, Topic, Uid, Update, cache::Cached, to_write,
+    Cache, Decision, EffectError, Kind, ObjectState, Observed, Seen, Topic, Uid, Update, cache::Cached, feed::FEED,
+    to_write,
 };
 
 /// What went wrong the last time that a key was worked on.
@@ -129,11 +130,12 @@ impl<'a> View<'a> {
         found
     }
 
-    /// Reads so that the feeds which are asked about hold up none of the key's deadlines.
+    /// Reads so that the feeds which are asked about hold up none of the key's deadlines. Each move of one wakes it.
     pub fn unawaited<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         let awaited = std::mem::take(&mut self.reads.feeds);
         let found = read(self);
-        self.reads.feeds = awaited;
+        let asked = std::mem::replace(&mut self.reads.feeds, awaited);
+        self.reads.topics.extend(asked.iter().map(|id| Topic::entry(FEED, id)));
         found
     }
 

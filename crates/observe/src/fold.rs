@@ -31,6 +31,11 @@ pub(crate) trait Reduce: ObjectState {
     /// The new state. `earlier` is the default for an object that is seen for the first time.
     fn reduce(spec: Self::Spec, status: Self::Status, earlier: Self, life: &Life) -> Self;
 
+    /// Whether an object that had ended for good is going again, which only a restore of etcd can bring about.
+    fn is_revived(_status: &Self::Status, _earlier: &Self) -> bool {
+        false
+    }
+
     /// Whether Muster writes to this object. Its writes carry the resourceVersion, so then every version counts.
     fn is_written_to(_observation: &Observation) -> bool {
         false
@@ -168,7 +173,10 @@ fn fold<T: Reduce>(json: &str, sighting: Sighting<'_>, earlier: Earlier<'_>) -> 
             .is_some_and(|(now, then)| now < then);
         let is_undeleted = earlier.delete_time.is_some()
             && parsed.as_ref().is_ok_and(|object| object.metadata.delete_time().is_none());
-        is_older || is_undeleted
+        let is_revived = |object: &Object<_, _>| {
+            T::decode(&earlier.state[..]).is_ok_and(|state| T::is_revived(&object.status, &state))
+        };
+        is_older || is_undeleted || (sighting.listed && parsed.as_ref().is_ok_and(is_revived))
     };
     // What was folded from versions that a restore of etcd has taken back no longer holds.
     let base = earlier.clone().filter(|earlier| !is_undone(earlier)).unwrap_or_else(|| Observation {

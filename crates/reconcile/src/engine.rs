@@ -18,6 +18,7 @@ use tokio::time::Instant;
 
 use crate::{
     agenda::{Agenda, Interest, Prompt},
+    graves::Graves,
     mirror::{Mirror, Stir},
 };
 
@@ -86,6 +87,7 @@ pub struct Engine<D: Domain> {
     troubles: BTreeMap<D::Key, Trouble<D::Effect>>,
     /// For keys with unfinished business, the oldest tombstone that they still need.
     holds: BTreeMap<D::Key, i64>,
+    graves: Graves,
     /// The subjects of recalled records, which are dropped again once nothing is going on.
     recalled: Vec<Key>,
     /// How many proposals the store has yet to answer.
@@ -105,6 +107,7 @@ impl<D: Domain> Engine<D> {
             agenda: Agenda::new(),
             troubles: BTreeMap::new(),
             holds: BTreeMap::new(),
+            graves: Graves::default(),
             recalled: Vec::new(),
             unanswered: 0,
             revision: None,
@@ -138,7 +141,15 @@ impl<D: Domain> Engine<D> {
 
     /// No observation through this revision is needed after its object has gone.
     pub fn settled_through(&self) -> Option<i64> {
-        self.decided_through().map(|decided| self.holds.values().map(|held| held - 1).fold(decided, i64::min))
+        let held = self.holds.values().copied().chain(self.graves.oldest());
+        self.decided_through().map(|decided| held.map(|held| held - 1).fold(decided, i64::min))
+    }
+
+    /// Lets go of the last states that no feed can bring a use for any more.
+    pub fn release_evidence(&mut self) {
+        if let Some((revision, decided)) = self.revision.zip(self.decided_through()) {
+            self.graves.release(|| self.mirror.proofs(), revision, decided);
+        }
     }
 
     /// Whether [`Self::propose`] has anything to look at.
@@ -167,6 +178,9 @@ impl<D: Domain> Engine<D> {
                     self.domain.witness(self.mirror.cache.body(entry.key()), entry);
                 }
                 self.mirror.put(entry, &mut stir);
+                if self.mirror.is_tombstone(entry) {
+                    self.graves.add(entry.revision, entry.update_time.unwrap_or_default());
+                }
                 if entry.ended && self.revision.is_some() {
                     self.mirror.evict_about(entry.subject.as_ref().unwrap_or(&Key::default()), &mut stir);
                 }

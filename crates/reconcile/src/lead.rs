@@ -234,6 +234,7 @@ impl<D: Domain> Leader<D> {
     }
 
     fn report(&mut self) {
+        self.engine.release_evidence();
         let (Some(revision), Some(settled_revision)) = (self.engine.revision(), self.engine.settled_through()) else {
             return;
         };

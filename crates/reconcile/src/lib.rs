@@ -5,6 +5,7 @@
 
 mod agenda;
 mod engine;
+mod graves;
 mod lead;
 mod mirror;
 mod spans;

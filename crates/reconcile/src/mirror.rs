@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_api::store::{Entry, Feed, Key};
+use muster_api::{
+    Time,
+    store::{Entry, Feed, Key},
+};
 use muster_model::{Cache, Follow, Role, Topic, feed::FEED};
 use prost::Message;
 
@@ -40,6 +43,22 @@ impl<K> Mirror<K> {
         self.follows.iter().map(|follow| follow.kind).chain([FEED]).map(str::to_owned).collect()
     }
 
+    /// Whether an entry is the last state of an object that has gone.
+    pub(crate) fn is_tombstone(&self, entry: &Entry) -> bool {
+        entry.ended && self.follows.iter().any(|follow| follow.kind == entry.key().kind && follow.role != Role::Record)
+    }
+
+    /// How far each feed of evidence is confirmed. A kind that has no feed counts as one that never was.
+    pub(crate) fn proofs(&self) -> Vec<Option<Time>> {
+        let mut proofs = Vec::new();
+        for follow in self.follows.iter().filter(|follow| follow.role == Role::Evidence) {
+            let mut feeds = self.cache.feeds.values().filter(|feed| feed.kind == follow.kind);
+            proofs.push(feeds.next().and_then(|feed| feed.confirmed_through));
+            proofs.extend(feeds.map(|feed| feed.confirmed_through));
+        }
+        proofs
+    }
+
     pub(crate) fn put(&mut self, entry: &Entry, stir: &mut Stir<K>) {
         let key = entry.key();
         self.cache.latest = self.cache.latest.max(entry.update_time);
@@ -75,6 +94,7 @@ impl<K> Mirror<K> {
         {
             stir.feeds_reshaped |= self.cache.feeds.insert(entry.key().id.clone(), feed).is_none();
             stir.feeds.push(entry.key().id.clone());
+            stir.topics.push(Topic::entry(FEED, &entry.key().id));
         }
     }
 

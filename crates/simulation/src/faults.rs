@@ -25,7 +25,11 @@ impl World {
             }),
             Fault::StoreOutage => self.cut_off(Peer::Store, until),
             Fault::StoreLag => self.store.weather.lock().lag = Some(until),
-            Fault::StoreSilence => self.store.weather.lock().silences += 1,
+            Fault::StoreSilence => {
+                self.store.weather.lock().silences += 1;
+                // It lasts until the readers give up.
+                self.network.lock().trouble_for(muster_store_client::SILENCE);
+            }
             Fault::LogPruned => self.store.prune_log(),
             Fault::Skew(seconds) => *self.store.skew.lock() = seconds,
             Fault::DatabaseRestore => {
@@ -35,6 +39,8 @@ impl World {
                 self.store.restore(backup);
                 sleep(INSPECTION).await;
                 self.store.resume_effects(CLUSTER).ok();
+                // That ends every lease.
+                self.network.lock().trouble_for(Duration::ZERO);
             }
             Fault::ClusterOutage => self.cut_off(Peer::Cluster, until),
             Fault::ClusterRestart => {

@@ -17,7 +17,7 @@ use tonic::{Status, Streaming};
 use crate::{Backoff, Store, client::is_passing, unreachable_if_foreign};
 
 /// The store sends something every five seconds, so this much silence means a dead connection.
-const SILENCE: Duration = Duration::from_secs(45);
+pub const SILENCE: Duration = Duration::from_secs(45);
 
 impl Store {
     /// The snapshot of these kinds, then every change, resuming after any break. It yields an error, and ends, only

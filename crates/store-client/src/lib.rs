@@ -13,3 +13,4 @@ pub use backoff::Backoff;
 pub use client::{Rpc, Settings, Store, transaction, unreachable_if_foreign};
 pub use clock::Clock;
 pub use election::{Election, LeaseSettings, Term};
+pub use follow::SILENCE;

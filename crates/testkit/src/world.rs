@@ -266,6 +266,7 @@ impl<D: Domain> World<D> {
     fn settle(&mut self) -> &mut Self {
         let now = Instant::now();
         for _ in 0..100_000 {
+            self.engine.iter_mut().for_each(Engine::release_evidence);
             let Some(engine) = self.engine.as_mut().filter(|engine| engine.has_work()) else { return self };
             self.decisions += 1;
             let Some(proposal) = engine.propose(now) else { continue };

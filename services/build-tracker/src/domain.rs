@@ -54,9 +54,7 @@ impl Domain for BuildDomain {
                 Route::to(managed.into_iter().chain([Key::Job(job.uid.as_str().into())])).linked(made_for.cloned())
             }),
             Follow::objects::<PodState>(move |pod| match pod.owner_of_kind(JobState::KIND) {
-                Some(job) => {
-                    Route::to((!pod.is_present()).then(|| Key::Job(job.uid.as_str().into()))).linked([job.uid.clone()])
-                }
+                Some(job) => Route::default().linked([job.uid.clone()]),
                 None => Route::to(tracks_pods.then(|| Key::Pod(pod.uid.as_str().into()))),
             }),
             Follow::objects::<EventState>(|event| Route::default().linked([event.state.object_uid.clone()]))
@@ -101,9 +99,6 @@ impl BuildDomain {
     fn track_job(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
         let job = view.seen::<JobState>(uid).unless(|job| self.jobs.exclusion(job));
         let build = view.record::<Builds>(&tracked_uid::<Builds>(uid));
-        if matches!(job, Seen::Absent) && build.is_none() {
-            return await_job(uid, view);
-        }
         if let Some(last) = job.last().filter(|_| build.is_none())
             && let Some(made_for) = last.labels.get(BUILD_LABEL)
             && managed::accounts_for(view.record::<Builds>(made_for).as_ref(), last)
@@ -160,15 +155,6 @@ impl BuildDomain {
         decision.writes.extend(builds.into_iter().filter_map(|build| view.write_beside::<Builds>(build)));
         decision
     }
-}
-
-/// Feeds race, so the last states of pods are kept for as long as their Job may still turn up.
-fn await_job(uid: &str, view: &mut View<'_>) -> Decision<Effect> {
-    let gone = view.linked::<PodState>(uid).into_iter().filter(|pod| rules::has_gone(pod));
-    let deadline = gone
-        .filter_map(|pod| pod.observe_time.filter(|went| view.proven::<JobState>(&pod.namespace) < Some(*went)))
-        .max();
-    Decision { deadline, holds_evidence: deadline.is_some(), ..Decision::default() }
 }
 
 fn standing(uid: &str, view: &mut View<'_>) -> Option<BuildDefinition> {

@@ -12,6 +12,8 @@ use crate::{ledger::Ledger, source::Page};
 
 #[derive(Default)]
 pub(crate) struct Audit {
+    /// The list says nothing of what came after this.
+    pub began: Time,
     listed: HashSet<String>,
     suspects: HashSet<String>,
     /// Objects that the watch has spoken of since the audit began.
@@ -21,6 +23,10 @@ pub(crate) struct Audit {
 }
 
 impl Audit {
+    pub(crate) fn new(began: Time) -> Self {
+        Self { began, ..Self::default() }
+    }
+
     pub(crate) fn touch(&mut self, uid: &str) {
         self.touched.insert(uid.to_owned());
     }

@@ -4,7 +4,6 @@
 //! shares with the others. So a change costs the same in a pool of any size.
 
 use muster_api::{
-    Time,
     store::{
         AutoscalerState, Cause, DeploymentState, EventState, NodeState, PodState, ReplicaSetState, StatefulSetState,
     },
@@ -162,8 +161,7 @@ impl WorkerDomain {
         let pod = view.seen::<PodState>(uid).unless(|pod| self.scope.exclusion(pod));
         let mut earlier = view.linked_records::<Workers>(&on_pod(uid), usize::MAX);
         earlier.sort_by_key(|worker| (!Workers::is_ended(worker), worker.create_time));
-        let mut proof_needed = None;
-        let owner = pod.last().map_or(Owner::Unknown, |pod| owner_of(pod, view, &mut proof_needed));
+        let owner = pod.last().map_or(Owner::Unknown, |pod| owner_of(pod, view));
         let pool_uid = match &owner {
             Owner::Workload(workload) => tracked_uid::<Pools>(&workload.uid),
             _ => earlier.last().map(|worker| worker.pool_uid.clone()).unwrap_or_default(),
@@ -177,9 +175,6 @@ impl WorkerDomain {
             }
             (worker, _) => worker,
         };
-        // This keeps a deleted pod's last state for as long as its owner may still turn up.
-        let proof_needed = proof_needed
-            .filter(|_| worker.is_none() && !matches!(pod, Seen::Lost(_, Loss::Unwatched | Loss::Excluded(_))));
 
         let namespace = pod
             .last()
@@ -209,8 +204,6 @@ impl WorkerDomain {
         let succeeded = earlier.into_iter().chain(outcome.predecessor).map(arrival::succeeded);
         decision.writes.extend(succeeded.filter_map(|worker| view.write_beside::<Workers>(worker)));
         decision.effects.extend(outcome.effect);
-        decision.wake_at(proof_needed);
-        decision.holds_evidence = proof_needed.is_some();
         decision
     }
 
@@ -304,17 +297,10 @@ fn await_pod(uid: &str, view: &mut View<'_>) -> Decision<Effect> {
 }
 
 /// Walks up a pod's owners, by UID.
-fn owner_of(pod: &Observed<PodState>, view: &mut View<'_>, proof_needed: &mut Option<Time>) -> Owner {
-    fn parent<T: ObjectState, C>(
-        child: &Observed<C>,
-        view: &mut View<'_>,
-        proof_needed: &mut Option<Time>,
-    ) -> Result<Observed<T>, Owner> {
+fn owner_of(pod: &Observed<PodState>, view: &mut View<'_>) -> Owner {
+    fn parent<T: ObjectState, C>(child: &Observed<C>, view: &mut View<'_>) -> Result<Observed<T>, Owner> {
         let reference = child.owner.as_ref().filter(|owner| owner.kind == T::KIND).ok_or(Owner::None)?;
-        view.object_summary::<T>(&reference.uid).ok_or_else(|| {
-            *proof_needed = child.observe_time.filter(|seen| view.proven::<T>(&child.namespace) < Some(*seen));
-            Owner::Unknown
-        })
+        view.object_summary::<T>(&reference.uid).ok_or(Owner::Unknown)
     }
 
     // Not asked of a ReplicaSet: it gets a copy of its Deployment's annotations, and keeps it when they are removed.
@@ -323,10 +309,10 @@ fn owner_of(pod: &Observed<PodState>, view: &mut View<'_>, proof_needed: &mut Op
     }
 
     let found = if pod.owner_of_kind(StatefulSetState::KIND).is_some() {
-        parent::<StatefulSetState, _>(pod, view, proof_needed).map(|set| owner(&set))
+        parent::<StatefulSetState, _>(pod, view).map(|set| owner(&set))
     } else {
-        let set = parent::<ReplicaSetState, _>(pod, view, proof_needed);
-        set.and_then(|set| parent::<DeploymentState, _>(&set, view, proof_needed)).map(|deployment| owner(&deployment))
+        let set = parent::<ReplicaSetState, _>(pod, view);
+        set.and_then(|set| parent::<DeploymentState, _>(&set, view)).map(|deployment| owner(&deployment))
     };
     found.unwrap_or_else(|other| other)
 }

@@ -61,6 +61,12 @@ impl Reduce for JobState {
         }
     }
 
+    fn is_revived(status: &Status, earlier: &Self) -> bool {
+        let has_verdict =
+            ["Complete", "Failed"].iter().any(|verdict| find(&status.conditions, verdict, "True").is_some());
+        !has_verdict && (earlier.completed.is_some() || earlier.failed.is_some())
+    }
+
     fn is_written_to(job: &Observation) -> bool {
         job.labels.contains_key(BUILD_LABEL)
     }

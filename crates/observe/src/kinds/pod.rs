@@ -102,6 +102,11 @@ impl Reduce for PodState {
     type Spec = Spec;
     type Status = Status;
 
+    fn is_revived(status: &Status, earlier: &Self) -> bool {
+        ["Pending", "Running"].contains(&status.phase.as_str())
+            && (earlier.succeeded.is_some() || earlier.failed.is_some())
+    }
+
     fn reduce(spec: Spec, status: Status, earlier: Self, life: &Life) -> Self {
         let specs = spec
             .init_containers

@@ -186,7 +186,7 @@ impl Etcd {
 
     /// With `bump`, revisions go on from beyond any that was ever given out, as `etcdutl --bump-revision` has it.
     pub(crate) fn restore(&mut self, Snapshot { objects, revision }: Snapshot, bump: bool) {
-        self.stage.note(Event::ClusterRestored(objects.values().cloned().collect()));
+        self.stage.note(Event::ClusterRestored { objects: objects.values().cloned().collect(), bumped: bump });
         (self.objects, self.writes, self.last_write) = (objects, self.writes + 1, self.now());
         self.revision = if bump { self.revision + 1000 } else { revision };
         self.forget_history();

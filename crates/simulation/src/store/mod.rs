@@ -12,7 +12,7 @@ use muster_api::{
     Time,
     store::{CommitRequest, CommitResponse, Entry, Key, state_store_server::StateStoreServer},
 };
-use muster_invariants::Event;
+use muster_invariants::{Event, Point};
 use muster_store_client::Store;
 use muster_store_rules::refusal;
 use parking_lot::Mutex;
@@ -29,12 +29,15 @@ use crate::{
 pub(crate) const CLUSTER: &str = "default";
 
 /// The database of every cluster, as a backup has it.
-pub(crate) type Backup = BTreeMap<String, Database>;
+pub(crate) struct Backup {
+    era: usize,
+    clusters: BTreeMap<String, Database>,
+}
 
 /// A modelled state-store.
 pub struct ModelStore {
     stage: Arc<Stage>,
-    clusters: Mutex<Backup>,
+    clusters: Mutex<BTreeMap<String, Database>>,
     incarnations: Mutex<i64>,
     /// How far its clock is ahead of the cluster's, in seconds.
     pub(crate) skew: Mutex<i64>,
@@ -122,12 +125,13 @@ impl ModelStore {
     }
 
     pub(crate) fn backup(&self) -> Backup {
-        self.clusters.lock().clone()
+        Backup { era: self.stage.journal.lock().era(), clusters: self.clusters.lock().clone() }
     }
 
-    pub(crate) fn restore(&self, backup: Backup) {
-        self.stage.note(Event::DatabaseRestored(backup.get(CLUSTER).map_or(0, |database| database.head.revision)));
-        *self.clusters.lock() = backup;
+    pub(crate) fn restore(&self, Backup { era, clusters }: Backup) {
+        let revision = clusters.get(CLUSTER).map_or(0, |database| database.head.revision);
+        self.stage.note(Event::DatabaseRestored(Point { era, revision }));
+        *self.clusters.lock() = clusters;
         self.mark_restored();
     }
 

@@ -128,18 +128,13 @@ fn follow_job(mut build: Build, job: &Job, evidence: &Evidence) -> Update<Build>
     update
 }
 
-/// The time through which pods must be confirmed before the last state of a Job that has gone can go too.
-///
-/// Its pods' last states may be behind it, and those that still run are deleted only after it.
+/// The time through which pods must be confirmed before the last state of a Job that has gone can go too. The pods that
+/// still run are deleted only after it.
 pub(crate) fn awaits_pods(build: &Build, job: &Job, evidence: &Evidence) -> Option<Time> {
     const GARBAGE_COLLECTION: Duration = Duration::from_secs(60);
-    let wait = if build.attempts.iter().any(is_open) { GARBAGE_COLLECTION } else { Duration::ZERO };
-    job.observe_time.map(|went| went + wait).filter(|until| has_gone(job) && evidence.pods_proven < Some(*until))
-}
-
-/// Whether an object has left the cluster. Where one has only left the scope, no feed will ever prove anything.
-pub(crate) fn has_gone(object: &Observation) -> bool {
-    matches!(object.presence(), Presence::Deleted | Presence::Vanished)
+    // With no proof at all the namespace has left the scope, and none will come.
+    let proven = evidence.pods_proven.filter(|_| !job.is_present() && build.attempts.iter().any(is_open))?;
+    job.observe_time.map(|went| went + GARBAGE_COLLECTION).filter(|until| proven < *until)
 }
 
 fn is_open(attempt: &Attempt) -> bool {

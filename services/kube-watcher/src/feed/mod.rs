@@ -329,13 +329,13 @@ impl Reader {
         if self.feed.open_gap.is_some() {
             return;
         }
-        let drift = self.audit.as_ref().and_then(|audit| audit.drift(time));
+        let drift = self.audit.as_ref().and_then(|audit| Some((audit.drift(time)?, audit.began)));
         if drift.is_some() {
             self.audit = None;
         }
         match drift {
-            Some(0) => self.feed.agreed_time = Some(time),
-            Some(count) => {
+            Some((0, began)) => self.feed.agreed_time = Some(began),
+            Some((count, _)) => {
                 let message = format!("A fresh list differed from what the watch had sent, in {count} object(s).");
                 self.list_at = Instant::now();
                 return self.open_gap("AuditFoundDrift", message, self.feed.agreed_time).await;
@@ -355,7 +355,7 @@ impl Reader {
                 page
             };
             self.audit_pages = Some(self.source.list(self.context.settings.list_page_size).then(slowly).boxed());
-            self.audit = Some(Audit::default());
+            self.audit = Some(Audit::new(self.context.clock.now()));
         }
     }
 

@@ -34,7 +34,12 @@ const PATIENCE: Duration = Duration::from_secs(30);
 fn claimants(node: &Node, view: &mut View<'_>) -> Vec<(Claimant, Option<Time>)> {
     let mut found = Vec::new();
     for link in links::identity_of_node(node) {
-        let tracked = view.linked::<MachineState>(&link);
+        let mut tracked = view.linked::<MachineState>(&link);
+        // The ending of one that a restore of etcd has brought back stands, so its Node must speak for itself.
+        tracked.retain(|machine| {
+            let record = view.record_summary::<Machines>(&tracked_uid::<Machines>(&machine.uid));
+            !machine.is_present() || !record.is_some_and(|record| Machines::is_final(&record))
+        });
         found.extend(
             tracked
                 .iter()

@@ -31,6 +31,8 @@ pub(crate) struct Claimant {
     pub ips: Vec<String>,
     /// Its Node may be in another cluster, where the same names and addresses are used.
     may_be_remote: bool,
+    /// When its deletion began, if it has gone. A later Node of its Node's name is its successor's.
+    went: Option<Time>,
     /// False if it has failed or gone. It then keeps the Node that it had, but stands in nobody's way.
     pub is_active: bool,
 }
@@ -55,6 +57,7 @@ impl Claimant {
             provider_id: machine.state.provider_id.clone(),
             ips: internal_ips(&machine.state.addresses).cloned().collect(),
             may_be_remote: machine.group == CLUSTER_API,
+            went: machine.delete_time.or(machine.observe_time).filter(|_| !machine.is_present()),
             is_active: machine.is_present() && machine.state.phase != "Failed",
         }
     }
@@ -68,6 +71,7 @@ impl Claimant {
             provider_id: machine.provider_id.clone(),
             ips: ips.map(|found| found.address.clone()).collect(),
             may_be_remote: false,
+            went: None,
             is_active: machine.phase() != Phase::Failed && !machine.host_lost,
         }
     }
@@ -82,6 +86,7 @@ impl Claimant {
         let is_same_address = may_be_same && internal_ips(&node.state.addresses).any(|ip| self.ips.contains(ip));
         match &self.named {
             Some(named) if named.uid == node.uid => Some(Strength::Reference),
+            _ if self.went.is_some() && node.create_time > self.went => None,
             // A name is reused, here and in other clusters, so it needs a second witness.
             Some(named) if !named.name.is_empty() => {
                 let is_plain = named.uid.is_empty() && !self.may_be_remote && may_be_same;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_api::Time;
-use muster_invariants::{Event, Journal, Terms};
+use muster_invariants::{Event, Journal, Point, Terms};
 
 use super::{archive::Archive, witness::Witness};
 
@@ -36,7 +36,10 @@ impl Judge {
         }
         for (number, era) in archive.eras.iter().enumerate().skip(self.told.0) {
             if number > self.told.0 {
-                self.journal.note(era.began, Event::DatabaseRestored(era.inherited as i64));
+                self.journal.note(
+                    era.began,
+                    Event::DatabaseRestored(Point { era: number - 1, revision: era.inherited as i64 }),
+                );
                 self.told = (number, era.inherited);
             }
             for commit in &era.commits[self.told.1..] {

@@ -95,8 +95,6 @@ impl Lab {
     pub async fn start_all(&mut self) {
         Service::ALL.into_iter().rev().for_each(|service| self.restart(service));
         self.catch_up().await;
-        // A Node that is listed before the Machines are gets its record only with its feed's next round.
-        self.catch_up().await;
     }
 
     /// Waits until all that has happened in the cluster so far is in the records.

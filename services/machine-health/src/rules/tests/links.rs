@@ -124,3 +124,33 @@ fn node_here_is_not_taken_for_a_workload_clusters_node_of_the_same_name_or_addre
         assert_eq!(site.records::<Machines>().len(), 3);
     }
 }
+
+#[test]
+fn machine_that_has_gone_does_not_take_the_node_of_its_successor() {
+    for api in APIS {
+        let (mut site, (machine, node)) = (site(), pair(api, "m"));
+        let next = node.clone().set("metadata/uid", "next").created("13:11:00");
+        site.stop().see(&machine).see(&node).clock("13:10:00").delete(&node).delete(&machine).see(&next).start();
+        assert_eq!(site.records::<Machines>()[0].node.as_ref().unwrap().uid, node.uid(), "{api}");
+    }
+}
+
+#[test]
+fn node_of_a_machine_that_a_restore_of_etcd_brings_back_is_listed_by_itself() {
+    let (mut site, (machine, node)) = (site(), pair(APIS[0], "m"));
+    site.see(&machine).see(&node).clock("13:10:00").delete(&node).delete(&machine).list(&machine).list(&node);
+    assert_eq!(states(site.confirm("13:11:00")), ["DELETED UNKNOWN MachineDeleted", "RUNNING HEALTHY NodeReady"]);
+}
+
+#[test]
+fn node_is_listed_as_soon_as_the_machines_have_been() {
+    let mut site = World::new(MachineDomain::default());
+    assert_eq!(
+        site.see(&ready("m"))
+            .confirm_kind("Node", "13:00:01")
+            .confirm_kind("Machine", "12:00:00")
+            .records::<Machines>(),
+        []
+    );
+    assert_eq!(states(site.confirm_kind("Machine", "13:00:01")), ["RUNNING HEALTHY NodeReady"]);
+}

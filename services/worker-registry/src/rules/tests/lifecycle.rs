@@ -67,6 +67,7 @@ fn pod_seen_before_its_owners_waits_and_its_last_state_is_kept_meanwhile() {
         (world.state::<Workers>().as_str(), world.only::<Workers>().pool.as_str()),
         ("STOPPED PodDeleted", "queue")
     );
+    world.confirm("13:30:00");
     assert_eq!(world.engine().settled_through(), Some(world.revision()));
 }
 
@@ -285,4 +286,35 @@ fn deletion_that_a_restore_of_etcd_takes_back_no_longer_holds() {
     let mut world = world();
     assert_eq!(state(world.see(&ready().deleting("13:02:00"))), "STOPPING PodDeleted");
     assert_eq!(state(world.list(&ready())), "READY Ready");
+}
+
+#[test]
+fn pod_that_had_failed_and_is_listed_running_after_a_restore_of_etcd_has_a_new_worker() {
+    let mut world = world();
+    world.see(&ready()).see(&ready().exited("13:01:00", 1, "Error", "")).clock("13:05:00").list(&ready());
+    let phases: Vec<_> = world.records::<Workers>().iter().map(|worker| worker.phase().as_str_name()).collect();
+    assert_eq!(phases, ["FAILED", "READY"]);
+}
+
+#[test]
+fn last_states_of_a_pods_owners_are_kept_until_the_feeds_below_them_have_caught_up() {
+    for (owner, behind) in [(deployment("queue"), "ReplicaSet"), (deployment("queue"), "Pod"), (set_of("queue"), "Pod")]
+    {
+        let mut world = world();
+        let tombstone = world.confirm("13:00:10").clock("13:01:00").delete(&owner).revision();
+        for kind in ["Pod", "ReplicaSet", "Deployment", "StatefulSet"].into_iter().filter(|kind| *kind != behind) {
+            world.confirm_kind(kind, "13:30:00");
+        }
+        assert_eq!(world.engine().settled_through(), Some(tombstone - 1), "{behind}");
+        world.confirm_kind(behind, "13:30:00");
+        assert_eq!(world.engine().settled_through(), Some(world.revision()), "{behind}");
+    }
+}
+
+#[test]
+fn feed_that_is_never_confirmed_holds_back_pruning_for_an_hour_only() {
+    let mut world = world();
+    let tombstone = world.clock("13:01:00").delete(&ready()).revision();
+    assert!(world.confirm_kind("Pod", "14:00:59").engine().settled_through() < Some(tombstone));
+    assert!(world.confirm_kind("Pod", "14:01:00").engine().settled_through() > Some(tombstone));
 }
