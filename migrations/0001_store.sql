@@ -45,6 +45,7 @@ CREATE TABLE store.leases (
     PRIMARY KEY (cluster, name)
 );
 
+-- Rows that fit a page are not compressed, and each page has room to update one in place.
 CREATE TABLE store.entries (
     revision bigint NOT NULL,
     update_time timestamptz NOT NULL,
@@ -65,11 +66,11 @@ CREATE TABLE store.entries (
     labels jsonb,
     fields jsonb,
     PRIMARY KEY (cluster, kind, id)
-);
+) WITH (fillfactor = 90, toast_tuple_target = 8160);
 CREATE INDEX entries_newest ON store.entries (cluster, kind, create_time, sequence, id)
     WHERE create_time IS NOT NULL;
 CREATE INDEX entries_by_name ON store.entries (cluster, kind, namespace, name, create_time, sequence, id)
-    WHERE create_time IS NOT NULL;
+    WHERE name IS NOT NULL;
 CREATE INDEX entries_working ON store.entries (cluster, kind, id)
     WHERE ended_at IS NULL OR create_time IS NULL;
 CREATE INDEX entries_ended ON store.entries (cluster, kind, ended_at)
@@ -79,6 +80,17 @@ CREATE INDEX entries_ended_by_subject ON store.entries (cluster, subject_id)
 -- This is what allows only one live worker per pod.
 CREATE UNIQUE INDEX entries_claim ON store.entries (cluster, kind, claim)
     WHERE ended_at IS NULL AND claim IS NOT NULL;
+
+-- The records that have a label, or a value in one of a few fields, in the order of a list. A term is the first eight
+-- bytes, big-endian, of the SHA-256 of five texts that each end in a NUL: the cluster, the kind, "label" or "field",
+-- the name and the value. A GIN index would have no order, and would be written in full by every update.
+CREATE TABLE store.terms (
+    term bigint NOT NULL,
+    create_time timestamptz NOT NULL,
+    sequence bigint NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    PRIMARY KEY (term, create_time, sequence, id)
+);
 
 -- Heartbeats. There is room on each page, and no index on what changes, so that rows are updated in place.
 CREATE TABLE store.beats (
@@ -119,7 +131,9 @@ CREATE TABLE store.log (
     record bytea NOT NULL,
     PRIMARY KEY (cluster, revision),
     UNIQUE (transaction_id, cluster)
-);
+) WITH (toast_tuple_target = 8160);
+-- It is kept too briefly to be worth compressing.
+ALTER TABLE store.log ALTER COLUMN record SET STORAGE EXTERNAL;
 
 -- A listing keeps its durations as microseconds, and its times as microseconds since 1970.
 CREATE FUNCTION store.to_interval(micros jsonb) RETURNS interval LANGUAGE sql IMMUTABLE AS $$

@@ -4,6 +4,7 @@ use std::{fmt, time::Duration};
 
 use crate::{
     Time,
+    limits::KEY_BYTES,
     store::{
         Entry, Filter, Key, Value, Write,
         filter::{
@@ -18,6 +19,11 @@ impl Key {
     /// The key of the entry `id` of a kind.
     pub fn new(kind: &str, id: &str) -> Self {
         Self { kind: kind.to_owned(), id: id.to_owned() }
+    }
+
+    /// Whether a text can be the kind or the id of an entry.
+    pub fn can_hold(part: &str) -> bool {
+        (1..=KEY_BYTES).contains(&part.len()) && !part.contains('\0')
     }
 }
 

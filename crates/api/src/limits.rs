@@ -14,3 +14,5 @@ pub const BATCH_ITEMS: usize = 1000;
 pub const PAGE_RECORDS: usize = 1000;
 /// A page ends early once it holds this many bytes.
 pub const PAGE_BYTES: usize = 2 << 20;
+/// The longest kind or id of an entry.
+pub const KEY_BYTES: usize = 512;

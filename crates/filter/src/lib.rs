@@ -4,11 +4,13 @@
 
 mod evaluate;
 mod parse;
+mod period;
 mod selector;
 mod token;
 
 pub use evaluate::{matches, matches_labels};
 pub use parse::{FieldType, MAX_BYTES, MAX_DEPTH, parse};
+pub use period::period;
 pub use selector::{Selector, is_label};
 
 /// What is wrong with a filter, and where.

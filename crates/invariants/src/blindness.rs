@@ -30,7 +30,10 @@ fn is_rightly_lost(journal: &Journal, record: &Record) -> bool {
         (Some(life), _) => {
             let went_unseen =
                 |at| at <= record.at + journal.slack() && journal.was_blind(life.kind(), at, record.undone);
-            life.goings().any(went_unseen)
+            let came = life.versions.first().map(|first| first.at).filter(|_| record.reason == "PodNeverSeen");
+            // A clock that steps back makes a proof seem later than it is.
+            let is_early = came.is_some_and(|came| record.at < came + journal.terms.skew);
+            is_early || life.goings().chain(came).any(went_unseen)
         }
     }
 }
@@ -85,11 +88,11 @@ impl Journal {
         };
         let first_lists = self.first_lists.iter().filter(|((listed, _), _)| listed == kind);
         let first_lists = first_lists.flat_map(|(_, lists)| lists).filter(|(stored, _)| self.stands(*stored));
-        // A watch can resume across a restore that had no bump. Only its next list shows that, which ends a gap.
-        let is_misled = |&(restored, bumped): &(Time, bool)| {
+        // A watch can resume across a restore that had no bump. Only its next list shows that.
+        let is_misled = |&(restored, unbumped_since): &(Time, Option<Time>)| {
             let has_listed =
                 |gap: &CoverageGap| gap.end_time.is_some_and(|end| restored + slack < end && end + slack < at);
-            !bumped && restored <= at && !gaps().any(|(_, gap)| has_listed(gap))
+            unbumped_since.is_some_and(|since| since <= at) && !gaps().any(|(_, gap)| has_listed(gap))
         };
         gaps().any(|(_, gap)| covers(gap))
             || first_lists.map(|(_, at)| *at).max().is_none_or(|first| at <= first)

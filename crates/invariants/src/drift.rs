@@ -30,7 +30,10 @@ impl Journal {
         match (record.is_live(), present) {
             (true, None) if subject.is_some() => return Err("its object has gone".to_owned()),
             (false, Some(life)) if record.phase == "LOST" && !self.lineage(life).any(Life::was_ever_ignored) => {
-                return Err("its object is there".to_owned());
+                // A pod that a restore of etcd has brought back may have a new worker instead.
+                let is_other = |other: &Record| other.uid != record.uid && other.is_about(life.uid());
+                let has_successor = life.rewound && self.stored().any(is_other);
+                return has_successor.then_some(()).ok_or_else(|| "its object is there".to_owned());
             }
             (false, _) => return Ok(()),
             (true, _) => {}
@@ -114,7 +117,10 @@ impl Journal {
         let is_known = |kind, uid| self.versions_of(kind, uid).iter().any(|record| !record.undone);
         let holders = || {
             self.live().filter(|record| match &record.body {
-                Body::Machine(machine) => machine.node.as_ref().is_some_and(|node| node.uid == life.uid()),
+                // One that has lost its host still names the Node that it had, which the host's next machine may take over.
+                Body::Machine(machine) => {
+                    !machine.host_lost && machine.node.as_ref().is_some_and(|node| node.uid == life.uid())
+                }
                 _ => record.is_about(life.uid()),
             })
         };

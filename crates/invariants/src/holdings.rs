@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Invariant, Journal, Violation,
-    object::BUILD_LABEL,
+    object::{BUILD_LABEL, Life},
     record::{Body, Record},
 };
 
@@ -32,11 +32,13 @@ pub(crate) fn second_runs(journal: &Journal) -> Vec<Violation> {
             runs.entry(build).or_default().insert(job.uid());
         }
     }
-    // With its record gone back and its Job gone unseen, nothing is left to say that a build has run. That is why
-    // effects pause after a restore.
+    // With its record and its Job both gone, nothing is left to say that a build has run. That is why effects pause
+    // after a restore.
     let is_traceless = |build: &str, job: &&str| {
-        journal.objects.get(*job).is_some_and(|job| journal.may_have_missed(job))
-            && journal.versions_of("build", build).iter().any(|record| record.undone)
+        let versions = journal.versions_of("build", build);
+        let made_again = versions.iter().find(|record| !record.undone).map(|record| record.at);
+        let has_gone = |job: &Life| journal.may_have_missed(job) || job.goings().any(|went| Some(went) < made_again);
+        journal.objects.get(*job).is_some_and(has_gone) && versions.iter().any(|record| record.undone)
     };
     runs.retain(|build, jobs| jobs.iter().filter(|job| !is_traceless(build, job)).count() > 1);
     runs.iter().map(|(build, jobs)| Invariant::RunsOnce.broken(format!("the build {build} ran in {jobs:?}"))).collect()

@@ -72,8 +72,9 @@ pub enum Event {
     ClusterRestored {
         /// All that it then held.
         objects: Vec<Arc<Value>>,
-        /// True if its revisions go on from beyond any that were given out, so that no watch can resume.
-        bumped: bool,
+        /// When its backup was taken, unless revisions go on from beyond any that were given out. With that bump no
+        /// watch can resume. Without it, one may miss what happened since.
+        unbumped_since: Option<Time>,
     },
     /// The worker in the pod with this UID stopped sending heartbeats.
     FellSilent(String),
@@ -97,8 +98,8 @@ pub struct Journal {
     pub(crate) history_losses: Vec<Time>,
     /// Where each era after the first began.
     database_restores: Vec<Point>,
-    /// When etcd was restored, and whether with a bump.
-    pub(crate) cluster_restores: Vec<(Time, bool)>,
+    /// When etcd was restored, and to what time if that was with no bump.
+    pub(crate) cluster_restores: Vec<(Time, Option<Time>)>,
     pub(crate) silences: BTreeMap<String, Time>,
     /// What was found wrong with commits as they came.
     pub(crate) on_commit: Vec<Violation>,
@@ -143,7 +144,7 @@ impl Journal {
             }
             Event::HistoryLost => self.history_losses.push(at),
             Event::DatabaseRestored(point) => self.restore_database(point),
-            Event::ClusterRestored { objects, bumped } => self.restore_cluster(at, objects, bumped),
+            Event::ClusterRestored { objects, unbumped_since } => self.restore_cluster(at, objects, unbumped_since),
             Event::FellSilent(pod_uid) => drop(self.silences.entry(pod_uid).or_insert(at)),
         }
     }
@@ -224,8 +225,8 @@ impl Journal {
         self.live = self.records.keys().filter(is_live).cloned().collect();
     }
 
-    fn restore_cluster(&mut self, at: Time, objects: Vec<Arc<Value>>, bumped: bool) {
-        self.cluster_restores.push((at, bumped));
+    fn restore_cluster(&mut self, at: Time, objects: Vec<Arc<Value>>, unbumped_since: Option<Time>) {
+        self.cluster_restores.push((at, unbumped_since));
         let mut restored: BTreeMap<_, _> =
             objects.into_iter().map(|json| (text(&json, "/metadata/uid").to_owned(), json)).collect();
         for (uid, life) in &mut self.objects {

@@ -10,7 +10,7 @@ use muster_api::{
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::{Event, Invariant, Invariant::*, Journal, Terms};
+use crate::{Event, Invariant, Invariant::*, Journal, Point, Terms};
 
 struct Run {
     journal: Journal,
@@ -200,9 +200,9 @@ fn ending_that_one_restore_took_back_stands_again_once_a_later_backup_is_restore
 
 #[test]
 fn restore_of_etcd_excuses_a_loss_outside_a_gap_only_if_it_had_no_bump() {
-    for (bumped, count) in [(false, 0), (true, 1)] {
+    for (unbumped_since, count) in [(Some(at(10)), 0), (None, 1)] {
         let mut run = Run::new();
-        run.journal.note(at(15), Event::ClusterRestored { objects: Vec::new(), bumped });
+        run.journal.note(at(15), Event::ClusterRestored { objects: Vec::new(), unbumped_since });
         run.see(20, object("Job", "job", json!({}), json!({})), true, false);
         run.store(50, "build", "b", &ended_build(build::Phase::Lost, None));
         assert_eq!(run.broken(), [LostOnlyWhenBlind].repeat(count));

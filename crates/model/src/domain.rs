@@ -92,6 +92,8 @@ pub struct Route<K> {
     pub links: Vec<String>,
     /// A digest of the part that matters to rules which read only its summary.
     pub summary: u64,
+    /// True if it need not be kept in memory.
+    pub is_idle: bool,
 }
 
 impl<K> Default for Route<K> {
@@ -103,7 +105,13 @@ impl<K> Default for Route<K> {
 impl<K> Route<K> {
     /// An entry that gives rise to these keys.
     pub fn to(keys: impl IntoIterator<Item = K>) -> Self {
-        Self { keys: keys.into_iter().collect(), links: Vec::new(), summary: 0 }
+        Self { keys: keys.into_iter().collect(), links: Vec::new(), summary: 0, is_idle: false }
+    }
+
+    /// An entry that no rule is expected to read. One that does finds it absent, has its commit refused, and is then
+    /// given it.
+    pub fn nowhere() -> Self {
+        Self { is_idle: true, ..Self::default() }
     }
 
     /// Says which part of the entry matters to rules that read only its summary. Other changes leave them asleep,

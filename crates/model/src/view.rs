@@ -291,6 +291,10 @@ impl<'a> View<'a> {
     }
 
     fn read(&mut self, kind: &'static str, id: &str) -> Option<&'a Cached> {
+        // A reference from the cluster may have any UID or none, and the store would refuse a guard on that.
+        if !Key::can_hold(id) {
+            return None;
+        }
         let cached = self.cache.get(kind, id);
         self.reads.topics.insert(Topic::entry(kind, id));
         self.reads.revisions.insert((kind, id.to_owned()), cached.map_or(0, |cached| cached.revision));

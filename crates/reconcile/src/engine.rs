@@ -177,7 +177,7 @@ impl<D: Domain> Engine<D> {
                 if self.revision.is_some() {
                     self.domain.witness(self.mirror.cache.body(entry.key()), entry);
                 }
-                self.mirror.put(entry, &mut stir);
+                self.mirror.put(entry, false, &mut stir);
                 if self.mirror.is_tombstone(entry) {
                     self.graves.add(entry.revision, entry.update_time.unwrap_or_default());
                 }
@@ -220,10 +220,10 @@ impl<D: Domain> Engine<D> {
         self.mirror.cache.revision(&key.kind, &key.id).is_some()
     }
 
-    /// Takes back an ended record that had been dropped from memory, because its object has returned.
+    /// Takes in an entry that was not in memory, such as an ended record whose object has returned.
     pub fn recall(&mut self, entry: &Entry) {
         let mut stir = Stir::default();
-        self.mirror.put(entry, &mut stir);
+        self.mirror.put(entry, true, &mut stir);
         self.recalled.push(entry.subject.clone().unwrap_or_default());
         self.wake(stir, &self.own_prompt());
     }

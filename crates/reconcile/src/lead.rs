@@ -224,7 +224,7 @@ impl<D: Domain> Leader<D> {
         self.effects.spawn(effects.instrument(span));
     }
 
-    /// A conflict on something that is not in memory is with an ended record whose object has come back.
+    /// A conflict on something that is not in memory shows that a rule needs it after all.
     async fn recall(&mut self, conflicts: impl Iterator<Item = Key>) -> Result<(), Status> {
         let missing: Vec<_> = conflicts.filter(|key| !self.engine.has(key)).take(BATCH_ITEMS).collect();
         if !missing.is_empty() {

@@ -59,7 +59,8 @@ impl<K> Mirror<K> {
         proofs
     }
 
-    pub(crate) fn put(&mut self, entry: &Entry, stir: &mut Stir<K>) {
+    /// Takes in an entry. One that a rule has `asked` for is kept whatever its route says.
+    pub(crate) fn put(&mut self, entry: &Entry, asked: bool, stir: &mut Stir<K>) {
         let key = entry.key();
         self.cache.latest = self.cache.latest.max(entry.update_time);
         if key.kind == FEED {
@@ -67,10 +68,14 @@ impl<K> Mirror<K> {
         }
         let Some(follow) = self.follows.iter().find(|follow| follow.kind == key.kind) else { return };
         // A recalled entry can be ahead of the watch.
-        if self.cache.revision(follow.kind, &key.id) >= Some(entry.revision) {
+        let held = self.cache.revision(follow.kind, &key.id);
+        if held >= Some(entry.revision) {
             return;
         }
         let route = follow.route(&entry.body);
+        if route.is_idle && held.is_none() && !asked {
+            return;
+        }
         stir.keys.extend(route.keys);
         stir.topics.extend(self.cache.insert(follow.kind, entry, route.links, route.summary));
         if follow.role == Role::Record {

@@ -50,7 +50,8 @@ impl Postgres {
         let password = Uuid::new_v4().simple().to_string();
         let mut postgres = Self::with_no_data(yard, Tool::Postgres.path().await?, password)?;
         let mut initdb = postgres.tool("initdb");
-        initdb.command.args(["-D", "data", "-U", "muster", "--pwfile=password", "--auth=scram-sha-256"]);
+        // It is on loopback, so the server can do the hashing. A debug build takes half a second over each SCRAM login.
+        initdb.command.args(["-D", "data", "-U", "muster", "--pwfile=password", "--auth=password"]);
         initdb.command.args(["--encoding=UTF8", "--no-locale", "--no-sync"]);
         initdb.run().await?;
         postgres.start().await?;

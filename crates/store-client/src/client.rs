@@ -110,6 +110,12 @@ impl Store {
             .await
     }
 
+    /// Stores signs of life from entries of a kind, and gets those entries.
+    pub async fn put_beats(&self, kind: &str, signs: Vec<put_beats_request::Sign>) -> Result<Vec<Entry>, Status> {
+        let request = PutBeatsRequest { cluster: self.cluster.to_string(), kind: kind.to_owned(), signs };
+        Ok(self.call(|mut rpc, _| async move { rpc.put_beats(request).await }).await?.entries)
+    }
+
     /// Gets the beats of a kind: of `ids`, or of all if that is empty, and only those after `since`.
     pub async fn beats(&self, kind: &str, ids: Vec<String>, since: Option<Time>) -> Result<Vec<Beat>, Status> {
         let mut beats: Vec<Beat> = Vec::new();

@@ -1,9 +1,9 @@
 //! What a transaction must be like, whatever the database holds.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, fmt::Display};
 
 use muster_api::{
-    limits::{BATCH_ITEMS, ENTRY_BYTES, TRANSACTION_BYTES},
+    limits::{BATCH_ITEMS, ENTRY_BYTES, KEY_BYTES, TRANSACTION_BYTES},
     store::{CommitRequest, Key, Transaction, Write, value::Value},
 };
 use prost::Message;
@@ -11,7 +11,6 @@ use uuid::Uuid;
 
 use crate::Proposal;
 
-const KEY_BYTES: usize = 512;
 const GUARDS: usize = 10 * BATCH_ITEMS;
 
 /// The transactions of a call, each checked and made fit to store.
@@ -41,18 +40,17 @@ fn check(transaction: &Transaction) -> Result<Uuid, String> {
         if !written.insert(key) {
             return Err(format!("{key} is written twice"));
         }
-        within(&format!("the size of {key} in bytes"), write.encoded_len(), ENTRY_BYTES)?;
+        within(format_args!("the size of {key} in bytes"), write.encoded_len(), ENTRY_BYTES)?;
     }
     Uuid::from_slice(&transaction.id).map_err(|_| "the id must be a UUID of 16 bytes".to_owned())
 }
 
-fn within(what: &str, actual: usize, limit: usize) -> Result<(), String> {
+fn within(what: impl Display, actual: usize, limit: usize) -> Result<(), String> {
     if actual > limit { Err(format!("{what} is {actual}, over the limit of {limit}")) } else { Ok(()) }
 }
 
 fn valid(key: Option<&Key>) -> Result<&Key, String> {
-    let usable = |part: &str| (1..=KEY_BYTES).contains(&part.len()) && !part.contains('\0');
-    key.filter(|key| usable(&key.kind) && usable(&key.id))
+    key.filter(|key| Key::can_hold(&key.kind) && Key::can_hold(&key.id))
         .ok_or_else(|| format!("a key needs a kind and an id, each of at most {KEY_BYTES} bytes and with no NUL"))
 }
 

@@ -272,6 +272,7 @@ impl<D: Domain> World<D> {
             let Some(proposal) = engine.propose(now) else { continue };
             let is_broken = |guard: &&Guard| {
                 let key = guard.key.as_ref().unwrap();
+                assert!(Key::can_hold(&key.id), "the store refuses a guard on {key:?}");
                 let is_noisy = guard.quiet_since.is_some()
                     && self.beats.get(&key.id).is_some_and(|beat| beat.time > guard.quiet_since);
                 is_noisy || self.entries.get(key).map_or(0, |entry| entry.revision) != guard.revision

@@ -55,7 +55,8 @@ impl Domain for BuildDomain {
             }),
             Follow::objects::<PodState>(move |pod| match pod.owner_of_kind(JobState::KIND) {
                 Some(job) => Route::default().linked([job.uid.clone()]),
-                None => Route::to(tracks_pods.then(|| Key::Pod(pod.uid.as_str().into()))),
+                None if tracks_pods => Route::to([Key::Pod(pod.uid.as_str().into())]),
+                None => Route::nowhere(),
             }),
             Follow::objects::<EventState>(|event| Route::default().linked([event.state.object_uid.clone()]))
                 .as_detail(),
@@ -169,7 +170,9 @@ fn store(
 ) -> Decision<Effect> {
     let build = update.as_ref().map(|update| &update.record);
     let awaited = build.zip(job.last()).and_then(|(build, job)| rules::awaits_pods(build, job, evidence));
-    let holds_evidence = awaited.is_some() || build.is_some_and(|build| build.details_pending);
+    // With no proof at all the namespace may have left the scope, and then none will come.
+    let holds_evidence =
+        awaited.and(evidence.pods_proven).is_some() || build.is_some_and(|build| build.details_pending);
     let mut decision = Decision { holds_evidence, ..view.decision::<Builds, _, _>(update, job.last()) };
     decision.wake_at(awaited);
     decision

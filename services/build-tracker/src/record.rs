@@ -15,7 +15,8 @@ use strum::VariantNames;
 /// The names of the failure classes.
 pub(crate) const FAILURE_CLASSES: &[&str] = FailureClass::VARIANTS.split_at(1).1;
 
-pub(crate) struct Builds;
+/// The kind of record that a build is.
+pub struct Builds;
 
 impl Kind for Builds {
     type Record = Build;

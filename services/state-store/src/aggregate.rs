@@ -9,11 +9,12 @@ use muster_api::{
         aggregate_response::Group,
     },
 };
-use sqlx::{PgPool, Postgres, QueryBuilder, Row, postgres::PgRow};
+use sqlx::{PgPool, Row, postgres::PgRow};
 
-use crate::{database::Result, filter_sql};
-
-type Sql = QueryBuilder<Postgres>;
+use crate::{
+    database::Result,
+    filter_sql::{self, Sql},
+};
 
 pub(crate) async fn run(pool: &PgPool, request: &AggregateRequest) -> Result<AggregateResponse> {
     let AggregateRequest { group_by, measures, limit, after, .. } = request;

@@ -9,6 +9,7 @@ use muster_api::{
     store::{state_store_server::StateStore, *},
 };
 use muster_server::{Readiness, Responses, cut_off_if_slow};
+use sqlx::{PgPool, Postgres, pool::PoolConnection};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
@@ -16,7 +17,7 @@ use crate::{
     access::{Access, Need},
     aggregate, beats, clusters,
     database::{Error, timed, unless_silent},
-    leases, read,
+    leases, list, read,
     store::Store,
     watch::Watch,
 };
@@ -38,6 +39,13 @@ impl Api {
         self.readiness.get().map_err(unavailable)?;
         self.store.get().ok_or_else(|| unavailable("starting".to_owned()))
     }
+}
+
+/// A connection, and the incarnation that what is read on it is at least as new as.
+async fn connect(pool: &PgPool, cluster: &str) -> Result<(PoolConnection<Postgres>, i64), Error> {
+    let mut connection = pool.acquire().await?;
+    let incarnation = clusters::head(&mut *connection, cluster).await?.incarnation;
+    Ok((connection, incarnation))
 }
 
 fn required<T>(value: Option<T>, field: &str) -> Result<T, Status> {
@@ -68,8 +76,8 @@ impl StateStore for Api {
         if keys.len() > BATCH_ITEMS {
             return Err(Fault::InvalidField.in_field("keys", format!("give at most {BATCH_ITEMS}")));
         }
-        let incarnation = clusters::head(pool, &cluster).await?.incarnation;
-        let entries = timed("get entries", read::get(pool, &cluster, &keys)).await?;
+        let (mut connection, incarnation) = connect(pool, &cluster).await?;
+        let entries = timed("get entries", read::get(&mut connection, &cluster, &keys)).await?;
         Ok(Response::new(GetResponse { entries, incarnation }))
     }
 
@@ -87,11 +95,12 @@ impl StateStore for Api {
         Ok(Response::new(GetResponse { entries, incarnation }))
     }
 
-    async fn put_beat(&self, request: Request<PutBeatRequest>) -> Reply<GetResponse> {
-        let (beat, key) = (request.get_ref(), required(request.get_ref().key.clone(), "key")?);
-        self.access.check(&request, [Need::Cluster(&beat.cluster), Need::Kind(&key.kind)])?;
-        timed("put beat", beats::put(&self.store()?.pool, &key, beat)).await?;
-        self.get(Request::new(GetRequest { cluster: request.into_inner().cluster, keys: vec![key] })).await
+    async fn put_beats(&self, request: Request<PutBeatsRequest>) -> Reply<GetResponse> {
+        let beats = request.get_ref();
+        self.access.check(&request, [Need::Cluster(&beats.cluster), Need::Kind(&beats.kind)])?;
+        let (mut connection, incarnation) = connect(&self.store()?.pool, &beats.cluster).await?;
+        let entries = timed("put beats", beats::put(&mut connection, beats)).await?;
+        Ok(Response::new(GetResponse { entries, incarnation }))
     }
 
     async fn list_beats(&self, request: Request<ListBeatsRequest>) -> Reply<ListBeatsResponse> {
@@ -103,8 +112,9 @@ impl StateStore for Api {
         let query = required(query, "query")?;
         let limit = usize::try_from(limit).ok().filter(|limit| (1..=PAGE_RECORDS).contains(limit));
         let limit = limit.ok_or_else(|| Fault::InvalidField.in_field("limit", format!("give 1 to {PAGE_RECORDS}")))?;
-        let incarnation = clusters::head(pool, &cluster).await?.incarnation;
-        let (entries, next) = timed("list entries", read::list(pool, &cluster, &query, after.as_ref(), limit)).await?;
+        let (mut connection, incarnation) = connect(pool, &cluster).await?;
+        let page = list::page(&mut connection, &cluster, &query, after.as_ref(), limit);
+        let (entries, next) = timed("list entries", page).await?;
         Ok(Response::new(ListResponse { entries, next, incarnation }))
     }
 

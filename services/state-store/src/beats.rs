@@ -2,37 +2,52 @@
 
 use muster_api::{
     error::Fault,
-    store::{Beat, Key, ListBeatsRequest, ListBeatsResponse, PutBeatRequest},
+    limits::BATCH_ITEMS,
+    store::{Beat, Entry, ListBeatsRequest, ListBeatsResponse, PutBeatsRequest},
 };
-use sqlx::{PgPool, QueryBuilder, Row};
+use sqlx::{AssertSqlSafe, PgConnection, PgPool, QueryBuilder, Row};
 
-use crate::{database::Result, rows};
+use crate::{
+    database::Result,
+    rows::{self, column},
+};
 
 const BODY_BYTES: usize = 1024;
 const PAGE: usize = 5000;
 
-/// A commit that rests on an entry's silence locks the entry, so a beat lands either before it or after.
-pub(crate) async fn put(pool: &PgPool, key: &Key, request: &PutBeatRequest) -> Result<()> {
-    let PutBeatRequest { cluster, body, namespace, subject_id, .. } = request;
-    if body.len() > BODY_BYTES {
-        return Err(Fault::InvalidField.in_field("body", format!("give at most {BODY_BYTES} bytes")).into());
+/// Stores beats, and returns their entries.
+///
+/// A commit that rests on an entry's silence locks the entry, so a beat lands either before it or after. Both lock in
+/// order of id, so they cannot deadlock.
+pub(crate) async fn put(connection: &mut PgConnection, request: &PutBeatsRequest) -> Result<Vec<Entry>> {
+    let mut signs: Vec<_> = request.signs.iter().collect();
+    if signs.len() > BATCH_ITEMS || signs.iter().any(|sign| sign.body.len() > BODY_BYTES) {
+        let rule = format!("give at most {BATCH_ITEMS}, each of at most {BODY_BYTES} bytes");
+        return Err(Fault::InvalidField.in_field("signs", rule).into());
     }
-    let upsert = "
-        INSERT INTO store.beats (time, cluster, kind, id, body)
-        SELECT clock_timestamp(), cluster, kind, id, $4 FROM store.entries
-        WHERE cluster = $1 AND kind = $2 AND id = $3 AND ended_at IS NULL
-          AND $5 IN ('', namespace) AND $6 IN ('', subject_id) FOR KEY SHARE
-        ON CONFLICT (cluster, kind, id) DO UPDATE SET time = excluded.time, body = excluded.body";
-    sqlx::query(upsert)
-        .bind(cluster)
-        .bind(&key.kind)
-        .bind(&key.id)
-        .bind(&body[..])
-        .bind(namespace)
-        .bind(subject_id)
-        .execute(pool)
-        .await?;
-    Ok(())
+    signs.sort_by_key(|sign| &sign.id);
+    let upsert = format!(
+        "WITH found AS (
+             SELECT entry.*, said, place, ended_at IS NULL AND own_namespace IN ('', namespace)
+                                          AND own_subject IN ('', subject_id) AS is_taken
+             FROM unnest($3, $4, $5, $6) WITH ORDINALITY sign (id, said, own_namespace, own_subject, place), LATERAL (
+                 SELECT kind, id, revision, update_time, ended_at, subject_kind, subject_id, claim, body, namespace
+                 FROM store.entries WHERE cluster = $1 AND kind = $2 AND id = sign.id FOR KEY SHARE) entry),
+         stored AS (
+             INSERT INTO store.beats (time, cluster, kind, id, body)
+             SELECT DISTINCT ON (id) clock_timestamp(), $1, kind, id, said FROM found WHERE is_taken ORDER BY id, place DESC
+             ON CONFLICT (cluster, kind, id) DO UPDATE SET time = excluded.time, body = excluded.body)
+         SELECT DISTINCT ON (id) {} FROM found ORDER BY id",
+        rows::ENTRY
+    );
+    let query = sqlx::query(AssertSqlSafe(upsert))
+        .bind(&request.cluster)
+        .bind(&request.kind)
+        .bind(column(&signs, |sign| &sign.id))
+        .bind(column(&signs, |sign| &sign.body[..]))
+        .bind(column(&signs, |sign| &sign.namespace))
+        .bind(column(&signs, |sign| &sign.subject_id));
+    Ok(query.fetch_all(connection).await?.iter().map(rows::entry).collect::<sqlx::Result<_>>()?)
 }
 
 pub(crate) async fn list(pool: &PgPool, request: &ListBeatsRequest) -> Result<ListBeatsResponse> {

@@ -6,12 +6,12 @@ use muster_api::{
     text::{is_dns_name, quote},
 };
 use muster_store_rules::refusal;
-use sqlx::{PgConnection, PgPool};
+use sqlx::{PgConnection, PgExecutor, PgPool};
 
 use crate::database::Result;
 
 /// The end of a cluster's log.
-pub(crate) async fn head(pool: &PgPool, cluster: &str) -> Result<Position> {
+pub(crate) async fn head(pool: impl PgExecutor<'_>, cluster: &str) -> Result<Position> {
     let query = sqlx::query_as("SELECT incarnation, revision FROM store.clusters WHERE name = $1").bind(cluster);
     let (incarnation, revision) = query.fetch_optional(pool).await?.ok_or_else(|| refusal::unknown_cluster(cluster))?;
     Ok(Position { incarnation, revision })

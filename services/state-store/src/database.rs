@@ -23,8 +23,11 @@ use crate::clusters;
 
 /// A replica that freezes inside a commit holds its cluster's lock, so Postgres must be able to end it.
 /// And a commit that was acknowledged must survive a crash, whatever the server's default is.
+/// A plan that was cached while a table was small must not go on scanning it as it grows. And a bitmap scan reads all
+/// the rows of a term for the sake of a few, which looks cheap because most terms have only one.
 const SESSION: &str = "
     SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '30s'; SET jit = off;
+    SET enable_seqscan = off; SET enable_bitmapscan = off;
     SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// Longer than Postgres's own statement timeout, so that it passes only when a connection has gone silent.

@@ -17,14 +17,51 @@ use sqlx::{Postgres, QueryBuilder};
 
 use crate::rows;
 
-type Sql = QueryBuilder<Postgres>;
+pub(crate) type Sql = QueryBuilder<Postgres>;
+
+/// The order of a list.
+pub(crate) const NEWEST: &str = " ORDER BY create_time DESC, sequence DESC, id DESC";
 
 /// Appends the FROM and WHERE that give a query's records.
 pub(crate) fn push_from(sql: &mut Sql, cluster: &str, query: &Query) {
-    sql.push(" FROM store.entries WHERE create_time IS NOT NULL AND cluster = ").push_bind(cluster);
+    sql.push(" FROM (SELECT * FROM store.entries WHERE cluster = ").push_bind(cluster);
     sql.push(" AND kind = ").push_bind(&query.kind);
+    // With stale statistics Postgres would walk the whole kind for the sake of its order, but for the fences.
+    match ["uid", "namespace", "name"].map(|field| given(query.filter.as_ref()?, field)) {
+        [Some(uid), ..] => sql.push(" AND id = ").push_bind(uid).push(" OFFSET 0"),
+        [_, Some(namespace), Some(name)] => {
+            sql.push(" AND namespace = ").push_bind(namespace).push(" AND name = ").push_bind(name);
+            sql.push(NEWEST).push(" OFFSET 0")
+        }
+        _ => sql,
+    };
+    sql.push(") entries WHERE create_time IS NOT NULL");
     if let Some(filter) = &query.filter {
         push(sql.push(" AND "), filter);
+    }
+    push_period(sql, query);
+}
+
+/// The text that a filter requires a field to be.
+pub(crate) fn given<'a>(filter: &'a Filter, field: &str) -> Option<&'a str> {
+    match filter.form.as_ref()? {
+        Form::All(group) => group.filters.iter().find_map(|filter| given(filter, field)),
+        Form::Test(test) => match (&test.target, operand(test)) {
+            (Some(Target::Field(name)), (Operator::Equal, Some(Value::Text(text)))) if name == field => Some(text),
+            _ => None,
+        },
+        Form::Any(_) | Form::None(_) => None,
+    }
+}
+
+/// Appends the bounds on `create_time` that a query implies, in a form that an index can use.
+pub(crate) fn push_period(sql: &mut Sql, query: &Query) {
+    let period = query.filter.as_ref().map(|filter| muster_filter::period(filter, &["create_time"]));
+    let (start, end) = period.unwrap_or_default();
+    for (test, bound) in [(" AND create_time >= ", start), (" AND create_time <= ", end)] {
+        if let Some(bound) = bound {
+            sql.push(test).push_bind(rows::timestamp(bound));
+        }
     }
 }
 

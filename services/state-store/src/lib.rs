@@ -12,6 +12,7 @@ mod commit;
 mod database;
 mod filter_sql;
 mod leases;
+mod list;
 mod log;
 mod migrate;
 mod monitor;
@@ -20,6 +21,7 @@ mod retention;
 mod rows;
 mod settings;
 mod store;
+mod terms;
 mod watch;
 
 use std::sync::{Arc, OnceLock};

@@ -1,57 +1,31 @@
 //! Reading entries and history.
 
 use muster_api::{
-    store::{Cursor, Entry, GetHistoryRequest, GetHistoryResponse, Key, Query},
+    store::{Entry, GetHistoryRequest, GetHistoryResponse, Key},
     v1::{ObjectReference, Transition},
 };
-use sqlx::{PgPool, QueryBuilder, Row, postgres::PgRow};
+use sqlx::{PgConnection, PgPool, Row, postgres::PgRow};
 
-use crate::{filter_sql, rows};
+use crate::{filter_sql::Sql, rows};
 
 const HISTORY_LIMIT: i64 = 500;
 
-pub(crate) async fn get(pool: &PgPool, cluster: &str, keys: &[Key]) -> sqlx::Result<Vec<Entry>> {
+pub(crate) async fn get(connection: &mut PgConnection, cluster: &str, keys: &[Key]) -> sqlx::Result<Vec<Entry>> {
     let (kinds, ids): (Vec<_>, Vec<_>) = keys.iter().map(|key| (key.kind.as_str(), key.id.as_str())).unzip();
-    let mut sql = QueryBuilder::new(format!("SELECT {} FROM unnest(", rows::ENTRY));
-    sql.push_bind(kinds).push(", ").push_bind(ids).push(") AS wanted (kind, id) JOIN store.entries USING (kind, id)");
-    sql.push(" WHERE cluster = ").push_bind(cluster);
-    sql.build().fetch_all(pool).await?.iter().map(rows::entry).collect()
+    let mut sql = Sql::new("SELECT found.* FROM unnest(");
+    sql.push_bind(kinds).push(", ").push_bind(ids).push(") AS wanted (kind, id), LATERAL (");
+    sql.push(format_args!("SELECT {} FROM store.entries WHERE cluster = ", rows::ENTRY)).push_bind(cluster);
+    sql.push(" AND kind = wanted.kind AND id = wanted.id LIMIT 1) found");
+    sql.build().fetch_all(connection).await?.iter().map(rows::entry).collect()
 }
 
 /// The live entry with the first claim that starts with `prefix`.
 pub(crate) async fn claimant(pool: &PgPool, cluster: &str, kind: &str, prefix: &str) -> sqlx::Result<Vec<Entry>> {
-    let mut sql = QueryBuilder::new(format!("SELECT {} FROM store.entries WHERE ended_at IS NULL", rows::ENTRY));
+    let mut sql = Sql::new(format!("SELECT {} FROM store.entries WHERE ended_at IS NULL", rows::ENTRY));
     sql.push(" AND cluster = ").push_bind(cluster).push(" AND kind = ").push_bind(kind);
     sql.push(" AND claim >= ").push_bind(prefix).push(" ORDER BY claim LIMIT 1");
     let first = sql.build().fetch_optional(pool).await?.as_ref().map(rows::entry).transpose()?;
     Ok(first.filter(|entry| entry.claim.starts_with(prefix)).into_iter().collect())
-}
-
-/// One page of records, newest first, and where the next begins.
-pub(crate) async fn list(
-    pool: &PgPool,
-    cluster: &str,
-    query: &Query,
-    after: Option<&Cursor>,
-    limit: usize,
-) -> sqlx::Result<(Vec<Entry>, Option<Cursor>)> {
-    let mut sql = QueryBuilder::new(format!("SELECT {}, create_time, sequence", rows::ENTRY));
-    filter_sql::push_from(&mut sql, cluster, query);
-    if let Some(after) = after {
-        sql.push(" AND (create_time, sequence, id) < (").push_bind(after.create_time.map(rows::timestamp));
-        sql.push(", ").push_bind(after.sequence).push(", ").push_bind(&after.id).push(")");
-    }
-    sql.push(format_args!(" ORDER BY create_time DESC, sequence DESC, id DESC LIMIT {}", limit + 1));
-
-    // Not cached: the best plan depends on the values, and callers choose the shapes.
-    let (page, more) = rows::page(sql.build().persistent(false).fetch(pool), limit, "body").await?;
-    let next = page.last().filter(|_| more).map(cursor).transpose()?;
-    Ok((page.iter().map(rows::entry).collect::<Result<_, _>>()?, next))
-}
-
-fn cursor(row: &PgRow) -> sqlx::Result<Cursor> {
-    let create_time = rows::time(row, "create_time")?;
-    Ok(Cursor { create_time, sequence: row.try_get("sequence")?, id: row.try_get("id")? })
 }
 
 /// Which entries [`scan`] walks through.
@@ -72,12 +46,15 @@ pub(crate) async fn scan(
     after_id: &str,
 ) -> sqlx::Result<(Vec<Entry>, bool)> {
     const LIMIT: usize = 1000;
-    let mut sql = QueryBuilder::new(format!("SELECT {} FROM store.entries WHERE cluster = ", rows::ENTRY));
-    sql.push_bind(cluster).push(" AND kind = ").push_bind(kind).push(" AND id > ").push_bind(after_id);
+    let mut sql = Sql::new(format!("SELECT {} FROM ", rows::ENTRY));
     match which {
-        Scan::Working => sql.push(" AND (ended_at IS NULL OR create_time IS NULL)"),
-        Scan::EndedAbout(ids) => sql.push(" AND ended_at IS NOT NULL AND subject_id = ANY(").push_bind(ids).push(")"),
+        Scan::Working => sql
+            .push("store.entries WHERE (ended_at IS NULL OR create_time IS NULL) AND cluster = ")
+            .push_bind(cluster)
+            .push(" AND "),
+        Scan::EndedAbout(ids) => push_ended_about(&mut sql, cluster, ids).push(" WHERE "),
     };
+    sql.push("kind = ").push_bind(kind).push(" AND id > ").push_bind(after_id);
     sql.push(format_args!(" ORDER BY id LIMIT {}", LIMIT + 1));
     let (page, more) = rows::page(sql.build().fetch(pool), LIMIT, "body").await?;
     Ok((page.iter().map(rows::entry).collect::<Result<_, _>>()?, more))
@@ -85,9 +62,18 @@ pub(crate) async fn scan(
 
 /// The kinds for which [`Scan::EndedAbout`] these ids would find anything.
 pub(crate) async fn kinds_ended_about(pool: &PgPool, cluster: &str, ids: &[String]) -> sqlx::Result<Vec<String>> {
-    let select = "SELECT DISTINCT kind FROM store.entries
-                  WHERE cluster = $1 AND ended_at IS NOT NULL AND subject_id = ANY($2)";
-    sqlx::query_scalar(select).bind(cluster).bind(ids).fetch_all(pool).await
+    push_ended_about(&mut Sql::new("SELECT DISTINCT kind FROM "), cluster, ids)
+        .build_query_scalar()
+        .fetch_all(pool)
+        .await
+}
+
+/// The fence makes each id a probe of the index, however stale the statistics are.
+fn push_ended_about<'a>(sql: &'a mut Sql, cluster: &str, ids: &[String]) -> &'a mut Sql {
+    sql.push("unnest(")
+        .push_bind(ids)
+        .push(") wanted (subject), LATERAL (SELECT * FROM store.entries WHERE cluster = ");
+    sql.push_bind(cluster).push(" AND ended_at IS NOT NULL AND subject_id = wanted.subject OFFSET 0) found")
 }
 
 pub(crate) async fn history(pool: &PgPool, request: GetHistoryRequest) -> sqlx::Result<GetHistoryResponse> {

@@ -9,6 +9,7 @@ use muster_api::{
     limits::PAGE_BYTES,
     store::{Entry, Key, Listing, Value, value},
 };
+use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::Value as Json;
 use sqlx::{Row, postgres::PgRow};
 
@@ -57,7 +58,7 @@ pub(crate) fn listing(row: &PgRow) -> sqlx::Result<Option<Listing>> {
         create_time: Some(create_time),
         sequence: row.try_get("sequence")?,
         labels,
-        fields: fields.into_iter().filter_map(|(name, json)| Some((name, from_json(&json)?))).collect(),
+        fields: fields.into_iter().filter_map(|(name, json)| Some((name, from_json(json)?))).collect(),
     }))
 }
 
@@ -70,10 +71,26 @@ pub(crate) fn to_json(value: &Value) -> Json {
     }
 }
 
-fn from_json(json: &Json) -> Option<Value> {
+/// A listing's fields as a JSON object.
+pub(crate) struct Fields<'a>(pub &'a Listing);
+
+impl Serialize for Fields<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (name, field) in &self.0.fields {
+            match &field.value {
+                Some(value::Value::Text(text)) => map.serialize_entry(name, text)?,
+                _ => map.serialize_entry(name, &to_json(field))?,
+            }
+        }
+        map.end()
+    }
+}
+
+fn from_json(json: Json) -> Option<Value> {
     match json {
-        Json::String(text) => Some(text.as_str().into()),
-        Json::Bool(flag) => Some((*flag).into()),
+        Json::String(text) => Some(Value { value: Some(value::Value::Text(text)) }),
+        Json::Bool(flag) => Some(flag.into()),
         other => other.as_i64().map(Value::from),
     }
 }
@@ -93,4 +110,9 @@ pub(crate) async fn page(
         page.push(row);
     }
     Ok((page, false))
+}
+
+/// One array of an `unnest`.
+pub(crate) fn column<R, T>(rows: impl IntoIterator<Item = R>, value: impl Fn(R) -> T) -> Vec<T> {
+    rows.into_iter().map(value).collect()
 }

@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::{
     clusters,
     database::Result,
+    list,
     log::Log,
     read::{self, Scan},
 };
@@ -109,7 +110,7 @@ impl Watch {
         try_stream! {
             let mut after = None;
             loop {
-                let (page, next) = read::list(&self.pool, &self.cluster, query, after.as_ref(), CLIENT_PAGE).await?;
+                let (page, next) = list::page(&mut *self.pool.acquire().await?, &self.cluster, query, after.as_ref(), CLIENT_PAGE).await?;
                 yield page;
                 after = next;
                 if after.is_none() {

@@ -18,7 +18,10 @@ use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::Selector;
 use muster_model::{Domain, Scope};
 
-use crate::{api::Api, domain::WorkerDomain};
+use crate::{
+    api::{Api, Beats},
+    domain::WorkerDomain,
+};
 
 /// The service's name, which is also that of its lease.
 pub const NAME: &str = "worker-registry";
@@ -60,6 +63,7 @@ pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl WorkerR
     };
     let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
     metrics::add_to(&mut service);
-    let api = Api { workers: service.records(), pools: service.records(), mandate };
+    let workers = service.records::<record::Workers>();
+    let api = Api { beats: Beats::start(workers.store().clone()), workers, pools: service.records(), mandate };
     (service, api)
 }

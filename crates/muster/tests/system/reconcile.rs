@@ -8,7 +8,10 @@ use std::{
 use futures::FutureExt;
 use muster_api::{
     Time,
-    store::{DeploymentState, Entry, Key, Observation, Write, observation::Presence},
+    store::{
+        DeploymentState, Entry, Key, Observation, Position, WatchResponse, Write, commit_response::Outcome,
+        observation::Presence, watch_response::Change,
+    },
     v1::{Build, build::Phase},
 };
 use muster_model::{Decision, Domain, EffectError, Field, Follow, Kind, Route, Uid, Update, View, record_header};
@@ -87,6 +90,13 @@ async fn stored(store: &muster_store_client::Store, uid: &str) -> Option<Build> 
     Some(Build::decode(store.get(vec![Key::new("chore", uid)]).await.unwrap().entries.pop()?.body).unwrap())
 }
 
+fn request(uid: &str, phase: &str, claim: &str) -> Entry {
+    let labels = [("phase".into(), phase.into()), ("claim".into(), claim.into())].into();
+    let (create_time, presence) = (Some(Time::default()), Presence::Present.into());
+    let observation = Observation { uid: uid.into(), labels, create_time, presence, ..Observation::default() };
+    Entry { key: Some(Key::new("Deployment", uid)), body: observation.encode_to_vec().into(), ..Entry::default() }
+}
+
 impl Household {
     async fn start() -> Self {
         let (backend, effects) = (Backend::start(&[]).await, Arc::<Mutex<Effects>>::default());
@@ -118,14 +128,7 @@ impl Household {
     }
 
     async fn ask(&self, uid: &str, phase: &str, claim: &str) {
-        let labels = [("phase".into(), phase.into()), ("claim".into(), claim.into())].into();
-        let (create_time, presence) = (Some(Time::default()), Presence::Present.into());
-        let body = Observation { uid: uid.into(), labels, create_time, presence, ..Observation::default() }
-            .encode_to_vec()
-            .into();
-        self.backend
-            .write([Write::put(Entry { key: Some(Key::new("Deployment", uid)), body, ..Entry::default() })])
-            .await;
+        self.backend.write([Write::put(request(uid, phase, claim))]).await;
     }
 
     async fn chore(&self, uid: &str, wanted: impl Fn(&Build) -> bool) -> Build {
@@ -185,4 +188,24 @@ async fn rule_cannot_change_an_ending_and_the_loop_outlives_its_store() {
     house.ask("dishes", "RUNNING", "").await;
     let chore = house.chore("dishes", |chore| chore.reconcile_error.contains("change the ending SUCCEEDED")).await;
     assert_eq!((chore.phase(), house.performed(0).await), (Phase::Succeeded, vec![]));
+}
+
+#[test]
+fn recalled_record_stays_in_memory_while_a_commit_is_unanswered_and_no_longer() {
+    let (mut engine, now) = (muster_reconcile::Engine::new(Arc::new(ChoreDomain)), tokio::time::Instant::now());
+    let news = |entries| WatchResponse {
+        changes: vec![Change { entries, ..Change::default() }],
+        position: Some(Position::default()),
+        synced: true,
+    };
+    let (key, subject) = (Key::new("chore", "old"), Some(Key::new("Deployment", "old")));
+    engine.ingest(news(vec![request("dishes", "PENDING", "")]));
+    engine.recall(&Entry { key: Some(key.clone()), subject, ended: true, ..Entry::default() });
+
+    let proposal = engine.propose(now).unwrap();
+    engine.ingest(news(Vec::new()));
+    assert!(engine.has(&key) && !engine.has_work());
+    engine.conclude(&proposal, &Outcome::default(), now);
+    engine.ingest(news(Vec::new()));
+    assert!(!engine.has(&key));
 }

@@ -53,6 +53,7 @@ pub(super) struct Change {
 pub(crate) struct Snapshot {
     objects: BTreeMap<Path, Arc<Value>>,
     revision: u64,
+    taken: Time,
 }
 
 pub(crate) struct Etcd {
@@ -181,12 +182,15 @@ impl Etcd {
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        Snapshot { objects: self.objects.clone(), revision: self.revision }
+        Snapshot { objects: self.objects.clone(), revision: self.revision, taken: self.now() }
     }
 
     /// With `bump`, revisions go on from beyond any that was ever given out, as `etcdutl --bump-revision` has it.
-    pub(crate) fn restore(&mut self, Snapshot { objects, revision }: Snapshot, bump: bool) {
-        self.stage.note(Event::ClusterRestored { objects: objects.values().cloned().collect(), bumped: bump });
+    pub(crate) fn restore(&mut self, Snapshot { objects, revision, taken }: Snapshot, bump: bool) {
+        self.stage.note(Event::ClusterRestored {
+            objects: objects.values().cloned().collect(),
+            unbumped_since: (!bump).then_some(taken),
+        });
         (self.objects, self.writes, self.last_write) = (objects, self.writes + 1, self.now());
         self.revision = if bump { self.revision + 1000 } else { revision };
         self.forget_history();

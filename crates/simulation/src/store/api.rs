@@ -1,6 +1,6 @@
 //! The store's gRPC handlers, as one process reaches them.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use muster_api::{
     Time,
@@ -103,19 +103,22 @@ impl StateStore for Front {
         .await
     }
 
-    async fn put_beat(&self, request: Request<PutBeatRequest>) -> Reply<GetResponse> {
-        let PutBeatRequest { cluster, key, body, namespace, subject_id } = request.into_inner();
-        let key = key.ok_or_else(|| Fault::InvalidField.in_field("key", "is required"))?;
+    async fn put_beats(&self, request: Request<PutBeatsRequest>) -> Reply<GetResponse> {
+        let PutBeatsRequest { cluster, kind, signs } = request.into_inner();
         self.on(cluster, move |database, now| {
-            let takes_it = |entry: &Entry| {
-                !entry.ended
-                    && (namespace.is_empty() || entry.listing.as_ref().is_some_and(|it| it.namespace == namespace))
-                    && (subject_id.is_empty() || entry.subject.as_ref().is_some_and(|it| it.id == subject_id))
-            };
-            if database.entries.get(&key).is_some_and(takes_it) {
-                database.beats.insert(key.clone(), Beat { id: key.id.clone(), time: Some(now), body });
+            let keys: BTreeSet<_> = signs.iter().map(|sign| Key::new(&kind, &sign.id)).collect();
+            for put_beats_request::Sign { id, body, namespace, subject_id } in signs {
+                let takes_it = |entry: &Entry| {
+                    !entry.ended
+                        && (namespace.is_empty() || entry.listing.as_ref().is_some_and(|it| it.namespace == namespace))
+                        && (subject_id.is_empty() || entry.subject.as_ref().is_some_and(|it| it.id == subject_id))
+                };
+                let key = Key::new(&kind, &id);
+                if database.entries.get(&key).is_some_and(takes_it) {
+                    database.beats.insert(key, Beat { id, time: Some(now), body });
+                }
             }
-            Ok(found(database, database.entries.get(&key)))
+            Ok(found(database, keys.iter().filter_map(|key| database.entries.get(key))))
         })
         .await
     }

@@ -156,4 +156,5 @@ async fn work(mut actor: Actor, pod: Arc<Value>, silenced: Arc<Mutex<BTreeSet<St
         uid = answer.unwrap_or(uid);
         sleep(Duration::from_secs(if is_passing { 1 } else { HEARTBEAT_PERIOD })).await;
     }
+    actor.world.stage.note(Event::FellSilent(pod_uid));
 }

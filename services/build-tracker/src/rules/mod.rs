@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use muster_api::{
     Time, duration,
-    store::{Cause, EventState, JobState, NodeState, Observation, PodState, observation::Presence},
+    store::{Cause, EventState, JobState, NodeState, Observation, PodState},
     v1::{Attempt, Build, attempt, build::Phase},
 };
 use muster_model::{Kind, Observed, Seen, Update, marks, pod::sentence, track};
@@ -132,9 +132,9 @@ fn follow_job(mut build: Build, job: &Job, evidence: &Evidence) -> Update<Build>
 /// still run are deleted only after it.
 pub(crate) fn awaits_pods(build: &Build, job: &Job, evidence: &Evidence) -> Option<Time> {
     const GARBAGE_COLLECTION: Duration = Duration::from_secs(60);
-    // With no proof at all the namespace has left the scope, and none will come.
-    let proven = evidence.pods_proven.filter(|_| !job.is_present() && build.attempts.iter().any(is_open))?;
-    job.observe_time.map(|went| went + GARBAGE_COLLECTION).filter(|until| proven < *until)
+    let went = job.observe_time.filter(|_| !job.is_present() && build.attempts.iter().any(is_open))?;
+    Some(went + evidence.pods_proven.map_or(Duration::ZERO, |_| GARBAGE_COLLECTION))
+        .filter(|until| evidence.pods_proven < Some(*until))
 }
 
 fn is_open(attempt: &Attempt) -> bool {

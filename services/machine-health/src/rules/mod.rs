@@ -7,6 +7,7 @@
 pub(crate) mod fleet;
 pub(crate) mod health;
 pub(crate) mod host;
+mod leaving;
 pub(crate) mod link;
 pub(crate) mod managed;
 pub(crate) mod node;

@@ -24,8 +24,12 @@ const REPLACEMENTS_KEPT: usize = 10;
 
 /// How many failures in a row came before a machine that was created at `time`.
 pub(super) fn streak_before(set: &MachineSet, time: Option<Time>) -> i32 {
-    let counts = |earlier: &&Replacement| time_of(earlier) > set.recover_time && time_of(earlier) <= time;
-    set.replacements.iter().filter(counts).map(|earlier| earlier.streak).max().unwrap_or(0)
+    streak_among(&set.replacements, set.recover_time, time)
+}
+
+fn streak_among(replacements: &[Replacement], recovered: Option<Time>, time: Option<Time>) -> i32 {
+    let counts = |earlier: &&Replacement| time_of(earlier) > recovered && time_of(earlier) <= time;
+    replacements.iter().filter(counts).map(|earlier| earlier.streak).max().unwrap_or(0)
 }
 
 fn time_of(replacement: &Replacement) -> Option<Time> {
@@ -40,14 +44,14 @@ fn note_replacements(set: &mut MachineSet, members: &[Machine], now: Option<Time
         .collect();
     failed.sort_by_key(|(deletion, machine)| (deletion.time, &machine.uid));
     for (deletion, machine) in failed {
-        let is_known = set
-            .replacements
-            .iter()
-            .filter_map(|known| known.failure.as_ref())
-            .any(|known| known.machine_uid == machine.uid);
+        let is_its = |known: &Replacement| known.failure.as_ref().is_some_and(|it| it.machine_uid == machine.uid);
         let is_forgotten =
             set.replacements.len() >= REPLACEMENTS_KEPT && deletion.time <= set.replacements.first().and_then(time_of);
-        if !is_known && !is_forgotten {
+        if let Some(place) = set.replacements.iter().position(is_its) {
+            // An earlier failure may have been learned of since.
+            let streak = streak_among(&set.replacements[..place], set.recover_time, machine.create_time);
+            set.replacements[place].streak = set.replacements[place].streak.max(streak.saturating_add(1));
+        } else if !is_forgotten {
             let cause = machine.last_failure.as_ref().filter(|_| machine.managed);
             let (reason, message) =
                 cause.map_or((&deletion.reason, &deletion.message), |cause| (&cause.reason, &cause.message));

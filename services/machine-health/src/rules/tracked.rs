@@ -5,7 +5,7 @@ use muster_api::{
     store::{Cause, HostState, MachineState},
     v1::{
         Machine,
-        machine::{Deletion, Health, Phase},
+        machine::{Health, Phase},
     },
 };
 use muster_model::{CLUSTER_API, Kind, Observed, Seen, Update, pod::sentence, track};
@@ -13,13 +13,14 @@ use muster_model::{CLUSTER_API, Kind, Observed, Seen, Update, pod::sentence, tra
 use super::{
     Reason, addresses,
     health::{Judge, Verdict},
+    leaving::{blame, leave},
     link::Link,
     lose,
     tenure::Tenure,
 };
 use crate::record::Machines;
 
-type Source = Observed<MachineState>;
+pub(super) type Source = Observed<MachineState>;
 
 pub(crate) struct Situation {
     pub judge: Judge,
@@ -38,7 +39,8 @@ pub(crate) fn decide(
 ) -> Option<Update<Machine>> {
     let follow = |machine: Machine, source: &Source| {
         if Machines::is_final(&machine) {
-            return Update::new(machine, None);
+            let is_open = source.is_deleted() && machine.deletion.as_ref().is_some_and(|deletion| !deletion.failed);
+            return if is_open { blame(&look(&machine, source), machine) } else { Update::new(machine, None) };
         }
         let machine = describe(machine, source);
         follow(&look(&machine, source), machine, source)
@@ -100,49 +102,7 @@ fn follow(situation: &Situation, mut machine: Machine, source: &Source) -> Updat
     update
 }
 
-/// Its Node and host are being taken down on purpose now, so the verdict stays what it was.
-fn leave(mut machine: Machine, source: &Source, situation: &Situation) -> Update<Machine> {
-    let (began, state) = (source.deletion_began().or(source.observe_time), &source.state);
-    let because = |holds: bool, reason: Reason, message: &str| holds.then(|| (reason.to_string(), message.to_owned()));
-    let was_sick = matches!(machine.health(), Health::Suspect | Health::Unhealthy) && machine.health_time < began;
-    // The record knows best, but it may be from before the trouble began.
-    let trouble = (was_sick.then(|| (machine.reason.clone(), machine.message.clone())))
-        .or_else(|| judge_error(source).map(|error| (error.reason, error.message)))
-        .or(because(
-            situation.unready_since.is_some() && situation.unready_since < began,
-            Reason::NodeNotReady,
-            "The Node was not ready.",
-        ))
-        .or(because(
-            state.check_failed.is_some(),
-            Reason::HealthCheckFailed,
-            "A MachineHealthCheck found it unhealthy.",
-        ))
-        .or(because(state.node.is_none() && machine.node.is_none(), Reason::AwaitingNode, "It never had a Node."));
-    let (failed, (reason, message)) =
-        (trouble.is_some(), trouble.unwrap_or_else(|| (Reason::MachineDeleted.to_string(), String::new())));
-    let deletion = machine
-        .deletion
-        .get_or_insert(Deletion { time: began, reason, message, failed, ..Deletion::default() })
-        .clone();
-    match &situation.link {
-        Link::Node(node) => machine.node = Some(node.reference()),
-        Link::Gone(node, time) => (machine.node, machine.node_delete_time) = (Some(node.clone()), *time),
-        _ => machine.node = machine.node.or(source.state.node.clone()),
-    }
-    if source.is_deleted() || machine.health() == Health::Unspecified {
-        machine.set_health(Health::Unknown);
-    }
-    machine.end_time =
-        deletion.time.filter(|_| source.is_deleted()).max(source.observe_time.filter(|_| source.is_deleted()));
-    let what = if source.is_deleted() { "The Machine was deleted" } else { "The Machine is being deleted" };
-    let what = if deletion.failed { format!("{what}, and was not working") } else { what.to_owned() };
-    (machine.reason, machine.message) = (Reason::MachineDeleted.to_string(), sentence(what, &deletion.message));
-    let since = machine.end_time.or(deletion.time);
-    Update::new(machine, since)
-}
-
-fn judge_error(source: &Source) -> Option<Verdict> {
+pub(super) fn judge_error(source: &Source) -> Option<Verdict> {
     let state = &source.state;
     let lacks_host = |cause: &&Cause| {
         cause.reason == Reason::InsufficientResources || cause.message.to_lowercase().contains("no available host")

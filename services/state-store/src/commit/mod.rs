@@ -1,28 +1,37 @@
 //! Commits. Each cluster has one queue, and whatever waits in it shares one Postgres transaction.
 
-mod sql;
+mod facts;
+mod write;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use muster_api::{
     error::Fault,
     limits::{BATCH_ITEMS, STORE_MESSAGE_BYTES},
     store::{CommitRequest, CommitResponse, Position, commit_response::Outcome},
 };
-use muster_store_rules::{Proposal, Verdict, refusal};
+use muster_store_rules::{Plan, Proposal, Verdict, plan, refusal};
 use muster_telemetry::trace;
 use prost::Message;
-use sqlx::PgPool;
-use tokio::sync::{mpsc, oneshot};
+use sqlx::{Connection, PgPool, Postgres, pool::PoolConnection};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
 use tonic::Status;
 use tracing::{Instrument, Span, field::Empty};
 
 use crate::{
-    database::{Error, blames_the_data, unless_silent},
+    clusters,
+    database::{self, Error, blames_the_data, timed, unless_silent},
     log::Log,
 };
 
 const QUEUE: usize = 1024;
+/// How long a connection is kept for the next batch. Handing it back costs two round trips.
+const LINGER: Duration = Duration::from_millis(20);
+/// The statements of a commit have one good plan, and planning them anew would cost as much as a small batch does.
+const BEGIN: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan";
 
 struct Call {
     request: CommitRequest,
@@ -36,7 +45,7 @@ pub(crate) struct Committer(mpsc::Sender<Call>);
 impl Committer {
     pub(crate) fn start(pool: PgPool, cluster: String, log: Arc<Log>) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
-        tokio::spawn(Writer { pool, cluster, log }.run(receiver));
+        tokio::spawn(Writer { pool, connection: None, cluster, log }.run(receiver));
         Self(sender)
     }
 
@@ -53,13 +62,23 @@ impl Committer {
 
 struct Writer {
     pool: PgPool,
+    /// Held only between two batches that went well.
+    connection: Option<PoolConnection<Postgres>>,
     cluster: String,
     log: Arc<Log>,
 }
 
 impl Writer {
-    async fn run(self, mut queue: mpsc::Receiver<Call>) {
-        while let Some(first) = queue.recv().await {
+    async fn next(&mut self, queue: &mut mpsc::Receiver<Call>) -> Option<Call> {
+        if let Ok(call) = timeout(LINGER, queue.recv()).await {
+            return call;
+        }
+        self.connection = None;
+        queue.recv().await
+    }
+
+    async fn run(mut self, mut queue: mpsc::Receiver<Call>) {
+        while let Some(first) = self.next(&mut queue).await {
             let (mut proposals, mut replies, mut spans, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
             let mut next = Some(first);
             while let Some(Call { request, span, reply }) = next {
@@ -86,11 +105,11 @@ impl Writer {
     }
 
     /// Applies the proposals in order. If Postgres refuses the data, halves them until the culprit is alone.
-    async fn apply(&self, proposals: &[Proposal]) -> (Vec<Verdict>, Position) {
+    async fn apply(&mut self, proposals: &[Proposal]) -> (Vec<Verdict>, Position) {
         let (mut verdicts, mut head) = (Vec::new(), self.log.head());
         let mut parts = vec![proposals];
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
-            match unless_silent(sql::apply(&self.pool, &self.cluster, self.log.head(), part)).await {
+            match unless_silent(self.transact(part)).await {
                 Ok(plan) => {
                     head = plan.head;
                     verdicts.extend(plan.verdicts);
@@ -110,6 +129,31 @@ impl Writer {
             }
         }
         (verdicts, head)
+    }
+
+    /// One Postgres transaction: lock, read, plan, write.
+    async fn transact(&mut self, proposals: &[Proposal]) -> database::Result<Plan> {
+        let (cluster, known) = (&self.cluster, self.log.head());
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => timed("connect", self.pool.acquire()).await?,
+        };
+        let mut transaction = timed("begin", connection.begin_with(BEGIN)).await?;
+        let facts = timed("lock and read", facts::read(&mut transaction, cluster, proposals)).await?;
+        if clusters::went_back(known, facts.head) {
+            clusters::end_incarnation(&mut transaction, cluster, known.incarnation).await?;
+            transaction.commit().await?;
+            return Err(refusal::restored().into());
+        }
+        let (now, plan) = (facts.now, plan(facts, proposals));
+        if plan.log.is_empty() {
+            transaction.rollback().await?;
+        } else {
+            timed("write entries", write::store(&mut transaction, cluster, now, &plan)).await?;
+            timed("commit", transaction.commit()).await?;
+        }
+        self.connection = Some(connection);
+        Ok(plan)
     }
 }
 

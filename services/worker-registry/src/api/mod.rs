@@ -1,5 +1,6 @@
 //! The gRPC handlers.
 
+mod beats;
 mod pools;
 mod presence;
 mod workers;
@@ -10,11 +11,13 @@ use muster_domain_service::{Caller, Changes, Mandate, Page, Records, Reply, Righ
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response};
 
+pub(crate) use self::beats::Beats;
 use crate::record::{Pools, Workers};
 
 pub(crate) struct Api {
     pub workers: Records<Workers>,
     pub pools: Records<Pools>,
+    pub beats: Beats,
     pub mandate: Mandate,
 }
 

@@ -3,7 +3,7 @@
 use muster_api::{
     duration,
     error::Fault,
-    store::{Key, Observation, PodState, PutBeatRequest, find_request::By},
+    store::{Key, Observation, PodState, find_request::By, put_beats_request::Sign},
     text::{clip, quote},
     v1::{
         HeartbeatWorkerRequest, HeartbeatWorkerResponse, ObjectReference, RegisterWorkerRequest,
@@ -12,15 +12,14 @@ use muster_api::{
 };
 use muster_domain_service::{Caller, Edit, Right, check_name};
 use muster_model::{Kind, ObjectState, tracked_uid};
-use muster_store_client::Rpc;
 use prost::Message;
 use tonic::{Request, Status};
 use uuid::Uuid;
 
-use super::Api;
+use super::{Api, beats::Heard};
 use crate::{
-    record::{Pools, Workers, on_pod, queue_of},
-    rules::{arrival, heartbeat_of, settings::Limits},
+    record::{Workers, on_pod, queue_of},
+    rules::{arrival, heartbeat_of},
 };
 
 const NOTE_BYTES: usize = 256;
@@ -176,18 +175,12 @@ impl Api {
                 .in_field("uid", format!("{} is not the uid that RegisterWorker returned", quote(&request.uid)))
         })?;
         let said = worker::Heartbeat { busy: request.busy, note: clip(request.note, NOTE_BYTES), ..Default::default() };
-        let (store, worker) = (self.workers.store(), self.beat(caller, uid, &said).await?);
+        let (worker, period) = self.beat(caller, uid, &said).await?;
         // Idle is not enough: a worker that was idle and told to carry on may have taken work since.
         if !said.busy && worker.as_ref().is_some_and(|worker| worker.phase() == worker::Phase::Stopping) {
             self.beat(caller, uid, &worker::Heartbeat { drained: true, ..said }).await?;
         }
 
-        let pool = store
-            .get(worker.iter().map(|worker| Key::new(Pools::NAME, &worker.pool_uid)).collect())
-            .await?
-            .entries
-            .pop();
-        let pool = pool.and_then(|entry| WorkerPool::decode(entry.body).ok());
         let (instruction, reason) = match worker {
             // The record was pruned, or lost in a restore. Either way registering again is the cure.
             None => (Instruction::Ended, "NoSuchWorker".to_owned()),
@@ -195,31 +188,24 @@ impl Api {
             Some(worker) if worker.phase() == worker::Phase::Stopping => (Instruction::Drain, worker.reason),
             Some(_) => (Instruction::Continue, String::new()),
         };
-        let heartbeat_period = Some(duration::to_proto(Limits::of(pool.as_ref()).heartbeat_period));
+        let heartbeat_period = Some(duration::to_proto(period));
         Ok(HeartbeatWorkerResponse { instruction: instruction.into(), reason, heartbeat_period })
     }
 
-    /// Stores a heartbeat, and returns its worker.
-    async fn beat(&self, caller: &Caller, uid: Uuid, said: &worker::Heartbeat) -> Result<Option<Worker>, Status> {
-        let (key, body) = (Some(Key::new(Workers::NAME, &uid.to_string())), said.encode_to_vec().into());
-        let (namespace, subject_id) =
-            (caller.namespace().to_owned(), caller.pod().map(|pod| pod.uid.clone()).unwrap_or_default());
-        let put = |mut rpc: Rpc, cluster| async move {
-            rpc.put_beat(PutBeatRequest { cluster, key, body, namespace, subject_id }).await
+    /// Stores a heartbeat, unless it is another worker's.
+    async fn beat(&self, caller: &Caller, uid: Uuid, said: &worker::Heartbeat) -> Result<Heard, Status> {
+        let sign = Sign {
+            id: uid.to_string(),
+            body: said.encode_to_vec().into(),
+            namespace: caller.namespace().to_owned(),
+            subject_id: caller.pod().map(|pod| pod.uid.clone()).unwrap_or_default(),
         };
-        let worker = self
-            .workers
-            .store()
-            .call(put)
-            .await?
-            .entries
-            .first()
-            .and_then(|entry| Worker::decode(&entry.body[..]).ok());
+        let (worker, period) = self.beats.put(sign).await?;
         let is_own = |worker: &Worker| {
             let is_own_pod = caller.pod().is_none_or(|own| worker.pod.as_ref().is_some_and(|pod| pod.uid == own.uid));
             is_own_pod && ["", worker.namespace.as_str()].contains(&caller.namespace())
         };
-        if worker.as_ref().is_none_or(is_own) { Ok(worker) } else { Err(not_its_own(caller)) }
+        if worker.as_ref().is_none_or(is_own) { Ok((worker, period)) } else { Err(not_its_own(caller)) }
     }
 
     /// Fills in the heartbeats of live workers, which are stored apart from their records.

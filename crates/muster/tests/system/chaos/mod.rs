@@ -64,14 +64,6 @@ fn second_replicas(lab: &mut Lab) -> Vec<Replica> {
     seconds
 }
 
-/// Leaves the hashing of passwords to Postgres. In a debug build SCRAM is so slow that, on a busy machine, a store
-/// that must make all its connections at once has each time out.
-async fn cheapen_logins(lab: &Lab) {
-    let rules = "host all,replication all 127.0.0.1/32 password\n";
-    std::fs::write(lab.backend.postgres.data().join("pg_hba.conf"), rules).unwrap();
-    sqlx::query("SELECT pg_reload_conf()").execute(&mut lab.backend.sql().await).await.unwrap();
-}
-
 #[track_caller]
 fn assert_each_happened<T: Debug + PartialEq>(all: &[T], caused: &[T]) {
     let count = |kind| (format!("{kind:?}"), caused.iter().filter(|it| *it == kind).count());
@@ -100,7 +92,6 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
     let (seed, length) = (setting("MUSTER_CHAOS_SEED", 8), Duration::from_secs(setting("MUSTER_CHAOS_SECONDS", 120)));
     println!("seed {seed}, faults for {length:?}");
     let (mut dice, mut lab) = (Dice::new(seed), Lab::prepare().await);
-    cheapen_logins(&lab).await;
     let mut seconds = second_replicas(&mut lab);
     let network = Network::install(&mut lab, &mut seconds).await;
     let urls = Service::ALL.map(|service| [lab.replica(service).grpc.url(), seconds[service as usize].grpc.url()]);

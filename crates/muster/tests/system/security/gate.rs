@@ -103,13 +103,7 @@ async fn each_of_musters_accounts_writes_only_its_own_kinds_lease_and_cluster() 
         fault(tracker.renew_lease(RenewLeaseRequest { cluster: cluster(), fence, ..Default::default() }).await),
         fault(tracker.interrupt_lease(InterruptLeaseRequest { cluster: cluster(), lease: lease() }).await),
         fault(
-            tracker
-                .put_beat(PutBeatRequest {
-                    cluster: cluster(),
-                    key: Some(Key::new("worker", "x")),
-                    ..Default::default()
-                })
-                .await,
+            tracker.put_beats(PutBeatsRequest { cluster: cluster(), kind: "worker".into(), signs: Vec::new() }).await,
         ),
         fault(tracker.mark_restored(MarkRestoredRequest {}).await),
         fault(tracker.resume_effects(ResumeEffectsRequest { cluster: cluster() }).await),

@@ -133,4 +133,9 @@ async fn claim_cannot_be_taken_before_it_is_given_up_even_in_one_batch(backend: 
     let batch = [claiming("b", false), claiming("a", true), claiming("c", false)];
     let outcomes = backend.send(batch.map(|writes| transaction(Vec::new(), writes)).into()).await;
     assert_eq!(outcomes.iter().map(|outcome| outcome.revision).collect::<Vec<_>>(), [0, 2, 3]);
+
+    // Nor for a moment, from an entry that the batch does not name.
+    let batch = [claiming("d", false), claiming("d", true)];
+    let outcomes = backend.send(batch.map(|writes| transaction(Vec::new(), writes)).into()).await;
+    assert_eq!(outcomes.iter().map(|outcome| outcome.revision).collect::<Vec<_>>(), [0, 4]);
 }

@@ -111,13 +111,18 @@ impl Caller<'_> {
                 format!("{:?}", history.transitions.iter().map(|step| &step.phase).collect::<Vec<_>>())
             }
             33..36 => {
-                let (body, subject_id) = (self.answers.len().to_string().into(), self.pick(&["", "", "a"]));
-                let request =
-                    |cluster| PutBeatRequest { cluster, key: Some(key(&id)), body, subject_id, ..Default::default() };
-                let found = store.call(async |mut rpc, cluster| rpc.put_beat(request(cluster)).await).await?.entries;
-                let beats = store.beats("thing", vec![id], None).await?;
-                let is_stored = beats.iter().any(|beat| beat.body == self.answers.len().to_string());
-                format!("{is_stored} {:?}", timeless(found))
+                // The same entry may speak twice, and be refused once.
+                let signs = (0..3).map(|number| put_beats_request::Sign {
+                    id: if number == 1 { self.pick(&["a", "b"]) } else { id.clone() },
+                    body: format!("{} {number}", self.answers.len()).into(),
+                    subject_id: self.pick(&["", "", "a"]),
+                    namespace: String::new(),
+                });
+                let found = store.put_beats("thing", signs.collect()).await?;
+                let mut said: Vec<_> =
+                    store.beats("thing", Vec::new(), None).await?.into_iter().map(|beat| beat.body).collect();
+                said.retain(|body| body.starts_with(format!("{} ", self.answers.len()).as_bytes()));
+                format!("{said:?} {:?}", timeless(found))
             }
             36..39 => self.watch(None).await?,
             _ => {

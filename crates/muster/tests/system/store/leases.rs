@@ -4,8 +4,8 @@ use muster_api::{
     duration,
     error::Fault,
     store::{
-        Fence, MarkRestoredRequest, Position, Progress, PutBeatRequest, RenewLeaseRequest, ResumeEffectsRequest,
-        WatchRequest, watch_request::Scope,
+        Fence, MarkRestoredRequest, Position, Progress, RenewLeaseRequest, ResumeEffectsRequest, WatchRequest,
+        put_beats_request::Sign, watch_request::Scope,
     },
 };
 use muster_store_client::transaction;
@@ -126,10 +126,8 @@ async fn database_that_went_back_on_the_same_timeline_is_a_new_incarnation() {
 async fn silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats_move_no_revision(backend: Subject) {
     let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
     let beat = async || {
-        let request =
-            |cluster| PutBeatRequest { cluster, key: Some(key("a")), body: "hello".into(), ..Default::default() };
-        let entries =
-            backend.store.call(async |mut rpc, cluster| rpc.put_beat(request(cluster)).await).await.unwrap().entries;
+        let sign = Sign { id: "a".into(), body: "hello".into(), ..Sign::default() };
+        let entries = backend.store.put_beats("thing", vec![sign]).await.unwrap();
         assert_eq!(entries[0].revision, revision);
         backend.store.beats("thing", Vec::new(), None).await.unwrap().remove(0).time
     };

@@ -1,5 +1,8 @@
+use std::collections::BTreeMap;
+
 use muster_api::store::Filter;
 use muster_filter::FieldType;
+use muster_store_client::transaction;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::*;
@@ -8,6 +11,7 @@ on_both_stores! {
     pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change,
     under_random_concurrent_writes_no_page_repeats_or_skips_a_record_that_stays,
     sql_and_memory_agree_on_every_filter,
+    lists_by_label_and_indexed_field_follow_every_change,
 }
 
 async fn pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change(backend: Subject) {
@@ -125,4 +129,53 @@ async fn sql_and_memory_agree_on_every_filter(backend: Subject) {
         partial += usize::from((1..60).contains(&actual.len()));
     }
     assert!(partial > 200, "only {partial} filters told the records apart");
+}
+
+async fn lists_by_label_and_indexed_field_follow_every_change(backend: Subject) {
+    const TESTS: [&str; 4] = ["labels.team", "phase", "series", "namespace"];
+    let (mut random, mut stored) = (StdRng::seed_from_u64(9), BTreeMap::new());
+    let fields: Vec<_> = TESTS[1..].iter().map(|name| (*name, FieldType::Text)).collect();
+    for _ in 0..25 {
+        // In one call, so that a record may be changed twice, or deleted and made again, in one batch.
+        let mut transactions = Vec::new();
+        for _ in 0..20 {
+            let mut entry = thing(&random.random_range(0..30).to_string(), "red");
+            let [team, phase, series, namespace] = TESTS.map(|_| TEXTS[random.random_range(0..3)]);
+            let listing = entry.listing.as_mut().unwrap();
+            (listing.create_time, listing.namespace) =
+                (Some(Time::from_micros(random.random_range(0..4))), namespace.into());
+            listing.labels.extend(random.random_bool(0.8).then(|| ("team".into(), team.into())));
+            listing.fields.extend([("phase".into(), phase.into()), ("series".into(), series.into())]);
+            let write =
+                if random.random_bool(0.2) { Write::delete(entry.key().clone()) } else { Write::put(entry.clone()) };
+            stored.insert(entry.key().id.clone(), Some(entry).filter(|_| !write.delete));
+            transactions.push(transaction(Vec::new(), vec![write]));
+        }
+        assert!(backend.send(transactions).await.iter().all(|outcome| outcome.revision != 0));
+
+        for joint in [" AND ", " OR "] {
+            let test = |_| format!("{} = '{}'", TESTS[random.random_range(0..4)], TEXTS[random.random_range(0..3)]);
+            let text = (0..2).map(test).collect::<Vec<_>>().join(joint);
+            let filter = muster_filter::parse(&text, &fields).unwrap();
+            let mut expected = backend.store.list(all_things(), 100, None).await.unwrap().entries;
+            expected.retain(|entry| muster_filter::matches(&filter, stored[&entry.key().id].as_ref().unwrap()));
+            let (query, mut found, mut after) = (Query { filter: Some(filter), ..all_things() }, Vec::new(), None);
+            loop {
+                let page = backend.store.list(query.clone(), 3, after).await.unwrap();
+                found.extend(page.entries);
+                after = page.next;
+                if after.is_none() {
+                    break;
+                }
+            }
+            assert_eq!(ids(&found), ids(&expected), "{text}");
+        }
+    }
+
+    if let Behind::Postgres(postgres) = &backend.behind {
+        backend.write(stored.keys().map(|id| Write::delete(key(id)))).await;
+        let left: i64 =
+            sqlx::query_scalar("SELECT count(*) FROM store.terms").fetch_one(&mut postgres.sql().await).await.unwrap();
+        assert_eq!(left, 0);
+    }
 }

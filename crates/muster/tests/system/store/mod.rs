@@ -6,6 +6,7 @@ mod differences;
 mod leases;
 mod lists;
 mod migrations;
+mod plans;
 mod retention;
 mod subject;
 mod watches;

@@ -54,7 +54,7 @@ async fn after_a_410_a_build_whose_job_is_gone_is_lost_but_a_cut_list_ends_nothi
     let gaps = lab.explain(&lost).await.coverage_gaps;
     let gap = gaps.iter().find(|gap| gap.kind == "Job").unwrap();
     assert_eq!(gap.reason, "HistoryExpired");
-    assert!(gap.start_time < gap.end_time && gap.end_time <= lost.observe_time, "{gap:?} {lost:?}");
+    assert!(gap.start_time < gap.end_time && gap.end_time == lost.observe_time, "{gap:?} {lost:?}");
     // A build that began after the gap is not burdened with it.
     until(async || jiff::Timestamp::now().as_second(), |now| now * 1_000_000 > gap.end_time.unwrap().micros()).await;
     lab.running_job("later").await;

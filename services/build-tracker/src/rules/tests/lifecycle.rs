@@ -341,3 +341,13 @@ fn last_state_of_a_pod_is_kept_until_its_job_is_seen_or_proven_gone() {
     assert!(world.confirm_kind("Pod", "13:30:00").engine().settled_through() < Some(tombstone));
     assert!(world.confirm_kind("Job", "13:30:00").engine().settled_through() > Some(tombstone));
 }
+
+#[test]
+fn pods_that_are_no_builds_take_no_memory_until_a_build_turns_out_to_need_one() {
+    assert_eq!(world().see(&pod("web")).engine().size(), world().engine().size());
+
+    let selector = Scope("ci=tekton".parse().unwrap());
+    let (task, mut world) = (pod("task").label("ci", "tekton"), world());
+    let build = World::new(BuildDomain { pods: vec![selector], ..domain() }).see(&task).only::<Builds>();
+    assert_eq!(state(world.see(&task).put::<Builds>(&build)), "LOST OutOfScope");
+}

@@ -292,6 +292,43 @@ fn machine_that_failed_and_was_deleted_unnoticed_still_counts_as_failed() {
             .stop()
             .delete(&with_ready(&node, ready, "13:10:00"))
             .delete(&machine.deleting("13:20:00"));
-        assert_eq!(site.start().only::<Machines>().deletion.unwrap().failed, failed);
+        assert_eq!(site.start().confirm("13:20:00").only::<Machines>().deletion.unwrap().failed, failed);
     }
+}
+
+#[test]
+fn verdict_that_was_out_of_date_does_not_make_a_deleted_machine_a_failed_one() {
+    let (mut site, (machine, node)) = (site(), pair(APIS[0], "m"));
+    site.see(&openshift("m", "Provisioned")).stop().see(&node).see(&machine.deleting("13:20:00"));
+    assert!(!site.start().confirm("13:20:00").only::<Machines>().deletion.unwrap().failed);
+}
+
+#[test]
+fn whether_a_deleted_machine_had_failed_is_the_same_when_the_node_feed_is_behind() {
+    for (before, after, reason) in [("False", "True", "MachineDeleted"), ("True", "False", "NodeNotReady")] {
+        let (mut site, (machine, node)) = (site(), pair(APIS[0], "m"));
+        site.see(&machine).see(&with_ready(&node, before, "13:05:00")).clock("13:20:00").delete(&machine);
+        site.see(&with_ready(&node, after, "13:10:00")).confirm("13:20:00");
+        let deletion = site.records::<Machines>().remove(0).deletion.unwrap();
+        assert_eq!((deletion.failed, deletion.reason.as_str()), (after == "False", reason));
+    }
+}
+
+#[test]
+fn streak_is_the_same_when_an_earlier_failure_is_proven_last() {
+    let (mut site, set, (first, node)) = (site(), custom(APIS[0], "MachineSet", "workers"), pair(APIS[0], "m"));
+    site.see(&set).see(&with_ready(&node, "False", "13:05:00")).clock("13:10:00").delete(&first.owned_by(&set));
+    for (created, deleted) in [("13:10:00", "13:20:00"), ("13:20:00", "13:30:00")] {
+        site.clock(deleted).delete(&openshift(&deleted[3..5], "Provisioned").owned_by(&set).created(created));
+    }
+    assert_eq!(
+        condition(&site.confirm("13:30:00").only::<Sets>().conditions, "ReplacementLoop").0,
+        "True ReplacementLoop"
+    );
+}
+
+#[test]
+fn machine_that_names_an_unseen_node_by_name_alone_can_be_deleted() {
+    let machine = openshift("m", "Running").set("status/nodeRef", json!({"name": "m"})).deleting("13:10:00");
+    assert_eq!(states(site().see(&machine).delete(&machine)), ["DELETED UNKNOWN MachineDeleted"]);
 }

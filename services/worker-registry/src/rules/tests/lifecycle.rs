@@ -301,7 +301,8 @@ fn last_states_of_a_pods_owners_are_kept_until_the_feeds_below_them_have_caught_
     for (owner, behind) in [(deployment("queue"), "ReplicaSet"), (deployment("queue"), "Pod"), (set_of("queue"), "Pod")]
     {
         let mut world = world();
-        let tombstone = world.confirm("13:00:10").clock("13:01:00").delete(&owner).revision();
+        let tombstone = world.confirm("13:00:10").revision() + 1;
+        world.clock("13:01:00").delete(&owner);
         for kind in ["Pod", "ReplicaSet", "Deployment", "StatefulSet"].into_iter().filter(|kind| *kind != behind) {
             world.confirm_kind(kind, "13:30:00");
         }

@@ -1,0 +1,71 @@
+//! Ended builds, as the build-tracker would store them.
+
+use std::time::Duration;
+
+use muster_api::{
+    Time, duration,
+    store::Write,
+    v1::{
+        Attempt, Build, ObjectReference, Transition, attempt,
+        build::{FailureClass, Phase},
+    },
+};
+use muster_build_tracker::Builds;
+use muster_model::{to_write, tracked_uid};
+
+pub const TEAMS: usize = 20;
+pub const SERIES: usize = 500;
+/// One build in so many has the label `release`.
+pub const RARE: usize = 20_000;
+
+/// The build with this number. It takes about 600 bytes. One in ten has failed.
+pub fn build(number: usize, created: Time) -> Build {
+    let [job_uid, pod_uid] = ["job", "pod"].map(|kind| tracked_uid::<Builds>(&format!("{kind}-{number}")));
+    let (series, has_failed) = (format!("series-{}", number * 7 % SERIES), number % 10 == 3);
+    let (name, run) = (format!("{series}-{number}"), Duration::from_secs(30 + number as u64 * 37 % 600));
+    let after = |seconds| Some(created + Duration::from_secs(seconds));
+    let (end_time, seconds) = (Some(created + run), |seconds| Some(duration::to_proto(Duration::from_secs(seconds))));
+    let labels = [
+        ("batch.kubernetes.io/controller-uid", Some(job_uid.clone())),
+        ("batch.kubernetes.io/job-name", Some(name.clone())),
+        ("team", Some(format!("team-{}", number / 3 % TEAMS))),
+        ("release", number.is_multiple_of(RARE).then(|| "yes".to_owned())),
+    ];
+    let attempt = Attempt {
+        pod: Some(ObjectReference { kind: "Pod".into(), name: format!("{name}-x7k2p"), uid: pod_uid }),
+        node: format!("node-{:04}", number % 1000),
+        phase: if has_failed { attempt::Phase::Failed } else { attempt::Phase::Succeeded }.into(),
+        create_time: Some(created),
+        start_time: after(5),
+        end_time,
+        exit_code: Some(has_failed.into()),
+        ..Attempt::default()
+    };
+    Build {
+        namespace: format!("builds-{}", number % 4),
+        uid: tracked_uid::<Builds>(&job_uid),
+        labels: labels.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
+        phase: if has_failed { Phase::Failed } else { Phase::Succeeded }.into(),
+        reason: if has_failed { "BackoffLimitExceeded" } else { "Completed" }.into(),
+        message: "The Job has ended.".into(),
+        failure_class: if has_failed { FailureClass::Workload } else { FailureClass::Unspecified }.into(),
+        source: Some(ObjectReference { kind: "Job".into(), name: name.clone(), uid: job_uid }),
+        create_time: Some(created),
+        start_time: Some(created),
+        observe_time: end_time,
+        end_time,
+        queue_duration: seconds(1),
+        startup_duration: seconds(4),
+        run_duration: seconds(run.as_secs() - 5),
+        duration: seconds(run.as_secs()),
+        attempts: vec![attempt],
+        name,
+        series,
+        ..Build::default()
+    }
+}
+
+/// The write that stores a build for the first time, with one transition.
+pub fn creation(build: &Build) -> Write {
+    to_write::<Builds>(None, build, 0, Transition { object: build.source.clone(), ..Transition::default() })
+}

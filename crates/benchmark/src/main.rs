@@ -1,0 +1,72 @@
+//! Measures Muster and its baselines side by side: real processes on loopback, with fsync on.
+//!
+//! It runs the `muster` binary that is beside its own. `crates/benchmark/run` builds both.
+
+mod builds;
+mod cluster;
+mod history;
+mod load;
+mod objects;
+mod report;
+mod rig;
+mod scale;
+mod stand_in;
+mod watching;
+mod writes;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::{Parser, ValueEnum};
+
+use crate::report::Report;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// Commits to the store, one at a time and in batches
+    Writes,
+    /// 30,000 pods on a real API server: first sync, restart, idling, latency, watchers and heartbeats
+    Cluster,
+    /// 1,000,000 ended builds: lists, summaries, memory and pruning
+    History,
+    /// 150,000 pods and 5,000 Nodes on a stand-in for the API server
+    Scale,
+}
+
+/// Measures Muster and its baselines. Exits with 1 if a target is missed
+#[derive(Parser)]
+struct Flags {
+    /// What to measure [default: everything]
+    parts: Vec<Part>,
+    /// Make every count and duration this many times smaller. The targets hold only at 1
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
+    shrink: u32,
+}
+
+/// How far the run is shrunk.
+#[derive(Clone, Copy)]
+struct Size(u32);
+
+impl Size {
+    fn of(self, count: usize) -> usize {
+        count.div_ceil(self.0 as usize)
+    }
+
+    fn seconds(self, seconds: u64) -> Duration {
+        (Duration::from_secs(seconds) / self.0).max(Duration::from_secs(1))
+    }
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<ExitCode> {
+    let flags = Flags::parse();
+    let (size, mut report) = (Size(flags.shrink), Report::begin());
+    for part in Part::value_variants().iter().filter(|part| flags.parts.is_empty() || flags.parts.contains(part)) {
+        match part {
+            Part::Writes => writes::measure(size, &mut report).await?,
+            Part::Cluster => cluster::measure(size, &mut report).await?,
+            Part::History => history::measure(size, &mut report).await?,
+            Part::Scale => scale::measure(size, &mut report).await?,
+        }
+    }
+    Ok(if report.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,42 @@
+//! The largest cluster that Kubernetes supports, beside a tenth of it.
+
+use std::time::Duration;
+
+use muster_sandbox::{Service, Yard};
+
+use crate::{
+    Size,
+    load::time,
+    objects::{PODS_PER_NODE, POOL},
+    report::{Figure, Report, Target},
+    rig::Rig,
+    stand_in::StandIn,
+};
+
+pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
+    let tenth = size.of(15_000).next_multiple_of(POOL);
+    let (small, large) = (first_sync(tenth).await?, first_sync(tenth * 10).await?);
+    let work = format!("First sync of {} pods and {} Nodes", tenth * 10, tenth * 10 / PODS_PER_NODE);
+    report.ratio(&work, large.time, ("a tenth", small.time), Target::AtMost(12.0));
+    report.ratio("Peak memory of all five", large.memory, ("a tenth", small.memory), Target::AtMost(12.0));
+    for (service, peak) in large.peaks {
+        report.figure(&format!("… of the {}", <&str>::from(service)), peak, Target::None);
+    }
+    Ok(())
+}
+
+struct Cost {
+    time: Duration,
+    memory: Figure,
+    peaks: Vec<(Service, Figure)>,
+}
+
+async fn first_sync(pods: usize) -> anyhow::Result<Cost> {
+    let (yard, nodes) = (Yard::new()?, pods / PODS_PER_NODE);
+    let stand_in = StandIn::start(&yard, pods, nodes).await?;
+    let mut rig = Rig::start(&yard, Some(stand_in.kubeconfig.clone())).await?;
+    let time = time(rig.first_sync(pods, nodes)).await?;
+    // The last records have yet to be read back and decided once more.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    Ok(Cost { time, memory: rig.peak_memory()?, peaks: rig.peaks()? })
+}

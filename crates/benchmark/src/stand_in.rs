@@ -1,0 +1,78 @@
+//! A stand-in for the API server, for more pods than a real one holds on a small machine. Nothing in it ever changes.
+
+use std::{collections::HashMap, ops::Range, path::PathBuf, sync::Arc, time::Duration};
+
+use axum::{Router, body::Body, extract::State, http::Uri};
+use muster_sandbox::{Port, Yard};
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, task::JoinSet};
+use uuid::Uuid;
+
+use crate::objects::{self, POOL};
+
+/// Each kind's objects as JSON, by its plural.
+type Objects = Arc<HashMap<&'static str, Vec<String>>>;
+
+pub struct StandIn {
+    pub kubeconfig: PathBuf,
+    _server: JoinSet<std::io::Result<()>>,
+}
+
+impl StandIn {
+    pub async fn start(yard: &Yard, pods: usize, nodes: usize) -> anyhow::Result<Self> {
+        let deployments: Vec<_> = (0..pods / POOL).map(|number| stored(objects::deployment(number))).collect();
+        let sets: Vec<_> = deployments.iter().map(|deployment| stored(objects::replica_set(deployment))).collect();
+        let texts = |range: Range<usize>, make: &dyn Fn(usize) -> Value| range.map(|it| make(it).to_string()).collect();
+        let objects = HashMap::from([
+            ("deployments", texts(0..sets.len(), &|number| deployments[number].clone())),
+            ("replicasets", texts(0..sets.len(), &|number| sets[number].clone())),
+            ("pods", texts(0..pods, &|number| stored(objects::pod(number, &sets[number / POOL])))),
+            ("nodes", texts(0..nodes, &|number| stored(objects::node(number)))),
+        ]);
+
+        let (port, kubeconfig, mut server) = (Port::any()?, yard.files().join("kubeconfig"), JoinSet::new());
+        let config = json!({
+            "clusters": [{"name": "stand-in", "cluster": {"server": port.url()}}],
+            "contexts": [{"name": "stand-in", "context": {"cluster": "stand-in"}}],
+            "current-context": "stand-in",
+        });
+        std::fs::write(&kubeconfig, config.to_string())?;
+        let router = Router::new().fallback(answer).with_state(Arc::new(objects));
+        server.spawn(axum::serve(TcpListener::bind(port.address()).await?, router).into_future());
+        Ok(Self { kubeconfig, _server: server })
+    }
+}
+
+/// Adds what the API server would.
+fn stored(mut object: Value) -> Value {
+    if object["kind"] != "Node" {
+        object["metadata"]["namespace"] = json!("default");
+    }
+    let metadata = &mut object["metadata"];
+    (metadata["uid"], metadata["resourceVersion"]) = (json!(Uuid::new_v4().to_string()), json!("1"));
+    metadata["creationTimestamp"] = json!(objects::TIME);
+    object
+}
+
+async fn answer(State(objects): State<Objects>, uri: Uri) -> Body {
+    let number = |name: &str| {
+        let mut pairs = uri.query()?.split('&').filter_map(|pair| pair.split_once('='));
+        pairs.find(|(key, _)| *key == name)?.1.parse::<usize>().ok()
+    };
+    if let Some(seconds) = number("timeoutSeconds") {
+        tokio::time::sleep(Duration::from_secs(seconds as u64)).await;
+        return Body::empty();
+    }
+    match uri.path().rsplit('/').next().unwrap_or_default() {
+        "apis" => json!({"groups": []}).to_string().into(),
+        "kube-system" => json!({"metadata": {"uid": "stand-in"}}).to_string().into(),
+        plural => {
+            let (all, start) = (objects.get(plural).map_or(&[][..], Vec::as_slice), number("continue").unwrap_or(0));
+            let end = all.len().min(start + number("limit").unwrap_or(all.len()));
+            let next = if end < all.len() { end.to_string() } else { String::new() };
+            let metadata = json!({"resourceVersion": "1", "continue": next});
+            format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, all.get(start..end).unwrap_or_default().join(","))
+                .into()
+        }
+    }
+}

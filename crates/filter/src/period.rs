@@ -1,0 +1,64 @@
+//! The span of time that a filter is about.
+
+use muster_api::{
+    Time,
+    store::{
+        Filter,
+        filter::{
+            Form,
+            test::{Operator, Target},
+        },
+    },
+};
+
+/// The times outside which a filter matches nothing, as far as its tests of these `fields` say.
+pub fn period(filter: &Filter, fields: &[&str]) -> (Option<Time>, Option<Time>) {
+    let all = |filters: &[Filter]| filters.iter().map(|filter| period(filter, fields)).unzip::<_, _, Vec<_>, Vec<_>>();
+    match &filter.form {
+        Some(Form::Test(test)) if matches!(&test.target, Some(Target::Field(name)) if fields.contains(&name.as_str())) =>
+        {
+            let time = test.value.as_ref().and_then(|value| value.number()).map(Time::from_micros);
+            (time.filter(|_| test.operator() != Operator::Less), time.filter(|_| test.operator() != Operator::Greater))
+        }
+        Some(Form::All(group)) => {
+            let (starts, ends) = all(&group.filters);
+            (starts.into_iter().flatten().max(), ends.into_iter().flatten().min())
+        }
+        Some(Form::Any(group)) => {
+            let (starts, ends) = all(&group.filters);
+            (
+                starts.into_iter().min().flatten(),
+                ends.into_iter().collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()),
+            )
+        }
+        _ => (None, None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::FieldType;
+
+    #[test]
+    fn the_period_is_what_the_filter_cannot_match_outside_of() {
+        let fields = [("create_time", FieldType::Time), ("end_time", FieldType::Time), ("name", FieldType::Text)];
+        for (filter, start, end) in [
+            ("name = a", None, None),
+            ("create_time >= @1 AND name = a AND end_time <= @3 AND create_time > @2", Some(2), Some(3)),
+            ("create_time > @1 OR name = a", None, None),
+            ("(create_time > @1 create_time < @2) OR (create_time > @3 create_time < @4)", Some(1), Some(4)),
+            ("NOT create_time > @1 AND end_time:*", None, None),
+        ] {
+            let time = |day: i32| format!("2026-01-0{day}T00:00:00Z");
+            let text = (1..5)
+                .fold(filter.to_owned(), |text, day| text.replace(&format!("@{day}"), &format!("'{}'", time(day))));
+            let [start, end] = [start, end].map(|day| day.map(|day| time(day).parse().unwrap()));
+            assert_eq!(
+                period(&crate::parse(&text, &fields).unwrap(), &["create_time", "end_time"]),
+                (start, end),
+                "{filter}"
+            );
+        }
+    }
+}

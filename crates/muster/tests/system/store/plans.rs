@@ -1,0 +1,137 @@
+//! What is asked all day must cost the same however much history there is.
+//!
+//! Postgres counts the rows that it reads, which shows a walk through a whole index as well as one through a table.
+
+use futures::TryStreamExt;
+use muster_api::store::{
+    AggregateRequest, Cursor, FindRequest, GetHistoryRequest, WatchRequest,
+    aggregate_request::Measure,
+    find_request::By,
+    put_beats_request::Sign,
+    watch_request::{Scope, WorkingSet},
+};
+use muster_api::v1::Transition;
+use muster_filter::FieldType;
+use muster_store_client::{Rpc, Store};
+
+use super::*;
+use crate::harness::until;
+
+const RECORDS: i64 = 10_000;
+/// Far more than any of the calls needs, and far fewer than any table has.
+const FEW: i64 = 2500;
+
+/// All but the newest ten have ended.
+fn record(number: i64, phase: &str) -> Write {
+    let mut entry = thing(&format!("thing-{number:05}"), "red");
+    (entry.ended, entry.claim) = (number < RECORDS - 10, format!("claim-{number}"));
+    entry.subject = Some(Key::new("Object", &format!("object-{number}")));
+    let listing = entry.listing.as_mut().unwrap();
+    (listing.create_time, listing.namespace) = (Some(Time::from_micros(number * 1_000_000)), "default".into());
+    listing.labels.insert("team".into(), if number == 7 { "rare" } else { "common" }.into());
+    listing.fields.insert("phase".into(), phase.into());
+    listing.fields.insert("series".into(), format!("series-{}", number % 100).as_str().into());
+    Write { transition: Some(Transition::default()), ..Write::put(entry) }
+}
+
+fn query(filter: &str) -> Query {
+    let texts = ["uid", "namespace", "name", "phase", "series", "colour"].map(|name| (name, FieldType::Text));
+    let fields = [&texts[..], &[("create_time", FieldType::Time)]].concat();
+    Query { filter: Some(muster_filter::parse(filter, &fields).unwrap()), ..all_things() }
+}
+
+impl Backend {
+    /// How many rows Postgres has read. A connection reports its counts when it ends, so this restarts the store.
+    async fn rows_read(&mut self) -> i64 {
+        self.replica.program.kill();
+        let mut sql = self.sql().await;
+        let others =
+            "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+        until(async || sqlx::query_scalar::<_, i64>(others).fetch_one(&mut sql).await.unwrap(), |count| *count == 0)
+            .await;
+        let read = "SELECT (sum(seq_tup_read) + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes))::bigint FROM pg_stat_user_tables";
+        let read = sqlx::query_scalar(read).fetch_one(&mut sql).await.unwrap();
+        self.restart().await;
+        read
+    }
+}
+
+async fn list(store: &Store) {
+    let deep = Cursor { create_time: Some(Time::from_micros(300_000_000)), ..Cursor::default() };
+    for filter in [
+        "",
+        "uid = thing-00007",
+        "namespace = default AND name = thing-00007",
+        "labels.team = rare",
+        "labels.team = nobody",
+        "phase = FAILED OR phase = LOST",
+        "series = series-7",
+        "namespace = elsewhere",
+        "phase = DONE AND labels.team = rare",
+        "phase = DONE AND create_time >= '1970-01-01T02:46:30Z'",
+    ] {
+        for after in [None, Some(deep.clone())] {
+            store.list(query(filter), 10, after).await.unwrap();
+        }
+    }
+}
+
+async fn look_up(store: &Store) {
+    store.get(vec![key("thing-00007")]).await.unwrap();
+    for by in [By::ClaimPrefix("claim-9".into()), By::EndedAbout("object-7".into())] {
+        let find =
+            async |mut rpc: Rpc, cluster| rpc.find(FindRequest { cluster, kind: "thing".into(), by: Some(by) }).await;
+        assert_eq!(store.call(find).await.unwrap().entries.len(), 1);
+    }
+    let history = |cluster| GetHistoryRequest { cluster, key: Some(key("thing-00007")), through_revision: i64::MAX };
+    store.call(async |mut rpc, cluster| rpc.get_history(history(cluster)).await).await.unwrap();
+    let (query, measures) = (Some(query("create_time >= '1970-01-01T02:45:00Z'")), vec![Measure::default()]);
+    let aggregate = |cluster| AggregateRequest { cluster, query, measures, limit: 1, ..Default::default() };
+    store.call(async |mut rpc, cluster| rpc.aggregate(aggregate(cluster)).await).await.unwrap();
+}
+
+async fn write(backend: &Backend, round: i64) {
+    let live = RECORDS - 1;
+    backend.store.put_beats("thing", vec![Sign { id: format!("thing-{live:05}"), ..Sign::default() }]).await.unwrap();
+    let silent = Guard { key: Some(key("thing-none")), revision: 0, quiet_since: Some(Time::default()) };
+    let writes =
+        vec![record(live, &format!("ROUND-{round}")), Write::delete(key(&format!("thing-{:05}", 100 + round)))];
+    assert_ne!(backend.commit(vec![silent], writes).await.revision, 0);
+}
+
+async fn snapshot(store: &Store) {
+    let scope = Some(Scope::WorkingSet(WorkingSet { kinds: vec!["thing".into(), "Object".into()] }));
+    let responses = store.watch(WatchRequest { scope, ..WatchRequest::default() }).await.unwrap();
+    let parts: Vec<_> = responses.try_take_while(|it| std::future::ready(Ok(!it.synced))).try_collect().await.unwrap();
+    assert_eq!(parts.iter().flat_map(|part| &part.changes).flat_map(|change| &change.entries).count(), 12);
+}
+
+#[tokio::test]
+async fn no_hot_query_reads_a_whole_table_whether_statistics_are_stale_or_fresh() {
+    let mut backend = Backend::start(&[]).await;
+    backend.write([Write::put(Entry { key: Some(Key::new("Object", "object-7")), ..Entry::default() })]).await;
+    let freeze = "ALTER SYSTEM SET autovacuum = off";
+    for statement in [freeze, "SELECT pg_reload_conf()", "ANALYZE"] {
+        sqlx::raw_sql(statement).execute(&mut backend.sql().await).await.unwrap();
+    }
+    for start in (0..RECORDS).step_by(1000) {
+        backend.write((start..start + 1000).map(|number| record(number, "DONE"))).await;
+    }
+
+    for (round, statistics) in (0..).zip(["stale", "fresh"]) {
+        let mut before = backend.rows_read().await;
+        for calls in ["lists", "look-ups", "writes", "snapshot", "unindexed"] {
+            match calls {
+                "lists" => list(&backend.store).await,
+                "look-ups" => look_up(&backend.store).await,
+                "writes" => write(&backend, round).await,
+                "snapshot" => snapshot(&backend.store).await,
+                _ => drop(backend.store.list(query("colour = blue"), 10, None).await.unwrap()),
+            }
+            let read = backend.rows_read().await - before;
+            before += read;
+            assert_eq!(read > FEW, calls == "unindexed", "{calls} read {read} rows with {statistics} statistics");
+        }
+        sqlx::raw_sql("ANALYZE").execute(&mut backend.sql().await).await.unwrap();
+    }
+}

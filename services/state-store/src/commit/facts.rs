@@ -1,0 +1,117 @@
+//! Taking a cluster's lock, and reading all that bears on a batch.
+
+use std::collections::{BTreeSet, HashMap};
+
+use jiff_sqlx::Timestamp;
+use muster_api::{
+    Time,
+    store::{Entry, Fence, Key, Position},
+};
+use muster_store_rules::{Facts, Proposal, refusal};
+use sqlx::{PgConnection, Row};
+use uuid::Uuid;
+
+use crate::{
+    database::Result,
+    rows::{self, column},
+};
+
+pub(super) async fn read(connection: &mut PgConnection, cluster: &str, proposals: &[Proposal]) -> Result<Facts> {
+    // The clock is read after the lock is won, so that commit times follow commit order.
+    let lock = "SELECT incarnation, revision, clock_timestamp() AS now
+                FROM (SELECT * FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE) locked";
+    let row = sqlx::query(lock).bind(cluster).fetch_optional(&mut *connection).await?;
+    let row = row.ok_or_else(|| refusal::unknown_cluster(cluster))?;
+    let mut facts = Facts {
+        head: Position { incarnation: row.try_get("incarnation")?, revision: row.try_get("revision")? },
+        now: rows::time(&row, "now")?.unwrap_or_default(),
+        ..Facts::default()
+    };
+
+    // LATERAL with a LIMIT makes each of these a probe of the index, however stale the statistics are.
+    let select = "
+        SELECT ARRAY(SELECT (name, epoch, incarnation, expire_time, unbroken_since) FROM store.leases WHERE cluster = $1),
+               ARRAY(SELECT (id, revision, commit_time) FROM unnest($2) id, LATERAL (
+                         SELECT * FROM store.log WHERE transaction_id = id AND cluster = $1 LIMIT 1) found)";
+    let ids: Vec<Uuid> = proposals.iter().filter_map(|proposal| proposal.id.clone().ok()).collect();
+    type Lease = (String, i64, i64, Timestamp, Timestamp);
+    let (leases, applied): (Vec<Lease>, Vec<(Uuid, i64, Timestamp)>) =
+        sqlx::query_as(select).bind(cluster).bind(ids).fetch_one(&mut *connection).await?;
+    for (lease, epoch, incarnation, expiry, unbroken_since) in leases {
+        facts.unbroken.insert(lease.clone(), unbroken_since.to_jiff().into());
+        facts.leases.insert(Fence { lease, epoch, incarnation }, expiry.to_jiff().into());
+    }
+    facts.applied.extend(applied.into_iter().map(|(id, revision, time)| (id, (revision, time.to_jiff().into()))));
+
+    let transactions = || proposals.iter().map(|proposal| &proposal.transaction);
+    let written: BTreeSet<&Key> = transactions().flat_map(|t| &t.writes).filter_map(|write| write.key()).collect();
+    let guarded = transactions().flat_map(|t| &t.guards).filter_map(|guard| guard.key.as_ref());
+    let rivals = holders_of_passing_claims(connection, cluster, proposals).await?;
+    let keys: BTreeSet<&Key> = guarded.chain(written.iter().copied()).chain(&rivals).collect();
+    let select = "
+        SELECT found.* FROM unnest($2, $3, $4) AS wanted (kind, id, is_written), LATERAL (
+            SELECT kind, id, revision, update_time, ended_at IS NOT NULL AS ended, coalesce(claim, '') AS claim,
+                   namespace, name, sequence, CASE WHEN is_written THEN create_time END AS create_time,
+                   CASE WHEN is_written THEN labels END AS labels, CASE WHEN is_written THEN fields END AS fields
+            FROM store.entries WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id LIMIT 1) found";
+    let query =
+        sqlx::query(select).bind(cluster).bind(column(&keys, |key| &key.kind)).bind(column(&keys, |key| &key.id));
+    for row in query.bind(column(&keys, |key| written.contains(key))).fetch_all(&mut *connection).await? {
+        let key = rows::key(&row)?;
+        let entry = Entry {
+            listing: rows::listing(&row)?,
+            revision: row.try_get("revision")?,
+            update_time: rows::time(&row, "update_time")?,
+            ended: row.try_get("ended")?,
+            claim: row.try_get("claim")?,
+            key: Some(key.clone()),
+            ..Entry::default()
+        };
+        facts.entries.insert(key, entry);
+    }
+
+    let silent = transactions().flat_map(|t| &t.guards).filter_map(|guard| guard.quiet_since.and(guard.key.as_ref()));
+    facts.beats = latest_beats(connection, cluster, silent.collect()).await?;
+    Ok(facts)
+}
+
+/// Postgres checks the claims that a batch ends with. It never sees one that a later write to the same entry replaces.
+async fn holders_of_passing_claims(
+    connection: &mut PgConnection,
+    cluster: &str,
+    proposals: &[Proposal],
+) -> sqlx::Result<Vec<Key>> {
+    let (mut latest, mut passing) = (HashMap::new(), Vec::new());
+    for entry in proposals.iter().flat_map(|it| &it.transaction.writes).filter_map(|write| write.entry.as_ref()) {
+        passing.extend(latest.insert(entry.key(), entry).filter(|replaced| !replaced.claim.is_empty()));
+    }
+    if passing.is_empty() {
+        return Ok(Vec::new());
+    }
+    let select = "SELECT found.* FROM unnest($2, $3) wanted (kind, claim), LATERAL (
+                      SELECT kind, id FROM store.entries
+                      WHERE cluster = $1 AND kind = wanted.kind AND claim = wanted.claim AND ended_at IS NULL LIMIT 1) found";
+    let query = sqlx::query(select).bind(cluster).bind(column(&passing, |entry| &entry.key().kind));
+    query.bind(column(&passing, |entry| &entry.claim)).fetch_all(connection).await?.iter().map(rows::key).collect()
+}
+
+/// Locking the entries first keeps any further beat waiting until the commit is through.
+async fn latest_beats(
+    connection: &mut PgConnection,
+    cluster: &str,
+    keys: BTreeSet<&Key>,
+) -> sqlx::Result<HashMap<Key, Time>> {
+    if keys.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let about =
+        |sql| sqlx::query(sql).bind(cluster).bind(column(&keys, |key| &key.kind)).bind(column(&keys, |key| &key.id));
+    let lock = "SELECT FROM unnest($2, $3) wanted (kind, id), LATERAL (
+                    SELECT FROM store.entries WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id FOR UPDATE) found";
+    about(lock).execute(&mut *connection).await?;
+    let select = "SELECT found.* FROM unnest($2, $3) wanted (kind, id), LATERAL (
+                      SELECT kind, id, time FROM store.beats
+                      WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id LIMIT 1) found";
+    let beats = about(select).fetch_all(connection).await?;
+    beats.iter().map(|row| Ok((rows::key(row)?, rows::time(row, "time")?.unwrap_or_default()))).collect()
+}
