@@ -71,7 +71,7 @@ fn of_kind<R: Message + Default>(records: &Records, kind: &str) -> Vec<R> {
 /// Nothing else writes, so no guard can fail and every proposal is accepted.
 fn settle(domain: impl Domain, entries: &[Entry], time: Time) -> anyhow::Result<Records> {
     let (mut engine, mut records, mut revision, now) =
-        (Engine::new(Arc::new(domain)), Records::new(), 1, Instant::now());
+        (Engine::new(Arc::new(domain), false), Records::new(), 1, Instant::now());
     let response = |change: Change| WatchResponse {
         position: Some(Position { incarnation: 1, revision: change.revision }),
         changes: vec![change],

@@ -168,6 +168,11 @@ impl<'a> View<'a> {
         self.cache.listening_since
     }
 
+    /// Whether the database has gone back, so that the cluster may show effects of Muster's own that no record knows of.
+    pub fn is_restored(&self) -> bool {
+        self.cache.is_restored
+    }
+
     /// Refuses the commit if a record that it writes has had a beat after `since`, or could have had one unheard.
     pub fn rely_on_silence(&mut self, uid: &str, since: Time) {
         self.reads.silences.insert(uid.to_owned(), since);

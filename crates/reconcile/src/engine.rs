@@ -97,10 +97,11 @@ pub struct Engine<D: Domain> {
 }
 
 impl<D: Domain> Engine<D> {
-    /// An engine that has seen nothing.
-    pub fn new(domain: Arc<D>) -> Self {
+    /// An engine that has seen nothing. `is_restored` says that effects are paused after a restore of the database.
+    pub fn new(domain: Arc<D>, is_restored: bool) -> Self {
         LazyLock::force(&FAILURES);
-        let mirror = Mirror::new(domain.follows());
+        let mut mirror = Mirror::new(domain.follows());
+        mirror.cache.is_restored = is_restored;
         Self {
             domain,
             mirror,

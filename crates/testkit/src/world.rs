@@ -38,6 +38,8 @@ pub struct World<D: Domain> {
     pub decisions: usize,
     /// Whether the cluster has the CRDs that Muster watches.
     pub has_crds: bool,
+    /// Whether the reconciler next starts on a database that has been restored.
+    pub is_restored: bool,
     /// Annotations that the watcher keeps.
     pub annotations: Vec<String>,
     /// The effects that have been asked for, oldest first.
@@ -62,6 +64,7 @@ impl<D: Domain> World<D> {
             beats: BTreeMap::new(),
             decisions: 0,
             has_crds: true,
+            is_restored: false,
             annotations,
             effects,
             effect_error: None,
@@ -136,7 +139,7 @@ impl<D: Domain> World<D> {
 
     /// The reconciler starts afresh from a snapshot.
     pub fn start(&mut self) -> &mut Self {
-        self.engine = Some(Engine::new(self.domain.clone()));
+        self.engine = Some(Engine::new(self.domain.clone(), self.is_restored));
         self.send(Change { entries: self.entries.values().cloned().collect(), ..Change::default() });
         self.started = self.now;
         self.listen();

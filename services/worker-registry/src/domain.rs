@@ -229,6 +229,7 @@ impl WorkerDomain {
         let autoscalers = view.linked::<AutoscalerState>(&format!("{}/{}", pool.namespace, pool.name));
         let mut situation = scaling::Situation {
             may_write: self.managed_namespaces.contains(&pool.namespace),
+            is_restored: view.is_restored(),
             autoscaler: autoscalers.into_iter().find(Observed::is_present).map(|autoscaler| autoscaler.name.clone()),
             now: view.proven::<DeploymentState>(&pool.namespace),
             crash_looping: view.linked_records::<Workers>(&Group::CrashLooping.of(&pool.uid), 1).pop(),

@@ -28,6 +28,8 @@ const POD_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Situation {
     pub may_write: bool,
+    /// True if the database has gone back, and with it the memory of what Muster asked for.
+    pub is_restored: bool,
     /// The name of an autoscaler that targets the Deployment.
     pub autoscaler: Option<String>,
     /// The time through which every change to Deployments has been seen.
@@ -97,7 +99,7 @@ pub(crate) fn manage(pool: &mut WorkerPool, deployment: &Deployment, situation: 
         }
         let chosen = record(pool, &mut control, situation, &mut plan);
         let leaving = if pool.halted { 0 } else { i32::try_from(situation.leaving + chosen).unwrap_or(0) };
-        scale(control.recorded.saturating_add(leaving), &mut control, deployment, situation.now, &mut plan);
+        scale(control.recorded.saturating_add(leaving), &mut control, deployment, situation, &mut plan);
         // One record is written once in a decision. The next decision comes straight after.
         if chosen == 0 {
             replace(pool, &mut control, situation, &mut plan);
@@ -187,15 +189,15 @@ fn withdraw_spare(deployment: &Deployment, situation: &Situation, plan: &mut Pla
     }
 }
 
-fn scale(wanted: i32, control: &mut PoolControl, deployment: &Deployment, now: Option<Time>, plan: &mut Plan) {
-    let DeploymentState { replicas, generation, .. } = deployment.state;
+fn scale(wanted: i32, control: &mut PoolControl, deployment: &Deployment, situation: &Situation, plan: &mut Plan) {
+    let (replicas, generation, now) = (deployment.state.replicas, deployment.state.generation, situation.now);
     if control.reset_time.is_some_and(|time| now >= Some(time + CALM)) {
         (control.reset_count, control.reset_time) = (0, None);
     }
     if generation > std::mem::replace(&mut control.generation, generation) {
         // The spec has moved on, to a count that Muster did not ask for.
         let asked = std::mem::take(&mut control.asked);
-        if !asked.is_empty() && !asked.contains(&replicas) && replicas != wanted {
+        if !asked.is_empty() && !asked.contains(&replicas) && replicas != wanted && !situation.is_restored {
             (control.reset_count, control.reset_time) =
                 (control.reset_count.saturating_add(1), deployment.observe_time);
         }

@@ -197,6 +197,14 @@ fn replicas_that_keep_being_reset_are_reported_and_set_less_and_less_often() {
 }
 
 #[test]
+fn scale_that_a_restored_database_has_forgotten_is_no_reset() {
+    let mut world = managed(2);
+    world.is_restored = true;
+    world.stop().start().see(&scaled(5, 2)).see(&scaled(2, 3)).see(&scaled(5, 4));
+    assert_eq!(pool(&world).control.unwrap().reset_count, 0);
+}
+
+#[test]
 fn musters_own_earlier_scale_is_no_reset() {
     let mut world = managed(0);
     for (desired, generation) in [(1, 2), (3, 4)] {
