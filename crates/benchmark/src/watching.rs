@@ -136,7 +136,7 @@ impl Stage {
             let line = line?;
             number_of(line.split(r#""name":""#).nth(1).and_then(|rest| rest.split('"').next()).unwrap_or_default())
         };
-        Ok(note_arrivals(self.client.request_stream(request).await?.lines().map(name_in), count))
+        Ok(note_arrivals("the API server", self.client.request_stream(request).await?.lines().map(name_in), count))
     }
 }
 
@@ -147,18 +147,22 @@ async fn watch_workers(rig: &Rig, count: usize) -> anyhow::Result<JoinHandle<any
         .into_inner()
         .err_into::<anyhow::Error>()
         .map_ok(|response| stream::iter(response.workers).map(|worker| number_of(&worker.name)));
-    Ok(note_arrivals(numbers.try_flatten(), count))
+    Ok(note_arrivals("Muster", numbers.try_flatten(), count))
 }
 
 /// Notes when each pod is first heard of, until so many have been.
 fn note_arrivals(
+    server: &'static str,
     pods: impl Stream<Item = anyhow::Result<usize>> + Send + 'static,
     count: usize,
 ) -> JoinHandle<anyhow::Result<Times>> {
     tokio::spawn(async move {
         let (mut pods, mut times) = (std::pin::pin!(pods), Times::new());
         while times.len() < count {
-            times.entry(pods.try_next().await?.context("a watch ended")?).or_insert_with(Instant::now);
+            let pod = pods.try_next().await?;
+            let pod =
+                pod.with_context(|| format!("{server} ended a watch after {} of {count} changes", times.len()))?;
+            times.entry(pod).or_insert_with(Instant::now);
         }
         Ok(times)
     })
