@@ -114,8 +114,10 @@ impl MachineDomain {
             let has_machine = owners.iter().any(|(_, gone)| gone.is_none() || !node.is_present())
                 || view.count::<Machines>(&By::NodeUid(uid).link()) > 0;
             if has_machine || (is_noted && !node.is_present()) {
-                // A record that it had before its machine was known would list it twice.
-                let duplicate = record.map(|record| Write::delete(Key::new(Machines::NAME, &record.uid)));
+                // A record that it had before its machine was known would list it twice. An ending stands, though.
+                let duplicate = record
+                    .filter(|record| !Machines::is_final(record))
+                    .map(|record| Write::delete(Key::new(Machines::NAME, &record.uid)));
                 let writes = duplicate.into_iter().chain((!is_noted).then(|| note::<NodeState>(HAD_MACHINE, uid)));
                 return Decision { writes: writes.collect(), ..Decision::default() };
             }

@@ -143,6 +143,13 @@ fn node_of_a_machine_that_a_restore_of_etcd_brings_back_is_listed_by_itself() {
 }
 
 #[test]
+fn ending_of_a_node_stands_when_a_restore_of_etcd_brings_it_back_with_a_machine() {
+    let (mut site, (machine, node)) = (site(), pair(APIS[0], "m"));
+    site.see(&node).clock("13:10:00").delete(&node).list(&node).list(&machine);
+    assert_eq!(states(&site), ["DELETED UNKNOWN NodeDeleted", "RUNNING HEALTHY NodeReady"]);
+}
+
+#[test]
 fn node_is_listed_as_soon_as_the_machines_have_been() {
     let mut site = World::new(MachineDomain::default());
     assert_eq!(
