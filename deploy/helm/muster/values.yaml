@@ -9,7 +9,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Of each service. With two, an upgrade or a lost Node interrupts nothing.
+# Of each service. With two, a standby takes over from a leader that stops or dies. The bundled Postgres has none.
 replicas: 1
 
 watch:
@@ -19,9 +19,10 @@ watch:
   namespaceScoped: false
 
 manage:
-  # Where Muster may run builds and scale pools.
+  # Where Muster may run builds and scale pools. Each must exist and be watched, and none may be Muster's own.
   namespaces: []
-  # Where Muster may claim and wipe BareMetalHosts. This also lets it drain and delete any Node.
+  # Where Muster may claim and wipe BareMetalHosts. This also lets it drain and delete any Node, so it cannot go with
+  # watch.namespaceScoped.
   machineNamespaces: []
 
 auth:
@@ -113,6 +114,7 @@ pod:
   affinity: {}
   priorityClassName: ""
 
+# A PodDisruptionBudget for each service, which lets one pod go at a time.
 disruptionBudgets: true
 
 networkPolicy:
