@@ -6,7 +6,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 /// The `domain` of every `ErrorInfo` from Muster.
-pub const DOMAIN: &str = "muster.dev";
+const DOMAIN: &str = "muster.dev";
 
 /// Why a call failed. Programs match on the SCREAMING_SNAKE_CASE names, so those never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]

@@ -7,10 +7,12 @@ mod entry;
 pub mod error;
 pub mod file;
 pub mod limits;
+mod record;
 pub mod text;
 mod time;
 
 pub use generated::{store::v1 as store, v1};
+pub use record::holds;
 pub use time::Time;
 
 /// The encoded descriptors of both APIs, with their comments.

@@ -29,6 +29,17 @@ pub fn parse_cluster(text: &str) -> Result<String, &'static str> {
     name.ok_or("expected at most 63 lower-case letters, digits, dashes and dots")
 }
 
+/// Reads the name of a namespace.
+pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.to_owned()).filter(|name| is_dns_name(name, 63) && !name.contains('.'));
+    name.ok_or("expected at most 63 lower-case letters, digits and dashes")
+}
+
+/// `namespace/name`, or only the name if there is no namespace.
+pub fn path(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
+}
+
 /// Bytes as lower-case hexadecimal digits.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

@@ -10,6 +10,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use muster_api::{error::Fault, limits::PUBLIC_MESSAGE_BYTES};
 use muster_kube_access::Cluster;
+use tokio::sync::Notify;
 use tonic::{Status, body::Body};
 
 use crate::{
@@ -49,6 +50,7 @@ pub struct Gate {
     /// Health and reflection need no right, so they must not be able to crowd out the rest.
     free_calls: Shares,
     arriving: Shares,
+    failures: Arc<Notify>,
 }
 
 /// The permission for one call. Dropping it says that the call is over.
@@ -66,6 +68,7 @@ impl Gate {
         clientele: Clientele,
         max_open_calls: u32,
     ) -> anyhow::Result<Self> {
+        let failures = Arc::new(Notify::new());
         let reviewer = match settings.auth {
             Auth::None => None,
             Auth::Kubernetes => {
@@ -73,6 +76,7 @@ impl Gate {
                 Some(Arc::new(Reviewer::new(
                     Cluster::connect(kubernetes).await.context(advice)?.client,
                     settings.auth_cache,
+                    failures.clone(),
                 )))
             }
         };
@@ -84,7 +88,7 @@ impl Gate {
         let arriving = Shares::new(8 << 20, 64 << 20, "bytes of requests on their way; send fewer at once");
         let is_public = matches!(clientele, Clientele::Public { .. });
         let methods = if reviewer.is_some() && is_public { methods::all()? } else { HashMap::new() };
-        Ok(Self { reviewer, clientele, methods, rates: rate.map(Rates::new), calls, free_calls, arriving })
+        Ok(Self { reviewer, clientele, methods, rates: rate.map(Rates::new), calls, free_calls, arriving, failures })
     }
 
     /// Whether callers send tokens.
@@ -94,15 +98,12 @@ impl Gate {
 
     /// Notes that a caller was refused before it reached the gate, through no fault of its own.
     pub fn turned_away(&self) {
-        self.reviewer.iter().for_each(|reviewer| reviewer.failures.notify_one());
+        self.failures.notify_one();
     }
 
     /// Waits until a caller has been refused because Kubernetes could not be asked, or has been turned away.
     pub async fn failed(&self) {
-        match &self.reviewer {
-            Some(reviewer) => reviewer.failures.notified().await,
-            None => pending().await,
-        }
+        self.failures.notified().await;
     }
 
     /// Returns the request with its [`Caller`] added, unless it is refused.

@@ -51,19 +51,19 @@ fn answers<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'stati
 
 pub(crate) struct Reviewer {
     client: Client,
-    /// By the digest of the token, so that no token stays in memory.
+    /// By the digest of the token, so that the cache holds no token.
     identities: Answers<[u8; 32], Arc<Identity>>,
     /// The tokens that were good when they were last reviewed.
     familiar: Cache<[u8; 32], ()>,
     rights: Answers<(Arc<User>, Right), ()>,
     pub kept: Duration,
-    pub failures: Notify,
+    failures: Arc<Notify>,
 }
 
 impl Reviewer {
-    pub(crate) fn new(client: Client, kept: Duration) -> Self {
+    pub(crate) fn new(client: Client, kept: Duration, failures: Arc<Notify>) -> Self {
         let familiar = Cache::builder().max_capacity(ANSWERS_KEPT).time_to_live(FAMILIAR).build();
-        Self { client, identities: answers(kept), familiar, rights: answers(kept), kept, failures: Notify::new() }
+        Self { client, identities: answers(kept), familiar, rights: answers(kept), kept, failures }
     }
 
     /// Whether a token was good lately. Bad ones from the same address must not keep it from being reviewed again.

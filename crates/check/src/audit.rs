@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use anyhow::{anyhow, bail};
 use kube::{Client, api::ListParams, core::Request};
-use muster_api::Time;
+use muster_api::{Time, text::parse_namespace};
 use muster_cli::{
     Auditor, Findings, Format,
-    reach::{Target, parse_namespace},
+    reach::Target,
     table::{Cell, Table},
-    terminal::{Terminal, Tone, print, remark},
+    terminal::{Terminal, Tone, print_findings, remark},
 };
 use muster_kube_access::explain;
 use muster_observe::{Api, KINDS, Narrowing, WatchedKind};
@@ -55,7 +55,7 @@ impl Audit {
             let (count, again) = self.round(&auditor).await?;
             (compared, drift) = (count, &drift & &again);
         }
-        print(&match self.output {
+        print_findings(&match self.output {
             Some(format) => format.write(&json!({"compared": compared, "drift": drift})),
             None => render(Terminal::stdout(), compared, &drift),
         })?;

@@ -62,7 +62,7 @@ fn of_build(build: &Build) -> Claim<'_> {
         phase => Some(phase.as_str_name()),
     };
     let state = state.filter(|_| build.reason != "OutOfScope").map(str::to_owned).into_iter().collect();
-    let is_live = matches!(build.phase(), Pending | Running | Suspended);
+    let is_live = build.phase().is_open();
     Claim { namespace: &build.namespace, name: &build.name, object: &build.source, is_live, state }
 }
 

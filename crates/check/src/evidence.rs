@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_api::{
     Time,
-    store::{Entry, Feed, Key, Observation, observation::Presence},
+    store::{Entry, Feed, Observation},
 };
-use muster_model::feed::{self, FEED};
+use muster_model::feed;
 use muster_observe::{KINDS, Sighting};
-use prost::Message;
 
 use crate::parse::{Dump, folder_of};
 
@@ -86,23 +85,16 @@ impl Evidence {
     pub(crate) fn entries(&self) -> Vec<Entry> {
         let feed = |kind: &str, group: &str, namespace: &str, version: &str| {
             let confirmed_through = Some(self.time).filter(|_| !self.spoiled.contains(kind));
-            let key = Some(Key::new(FEED, &feed::id(kind, group, namespace)));
             let [kind, group, namespace, version] = [kind, group, namespace, version].map(str::to_owned);
-            let body =
-                Feed { kind, group, namespace, version, confirmed_through, ..Feed::default() }.encode_to_vec().into();
-            Entry { key, body, ..Entry::default() }
+            feed::entry(&Feed { kind, group, namespace, version, confirmed_through, ..Feed::default() })
         };
         let feeds = self.listed.iter().map(|(kind, group, namespace)| feed(kind, group, namespace, "v1"));
         // With no Machine at all, Nodes are judged by themselves instead of waiting for their Machines.
         let machine_groups = KINDS.iter().filter(|kind| kind.kind == "Machine").flat_map(|kind| kind.groups);
         let unused = machine_groups
             .filter(|group| self.listed.iter().all(|listed| (listed.0, listed.1) != ("Machine", **group)));
-        let observations = self.observations.iter().map(|((kind, uid), observation)| Entry {
-            key: Some(Key::new(kind, uid)),
-            body: observation.encode_to_vec().into(),
-            ended: observation.presence() != Presence::Present,
-            ..Entry::default()
-        });
+        let observations =
+            self.observations.iter().map(|((kind, _), observation)| feed::observation_entry(kind, observation));
         let absent =
             unused.map(|group| ("Machine", *group)).chain(self.absent.iter().copied()).collect::<BTreeSet<_>>();
         feeds.chain(absent.into_iter().map(|(kind, group)| feed(kind, group, "", ""))).chain(observations).collect()

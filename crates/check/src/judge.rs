@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::bail;
 use muster_api::{
-    Time,
+    Time, holds,
     store::{Entry, Key, Position, WatchResponse, commit_response::Outcome, watch_response::Change},
     v1::{Build, WorkerPool},
 };
 use muster_cli::Findings;
-use muster_model::{Domain, holds};
+use muster_model::Domain;
 use muster_reconcile::Engine;
 use prost::Message;
 use tokio::time::Instant;
@@ -71,7 +71,7 @@ fn of_kind<R: Message + Default>(records: &Records, kind: &str) -> Vec<R> {
 /// Nothing else writes, so no guard can fail and every proposal is accepted.
 fn settle(domain: impl Domain, entries: &[Entry], time: Time) -> anyhow::Result<Records> {
     let (mut engine, mut records, mut revision, now) =
-        (Engine::new(Arc::new(domain), false), Records::new(), 1, Instant::now());
+        (Engine::new(Arc::new(domain)), Records::new(), 1, Instant::now());
     let response = |change: Change| WatchResponse {
         position: Some(Position { incarnation: 1, revision: change.revision }),
         changes: vec![change],

@@ -19,7 +19,7 @@ use anyhow::bail;
 use muster_api::Time;
 use muster_cli::{
     Findings, Format,
-    terminal::{Terminal, Tone, print, remark},
+    terminal::{Terminal, Tone, print_findings, remark},
 };
 
 pub use crate::audit::Audit;
@@ -93,9 +93,7 @@ impl Check {
             }
             None => report.render(Terminal::stdout()),
         };
-        // The verdict stands even if nobody reads all of it.
-        print(&text)
-            .or_else(|error| if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+        print_findings(&text)?;
         Ok(ExitCode::from(if report.findings.has_problems() { 3 } else { u8::from(!report.unreadable.is_empty()) }))
     }
 }

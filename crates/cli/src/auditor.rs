@@ -2,12 +2,14 @@
 
 use anyhow::bail;
 use muster_api::v1::*;
+use muster_kube_access::kubeconfig;
 
 use crate::{
     Findings,
-    kind::Record,
+    kind::{LIVE, OPEN, Record},
     reach::{Route, Target, dev},
     session::Session,
+    terminal::{Tone, remark},
 };
 
 /// So many UIDs fit in one filter.
@@ -24,14 +26,27 @@ pub struct Auditor {
 impl Auditor {
     /// Reads the records of `namespace`, or of all if that is empty.
     pub async fn open(target: &Target, namespace: &str) -> anyhow::Result<Self> {
-        let (session, loaded) = (Session::open(target).await?, target.load().await);
-        if let Route::Direct(urls) = &session.found.route
-            && let Some(sandbox) = dev::running().into_iter().find(|sandbox| sandbox.urls() == **urls)
-            && !loaded.as_ref().is_ok_and(|(config, _)| config.cluster_url == *sandbox.api_server)
-        {
-            bail!("the kubeconfig's cluster is not the one that `muster dev` watches; add {}", sandbox.flag);
+        // Beside an address, a context says only which cluster to list.
+        let mut of_muster = target.clone();
+        if target.has_address() {
+            (of_muster.context, of_muster.kubeconfig) = (None, None);
         }
-        Ok(Self { session, namespace: namespace.to_owned(), client: loaded?.0.try_into()? })
+        let session = Session::open(&of_muster).await?;
+        let client = match &session.found.route {
+            Route::Installed(installed) => installed.client(),
+            Route::Direct(urls) => {
+                let loaded = target.load().await;
+                if let Some(sandbox) = dev::running().into_iter().find(|sandbox| sandbox.urls() == **urls)
+                    && !loaded.as_ref().is_ok_and(|(config, _)| config.cluster_url == *sandbox.api_server)
+                {
+                    bail!("the kubeconfig's cluster is not the one that `muster dev` watches; add {}", sandbox.flag);
+                }
+                let (config, place) = loaded?;
+                remark(Tone::Faint, &format!("Comparing the records in {} with {place}.", session.found.place));
+                kubeconfig::client(config)?
+            }
+        };
+        Ok(Self { session, namespace: namespace.to_owned(), client })
     }
 
     /// The freshness of builds, of workers and, if asked, of machines.
@@ -49,11 +64,9 @@ impl Auditor {
 
     /// Every live record, and the ended ones whose objects `cluster` still has.
     pub async fn records(&self, cluster: &Findings, with_machines: bool) -> anyhow::Result<Findings> {
-        const LIVE: &str = "phase != DELETED AND phase != LOST";
-        let open = "phase = PENDING OR phase = RUNNING OR phase = SUSPENDED";
         let working = "phase != STOPPED AND phase != FAILED AND phase != LOST";
         let mut records = Findings {
-            builds: self.list(open, "source.uid", cluster.builds.iter(), |build| &build.source).await?,
+            builds: self.list(OPEN, "source.uid", cluster.builds.iter(), |build| &build.source).await?,
             workers: self.list(working, "pod.uid", cluster.workers.iter(), |worker| &worker.pod).await?,
             pools: self.all(LIVE).await?,
             ..Findings::default()

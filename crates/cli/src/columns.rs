@@ -1,9 +1,9 @@
 //! The columns of each kind's table.
 
-use muster_api::{Time, duration::from_proto, v1::*};
+use muster_api::{Time, duration::from_proto, holds, v1::*};
 
 use crate::{
-    kind::{Record, holds},
+    kind::Record,
     table::{Cell, Table},
     terminal::{Tone, brief},
 };

@@ -1,14 +1,14 @@
 //! `muster explain`: the cause in a sentence, then the timeline, then the trace.
 
 use anyhow::bail;
-use muster_api::{Time, v1::*};
+use muster_api::{Time, text::path, v1::*};
 use prost::Message;
 use serde_json::Value;
 
 use crate::{
     freshness,
     json::{json_text, to_value, yaml_text},
-    kind::{Kind, Record, for_kind, path},
+    kind::{Kind, Record, for_kind},
     now,
     reach::Target,
     select::{Pick, Subject},

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use muster_api::{Time, v1::*};
+use muster_api::{Time, text::path, v1::*};
 use prost::Message;
 use serde_json::Value;
 
@@ -75,9 +75,10 @@ impl Header<'_> {
     }
 }
 
-pub(crate) fn path(namespace: &str, name: &str) -> String {
-    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
-}
+/// The filter for builds that have not ended.
+pub(crate) const OPEN: &str = "phase = PENDING OR phase = RUNNING OR phase = SUSPENDED";
+/// The same for pools, machines, sets and hosts.
+pub(crate) const LIVE: &str = "phase != DELETED AND phase != LOST";
 
 pub(crate) trait Record: Columns + Message + Default + Clone + Debug + 'static {
     const KIND: Kind;
@@ -150,11 +151,6 @@ macro_rules! for_kind {
     }};
 }
 pub(crate) use for_kind;
-
-/// Whether a condition is True.
-pub(crate) fn holds(conditions: &[Condition], name: &str) -> bool {
-    conditions.iter().any(|condition| condition.r#type == name && condition.status == "True")
-}
 
 #[cfg(test)]
 mod tests {

@@ -59,10 +59,10 @@ pub enum Verb {
 }
 
 impl Verb {
-    /// Runs the verb, and reports any error.
-    pub async fn run(self) -> ExitCode {
+    /// Runs the verb.
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
         let done = |()| ExitCode::SUCCESS;
-        let outcome = match self {
+        match self {
             Self::Status(status) => status.run().await,
             Self::Get(get) => get.run().await.map(done),
             Self::Explain(explain) => explain.run().await.map(done),
@@ -73,18 +73,20 @@ impl Verb {
             Self::Cancel(control) => control.cancel().await.map(done),
             Self::Retry(control) => control.retry().await.map(done),
             Self::Stop(control) => control.stop().await.map(done),
-        };
-        outcome.unwrap_or_else(|error| {
-            // As after `| head`. This is the code of a program that SIGPIPE ends.
-            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-                return ExitCode::from(141);
-            }
-            let terminal = Terminal::stderr();
-            let line = format!("{} {}\n", terminal.paint(Tone::Bad, "error:"), terminal::escape(&format!("{error:#}")));
-            io::Write::write_all(&mut io::stderr(), line.as_bytes()).ok();
-            ExitCode::FAILURE
-        })
+        }
     }
+}
+
+/// Prints the error that ends the command, as plain text, and returns the code to exit with.
+pub fn report(error: anyhow::Error) -> ExitCode {
+    // As after `| head`. This is the code of a program that SIGPIPE ends.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::from(141);
+    }
+    let terminal = Terminal::stderr();
+    let line = format!("{} {}\n", terminal.paint(Tone::Bad, "error:"), terminal::escape(&format!("{error:#}")));
+    io::Write::write_all(&mut io::stderr(), line.as_bytes()).ok();
+    ExitCode::FAILURE
 }
 
 /// The command line with the flags that kubectl takes before its verb, as in `-n ci get builds`, moved after it.

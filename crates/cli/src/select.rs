@@ -2,11 +2,14 @@
 
 use anyhow::{anyhow, bail, ensure};
 use clap::ValueEnum;
-use muster_api::text::{is_dns_name, quote};
+use muster_api::{
+    text::parse_namespace,
+    text::{is_dns_name, quote},
+};
 
 use crate::{
     kind::{Kind, Record},
-    reach::{Service, parse_namespace},
+    reach::Service,
     session::Session,
 };
 

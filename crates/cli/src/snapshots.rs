@@ -197,7 +197,10 @@ fn status_puts_problems_first_and_fits_a_screen() {
 fn status_never_calls_a_blind_cluster_fine() {
     let problems = vec!["Jobs cannot be listed: forbidden.".into()];
     let blind = Survey {
-        builds: Ok((Builds::default(), Some(Freshness { confirmed_through: ago(400), stale: true, problems }))),
+        builds: Ok((
+            Builds::default(),
+            Some(Freshness { confirmed_through: ago(400), stale: true, problems, read_time: ago(0) }),
+        )),
         machines: Err(Refusal(Status::unavailable("cannot reach the machine-health"))),
         ..survey("", 0)
     };

@@ -151,6 +151,11 @@ pub fn print(text: &str) -> io::Result<()> {
     out.flush()
 }
 
+/// Writes findings to standard output. Their verdict stands even if nobody reads them all.
+pub fn print_findings(text: &str) -> io::Result<()> {
+    print(text).or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
 /// Writes a remark to standard error.
 pub fn remark(tone: Tone, text: &str) {
     io::stderr().write_all(Terminal::stderr().wrap(0, tone, text).as_bytes()).ok();

@@ -2,7 +2,7 @@
 
 use muster_api::{
     Time,
-    v1::{Build, Transition, attempt, build::Phase},
+    v1::{Build, Transition, attempt},
 };
 use unicode_width::UnicodeWidthStr;
 
@@ -21,7 +21,7 @@ pub(crate) struct Span {
 
 /// The queue, the start-up and each attempt of a build.
 pub(crate) fn of_build(build: &Build, now: Time) -> Vec<Span> {
-    let is_open = matches!(build.phase(), Phase::Pending | Phase::Running | Phase::Suspended);
+    let is_open = build.phase().is_open();
     // A LOST build has no end, and the last that is known of it is when it was missed.
     let last = build.end_time.or(build.observe_time.filter(|_| !is_open)).unwrap_or(now);
     let mut spans = Vec::new();
@@ -55,7 +55,9 @@ pub(crate) fn of_build(build: &Build, now: Time) -> Vec<Span> {
         } else {
             Tone::of(attempt.phase().as_str_name())
         };
-        add(&format!("attempt {number}"), attempt.start_time.or(attempt.create_time), attempt.end_time, tone, note);
+        // Its number is not known if others have been left out.
+        let label = if build.omitted_attempt_count > 0 { "attempt".to_owned() } else { format!("attempt {number}") };
+        add(&label, attempt.start_time.or(attempt.create_time), attempt.end_time, tone, note);
         // A lone container would only repeat its attempt.
         for container in attempt.containers.iter().filter(|_| attempt.containers.len() > 1) {
             let (tone, note) = match container.exit_code {

@@ -7,14 +7,14 @@ use std::{
 };
 
 use anyhow::{anyhow, bail, ensure};
-use muster_api::{Time, v1::*};
+use muster_api::{Time, holds, v1::*};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     columns::ready_count,
     explain::{sentence, with_last_words},
     freshness,
-    kind::{Kind, Record, holds},
+    kind::{Kind, Record},
     now,
     reach::Target,
     select::{Pick, Subject, newest},
@@ -25,8 +25,6 @@ use crate::{
 const FAILED: u8 = 3;
 const TIMED_OUT: u8 = 4;
 const POLL: Duration = Duration::from_millis(500);
-/// How old an answer can be without being stale.
-const FRESH: Duration = Duration::from_secs(30);
 /// How long to wait, after a build's end, for its pods' last states.
 const DETAILS: Duration = Duration::from_secs(20);
 
@@ -61,9 +59,7 @@ impl Awaited for Build {
     fn judge(&self, now: Time) -> (Verdict, String) {
         let verdict = match self.phase() {
             build::Phase::Succeeded => Verdict::Passed,
-            build::Phase::Unspecified | build::Phase::Pending | build::Phase::Running | build::Phase::Suspended => {
-                Verdict::Open
-            }
+            phase if phase.is_open() => Verdict::Open,
             _ if self.details_pending && self.observe_time > Some(now - DETAILS) => Verdict::Open,
             _ => Verdict::Failed,
         };
@@ -113,18 +109,17 @@ impl Awaited for FleetStatus {
 
 /// Whether answers include all that happened before the wait began. Until then, a verdict may be about the Job that
 /// had the name before, or the pool as it was before it was scaled.
+#[derive(Default)]
 struct Proof {
-    began: Time,
+    /// By Muster's clock, since ours may differ.
+    began: Option<Time>,
 }
 
 impl Proof {
     fn is_given(&mut self, freshness: &Option<Freshness>) -> bool {
-        let Some(Freshness { confirmed_through: Some(through), stale, .. }) = *freshness else { return false };
-        if !stale {
-            // By Muster's clock it is no later than this, however fast ours is.
-            self.began = self.began.min(through + FRESH);
-        }
-        !stale && through >= self.began
+        let Some(Freshness { confirmed_through, stale, read_time, .. }) = *freshness else { return false };
+        self.began = self.began.or(read_time);
+        !stale && confirmed_through >= self.began
     }
 }
 
@@ -191,7 +186,7 @@ async fn until_decided<R: Awaited>(
     progress: &mut Progress,
 ) -> anyhow::Result<(Verdict, String)> {
     let (namespace, mut filter) = pick.query(R::KIND, session)?;
-    let (mut proof, mut is_pinned) = (Proof { began: now() }, pick.uid.is_some() && R::KIND == Kind::Builds);
+    let (mut proof, mut is_pinned) = (Proof::default(), pick.uid.is_some() && R::KIND == Kind::Builds);
     loop {
         let words = match session.list::<R>(namespace, &filter, if namespace.is_empty() { 100 } else { 1 }).await {
             Err(refusal) if refusal.is_passing() => format!("Trying again: {refusal}"),
@@ -250,16 +245,13 @@ mod tests {
     }
 
     #[test]
-    fn proof_comes_when_the_view_passes_the_start_even_if_our_clock_is_fast() {
-        let at = |seconds: i64| Time::from_micros(seconds * 1_000_000);
-        let view =
-            |seconds, stale| Some(Freshness { confirmed_through: Some(at(seconds)), stale, problems: Vec::new() });
-        let mut proof = Proof { began: at(100) };
-        assert_eq!(
-            [view(10, true), view(95, false), view(100, false)].map(|view| proof.is_given(&view)),
-            [false, false, true]
-        );
-        let mut proof = Proof { began: at(9000) };
-        assert_eq!([95, 124, 125].map(|seconds| proof.is_given(&view(seconds, false))), [false, false, true]);
+    fn proof_comes_when_the_view_passes_the_first_answer_by_musters_clock_however_far_behind_is_still_fresh() {
+        let at = |seconds: i64| Some(Time::from_micros(seconds * 1_000_000));
+        let mut proof = Proof::default();
+        let given = [(10, 1000, true), (900, 1020, false), (999, 1119, false), (1000, 1120, false)].map(|view| {
+            let (confirmed_through, read_time) = (at(view.0), at(view.1));
+            proof.is_given(&Some(Freshness { confirmed_through, read_time, stale: view.2, problems: Vec::new() }))
+        });
+        assert_eq!(given, [false, false, false, true]);
     }
 }

@@ -7,6 +7,7 @@ use muster_api::{
     error::Fault,
     store::{Entry, Filter, FindRequest, Guard, Key, Write, find_request::By},
     text::clip,
+    text::path,
     v1::Transition,
 };
 use muster_model::{Kind, derived_uid, to_write};
@@ -16,7 +17,6 @@ use tonic::{Code, Status};
 use crate::{
     Caller, Lookup,
     records::{decode, etag, every, present},
-    request::path,
 };
 
 const TRIES: u32 = 8;
@@ -83,6 +83,20 @@ impl Edit {
         let mut found = self.store.list(lookup.query::<K>()?, 1, None).await?;
         let entry = found.entries.pop().ok_or_else(|| lookup.not_found::<K>())?;
         self.note(entry.key().clone(), Some(entry), found.incarnation)?.ok_or_else(|| lookup.not_found::<K>())
+    }
+
+    /// The same, for a request to delete it. One that is DELETED counts as missing, and is `None` if that is allowed.
+    pub async fn find_to_delete<K: Kind>(
+        &mut self,
+        lookup: &Lookup,
+        allow_missing: bool,
+    ) -> Result<Option<K::Record>, Status> {
+        let missing = match self.find::<K>(lookup).await {
+            Ok(record) if K::is_final(&record) => lookup.not_found::<K>(),
+            Err(status) if Fault::of(&status) == Some(Fault::NotFound) => status,
+            found => return found.map(Some),
+        };
+        if allow_missing { Ok(None) } else { Err(missing) }
     }
 
     /// Reads every record that matches a filter. One that only begins to match later does not refuse the commit.

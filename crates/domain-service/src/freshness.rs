@@ -54,7 +54,7 @@ impl Gauge {
         problems.extend(details.flat_map(|feed| describe(feed, false, namespace)));
         problems.truncate(MOST_PROBLEMS);
         let confirmed_through = proofs.into_iter().min().flatten();
-        Freshness { confirmed_through, stale: is_stale(confirmed_through), problems }
+        Freshness { confirmed_through, stale: is_stale(confirmed_through), problems, read_time: lease.now }
     }
 }
 
@@ -117,9 +117,15 @@ mod tests {
     #[test]
     fn the_oldest_feed_counts_and_blinds_only_its_own_namespace() {
         let feeds = [feed("Job", "a", 90, ""), feed("Job", "b", 69, "forbidden"), feed("Node", "", 70, "")];
-        assert_eq!(read(&feeds, "a"), Freshness { confirmed_through: at(70), stale: false, problems: vec![] });
+        assert_eq!(
+            read(&feeds, "a"),
+            Freshness { confirmed_through: at(70), stale: false, problems: vec![], read_time: at(100) }
+        );
         let problems = vec!["Jobs in b cannot be followed: forbidden.".to_owned()];
-        assert_eq!(read(&feeds, ""), Freshness { confirmed_through: at(69), stale: true, problems });
+        assert_eq!(
+            read(&feeds, ""),
+            Freshness { confirmed_through: at(69), stale: true, problems, read_time: at(100) }
+        );
     }
 
     #[test]

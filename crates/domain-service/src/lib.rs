@@ -6,6 +6,7 @@
 mod aggregate;
 mod census;
 mod edit;
+pub mod exactly;
 mod freshness;
 mod mandate;
 mod mask;

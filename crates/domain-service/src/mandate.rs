@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use muster_api::{error::Fault, store::BindClusterRequest, text::quote};
+use muster_api::{error::Fault, text::quote};
 use muster_kube_access::{Cluster, explain};
 use muster_model::EffectError;
 use muster_store_client::Store;
@@ -19,6 +19,16 @@ pub enum Refusal {
     Passing,
     /// It never will.
     Permanent,
+}
+
+impl Refusal {
+    /// What an error means for a write to an object that was seen.
+    pub fn of(error: &kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Overtaken,
+            _ => Self::Passing,
+        }
+    }
 }
 
 /// The namespaces that Muster manages, and the way to them.
@@ -50,13 +60,18 @@ impl Mandate {
         &self.namespaces
     }
 
-    /// Refuses a write to another cluster, or to a namespace that is not managed. An empty one is not judged.
-    pub fn check(&self, cluster: &str, namespace: &str) -> Result<(), Status> {
+    /// Refuses a write to another cluster.
+    pub fn check_cluster(&self, cluster: &str) -> Result<(), Status> {
         if !cluster.is_empty() && cluster != self.store.cluster() {
             let problem =
                 format!("this Muster writes only to {:?}; call the one in {}", self.store.cluster(), quote(cluster));
             return Err(Fault::NotManaged.in_field("cluster", problem));
         }
+        Ok(())
+    }
+
+    /// Refuses a write to a namespace that is not managed. An empty one is not judged.
+    pub fn check_namespace(&self, namespace: &str) -> Result<(), Status> {
         if namespace.is_empty() || self.namespaces.iter().any(|managed| managed == namespace) {
             return Ok(());
         }
@@ -88,9 +103,7 @@ impl Mandate {
         let cluster =
             self.cluster.as_ref().ok_or_else(|| Fault::NotManaged.status("MUSTER_MANAGE_NAMESPACES is empty"))?;
         let identity = cluster.identity().await.map_err(|problem| Fault::KubernetesUnavailable.status(problem))?;
-        self.store
-            .call(async |mut rpc, cluster| rpc.bind_cluster(BindClusterRequest { cluster, identity }).await)
-            .await?;
+        self.store.bind(identity).await?;
         Ok(cluster.client.clone())
     }
 }

@@ -10,6 +10,7 @@ use muster_api::{
         Entry, Filter, GetHistoryRequest, Position, Query, WatchRequest, WatchResponse, filter::test::Operator,
         watch_request::Scope,
     },
+    text::path,
     v1::{CoverageGap, Explanation, Freshness},
 };
 use muster_model::{Kind, feed::GAP};
@@ -20,7 +21,7 @@ use tonic::Status;
 use crate::{
     Caller, Edit, Listing, Lookup, Watching,
     freshness::Gauge,
-    request::{check_name, path, query},
+    request::{check_name, query},
     token::Tokens,
 };
 

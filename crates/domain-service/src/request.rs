@@ -4,6 +4,7 @@ use muster_api::{
     error::Fault,
     limits::PAGE_RECORDS,
     store::{Filter, Query},
+    text::path,
     text::{is_dns_name, quote},
     v1::*,
 };
@@ -147,9 +148,4 @@ impl Lookup {
             format!("there is no {kind} with the uid {uid}; a record's uid is not its object's Kubernetes UID")
         })
     }
-}
-
-/// `namespace/name`, or only the name if there is no namespace.
-pub(crate) fn path(namespace: &str, name: &str) -> String {
-    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use muster_api::{
     Time,
-    store::{Entry, Feed, Key},
+    store::{Entry, Feed, Key, LogRecord},
     v1::CoverageGap,
 };
 use prost::Message;
@@ -78,6 +78,16 @@ pub enum Event {
     },
     /// The worker in the pod with this UID stopped sending heartbeats.
     FellSilent(String),
+}
+
+impl Event {
+    /// A transaction of the store's log.
+    pub fn commit(revision: i64, record: &LogRecord, by_deposed: bool) -> Self {
+        let written = record.items.iter().filter_map(|item| item.after.clone()).collect();
+        let deletes = record.items.iter().filter(|item| item.after.is_none());
+        let removed = deletes.filter_map(|item| item.before.as_ref()?.key.clone()).collect();
+        Self::Commit { revision, written, removed, by_deposed }
+    }
 }
 
 /// The history of one run.

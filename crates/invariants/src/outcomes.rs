@@ -48,11 +48,6 @@ impl Journal {
 const EVERYTHING: &str = "*";
 
 impl Outcomes {
-    /// How many records there are.
-    pub fn count(&self) -> usize {
-        self.records.len()
-    }
-
     /// Where these differ from the outcomes of the run with no faults.
     pub fn differences(&self, faultless: &Self) -> Vec<Violation> {
         let keys: BTreeSet<_> = self.records.keys().chain(faultless.records.keys()).collect();

@@ -100,6 +100,19 @@ fn ending_may_not_be_taken_back_unless_the_database_was() {
 }
 
 #[test]
+fn ended_record_may_not_be_deleted_and_a_replaced_leader_may_not_commit() {
+    for (removed, by_deposed, broken) in
+        [(None, false, None), (Some("b"), false, Some(EndingsAreFinal)), (None, true, Some(Invariant::OneWriter))]
+    {
+        let mut run = with_completed_job();
+        run.store(12, "build", "b", &ended_build(build::Phase::Succeeded, Some(10)));
+        let removed = removed.into_iter().map(|uid| Key::new("build", uid)).collect();
+        run.journal.note(at(13), Event::Commit { revision: run.revision + 1, written: vec![], removed, by_deposed });
+        assert_eq!(run.broken().first(), broken.as_ref());
+    }
+}
+
+#[test]
 fn lost_needs_a_gap_around_the_deletion_and_the_gap_needs_a_cause() {
     for (went, history_lost, count) in [(20, true, 0), (40, true, 1), (20, false, 1)] {
         let mut run = Run::new();

@@ -2,15 +2,14 @@
 //!
 //! It may depend on `muster-api`.
 
+pub mod kubeconfig;
+
 use std::time::Duration;
 
 use anyhow::anyhow;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{
-    Api, Client, Config,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
-use muster_api::text::{describe, is_dns_name, quote};
+use kube::{Api, Client, Config};
+use muster_api::text::{describe, parse_namespace, quote};
 
 /// Which cluster to talk to.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -48,22 +47,15 @@ impl Cluster {
     /// Reads the kubeconfig, or else the pod's service account. It sends no request.
     pub async fn connect(settings: &Settings) -> anyhow::Result<Self> {
         let context = settings.context.clone().filter(|context| !context.is_empty());
-        let mut config = match load(context.clone()).await {
-            Ok(config) => config,
-            Err(problem)
-                if context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty()) =>
-            {
-                return Err(anyhow!("{problem}"));
-            }
+        let is_chosen = context.is_some() || kubeconfig::is_named_by_variable();
+        let config = match kubeconfig::load(None, context.as_deref()).await {
+            Ok((config, _)) => config,
+            Err(problem) if is_chosen => return Err(problem),
             Err(problem) => {
                 Config::incluster().map_err(|_| anyhow!("{problem}, and this is not a pod; set KUBECONFIG"))?
             }
         };
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
-        let client =
-            Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {}", explain(&error)))?;
-        Ok(Self::over(client, settings))
+        Ok(Self::over(kubeconfig::client(config)?, settings))
     }
 
     /// The cluster that a client reaches.
@@ -95,24 +87,6 @@ impl Cluster {
     }
 }
 
-async fn load(context: Option<String>) -> Result<Config, String> {
-    // The parser's own message quotes the file, and with it perhaps a token.
-    let kubeconfig = Kubeconfig::read().map_err(|error| match error {
-        KubeconfigError::Parse(_) => "the kubeconfig cannot be parsed; `kubectl config view` says where".to_owned(),
-        other => format!("cannot read the kubeconfig: {other}"),
-    })?;
-    if let Some(wanted) = &context
-        && !kubeconfig.contexts.iter().any(|context| context.name == *wanted)
-    {
-        let names: Vec<_> = kubeconfig.contexts.iter().map(|context| quote(&context.name)).collect();
-        return Err(format!("the kubeconfig has no context {}; it has [{}]", quote(wanted), names.join(", ")));
-    }
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    Config::from_custom_kubeconfig(kubeconfig, &options)
-        .await
-        .map_err(|error| format!("cannot use the kubeconfig: {error}"))
-}
-
 /// An error of kube in words that are safe to log and store.
 pub fn explain(error: &kube::Error) -> String {
     match error {
@@ -141,7 +115,7 @@ impl std::str::FromStr for Namespaces {
             text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect();
         names.sort();
         names.dedup();
-        match names.iter().find(|name| !is_dns_name(name, 63) || name.contains('.')) {
+        match names.iter().find(|name| parse_namespace(name).is_err()) {
             Some(name) => Err(format!("{} is not the name of a namespace; separate names with commas", quote(name))),
             None if names.len() > MOST => Err(format!("at most {MOST} namespaces can be named")),
             None => Ok(Self(names)),

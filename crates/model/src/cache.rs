@@ -77,8 +77,8 @@ pub struct Cache {
     pub latest: Option<Time>,
     /// Since when beats could have been heard with no break.
     pub listening_since: Option<Time>,
-    /// True while effects are paused after a restore of the database.
-    pub is_restored: bool,
+    /// The store's incarnation.
+    pub incarnation: i64,
     /// Entries that proposals under way are writing.
     pub in_flight: BTreeSet<Key>,
 }

@@ -17,7 +17,7 @@ pub type Uid = Arc<str>;
 pub trait Domain: Send + Sync + 'static {
     /// What is decided as one: its writes commit together, and its failures hold up nothing else.
     type Key: Clone + Ord + fmt::Debug + Send + Sync + 'static;
-    /// A change to the cluster. It carries all that it needs, since performing it reads nothing.
+    /// A change to the cluster. It carries all that it needs, since performing it reads nothing from the store.
     type Effect: Clone + PartialEq + fmt::Debug + Send + Sync + 'static;
 
     /// The kinds that the rules read.

@@ -1,7 +1,7 @@
-//! The names under which the watcher stores its feeds and coverage gaps.
+//! How the watcher stores its feeds, observations and coverage gaps.
 
 use muster_api::{
-    store::{Entry, Key, Listing},
+    store::{Entry, Feed, Key, Listing, Observation, observation::Presence},
     v1::CoverageGap,
 };
 use prost::Message;
@@ -15,6 +15,22 @@ pub const GAP: &str = "gap";
 pub fn id(kind: &str, group: &str, namespace: &str) -> String {
     let part = |separator, text: &str| if text.is_empty() { String::new() } else { format!("{separator}{text}") };
     format!("{kind}{}{}", part('.', group), part('/', namespace))
+}
+
+/// The key of a feed's entry.
+pub fn key(feed: &Feed) -> Key {
+    Key::new(FEED, &id(&feed.kind, &feed.group, &feed.namespace))
+}
+
+/// The entry for a feed.
+pub fn entry(feed: &Feed) -> Entry {
+    Entry { key: Some(key(feed)), body: feed.encode_to_vec().into(), ..Entry::default() }
+}
+
+/// The entry for the observation of an object of a Kubernetes kind.
+pub fn observation_entry(kind: &str, observation: &Observation) -> Entry {
+    let (key, ended) = (Some(Key::new(kind, &observation.uid)), observation.presence() != Presence::Present);
+    Entry { key, body: observation.encode_to_vec().into(), ended, ..Entry::default() }
 }
 
 /// The entry for a gap. It is listed under the name of its Kubernetes kind, and created at its start.

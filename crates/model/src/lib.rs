@@ -10,12 +10,14 @@ pub mod marks;
 mod observed;
 pub mod pod;
 mod record;
+mod target;
 mod track;
 mod view;
 
 pub use cache::{Cache, Topic};
 pub use domain::{Decision, Domain, EffectError, Follow, Role, Route, Uid, note};
 pub use observed::{CLUSTER_API, Loss, OPENSHIFT, ObjectState, Observed, Seen};
-pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, holds, set_condition, to_write};
+pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, set_condition, to_write};
+pub use target::Target;
 pub use track::{Scope, derived_uid, track, tracked_uid};
 pub use view::{Failure, Reads, View};

@@ -249,8 +249,3 @@ pub fn set_condition(
     conditions.push(Condition { r#type: name.to_owned(), status, reason, message, last_transition_time });
     conditions.sort_by(|a, b| a.r#type.cmp(&b.r#type));
 }
-
-/// Whether the condition of this type is True.
-pub fn holds(conditions: &[Condition], name: &str) -> bool {
-    conditions.iter().any(|condition| condition.r#type == name && condition.status == "True")
-}

@@ -168,9 +168,9 @@ impl<'a> View<'a> {
         self.cache.listening_since
     }
 
-    /// Whether the database has gone back, so that the cluster may show effects of Muster's own that no record knows of.
-    pub fn is_restored(&self) -> bool {
-        self.cache.is_restored
+    /// The store's incarnation. After it changes, the cluster may show effects of Muster's own that no record knows of.
+    pub fn incarnation(&self) -> i64 {
+        self.cache.incarnation
     }
 
     /// Refuses the commit if a record that it writes has had a beat after `since`, or could have had one unheard.

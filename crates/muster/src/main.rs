@@ -84,21 +84,17 @@ fn writers() -> Vec<muster_state_store::Writer> {
 async fn main() -> ExitCode {
     let arguments = muster_cli::arguments(std::env::args_os());
     let matches = name_values_after_variables(Command::command()).get_matches_from(arguments);
-    match run(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())).await {
-        Ok(code) => code,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+        .await
+        .unwrap_or_else(muster_cli::report)
 }
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     let done = match command {
-        Command::Client(verb) => return Ok(verb.run().await),
+        Command::Client(verb) => return verb.run().await,
         Command::Check(check) => return check.run(),
         Command::Audit(audit) => return audit.run().await,
-        Command::Dev(settings) => dev::run(settings).await,
+        Command::Dev(settings) => dev::run(settings).await.map_err(dev::show_last_words),
         Command::Serve(service) => match *service {
             Service::StateStore(settings) => {
                 settings.check_kinds(&KINDS)?;

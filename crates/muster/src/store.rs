@@ -72,8 +72,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 fn report(outcome: anyhow::Result<String>) -> anyhow::Result<()> {
-    let words = outcome.map_err(|error| anyhow!(escape(&format!("{error:#}"))))?;
-    Ok(print(&format!("{}\n", escape(&words)))?)
+    Ok(print(&format!("{}\n", escape(&outcome?)))?)
 }
 
 async fn tell(store: &Store, command: &Command) -> Result<String, tonic::Status> {

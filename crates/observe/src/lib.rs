@@ -3,7 +3,7 @@
 //! Each kind reads only the fields that rules need, so env values and the like are never parsed, let alone stored.
 //! To add a kind, give it a state message, a file in `kinds/` and a line in [`KINDS`].
 //!
-//! It is pure, and may depend on `muster-api` and `muster-model`.
+//! It is pure, and may depend on `muster-api`, `muster-filter` and `muster-model`.
 
 mod fold;
 mod kinds;

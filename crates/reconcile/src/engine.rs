@@ -97,14 +97,12 @@ pub struct Engine<D: Domain> {
 }
 
 impl<D: Domain> Engine<D> {
-    /// An engine that has seen nothing. `is_restored` says that effects are paused after a restore of the database.
-    pub fn new(domain: Arc<D>, is_restored: bool) -> Self {
+    /// An engine that has seen nothing.
+    pub fn new(domain: Arc<D>) -> Self {
         LazyLock::force(&FAILURES);
-        let mut mirror = Mirror::new(domain.follows());
-        mirror.cache.is_restored = is_restored;
         Self {
+            mirror: Mirror::new(domain.follows()),
             domain,
-            mirror,
             agenda: Agenda::new(),
             troubles: BTreeMap::new(),
             holds: BTreeMap::new(),
@@ -196,6 +194,7 @@ impl<D: Domain> Engine<D> {
                 // Nothing has been decided yet, so there is nobody to wake.
                 self.mirror.evict_all(&mut Stir::default());
             }
+            self.mirror.cache.incarnation = response.position.unwrap_or_default().incarnation;
             let position = response.position.map(|position| position.revision);
             if std::mem::replace(&mut self.revision, position).is_none() {
                 self.wake(Stir { keys: self.domain.standing_keys(), ..Stir::default() }, &self.own_prompt());

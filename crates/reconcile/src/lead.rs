@@ -57,7 +57,7 @@ pub async fn lead<D: Domain>(
     performer: Performer<D::Effect>,
 ) -> Status {
     LAG.observe([component], None);
-    let engine = Engine::new(domain, term.effects_paused());
+    let engine = Engine::new(domain);
     let changes = term.store().follow(engine.kinds());
     let turns = Arc::new(Semaphore::new(CONCURRENT_EFFECTS));
     let leader = Leader {

@@ -289,7 +289,9 @@ mod tests {
     async fn an_open_stream_holds_its_place_until_it_is_dropped() {
         let layer = layer().await;
         let stream = call(&layer, Duration::ZERO, None).await;
+        assert!(layer.gate.failed().now_or_never().is_none());
         assert_eq!(fault(call(&layer, Duration::ZERO, None).await.headers()), Some(Fault::Overloaded));
+        assert!(layer.gate.failed().now_or_never().is_some(), "a heartbeat that is turned away must not be silence");
         drop(stream);
         assert_eq!(fault(call(&layer, Duration::ZERO, None).await.headers()), None);
     }

@@ -136,6 +136,13 @@ impl Store {
         }
     }
 
+    /// Binds the cluster's name to its identity. It fails if the name is bound to another.
+    pub async fn bind(&self, identity: String) -> Result<(), Status> {
+        self.call(async |mut rpc, cluster| rpc.bind_cluster(BindClusterRequest { cluster, identity }).await)
+            .await
+            .map(drop)
+    }
+
     /// Gets the state of a lease.
     pub async fn lease(&self, lease: &str) -> Result<GetLeaseResponse, Status> {
         let lease = lease.to_owned();

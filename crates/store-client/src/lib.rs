@@ -1,7 +1,7 @@
 //! How the other services talk to the state-store: calls, commits that are retried until their outcome is known,
 //! leases, the store's clock, and a watch that resumes by itself.
 //!
-//! It may depend on `muster-api` and `muster-telemetry`.
+//! It may depend on `muster-api`, `muster-telemetry` and `muster-transport`.
 
 mod backoff;
 mod client;

@@ -105,11 +105,6 @@ impl Object {
         self
     }
 
-    /// Sets the field at a path to a time.
-    pub fn stamped(self, path: &str, time: &str) -> Self {
-        self.set(path, stamp(time))
-    }
-
     /// Sets its creation time.
     pub fn created(self, time: &str) -> Self {
         self.set("metadata/creationTimestamp", stamp(time))

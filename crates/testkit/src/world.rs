@@ -10,11 +10,7 @@ use muster_api::{
     },
     v1::Transition,
 };
-use muster_model::{
-    Domain, EffectError, Kind,
-    feed::{self, FEED},
-    to_write,
-};
+use muster_model::{Domain, EffectError, Kind, feed, to_write};
 use muster_observe::{KINDS, Sighting};
 use muster_reconcile::Engine;
 use prost::Message;
@@ -38,8 +34,8 @@ pub struct World<D: Domain> {
     pub decisions: usize,
     /// Whether the cluster has the CRDs that Muster watches.
     pub has_crds: bool,
-    /// Whether the reconciler next starts on a database that has been restored.
-    pub is_restored: bool,
+    /// The store's incarnation. Another one is a restored database.
+    pub incarnation: i64,
     /// Annotations that the watcher keeps.
     pub annotations: Vec<String>,
     /// The effects that have been asked for, oldest first.
@@ -64,7 +60,7 @@ impl<D: Domain> World<D> {
             beats: BTreeMap::new(),
             decisions: 0,
             has_crds: true,
-            is_restored: false,
+            incarnation: 1,
             annotations,
             effects,
             effect_error: None,
@@ -124,8 +120,7 @@ impl<D: Domain> World<D> {
                 confirmed_through: at(time),
                 ..Feed::default()
             };
-            let key = Some(Key::new(FEED, &feed::id(kind, group, "")));
-            Write::put(Entry { key, body: feed.encode_to_vec().into(), ..Entry::default() })
+            Write::put(feed::entry(&feed))
         };
         let writes: Vec<_> = KINDS.iter().find(|found| found.kind == kind).unwrap().groups.iter().map(write).collect();
         self.clock(time).commit(writes)
@@ -139,7 +134,7 @@ impl<D: Domain> World<D> {
 
     /// The reconciler starts afresh from a snapshot.
     pub fn start(&mut self) -> &mut Self {
-        self.engine = Some(Engine::new(self.domain.clone(), self.is_restored));
+        self.engine = Some(Engine::new(self.domain.clone()));
         self.send(Change { entries: self.entries.values().cloned().collect(), ..Change::default() });
         self.started = self.now;
         self.listen();
@@ -234,8 +229,7 @@ impl<D: Domain> World<D> {
     }
 
     fn observe(&mut self, kind: &str, observation: &Observation) -> &mut Self {
-        let (key, ended) = (Some(Key::new(kind, &observation.uid)), observation.presence() != Presence::Present);
-        self.commit([Write::put(Entry { key, body: observation.encode_to_vec().into(), ended, ..Entry::default() })])
+        self.commit([Write::put(feed::observation_entry(kind, observation))])
     }
 
     fn apply(&mut self, writes: impl IntoIterator<Item = Write>) {
@@ -260,7 +254,7 @@ impl<D: Domain> World<D> {
     }
 
     fn send(&mut self, change: Change) {
-        let position = Some(Position { incarnation: 1, revision: self.revision });
+        let position = Some(Position { incarnation: self.incarnation, revision: self.revision });
         self.engine
             .iter_mut()
             .for_each(|engine| engine.ingest(WatchResponse { changes: vec![change.clone()], position, synced: true }));

@@ -3,14 +3,11 @@
 use std::{fmt, time::Duration};
 
 use k8s_openapi::api::batch::v1::Job;
-use kube::{
-    Api, Client,
-    api::{DeleteParams, Patch, PatchParams, Preconditions},
-};
-use muster_api::{error::Fault, store::Observation};
-use muster_domain_service::{Mandate, Refusal};
+use kube::{Api, Client};
+use muster_api::error::Fault;
+use muster_domain_service::{Mandate, Refusal, exactly};
 use muster_kube_access::explain;
-use muster_model::{EffectError, marks::HELD_ANNOTATION};
+use muster_model::{EffectError, Target, marks::HELD_ANNOTATION};
 use serde_json::{Value, json};
 use tonic::Status;
 
@@ -37,22 +34,6 @@ impl fmt::Debug for Effect {
     }
 }
 
-/// A Job exactly as the rule saw it. A lease does not fence Kubernetes, and this does.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Target {
-    namespace: String,
-    name: String,
-    uid: String,
-    resource_version: String,
-}
-
-impl Target {
-    pub(crate) fn of(job: &Observation) -> Self {
-        let Observation { namespace, name, uid, resource_version, .. } = job.clone();
-        Self { namespace, name, uid, resource_version }
-    }
-}
-
 pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
     let is_create = matches!(effect, Effect::Create(_));
     let judge = |error: &kube::Error| match error {
@@ -66,20 +47,11 @@ pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), Effe
 async fn send(client: Client, effect: &Effect) -> kube::Result<()> {
     match effect {
         Effect::Create(job) => create(&client, job, "").await,
-        Effect::Release(Target { namespace, name, uid, resource_version }) => {
-            let metadata =
-                json!({"uid": uid, "resourceVersion": resource_version, "annotations": {HELD_ANNOTATION: null}});
-            let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"suspend": false}}));
-            let as_muster = PatchParams { field_manager: Some("muster".to_owned()), ..PatchParams::default() };
-            Api::<Job>::namespaced(client, namespace).patch(name, &as_muster, &patch).await.map(drop)
+        Effect::Release(job) => {
+            let patch = json!({"metadata": {"annotations": {HELD_ANNOTATION: null}}, "spec": {"suspend": false}});
+            exactly::patch(&Api::<Job>::namespaced(client, &job.namespace), job, patch).await
         }
-        Effect::Remove(Target { namespace, name, uid, resource_version }) => {
-            let only_this = Preconditions { uid: Some(uid.clone()), resource_version: Some(resource_version.clone()) };
-            Api::<Job>::namespaced(client, namespace)
-                .delete(name, &DeleteParams::background().preconditions(only_this))
-                .await
-                .map(drop)
-        }
+        Effect::Remove(job) => exactly::delete(&Api::<Job>::namespaced(client, &job.namespace), job).await,
     }
 }
 

@@ -47,7 +47,7 @@ impl Kind for Builds {
     record_header!(Phase);
 
     fn is_ended(build: &Build) -> bool {
-        !matches!(build.phase(), Phase::Unspecified | Phase::Pending | Phase::Running | Phase::Suspended)
+        !build.phase().is_open()
     }
 
     /// A current build stays in memory, and out of retention's reach, for as long as its definition does.

@@ -1,94 +1,17 @@
-//! A definition's template and inputs: checking them, hashing them, and making a Job of them. No I/O.
+//! A definition's template and inputs: hashing them, and making a Job of them. No I/O.
 
 use muster_api::{
-    duration,
-    error::Fault,
-    text::{hex, is_dns_name, quote},
+    text::hex,
     v1::{Build, BuildDefinition},
 };
-use muster_filter::is_label;
 use muster_model::marks::{BUILD_LABEL, HELD_ANNOTATION};
 use prost_types::{Struct, value::Kind};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
-use tonic::Status;
 
-/// With a dash, eight digits and the index of a pod, a Job's name must still fit in a host name.
-const NAME_BYTES: usize = 48;
-const CONTENT_BYTES: usize = 256 << 10;
 const DEPTH: usize = 24;
 
-/// Checks all that can be checked without the API server.
-pub(crate) fn check(definition: &BuildDefinition) -> Result<(), Status> {
-    let invalid =
-        |field: &str, problem: String| Err(Fault::InvalidField.in_field(&format!("build_definition.{field}"), problem));
-    let BuildDefinition { namespace, name, labels, inputs, input_config_map, failed_job_retention, .. } = definition;
-    if !is_dns_name(namespace, 63) {
-        return invalid("namespace", "give the name of a namespace".to_owned());
-    }
-    if !is_dns_name(name, NAME_BYTES) || name.contains('.') {
-        return invalid("name", format!("give at most {NAME_BYTES} lower-case letters, digits and dashes"));
-    }
-    if let Some((key, value)) = labels.iter().find(|(key, value)| !is_label(key, value)) {
-        return invalid("labels", format!("{}: {} is not a Kubernetes label", quote(key), quote(value)));
-    }
-    let is_variable = |name: &str| {
-        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    };
-    if let Some((name, _)) = inputs.iter().find(|(name, value)| !is_variable(name) || value.contains('\0')) {
-        return invalid(
-            "inputs",
-            format!(
-                "{} cannot be an environment variable; use letters, digits and _, and no NUL in the value",
-                quote(name)
-            ),
-        );
-    }
-    if !input_config_map.is_empty() && !is_dns_name(input_config_map, 253) {
-        return invalid("input_config_map", "give the name of a ConfigMap in the same namespace".to_owned());
-    }
-    if failed_job_retention.is_some() && duration::from_proto(*failed_job_retention).is_none() {
-        return invalid("failed_job_retention", "cannot be negative".to_owned());
-    }
-
-    let refuse = |problem| Fault::InvalidTemplate.in_field("build_definition.job_template", problem);
-    let template = to_json(&definition.job_template.clone().unwrap_or_default(), 0).map_err(refuse)?;
-    check_shape(&template).map_err(refuse)?;
-    match json!([template, inputs, labels]).to_string().len() {
-        ..=CONTENT_BYTES => Ok(()),
-        size => Err(refuse(format!(
-            "with the inputs and labels it takes {size} bytes, over the limit of {CONTENT_BYTES}; use a ConfigMap"
-        ))),
-    }
-}
-
-/// A whole Job, as `kubectl create job --dry-run=client -o json` prints it, will do as a template.
-fn check_shape(template: &Value) -> Result<(), String> {
-    let only = |object: &Value, path: &str, known: &[&str]| match object.as_object() {
-        None if !object.is_null() => Err(format!("{} must be an object", path.trim_end_matches('.'))),
-        fields => match fields.into_iter().flat_map(Map::keys).find(|key| !known.contains(&key.as_str())) {
-            Some(key) => Err(format!(
-                "{} is not allowed; give metadata.labels, metadata.annotations and spec",
-                quote(&format!("{path}{key}"))
-            )),
-            None => Ok(()),
-        },
-    };
-    only(template, "", &["apiVersion", "kind", "metadata", "spec", "status"])?;
-    only(&template["metadata"], "metadata.", &["name", "namespace", "creationTimestamp", "labels", "annotations"])?;
-    if let Some(key) = ["labels", "annotations"]
-        .into_iter()
-        .find(|key| !matches!(template["metadata"][key], Value::Null | Value::Object(_)))
-    {
-        return Err(format!("metadata.{key} must be an object"));
-    }
-    if !template["kind"].is_null() && template["kind"] != "Job" {
-        return Err("kind must be Job".to_owned());
-    }
-    if template["spec"].is_object() { Ok(()) } else { Err("give the Job's spec as spec".to_owned()) }
-}
-
-fn to_json(object: &Struct, depth: usize) -> Result<Value, String> {
+pub(crate) fn to_json(object: &Struct, depth: usize) -> Result<Value, String> {
     fn convert(value: &prost_types::Value, depth: usize) -> Result<Value, String> {
         if depth > DEPTH {
             return Err(format!("it is nested more than {DEPTH} deep"));
@@ -167,12 +90,12 @@ fn give_inputs(container: &mut Map<String, Value>, definition: &BuildDefinition)
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use muster_testkit::to_struct;
 
     use super::*;
 
-    fn definition(template: Value) -> BuildDefinition {
+    pub(crate) fn definition(template: Value) -> BuildDefinition {
         let inputs = [("REF".to_owned(), "main $(HOME)".to_owned())].into();
         BuildDefinition {
             namespace: "ci".into(),
@@ -183,7 +106,7 @@ mod tests {
         }
     }
 
-    fn template() -> Value {
+    pub(crate) fn template() -> Value {
         let container =
             json!({"name": "main", "env": [{"name": "REF", "value": "old"}, {"name": "TAG", "value": "$(REF)"}]});
         let spec =
@@ -220,38 +143,5 @@ mod tests {
             (base.clone(), "abc"),
         ];
         assert!(others.iter().all(|(other, map)| input_hash(other, map) != input_hash(&base, "")));
-    }
-
-    #[test]
-    fn what_cannot_be_a_job_is_refused_by_name() {
-        let good = || definition(template());
-        assert!(check(&good()).is_ok());
-        let mut not_a_number = good();
-        not_a_number.job_template.as_mut().unwrap().fields.insert("status".into(), f64::NAN.into());
-        let pair = |key: &str, value: String| [(key.to_owned(), value)].into();
-        for (definition, words) in [
-            (BuildDefinition { namespace: String::new(), ..good() }, "build_definition.namespace"),
-            (BuildDefinition { name: "a".repeat(49), ..good() }, "at most 48"),
-            (BuildDefinition { labels: pair("a", "b c".into()), ..good() }, "is not a Kubernetes label"),
-            (
-                BuildDefinition { inputs: pair("git-ref", "x".into()), ..good() },
-                r#""git-ref" cannot be an environment variable"#,
-            ),
-            (BuildDefinition { inputs: pair("BIG", "x".repeat(CONTENT_BYTES)), ..good() }, "over the limit"),
-            (BuildDefinition { job_template: None, ..good() }, "give the Job's spec"),
-            (definition(json!({"template": {}})), r#""template" is not allowed"#),
-            (
-                definition(json!({"metadata": {"finalizers": []}, "spec": {}})),
-                r#""metadata.finalizers" is not allowed"#,
-            ),
-            (definition(json!({"metadata": {"labels": "a"}, "spec": {}})), "metadata.labels must be an object"),
-            (definition(json!({"metadata": 1, "spec": {}})), "metadata must be an object"),
-            (definition(json!({"kind": "Pod", "spec": {}})), "kind must be Job"),
-            (definition((0..30).fold(json!(1), |inner, _| json!({"spec": inner}))), "nested more than 24"),
-            (not_a_number, "NaN is not a JSON number"),
-        ] {
-            let refusal = check(&definition).unwrap_err();
-            assert!(refusal.message().contains(words), "{words}: {refusal}");
-        }
     }
 }

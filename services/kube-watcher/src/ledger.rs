@@ -8,8 +8,9 @@ use std::{
 use bytes::Bytes;
 use muster_api::{
     Time,
-    store::{Entry, Feed, Key, Observation, Write, observation::Presence},
+    store::{Entry, Feed, Observation, Write, observation::Presence},
 };
+use muster_model::feed::observation_entry;
 use muster_observe::{Folded, Sighting, Unidentified, WatchedKind};
 use muster_telemetry::metrics::Counters;
 use prost::Message;
@@ -44,18 +45,16 @@ impl Ledger {
         if !observation.unreadable.is_empty() && !self.unreadable.contains_key(&observation.uid) {
             self.count_unreadable(&observation.name, &observation.unreadable);
         }
-        let ended = observation.presence() != Presence::Present;
-        let body = self.hold(observation);
-        Write::put(Entry { key: Some(Key::new(self.kind.kind, &observation.uid)), body, ended, ..Entry::default() })
+        Write::put(self.hold(observation))
     }
 
-    /// Takes in an observation, and returns it encoded.
-    pub(crate) fn hold(&mut self, observation: &Observation) -> Bytes {
+    /// Takes in an observation, and returns its entry.
+    pub(crate) fn hold(&mut self, observation: &Observation) -> Entry {
         let Observation { uid, namespace, name, unreadable, .. } = observation;
-        let body = Bytes::from(observation.encode_to_vec());
+        let entry = observation_entry(self.kind.kind, observation);
         self.unreadable.remove(uid);
         if observation.presence() == Presence::Present {
-            self.live.insert(uid.clone(), body.clone());
+            self.live.insert(uid.clone(), entry.body.clone());
             if !unreadable.is_empty() {
                 self.unreadable.insert(
                     uid.clone(),
@@ -65,7 +64,7 @@ impl Ledger {
         } else {
             self.live.remove(uid);
         }
-        body
+        entry
     }
 
     /// Ends the observation of an object whose deletion was not seen.

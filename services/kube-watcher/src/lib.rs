@@ -14,7 +14,7 @@ mod source;
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use muster_api::{error::Fault, store::BindClusterRequest};
+use muster_api::error::Fault;
 use muster_kube_access::Cluster;
 use muster_model::feed::{FEED, GAP};
 use muster_observe::{KINDS, WatchedKind};
@@ -85,7 +85,7 @@ impl Watcher {
     async fn watch(&self, term: Term, identity: String) -> Status {
         let (cluster, settings) = (self.cluster.clone(), self.settings.clone());
         // The name may have been given to another cluster while this replica stood by.
-        let feeds = match bind_to(term.store(), identity.clone()).await {
+        let feeds = match term.store().bind(identity.clone()).await {
             Ok(()) => resume::feeds(&term, &settings, &self.kinds).await,
             Err(status) => Err(status),
         };
@@ -110,13 +110,6 @@ impl Watcher {
 /// Binds the cluster's name to its identity, and returns that.
 async fn bind(store: &Store, cluster: &Cluster) -> Result<String, String> {
     let identity = cluster.identity().await?;
-    bind_to(store, identity.clone()).await.map_err(|status| status.message().to_owned())?;
+    store.bind(identity.clone()).await.map_err(|status| status.message().to_owned())?;
     Ok(identity)
-}
-
-async fn bind_to(store: &Store, identity: String) -> Result<(), Status> {
-    store
-        .call(async |mut rpc, cluster| rpc.bind_cluster(BindClusterRequest { cluster, identity }).await)
-        .await
-        .map(drop)
 }

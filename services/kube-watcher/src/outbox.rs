@@ -12,9 +12,9 @@ use std::{
 use muster_api::{
     error::Fault,
     limits::{BATCH_ITEMS, TRANSACTION_BYTES},
-    store::{Entry, Feed, Guard, Key, Write},
+    store::{Feed, Guard, Write},
 };
-use muster_model::feed::{self, FEED};
+use muster_model::feed;
 use muster_store_client::{Term, transaction};
 use muster_telemetry::{metrics::Counters, trace};
 use prost::Message;
@@ -80,14 +80,6 @@ impl Outbox {
     }
 }
 
-pub(crate) fn feed_key(feed: &Feed) -> Key {
-    Key::new(FEED, &feed::id(&feed.kind, &feed.group, &feed.namespace))
-}
-
-pub(crate) fn feed_write(feed: &Feed) -> Write {
-    Write::put(Entry { key: Some(feed_key(feed)), body: feed.encode_to_vec().into(), ..Entry::default() })
-}
-
 async fn deliver(term: Term, mut revision: i64, mut updates: mpsc::UnboundedReceiver<Update>) -> Status {
     while let Some(Update { write, mut feed, mut room }) = updates.recv().await {
         // An observation holds all that its earlier versions did, so only the latest of each needs writing.
@@ -107,8 +99,8 @@ async fn deliver(term: Term, mut revision: i64, mut updates: mpsc::UnboundedRece
             let name = format!("observe {}", feed.kind);
             tracing::info_span!(parent: None, "observe", otel.name = name, muster.kind = feed.kind, muster.objects = writes.len(), trace_id = Empty)
         };
-        let guards = vec![Guard { key: Some(feed_key(&feed)), revision, quiet_since: None }];
-        let writes = writes.into_values().chain([feed_write(&feed)]).collect();
+        let guards = vec![Guard { key: Some(feed::key(&feed)), revision, quiet_since: None }];
+        let writes = writes.into_values().chain([Write::put(feed::entry(&feed))]).collect();
         match commit(&term, guards, writes).instrument(trace::adopt(span, "")).await {
             Ok(committed) => revision = committed,
             Err(status) => return status,

@@ -9,17 +9,13 @@ use muster_api::{
     store::{Entry, Feed, Key, Observation, Write, observation::Presence},
     v1::CoverageGap,
 };
-use muster_model::feed::{FEED, gap_entry};
+use muster_model::feed::{self, FEED, gap_entry};
 use muster_observe::{KINDS, WatchedKind};
 use muster_store_client::Term;
 use prost::Message;
 use tonic::Status;
 
-use crate::{
-    Settings,
-    ledger::Ledger,
-    outbox::{commit, feed_key, feed_write},
-};
+use crate::{Settings, ledger::Ledger, outbox::commit};
 
 /// A feed as the store has it.
 pub(crate) struct Stored {
@@ -85,7 +81,7 @@ async fn reshape(
 ) -> Result<Vec<Stored>, Status> {
     let (mut feeds, mut writes) = (Vec::new(), Vec::new());
     for (old, _) in earlier.iter().filter(|(feed, _)| !scopes.contains(&feed.namespace)) {
-        writes.push(Write::delete(feed_key(old)));
+        writes.push(Write::delete(feed::key(old)));
         let closed = old.open_gap.clone().map(|gap| CoverageGap { end_time: Some(term.clock().now()), ..gap });
         writes.extend(closed.map(|gap| Write::put(gap_entry(&gap))));
     }
@@ -97,7 +93,9 @@ async fn reshape(
         let (feed, revision) =
             of_group().find(|(feed, _)| feed.namespace == *namespace).cloned().unwrap_or_else(|| {
                 let feed = new_feed(kind, group, namespace, blind_since);
-                writes.extend(feed.open_gap.iter().map(|gap| Write::put(gap_entry(gap))).chain([feed_write(&feed)]));
+                writes.extend(
+                    feed.open_gap.iter().map(|gap| Write::put(gap_entry(gap))).chain([Write::put(feed::entry(&feed))]),
+                );
                 (feed, 0)
             });
         feeds.push(Stored { feed, revision, ledger: Ledger::new(kind) });

@@ -1,6 +1,7 @@
 //! Machines, hosts, sets, policies and fleets as the store and filters see them.
 
 use muster_api::{
+    holds,
     store::Key,
     v1::{
         FleetStatus, Host, Machine, MachineHealthPolicy, MachineSet, ObjectReference, fleet_status, host,
@@ -8,7 +9,7 @@ use muster_api::{
         machine_health_policy, machine_set,
     },
 };
-use muster_model::{Field, Kind, derived_uid, holds, record_header};
+use muster_model::{Field, Kind, derived_uid, record_header};
 use strum::VariantNames;
 
 fn key_of(source: Option<&ObjectReference>) -> Option<Key> {

@@ -1,7 +1,7 @@
 //! The state-store: atomic commits, queries, the ordered change log, leases, retention and migrations.
 //!
 //! It alone has SQL and database credentials, and it holds no lifecycle rules. It may depend on the shared crates
-//! other than those of the rules.
+//! other than `muster-model`, `muster-reconcile` and `muster-domain-service`.
 
 mod access;
 mod aggregate;

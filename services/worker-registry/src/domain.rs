@@ -1,6 +1,6 @@
 //! What each rule reads.
 //!
-//! A pool counts its workers through their links and never walks them, and a worker reads only the summaries of what it
+//! A pool counts its workers through their links and walks them only to choose who goes, and a worker reads only the summaries of what it
 //! shares with the others. So a change costs the same in a pool of any size.
 
 use muster_api::{
@@ -229,7 +229,8 @@ impl WorkerDomain {
         let autoscalers = view.linked::<AutoscalerState>(&format!("{}/{}", pool.namespace, pool.name));
         let mut situation = scaling::Situation {
             may_write: self.managed_namespaces.contains(&pool.namespace),
-            is_restored: view.is_restored(),
+            incarnation: view.incarnation(),
+            leading_since: view.listening_since(),
             autoscaler: autoscalers.into_iter().find(Observed::is_present).map(|autoscaler| autoscaler.name.clone()),
             now: view.proven::<DeploymentState>(&pool.namespace),
             crash_looping: view.linked_records::<Workers>(&Group::CrashLooping.of(&pool.uid), 1).pop(),

@@ -1,14 +1,11 @@
 //! All that the worker-registry does to Kubernetes. Each effect may be repeated, and none reads anything.
 
 use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::Pod};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
-};
-use muster_api::{error::Fault, store::Observation, v1::WorkerPool};
-use muster_domain_service::{Mandate, Refusal};
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use muster_api::{error::Fault, v1::WorkerPool};
+use muster_domain_service::{Mandate, Refusal, exactly};
 use muster_kube_access::explain;
-use muster_model::{EffectError, marks::LEAVING_ANNOTATION};
+use muster_model::{EffectError, Target, marks::LEAVING_ANNOTATION};
 use serde_json::json;
 use tonic::Status;
 
@@ -23,35 +20,20 @@ pub(crate) enum Effect {
     Delete(Target),
 }
 
-/// The very object that the rule saw, and not a later one of its name.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Target {
-    namespace: String,
-    pub name: String,
-    uid: String,
-}
-
-impl Target {
-    pub(crate) fn of(object: &Observation) -> Self {
-        Self { namespace: object.namespace.clone(), name: object.name.clone(), uid: object.uid.clone() }
-    }
-}
-
 pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
     let judge = |error: &kube::Error| match error {
-        kube::Error::Api(status) if matches!(status.code, 404 | 409) => Refusal::Overtaken,
         // This is all that the API server says when a patch's test fails.
         kube::Error::Api(status) if status.code == 422 && status.message.contains("rejected our request") => {
             Refusal::Overtaken
         }
-        _ => Refusal::Passing,
+        _ => Refusal::of(error),
     };
     mandate.perform(|client| send(client, effect), judge).await
 }
 
 async fn send(client: Client, effect: Effect) -> kube::Result<()> {
     match effect {
-        Effect::Scale { deployment: Target { namespace, name, uid }, generation, replicas } => {
+        Effect::Scale { deployment: Target { namespace, name, uid, .. }, generation, replicas } => {
             let patch = json!([
                 {"op": "test", "path": "/metadata/uid", "value": uid},
                 {"op": "test", "path": "/metadata/generation", "value": generation},
@@ -64,18 +46,13 @@ async fn send(client: Client, effect: Effect) -> kube::Result<()> {
                 request.header("content-type", "application/json-patch+json").body(patch.to_string().into_bytes());
             client.request_text(request.map_err(kube::Error::HttpError)?).await.map(drop)
         }
-        Effect::Mark(Target { namespace, name, uid }) => {
+        Effect::Mark(pod) => {
             let annotations =
                 json!({"controller.kubernetes.io/pod-deletion-cost": i32::MIN.to_string(), LEAVING_ANNOTATION: "true"});
-            let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": annotations}}));
-            let as_muster = PatchParams { field_manager: Some("muster".to_owned()), ..PatchParams::default() };
-            Api::<Pod>::namespaced(client, &namespace).patch(&name, &as_muster, &patch).await.map(drop)
+            let patch = json!({"metadata": {"annotations": annotations}});
+            exactly::patch(&Api::<Pod>::namespaced(client, &pod.namespace), &pod, patch).await
         }
-        Effect::Delete(Target { namespace, name, uid }) => {
-            let only_this =
-                DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: None });
-            Api::<Pod>::namespaced(client, &namespace).delete(&name, &only_this).await.map(drop)
-        }
+        Effect::Delete(pod) => exactly::delete(&Api::<Pod>::namespaced(client, &pod.namespace), &pod).await,
     }
 }
 

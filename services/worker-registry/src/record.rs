@@ -1,10 +1,11 @@
 //! Workers and pools as the store and filters see them.
 
 use muster_api::{
+    holds,
     store::Key,
     v1::{Worker, WorkerPool, worker::Phase, worker_pool},
 };
-use muster_model::{Field, Kind, holds, record_header};
+use muster_model::{Field, Kind, record_header};
 
 pub(crate) struct Workers;
 

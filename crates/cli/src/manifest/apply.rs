@@ -6,6 +6,7 @@ use anyhow::{Context, bail, ensure};
 use futures::future::LocalBoxFuture;
 use muster_api::{
     error::Fault,
+    text::parse_namespace,
     text::quote,
     v1::{BuildDefinition, GetBuildDefinitionRequest, MachineHealthPolicy, MachineSet},
 };
@@ -18,7 +19,7 @@ use super::{Declared, read};
 use crate::{
     json::descriptor,
     kind::Kind,
-    reach::{Target, parse_namespace},
+    reach::Target,
     session::{Refusal, Session},
     terminal::{Terminal, Tone, print},
 };

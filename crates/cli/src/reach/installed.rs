@@ -1,6 +1,6 @@
 //! A Muster that the chart installed, reached through the API server.
 
-use std::{collections::BTreeSet, io, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, io, sync::Arc};
 
 use anyhow::{Context, anyhow, bail};
 use hyper_util::rt::TokioIo;
@@ -11,7 +11,7 @@ use kube::{
     client::{ConfigExt, UpgradeConnectionError},
 };
 use muster_api::text::describe;
-use muster_kube_access::explain;
+use muster_kube_access::{explain, kubeconfig};
 use tokio::io::{AsyncRead, AsyncReadExt, DuplexStream};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
@@ -40,10 +40,8 @@ pub(crate) struct Tunnel {
 }
 
 impl Installed {
-    pub(super) fn new(mut config: Config, target: &Target) -> anyhow::Result<Self> {
-        (config.default_retry, config.connect_timeout) = (false, Some(Duration::from_secs(5)));
-        let client = Client::try_from(config.clone())
-            .map_err(|error| anyhow!("the kubeconfig cannot be used: {}", explain(&error)))?;
+    pub(super) fn new(config: Config, target: &Target) -> anyhow::Result<Self> {
+        let client = kubeconfig::client(config.clone())?;
         // Never searched for: whoever can make a pod elsewhere could label it as Muster's, and be sent the token.
         let namespace = target.install_namespace.clone().unwrap_or_else(|| "muster".to_owned());
         Ok(Self {
@@ -51,6 +49,10 @@ impl Installed {
             namespace,
             tokens: Tokens::new(client, config, target),
         })
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        self.pods.clone().into_client()
     }
 
     /// The best pod of a service: a ready one, or else one that runs and can say why it is not ready.

@@ -10,11 +10,9 @@ use anyhow::{anyhow, bail};
 use http::Uri;
 pub use installed::Installed;
 pub(crate) use installed::Tunnel;
-use kube::{
-    Config,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
-use muster_api::text::{is_dns_name, parse_cluster, quote};
+use kube::Config;
+use muster_api::text::{is_dns_name, parse_cluster, parse_namespace, quote};
+use muster_kube_access::kubeconfig;
 use muster_transport::parse_url;
 
 use crate::terminal::{Tone, remark};
@@ -63,13 +61,13 @@ pub struct Target {
     /// A file with the token to show, instead of the kubeconfig's
     #[arg(long, env = "MUSTER_TOKEN_FILE")]
     pub token_file: Option<PathBuf>,
-    /// The name of a cluster in Muster's database [default: its own]
+    /// The name of a cluster in Muster's database [default: its own; for `store` at a URL, default]
     #[arg(long, env = "MUSTER_CLUSTER", value_parser = parse_cluster)]
     pub cluster: Option<String>,
     /// Use the default ports on this machine, as Docker Compose publishes them
     #[arg(long)]
     pub local: bool,
-    /// The build-tracker's URL. With any URL, the kubeconfig is not used
+    /// The build-tracker's URL. With any URL, Muster is not looked for in a cluster
     #[arg(long, env = "MUSTER_BUILDS_URL", value_parser = parse_url)]
     pub builds_url: Option<Uri>,
     /// The worker-registry's URL
@@ -81,12 +79,6 @@ pub struct Target {
     /// The authorities that may have signed the certificates at those URLs, in PEM [default: the system's]
     #[arg(long, env = "MUSTER_TLS_CA")]
     pub tls_ca: Option<PathBuf>,
-}
-
-/// Reads the name of a namespace.
-pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
-    let name = Some(text.to_owned()).filter(|name| is_dns_name(name, 63) && !name.contains('.'));
-    name.ok_or("expected at most 63 lower-case letters, digits and dashes")
 }
 
 fn parse_account(text: &str) -> Result<(String, String), &'static str> {
@@ -126,7 +118,7 @@ impl Target {
         for (url, port) in urls.iter_mut().zip(7400..).filter(|_| self.local) {
             url.get_or_insert(format!("http://127.0.0.1:{port}").parse()?);
         }
-        if urls.iter().any(Option::is_some) {
+        if self.has_address() {
             if names_cluster || self.account.is_some() {
                 bail!(
                     "both an address (--local, MUSTER_BUILDS_URL or the like) and a cluster (--context, --kubeconfig, \
@@ -143,7 +135,7 @@ impl Target {
         {
             return Ok(direct(sandbox.urls(), "muster dev", &config.default_namespace));
         }
-        let is_chosen = names_cluster || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
+        let is_chosen = names_cluster || kubeconfig::is_named_by_variable();
         let (config, place) = match (&sandboxes[..], loaded) {
             (_, loaded) if is_chosen => loaded?,
             ([], Ok(loaded)) => loaded,
@@ -175,20 +167,12 @@ impl Target {
     }
 
     pub(crate) async fn load(&self) -> anyhow::Result<(Config, String)> {
-        let read = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        // The parser's own message quotes the file, and with it perhaps a token.
-        let kubeconfig = read.map_err(|error| match error {
-            KubeconfigError::Parse(_) => anyhow!("the kubeconfig cannot be parsed (`kubectl config view` says where)"),
-            other => anyhow!("the kubeconfig cannot be read ({other})"),
-        })?;
-        let names: Vec<_> = kubeconfig.contexts.iter().map(|context| quote(&context.name)).collect();
-        let wanted = self.context.clone().or_else(|| kubeconfig.current_context.clone()).unwrap_or_default();
-        if !kubeconfig.contexts.iter().any(|context| context.name == wanted) {
-            bail!("the kubeconfig has no context {} (--context takes one of [{}])", quote(&wanted), names.join(", "));
-        }
-        let place = format!("the context {}", quote(&wanted));
-        let options = KubeConfigOptions { context: Some(wanted), ..KubeConfigOptions::default() };
-        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
-        Ok((config.map_err(|error| anyhow!("the kubeconfig cannot be used ({error})"))?, place))
+        let (config, context) = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        Ok((config, format!("the context {}", quote(&context))))
+    }
+
+    /// Whether Muster is given by its address.
+    pub(crate) fn has_address(&self) -> bool {
+        self.local || [&self.workers_url, &self.builds_url, &self.machines_url].iter().any(|url| url.is_some())
     }
 }

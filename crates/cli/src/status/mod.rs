@@ -10,6 +10,7 @@ use muster_api::{Time, v1::*};
 
 use crate::{
     explain::Format,
+    kind,
     kind::Record,
     now,
     reach::{Service, Target},
@@ -125,7 +126,7 @@ async fn builds(session: &Session, namespace: &str, since: Time) -> Answer<Build
     };
     let (summary, (open, freshness), failed, (definitions, _)) = tokio::try_join!(
         summarize(session, request),
-        every(session, namespace, "phase = PENDING OR phase = RUNNING OR phase = SUSPENDED"),
+        every(session, namespace, kind::OPEN),
         session.list(namespace, &failures, FAILURES),
         every(session, namespace, ""),
     )?;
@@ -134,12 +135,11 @@ async fn builds(session: &Session, namespace: &str, since: Time) -> Answer<Build
 }
 
 async fn machines(session: &Session, namespace: &str) -> Answer<Machines> {
-    const LIVE: &str = "phase != DELETED AND phase != LOST";
     let ((fleets, _), (machines, freshness), (sets, _), (hosts, _)) = tokio::try_join!(
         every(session, namespace, ""),
-        every(session, namespace, LIVE),
-        every(session, namespace, LIVE),
-        every(session, namespace, LIVE),
+        every(session, namespace, kind::LIVE),
+        every(session, namespace, kind::LIVE),
+        every(session, namespace, kind::LIVE),
     )?;
     Ok((Machines { fleets, machines, sets, hosts }, freshness))
 }

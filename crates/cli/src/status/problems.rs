@@ -1,11 +1,11 @@
 //! What counts as a problem.
 
-use muster_api::{Time, v1::*};
+use muster_api::{Time, holds, text::path, v1::*};
 
 use super::{Builds, Machines, Survey};
 use crate::{
     explain::with_last_words,
-    kind::{Kind, Record, holds, path},
+    kind::{Kind, Record},
     terminal::Tone,
 };
 

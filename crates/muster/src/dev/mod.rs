@@ -139,3 +139,11 @@ async fn supervise(mut programs: Vec<&mut Program>) -> anyhow::Result<()> {
         }
     }
 }
+
+/// Prints the last words of a program that has failed, which follow an error's first line, and returns that line.
+pub fn show_last_words(error: anyhow::Error) -> anyhow::Error {
+    let text = format!("{error:#}");
+    let Some((first, rest)) = text.split_once('\n') else { return error };
+    rest.lines().for_each(|line| eprintln!("{}", muster_cli::terminal::escape(line)));
+    anyhow::anyhow!("{}", first.trim_end_matches(':'))
+}

@@ -91,3 +91,20 @@ async fn check_judges_what_kubectl_prints_as_the_services_do() {
         assert!(found["problems"].as_array().unwrap().iter().any(|problem| problem["name"] == "node-3"), "{found}");
     }
 }
+
+#[tokio::test]
+async fn audit_takes_a_kubeconfig_beside_an_address_and_shows_nothing_that_its_plugin_prints() {
+    let (folder, port) = (muster_sandbox::Yard::new().unwrap(), muster_sandbox::Port::any().unwrap());
+    let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", "echo hunter2; exit 1"]});
+    let config = json!({
+        "clusters": [{"name": "own", "cluster": {"server": port.url()}}],
+        "users": [{"name": "own", "user": {"exec": exec}}],
+        "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+    });
+    let path = folder.files().join("kubeconfig");
+    std::fs::write(&path, config.to_string()).unwrap();
+    let mut command = Command::new(BINARY);
+    command.env_clear().args(["audit", "--context", "own", "--builds-url", &port.url(), "--kubeconfig"]).arg(path);
+    let words = String::from_utf8(command.output().await.unwrap().stderr).unwrap();
+    assert!(words.contains("could not be obtained") && !words.contains("hunter2"), "{words}");
+}

@@ -119,7 +119,8 @@ async fn context_tracks_the_users_own_cluster() {
         .output()
         .unwrap();
     assert!(
-        String::from_utf8_lossy(&output.stderr).contains(r#"has no context "typo"; it has ["muster"]"#),
+        String::from_utf8_lossy(&output.stderr)
+            .contains(r#"has no context "typo" (--context takes one of ["muster"])"#),
         "{output:?}"
     );
 }

@@ -192,7 +192,7 @@ async fn rule_cannot_change_an_ending_and_the_loop_outlives_its_store() {
 
 #[test]
 fn recalled_record_stays_in_memory_while_a_commit_is_unanswered_and_no_longer() {
-    let (mut engine, now) = (muster_reconcile::Engine::new(Arc::new(ChoreDomain), false), tokio::time::Instant::now());
+    let (mut engine, now) = (muster_reconcile::Engine::new(Arc::new(ChoreDomain)), tokio::time::Instant::now());
     let news = |entries| WatchResponse {
         changes: vec![Change { entries, ..Change::default() }],
         position: Some(Position::default()),

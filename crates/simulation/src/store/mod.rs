@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use muster_api::{
     Time,
-    store::{CommitRequest, CommitResponse, Entry, Key, state_store_server::StateStoreServer},
+    store::{CommitRequest, CommitResponse, Entry, state_store_server::StateStoreServer},
 };
 use muster_invariants::{Event, Point};
 use muster_store_client::Store;
@@ -98,13 +98,12 @@ impl ModelStore {
                 self.stage.tell(|| format!("store refuses: {refused:?}"));
             }
             for logged in database.log_after(first)? {
-                let items = || logged.record.items.iter();
-                let written: Vec<_> = items().filter_map(|item| item.after.clone()).collect();
-                let removed: Vec<Key> =
-                    items().filter(|item| item.after.is_none()).filter_map(|item| item.before.clone()?.key).collect();
-                written.iter().for_each(|entry| self.stage.tell(|| describe(entry)));
-                removed.iter().for_each(|key| self.stage.tell(|| format!("store removes {key}")));
-                self.stage.note(Event::Commit { revision: logged.revision, written, removed, by_deposed });
+                let commit = Event::commit(logged.revision, &logged.record, by_deposed);
+                if let Event::Commit { written, removed, .. } = &commit {
+                    written.iter().for_each(|entry| self.stage.tell(|| describe(entry)));
+                    removed.iter().for_each(|key| self.stage.tell(|| format!("store removes {key}")));
+                }
+                self.stage.note(commit);
             }
             Ok(CommitResponse { outcomes: outcomes.into_iter().collect::<Result<_, _>>()?, head: Some(database.head) })
         });

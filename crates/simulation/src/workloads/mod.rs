@@ -138,15 +138,17 @@ impl Actor {
 }
 
 /// Calls as a careful client does: again while it may help, and not for ever.
-async fn insist<T>(mut call: impl AsyncFnMut() -> Result<Response<T>, Status>) -> Option<T> {
+async fn insist<T>(mut call: impl AsyncFnMut() -> Result<Response<T>, Status>) {
     for _ in 0..20 {
         match call().await {
-            Ok(response) => return Some(response.into_inner()),
-            Err(status) if status.code() == Code::FailedPrecondition => return None,
-            Err(_) => sleep(Duration::from_secs(1)).await,
+            Err(status) if status.code() != Code::FailedPrecondition => {
+                // It would leave the workload with nothing to check.
+                assert_ne!(status.code(), Code::InvalidArgument, "the workload is refused: {}", status.message());
+                sleep(Duration::from_secs(1)).await;
+            }
+            _ => return,
         }
     }
-    None
 }
 
 fn mask(paths: &[&str]) -> Option<prost_types::FieldMask> {

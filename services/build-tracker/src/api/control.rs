@@ -58,9 +58,10 @@ impl Api {
     }
 
     async fn managed_build(&self, edit: &mut Edit, lookup: &Lookup) -> Result<Build, Status> {
-        self.mandate.check(&lookup.cluster, &lookup.namespace)?;
+        self.mandate.check_cluster(&lookup.cluster)?;
+        self.mandate.check_namespace(&lookup.namespace)?;
         let build = edit.find::<Builds>(lookup).await?;
-        self.mandate.check("", &build.namespace)?;
+        self.mandate.check_namespace(&build.namespace)?;
         if build.managed {
             Ok(build)
         } else {

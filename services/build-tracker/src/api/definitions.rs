@@ -9,7 +9,7 @@ use muster_api::{
 };
 use muster_domain_service::{Lookup, Settable, masked, required};
 use muster_model::Kind;
-use tonic::{Code, Request, Status};
+use tonic::{Request, Status};
 use uuid::Uuid;
 
 use super::{Api, on_jobs};
@@ -42,8 +42,9 @@ impl Api {
         let edit = self.definitions.edit(&request).await?;
         let CreateBuildDefinitionRequest { build_definition, request_id, validate_only } = request.into_inner();
         let given = required("build_definition", build_definition)?;
-        self.mandate.check(&given.cluster, &given.namespace)?;
-        template::check(&given)?;
+        self.mandate.check_cluster(&given.cluster)?;
+        self.mandate.check_namespace(&given.namespace)?;
+        super::check::definition(&given)?;
         edit.caller().require(on_jobs("create", &given.namespace)).await?;
         let named = BuildDefinition {
             namespace: given.namespace.clone(),
@@ -62,17 +63,18 @@ impl Api {
         let mut edit = self.definitions.edit(&request).await?;
         let UpdateBuildDefinitionRequest { build_definition, update_mask, validate_only } = request.into_inner();
         let (given, paths) = (required("build_definition", build_definition)?, update_mask.unwrap_or_default().paths);
-        self.mandate.check(&given.cluster, &given.namespace)?;
+        self.mandate.check_cluster(&given.cluster)?;
+        self.mandate.check_namespace(&given.namespace)?;
         loop {
             let old = edit.find::<Definitions>(&Lookup::of::<Definitions>(&given)).await?;
-            self.mandate.check("", &old.namespace)?;
+            self.mandate.check_namespace(&old.namespace)?;
             edit.caller().require(on_jobs("create", &old.namespace)).await?;
             edit.check_etag::<Definitions>(&old, &given.etag)?;
             if Definitions::is_ended(&old) {
                 return Err(Fault::WrongState.status("the definition has been deleted"));
             }
             let mut new = masked(&SETTABLE, old.clone(), &given, &paths)?;
-            template::check(&new)?;
+            super::check::definition(&new)?;
             // Only then, so that pausing works while the API server is away.
             if sample_job(&new) != sample_job(&old) {
                 effects::validate(&self.mandate, &sample_job(&new)).await?;
@@ -107,22 +109,21 @@ impl Api {
     ) -> Result<BuildDefinition, Status> {
         let mut edit = self.definitions.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check(&request.cluster, &request.namespace)?;
+        self.mandate.check_cluster(&request.cluster)?;
         loop {
-            let definition = match edit.find::<Definitions>(&request.clone().into()).await {
-                Err(status) if status.code() == Code::NotFound && request.allow_missing => {
-                    return Ok(BuildDefinition::default());
-                }
-                Ok(definition) if Definitions::is_ended(&definition) => return Ok(definition),
-                found => found?,
+            let Some(definition) =
+                edit.find_to_delete::<Definitions>(&request.clone().into(), request.allow_missing).await?
+            else {
+                return Ok(BuildDefinition::default());
             };
-            self.mandate.check("", &definition.namespace)?;
             edit.caller().require(on_jobs("delete", &definition.namespace)).await?;
             edit.check_etag::<Definitions>(&definition, &request.etag)?;
             if let Some(current) = &definition.current_build
                 && let Some(mut build) = edit.get::<Builds>(&current.uid).await?
             {
                 if !Builds::is_ended(&build) {
+                    // Only this needs the namespace. Letting go must be possible in one that is no longer managed.
+                    self.mandate.check_namespace(&definition.namespace)?;
                     build =
                         managed::cancel(build, Reason::DefinitionDeleted, "Its definition was deleted.", edit.now());
                 }

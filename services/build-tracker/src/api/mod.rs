@@ -1,5 +1,6 @@
 //! The gRPC handlers.
 
+mod check;
 mod control;
 mod definitions;
 mod explain;

@@ -13,14 +13,10 @@ use muster_api::{
         build::{FailureClass, Phase},
     },
 };
-use muster_model::{EffectError, Kind, Observed, Seen, Update, marks::HELD_ANNOTATION, pod::sentence, track};
+use muster_model::{EffectError, Kind, Observed, Seen, Target, Update, marks::HELD_ANNOTATION, pod::sentence, track};
 
 use super::{Evidence, Job, Reason, enter, follow_job, job_ending, lose, status};
-use crate::{
-    effects::{Effect, Target},
-    record::Builds,
-    template,
-};
+use crate::{effects::Effect, record::Builds, template};
 
 pub(super) const CREATING_JOB: &str = "Muster is creating its Job.";
 const FAILED_JOB_RETENTION: Duration = Duration::from_secs(3600);
@@ -45,7 +41,7 @@ pub(crate) fn decide(build: Build, situation: &Situation) -> (Update<Build>, Vec
     let is_spare = |job: &&Job| {
         is_held(job) && job.is_present() && update.record.source.as_ref().is_some_and(|own| own.uid != job.uid)
     };
-    effects.extend(situation.made_for_it.iter().filter(is_spare).map(|job| Effect::Remove(Target::of(job))));
+    effects.extend(situation.made_for_it.iter().filter(is_spare).map(|job| Effect::Remove(Target::version_of(job))));
     effects.retain(|_| situation.may_write);
     if situation.jobs_proven.is_none() && !std::mem::take(&mut effects).is_empty() {
         // Any proof at all will do.
@@ -165,7 +161,7 @@ fn next_effect(update: &mut Update<Build>, situation: &Situation) -> Option<Effe
         _ => return None,
     };
     if !Builds::is_ended(build) {
-        return (is_held(job) && build.outdate_time.is_none()).then(|| Effect::Release(Target::of(job)));
+        return (is_held(job) && build.outdate_time.is_none()).then(|| Effect::Release(Target::version_of(job)));
     }
     let kept_until = situation
         .definition
@@ -180,7 +176,7 @@ fn next_effect(update: &mut Update<Build>, situation: &Situation) -> Option<Effe
         update.deadline = update.deadline.or(kept_until);
         return None;
     }
-    Some(Effect::Remove(Target::of(job)))
+    Some(Effect::Remove(Target::version_of(job)))
 }
 
 fn is_held(job: &Job) -> bool {

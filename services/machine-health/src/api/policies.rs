@@ -9,7 +9,7 @@ use muster_api::{
 };
 use muster_domain_service::{Edit, Lookup, Settable, masked, required};
 use muster_model::Kind;
-use tonic::{Code, Request, Status};
+use tonic::{Request, Status};
 
 use super::{Api, check, check_changeable, check_hosts, live_with};
 use crate::{
@@ -30,7 +30,7 @@ const SETTABLE: [Settable<MachineHealthPolicy>; 7] = [
 impl Api {
     fn check_policy(&self, policy: &MachineHealthPolicy) -> Result<(), Status> {
         check::policy(policy)?;
-        self.mandate.check("", if policy.remediate { &policy.namespace } else { "" })
+        if policy.remediate { self.mandate.check_namespace(&policy.namespace) } else { Ok(()) }
     }
 
     /// The hosts that remediation may release once a policy is as given, by it or by one that takes its place.
@@ -74,7 +74,7 @@ impl Api {
         let CreateMachineHealthPolicyRequest { machine_health_policy, request_id, validate_only } =
             request.into_inner();
         let given = required("machine_health_policy", machine_health_policy)?;
-        self.mandate.check(&given.cluster, "")?;
+        self.mandate.check_cluster(&given.cluster)?;
         self.check_policy(&given)?;
         let new = MachineHealthPolicy {
             namespace: given.namespace.clone(),
@@ -100,7 +100,7 @@ impl Api {
             request.into_inner();
         let (given, paths) =
             (required("machine_health_policy", machine_health_policy)?, update_mask.unwrap_or_default().paths);
-        self.mandate.check(&given.cluster, "")?;
+        self.mandate.check_cluster(&given.cluster)?;
         loop {
             let old = edit.find::<Policies>(&Lookup::of::<Policies>(&given)).await?;
             check_changeable("MachineHealthCheck", old.managed, false)?;
@@ -125,19 +125,13 @@ impl Api {
     ) -> Result<MachineHealthPolicy, Status> {
         let mut edit = self.policies.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check(&request.cluster, "")?;
+        self.mandate.check_cluster(&request.cluster)?;
         loop {
-            let old = match edit.find::<Policies>(&request.clone().into()).await {
-                Err(status) if status.code() == Code::NotFound && request.allow_missing => {
-                    return Ok(MachineHealthPolicy::default());
-                }
-                Ok(old) if Policies::is_ended(&old) && request.allow_missing => {
-                    return Ok(MachineHealthPolicy::default());
-                }
-                found => found?,
+            let Some(old) = edit.find_to_delete::<Policies>(&request.clone().into(), request.allow_missing).await?
+            else {
+                return Ok(MachineHealthPolicy::default());
             };
             check_changeable("MachineHealthCheck", old.managed, false)?;
-            check_changeable("policy", true, Policies::is_ended(&old))?;
             edit.check_etag::<Policies>(&old, &request.etag)?;
             let policy = policy::end(old.clone(), Some(edit.now()));
             let affected_hosts = self.exposed_hosts(&edit, &policy).await?;

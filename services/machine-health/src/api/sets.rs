@@ -11,7 +11,7 @@ use muster_api::{
 };
 use muster_domain_service::{Edit, Lookup, Settable, masked, required};
 use muster_model::Kind;
-use tonic::{Code, Request, Status};
+use tonic::{Request, Status};
 
 use super::{Api, check, check_changeable, check_hosts, live_with};
 use crate::{
@@ -97,7 +97,8 @@ impl Api {
         let CreateMachineSetRequest { machine_set, request_id, validate_only } = request.into_inner();
         let given = required("machine_set", machine_set)?;
         check::set(&given)?;
-        self.mandate.check(&given.cluster, &given.namespace)?;
+        self.mandate.check_cluster(&given.cluster)?;
+        self.mandate.check_namespace(&given.namespace)?;
         check_hosts(&edit, &given.namespace).await?;
         let new = MachineSet {
             namespace: given.namespace.clone(),
@@ -116,11 +117,11 @@ impl Api {
         let mut edit = self.sets.edit(&request).await?;
         let UpdateMachineSetRequest { machine_set, update_mask, validate_only } = request.into_inner();
         let (given, paths) = (required("machine_set", machine_set)?, update_mask.unwrap_or_default().paths);
-        self.mandate.check(&given.cluster, "")?;
+        self.mandate.check_cluster(&given.cluster)?;
         loop {
             let old = edit.find::<Sets>(&Lookup::of::<Sets>(&given)).await?;
             check_changeable("set", old.managed, Sets::is_ended(&old))?;
-            self.mandate.check("", &old.namespace)?;
+            self.mandate.check_namespace(&old.namespace)?;
             check_hosts(&edit, &old.namespace).await?;
             edit.check_etag::<Sets>(&old, &given.etag)?;
             let set = masked(&SETTABLE, old.clone(), &given, &paths)?;
@@ -143,21 +144,18 @@ impl Api {
     pub(super) async fn delete_set(&self, request: Request<DeleteMachineSetRequest>) -> Result<MachineSet, Status> {
         let mut edit = self.sets.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check(&request.cluster, "")?;
+        self.mandate.check_cluster(&request.cluster)?;
         loop {
-            let old = match edit.find::<Sets>(&request.clone().into()).await {
-                Err(status) if status.code() == Code::NotFound && request.allow_missing => {
-                    return Ok(MachineSet::default());
-                }
-                found => found?,
+            let Some(old) = edit.find_to_delete::<Sets>(&request.clone().into(), request.allow_missing).await? else {
+                return Ok(MachineSet::default());
             };
-            check_changeable("set", old.managed, Sets::is_ended(&old) && !request.allow_missing)?;
+            check_changeable("set", old.managed, Sets::is_ended(&old))?;
             check_hosts(&edit, &old.namespace).await?;
             edit.check_etag::<Sets>(&old, &request.etag)?;
             let (keep_hosts, members) = (request.keep_hosts || old.keep_hosts, members(&mut edit, &old).await?);
             // Letting go must be possible in a namespace that is no longer managed.
             if !keep_hosts && !members.is_empty() {
-                self.mandate.check("", &old.namespace)?;
+                self.mandate.check_namespace(&old.namespace)?;
             }
             if !members.is_empty()
                 && !request.force
@@ -196,11 +194,13 @@ impl Api {
     pub(super) async fn remove_machine(&self, request: Request<DeleteMachineRequest>) -> Result<Machine, Status> {
         let mut edit = self.machines.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check(&request.cluster, "")?;
+        self.mandate.check_cluster(&request.cluster)?;
         loop {
             let old = edit.find::<Machines>(&request.clone().into()).await?;
             check_changeable("machine", old.managed, Machines::is_ended(&old))?;
-            self.mandate.check("", if request.keep_host { "" } else { &old.namespace })?;
+            if !request.keep_host {
+                self.mandate.check_namespace(&old.namespace)?;
+            }
             check_hosts(&edit, &old.namespace).await?;
             edit.check_etag::<Machines>(&old, &request.etag)?;
             // Writing the set refuses a scale-down that was decided while this machine still counted.

@@ -7,10 +7,11 @@ mod nodes;
 mod sets;
 
 use muster_api::{
+    holds,
     store::{HealthCheckState, HostState, MachineSetState, MachineState, NodeState},
     v1::{MachineHealthPolicy, ObjectReference, machine::Health},
 };
-use muster_model::{Decision, Domain, Follow, Kind, ObjectState, Route, Scope, Uid, View, holds, tracked_uid};
+use muster_model::{Decision, Domain, Follow, Kind, ObjectState, Route, Scope, Uid, View, tracked_uid};
 use prost::Message;
 
 use self::links::{By, Group};

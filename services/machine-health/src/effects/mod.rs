@@ -5,15 +5,15 @@ mod drain;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions},
+    api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 use muster_api::{
     store::Observation,
     v1::{HostTemplate, Machine},
 };
-use muster_domain_service::{Mandate, Refusal};
+use muster_domain_service::{Mandate, Refusal, exactly};
 use muster_model::{
-    EffectError,
+    EffectError, Target,
     marks::{CLAIM_API_VERSION, DRAINED_ANNOTATION},
 };
 use serde_json::{Map, Value, json};
@@ -47,35 +47,6 @@ pub(crate) enum Effect {
     DeleteNode(Target),
 }
 
-/// The very object that the rule saw, and not a later one of its name.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Target {
-    namespace: String,
-    pub name: String,
-    uid: String,
-    /// Unset for a Node, whose version moves with every heartbeat.
-    version: Option<String>,
-}
-
-impl Target {
-    pub(crate) fn of(object: &Observation) -> Self {
-        Self { namespace: object.namespace.clone(), name: object.name.clone(), uid: object.uid.clone(), version: None }
-    }
-
-    /// The same, and only while nothing about it has changed.
-    pub(crate) fn version_of(object: &Observation) -> Self {
-        Self { version: Some(object.resource_version.clone()), ..Self::of(object) }
-    }
-
-    fn guarded(&self, mut patch: Value) -> Patch<Value> {
-        patch["metadata"]["uid"] = json!(self.uid);
-        if let Some(version) = &self.version {
-            patch["metadata"]["resourceVersion"] = json!(version);
-        }
-        Patch::Merge(patch)
-    }
-}
-
 impl Effect {
     pub(crate) fn claim(host: &Observation, machine: &Machine, template: Option<HostTemplate>) -> Self {
         Self::Claim {
@@ -88,11 +59,7 @@ impl Effect {
 }
 
 pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
-    let judge = |error: &kube::Error| match error {
-        kube::Error::Api(status) if matches!(status.code, 404 | 409) => Refusal::Overtaken,
-        _ => Refusal::Passing,
-    };
-    mandate.perform(|client| send(client, effect), judge).await
+    mandate.perform(|client| send(client, effect), Refusal::of).await
 }
 
 async fn send(client: Client, effect: Effect) -> kube::Result<()> {
@@ -123,11 +90,7 @@ async fn send(client: Client, effect: Effect) -> kube::Result<()> {
             patch_node(client, &node, patch).await
         }
         Effect::Drain { node, machine_uid, is_ready } => drain::drain(client, &node, &machine_uid, is_ready).await,
-        Effect::DeleteNode(Target { name, uid, .. }) => {
-            let only_this =
-                DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: None });
-            Api::<Node>::all(client).delete(&name, &only_this).await.map(drop)
-        }
+        Effect::DeleteNode(node) => exactly::delete(&Api::<Node>::all(client), &node).await,
     }
 }
 
@@ -151,16 +114,12 @@ fn provisioning(namespace: &str, HostTemplate { image, user_data_secret, .. }: H
     spec
 }
 
-fn as_muster() -> PatchParams {
-    PatchParams { field_manager: Some("muster".to_owned()), ..PatchParams::default() }
-}
-
 async fn patch_host(client: Client, host: &Target, spec: Value) -> kube::Result<()> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("metal3.io", "v1alpha1", "BareMetalHost"));
     let hosts = Api::<DynamicObject>::namespaced_with(client, &host.namespace, &resource);
-    hosts.patch(&host.name, &as_muster(), &host.guarded(json!({"spec": spec}))).await.map(drop)
+    exactly::patch(&hosts, host, json!({"spec": spec})).await
 }
 
 async fn patch_node(client: Client, node: &Target, patch: Value) -> kube::Result<()> {
-    Api::<Node>::all(client).patch(&node.name, &as_muster(), &node.guarded(patch)).await.map(drop)
+    exactly::patch(&Api::<Node>::all(client), node, patch).await
 }

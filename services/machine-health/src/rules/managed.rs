@@ -9,7 +9,7 @@ use muster_api::{
         machine::{Address, Health, Phase},
     },
 };
-use muster_model::{Kind, Scope, Update, host::Stage, marks::DELETE_MACHINE_ANNOTATION};
+use muster_model::{Kind, Scope, Target, Update, host::Stage, marks::DELETE_MACHINE_ANNOTATION};
 
 use super::{
     BareMetalHost, Reason,
@@ -19,10 +19,7 @@ use super::{
     provider_id, release,
     tenure::Tenure,
 };
-use crate::{
-    effects::{Effect, Target},
-    record::Machines,
-};
+use crate::{effects::Effect, record::Machines};
 
 pub(crate) struct Situation {
     pub judge: Judge,

@@ -192,6 +192,9 @@ pub(crate) fn track_check(
     now: Option<Time>,
 ) -> Option<Update<MachineHealthPolicy>> {
     let follow = |policy: MachineHealthPolicy, check: &Check| {
+        if Policies::is_final(&policy) {
+            return Update::new(policy, None);
+        }
         let MachineHealthPolicy { selector, node_conditions, startup_timeout, max_unhealthy, .. } =
             check.state.policy.clone().unwrap_or_default();
         let source = Some(check.reference());

@@ -8,7 +8,7 @@ use muster_api::{
         machine::{Deletion, Health, Phase},
     },
 };
-use muster_model::{Update, host::Stage, marks::DRAINED_ANNOTATION, pod::sentence};
+use muster_model::{Target, Update, host::Stage, marks::DRAINED_ANNOTATION, pod::sentence};
 
 use super::{
     BareMetalHost, Node, Reason, host,
@@ -17,7 +17,7 @@ use super::{
     managed::{NODE_IGNORED, Situation, restrained},
     tenure::Tenure,
 };
-use crate::effects::{Effect, Target};
+use crate::effects::Effect;
 
 /// Begins a machine's deletion. One that has begun goes on as it was, unless it is now to keep its host.
 pub(crate) fn begin(mut machine: Machine, reason: Reason, message: &str, keep_host: bool, time: Time) -> Machine {

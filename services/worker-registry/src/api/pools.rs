@@ -70,7 +70,7 @@ impl Api {
         let mut edit = self.pools.edit(&request).await?;
         let UpdateWorkerPoolRequest { worker_pool, update_mask, validate_only } = request.into_inner();
         let Some(given) = worker_pool else { return invalid("worker_pool", "is required") };
-        self.mandate.check(&given.cluster, "")?;
+        self.mandate.check_cluster(&given.cluster)?;
         let paths = update_mask
             .map(|mask| mask.paths)
             .filter(|paths| !paths.is_empty())
@@ -92,7 +92,7 @@ impl Api {
                 edit.caller().require(to_scale(&pool)).await?;
             }
             if pool.managed {
-                self.mandate.check("", &pool.namespace)?;
+                self.mandate.check_namespace(&pool.namespace)?;
                 if !old.managed {
                     effects::check_no_autoscaler(&self.mandate, &pool).await?;
                     pool.control = Some(PoolControl {

@@ -61,7 +61,7 @@ impl Api {
             }
         }
         may_speak(&caller).await?;
-        self.mandate.check(&given.cluster, "")?;
+        self.mandate.check_cluster(&given.cluster)?;
         for (field, value) in [
             ("namespace", &given.namespace),
             ("pool", &given.pool),
@@ -169,7 +169,7 @@ impl Api {
         request: HeartbeatWorkerRequest,
     ) -> Result<HeartbeatWorkerResponse, Status> {
         may_speak(caller).await?;
-        self.mandate.check(&request.cluster, "")?;
+        self.mandate.check_cluster(&request.cluster)?;
         let uid = Uuid::try_parse(&request.uid).map_err(|_| {
             Fault::InvalidField
                 .in_field("uid", format!("{} is not the uid that RegisterWorker returned", quote(&request.uid)))

@@ -18,6 +18,11 @@ use crate::{
 impl Api {
     /// The pool of this name, whose workload must exist. Its counts change all the time, so it is not guarded.
     pub(super) async fn live_pool(&self, namespace: &str, name: &str) -> Result<WorkerPool, Status> {
+        self.live_pool_with_uid(namespace, name, "").await
+    }
+
+    /// A Deployment and a StatefulSet can share a name. With no `uid`, this is the newer one's.
+    async fn live_pool_with_uid(&self, namespace: &str, name: &str, uid: &str) -> Result<WorkerPool, Status> {
         check_name("pool", name, 253)?;
         let missing = || {
             let problem =
@@ -27,11 +32,8 @@ impl Api {
         if name.is_empty() {
             return Err(Fault::InvalidField.in_field("pool", "is required"));
         }
-        match self
-            .pools
-            .get(Lookup { namespace: namespace.to_owned(), name: name.to_owned(), ..Lookup::default() })
-            .await
-        {
+        let [namespace, name, uid] = [namespace, name, uid].map(str::to_owned);
+        match self.pools.get(Lookup { namespace, name, uid, ..Lookup::default() }).await {
             Ok(pool) if Pools::is_ended(&pool) => Err(missing()),
             Err(status) if Fault::of(&status) == Some(Fault::NotFound) => Err(missing()),
             found => found,
@@ -41,7 +43,7 @@ impl Api {
     pub(super) async fn create(&self, request: Request<CreateWorkerRequest>) -> Result<Worker, Status> {
         let mut edit = self.workers.edit(&request).await?;
         let CreateWorkerRequest { cluster, namespace, pool, request_id } = request.into_inner();
-        self.mandate.check(&cluster, "")?;
+        self.mandate.check_cluster(&cluster)?;
         // Derived from the request, so that a repeat finds what the first one made.
         let uid = derived_uid::<Workers>(&["created", &namespace, &pool, &request_id_or_new(&request_id)?]);
         loop {
@@ -72,7 +74,7 @@ impl Api {
     }
 
     fn check_acting(&self, pool: &WorkerPool) -> Result<(), Status> {
-        self.mandate.check("", &pool.namespace)?;
+        self.mandate.check_namespace(&pool.namespace)?;
         if !pool.managed {
             return Err(Fault::NotManaged
                 .status("Muster only tracks this pool; make it managed, or delete the pod with kubectl"));
@@ -86,15 +88,15 @@ impl Api {
     pub(super) async fn stop(&self, request: Request<StopWorkerRequest>) -> Result<Worker, Status> {
         let mut edit = self.workers.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check(&request.cluster, "")?;
+        self.mandate.check_cluster(&request.cluster)?;
         loop {
             let worker = edit.find::<Workers>(&request.clone().into()).await?;
             let uid = worker.uid.clone();
             if !Workers::is_ended(&worker) && worker.stop.is_none() {
                 edit.check_etag::<Workers>(&worker, &request.etag)?;
-                let pool = self.live_pool(&worker.namespace, &worker.pool).await;
+                let pool = self.live_pool_with_uid(&worker.namespace, &worker.pool, &worker.pool_uid).await;
                 if worker.pod.is_some() {
-                    self.mandate.check("", &worker.namespace)?;
+                    self.mandate.check_namespace(&worker.namespace)?;
                     self.check_acting(&pool.clone()?)?;
                 }
                 match pool {

@@ -93,7 +93,7 @@ pub(super) fn await_sighting(worker: Worker, now: Option<Time>) -> Update<Worker
     enter(worker, (Phase::Lost, Reason::PodNeverSeen, message.to_owned(), None))
 }
 
-/// A record that has no pod. Nothing but its start timeout, or the end of its pool, ends it.
+/// A record that has no pod. A restart or a fresh list never ends it.
 pub(crate) fn wait(
     worker: Worker,
     pool: Option<&WorkerPool>,

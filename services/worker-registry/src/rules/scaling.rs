@@ -7,13 +7,10 @@ use muster_api::{
     store::DeploymentState,
     v1::{PoolControl, Worker, WorkerPool, worker::Phase},
 };
-use muster_model::{Observed, Update, derived_uid};
+use muster_model::{Observed, Target, Update, derived_uid};
 
 use super::{Reason, arrival, pool::Trouble, settings::Limits, stopping::ask_to_stop};
-use crate::{
-    effects::{Effect, Target},
-    record::Workers,
-};
+use crate::{effects::Effect, record::Workers};
 
 type Deployment = Observed<DeploymentState>;
 
@@ -28,8 +25,9 @@ const POD_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Situation {
     pub may_write: bool,
-    /// True if the database has gone back, and with it the memory of what Muster asked for.
-    pub is_restored: bool,
+    pub incarnation: i64,
+    /// A time in this leader's term, and so in this incarnation.
+    pub leading_since: Option<Time>,
     /// The name of an autoscaler that targets the Deployment.
     pub autoscaler: Option<String>,
     /// The time through which every change to Deployments has been seen.
@@ -197,10 +195,17 @@ fn scale(wanted: i32, control: &mut PoolControl, deployment: &Deployment, situat
     if generation > std::mem::replace(&mut control.generation, generation) {
         // The spec has moved on, to a count that Muster did not ask for.
         let asked = std::mem::take(&mut control.asked);
-        if !asked.is_empty() && !asked.contains(&replicas) && replicas != wanted && !situation.is_restored {
+        let is_remembered = !asked.is_empty() && control.incarnation == situation.incarnation;
+        if is_remembered && !asked.contains(&replicas) && replicas != wanted {
             (control.reset_count, control.reset_time) =
                 (control.reset_count.saturating_add(1), deployment.observe_time);
         }
+    }
+    // What a restored database has forgotten asking for shows until the feed has caught up.
+    match situation.leading_since.filter(|_| control.incarnation != situation.incarnation) {
+        Some(since) if now >= Some(since) => control.incarnation = situation.incarnation,
+        Some(since) => plan.wake_at(since),
+        None => {}
     }
     if !control.asked.contains(&wanted) {
         control.asked.push(wanted);

@@ -9,13 +9,10 @@ use muster_api::{
         worker::{Phase, Stop},
     },
 };
-use muster_model::{Kind, Update, marks::LEAVING_ANNOTATION};
+use muster_model::{Kind, Target, Update, marks::LEAVING_ANNOTATION};
 
 use super::{Pod, Reason, Status, enter};
-use crate::{
-    effects::{Effect, Target},
-    record::Workers,
-};
+use crate::{effects::Effect, record::Workers};
 
 /// How long a scale-down gets to take the pod that was marked for it, before Muster deletes that pod itself.
 const SCALE_DOWN_PATIENCE: Duration = Duration::from_secs(30);

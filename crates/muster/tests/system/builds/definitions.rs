@@ -119,3 +119,21 @@ async fn bad_templates_and_writes_outside_the_mandate_are_refused_and_change_not
         "MUSTER_MANAGE_NAMESPACES",
     );
 }
+
+#[tokio::test]
+async fn definition_with_no_open_build_can_be_deleted_after_its_namespace_is_no_longer_managed() {
+    let mut lab = managing().await;
+    lab.start_all().await;
+    let job_template = to_struct(&manifests::job("app", &[]));
+    let build_definition = Some(BuildDefinition { job_template, ..definition("app") });
+    let request = CreateBuildDefinitionRequest { build_definition, ..Default::default() };
+    let uid = lab.tracker().create_build_definition(request).await.unwrap().into_inner().uid;
+    lab.build_where("phase = SUCCEEDED").await;
+
+    lab.set(Service::BuildTracker, "MUSTER_MANAGE_NAMESPACES", "");
+    lab.replica(Service::BuildTracker).program.start().unwrap();
+    let request = DeleteBuildDefinitionRequest { uid, ..Default::default() };
+    let delete = async || lab.tracker().delete_build_definition(request.clone()).await;
+    until_ok(delete, |deleted| deleted.get_ref().phase() == build_definition::Phase::Deleted).await;
+    assert_refused(delete().await, Fault::NotFound, "no build definition");
+}

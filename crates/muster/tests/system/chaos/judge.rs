@@ -43,12 +43,8 @@ impl Judge {
                 self.told = (number, era.inherited);
             }
             for commit in &era.commits[self.told.1..] {
-                let (revision, items) = (commit.revision, &commit.record.items);
-                let written = items.iter().filter_map(|item| item.after.clone()).collect();
-                let deletes = items.iter().filter(|item| item.after.is_none());
-                let removed = deletes.filter_map(|item| item.before.as_ref()?.key.clone()).collect();
                 // The log does not say who wrote.
-                self.journal.note(commit.time, Event::Commit { revision, written, removed, by_deposed: false });
+                self.journal.note(commit.time, Event::commit(commit.revision, &commit.record, false));
             }
             self.told.1 = era.commits.len();
         }

@@ -167,3 +167,16 @@ async fn large_pool_links_every_record_and_sheds_exactly_those_that_it_chose() {
     }
     assert_eq!(lab.workers("").await.unwrap().workers.len(), 250);
 }
+
+#[tokio::test]
+async fn stopping_a_worker_asks_its_own_pool_and_not_a_newer_one_of_that_name() {
+    let (lab, _proxy, _) = managing(1, &[]).await;
+    lab.workers_where("phase = READY", 1).await;
+    lab.create(&muster_sandbox::manifests::workload("StatefulSet", "queue", 1, &[])).await;
+    let stop = async |kind: &str| {
+        let uid = lab.workers_where(&format!("phase = READY AND workload.kind = {kind}"), 1).await.remove(0).uid;
+        lab.registry().stop_worker(StopWorkerRequest { uid, ..Default::default() }).await
+    };
+    assert_refused(stop("StatefulSet").await, Fault::NotManaged, "queue");
+    assert_eq!(stop("Deployment").await.unwrap().get_ref().phase(), worker::Phase::Stopping);
+}

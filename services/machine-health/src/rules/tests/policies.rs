@@ -141,3 +141,10 @@ fn one_node_changing_costs_the_same_in_a_cluster_of_any_size() {
     };
     assert_eq!(cost(5), cost(200));
 }
+
+#[test]
+fn health_check_that_a_restore_of_etcd_brings_back_stays_deleted() {
+    let (mut site, check) = (site(), health_check(APIS[0], "theirs", "Ready=False", 90));
+    let policy = site.see(&check).delete(&check).list(&check).only::<Policies>();
+    assert_eq!((policy.phase().as_str_name(), policy.reconcile_error.as_str()), ("DELETED", ""));
+}

@@ -199,9 +199,11 @@ fn replicas_that_keep_being_reset_are_reported_and_set_less_and_less_often() {
 #[test]
 fn scale_that_a_restored_database_has_forgotten_is_no_reset() {
     let mut world = managed(2);
-    world.is_restored = true;
-    world.stop().start().see(&scaled(5, 2)).see(&scaled(2, 3)).see(&scaled(5, 4));
+    world.incarnation += 1;
+    world.stop().clock("13:01:00").start().see(&scaled(5, 2)).see(&scaled(2, 3)).confirm("13:00:59").see(&scaled(5, 4));
     assert_eq!(pool(&world).control.unwrap().reset_count, 0);
+    world.confirm("13:01:00").see(&scaled(7, 5));
+    assert_eq!(pool(&world).control.unwrap().reset_count, 1);
 }
 
 #[test]
