@@ -5,6 +5,7 @@
 pub mod duration;
 mod entry;
 pub mod error;
+mod fields;
 pub mod file;
 pub mod limits;
 mod record;

@@ -29,6 +29,11 @@ pub fn parse_cluster(text: &str) -> Result<String, &'static str> {
     name.ok_or("expected at most 63 lower-case letters, digits, dashes and dots")
 }
 
+/// Postgres text cannot hold NUL, and a container's last words can. A record's body keeps the original.
+pub fn without_nul(text: &str) -> std::borrow::Cow<'_, str> {
+    if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }
+}
+
 /// Reads the name of a namespace.
 pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
     let name = Some(text.to_owned()).filter(|name| is_dns_name(name, 63) && !name.contains('.'));

@@ -1,37 +1,35 @@
 //! 30,000 pods on a real API server: first sync, restart, idling and heartbeats.
 
 use anyhow::{Context, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Client, api::ListParams, core::Request};
 use muster_api::v1::{
     HeartbeatWorkerRequest, heartbeat_worker_response::Instruction, worker_registry_client::WorkerRegistryClient,
 };
-use muster_sandbox::{ControlPlane, Service, Yard, manifests::create};
+use muster_sandbox::{ControlPlane, Service, Yard};
 use serde::Deserialize;
 use tokio::time::sleep;
 
 use crate::{
     Size,
     load::{CLIENTS, percentile, rate, time},
-    objects::{self, PODS_PER_NODE, POOL},
+    objects::{PODS_PER_NODE, POOL},
+    populate::populate,
     report::{Figure, Report, Target},
-    rig::Rig,
+    rig::{HEAD, Rig},
     watching::Stage,
     writes::{CRD, custom_resource_updates},
 };
-
-const HEAD: &str = "SELECT revision FROM store.clusters";
 
 pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let (yard, pods) = (Yard::new()?, size.of(30_000).next_multiple_of(POOL));
     let mut cluster = ControlPlane::create(&yard).await?;
     let (client, nodes) = (cluster.client.clone(), pods.div_ceil(PODS_PER_NODE));
     let custom_resources = custom_resource_updates(&client, size).await?;
-    // The pods are made by hand, and no controller may replace them.
-    cluster.programs()[0].kill();
-    populate(&client, pods, nodes).await?;
+    populate(&mut cluster, pods, nodes).await?;
 
     let mut rig = Rig::start(&yard, Some(cluster.kubeconfig.clone())).await?;
+    // The first list also waits for the API server's cache.
+    list_pods(&client).await?;
     let mut lists = Vec::new();
     for _ in 0..3 {
         lists.push(time(list_pods(&client)).await?);
@@ -41,6 +39,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     report.ratio(&work, sync, ("a bare list of the pods", percentile(&lists, 50)?), Target::AtMost(4.0));
     sleep(size.seconds(15)).await;
     report.figure("Peak memory of all five", rig.peak_memory()?, Target::AtMost(200.0));
+    report.figure("… with the binary's pages, which they share, counted once", rig.peak_memory_shared()?, Target::None);
     for (service, peak) in rig.peaks()? {
         report.figure(&format!("… of the {}", <&str>::from(service)), peak, Target::None);
     }
@@ -53,24 +52,13 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     stage.latency(&rig, size, report).await?;
     stage.crowd(&mut rig, size, report).await?;
     let beats = heartbeats(&mut rig, size).await?;
-    report.ratio("Heartbeats of 10,000 workers, 64 clients", beats, (CRD, custom_resources), Target::AtLeast(8.0));
+    report.ratio(
+        &format!("Heartbeats of {} workers, 64 clients", size.of(10_000)),
+        beats,
+        (CRD, custom_resources),
+        Target::AtLeast(8.0),
+    );
     Ok(())
-}
-
-async fn populate(client: &Client, pods: usize, nodes: usize) -> anyhow::Result<()> {
-    let node = async |number| create(client, &objects::node(number)).await.map(drop);
-    stream::iter(0..nodes).map(node).buffer_unordered(16).try_collect::<()>().await?;
-    let pool = async |number| {
-        let deployment = create(client, &objects::deployment(number)).await?;
-        let set = create(client, &objects::replica_set(&deployment)).await?;
-        for number in number * POOL..(number + 1) * POOL {
-            let pod = objects::pod(number, &set);
-            create(client, &pod).await?;
-            crate::watching::patch_status(client, number, &pod["status"]).await?;
-        }
-        anyhow::Ok(())
-    };
-    stream::iter(0..pods / POOL).map(pool).buffer_unordered(16).try_collect().await
 }
 
 /// Fetches every page, and reads only where the next one begins.

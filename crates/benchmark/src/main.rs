@@ -7,6 +7,7 @@ mod cluster;
 mod history;
 mod load;
 mod objects;
+mod populate;
 mod report;
 mod rig;
 mod scale;
@@ -19,6 +20,10 @@ use std::{process::ExitCode, time::Duration};
 use clap::{Parser, ValueEnum};
 
 use crate::report::Report;
+
+/// The load shares the machine with what it measures.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {

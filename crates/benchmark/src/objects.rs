@@ -57,7 +57,7 @@ pub fn pod(number: usize, set: &Value) -> Value {
         "kind": "Pod",
         "metadata": {
             "name": pod_name(number),
-            "labels": {"app": app, "pod-template-hash": HASH, "team": format!("team-{}", number / POOL % 20)},
+            "labels": {"app": app, "pod-template-hash": HASH, "team": format!("team-{:02}", number / POOL % 20)},
             "ownerReferences": owned_by(set),
         },
         "spec": {

@@ -12,6 +12,8 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::{load::until, report::Figure};
 
+pub const HEAD: &str = "SELECT revision FROM store.clusters";
+
 pub struct Rig {
     /// In the order of [`Service::ALL`].
     replicas: Vec<Replica>,
@@ -85,13 +87,12 @@ impl Rig {
     /// Starts the other four services on an empty database, and waits until every pod and Node has its record.
     pub async fn first_sync(&mut self, pods: usize, nodes: usize) -> anyhow::Result<()> {
         self.run(&Service::ALL[1..]).await?;
-        // Looking must cost little, so each look waits for a fiftieth of the time so far.
-        let began = std::time::Instant::now();
+        // Counting costs Postgres more than a little, so it begins only when there is a commit for each record.
         let count = "SELECT count(*) FROM store.entries
                      WHERE cluster = 'default' AND kind IN ('worker', 'machine') AND (ended_at IS NULL OR create_time IS NULL)";
-        until("every pod and Node has a record", Duration::from_millis(150), async || {
-            tokio::time::sleep(began.elapsed() / 50).await;
-            Ok(usize::try_from(self.number(count).await?)? >= pods + nodes)
+        let all = i64::try_from(pods + nodes)?;
+        until("every pod and Node has a record", Duration::from_millis(200), async || {
+            Ok(self.number(HEAD).await? >= all && self.number(count).await? >= all)
         })
         .await
     }
@@ -101,13 +102,24 @@ impl Rig {
         Ok(Figure(self.peaks()?.iter().map(|(_, peak)| peak.0).sum(), "MiB"))
     }
 
-    /// The same, for each.
+    /// The same, less all but the largest of their mapped files.
+    pub fn peak_memory_shared(&mut self) -> anyhow::Result<Figure> {
+        let files: Vec<_> = self.memory_of_each("RssFile:")?.iter().map(|(_, size)| size.0).collect();
+        let repeated = files.iter().sum::<f64>() - files.iter().copied().fold(0.0, f64::max);
+        Ok(Figure(self.peak_memory()?.0 - repeated, "MiB"))
+    }
+
+    /// The most that each has had resident.
     pub fn peaks(&mut self) -> anyhow::Result<Vec<(Service, Figure)>> {
-        let peak = |(service, status): (_, String)| {
-            let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-            Ok((service, Figure(kib.context("there is no VmHWM")?.parse::<f64>()? / 1024.0, "MiB")))
+        self.memory_of_each("VmHWM:")
+    }
+
+    fn memory_of_each(&mut self, field: &str) -> anyhow::Result<Vec<(Service, Figure)>> {
+        let size = |(service, status): (_, String)| {
+            let kib = status.split_whitespace().skip_while(|word| *word != field).nth(1);
+            Ok((service, Figure(kib.context("a process has no size")?.parse::<f64>()? / 1024.0, "MiB")))
         };
-        self.read_of_each("status")?.into_iter().map(peak).collect()
+        self.read_of_each("status")?.into_iter().map(size).collect()
     }
 
     /// The processor time that the running services have used.

@@ -119,7 +119,7 @@ impl Stage {
         let sent = self.change(count, 10).await?;
         let slowest = percentile(&delays(&sent, arrivals).await?.concat(), 99)?;
         report.figure(
-            "1,000 watching clients, one stalled, at 10 changes a second: p99",
+            &format!("{} watching clients, one stalled, at 10 changes a second: p99", size.of(1000)),
             slowest,
             Target::AtMost(1000.0),
         );

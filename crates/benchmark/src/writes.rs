@@ -61,10 +61,10 @@ impl Writer {
     async fn update(&mut self, count: usize) -> anyhow::Result<usize> {
         self.records.rotate_left(count);
         let transactions = self.records[..count].iter_mut().map(|(write, revision)| {
-            let sent = write.clone();
+            let mut sent = write.clone();
             write.transition = None;
-            if let Some(listing) = write.entry.as_mut().and_then(|entry| entry.listing.as_mut()) {
-                listing.fields.insert("attempt_count".to_owned(), (*revision).into());
+            if let Some(listing) = sent.entry.as_mut().and_then(|entry| entry.listing.as_mut()) {
+                listing.add_fields([("attempt_count", (*revision).into())]);
             }
             transaction(vec![Guard { key: sent.key().cloned(), revision: *revision, quiet_since: None }], vec![sent])
         });

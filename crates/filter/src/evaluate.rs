@@ -23,7 +23,7 @@ pub fn matches(filter: &Filter, entry: &Entry) -> bool {
             "name" => text(&listing.name),
             "create_time" => Some(Value::Number(listing.create_time?.micros())),
             "update_time" => Some(Value::Number(entry.update_time?.micros())),
-            _ => listing.fields.get(name)?.value.clone(),
+            _ => listing.read_fields([name]).into_iter().next()?,
         },
     })
 }

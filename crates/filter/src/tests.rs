@@ -32,13 +32,13 @@ fn record() -> Entry {
         ("managed", false.into()),
         ("duration", std::time::Duration::from_secs(179).into()),
     ];
-    let listing = Listing {
+    let mut listing = Listing {
         name: "night*ly-7".into(),
         create_time: "2026-03-01T12:00:00Z".parse::<Time>().ok(),
         labels: labels(),
-        fields: fields.map(|(name, value)| (name.to_owned(), value)).into(),
         ..Listing::default()
     };
+    listing.add_fields(fields);
     Entry { key: Some(Key::new("build", "1")), listing: Some(listing), ..Entry::default() }
 }
 

@@ -87,7 +87,9 @@ impl Cache {
     /// Stores an entry, and returns the topics that this touches.
     pub fn insert(&mut self, kind: &'static str, entry: &Entry, links: Vec<String>, summary: u64) -> Vec<Topic> {
         let id = Uid::from(entry.key().id.as_str());
-        let links: Box<[Uid]> = links.into_iter().map(Uid::from).collect();
+        // Thousands of entries can have the same link.
+        let known = |link: &str| Some(self.shelves.get(kind)?.counts.get_key_value(link)?.0.clone());
+        let links: Box<[Uid]> = links.into_iter().map(|link| known(&link).unwrap_or_else(|| link.into())).collect();
         let same_summary = self.get(kind, &id).filter(|old| old.summary == summary);
         // An entry stays on a roster unchanged if it keeps both its summary and the link.
         let kept = same_summary.iter().flat_map(|old| &old.links).filter(|link| links.contains(link));

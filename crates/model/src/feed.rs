@@ -38,16 +38,13 @@ pub fn gap_entry(gap: &CoverageGap) -> Entry {
     let texts = [("reason", &gap.reason), ("message", &gap.message)].map(|(name, text)| (name, text.as_str().into()));
     let fields = texts.into_iter().chain(gap.end_time.map(|time| ("end_time", time.into())));
     let start = gap.start_time.unwrap_or_default();
+    let (namespace, name) = (gap.namespace.clone(), gap.kind.clone());
+    let mut listing = Listing { namespace, name, create_time: Some(start), ..Listing::default() };
+    listing.add_fields(fields);
     Entry {
         key: Some(Key::new(GAP, &format!("{}@{start}", id(&gap.kind, &gap.group, &gap.namespace)))),
         body: gap.encode_to_vec().into(),
-        listing: Some(Listing {
-            namespace: gap.namespace.clone(),
-            name: gap.kind.clone(),
-            create_time: Some(start),
-            fields: fields.map(|(name, value)| (name.to_owned(), value)).collect(),
-            ..Listing::default()
-        }),
+        listing: Some(listing),
         ended: gap.end_time.is_some(),
         ..Entry::default()
     }

@@ -198,14 +198,15 @@ fn to_entry<K: Kind>(record: &K::Record, sequence: i64) -> Entry {
         ("reconcile_error", Some(header.reconcile_error.into())),
     ];
     let own = K::FIELDS.iter().map(|field| (field.declaration().0, field.read(record)));
-    let listing = Listing {
+    let mut listing = Listing {
         namespace: header.namespace.to_owned(),
         name: header.name.to_owned(),
         create_time: header.create_time,
         sequence,
         labels: header.labels.clone(),
-        fields: shared.into_iter().chain(own).filter_map(|(name, value)| Some((name.to_owned(), value?))).collect(),
+        fields: String::new(),
     };
+    listing.add_fields(shared.into_iter().chain(own).filter_map(|(name, value)| Some((name, value?))));
     Entry {
         key: Some(Key::new(K::NAME, header.uid)),
         body: record.encode_to_vec().into(),

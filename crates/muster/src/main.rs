@@ -9,6 +9,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+/// Two fifths of the services' time go to the system's allocator otherwise.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Keeps true records of the workers, builds and machines of a Kubernetes cluster
 #[derive(Parser)]
 #[command(name = "muster", version)]

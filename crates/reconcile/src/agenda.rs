@@ -7,6 +7,7 @@ use std::{
 
 use muster_api::Time;
 use muster_model::Topic;
+use slab::Slab;
 
 /// Why a key is due: the oldest change that it has not dealt with.
 #[derive(Clone, Debug, Default)]
@@ -18,29 +19,28 @@ pub(crate) struct Prompt {
 }
 
 /// What a key that has been decided is waiting for.
-#[derive(Default)]
+#[derive(PartialEq)]
 pub(crate) struct Interest {
     pub topics: Box<[Topic]>,
     /// A feed's id, and the time that it must be confirmed through.
     pub proof: Option<(String, Time)>,
 }
 
-/// Keys by something that they wait for. `None` sorts first, which gives a range its start.
-type Waiting<T, K> = BTreeSet<(T, Option<K>)>;
-
 pub(crate) struct Agenda<K> {
     due: BTreeMap<K, Prompt>,
     /// The due keys, oldest prompt first.
     order: BTreeSet<(i64, K)>,
-    interests: BTreeMap<K, Interest>,
-    by_topic: Waiting<Topic, K>,
-    by_proof: Waiting<(String, Time), K>,
+    /// Each key waits for several things, so the indexes hold its slot, which is smaller.
+    interests: Slab<(K, Interest)>,
+    slots: BTreeMap<K, usize>,
+    by_topic: BTreeSet<(Topic, usize)>,
+    by_proof: BTreeSet<((String, Time), usize)>,
 }
 
 impl<K: Clone + Ord> Agenda<K> {
     pub(crate) fn new() -> Self {
-        let (due, order, interests, by_topic, by_proof) = Default::default();
-        Self { due, order, interests, by_topic, by_proof }
+        let (due, order, interests, slots, by_topic, by_proof) = Default::default();
+        Self { due, order, interests, slots, by_topic, by_proof }
     }
 
     pub(crate) fn wake(&mut self, key: K, prompt: &Prompt) {
@@ -60,23 +60,23 @@ impl<K: Clone + Ord> Agenda<K> {
     }
 
     pub(crate) fn wake_readers(&mut self, topic: Topic, prompt: &Prompt) {
-        let readers = self.by_topic.range((topic, None)..).take_while(|(found, _)| *found == topic);
-        self.wake_all(readers.filter_map(|(_, key)| key.clone()).collect(), prompt);
+        let readers = self.by_topic.range((topic, 0)..=(topic, usize::MAX));
+        self.wake_all(readers.map(|(_, slot)| *slot).collect(), prompt);
     }
 
     /// Wakes the keys whose deadline a feed has now reached.
     pub(crate) fn wake_proven(&mut self, feed: &str, through: Time, prompt: &Prompt) {
-        let waiting = self.by_proof.range(((feed.to_owned(), Time::from_micros(i64::MIN)), None)..);
+        let waiting = self.by_proof.range(((feed.to_owned(), Time::from_micros(i64::MIN)), 0)..);
         let reached = waiting.take_while(|((found, deadline), _)| found == feed && *deadline <= through);
-        self.wake_all(reached.filter_map(|(_, key)| key.clone()).collect(), prompt);
+        self.wake_all(reached.map(|(_, slot)| *slot).collect(), prompt);
     }
 
     pub(crate) fn wake_all_awaiting_proof(&mut self, prompt: &Prompt) {
-        self.wake_all(self.by_proof.iter().filter_map(|(_, key)| key.clone()).collect(), prompt);
+        self.wake_all(self.by_proof.iter().map(|(_, slot)| *slot).collect(), prompt);
     }
 
-    fn wake_all(&mut self, keys: Vec<K>, prompt: &Prompt) {
-        keys.into_iter().for_each(|key| self.wake(key, prompt));
+    fn wake_all(&mut self, slots: Vec<usize>, prompt: &Prompt) {
+        slots.into_iter().for_each(|slot| self.wake(self.interests[slot].0.clone(), prompt));
     }
 
     /// The revision of the oldest change that has not been dealt with.
@@ -91,18 +91,23 @@ impl<K: Clone + Ord> Agenda<K> {
 
     /// Replaces what a key waits for. With `None` the key is forgotten.
     pub(crate) fn set_interest(&mut self, key: &K, interest: Option<Interest>) {
-        if let Some(old) = self.interests.remove(key) {
+        if self.slots.get(key).map(|slot| &self.interests[*slot].1) == interest.as_ref() {
+            return;
+        }
+        if let Some(slot) = self.slots.remove(key) {
+            let (_, old) = self.interests.remove(slot);
             for topic in old.topics {
-                self.by_topic.remove(&(topic, Some(key.clone())));
+                self.by_topic.remove(&(topic, slot));
             }
             if let Some(proof) = old.proof {
-                self.by_proof.remove(&(proof, Some(key.clone())));
+                self.by_proof.remove(&(proof, slot));
             }
         }
         if let Some(interest) = interest {
-            self.by_topic.extend(interest.topics.iter().map(|topic| (*topic, Some(key.clone()))));
-            self.by_proof.extend(interest.proof.clone().map(|proof| (proof, Some(key.clone()))));
-            self.interests.insert(key.clone(), interest);
+            let slot = self.interests.vacant_key();
+            self.by_topic.extend(interest.topics.iter().map(|topic| (*topic, slot)));
+            self.by_proof.extend(interest.proof.clone().map(|proof| (proof, slot)));
+            self.slots.insert(key.clone(), self.interests.insert((key.clone(), interest)));
         }
     }
 

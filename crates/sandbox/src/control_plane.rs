@@ -130,6 +130,11 @@ impl ControlPlane {
         self.programs().into_iter().for_each(Program::kill);
     }
 
+    /// Where etcd listens for clients.
+    pub fn etcd_url(&self) -> String {
+        self.etcd_port.url()
+    }
+
     /// The controller manager, the API server and etcd.
     pub fn programs(&mut self) -> [&mut Program; 3] {
         [&mut self.controller_manager, &mut self.api_server, &mut self.etcd]

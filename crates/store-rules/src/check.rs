@@ -1,10 +1,11 @@
 //! What a transaction must be like, whatever the database holds.
 
-use std::{collections::HashSet, fmt::Display};
+use std::{borrow::Cow, collections::HashSet, fmt::Display};
 
 use muster_api::{
     limits::{BATCH_ITEMS, ENTRY_BYTES, KEY_BYTES, TRANSACTION_BYTES},
-    store::{CommitRequest, Key, Transaction, Write, value::Value},
+    store::{CommitRequest, Key, Transaction, Write},
+    text::without_nul,
 };
 use prost::Message;
 use uuid::Uuid;
@@ -54,20 +55,14 @@ fn valid(key: Option<&Key>) -> Result<&Key, String> {
         .ok_or_else(|| format!("a key needs a kind and an id, each of at most {KEY_BYTES} bytes and with no NUL"))
 }
 
-/// Postgres text cannot hold NUL, and a container's last words can. The body keeps the original.
 fn make_storable(write: &mut Write) {
     let clean = |text: &mut String| {
-        if text.contains('\0') {
-            *text = text.replace('\0', "\u{fffd}");
+        if let Cow::Owned(cleaned) = without_nul(text) {
+            *text = cleaned;
         }
     };
     if let Some(listing) = write.entry.as_mut().and_then(|entry| entry.listing.as_mut()) {
-        listing.fields.retain(|_, field| field.value.is_some());
-        let texts = listing.fields.values_mut().filter_map(|field| match &mut field.value {
-            Some(Value::Text(text)) => Some(text),
-            _ => None,
-        });
-        texts.chain(listing.labels.values_mut()).chain([&mut listing.name, &mut listing.namespace]).for_each(clean);
+        listing.labels.values_mut().chain([&mut listing.name, &mut listing.namespace]).for_each(clean);
     }
     if let Some(transition) = &mut write.transition {
         [&mut transition.reason, &mut transition.message, &mut transition.caller].into_iter().for_each(clean);

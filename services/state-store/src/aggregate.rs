@@ -4,8 +4,8 @@ use muster_api::{
     error::Fault,
     limits::PAGE_RECORDS,
     store::{
-        AggregateRequest, AggregateResponse, GroupKey, Value,
-        aggregate_request::{Grouping, Measure, grouping::By, measure::Function},
+        AggregateRequest, AggregateResponse, Filter, GroupKey, Value,
+        aggregate_request::{Grouping, grouping::By, measure::Function},
         aggregate_response::Group,
     },
 };
@@ -31,33 +31,55 @@ pub(crate) async fn run(pool: &PgPool, request: &AggregateRequest) -> Result<Agg
     Ok(AggregateResponse { groups, next })
 }
 
+/// Something that is worked out for each record.
+#[derive(PartialEq)]
+enum Input<'a> {
+    Matches(Option<&'a Filter>),
+    Number(&'a str),
+}
+
+/// The column of an input. Measures share theirs, and Postgres then shares a sort between percentiles too.
+fn column<'a>(inputs: &mut Vec<Input<'a>>, input: Input<'a>) -> String {
+    let number = inputs.iter().position(|known| *known == input).unwrap_or_else(|| {
+        inputs.push(input);
+        inputs.len() - 1
+    });
+    format!("input{number}")
+}
+
 /// Three levels: each record's key and inputs, then what needs its whole group, then the figures.
 fn statement(request: &AggregateRequest, limit: usize) -> Sql {
-    let measures = || request.measures.iter().enumerate();
-    let mut sql = Sql::new("SELECT key");
-    for (n, measure) in measures() {
+    let (mut sql, mut inputs, mut windows) = (Sql::new("SELECT key"), Vec::new(), String::new());
+    for (n, measure) in request.measures.iter().enumerate() {
+        let counts = column(&mut inputs, Input::Matches(measure.filter.as_ref()));
         match &measure.function {
-            None => sql.push(format_args!(", count(*) FILTER (WHERE counts{n})")),
-            Some(Function::CountSince(_)) => {
-                sql.push(format_args!(", count(*) FILTER (WHERE counts{n} AND coalesce(rank > since{n}, true))"))
+            None => sql.push(format_args!(", count(*) FILTER (WHERE {counts})")),
+            Some(Function::CountSince(filter)) => {
+                let resets = column(&mut inputs, Input::Matches(Some(filter)));
+                windows += &format!(", max(rank) FILTER (WHERE {resets}) OVER (PARTITION BY key) AS since{n}");
+                sql.push(format_args!(", count(*) FILTER (WHERE {counts} AND coalesce(rank > since{n}, true))"))
             }
             Some(Function::Percentile(percentile)) => {
+                let number = column(&mut inputs, Input::Number(&percentile.field));
                 sql.push(", percentile_disc(").push_bind(f64::from(percentile.percent.min(100)) / 100.0);
-                sql.push(format_args!(") WITHIN GROUP (ORDER BY input{n}) FILTER (WHERE counts{n})"))
+                sql.push(format_args!(") WITHIN GROUP (ORDER BY {number}) FILTER (WHERE {counts})"))
             }
         };
     }
-    sql.push(" FROM (SELECT *");
-    for (n, _) in measures().filter(|(_, measure)| matches!(measure.function, Some(Function::CountSince(_)))) {
-        sql.push(format_args!(", max(rank) FILTER (WHERE input{n}) OVER (PARTITION BY key) AS since{n}"));
-    }
+    sql.push(format_args!(" FROM (SELECT *{windows}"));
 
     sql.push(" FROM (SELECT ARRAY[(extract(epoch FROM create_time) * 1000000)::bigint, sequence] AS rank, ARRAY[");
     for (n, grouping) in request.group_by.iter().enumerate() {
         push_grouping(sql.push(if n == 0 { "" } else { ", " }), grouping);
     }
     sql.push(r#"]::text[] COLLATE "C" AS key"#);
-    measures().for_each(|(n, measure)| push_inputs(&mut sql, n, measure));
+    for (number, input) in inputs.into_iter().enumerate() {
+        match input {
+            Input::Matches(filter) => filter_sql::push(sql.push(", "), &filter.cloned().unwrap_or_default()),
+            Input::Number(field) => _ = sql.push(", (fields -> ").push_bind(field).push(")::bigint"),
+        }
+        sql.push(format_args!(" AS input{number}"));
+    }
     filter_sql::push_from(&mut sql, &request.cluster, &request.query.clone().unwrap_or_default());
     // The fence keeps Postgres from carrying each record's whole jsonb through the sort.
     sql.push(" OFFSET 0) records");
@@ -77,19 +99,6 @@ fn push_grouping(sql: &mut Sql, grouping: &Grouping) {
         Some(By::Day(_)) => sql.push("to_char(create_time AT TIME ZONE 'UTC', 'YYYY-MM-DD')"),
         None => sql.push("''"),
     };
-}
-
-fn push_inputs(sql: &mut Sql, n: usize, measure: &Measure) {
-    filter_sql::push(sql.push(", "), &measure.filter.clone().unwrap_or_default());
-    sql.push(format_args!(" AS counts{n}"));
-    match &measure.function {
-        None => return,
-        Some(Function::CountSince(filter)) => filter_sql::push(sql.push(", "), filter),
-        Some(Function::Percentile(percentile)) => {
-            sql.push(", (fields -> ").push_bind(&percentile.field).push(")::bigint");
-        }
-    }
-    sql.push(format_args!(" AS input{n}"));
 }
 
 fn group(row: &PgRow, measures: usize) -> sqlx::Result<Group> {

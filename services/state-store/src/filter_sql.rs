@@ -138,7 +138,7 @@ fn push_member<'a>(sql: &'a mut Sql, column: &'static str, key: &str, test: &Tes
         sql.push(format_args!("jsonb_typeof({column} -> ")).push_bind(key);
         sql.push(format_args!(") IS NOT DISTINCT FROM '{json_type}' AND "))
     }
-    let json = test.value.as_ref().map(rows::to_json);
+    let json = test.value.as_ref().map(|value| serde_json::json!(value));
     match operand(test) {
         (Operator::Present, _) => sql.push(column).push(" ? ").push_bind(key),
         (Operator::Equal, Some(_)) => sql.push(column).push(" @> ").push_bind(serde_json::json!({ key: json })),

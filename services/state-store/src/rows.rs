@@ -1,16 +1,12 @@
 //! Between messages and columns.
 
-use std::collections::BTreeMap;
-
 use futures::{Stream, TryStreamExt};
 use jiff_sqlx::ToSqlx;
 use muster_api::{
     Time,
     limits::PAGE_BYTES,
-    store::{Entry, Key, Listing, Value, value},
+    store::{Entry, Key, Listing},
 };
-use serde::{Serialize, Serializer, ser::SerializeMap};
-use serde_json::Value as Json;
 use sqlx::{Row, postgres::PgRow};
 
 /// The columns that [`entry`] reads.
@@ -51,48 +47,14 @@ pub(crate) fn entry(row: &PgRow) -> sqlx::Result<Entry> {
 pub(crate) fn listing(row: &PgRow) -> sqlx::Result<Option<Listing>> {
     let Some(create_time) = time(row, "create_time")? else { return Ok(None) };
     let sqlx::types::Json(labels) = row.try_get("labels")?;
-    let sqlx::types::Json::<BTreeMap<String, Json>>(fields) = row.try_get("fields")?;
     Ok(Some(Listing {
         namespace: row.try_get("namespace")?,
         name: row.try_get("name")?,
         create_time: Some(create_time),
         sequence: row.try_get("sequence")?,
         labels,
-        fields: fields.into_iter().filter_map(|(name, json)| Some((name, from_json(json)?))).collect(),
+        fields: row.try_get("fields")?,
     }))
-}
-
-pub(crate) fn to_json(value: &Value) -> Json {
-    match &value.value {
-        Some(value::Value::Text(text)) => text.as_str().into(),
-        Some(value::Value::Number(number)) => (*number).into(),
-        Some(value::Value::Flag(flag)) => (*flag).into(),
-        None => Json::Null,
-    }
-}
-
-/// A listing's fields as a JSON object.
-pub(crate) struct Fields<'a>(pub &'a Listing);
-
-impl Serialize for Fields<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        for (name, field) in &self.0.fields {
-            match &field.value {
-                Some(value::Value::Text(text)) => map.serialize_entry(name, text)?,
-                _ => map.serialize_entry(name, &to_json(field))?,
-            }
-        }
-        map.end()
-    }
-}
-
-fn from_json(json: Json) -> Option<Value> {
-    match json {
-        Json::String(text) => Some(Value { value: Some(value::Value::Text(text)) }),
-        Json::Bool(flag) => Some(flag.into()),
-        other => other.as_i64().map(Value::from),
-    }
 }
 
 /// Takes rows until `limit` or until their `column` adds up to a page's bytes. Says whether any were left.

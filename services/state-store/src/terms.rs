@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use muster_api::{
     Time,
     store::{
-        Filter, Key, Listing, Query, Value,
+        Filter, Key, Listing, Query,
         filter::{
             Form,
             test::{Operator, Target},
         },
-        value,
+        value::Value,
     },
 };
 use muster_store_rules::Plan;
@@ -46,20 +46,30 @@ fn term(cluster: &str, kind: &str, fact: Fact<'_>) -> i64 {
 }
 
 /// An empty field is as good as none, and too common to be worth a row.
-fn text(value: &Value) -> Option<&str> {
-    match &value.value {
-        Some(value::Value::Text(text)) if !text.is_empty() => Some(text),
+fn text(value: &Option<Value>) -> Option<&str> {
+    match value {
+        Some(Value::Text(text)) if !text.is_empty() => Some(text),
         _ => None,
     }
 }
 
-fn facts(listing: &Listing) -> Vec<Fact<'_>> {
-    let namespace = Some(["field", NAMESPACE, &listing.namespace]).filter(|_| !listing.namespace.is_empty());
-    let fields = FIELDS.into_iter().filter_map(|name| Some(["field", name, text(listing.fields.get(name)?)?]));
-    let mut facts: Vec<_> = listing.labels.iter().map(|(key, value)| ["label", key, value]).collect();
-    facts.extend(fields.chain(namespace));
-    facts.sort_unstable();
-    facts
+/// A listing, with the values of its [`FIELDS`].
+struct Indexed<'a>(&'a Listing, [Option<Value>; FIELDS.len()]);
+
+impl Indexed<'_> {
+    fn place(&self) -> (Time, i64) {
+        (self.0.create_time.unwrap_or_default(), self.0.sequence)
+    }
+
+    fn facts(&self) -> Vec<Fact<'_>> {
+        let Self(listing, values) = self;
+        let namespace = Some(["field", NAMESPACE, &listing.namespace]).filter(|_| !listing.namespace.is_empty());
+        let fields = FIELDS.into_iter().zip(values).filter_map(|(name, value)| Some(["field", name, text(value)?]));
+        let mut facts: Vec<_> = listing.labels.iter().map(|(key, value)| ["label", key, value]).collect();
+        facts.extend(fields.chain(namespace));
+        facts.sort_unstable();
+        facts
+    }
 }
 
 /// The rows that a plan removes, and those that it adds. Each are in the order of the index.
@@ -71,20 +81,21 @@ pub(crate) fn changes<'a>(cluster: &str, plan: &'a Plan) -> [Vec<Row<'a>>; 2] {
             spans.entry(entry.key()).or_insert([before, None])[1] = after;
         }
     }
-    let place = |listing: &Listing| (listing.create_time.unwrap_or_default(), listing.sequence);
-    [(0, 1), (1, 0)].map(|(own, other)| {
-        let mut rows = Vec::new();
-        for (key, span) in &spans {
-            let Some(listing) = span[own] else { continue };
-            let (create_time, sequence) = place(listing);
-            let shared = span[other].filter(|other| place(other) == place(listing)).map(facts).unwrap_or_default();
-            let differing = facts(listing).into_iter().filter(|fact| shared.binary_search(fact).is_err());
-            let row = |fact| Row { term: term(cluster, &key.kind, fact), create_time, sequence, id: &key.id };
-            rows.extend(differing.map(row));
+    let mut changes = [Vec::new(), Vec::new()];
+    for (key, span) in spans {
+        let span = span.map(|listing| listing.map(|listing| Indexed(listing, listing.read_fields(FIELDS))));
+        let [before, after] = span.each_ref().map(|it| it.as_ref().map(|it| (it.place(), it.facts())));
+        for (rows, (own, other)) in changes.iter_mut().zip([(&before, &after), (&after, &before)]) {
+            let Some((place @ (create_time, sequence), facts)) = own else { continue };
+            let shared = other.as_ref().filter(|other| other.0 == *place).map_or(&[][..], |other| &other.1);
+            let (create_time, sequence) = (*create_time, *sequence);
+            let row =
+                |fact: &Fact<'_>| Row { term: term(cluster, &key.kind, *fact), create_time, sequence, id: &key.id };
+            rows.extend(facts.iter().filter(|fact| shared.binary_search(fact).is_err()).map(row));
         }
-        rows.sort_unstable();
-        rows
-    })
+    }
+    changes.iter_mut().for_each(|rows| rows.sort_unstable());
+    changes
 }
 
 /// The ways to find a query's records by term. Every record that matches has one of the terms of each way.
@@ -106,13 +117,14 @@ fn implied(filter: &Filter) -> Vec<Vec<Fact<'_>>> {
             each.map(|each| each.concat()).into_iter().filter(|way| way.len() <= ALTERNATIVES).collect()
         }
         Some(Form::Test(test)) if test.operator() == Operator::Equal => {
-            let fact =
-                test.target.as_ref().zip(test.value.as_ref().and_then(text)).and_then(|(target, value)| match target {
+            let fact = test.target.as_ref().zip(test.value.as_ref().and_then(|it| text(&it.value))).and_then(
+                |(target, value)| match target {
                     Target::Label(key) => Some(["label", key, value]),
                     Target::Field(name) => {
                         (name == NAMESPACE || FIELDS.contains(&name.as_str())).then_some(["field", name, value])
                     }
-                });
+                },
+            );
             fact.into_iter().map(|fact| vec![fact]).collect()
         }
         _ => Vec::new(),

@@ -163,7 +163,7 @@ fn describe(entry: &Entry) -> String {
     let detail = match (&entry.listing, entry.key().kind.as_str()) {
         (Some(listing), _) => {
             let shown = ["phase", "reason", "health", "pod.uid", "source.uid", "host.uid", "node.uid", "end_time"];
-            let values = shown.into_iter().filter_map(|name| listing.fields.get(name)?.value.as_ref());
+            let values = listing.read_fields(shown).into_iter().flatten();
             format!("{} {:?}", listing.name, values.collect::<Vec<_>>()).replace("Text", "")
         }
         (None, "feed") => Feed::decode(&entry.body[..])

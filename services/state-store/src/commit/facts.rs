@@ -52,7 +52,7 @@ pub(super) async fn read(connection: &mut PgConnection, cluster: &str, proposals
         SELECT found.* FROM unnest($2, $3, $4) AS wanted (kind, id, is_written), LATERAL (
             SELECT kind, id, revision, update_time, ended_at IS NOT NULL AS ended, coalesce(claim, '') AS claim,
                    namespace, name, sequence, CASE WHEN is_written THEN create_time END AS create_time,
-                   CASE WHEN is_written THEN labels END AS labels, CASE WHEN is_written THEN fields END AS fields
+                   CASE WHEN is_written THEN labels END AS labels, CASE WHEN is_written THEN fields::text END AS fields
             FROM store.entries WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id LIMIT 1) found";
     let query =
         sqlx::query(select).bind(cluster).bind(column(&keys, |key| &key.kind)).bind(column(&keys, |key| &key.id));

@@ -24,7 +24,7 @@ const WRITE: &str = "
     WITH entries AS (
         INSERT INTO store.entries AS old (cluster, update_time, ended_at, kind, id, revision, subject_kind, subject_id,
                                           claim, body, namespace, name, create_time, sequence, labels, fields)
-        SELECT $1, $2, * FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
+        SELECT $1, $2, * FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16::jsonb[])
         ON CONFLICT (cluster, kind, id) DO UPDATE
         SET (update_time, revision, subject_kind, subject_id, claim, body,
              namespace, name, create_time, sequence, labels, fields)
@@ -99,7 +99,7 @@ fn bind_entries<'q>(query: Query<'q>, now: Time, mut entries: Vec<&Entry>) -> Qu
         .bind(listed(&entries, |listing| rows::timestamp(listing.create_time.unwrap_or(now))))
         .bind(listed(&entries, |listing| listing.sequence))
         .bind(listed(&entries, |listing| Json(&listing.labels)))
-        .bind(listed(&entries, |listing| Json(rows::Fields(listing))))
+        .bind(listed(&entries, |listing| if listing.fields.is_empty() { "{}" } else { &listing.fields }))
 }
 
 fn bind_history<'q>(query: Query<'q>, history: &[HistoryRow]) -> Query<'q> {

@@ -92,13 +92,13 @@ fn past(namespace: &str, series: &str, created: Time, phase: &str, seconds: u64)
         ("end_time", (created + took).into()),
     ];
     fields.extend((phase == "FAILED").then(|| ("failure_class", "WORKLOAD".into())));
-    let listing = Listing {
+    let mut listing = Listing {
         namespace: namespace.into(),
         create_time: Some(created),
         labels: [("team".into(), namespace.to_uppercase())].into(),
-        fields: fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
         ..Listing::default()
     };
+    listing.add_fields(fields);
     let key = Some(Key::new("build", &format!("{namespace}-{series}-{created}")));
     Write::put(Entry { key, listing: Some(listing), ended: true, ..Entry::default() })
 }

@@ -105,8 +105,8 @@ async fn sql_and_memory_agree_on_every_filter(backend: Subject) {
         let listing = entry.listing.as_mut().unwrap();
         listing.create_time = Some(Time::from_micros(random.random_range(0..4) * 1_000_000));
         listing.labels.extend(TEXTS.get(random.random_range(0..9)).map(|team| ("team".into(), (*team).into())));
-        listing.fields.extend(random.random_bool(0.7).then(|| ("size".into(), random.random_range(-1..11_i64).into())));
-        listing.fields.extend(random.random_bool(0.7).then(|| ("shiny".into(), random.random::<bool>().into())));
+        listing.add_fields(random.random_bool(0.7).then(|| ("size", random.random_range(-1..11_i64).into())));
+        listing.add_fields(random.random_bool(0.7).then(|| ("shiny", random.random::<bool>().into())));
         entries.push(entry);
     }
     backend.write(entries.iter().cloned().map(Write::put)).await;
@@ -145,7 +145,7 @@ async fn lists_by_label_and_indexed_field_follow_every_change(backend: Subject) 
             (listing.create_time, listing.namespace) =
                 (Some(Time::from_micros(random.random_range(0..4))), namespace.into());
             listing.labels.extend(random.random_bool(0.8).then(|| ("team".into(), team.into())));
-            listing.fields.extend([("phase".into(), phase.into()), ("series".into(), series.into())]);
+            listing.add_fields([("phase", phase.into()), ("series", series.into())]);
             let write =
                 if random.random_bool(0.2) { Write::delete(entry.key().clone()) } else { Write::put(entry.clone()) };
             stored.insert(entry.key().id.clone(), Some(entry).filter(|_| !write.delete));

@@ -29,8 +29,8 @@ fn guard(id: &str, revision: i64) -> Vec<Guard> {
 
 /// A record whose body, and whose field `colour`, is `colour`.
 fn thing(id: &str, colour: &str) -> Entry {
-    let fields = [("colour".to_owned(), colour.into())].into();
-    let listing = Listing { name: id.into(), create_time: Some(Time::default()), fields, ..Listing::default() };
+    let mut listing = Listing { name: id.into(), create_time: Some(Time::default()), ..Listing::default() };
+    listing.add_fields([("colour", colour.into())]);
     Entry { key: Some(key(id)), body: colour.to_owned().into(), listing: Some(listing), ..Entry::default() }
 }
 

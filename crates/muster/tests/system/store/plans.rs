@@ -29,8 +29,7 @@ fn record(number: i64, phase: &str) -> Write {
     let listing = entry.listing.as_mut().unwrap();
     (listing.create_time, listing.namespace) = (Some(Time::from_micros(number * 1_000_000)), "default".into());
     listing.labels.insert("team".into(), if number == 7 { "rare" } else { "common" }.into());
-    listing.fields.insert("phase".into(), phase.into());
-    listing.fields.insert("series".into(), format!("series-{}", number % 100).as_str().into());
+    listing.add_fields([("phase", phase.into()), ("series", format!("series-{}", number % 100).as_str().into())]);
     Write { transition: Some(Transition::default()), ..Write::put(entry) }
 }
 
