@@ -1,5 +1,7 @@
 //! How many records the store takes a second, beside the API server and bare Postgres.
 
+use std::collections::VecDeque;
+
 use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 use kube::{
@@ -46,7 +48,7 @@ struct Writer {
     store: Store,
     incarnation: i64,
     /// Each with its revision.
-    records: Vec<(Write, i64)>,
+    records: VecDeque<(Write, i64)>,
 }
 
 impl Writer {
@@ -60,7 +62,7 @@ impl Writer {
 
     async fn update(&mut self, count: usize) -> anyhow::Result<usize> {
         self.records.rotate_left(count);
-        let transactions = self.records[..count].iter_mut().map(|(write, revision)| {
+        let transactions = self.records.iter_mut().take(count).map(|(write, revision)| {
             let mut sent = write.clone();
             write.transition = None;
             if let Some(listing) = sent.entry.as_mut().and_then(|entry| entry.listing.as_mut()) {

@@ -5,7 +5,7 @@ use muster_api::{
     limits::PAGE_RECORDS,
     store::{
         AggregateRequest, AggregateResponse, Filter, GroupKey, Value,
-        aggregate_request::{Grouping, grouping::By, measure::Function},
+        aggregate_request::{Grouping, Measure, Percentile, grouping::By, measure::Function},
         aggregate_response::Group,
     },
 };
@@ -34,59 +34,89 @@ pub(crate) async fn run(pool: &PgPool, request: &AggregateRequest) -> Result<Agg
 /// Something that is worked out for each record.
 #[derive(PartialEq)]
 enum Input<'a> {
-    Matches(Option<&'a Filter>),
+    Matches(&'a Filter),
+    Text(&'a str),
     Number(&'a str),
 }
 
-/// The column of an input. Measures share theirs, and Postgres then shares a sort between percentiles too.
-fn column<'a>(inputs: &mut Vec<Input<'a>>, input: Input<'a>) -> String {
-    let number = inputs.iter().position(|known| *known == input).unwrap_or_else(|| {
-        inputs.push(input);
-        inputs.len() - 1
-    });
-    format!("input{number}")
+/// Reading jsonb is most of the work, so measures share their inputs. Postgres then shares sorts between them too.
+#[derive(Default)]
+struct Inputs<'a>(Vec<Input<'a>>);
+
+impl<'a> Inputs<'a> {
+    fn column(&mut self, input: Input<'a>) -> String {
+        let number = self.0.iter().position(|known| *known == input).unwrap_or_else(|| {
+            self.0.push(input);
+            self.0.len() - 1
+        });
+        format!("input{number}")
+    }
+
+    /// Appends the start of a FILTER that lets through the records that match.
+    fn push_filter<'s>(&mut self, sql: &'s mut Sql, filter: Option<&'a Filter>) -> &'s mut Sql {
+        sql.push(" FILTER (WHERE ");
+        match filter.map(|filter| (filter, filter_sql::member_equality(filter))) {
+            Some((_, Some((field, text)))) => sql.push(self.column(Input::Text(field))).push(" = ").push_bind(text),
+            Some((filter, None)) => sql.push(self.column(Input::Matches(filter))),
+            None => sql.push("TRUE"),
+        }
+    }
+
+    fn push_columns(self, sql: &mut Sql) {
+        for (number, input) in self.0.into_iter().enumerate() {
+            match input {
+                Input::Matches(filter) => filter_sql::push(sql.push(", "), filter),
+                Input::Text(field) => _ = sql.push(", (fields ->> ").push_bind(field).push(r#") COLLATE "C""#),
+                Input::Number(field) => _ = sql.push(", (fields -> ").push_bind(field).push(")::bigint"),
+            }
+            sql.push(format_args!(" AS input{number}"));
+        }
+    }
 }
 
 /// Three levels: each record's key and inputs, then what needs its whole group, then the figures.
 fn statement(request: &AggregateRequest, limit: usize) -> Sql {
-    let (mut sql, mut inputs, mut windows) = (Sql::new("SELECT key"), Vec::new(), String::new());
-    for (n, measure) in request.measures.iter().enumerate() {
-        let counts = column(&mut inputs, Input::Matches(measure.filter.as_ref()));
-        match &measure.function {
-            None => sql.push(format_args!(", count(*) FILTER (WHERE {counts})")),
-            Some(Function::CountSince(filter)) => {
-                let resets = column(&mut inputs, Input::Matches(Some(filter)));
-                windows += &format!(", max(rank) FILTER (WHERE {resets}) OVER (PARTITION BY key) AS since{n}");
-                sql.push(format_args!(", count(*) FILTER (WHERE {counts} AND coalesce(rank > since{n}, true))"))
+    // Columns sort faster than an array does. The constant is for a request with no groupings.
+    let parts: Vec<_> = (0..request.group_by.len()).map(|n| format!("key{n}")).collect();
+    let (key, order) =
+        (format!("ARRAY[{}]::text[]", parts.join(", ")), [&parts[..], &["one".into()]].concat().join(", "));
+    let (mut sql, mut inputs) = (Sql::new(format!("SELECT {key}")), Inputs::default());
+    for (n, Measure { filter, function }) in request.measures.iter().enumerate() {
+        let mut end = ")".to_owned();
+        match function {
+            None => sql.push(", count(*)"),
+            Some(Function::CountSince(_)) => {
+                end = format!(" AND coalesce(rank > since{n}, true))");
+                sql.push(", count(*)")
             }
-            Some(Function::Percentile(percentile)) => {
-                let number = column(&mut inputs, Input::Number(&percentile.field));
-                sql.push(", percentile_disc(").push_bind(f64::from(percentile.percent.min(100)) / 100.0);
-                sql.push(format_args!(") WITHIN GROUP (ORDER BY {number}) FILTER (WHERE {counts})"))
+            Some(Function::Percentile(Percentile { field, percent })) => {
+                sql.push(", percentile_disc(").push_bind(f64::from(*percent.min(&100)) / 100.0);
+                sql.push(format_args!(") WITHIN GROUP (ORDER BY {})", inputs.column(Input::Number(field))))
             }
         };
+        inputs.push_filter(&mut sql, filter.as_ref()).push(end);
     }
-    sql.push(format_args!(" FROM (SELECT *{windows}"));
-
-    sql.push(" FROM (SELECT ARRAY[(extract(epoch FROM create_time) * 1000000)::bigint, sequence] AS rank, ARRAY[");
-    for (n, grouping) in request.group_by.iter().enumerate() {
-        push_grouping(sql.push(if n == 0 { "" } else { ", " }), grouping);
-    }
-    sql.push(r#"]::text[] COLLATE "C" AS key"#);
-    for (number, input) in inputs.into_iter().enumerate() {
-        match input {
-            Input::Matches(filter) => filter_sql::push(sql.push(", "), &filter.cloned().unwrap_or_default()),
-            Input::Number(field) => _ = sql.push(", (fields -> ").push_bind(field).push(")::bigint"),
+    sql.push(" FROM (SELECT *");
+    for (n, measure) in request.measures.iter().enumerate() {
+        if let Some(Function::CountSince(filter)) = &measure.function {
+            inputs.push_filter(sql.push(", max(rank)"), Some(filter));
+            sql.push(format_args!(") OVER (PARTITION BY {order}) AS since{n}"));
         }
-        sql.push(format_args!(" AS input{number}"));
     }
+
+    sql.push(" FROM (SELECT ARRAY[(date_part('epoch', create_time) * 1000000)::bigint, sequence] AS rank, 1 AS one");
+    for (grouping, part) in request.group_by.iter().zip(&parts) {
+        push_grouping(sql.push(", "), grouping);
+        sql.push(format_args!(r#"::text COLLATE "C" AS {part}"#));
+    }
+    inputs.push_columns(&mut sql);
     filter_sql::push_from(&mut sql, &request.cluster, &request.query.clone().unwrap_or_default());
     // The fence keeps Postgres from carrying each record's whole jsonb through the sort.
     sql.push(" OFFSET 0) records");
     if let Some(after) = &request.after {
-        sql.push(" WHERE key > ").push_bind(&after.parts);
+        sql.push(format_args!(" WHERE {key} > ")).push_bind(&after.parts);
     }
-    sql.push(format_args!(") grouped GROUP BY key ORDER BY key LIMIT {limit}"));
+    sql.push(format_args!(") grouped GROUP BY {order} ORDER BY {order} LIMIT {limit}"));
     sql
 }
 

@@ -25,9 +25,11 @@ use crate::clusters;
 /// And a commit that was acknowledged must survive a crash, whatever the server's default is.
 /// A plan that was cached while a table was small must not go on scanning it as it grows. And a bitmap scan reads all
 /// the rows of a term for the sake of a few, which looks cheap because most terms have only one.
+/// A summary of a day's builds is sorted in memory with twice the default.
 const SESSION: &str = "
     SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '30s'; SET jit = off;
     SET enable_seqscan = off; SET enable_bitmapscan = off;
+    SELECT set_config('work_mem', '8MB', false) WHERE pg_size_bytes(current_setting('work_mem')) < 8 << 20;
     SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// Longer than Postgres's own statement timeout, so that it passes only when a connection has gone silent.
@@ -49,7 +51,11 @@ pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool
             })
         })
         // The pool pings too, but would wait for ever on a silent connection, which would keep its place.
-        .after_release(|connection, _| Box::pin(ping(connection, AT_LEISURE)))
+        .after_release(|connection, _| {
+            // Each would otherwise keep room for the largest batch that it ever sent.
+            connection.shrink_buffers();
+            Box::pin(ping(connection, AT_LEISURE))
+        })
         .after_connect(move |connection, _| {
             Box::pin(async move {
                 connection.execute(SESSION).await?;

@@ -21,13 +21,14 @@ pub(crate) type Sql = QueryBuilder<Postgres>;
 
 /// The order of a list.
 pub(crate) const NEWEST: &str = " ORDER BY create_time DESC, sequence DESC, id DESC";
+const TEXT_COLUMNS: [&str; 3] = ["uid", "namespace", "name"];
 
 /// Appends the FROM and WHERE that give a query's records.
 pub(crate) fn push_from(sql: &mut Sql, cluster: &str, query: &Query) {
     sql.push(" FROM (SELECT * FROM store.entries WHERE cluster = ").push_bind(cluster);
     sql.push(" AND kind = ").push_bind(&query.kind);
     // With stale statistics Postgres would walk the whole kind for the sake of its order, but for the fences.
-    match ["uid", "namespace", "name"].map(|field| given(query.filter.as_ref()?, field)) {
+    match TEXT_COLUMNS.map(|field| given(query.filter.as_ref()?, field)) {
         [Some(uid), ..] => sql.push(" AND id = ").push_bind(uid).push(" OFFSET 0"),
         [_, Some(namespace), Some(name)] => {
             sql.push(" AND namespace = ").push_bind(namespace).push(" AND name = ").push_bind(name);
@@ -51,6 +52,19 @@ pub(crate) fn given<'a>(filter: &'a Filter, field: &str) -> Option<&'a str> {
             _ => None,
         },
         Form::Any(_) | Form::None(_) => None,
+    }
+}
+
+/// The member of `fields` and the text, if a filter asks only that they be equal.
+pub(crate) fn member_equality(filter: &Filter) -> Option<(&str, &str)> {
+    let Some(Form::Test(test)) = &filter.form else { return None };
+    match (&test.target, operand(test)) {
+        (Some(Target::Field(name)), (Operator::Equal, Some(Value::Text(text))))
+            if !TEXT_COLUMNS.contains(&name.as_str()) =>
+        {
+            Some((name, text))
+        }
+        _ => None,
     }
 }
 

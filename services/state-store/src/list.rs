@@ -9,7 +9,9 @@ use crate::{
 };
 
 /// How many of each term's rows are looked at to tell which is rarest.
-const SAMPLE: usize = 500;
+const SAMPLE: usize = 200;
+/// The longest statement that stays prepared.
+const KEPT_BYTES: usize = 2048;
 
 /// One page of records, and where the next begins.
 pub(crate) async fn page(
@@ -21,7 +23,9 @@ pub(crate) async fn page(
 ) -> sqlx::Result<(Vec<Entry>, Option<Cursor>)> {
     let mut sql =
         Sql::new(format!("SELECT DISTINCT ON (create_time, sequence, id) {}, create_time, sequence", rows::ENTRY));
-    if let Some(terms) = rarest(connection, terms::ways(cluster, query), query, after).await? {
+    let terms = rarest(connection, terms::ways(cluster, query), query, after).await?;
+    let has_one_plan = terms.is_some();
+    if let Some(terms) = terms {
         // LATERAL and the fences leave Postgres no other plan, whatever its statistics say.
         sql.push(" FROM unnest(").push_bind(terms).push(") wanted (term), LATERAL (SELECT entry.* FROM (SELECT *");
         push_rows_of_term(&mut sql, query, after);
@@ -36,8 +40,9 @@ pub(crate) async fn page(
     }
     sql.push(format_args!("{NEWEST} LIMIT {}", limit + 1));
 
-    // Not cached: the best plan depends on the values, and callers choose the shapes.
-    let (page, more) = rows::page(sql.build().persistent(false).fetch(connection), limit, "body").await?;
+    // Planning is a quarter of the time. But the best plan can depend on the values, and callers choose the shapes.
+    let is_kept = has_one_plan && sql.sql().as_str().len() < KEPT_BYTES;
+    let (page, more) = rows::page(sql.build().persistent(is_kept).fetch(connection), limit, "body").await?;
     let next = page.last().filter(|_| more).map(cursor).transpose()?;
     Ok((page.iter().map(rows::entry).collect::<Result<_, _>>()?, next))
 }
@@ -59,7 +64,7 @@ async fn rarest(
     sql.push("SELECT count(*), min(create_time) AS reach FROM (SELECT create_time");
     push_rows_of_term(&mut sql, query, after);
     sql.push(format_args!(" LIMIT {SAMPLE}) sample) found GROUP BY way ORDER BY max(count), max(reach) LIMIT 1"));
-    let number: i64 = sql.build_query_scalar().persistent(false).fetch_one(connection).await?;
+    let number: i64 = sql.build_query_scalar().fetch_one(connection).await?;
     Ok(usize::try_from(number).ok().and_then(|number| ways.into_iter().nth(number)))
 }
 

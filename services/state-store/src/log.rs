@@ -4,7 +4,6 @@ use std::{collections::VecDeque, sync::Arc};
 
 use muster_api::{
     error::Fault,
-    limits::PAGE_BYTES,
     store::{LogRecord, Position},
 };
 use muster_store_rules::{Logged, refusal};
@@ -16,7 +15,9 @@ use crate::{database::Result, rows};
 
 /// The encoded size of what is kept in memory.
 const RECENT_BYTES: usize = 2 << 20;
-const READ_LIMIT: usize = 1000;
+/// Each watcher that is behind holds a few pages, decoded and encoded.
+const READ_LIMIT: usize = 250;
+const READ_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 struct Recent {
@@ -37,7 +38,7 @@ impl Recent {
         let start = usize::try_from(position.revision + 1 - first.revision).ok()?;
         let mut bytes = 0;
         let page = self.transactions.iter().skip(start).take(READ_LIMIT).take_while(|(_, size)| {
-            let fits = bytes < PAGE_BYTES;
+            let fits = bytes < READ_BYTES;
             bytes += size;
             fits
         });
@@ -124,9 +125,10 @@ impl Log {
         let select = "
             SELECT incarnation, cluster.revision AS head, log.revision, coalesce(record, '') AS record
             FROM store.clusters cluster LEFT JOIN (
-                SELECT * FROM store.log WHERE cluster = $1 AND revision > $2 ORDER BY revision LIMIT 1000) log ON true
+                SELECT * FROM store.log WHERE cluster = $1 AND revision > $2 ORDER BY revision LIMIT $3) log ON true
             WHERE name = $1 ORDER BY log.revision";
-        let found = sqlx::query(select).bind(&self.cluster).bind(position.revision).fetch(&self.pool);
+        let found =
+            sqlx::query(select).bind(&self.cluster).bind(position.revision).bind(READ_LIMIT as i64).fetch(&self.pool);
         let (found, _) = rows::page(found, READ_LIMIT, "record").await?;
         let first = found.first().ok_or_else(|| refusal::unknown_cluster(&self.cluster))?;
         let head = Position { incarnation: first.try_get("incarnation")?, revision: first.try_get("head")? };

@@ -17,7 +17,9 @@ use crate::{
 };
 
 /// Small, so that other commits get their turn.
-const BATCH: i64 = 500;
+const BATCH: i64 = 200;
+/// Pruning the log holds up no commit.
+const LOG_BATCH: i64 = 5000;
 /// A follower that has been away this long is taken to be gone for good, and holds no evidence back.
 const ABANDONED: Duration = Duration::from_secs(30 * 86_400);
 
@@ -95,8 +97,8 @@ async fn prune_log(pool: &PgPool, cluster: &str, period: Duration) -> sqlx::Resu
     let delete = "
         DELETE FROM store.log WHERE cluster = $1 AND revision <= (
             SELECT max(revision) FROM (
-                SELECT revision, commit_time FROM store.log WHERE cluster = $1 ORDER BY revision LIMIT 10 * $3) oldest
+                SELECT revision, commit_time FROM store.log WHERE cluster = $1 ORDER BY revision LIMIT $3) oldest
             WHERE commit_time < now() - make_interval(secs => $2))";
-    let deleted = sqlx::query(delete).bind(cluster).bind(period.as_secs_f64()).bind(BATCH).execute(pool).await?;
+    let deleted = sqlx::query(delete).bind(cluster).bind(period.as_secs_f64()).bind(LOG_BATCH).execute(pool).await?;
     Ok(deleted.rows_affected() > 0)
 }

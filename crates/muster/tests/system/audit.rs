@@ -4,12 +4,12 @@ use muster_sandbox::{Service, Tool, demo, manifests, metal};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::harness::{BINARY, Lab, until};
+use crate::harness::{Lab, binary, until};
 
 impl Lab {
     /// The exit code and output of `muster audit` or `muster check`.
     pub async fn verdict(&self, arguments: &[&str]) -> (i32, Value) {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(binary());
         command.args(arguments).args(["-o", "json"]).env_clear().env("KUBECONFIG", &self.cluster.kubeconfig);
         for (name, service) in [
             ("BUILDS", Service::BuildTracker),
@@ -103,7 +103,7 @@ async fn audit_takes_a_kubeconfig_beside_an_address_and_shows_nothing_that_its_p
     });
     let path = folder.files().join("kubeconfig");
     std::fs::write(&path, config.to_string()).unwrap();
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     command.env_clear().args(["audit", "--context", "own", "--builds-url", &port.url(), "--kubeconfig"]).arg(path);
     let words = String::from_utf8(command.output().await.unwrap().stderr).unwrap();
     assert!(words.contains("could not be obtained") && !words.contains("hunter2"), "{words}");

@@ -11,7 +11,7 @@ use muster_sandbox::{
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::harness::{BINARY, FOREVER, Lab, PATIENCE, until};
+use crate::harness::{FOREVER, Lab, PATIENCE, binary, until};
 
 #[derive(Debug)]
 struct Ran {
@@ -32,7 +32,7 @@ impl Ran {
 
 /// Runs `muster` with these variables and no others, so that it never sees the user's kubeconfig.
 async fn run(variables: &[(&str, String)], line: &str, input: &str) -> Ran {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     command.args(line.split(' ')).env_clear().env("KUBECONFIG", "/nonexistent").envs(variables.iter().cloned());
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
@@ -75,7 +75,7 @@ impl Lab {
     }
 
     fn in_background(&self, name: &str, line: &str) -> Program {
-        let mut program = Program::new(&self.backend.wiring.yard, name, BINARY);
+        let mut program = Program::new(&self.backend.wiring.yard, name, binary());
         program.command.args(line.split(' ')).env_clear().envs(self.urls());
         program.start().unwrap();
         program
@@ -210,7 +210,7 @@ async fn apply_is_idempotent_and_wipes_no_host_unasked() {
 #[tokio::test]
 async fn the_kubeconfig_finds_muster_dev_and_never_a_pod_that_only_claims_to_be_muster() {
     let (yard, lab) = (Yard::new().unwrap(), Lab::prepare().await);
-    let mut dev = Program::new(&yard, "dev", BINARY);
+    let mut dev = Program::new(&yard, "dev", binary());
     dev.command.args(["dev", "--empty"]).env("KUBECONFIG", "/nonexistent");
     dev.start().unwrap();
     let welcome = printed(&dev, "Ctrl-C").await;

@@ -8,11 +8,11 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::harness::{BINARY, FOREVER, Lab, until, until_ok};
+use crate::harness::{FOREVER, Lab, binary, until, until_ok};
 
 /// Starts `muster dev`, and returns it with what it printed once it was up.
 async fn dev(yard: &Yard, arguments: &[&str], kubeconfig: &Path) -> (Program, String) {
-    let mut dev = Program::new(yard, "dev", BINARY);
+    let mut dev = Program::new(yard, "dev", binary());
     dev.command.arg("dev").args(arguments).env("KUBECONFIG", kubeconfig).current_dir(yard.files());
     dev.start().unwrap();
     let log = yard.logs().join("dev.log");
@@ -113,7 +113,7 @@ async fn context_tracks_the_users_own_cluster() {
     paste_until(&yard, &printed, "/ListBuilds", &["\"mine\"", "\"RUNNING\""]).await;
     end(dev, &printed, Signal::SIGTERM).await;
 
-    let output = Command::new(BINARY)
+    let output = Command::new(binary())
         .args(["dev", "--context", "typo"])
         .env("KUBECONFIG", &lab.cluster.kubeconfig)
         .output()

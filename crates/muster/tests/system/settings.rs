@@ -2,7 +2,7 @@
 
 use muster_sandbox::{Port, Program, Yard};
 
-use crate::harness::BINARY;
+use crate::harness::binary;
 
 #[tokio::test]
 async fn bad_settings_are_named_and_secrets_are_not_repeated() {
@@ -36,7 +36,7 @@ async fn bad_settings_are_named_and_secrets_are_not_repeated() {
         ("state-store", "MUSTER_RETENTION", "builds=7d", "the kinds are build, worker"),
     ];
     for (number, (service, variable, value, advice)) in cases.into_iter().enumerate() {
-        let mut program = Program::new(&yard, &number.to_string(), BINARY);
+        let mut program = Program::new(&yard, &number.to_string(), binary());
         let command =
             program.command.args(["serve", service]).env_clear().env("MUSTER_AUTH", "none").env("HOME", yard.files());
         command.env("MUSTER_ADMIN_LISTEN", free.to_string()).env("DATABASE_URL", format!("postgres://{taken}"));

@@ -33,10 +33,14 @@ const LINGER: Duration = Duration::from_millis(20);
 /// The statements of a commit have one good plan, and planning them anew would cost as much as a small batch does.
 const BEGIN: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan";
 
+/// The batch comes with the answer, so that a caller frees it while the next is being applied.
+type Reply = (Result<CommitResponse, Status>, Arc<Vec<Proposal>>);
+
 struct Call {
-    request: CommitRequest,
+    proposals: Vec<Proposal>,
+    bytes: usize,
     span: Span,
-    reply: oneshot::Sender<Result<CommitResponse, Status>>,
+    reply: oneshot::Sender<Reply>,
 }
 
 /// The way to write to one cluster.
@@ -55,8 +59,9 @@ impl Committer {
         }
         let (reply, answer) = oneshot::channel();
         let busy = || Fault::Overloaded.status(format!("{QUEUE} commits are waiting for Postgres; retry later"));
-        self.0.try_send(Call { request, span: Span::current(), reply }).map_err(|_| busy())?;
-        answer.await.map_err(|_| Fault::ShuttingDown.status("the store is shutting down; retry"))?
+        let (bytes, proposals) = (request.encoded_len(), muster_store_rules::proposals(request).collect());
+        self.0.try_send(Call { proposals, bytes, span: Span::current(), reply }).map_err(|_| busy())?;
+        answer.await.map_err(|_| Fault::ShuttingDown.status("the store is shutting down; retry"))?.0
     }
 }
 
@@ -81,12 +86,12 @@ impl Writer {
         while let Some(first) = self.next(&mut queue).await {
             let (mut proposals, mut replies, mut spans, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
             let mut next = Some(first);
-            while let Some(Call { request, span, reply }) = next {
-                if !reply.is_closed() {
-                    bytes += request.encoded_len();
-                    spans.push(span);
-                    replies.push((reply, request.transactions.len()));
-                    proposals.extend(muster_store_rules::proposals(request));
+            while let Some(call) = next {
+                if !call.reply.is_closed() {
+                    bytes += call.bytes;
+                    spans.push(call.span);
+                    replies.push((call.reply, call.proposals.len()));
+                    proposals.extend(call.proposals);
                 }
                 let has_room = proposals.len() < BATCH_ITEMS && bytes < STORE_MESSAGE_BYTES / 4;
                 next = has_room.then(|| queue.try_recv().ok()).flatten();
@@ -95,11 +100,12 @@ impl Writer {
             let span = || tracing::info_span!(parent: None, "apply batch", muster.transactions = proposals.len(), trace_id = Empty);
             let span = trace::batch(span, &spans);
             let (verdicts, head) = self.apply(&proposals).instrument(span).await;
-            let mut verdicts = verdicts.into_iter();
-            for (reply, count) in replies {
+            let (mut verdicts, batches) =
+                (verdicts.into_iter(), std::iter::repeat_n(Arc::new(proposals), replies.len()));
+            for ((reply, count), batch) in replies.into_iter().zip(batches) {
                 let own: Vec<_> = verdicts.by_ref().take(count).collect();
                 let outcomes = own.into_iter().collect::<Result<_, _>>();
-                reply.send(outcomes.map(|outcomes| CommitResponse { outcomes, head: Some(head) })).ok();
+                reply.send((outcomes.map(|outcomes| CommitResponse { outcomes, head: Some(head) }), batch)).ok();
             }
         }
     }

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::harness::{BINARY, Mischief, Proxy};
+use crate::harness::{Mischief, Proxy, binary};
 
 /// Stops the leader at each step. Another replica finishes the build, and only then does the first one's request land.
 async fn exactly_one_job_runs_if_the_leader_gets(signal: Signal) {
@@ -60,7 +60,7 @@ async fn after_a_restore_no_job_is_made_or_removed_until_effects_are_resumed() {
     let url = lab.backend.replica.grpc.url();
     let operator = |verb| {
         assert!(
-            std::process::Command::new(BINARY)
+            std::process::Command::new(binary())
                 .args(["store", verb, "--store", &url])
                 .output()
                 .unwrap()

@@ -15,7 +15,7 @@ use super::{
     dice::Dice,
     network::{Link, Network},
 };
-use crate::harness::{BINARY, Relay, until, until_ok};
+use crate::harness::{Relay, binary, until, until_ok};
 
 /// Well above the longest timeout on a silent connection.
 const RECOVERY: Duration = Duration::from_secs(180);
@@ -152,7 +152,7 @@ impl Ground<'_> {
     }
 
     async fn tell_store(&self, verb: &str) {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(binary());
         command.env_clear().args(["store", verb, "--store", &self.network.operator.port.url()]);
         until(async || command.output().await.unwrap(), |output| output.status.success()).await;
     }

@@ -6,7 +6,7 @@ use muster_sandbox::{Port, Postgres, Replica, Service, Wiring, Yard};
 use muster_store_client::{Settings, Store};
 use sqlx::{Connection, PgConnection};
 
-use super::{BINARY, Desk};
+use super::{Desk, binary};
 
 pub struct Backend {
     pub replica: Replica,
@@ -21,8 +21,13 @@ impl Backend {
     /// Postgres running and empty, and a state-store that has not been started.
     pub async fn prepare(yard: Yard) -> Self {
         let postgres = Postgres::create(&yard).await.unwrap();
-        let wiring =
-            Wiring { yard, binary: BINARY.into(), database_url: postgres.url(), kubeconfig: None, interactive: false };
+        let wiring = Wiring {
+            yard,
+            binary: binary().into(),
+            database_url: postgres.url(),
+            kubeconfig: None,
+            interactive: false,
+        };
         let replica = wiring.replica(Service::StateStore, None).unwrap();
         let store = store_at(&replica.grpc);
         Self { desk: Desk { store: store.clone() }, store, replica, postgres, wiring }

@@ -22,7 +22,10 @@ pub use relay::Relay;
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_muster");
+/// The `muster` that is tested: the one that Cargo built, or the one that `MUSTER_TEST_BINARY` names.
+pub fn binary() -> String {
+    std::env::var("MUSTER_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_muster").to_owned())
+}
 
 /// Generous, because it is only ever reached by a test that fails.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -12,7 +12,7 @@ use muster_store_client::transaction;
 use tonic::Status;
 
 use super::*;
-use crate::harness::{BINARY, fault, next, until, until_ok};
+use crate::harness::{binary, fault, next, until, until_ok};
 
 on_both_stores! {
     lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good,
@@ -87,7 +87,7 @@ async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches(backen
 
     if let Behind::Postgres(real) = &backend.behind {
         let line = ["store", "restored", "--store", &real.replica.grpc.url()];
-        let output = std::process::Command::new(BINARY).args(line).output().unwrap();
+        let output = std::process::Command::new(binary()).args(line).output().unwrap();
         assert!(String::from_utf8_lossy(&output.stdout).contains("Clusters in the database: default."), "{output:?}");
     } else {
         backend.store.call(async |mut rpc, _| rpc.mark_restored(MarkRestoredRequest {}).await).await.unwrap();

@@ -6,10 +6,10 @@ use muster_sandbox::{Port, Program, Service, Yard, http_get};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 use super::*;
-use crate::harness::{BINARY, assert_refused, until};
+use crate::harness::{assert_refused, binary, until};
 
 fn migrator(backend: &Backend, name: &str, url: &str) -> Program {
-    let mut program = Program::new(&backend.wiring.yard, name, BINARY);
+    let mut program = Program::new(&backend.wiring.yard, name, binary());
     program.command.arg("migrate").env("DATABASE_URL", url);
     program
 }

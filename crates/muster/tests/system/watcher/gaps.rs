@@ -9,7 +9,7 @@ use muster_sandbox::{
 use serde_json::json;
 
 use super::{job_gaps, problem};
-use crate::harness::{BINARY, FOREVER, Lab, Mischief, Proxy, until};
+use crate::harness::{FOREVER, Lab, Mischief, Proxy, binary, until};
 
 #[tokio::test]
 async fn after_a_410_a_build_whose_job_is_gone_is_lost_but_a_cut_list_ends_nothing() {
@@ -105,7 +105,7 @@ async fn second_cluster_under_the_same_name_is_refused_until_it_is_rebound() {
     .await;
     assert_eq!(lab.builds("").await.unwrap().builds, [lab.build("old", "RUNNING").await]);
 
-    let rebind = Command::new(BINARY)
+    let rebind = Command::new(binary())
         .args(["store", "rebind", "--cluster=default", "--store", &lab.backend.replica.grpc.url()])
         .output();
     assert!(rebind.unwrap().status.success());
