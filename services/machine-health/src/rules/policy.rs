@@ -192,7 +192,7 @@ pub(crate) fn track_check(
     now: Option<Time>,
 ) -> Option<Update<MachineHealthPolicy>> {
     let follow = |policy: MachineHealthPolicy, check: &Check| {
-        if Policies::is_final(&policy) {
+        if policy.phase() == Phase::Deleted {
             return Update::new(policy, None);
         }
         let MachineHealthPolicy { selector, node_conditions, startup_timeout, max_unhealthy, .. } =
