@@ -177,6 +177,6 @@ async fn stopping_a_worker_asks_its_own_pool_and_not_a_newer_one_of_that_name() 
         let uid = lab.workers_where(&format!("phase = READY AND workload.kind = {kind}"), 1).await.remove(0).uid;
         lab.registry().stop_worker(StopWorkerRequest { uid, ..Default::default() }).await
     };
-    assert_refused(stop("StatefulSet").await, Fault::NotManaged, "queue");
+    assert_refused(stop("StatefulSet").await, Fault::NotManaged, "only tracks this pool");
     assert_eq!(stop("Deployment").await.unwrap().get_ref().phase(), worker::Phase::Stopping);
 }
