@@ -34,6 +34,7 @@ type Pod = Observed<PodState>;
 const RESTARTS_KEPT: usize = 16;
 
 /// What a pod's owners make of it.
+#[derive(Clone)]
 pub(crate) enum Owner {
     /// It belongs to this Deployment or StatefulSet.
     Workload(ObjectReference),
@@ -45,6 +46,7 @@ pub(crate) enum Owner {
     None,
 }
 
+#[derive(Clone)]
 pub(crate) struct Situation {
     pub owner: Owner,
     pub pool: Option<WorkerPool>,
@@ -125,10 +127,12 @@ pub(crate) fn decide(mut worker: Option<Worker>, pod: Seen<PodState>, situation:
     }
 
     let lose = |worker, reason, message| enter(worker, (Phase::Lost, Reason::Other(reason), message, None)).record;
+    // The last state of a pod that was lost may be long out of date, so no timeout can rest on it.
+    let timeless = matches!(pod, Seen::Lost(..)).then(|| Situation { now: None, ..situation.clone() });
     outcome.worker = track::<Workers, _>(
         worker,
         &pod,
-        |worker, pod| follow(worker, pod, situation, &mut outcome.silent_since),
+        |worker, pod| follow(worker, pod, timeless.as_ref().unwrap_or(situation), &mut outcome.silent_since),
         lose,
     );
     if let Some(update) = &mut outcome.worker {

@@ -251,3 +251,11 @@ fn worker_has_not_drained_by_an_idle_heartbeat_that_was_told_to_carry_on_nor_by_
     world.clock("13:02:00").beat(&uid, &Heartbeat { busy: true, ..Heartbeat::default() }, false).confirm("13:03:00");
     assert_eq!(effects(&mut world), [""; 0]);
 }
+
+#[test]
+fn worker_whose_pod_vanished_stays_lost_past_its_start_timeout() {
+    let mut world = managed(1);
+    world.see(&numbered(1)).vanish(&numbered(1)).confirm("15:00:00");
+    world.put::<Pools>(&WorkerPool { paused: true, ..pool(&world) });
+    assert_eq!(records_of(&world, &numbered(1))[0].reason, "PodVanished");
+}
