@@ -111,7 +111,10 @@ impl Domain for MachineDomain {
             Key::Node(uid) => self.follow_node(uid, view),
             Key::TrackedMachine(uid) => {
                 let (update, source) = self.judge_tracked(uid, view);
-                view.decision::<Machines, _, _>(update, source.last())
+                // Whether it had failed awaits a time of the cluster's clock, which may be ahead of the store's.
+                let holds_evidence =
+                    update.as_ref().is_some_and(|it| Machines::is_ended(&it.record) && it.deadline.is_some());
+                Decision { holds_evidence, ..view.decision::<Machines, _, _>(update, source.last()) }
             }
             Key::ManagedMachine(uid) => {
                 let Some(machine) = view.record::<Machines>(uid) else { return Decision::default() };

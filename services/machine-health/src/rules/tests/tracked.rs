@@ -315,6 +315,16 @@ fn whether_a_deleted_machine_had_failed_is_the_same_when_the_node_feed_is_behind
 }
 
 #[test]
+fn deleted_machine_is_kept_until_its_blame_is_settled_even_if_the_stores_clock_is_behind() {
+    let (mut site, (machine, node)) = (site(), pair(APIS[0], "m"));
+    site.see(&machine).see(&with_ready(&node, "False", "13:05:00")).clock("13:10:00");
+    let before = site.revision();
+    site.delete(&machine.deleting("13:20:00")).confirm("13:15:00");
+    assert_eq!(site.engine().settled_through(), Some(before));
+    assert!(site.confirm("13:20:00").engine().settled_through() > Some(before));
+}
+
+#[test]
 fn streak_is_the_same_when_an_earlier_failure_is_proven_last() {
     let (mut site, set, (first, node)) = (site(), custom(APIS[0], "MachineSet", "workers"), pair(APIS[0], "m"));
     site.see(&set).see(&with_ready(&node, "False", "13:05:00")).clock("13:10:00").delete(&first.owned_by(&set));
