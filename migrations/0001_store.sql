@@ -17,7 +17,7 @@ $$;
 
 -- Random, not counted: a restored counter would hand out the same number again.
 CREATE FUNCTION store.new_incarnation() RETURNS bigint LANGUAGE sql AS $$
-    SELECT ('x' || left(md5(gen_random_uuid()::text), 15))::bit(60)::bigint + 1
+    SELECT ('x' || left(encode(sha256(uuid_send(gen_random_uuid())), 'hex'), 15))::bit(60)::bigint + 1
 $$;
 
 -- Every commit locks its cluster's row, which is what puts revisions in commit order.
@@ -45,7 +45,8 @@ CREATE TABLE store.leases (
     PRIMARY KEY (cluster, name)
 );
 
--- Rows that fit a page are not compressed, and each page has room to update one in place.
+-- Rows that fit a page are not compressed, and each page has room to update one in place. An index that is only probed
+-- begins with its most telling column, which settles most comparisons.
 CREATE TABLE store.entries (
     revision bigint NOT NULL,
     update_time timestamptz NOT NULL,
@@ -65,17 +66,17 @@ CREATE TABLE store.entries (
     sequence bigint,
     labels jsonb,
     fields jsonb,
-    PRIMARY KEY (cluster, kind, id)
+    PRIMARY KEY (id, kind, cluster)
 ) WITH (fillfactor = 90, toast_tuple_target = 8160);
 CREATE INDEX entries_newest ON store.entries (cluster, kind, create_time, sequence, id)
     WHERE create_time IS NOT NULL;
-CREATE INDEX entries_by_name ON store.entries (cluster, kind, namespace, name, create_time, sequence, id)
+CREATE INDEX entries_by_name ON store.entries (name, namespace, kind, cluster, create_time, sequence, id)
     WHERE name IS NOT NULL;
 CREATE INDEX entries_working ON store.entries (cluster, kind, id)
     WHERE ended_at IS NULL OR create_time IS NULL;
 CREATE INDEX entries_ended ON store.entries (cluster, kind, ended_at)
     WHERE ended_at IS NOT NULL;
-CREATE INDEX entries_ended_by_subject ON store.entries (cluster, subject_id)
+CREATE INDEX entries_ended_by_subject ON store.entries (subject_id, cluster)
     WHERE ended_at IS NOT NULL AND subject_id IS NOT NULL;
 -- This is what allows only one live worker per pod.
 CREATE UNIQUE INDEX entries_claim ON store.entries (cluster, kind, claim)
@@ -119,7 +120,7 @@ CREATE TABLE store.history (
     resource_version text NOT NULL,
     caller text NOT NULL,
     trace_id text NOT NULL,
-    PRIMARY KEY (cluster, kind, id, revision)
+    PRIMARY KEY (id, kind, cluster, revision)
 );
 
 -- One row per transaction. It feeds watches, and recognises a transaction that is sent again.

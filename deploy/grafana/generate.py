@@ -304,7 +304,7 @@ def itself() -> Json:
                 "s",
             ),
             third(
-                "Stored records",
+                "Live and recent records",
                 f"sum by (kind) (max by (kind, phase, reason) ({metric('muster_records')}))",
                 "{{kind}}",
             ),

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-/// The `domain` of every `ErrorInfo` from Muster.
-const DOMAIN: &str = "muster.dev";
+use crate::DOMAIN;
 
 /// Why a call failed. Programs match on the SCREAMING_SNAKE_CASE names, so those never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
@@ -124,6 +123,11 @@ impl Fault {
     fn details(self) -> ErrorDetails {
         ErrorDetails::with_error_info(<&str>::from(self), DOMAIN, HashMap::new())
     }
+}
+
+/// Refuses a request that lacks a message.
+pub fn required<T>(field: &str, given: Option<T>) -> Result<T, Status> {
+    given.ok_or_else(|| Fault::InvalidField.in_field(field, "is required"))
 }
 
 #[cfg(test)]

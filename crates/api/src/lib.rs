@@ -9,12 +9,17 @@ mod fields;
 pub mod file;
 pub mod limits;
 mod record;
+mod settable;
 pub mod text;
 mod time;
 
 pub use generated::{store::v1 as store, v1};
 pub use record::holds;
+pub use settable::{Field, Settable};
 pub use time::Time;
+
+/// The audience of tokens that are meant for Muster, its RBAC group, and the domain of its errors.
+pub const DOMAIN: &str = "muster.dev";
 
 /// The encoded descriptors of both APIs, with their comments.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

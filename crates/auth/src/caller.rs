@@ -125,8 +125,8 @@ impl Caller {
             return Ok(());
         }
         let fix = match (right.group.as_str(), right.namespace.as_str()) {
-            (crate::AUDIENCE, "") => "name a namespace in the request, or have a ClusterRoleBinding give that right",
-            (crate::AUDIENCE, _) => "have a RoleBinding give that right",
+            (muster_api::DOMAIN, "") => "name a namespace in the request, or have a ClusterRoleBinding give that right",
+            (muster_api::DOMAIN, _) => "have a RoleBinding give that right",
             _ => "Muster would do that on their behalf, so they need that right themselves",
         };
         Err(Fault::PermissionDenied.status(format!("{} may not {right}; {fix}", identity.user.name.escape_debug())))

@@ -17,9 +17,6 @@ pub use caller::{Caller, Pod, Right};
 pub use gate::{Clientele, Gate, Pass};
 use muster_api::duration;
 
-/// The audience of tokens that only Muster accepts.
-pub const AUDIENCE: &str = "muster.dev";
-
 /// How callers are authenticated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Auth {

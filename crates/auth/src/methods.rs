@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use muster_api::error::Fault;
+use muster_api::{DOMAIN, error::Fault};
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 use tonic::Status;
 
-use crate::{AUDIENCE, Pod, Right};
+use crate::{Pod, Right};
 
 pub(crate) struct Method {
     verb: String,
@@ -44,7 +44,7 @@ fn verb_and_resource(method: &str) -> (String, String) {
         "summarize" => "list",
         other => other,
     };
-    (verb.to_owned(), format!("{resource}.{AUDIENCE}"))
+    (verb.to_owned(), format!("{resource}.{DOMAIN}"))
 }
 
 impl Method {
@@ -68,7 +68,7 @@ impl Method {
         };
         // Namespaces of one name in two clusters need not belong to the same people.
         let other = Some(text("cluster")).filter(|name| !name.is_empty() && name != cluster);
-        let of_cluster = other.map(|name| Right::new("get", &format!("clusters.{AUDIENCE}"), "", &name));
+        let of_cluster = other.map(|name| Right::new("get", &format!("clusters.{DOMAIN}"), "", &name));
         Ok([Right::new(&self.verb, &self.resource, &namespace, "")].into_iter().chain(of_cluster).collect())
     }
 }

@@ -13,14 +13,14 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, api::PostParams};
 use moka::{Expiry, future::Cache};
-use muster_api::error::Fault;
+use muster_api::{DOMAIN, error::Fault};
 use muster_kube_access::explain;
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use tonic::Status;
 
 use crate::{
-    AUDIENCE, Right,
+    Right,
     caller::{Identity, User},
 };
 
@@ -89,7 +89,7 @@ impl Reviewer {
     }
 
     async fn review_token(&self, token: &str) -> Result<Option<Arc<Identity>>, Status> {
-        let audiences = is_for_muster(token).then(|| vec![AUDIENCE.to_owned()]);
+        let audiences = is_for_muster(token).then(|| vec![DOMAIN.to_owned()]);
         let review = TokenReview {
             spec: TokenReviewSpec { token: Some(token.to_owned()), audiences: audiences.clone() },
             ..Default::default()
@@ -160,6 +160,6 @@ fn digest(token: &str) -> [u8; 32] {
 fn is_for_muster(token: &str) -> bool {
     let claims = token.split('.').nth(1).and_then(|claims| URL_SAFE_NO_PAD.decode(claims).ok());
     let claims: serde_json::Value = claims.and_then(|claims| serde_json::from_slice(&claims).ok()).unwrap_or_default();
-    claims["aud"] == AUDIENCE
-        || claims["aud"].as_array().is_some_and(|audiences| audiences.iter().any(|audience| audience == AUDIENCE))
+    claims["aud"] == DOMAIN
+        || claims["aud"].as_array().is_some_and(|audiences| audiences.iter().any(|audience| audience == DOMAIN))
 }

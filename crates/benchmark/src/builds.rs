@@ -18,10 +18,10 @@ pub const SERIES: usize = 500;
 /// One build in so many has the label `release`.
 pub const RARE: usize = 20_000;
 
-/// The build with this number. It takes about 600 bytes. One in ten has failed.
+/// The build with this number. It takes about 600 bytes. One in ten of each series has failed.
 pub fn build(number: usize, created: Time) -> Build {
     let [job_uid, pod_uid] = ["job", "pod"].map(|kind| tracked_uid::<Builds>(&format!("{kind}-{number}")));
-    let (series, has_failed) = (format!("series-{}", number * 7 % SERIES), number % 10 == 3);
+    let (series, has_failed) = (format!("series-{}", number * 7 % SERIES), (number + number / SERIES) % 10 == 3);
     let (name, run) = (format!("{series}-{number}"), Duration::from_secs(30 + number as u64 * 37 % 600));
     let after = |seconds| Some(created + Duration::from_secs(seconds));
     let (end_time, seconds) = (Some(created + run), |seconds| Some(duration::to_proto(Duration::from_secs(seconds))));

@@ -64,6 +64,15 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let work = "Peak memory of the store and the build-tracker, having taken in those builds";
     report.ratio(work, rig.peak_memory()?, ("a tenth", memory), Target::AtMost(1.2));
 
+    // The worst for the index: each has many records, so one's are all read to find that none has the other.
+    let filter = "series = series-0 AND namespace = builds-1".to_owned();
+    let none = tracker.list_builds(ListBuildsRequest { filter, ..Default::default() });
+    report.figure(
+        "A series and a namespace that have no build in common",
+        time(async { Ok(none.await?) }).await?,
+        Target::None,
+    );
+
     for group_by in ["", "series"] {
         let filter = format!("create_time > '{}'", now - DAY);
         let request = SummarizeBuildsRequest { filter, group_by: group_by.into(), ..Default::default() };

@@ -61,7 +61,8 @@ impl Size {
     }
 }
 
-#[tokio::main]
+/// One thread, since waking another for each call would double what the load takes from the machine.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<ExitCode> {
     let flags = Flags::parse();
     let (size, mut report) = (Size(flags.shrink), Report::begin());

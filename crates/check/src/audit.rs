@@ -18,9 +18,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     drift::{self, Drift},
+    dump::Dump,
     evidence::Evidence,
     judge::judge,
-    parse::Dump,
 };
 
 /// How long one page of a list may take.

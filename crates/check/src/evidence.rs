@@ -9,7 +9,7 @@ use muster_api::{
 use muster_model::feed;
 use muster_observe::{KINDS, Sighting};
 
-use crate::parse::{Dump, folder_of};
+use crate::dump::{Dump, folder_of};
 
 /// Given objects of the first kind, the second is needed, or else this follows.
 const NEEDS: [(&str, &str, &str); 10] = [

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, ensure};
 use muster_api::file::{read_text, read_text_from};
 
-use crate::parse::Dump;
+use crate::dump::Dump;
 
 const FILE_BYTES: u64 = 1 << 30;
 const MOST_OBJECTS: usize = 1_000_000;

@@ -6,11 +6,14 @@ use anyhow::bail;
 use muster_api::{
     Time, holds,
     store::{Entry, Key, Position, WatchResponse, commit_response::Outcome, watch_response::Change},
-    v1::{Build, WorkerPool},
+    v1::WorkerPool,
 };
+use muster_build_tracker::Builds;
 use muster_cli::Findings;
-use muster_model::Domain;
+use muster_machine_health::{Fleets, Hosts, Machines, Policies, Sets};
+use muster_model::{Domain, Kind};
 use muster_reconcile::Engine;
+use muster_worker_registry::{Pools, Workers};
 use prost::Message;
 use tokio::time::Instant;
 
@@ -27,7 +30,7 @@ pub(crate) fn judge(evidence: &Evidence, time: Time) -> anyhow::Result<(Findings
     records.extend(settle(muster_machine_health::rules(), &entries, time)?);
 
     // A live cluster's pods are about to be listed, so the rules do not tell unlisted ones from none.
-    let (mut builds, mut pools) = (of_kind::<Build>(&records, "build"), of_kind::<WorkerPool>(&records, "worker_pool"));
+    let (mut builds, mut pools) = (of_kind::<Builds>(&records), of_kind::<Pools>(&records));
     for build in builds.iter_mut().filter(|it| it.reason == "WaitingForPod" && !evidence.has_in("Pod", &it.namespace)) {
         (build.reason, build.message) = ("PodsUnknown".to_owned(), "The dump has no pods of its namespace.".to_owned());
     }
@@ -46,26 +49,26 @@ pub(crate) fn judge(evidence: &Evidence, time: Time) -> anyhow::Result<(Findings
         is_degraded || (is_known("Pod") && (!is_deployment || is_known("ReplicaSet")))
     });
     // The rules were told that there are no Machines, so that Nodes are judged. That is not known of a set.
-    records.retain(|key, _| evidence.has("Machine") || !["fleet", "machine_set"].contains(&key.kind.as_str()));
+    records.retain(|key, _| evidence.has("Machine") || ![Fleets::NAME, Sets::NAME].contains(&key.kind.as_str()));
     let findings = Findings {
         time,
         builds,
         pools,
-        workers: of_kind(&records, "worker"),
-        fleets: of_kind(&records, "fleet"),
-        machines: of_kind(&records, "machine"),
-        sets: of_kind(&records, "machine_set"),
-        policies: of_kind(&records, "machine_health_policy"),
-        hosts: of_kind(&records, "host"),
+        workers: of_kind::<Workers>(&records),
+        fleets: of_kind::<Fleets>(&records),
+        machines: of_kind::<Machines>(&records),
+        sets: of_kind::<Sets>(&records),
+        policies: of_kind::<Policies>(&records),
+        hosts: of_kind::<Hosts>(&records),
     };
     Ok((findings, unknown))
 }
 
 /// By namespace and name.
-fn of_kind<R: Message + Default>(records: &Records, kind: &str) -> Vec<R> {
-    let mut entries: Vec<_> = records.values().filter(|entry| entry.key().kind == kind).collect();
+fn of_kind<K: Kind>(records: &Records) -> Vec<K::Record> {
+    let mut entries: Vec<_> = records.values().filter(|entry| entry.key().kind == K::NAME).collect();
     entries.sort_by_key(|entry| entry.listing.as_ref().map(|listing| (&listing.namespace, &listing.name)));
-    entries.into_iter().filter_map(|entry| R::decode(&entry.body[..]).ok()).collect()
+    entries.into_iter().filter_map(|entry| K::Record::decode(&entry.body[..]).ok()).collect()
 }
 
 /// Nothing else writes, so no guard can fail and every proposal is accepted.

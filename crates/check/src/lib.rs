@@ -6,10 +6,10 @@
 
 mod audit;
 mod drift;
+mod dump;
 mod evidence;
 mod files;
 mod judge;
-mod parse;
 #[cfg(test)]
 mod tests;
 
@@ -23,7 +23,7 @@ use muster_cli::{
 };
 
 pub use crate::audit::Audit;
-use crate::{evidence::Evidence, parse::Dump};
+use crate::{dump::Dump, evidence::Evidence};
 
 /// The command whose output leaves nothing unknown, on a cluster with no machine API.
 const FULL_DUMP: &str = "kubectl get nodes,jobs,deployments,statefulsets,replicasets,pods,events -A -o json";

@@ -9,6 +9,24 @@ use serde_json::Value;
 
 use crate::terminal::is_unsafe;
 
+/// A format for programs to read.
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[allow(missing_docs, reason = "clap would show them")]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    /// `value` in this format.
+    pub fn write(self, value: &Value) -> String {
+        match self {
+            Self::Json => json_text(value),
+            Self::Yaml => yaml_text(value),
+        }
+    }
+}
+
 pub(crate) fn descriptor(name: &str) -> anyhow::Result<MessageDescriptor> {
     static POOL: LazyLock<Option<DescriptorPool>> =
         LazyLock::new(|| DescriptorPool::decode(muster_api::DESCRIPTORS).ok());

@@ -26,7 +26,7 @@ mod wait;
 use std::{ffi::OsString, io, process::ExitCode};
 
 pub use auditor::Auditor;
-pub use explain::Format;
+pub use json::Format;
 pub use status::findings::Findings;
 use terminal::{Terminal, Tone};
 

@@ -57,30 +57,7 @@ impl Matching {
 }
 
 fn selector_as_filter(text: &str) -> Result<String, String> {
-    // After this, keys and values are known to need no escaping.
-    text.parse::<muster_filter::Selector>()?;
-    let mut in_set = false;
-    let requirements = text.split(|c| {
-        in_set = (in_set || c == '(') && c != ')';
-        c == ',' && !in_set
-    });
-    let equal = |key: &str, value: &str| format!("labels.{} = \"{}\"", key.trim(), value.trim());
-    let translate = |text: &str| {
-        if let Some(key) = text.strip_prefix('!') {
-            format!("NOT labels:{}", key.trim())
-        } else if let Some((head, values)) = text.trim_end_matches(')').split_once('(') {
-            let (key, operator) = head.trim().split_once(char::is_whitespace).unwrap_or_default();
-            let any: Vec<_> = values.split(',').map(|value| equal(key, value)).collect();
-            format!("{}({})", if operator.trim() == "in" { "" } else { "NOT " }, any.join(" OR "))
-        } else if let Some((key, value)) = text.split_once("!=") {
-            format!("NOT {}", equal(key, value))
-        } else if let Some((key, value)) = text.split_once('=') {
-            equal(key, value.trim_start_matches('='))
-        } else {
-            format!("labels:{text}")
-        }
-    };
-    Ok(requirements.map(str::trim).filter(|text| !text.is_empty()).map(translate).collect::<Vec<_>>().join(" AND "))
+    Ok(text.parse::<muster_filter::Selector>()?.to_filter())
 }
 
 /// One record: `KIND NAME`, `KIND/NAME`, `KIND NAMESPACE/NAME` or `KIND --uid UID`.
@@ -187,27 +164,4 @@ pub(crate) fn newest<R: Record>(records: Vec<R>) -> anyhow::Result<Option<R>> {
         bail!("that could be the {} {}; give -n or --uid", R::KIND.singular(), paths.join(" or "));
     }
     Ok(records.into_iter().next())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use super::*;
-
-    #[test]
-    fn a_selector_as_a_filter_chooses_the_same_labels() {
-        let selectors = "a=1|a==1|a!=1|a|!a|a=|a in (1, 2)|a notin (1,2),x.io/b| a = 2 , !x.io/b|";
-        let labels = [&[][..], &[("a", "1")], &[("a", "")], &[("a", "2")], &[("a", "3"), ("x.io/b", "")]];
-        for text in selectors.split('|') {
-            let filter = muster_filter::parse(&selector_as_filter(text).unwrap(), &[]).unwrap();
-            for pairs in labels {
-                let labels: BTreeMap<_, _> =
-                    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-                let expected = text.parse::<muster_filter::Selector>().unwrap().matches(&labels);
-                assert_eq!(muster_filter::matches_labels(&filter, &labels), expected, "{text} on {labels:?}");
-            }
-        }
-        assert!(selector_as_filter(r#"a=" OR name:*"#).is_err());
-    }
 }

@@ -9,8 +9,8 @@ use muster_api::{
 
 use crate::{
     columns::{age, length},
-    explain::Format,
     freshness,
+    json::Format,
     json::to_value,
     kind::Kind,
     now,

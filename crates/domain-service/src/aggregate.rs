@@ -42,7 +42,15 @@ impl<K: Kind> Records<K> {
             .unwrap_or_default();
 
         let freshness = self.freshness(&request.cluster, &request.namespace).await?;
-        let aggregate = |cluster| AggregateRequest { cluster, query: Some(query), group_by, measures, limit, after };
+        let aggregate = |cluster| AggregateRequest {
+            cluster,
+            query: Some(query),
+            group_by,
+            measures,
+            limit,
+            after,
+            ended_limit: 0,
+        };
         let page = store.call(async |mut rpc, cluster| rpc.aggregate(aggregate(cluster)).await).await?;
         Ok(Aggregated {
             groups: page.groups,

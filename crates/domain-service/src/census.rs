@@ -33,7 +33,7 @@ use crate::freshness::{self, Gauge};
 
 const STALE: Dial = Dial("stale", &["component"], "1 while the records are stale or the store cannot be reached");
 const FEED_AGE: Dial = Dial("feed_age_seconds", &["component", "kind"], "Time since a kind was last confirmed");
-const RECORDS: Dial = Dial("records", &["kind", "phase", "reason"], "Stored records, ended ones included");
+const RECORDS: Dial = Dial("records", &["kind", "phase", "reason"], "Live records, and the last 100,000 that ended");
 const LOST: Dial =
     Dial("lost_records", &["kind"], "Records that became LOST in the last hour, and not by leaving the scope");
 const FAILING: Dial = Dial("failing_records", &["kind"], "Records that have a reconcile_error");
@@ -42,6 +42,8 @@ const FAILING: Dial = Dial("failing_records", &["kind"], "Records that have a re
 const MOST_REASONS: usize = 100;
 /// The most values of a gauge that names records.
 const MOST_NAMED: usize = 500;
+/// How many of the ended records of a kind are looked at, so that a scrape costs no more as history grows.
+const MOST_ENDED: u32 = 100_000;
 /// After counting for some time, the store rests for this many times as long.
 const REST: u32 = 20;
 
@@ -182,6 +184,7 @@ async fn groups(
         measures,
         limit: PAGE_RECORDS.try_into().unwrap_or(i32::MAX),
         after: None,
+        ended_limit: MOST_ENDED,
     };
     let mut groups = Vec::<(_, Vec<_>)>::new();
     loop {

@@ -19,10 +19,10 @@ pub use aggregate::Aggregated;
 pub use census::Tally;
 pub use edit::{Edit, check_request_id, request_id_or_new};
 pub use mandate::{Mandate, Refusal};
-pub use mask::{Settable, masked};
+pub use mask::masked;
 pub use muster_auth::{Caller, Right};
 pub use records::{Changes, Page, Records};
-pub use request::{Listing, Lookup, Watching, check_name, required};
+pub use request::{Listing, Lookup, Watching, check_labels, check_name};
 pub use service::{Service, Settings, kinds_of};
 
 /// What a gRPC handler returns.

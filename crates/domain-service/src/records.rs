@@ -69,9 +69,9 @@ impl<K: Kind> Records<K> {
         let tokens = Tokens::new("page_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter]);
         let (limit, after) = (request.limit()?, tokens.read(&request.page_token)?);
 
-        // Freshness first, so that the records are at least as new as it says.
-        let freshness = self.freshness(&request.cluster, &request.namespace).await?;
-        let page = store.list(query, limit, after).await?;
+        let page = store.list_with_lease(self.gauge.lease, query, limit, after).await;
+        let page = page.map_err(|status| self.still_starting(&store, status))?;
+        let freshness = self.gauge.read(&page.lease.unwrap_or_default(), &request.namespace);
         let records = page.entries.iter().map(|entry| present::<K>(&store, page.incarnation, entry));
         let next_page_token = page.next.map(|next| tokens.write(&next)).unwrap_or_default();
         Ok(Page { records: records.collect::<Result<_, _>>()?, next_page_token, freshness })

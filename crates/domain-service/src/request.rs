@@ -1,5 +1,7 @@
 //! The shapes that the services' read requests share, and checking them.
 
+use std::collections::BTreeMap;
+
 use muster_api::{
     error::Fault,
     limits::PAGE_RECORDS,
@@ -8,6 +10,7 @@ use muster_api::{
     text::{is_dns_name, quote},
     v1::*,
 };
+use muster_filter::is_label;
 use muster_model::{Header, Kind, fields_of};
 use tonic::Status;
 use uuid::Uuid;
@@ -68,11 +71,6 @@ same_fields!(Lookup { cluster, namespace, name, uid }:
 same_fields!(Watching { cluster, namespace, filter, resume_token, changes_only }:
     WatchBuildsRequest, WatchMachinesRequest, WatchWorkersRequest);
 
-/// Refuses a request that lacks a message.
-pub fn required<T>(field: &str, given: Option<T>) -> Result<T, Status> {
-    given.ok_or_else(|| Fault::InvalidField.in_field(field, "is required"))
-}
-
 /// Refuses what is neither empty nor a DNS name.
 pub fn check_name(field: &str, name: &str, limit: usize) -> Result<(), Status> {
     if name.is_empty() || is_dns_name(name, limit) {
@@ -80,6 +78,12 @@ pub fn check_name(field: &str, name: &str, limit: usize) -> Result<(), Status> {
     }
     let rule = format!("at most {limit} lower-case letters, digits, dashes and dots");
     Err(Fault::InvalidField.in_field(field, format!("{} is not a Kubernetes name ({rule})", quote(name))))
+}
+
+/// Refuses what Kubernetes would not take as labels.
+pub fn check_labels(field: &str, labels: &BTreeMap<String, String>) -> Result<(), Status> {
+    let Some((key, value)) = labels.iter().find(|(key, value)| !is_label(key, value)) else { return Ok(()) };
+    Err(Fault::InvalidField.in_field(field, format!("{}={} is not a Kubernetes label", quote(key), quote(value))))
 }
 
 /// The records of a kind in `namespace` that match `filter`.

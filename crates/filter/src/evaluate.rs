@@ -1,7 +1,5 @@
 //! Applying a filter in memory. The store's SQL gives the same answers.
 
-use std::collections::BTreeMap;
-
 use muster_api::store::{
     Entry, Filter,
     filter::{
@@ -25,14 +23,6 @@ pub fn matches(filter: &Filter, entry: &Entry) -> bool {
             "update_time" => Some(Value::Number(entry.update_time?.micros())),
             _ => listing.read_fields([name]).into_iter().next()?,
         },
-    })
-}
-
-/// Whether something that has these labels and no fields matches.
-pub fn matches_labels(filter: &Filter, labels: &BTreeMap<String, String>) -> bool {
-    evaluate(filter, &|target| match target {
-        Target::Label(key) => labels.get(key).cloned().map(Value::Text),
-        Target::Field(_) => None,
     })
 }
 

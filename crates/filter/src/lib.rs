@@ -8,8 +8,8 @@ mod period;
 mod selector;
 mod token;
 
-pub use evaluate::{matches, matches_labels};
-pub use parse::{FieldType, MAX_BYTES, MAX_DEPTH, parse};
+pub use evaluate::matches;
+pub use parse::{FieldType, parse};
 pub use period::period;
 pub use selector::{Selector, is_label};
 

@@ -23,9 +23,9 @@ use crate::{
 };
 
 /// The longest filter.
-pub const MAX_BYTES: usize = 8192;
+pub(crate) const MAX_BYTES: usize = 8192;
 /// The deepest nesting of parentheses and negations.
-pub const MAX_DEPTH: usize = 10;
+pub(crate) const MAX_DEPTH: usize = 10;
 
 /// What a field can be compared with.
 #[derive(Clone, Copy, Debug)]

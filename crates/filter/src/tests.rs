@@ -5,7 +5,10 @@ use muster_api::{
     store::{Entry, Key, Listing},
 };
 
-use super::*;
+use super::{
+    parse::{MAX_BYTES, MAX_DEPTH},
+    *,
+};
 
 const FIELDS: [(&str, FieldType); 9] = [
     ("duration", FieldType::Duration),

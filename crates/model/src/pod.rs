@@ -4,6 +4,11 @@ use muster_api::store::{Cause, ContainerState, EventState, PodState, Termination
 
 use crate::Observed;
 
+/// Whether a pod has neither ended nor begun to be deleted.
+pub fn is_alive(pod: &Observed<PodState>) -> bool {
+    pod.delete_time.is_none() && pod.state.failed.is_none() && pod.state.succeeded.is_none()
+}
+
 /// What keeps a pod from starting, as a reason, a sentence and the time since when. `None` if it is only slow.
 pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
     if let Some(cause) = &pod.state.unscheduled {

@@ -1,6 +1,7 @@
 //! The `muster` command: the five services, the sandbox, and the operator's verbs.
 
 mod dev;
+mod glance;
 mod ping;
 mod secret;
 mod store;
@@ -8,6 +9,10 @@ mod store;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use muster_build_tracker::{Builds, Definitions};
+use muster_machine_health::{Hosts, Machines, Policies, Sets};
+use muster_model::{Kind, feed::GAP};
+use muster_worker_registry::{Pools, Workers};
 
 /// Two fifths of the services' time go to the system's allocator otherwise.
 #[global_allocator]
@@ -63,15 +68,15 @@ enum Service {
 
 /// The kinds of record that `MUSTER_RETENTION` may name.
 const KINDS: [&str; 9] = [
-    "build",
-    "worker",
-    "worker_pool",
-    "build_definition",
-    "machine",
-    "machine_set",
-    "machine_health_policy",
-    "host",
-    "gap",
+    Builds::NAME,
+    Workers::NAME,
+    Pools::NAME,
+    Definitions::NAME,
+    Machines::NAME,
+    Sets::NAME,
+    Policies::NAME,
+    Hosts::NAME,
+    GAP,
 ];
 
 /// What each service may write to the store, which itself knows no kinds.

@@ -7,12 +7,9 @@ use std::{
 
 use anyhow::bail;
 use http::Uri;
-use muster_api::v1::{
-    Freshness, ListBuildsRequest, ListMachinesRequest, ListWorkersRequest, build_tracker_client::BuildTrackerClient,
-    machine_health_client::MachineHealthClient, worker_registry_client::WorkerRegistryClient,
-};
-use muster_transport::{Connection, Destination, parse_url};
-use tonic::Status;
+use muster_transport::{Destination, parse_url};
+
+use crate::glance::{Glance, Records, glance};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -38,42 +35,28 @@ pub struct Settings {
     token_file: Option<PathBuf>,
 }
 
-async fn freshness(records: &str, connection: Connection, namespace: String) -> Result<Option<Freshness>, Status> {
-    Ok(match records {
-        "workers" => {
-            let request = ListWorkersRequest { namespace, page_size: 1, ..Default::default() };
-            WorkerRegistryClient::new(connection).list_workers(request).await?.into_inner().freshness
-        }
-        "builds" => {
-            let request = ListBuildsRequest { namespace, page_size: 1, ..Default::default() };
-            BuildTrackerClient::new(connection).list_builds(request).await?.into_inner().freshness
-        }
-        _ => {
-            let request = ListMachinesRequest { namespace, page_size: 1, ..Default::default() };
-            MachineHealthClient::new(connection).list_machines(request).await?.into_inner().freshness
-        }
-    })
-}
-
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let (deadline, machines) = (Instant::now() + PATIENCE, settings.machines.map(|url| ("machines", url)));
-    for (records, url) in [("workers", settings.workers), ("builds", settings.builds)].into_iter().chain(machines) {
+    let deadline = Instant::now() + PATIENCE;
+    let always = [("workers", Records::Workers, settings.workers), ("builds", Records::Builds, settings.builds)];
+    for (name, records, url) in
+        always.into_iter().chain(settings.machines.map(|url| ("machines", Records::Machines, url)))
+    {
         let authorities = settings.tls_ca.clone().map(|path| ("MUSTER_TLS_CA", path));
         let token = settings.token_file.clone().map(|path| ("MUSTER_TOKEN_FILE", path));
         let destination = Destination { url, authorities, token, ..Destination::default() };
         let connection = destination.connection(|endpoint| endpoint.timeout(Duration::from_secs(10)))?;
         loop {
-            let problem = match freshness(records, connection.clone(), settings.namespace.clone()).await {
-                Ok(Some(freshness)) if !freshness.stale && freshness.problems.is_empty() => break,
-                Ok(freshness) => freshness.unwrap_or_default().problems.join(" "),
+            let problem = match glance(records, connection.clone(), &settings.namespace).await {
+                Ok(Glance { freshness, .. }) if !freshness.stale && freshness.problems.is_empty() => break,
+                Ok(Glance { freshness, .. }) => freshness.problems.join(" "),
                 Err(status) => status.message().to_owned(),
             };
             if Instant::now() > deadline {
-                bail!("the {records} are not fresh: {}", problem.replace(char::is_control, " "));
+                bail!("the {name} are not fresh: {}", problem.replace(char::is_control, " "));
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        println!("The {records} are fresh.");
+        println!("The {name} are fresh.");
     }
     Ok(())
 }

@@ -32,7 +32,7 @@ use tracing::{Instrument, Span};
 use crate::{Engine, Proposal, spans};
 
 /// The most keys that are decided between two looks at the watch.
-const KEYS_PER_PASS: usize = 500;
+const KEYS_PER_PASS: usize = 250;
 /// How often beats are fetched at most, and how long one may take from its stamp to being visible.
 const LISTENING: Duration = Duration::from_secs(2);
 const CONCURRENT_EFFECTS: usize = 16;

@@ -14,7 +14,7 @@ use tonic::{
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::Service;
 
-use crate::{Process, Readiness, call::CallLayer, process::bind};
+use crate::{Process, Readiness, call::CallLayer, process::bind, reflection::Reflection};
 
 /// Where gRPC is served.
 #[derive(Clone, Debug, clap::Args)]
@@ -93,14 +93,9 @@ impl Grpc {
 
     /// Serves `service` as a task of `process`.
     pub fn serve<S: GrpcService>(self, service: S, process: &mut Process) -> anyhow::Result<()> {
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(muster_api::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
-                .with_service_name(S::NAME)
-                .with_service_name("grpc.health.v1.Health")
-        };
+        let v1 = Reflection::new(S::NAME, |it| Ok(it.build_v1()?.max_decoding_message_size(FREE_REQUEST_BYTES)));
+        let v1alpha =
+            Reflection::new(S::NAME, |it| Ok(it.build_v1alpha()?.max_decoding_message_size(FREE_REQUEST_BYTES)));
         let (reporter, health) = tonic_health::server::health_reporter();
         process.spawn_until_shutdown("health reporter", report_health(reporter, S::NAME, process.readiness()));
 
@@ -116,8 +111,8 @@ impl Grpc {
             .layer(CallLayer::new(self.max_open_calls, self.gate, process.shutdown()))
             .add_service(service)
             .add_service(health.max_decoding_message_size(FREE_REQUEST_BYTES))
-            .add_service(reflection().build_v1()?.max_decoding_message_size(FREE_REQUEST_BYTES))
-            .add_service(reflection().build_v1alpha()?.max_decoding_message_size(FREE_REQUEST_BYTES));
+            .add_service(v1)
+            .add_service(v1alpha);
         let (plain, shutdown) =
             (TcpIncoming::from(self.listener).with_nodelay(Some(true)), process.shutdown().cancelled_owned());
         let server = match self.acceptor {

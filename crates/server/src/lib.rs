@@ -6,6 +6,7 @@ mod admin;
 mod call;
 mod grpc;
 mod process;
+mod reflection;
 mod report;
 mod stream;
 

@@ -106,8 +106,19 @@ impl Store {
 
     /// Lists one page of records.
     pub async fn list(&self, query: Query, limit: i32, after: Option<Cursor>) -> Result<ListResponse, Status> {
-        self.call(async |mut rpc, cluster| rpc.list(ListRequest { cluster, query: Some(query), limit, after }).await)
-            .await
+        self.list_with_lease("", query, limit, after).await
+    }
+
+    /// Gets the state of a lease, and then lists one page of records.
+    pub async fn list_with_lease(
+        &self,
+        lease: &str,
+        query: Query,
+        limit: i32,
+        after: Option<Cursor>,
+    ) -> Result<ListResponse, Status> {
+        let (query, lease) = (Some(query), lease.to_owned());
+        self.call(async |mut rpc, cluster| rpc.list(ListRequest { cluster, query, limit, after, lease }).await).await
     }
 
     /// Stores signs of life from entries of a kind, and gets those entries.

@@ -7,6 +7,7 @@ mod check;
 mod logged;
 mod plan;
 pub mod refusal;
+pub mod valid;
 
 pub use check::proposals;
 pub use logged::Logged;

@@ -1,11 +1,13 @@
 //! Deciding which transactions go through, given what the database holds. No I/O.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use muster_api::{
     Time,
     error::Fault,
-    store::{Entry, Fence, Key, LogRecord, Position, Transaction, Write, commit_response::Outcome, log_record::Item},
+    store::{
+        Entry, Fence, Key, Listing, LogRecord, Position, Transaction, Write, commit_response::Outcome, log_record::Item,
+    },
     v1::Transition,
 };
 use muster_telemetry::trace;
@@ -75,12 +77,35 @@ pub struct Plan {
     pub verdicts: Vec<Verdict>,
     /// The entries to delete, with their history.
     pub deletes: BTreeSet<Key>,
-    /// The entries to set.
-    pub puts: HashMap<Key, Entry>,
     /// The transitions to add.
     pub history: Vec<HistoryRow>,
     /// The transactions that went through.
     pub log: Vec<LogRow>,
+}
+
+impl Plan {
+    /// Each entry that is written, as it was at first and as it ends up. Of the first, only a record's listing is sure.
+    pub fn spans(&self) -> BTreeMap<&Key, [Option<&Entry>; 2]> {
+        let mut spans = BTreeMap::new();
+        for Item { before, after } in self.log.iter().flat_map(|row| &row.logged.record.items) {
+            if let Some(entry) = after.as_ref().or(before.as_ref()) {
+                spans.entry(entry.key()).or_insert([before.as_ref(), None])[1] = after.as_ref();
+            }
+        }
+        spans
+    }
+
+    /// The entries to set.
+    pub fn puts(&self) -> impl Iterator<Item = &Entry> {
+        self.spans().into_values().filter_map(|[_, after]| after)
+    }
+
+    /// The listing that this plan wrote for an entry at its revision.
+    fn listing_of(&self, entry: &Entry) -> Option<Listing> {
+        let row = self.log.binary_search_by_key(&entry.revision, |row| row.logged.revision).ok()?;
+        let mut written = self.log.get(row)?.logged.record.items.iter().filter_map(|item| item.after.as_ref());
+        written.find(|written| written.key == entry.key)?.listing.clone()
+    }
 }
 
 /// Judges proposals in order, each on top of those before it.
@@ -172,9 +197,8 @@ fn check_terms(facts: &Facts, proposal: &Proposal) -> Result<(), Status> {
 fn record(facts: &mut Facts, plan: &mut Plan, write: &Write, traceparent: &str) -> Option<Item> {
     let mut entry = write.entry.clone()?;
     let key = entry.key().clone();
-    let before = facts.entries.remove(&key);
+    let before = facts.entries.remove(&key).map(|old| Entry { listing: plan.listing_of(&old).or(old.listing), ..old });
     if write.delete {
-        plan.puts.remove(&key);
         plan.history.retain(|row| row.key != key);
         plan.deletes.insert(key);
         return Some(Item { after: None, before: Some(before?) });
@@ -193,8 +217,11 @@ fn record(facts: &mut Facts, plan: &mut Plan, write: &Write, traceparent: &str) 
         let transition = Transition { record_time: Some(facts.now), trace_id, ..transition.clone() };
         plan.history.push(HistoryRow { key: key.clone(), revision: entry.revision, transition });
     }
-    facts.entries.insert(key.clone(), Entry { body: Default::default(), ..entry.clone() });
-    plan.puts.insert(key, entry.clone());
+    // Without the listing, which is dear to copy and seldom wanted again.
+    let Entry { revision, update_time, ended, .. } = entry;
+    let brief =
+        Entry { key: entry.key.clone(), claim: entry.claim.clone(), revision, update_time, ended, ..Entry::default() };
+    facts.entries.insert(key, brief);
     Some(Item { after: Some(entry), before })
 }
 
@@ -230,8 +257,20 @@ mod tests {
             proposal(3, 11, put("second")),
         ]);
         assert_eq!(revisions, [11, 0, 11, 12]);
-        assert_eq!(plan.puts[&Key::new("thing", "a")].body, "second");
+        assert_eq!(plan.puts().map(|entry| &entry.body).collect::<Vec<_>>(), ["second"]);
         assert_eq!((plan.log.len(), plan.history.len()), (2, 2));
+    }
+
+    #[test]
+    fn a_record_written_twice_in_one_batch_keeps_its_place_and_logs_what_it_was() {
+        let named = |name: &str, sequence| {
+            let listing = Some(Listing { name: name.into(), sequence, ..Listing::default() });
+            Write::put(Entry { key: Some(Key::new("thing", "a")), listing, ..Entry::default() })
+        };
+        let (plan, _) = run(&[proposal(1, 0, named("first", 5)), proposal(2, 11, named("second", 9))]);
+        let Item { before, after } = plan.log[1].logged.record.items[0].clone();
+        let seen = [before, after].map(|entry| entry.unwrap().listing.map(|it| (it.name, it.sequence)).unwrap());
+        assert_eq!(seen, [("first".to_owned(), 5), ("second".to_owned(), 5)]);
     }
 
     #[test]
@@ -240,6 +279,6 @@ mod tests {
         let (plan, revisions) = run(&[proposal(1, 0, put("old")), proposal(2, 11, delete), proposal(3, 0, put("new"))]);
         assert_eq!(revisions, [11, 12, 13]);
         assert_eq!(plan.history.iter().map(|row| row.transition.phase.as_str()).collect::<Vec<_>>(), ["new"]);
-        assert_eq!((plan.deletes.len(), plan.puts.len()), (1, 1));
+        assert_eq!((plan.deletes.len(), plan.puts().count()), (1, 1));
     }
 }

@@ -5,14 +5,15 @@ use std::{collections::BTreeMap, sync::Arc};
 use muster_api::{
     Time,
     store::{
-        Beat, Entry, Feed, Guard, Key, Observation, Position, WatchResponse, Write, commit_response::Outcome,
-        observation::Presence, watch_response::Change,
+        Beat, CommitRequest, Entry, Feed, Guard, Key, Observation, Position, Transaction, WatchResponse, Write,
+        commit_response::Outcome, observation::Presence, watch_response::Change,
     },
     v1::Transition,
 };
 use muster_model::{Domain, EffectError, Kind, feed, to_write};
 use muster_observe::{KINDS, Sighting};
 use muster_reconcile::Engine;
+use muster_store_rules::{Facts, plan, proposals};
 use prost::Message;
 use tokio::time::Instant;
 
@@ -143,7 +144,7 @@ impl<D: Domain> World<D> {
 
     /// Stores writes as one transaction, as an API call would.
     pub fn commit(&mut self, writes: impl IntoIterator<Item = Write>) -> &mut Self {
-        self.apply(writes);
+        self.apply(Vec::new(), writes.into_iter().collect());
         self.settle()
     }
 
@@ -232,25 +233,36 @@ impl<D: Domain> World<D> {
         self.commit([Write::put(feed::observation_entry(kind, observation))])
     }
 
-    fn apply(&mut self, writes: impl IntoIterator<Item = Write>) {
-        self.revision += 1;
-        let mut change = Change { revision: self.revision, ..Change::default() };
-        for write in writes {
-            let mut entry = Entry { revision: self.revision, update_time: Some(self.now), ..write.entry.unwrap() };
-            let key = entry.key().clone();
-            self.history.extend(write.transition.map(|transition| (key.clone(), transition)));
-            let first = self.entries.remove(&key).and_then(|old| old.listing);
-            if let Some((listing, first)) = entry.listing.as_mut().zip(first) {
-                listing.sequence = first.sequence;
-            }
-            if write.delete {
-                change.removed.push(key);
-            } else {
-                change.entries.push(entry.clone());
-                self.entries.insert(key, entry);
-            }
+    /// Judges a transaction as the store would, and stores it if it goes through.
+    fn apply(&mut self, guards: Vec<Guard>, writes: Vec<Write>) -> Outcome {
+        let written = || writes.iter().filter_map(|write| write.entry.as_ref());
+        let keys = guards.iter().filter_map(|guard| guard.key.as_ref()).chain(written().map(Entry::key));
+        let claims: Vec<_> = written().map(|entry| &entry.claim).filter(|claim| !claim.is_empty()).collect();
+        let rivals = self.entries.values().filter(|entry| claims.contains(&&entry.claim));
+        let read = keys.clone().filter_map(|key| self.entries.get(key)).chain(rivals);
+        let facts = Facts {
+            head: Position { incarnation: self.incarnation, revision: self.revision },
+            now: self.now,
+            entries: read.map(|entry| (entry.key().clone(), entry.clone())).collect(),
+            beats: keys.filter_map(|key| Some((key.clone(), self.beats.get(&key.id)?.time?))).collect(),
+            ..Facts::default()
+        };
+        let transactions = vec![Transaction { id: vec![0; 16].into(), guards, writes, ..Transaction::default() }];
+        let request = CommitRequest { incarnation: self.incarnation, transactions, ..CommitRequest::default() };
+        let mut plan = plan(facts, &proposals(request).collect::<Vec<_>>());
+        let outcome = plan.verdicts.remove(0).unwrap();
+        assert_eq!(outcome.rejection, "", "the store would reject this");
+
+        if !plan.log.is_empty() {
+            self.revision = plan.head.revision;
+            let (entries, removed): (Vec<_>, Vec<_>) =
+                (plan.puts().cloned().collect(), plan.deletes.into_iter().collect());
+            self.entries.retain(|key, _| !removed.contains(key));
+            self.entries.extend(entries.iter().map(|entry| (entry.key().clone(), entry.clone())));
+            self.history.extend(plan.history.into_iter().map(|row| (row.key, row.transition)));
+            self.send(Change { revision: self.revision, entries, removed, ..Change::default() });
         }
-        self.send(change);
+        outcome
     }
 
     fn send(&mut self, change: Change) {
@@ -267,25 +279,14 @@ impl<D: Domain> World<D> {
             let Some(engine) = self.engine.as_mut().filter(|engine| engine.has_work()) else { return self };
             self.decisions += 1;
             let Some(proposal) = engine.propose(now) else { continue };
-            let is_broken = |guard: &&Guard| {
-                let key = guard.key.as_ref().unwrap();
-                assert!(Key::can_hold(&key.id), "the store refuses a guard on {key:?}");
-                let is_noisy = guard.quiet_since.is_some()
-                    && self.beats.get(&key.id).is_some_and(|beat| beat.time > guard.quiet_since);
-                is_noisy || self.entries.get(key).map_or(0, |entry| entry.revision) != guard.revision
-            };
-            let conflicts: Vec<_> =
-                proposal.guards.iter().filter(is_broken).filter_map(|guard| guard.key.clone()).collect();
-            if !conflicts.is_empty() {
+            let outcome = self.apply(proposal.guards.clone(), proposal.writes.clone());
+            if !outcome.conflicts.is_empty() {
                 self.listen();
-            }
-            if conflicts.is_empty() && !proposal.writes.is_empty() {
-                self.apply(proposal.writes.clone());
             }
 
             let engine = self.engine.as_mut().unwrap();
-            conflicts.iter().filter_map(|key| self.entries.get(key)).for_each(|entry| engine.recall(entry));
-            if engine.conclude(&proposal, &Outcome { conflicts, ..Outcome::default() }, now) {
+            outcome.conflicts.iter().filter_map(|key| self.entries.get(key)).for_each(|entry| engine.recall(entry));
+            if engine.conclude(&proposal, &outcome, now) {
                 self.effects.extend(proposal.effects);
                 engine.performed(proposal.key, self.effect_error.clone().map_or(Ok(()), Err), now);
             }

@@ -12,9 +12,9 @@ use muster_telemetry::past;
 use prost::Message;
 
 use crate::{
-    effects::Effect,
     lifetime, metrics,
     record::{Builds, Definitions},
+    rules::effect::Effect,
     rules::{self, Evidence, Pod, definition, managed},
 };
 

@@ -1,38 +1,19 @@
 //! All that the build-tracker does to Kubernetes. Each effect may be repeated, and none reads anything.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
 use kube::{Api, Client};
 use muster_api::error::Fault;
 use muster_domain_service::{Mandate, Refusal, exactly};
 use muster_kube_access::explain;
-use muster_model::{EffectError, Target, marks::HELD_ANNOTATION};
+use muster_model::{EffectError, marks::HELD_ANNOTATION};
 use serde_json::{Value, json};
 use tonic::Status;
 
+use crate::rules::effect::Effect;
+
 const PATIENCE: Duration = Duration::from_secs(20);
-
-#[derive(Clone, PartialEq)]
-pub(crate) enum Effect {
-    /// Creates this Job, which is suspended.
-    Create(Value),
-    /// Lets a Job run.
-    Release(Target),
-    /// Deletes a Job and its pods.
-    Remove(Target),
-}
-
-impl fmt::Debug for Effect {
-    /// It leaves out the manifest, which can hold secrets.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Create(job) => write!(f, "create {}", job["metadata"]["name"].as_str().unwrap_or_default()),
-            Self::Release(job) => write!(f, "release {}", job.uid),
-            Self::Remove(job) => write!(f, "remove {}", job.uid),
-        }
-    }
-}
 
 pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
     let is_create = matches!(effect, Effect::Create(_));

@@ -23,7 +23,7 @@ use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::{Selector, is_label};
 use muster_model::{Domain, Scope};
 
-pub use crate::record::Builds;
+pub use crate::record::{Builds, Definitions};
 use crate::{api::Api, domain::BuildDomain, logs_url::LogsUrl};
 
 /// The service's name, which is also that of its lease.

@@ -65,7 +65,8 @@ pub(crate) fn attempt_count(build: &Build) -> i32 {
     i32::try_from(build.attempts.len()).unwrap_or(i32::MAX).saturating_add(build.omitted_attempt_count)
 }
 
-pub(crate) struct Definitions;
+/// The kind of record that a definition is.
+pub struct Definitions;
 
 impl Kind for Definitions {
     type Record = BuildDefinition;

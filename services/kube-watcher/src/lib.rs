@@ -5,6 +5,7 @@
 mod audit;
 mod discovery;
 mod feed;
+mod gap;
 mod ledger;
 mod outbox;
 mod resume;

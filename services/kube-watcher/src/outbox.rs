@@ -11,19 +11,21 @@ use std::{
 
 use muster_api::{
     error::Fault,
-    limits::{BATCH_ITEMS, TRANSACTION_BYTES},
+    limits::TRANSACTION_BYTES,
     store::{Feed, Guard, Write},
 };
 use muster_model::feed;
 use muster_store_client::{Term, transaction};
 use muster_telemetry::{metrics::Counters, trace};
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tonic::Status;
 use tracing::{Instrument, Span, field::Empty};
 
 /// What an update takes in memory beyond its encoded size.
 const OVERHEAD_BYTES: usize = 1024;
+/// The most observations in one transaction.
+const BATCH: usize = 250;
 
 static PAUSES: LazyLock<Counters> =
     LazyLock::new(|| Counters::new("feed_pauses", "reason", "Times that a feed had to stop reading"));
@@ -52,18 +54,25 @@ pub(crate) struct Outbox {
     /// Bounded by `room`.
     updates: mpsc::UnboundedSender<Update>,
     room: Room,
+    /// How many updates are not yet on their way.
+    backlog: watch::Sender<usize>,
 }
 
 /// An outbox for the feed that is stored at `revision`, and the task that empties it.
 pub(crate) fn open(term: Term, revision: i64, room: Room) -> (Outbox, impl Future<Output = Status>) {
-    let (updates, receiver) = mpsc::unbounded_channel();
-    (Outbox { updates, room }, deliver(term, revision, receiver))
+    let ((updates, receiver), backlog) = (mpsc::unbounded_channel(), watch::Sender::new(0));
+    (Outbox { updates, room, backlog: backlog.clone() }, deliver(term, revision, receiver, backlog))
 }
 
 impl Outbox {
     /// Whether every feed's updates have been committed.
     pub(crate) fn is_all_delivered(&self) -> bool {
         self.room.free.available_permits() == self.room.size
+    }
+
+    /// Waits until the store has nearly caught up. A list can, unlike a watch, whose history expires.
+    pub(crate) async fn keep_pace(&self) {
+        self.backlog.subscribe().wait_for(|backlog| *backlog <= 2 * BATCH).await.ok();
     }
 
     /// Queues a write and the feed's state after it. Waits while the buffer is full.
@@ -73,6 +82,7 @@ impl Outbox {
             PAUSES.inc("buffer_full");
         }
         let room = self.room.free.clone().acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)).await;
+        self.backlog.send_modify(|backlog| *backlog += 1);
         if !room.is_ok_and(|room| self.updates.send(Update { write, feed, room }).is_ok()) {
             // Delivery has failed, which is about to end the term.
             pending().await
@@ -80,17 +90,23 @@ impl Outbox {
     }
 }
 
-async fn deliver(term: Term, mut revision: i64, mut updates: mpsc::UnboundedReceiver<Update>) -> Status {
+async fn deliver(
+    term: Term,
+    mut revision: i64,
+    mut updates: mpsc::UnboundedReceiver<Update>,
+    backlog: watch::Sender<usize>,
+) -> Status {
     while let Some(Update { write, mut feed, mut room }) = updates.recv().await {
         // An observation holds all that its earlier versions did, so only the latest of each needs writing.
         let keyed = |write: Write| (write.key().cloned(), write);
         let mut writes: BTreeMap<_, _> = write.map(keyed).into_iter().collect();
-        while writes.len() < BATCH_ITEMS / 2 && room.num_permits() < TRANSACTION_BYTES / 2 {
+        while writes.len() < BATCH && room.num_permits() < TRANSACTION_BYTES / 2 {
             let Ok(next) = updates.try_recv() else { break };
             writes.extend(next.write.map(keyed));
             room.merge(next.room);
             feed = next.feed;
         }
+        backlog.send_replace(updates.len());
 
         // A feed is confirmed every few seconds, and that alone is no news.
         let span = if writes.is_empty() {

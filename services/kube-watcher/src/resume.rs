@@ -15,7 +15,12 @@ use muster_store_client::Term;
 use prost::Message;
 use tonic::Status;
 
-use crate::{Settings, ledger::Ledger, outbox::commit};
+use crate::{
+    Settings,
+    gap::{self, Reason},
+    ledger::Ledger,
+    outbox::commit,
+};
 
 /// A feed as the store has it.
 pub(crate) struct Stored {
@@ -109,16 +114,9 @@ async fn reshape(
 
 fn new_feed(kind: &WatchedKind, group: &str, namespace: &str, blind_since: Option<Time>) -> Feed {
     let (kind, group, namespace) = (kind.kind.to_owned(), group.to_owned(), namespace.to_owned());
-    let open_gap = blind_since.map(|start| CoverageGap {
-        kind: kind.clone(),
-        group: group.clone(),
-        namespace: namespace.clone(),
-        start_time: Some(start),
-        end_time: None,
-        reason: "ScopeChanged".to_owned(),
-        message: "The namespaces to watch changed.".to_owned(),
-    });
-    Feed { kind, group, namespace, open_gap, ..Feed::default() }
+    let feed = Feed { kind, group, namespace, ..Feed::default() };
+    let open = |start| gap::open(&feed, Reason::ScopeChanged, "The namespaces to watch changed.".to_owned(), start);
+    Feed { open_gap: blind_since.map(open), ..feed }
 }
 
 /// Ends the observations that no feed covers any more.

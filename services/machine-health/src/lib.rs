@@ -22,6 +22,7 @@ use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::Selector;
 use muster_model::{Domain, Scope};
 
+pub use crate::record::{Fleets, Hosts, Machines, Policies, Sets};
 use crate::{api::Api, domain::MachineDomain, rules::fleet::Gate};
 
 /// The service's name, which is also that of its lease.

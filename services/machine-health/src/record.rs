@@ -21,7 +21,8 @@ fn on_name(managed: bool, namespace: &str, name: &str) -> String {
     if managed { format!("{namespace}/{name}") } else { String::new() }
 }
 
-pub(crate) struct Machines;
+/// The kind of record that a machine is.
+pub struct Machines;
 
 impl Kind for Machines {
     type Record = Machine;
@@ -65,7 +66,8 @@ pub(crate) fn held_host(machine: &Machine) -> Option<&ObjectReference> {
     machine.host.as_ref().filter(|_| machine.managed && !machine.host_lost && !Machines::is_ended(machine))
 }
 
-pub(crate) struct Hosts;
+/// The kind of record that a host is.
+pub struct Hosts;
 
 impl Kind for Hosts {
     type Record = Host;
@@ -88,7 +90,8 @@ impl Kind for Hosts {
     }
 }
 
-pub(crate) struct Sets;
+/// The kind of record that a machine set is.
+pub struct Sets;
 
 impl Kind for Sets {
     type Record = MachineSet;
@@ -117,7 +120,8 @@ impl Kind for Sets {
     }
 }
 
-pub(crate) struct Policies;
+/// The kind of record that a policy is.
+pub struct Policies;
 
 impl Kind for Policies {
     type Record = MachineHealthPolicy;
@@ -141,7 +145,8 @@ impl Kind for Policies {
     }
 }
 
-pub(crate) struct Fleets;
+/// The kind of record that a fleet's status is.
+pub struct Fleets;
 
 impl Kind for Fleets {
     type Record = FleetStatus;

@@ -52,14 +52,37 @@ impl<'a> Inputs<'a> {
         format!("input{number}")
     }
 
-    /// Appends the start of a FILTER that lets through the records that match.
-    fn push_filter<'s>(&mut self, sql: &'s mut Sql, filter: Option<&'a Filter>) -> &'s mut Sql {
-        sql.push(" FILTER (WHERE ");
+    /// Appends a test that is true of the records that match, and false or NULL of the others.
+    fn push_test<'s>(&mut self, sql: &'s mut Sql, filter: Option<&'a Filter>) -> &'s mut Sql {
         match filter.map(|filter| (filter, filter_sql::member_equality(filter))) {
             Some((_, Some((field, text)))) => sql.push(self.column(Input::Text(field))).push(" = ").push_bind(text),
             Some((filter, None)) => sql.push(self.column(Input::Matches(filter))),
             None => sql.push("TRUE"),
         }
+    }
+
+    fn push_measure(&mut self, sql: &mut Sql, Measure { filter, function }: &'a Measure) {
+        let mut end = ")";
+        match function {
+            None => sql.push("count(*) FILTER (WHERE "),
+            Some(Function::Percentile(Percentile { field, percent: 100.. })) => {
+                sql.push(format_args!("max({}) FILTER (WHERE ", self.column(Input::Number(field))))
+            }
+            Some(Function::Percentile(Percentile { field, percent })) => {
+                sql.push("percentile_disc(").push_bind(f64::from(*percent) / 100.0);
+                sql.push(format_args!(") WITHIN GROUP (ORDER BY {}) FILTER (WHERE ", self.column(Input::Number(field))))
+            }
+            // The place of the first stop among those that count or stop the count, newest first.
+            Some(Function::CountSince(stop)) => {
+                let stops = self.column(Input::Matches(stop));
+                end = ") || true, true)::bigint - 1";
+                sql.push(format_args!(
+                    "array_position(array_agg({stops} ORDER BY create_time DESC, sequence DESC, {stops} DESC)"
+                ));
+                sql.push(format_args!(" FILTER (WHERE {stops} OR "))
+            }
+        };
+        self.push_test(sql, filter.as_ref()).push(end);
     }
 
     fn push_columns(self, sql: &mut Sql) {
@@ -74,60 +97,46 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// Three levels: each record's key and inputs, then what needs its whole group, then the figures.
+/// Two levels: each record's key and inputs, then the figures.
 fn statement(request: &AggregateRequest, limit: usize) -> Sql {
-    // Columns sort faster than an array does. The constant is for a request with no groupings.
-    let parts: Vec<_> = (0..request.group_by.len()).map(|n| format!("key{n}")).collect();
-    let (key, order) =
-        (format!("ARRAY[{}]::text[]", parts.join(", ")), [&parts[..], &["one".into()]].concat().join(", "));
+    // Columns sort faster than an array does, and a part that is always empty needs no sorting.
+    let part = |(n, grouping): (_, &Grouping)| grouping.by.as_ref().map(|_| format!("key{n}"));
+    let parts: Vec<_> = request.group_by.iter().enumerate().map(part).collect();
+    let key = parts.iter().map(|part| part.as_deref().unwrap_or("''")).collect::<Vec<_>>().join(", ");
+    let key = format!(r#"ARRAY[{key}]::text[] COLLATE "C""#);
     let (mut sql, mut inputs) = (Sql::new(format!("SELECT {key}")), Inputs::default());
-    for (n, Measure { filter, function }) in request.measures.iter().enumerate() {
-        let mut end = ")".to_owned();
-        match function {
-            None => sql.push(", count(*)"),
-            Some(Function::CountSince(_)) => {
-                end = format!(" AND coalesce(rank > since{n}, true))");
-                sql.push(", count(*)")
-            }
-            Some(Function::Percentile(Percentile { field, percent })) => {
-                sql.push(", percentile_disc(").push_bind(f64::from(*percent.min(&100)) / 100.0);
-                sql.push(format_args!(") WITHIN GROUP (ORDER BY {})", inputs.column(Input::Number(field))))
-            }
-        };
-        inputs.push_filter(&mut sql, filter.as_ref()).push(end);
-    }
-    sql.push(" FROM (SELECT *");
-    for (n, measure) in request.measures.iter().enumerate() {
-        if let Some(Function::CountSince(filter)) = &measure.function {
-            inputs.push_filter(sql.push(", max(rank)"), Some(filter));
-            sql.push(format_args!(") OVER (PARTITION BY {order}) AS since{n}"));
-        }
-    }
+    request.measures.iter().for_each(|measure| inputs.push_measure(sql.push(", "), measure));
 
-    sql.push(" FROM (SELECT ARRAY[(date_part('epoch', create_time) * 1000000)::bigint, sequence] AS rank, 1 AS one");
-    for (grouping, part) in request.group_by.iter().zip(&parts) {
-        push_grouping(sql.push(", "), grouping);
+    sql.push(" FROM (SELECT create_time, sequence");
+    for (by, part) in request.group_by.iter().zip(&parts).filter_map(|(it, part)| it.by.as_ref().zip(part.as_ref())) {
+        push_grouping(sql.push(", "), by);
         sql.push(format_args!(r#"::text COLLATE "C" AS {part}"#));
     }
     inputs.push_columns(&mut sql);
-    filter_sql::push_from(&mut sql, &request.cluster, &request.query.clone().unwrap_or_default());
+    let query = request.query.clone().unwrap_or_default();
+    match request.ended_limit {
+        0 => filter_sql::push_from(&mut sql, &request.cluster, &query),
+        limit => filter_sql::push_from_recent(&mut sql, &request.cluster, &query, limit),
+    }
     // The fence keeps Postgres from carrying each record's whole jsonb through the sort.
     sql.push(" OFFSET 0) records");
     if let Some(after) = &request.after {
         sql.push(format_args!(" WHERE {key} > ")).push_bind(&after.parts);
     }
-    sql.push(format_args!(") grouped GROUP BY {order} ORDER BY {order} LIMIT {limit}"));
+    match parts.into_iter().flatten().collect::<Vec<_>>().join(", ") {
+        order if order.is_empty() => sql.push(" HAVING count(*) > 0"),
+        order => sql.push(format_args!(" GROUP BY {order} ORDER BY {order} LIMIT {limit}")),
+    };
     sql
 }
 
-fn push_grouping(sql: &mut Sql, grouping: &Grouping) {
-    match &grouping.by {
-        Some(By::Field(field)) if field == "namespace" => sql.push("namespace"),
-        Some(By::Field(field)) if field == "name" => sql.push("name"),
-        Some(By::Field(field)) => sql.push("coalesce(fields ->> ").push_bind(field).push(", '')"),
-        Some(By::Label(key)) => sql.push("coalesce(labels ->> ").push_bind(key).push(", '')"),
-        Some(By::Day(_)) => sql.push("to_char(create_time AT TIME ZONE 'UTC', 'YYYY-MM-DD')"),
-        None => sql.push("''"),
+fn push_grouping(sql: &mut Sql, by: &By) {
+    match by {
+        By::Field(field) if field == "namespace" => sql.push("namespace"),
+        By::Field(field) if field == "name" => sql.push("name"),
+        By::Field(field) => sql.push("coalesce(fields ->> ").push_bind(field).push(", '')"),
+        By::Label(key) => sql.push("coalesce(labels ->> ").push_bind(key).push(", '')"),
+        By::Day(_) => sql.push("to_char(create_time AT TIME ZONE 'UTC', 'YYYY-MM-DD')"),
     };
 }
 

@@ -4,12 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use futures::{TryStreamExt, stream};
 use muster_api::{
-    error::Fault,
-    limits::{BATCH_ITEMS, PAGE_RECORDS},
+    error::{Fault, required},
     store::{state_store_server::StateStore, *},
 };
 use muster_server::{Readiness, Responses, cut_off_if_slow};
-use sqlx::{PgPool, Postgres, pool::PoolConnection};
+use muster_store_rules::valid;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
@@ -41,17 +40,6 @@ impl Api {
     }
 }
 
-/// A connection, and the incarnation that what is read on it is at least as new as.
-async fn connect(pool: &PgPool, cluster: &str) -> Result<(PoolConnection<Postgres>, i64), Error> {
-    let mut connection = pool.acquire().await?;
-    let incarnation = clusters::head(&mut *connection, cluster).await?.incarnation;
-    Ok((connection, incarnation))
-}
-
-fn required<T>(value: Option<T>, field: &str) -> Result<T, Status> {
-    value.ok_or_else(|| Fault::InvalidField.in_field(field, "is required"))
-}
-
 #[tonic::async_trait]
 impl StateStore for Api {
     type WatchStream = Responses<WatchResponse>;
@@ -73,10 +61,9 @@ impl StateStore for Api {
 
     async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
         let (pool, GetRequest { cluster, keys }) = (&self.store()?.pool, request.into_inner());
-        if keys.len() > BATCH_ITEMS {
-            return Err(Fault::InvalidField.in_field("keys", format!("give at most {BATCH_ITEMS}")));
-        }
-        let (mut connection, incarnation) = connect(pool, &cluster).await?;
+        valid::keys(&keys)?;
+        let mut connection = pool.acquire().await.map_err(Error::from)?;
+        let incarnation = clusters::head(&mut *connection, &cluster).await?.incarnation;
         let entries = timed("get entries", read::get(&mut connection, &cluster, &keys)).await?;
         Ok(Response::new(GetResponse { entries, incarnation }))
     }
@@ -84,7 +71,7 @@ impl StateStore for Api {
     async fn find(&self, request: Request<FindRequest>) -> Reply<GetResponse> {
         let (pool, FindRequest { cluster, kind, by }) = (&self.store()?.pool, request.into_inner());
         let incarnation = clusters::head(pool, &cluster).await?.incarnation;
-        let entries = match required(by, "by")? {
+        let entries = match required("by", by)? {
             find_request::By::ClaimPrefix(prefix) => {
                 timed("find claimant", read::claimant(pool, &cluster, &kind, &prefix)).await?
             }
@@ -98,8 +85,9 @@ impl StateStore for Api {
     async fn put_beats(&self, request: Request<PutBeatsRequest>) -> Reply<GetResponse> {
         let beats = request.get_ref();
         self.access.check(&request, [Need::Cluster(&beats.cluster), Need::Kind(&beats.kind)])?;
-        let (mut connection, incarnation) = connect(&self.store()?.pool, &beats.cluster).await?;
-        let entries = timed("put beats", beats::put(&mut connection, beats)).await?;
+        let store = self.store()?;
+        let incarnation = store.cluster(&beats.cluster).await?.log.head().incarnation;
+        let entries = timed("put beats", beats::put(&store.pool, beats)).await?;
         Ok(Response::new(GetResponse { entries, incarnation }))
     }
 
@@ -108,14 +96,13 @@ impl StateStore for Api {
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
-        let (pool, ListRequest { cluster, query, limit, after }) = (&self.store()?.pool, request.into_inner());
-        let query = required(query, "query")?;
-        let limit = usize::try_from(limit).ok().filter(|limit| (1..=PAGE_RECORDS).contains(limit));
-        let limit = limit.ok_or_else(|| Fault::InvalidField.in_field("limit", format!("give 1 to {PAGE_RECORDS}")))?;
-        let (mut connection, incarnation) = connect(pool, &cluster).await?;
+        let (pool, ListRequest { cluster, query, limit, after, lease }) = (&self.store()?.pool, request.into_inner());
+        let (query, limit) = (required("query", query)?, valid::page_limit(limit)?);
+        let mut connection = pool.acquire().await.map_err(Error::from)?;
+        let (lease, incarnation) = timed("get lease", leases::get(&mut *connection, &cluster, &lease)).await?;
         let page = list::page(&mut connection, &cluster, &query, after.as_ref(), limit);
         let (entries, next) = timed("list entries", page).await?;
-        Ok(Response::new(ListResponse { entries, next, incarnation }))
+        Ok(Response::new(ListResponse { entries, next, incarnation, lease: Some(lease) }))
     }
 
     async fn aggregate(&self, request: Request<AggregateRequest>) -> Reply<AggregateResponse> {
@@ -129,7 +116,7 @@ impl StateStore for Api {
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
         let (store, WatchRequest { cluster, scope, after, changes_only }) = (self.store()?, request.into_inner());
         let log = store.cluster(&cluster).await?.log.clone();
-        let watch = Watch { pool: store.pool.clone(), cluster, log, scope: required(scope, "scope")? };
+        let watch = Watch { pool: store.pool.clone(), cluster, log, scope: required("scope", scope)? };
         let place = matches!(watch.scope, watch_request::Scope::Query(_))
             .then(|| self.client_watches.clone().try_acquire_owned());
         let full = |_| {
@@ -162,7 +149,8 @@ impl StateStore for Api {
     }
 
     async fn get_lease(&self, request: Request<GetLeaseRequest>) -> Reply<GetLeaseResponse> {
-        Ok(Response::new(timed("get lease", leases::get(&self.store()?.pool, request.into_inner())).await?))
+        let GetLeaseRequest { cluster, lease } = request.get_ref();
+        Ok(Response::new(timed("get lease", leases::get(&self.store()?.pool, cluster, lease)).await?.0))
     }
 
     async fn interrupt_lease(&self, request: Request<InterruptLeaseRequest>) -> Reply<InterruptLeaseResponse> {

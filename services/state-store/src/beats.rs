@@ -1,30 +1,23 @@
 //! Signs of life, kept apart from the entries so that they cost no revision and wake no watcher.
 
-use muster_api::{
-    error::Fault,
-    limits::BATCH_ITEMS,
-    store::{Beat, Entry, ListBeatsRequest, ListBeatsResponse, PutBeatsRequest},
-};
-use sqlx::{AssertSqlSafe, PgConnection, PgPool, QueryBuilder, Row};
+use muster_api::store::{Beat, Entry, ListBeatsRequest, ListBeatsResponse, PutBeatsRequest};
+use muster_store_rules::valid;
+use sqlx::{AssertSqlSafe, PgPool, QueryBuilder, Row};
 
 use crate::{
     database::Result,
     rows::{self, column},
 };
 
-const BODY_BYTES: usize = 1024;
 const PAGE: usize = 5000;
 
 /// Stores beats, and returns their entries.
 ///
 /// A commit that rests on an entry's silence locks the entry, so a beat lands either before it or after. Both lock in
 /// order of id, so they cannot deadlock.
-pub(crate) async fn put(connection: &mut PgConnection, request: &PutBeatsRequest) -> Result<Vec<Entry>> {
+pub(crate) async fn put(pool: &PgPool, request: &PutBeatsRequest) -> Result<Vec<Entry>> {
+    valid::signs(&request.signs)?;
     let mut signs: Vec<_> = request.signs.iter().collect();
-    if signs.len() > BATCH_ITEMS || signs.iter().any(|sign| sign.body.len() > BODY_BYTES) {
-        let rule = format!("give at most {BATCH_ITEMS}, each of at most {BODY_BYTES} bytes");
-        return Err(Fault::InvalidField.in_field("signs", rule).into());
-    }
     signs.sort_by_key(|sign| &sign.id);
     let upsert = format!(
         "WITH found AS (
@@ -47,7 +40,7 @@ pub(crate) async fn put(connection: &mut PgConnection, request: &PutBeatsRequest
         .bind(column(&signs, |sign| &sign.body[..]))
         .bind(column(&signs, |sign| &sign.namespace))
         .bind(column(&signs, |sign| &sign.subject_id));
-    Ok(query.fetch_all(connection).await?.iter().map(rows::entry).collect::<sqlx::Result<_>>()?)
+    Ok(query.fetch_all(pool).await?.iter().map(rows::entry).collect::<sqlx::Result<_>>()?)
 }
 
 pub(crate) async fn list(pool: &PgPool, request: &ListBeatsRequest) -> Result<ListBeatsResponse> {

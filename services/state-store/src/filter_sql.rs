@@ -30,12 +30,32 @@ pub(crate) fn push_from(sql: &mut Sql, cluster: &str, query: &Query) {
     // With stale statistics Postgres would walk the whole kind for the sake of its order, but for the fences.
     match TEXT_COLUMNS.map(|field| given(query.filter.as_ref()?, field)) {
         [Some(uid), ..] => sql.push(" AND id = ").push_bind(uid).push(" OFFSET 0"),
-        [_, Some(namespace), Some(name)] => {
-            sql.push(" AND namespace = ").push_bind(namespace).push(" AND name = ").push_bind(name);
+        [_, namespace, Some(name)] => {
+            sql.push(" AND name = ").push_bind(name);
+            if let Some(namespace) = namespace {
+                sql.push(" AND namespace = ").push_bind(namespace);
+            }
             sql.push(NEWEST).push(" OFFSET 0")
         }
         _ => sql,
     };
+    push_where(sql, query);
+}
+
+/// The same, but for the ended records before the last `ended_limit`. It costs the same however many those are.
+pub(crate) fn push_from_recent(sql: &mut Sql, cluster: &str, query: &Query, ended_limit: u32) {
+    let parts = [
+        (" FROM (", "NULL OFFSET 0".to_owned()),
+        (" UNION ALL ", format!("NOT NULL ORDER BY ended_at DESC LIMIT {ended_limit}")),
+    ];
+    for (start, end) in parts {
+        sql.push(start).push("(SELECT * FROM store.entries WHERE cluster = ").push_bind(cluster);
+        sql.push(" AND kind = ").push_bind(&query.kind).push(format_args!(" AND ended_at IS {end})"));
+    }
+    push_where(sql, query);
+}
+
+fn push_where(sql: &mut Sql, query: &Query) {
     sql.push(") entries WHERE create_time IS NOT NULL");
     if let Some(filter) = &query.filter {
         push(sql.push(" AND "), filter);

@@ -1,37 +1,20 @@
 //! Leases, timed by Postgres's clock.
 
-use std::time::Duration;
-
-use muster_api::{
-    duration,
-    error::Fault,
-    store::{
-        AcquireLeaseRequest, AcquireLeaseResponse, Fence, GetLeaseRequest, GetLeaseResponse, Progress,
-        RenewLeaseRequest, RenewLeaseResponse,
-    },
+use muster_api::store::{
+    AcquireLeaseRequest, AcquireLeaseResponse, Fence, GetLeaseResponse, Progress, RenewLeaseRequest, RenewLeaseResponse,
 };
-use muster_store_rules::refusal;
-use sqlx::{PgPool, Row};
+use muster_store_rules::{refusal, valid};
+use sqlx::{PgExecutor, PgPool, Row};
 
 use crate::{clusters, database::Result, rows};
 
-const LONGEST: Duration = Duration::from_secs(3600);
-
-fn seconds(duration: Option<Duration>) -> Result<f64> {
-    let duration = duration.filter(|duration| *duration <= LONGEST);
-    Ok(duration.ok_or_else(|| Fault::InvalidField.in_field("duration", "must be from 0 to 1 hour"))?.as_secs_f64())
-}
-
 pub(crate) async fn acquire(pool: &PgPool, request: AcquireLeaseRequest) -> Result<AcquireLeaseResponse> {
-    let AcquireLeaseRequest { cluster, lease, holder, duration, follows } = request;
-    let seconds = seconds(duration::from_proto(duration))?;
-    if lease.is_empty() || holder.is_empty() {
-        return Err(Fault::InvalidField.in_field("lease", "both lease and holder are required").into());
-    }
+    let seconds = valid::bid(&request)?.as_secs_f64();
+    let AcquireLeaseRequest { cluster, lease, holder, follows, .. } = request;
 
     // A standby asks all day, so look before taking any lock.
     clusters::register(pool, &cluster).await?;
-    let state = get(pool, GetLeaseRequest { cluster: cluster.clone(), lease: lease.clone() }).await?;
+    let state = get(pool, &cluster, &lease).await?.0;
     if !state.holder.is_empty() && state.holder != holder {
         return Ok(AcquireLeaseResponse { now: state.now, ..AcquireLeaseResponse::default() });
     }
@@ -69,7 +52,7 @@ pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<R
         .bind(&fence.lease)
         .bind(fence.epoch)
         .bind(fence.incarnation)
-        .bind(seconds(duration::from_proto(request.duration))?)
+        .bind(valid::lease_length(request.duration)?.as_secs_f64())
         .bind(request.progress.as_ref().map(|progress| progress.settled_revision))
         .bind(request.progress.as_ref().map(|progress| &progress.report[..]))
         .bind(request.interrupted)
@@ -84,25 +67,27 @@ pub(crate) async fn interrupt(pool: &PgPool, cluster: &str, lease: &str) -> Resu
     Ok(())
 }
 
-pub(crate) async fn get(pool: &PgPool, request: GetLeaseRequest) -> Result<GetLeaseResponse> {
+/// A lease's state, and its cluster's incarnation.
+pub(crate) async fn get(pool: impl PgExecutor<'_>, cluster: &str, lease: &str) -> Result<(GetLeaseResponse, i64)> {
     let select = "
-        SELECT clock_timestamp() AS now, unbroken_since,
+        SELECT clock_timestamp() AS now, cluster.incarnation, unbroken_since,
                CASE WHEN expire_time > clock_timestamp() AND lease.incarnation = cluster.incarnation
                     THEN holder ELSE '' END AS holder,
                coalesce(settled_revision, 0) AS settled_revision, coalesce(report, '') AS report
         FROM store.clusters cluster
         LEFT JOIN store.leases lease ON lease.cluster = cluster.name AND lease.name = $2
         WHERE cluster.name = $1";
-    let row = sqlx::query(select).bind(&request.cluster).bind(&request.lease).fetch_optional(pool).await?;
-    let row = row.ok_or_else(|| refusal::unknown_cluster(&request.cluster))?;
+    let row = sqlx::query(select).bind(cluster).bind(lease).fetch_optional(pool).await?;
+    let row = row.ok_or_else(|| refusal::unknown_cluster(cluster))?;
     let progress = Progress {
         settled_revision: row.try_get("settled_revision")?,
         report: row.try_get::<Vec<u8>, _>("report")?.into(),
     };
-    Ok(GetLeaseResponse {
+    let state = GetLeaseResponse {
         holder: row.try_get("holder")?,
         progress: Some(progress),
         unbroken_since: rows::time(&row, "unbroken_since")?,
         now: rows::time(&row, "now")?,
-    })
+    };
+    Ok((state, row.try_get("incarnation")?))
 }

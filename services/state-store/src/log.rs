@@ -11,10 +11,10 @@ use prost::Message;
 use sqlx::{PgPool, Row};
 use tokio::sync::{Mutex, watch};
 
-use crate::{database::Result, rows};
+use crate::database::Result;
 
 /// The encoded size of what is kept in memory.
-const RECENT_BYTES: usize = 2 << 20;
+const RECENT_BYTES: usize = 1 << 20;
 /// Each watcher that is behind holds a few pages, decoded and encoded.
 const READ_LIMIT: usize = 250;
 const READ_BYTES: usize = 256 << 10;
@@ -125,11 +125,11 @@ impl Log {
         let select = "
             SELECT incarnation, cluster.revision AS head, log.revision, coalesce(record, '') AS record
             FROM store.clusters cluster LEFT JOIN (
-                SELECT * FROM store.log WHERE cluster = $1 AND revision > $2 ORDER BY revision LIMIT $3) log ON true
+                SELECT *, sum(length(record)) OVER (ORDER BY revision) - length(record) AS bytes_before FROM store.log
+                WHERE cluster = $1 AND revision > $2 ORDER BY revision LIMIT $3) log ON bytes_before < $4
             WHERE name = $1 ORDER BY log.revision";
-        let found =
-            sqlx::query(select).bind(&self.cluster).bind(position.revision).bind(READ_LIMIT as i64).fetch(&self.pool);
-        let (found, _) = rows::page(found, READ_LIMIT, "record").await?;
+        let query = sqlx::query(select).bind(&self.cluster).bind(position.revision).bind(READ_LIMIT as i64);
+        let found = query.bind(READ_BYTES as i64).fetch_all(&self.pool).await?;
         let first = found.first().ok_or_else(|| refusal::unknown_cluster(&self.cluster))?;
         let head = Position { incarnation: first.try_get("incarnation")?, revision: first.try_get("head")? };
         if head.incarnation != position.incarnation || head.revision < position.revision {

@@ -1,11 +1,9 @@
 //! The index of labels and chosen fields: which rows a commit changes, and which terms can answer a query.
 
-use std::collections::BTreeMap;
-
 use muster_api::{
     Time,
     store::{
-        Filter, Key, Listing, Query,
+        Filter, Listing, Query,
         filter::{
             Form,
             test::{Operator, Target},
@@ -74,16 +72,10 @@ impl Indexed<'_> {
 
 /// The rows that a plan removes, and those that it adds. Each are in the order of the index.
 pub(crate) fn changes<'a>(cluster: &str, plan: &'a Plan) -> [Vec<Row<'a>>; 2] {
-    let mut spans = BTreeMap::<&Key, [Option<&Listing>; 2]>::new();
-    for item in plan.log.iter().flat_map(|row| &row.logged.record.items) {
-        let [before, after] = [&item.before, &item.after].map(|entry| entry.as_ref()?.listing.as_ref());
-        if let Some(entry) = item.after.as_ref().or(item.before.as_ref()) {
-            spans.entry(entry.key()).or_insert([before, None])[1] = after;
-        }
-    }
     let mut changes = [Vec::new(), Vec::new()];
-    for (key, span) in spans {
-        let span = span.map(|listing| listing.map(|listing| Indexed(listing, listing.read_fields(FIELDS))));
+    for (key, span) in plan.spans() {
+        let span =
+            span.map(|entry| entry?.listing.as_ref().map(|listing| Indexed(listing, listing.read_fields(FIELDS))));
         let [before, after] = span.each_ref().map(|it| it.as_ref().map(|it| (it.place(), it.facts())));
         for (rows, (own, other)) in changes.iter_mut().zip([(&before, &after), (&after, &before)]) {
             let Some((place @ (create_time, sequence), facts)) = own else { continue };

@@ -9,16 +9,7 @@ use muster_model::{EffectError, Target, marks::LEAVING_ANNOTATION};
 use serde_json::json;
 use tonic::Status;
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Effect {
-    /// Sets a Deployment's replicas, if its spec is still at this generation. Its resourceVersion would not do, since
-    /// that moves with every pod of a rollout.
-    Scale { deployment: Target, generation: i64, replicas: i32 },
-    /// Makes a pod the one that the next scale-down takes.
-    Mark(Target),
-    /// Deletes a pod.
-    Delete(Target),
-}
+use crate::rules::effect::Effect;
 
 pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
     let judge = |error: &kube::Error| match error {

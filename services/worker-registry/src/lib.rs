@@ -18,6 +18,7 @@ use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::Selector;
 use muster_model::{Domain, Scope};
 
+pub use crate::record::{Pools, Workers};
 use crate::{
     api::{Api, Beats},
     domain::WorkerDomain,

@@ -7,7 +7,8 @@ use muster_api::{
 };
 use muster_model::{Field, Kind, record_header};
 
-pub(crate) struct Workers;
+/// The kind of record that a worker is.
+pub struct Workers;
 
 impl Kind for Workers {
     type Record = Worker;
@@ -60,7 +61,8 @@ pub(crate) fn queue_of(pool_uid: &str) -> String {
     format!("waiting/{pool_uid}/")
 }
 
-pub(crate) struct Pools;
+/// The kind of record that a pool is.
+pub struct Pools;
 
 impl Kind for Pools {
     type Record = WorkerPool;

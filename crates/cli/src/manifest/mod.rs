@@ -5,11 +5,14 @@ mod read;
 
 use anyhow::bail;
 pub use apply::Apply;
-use muster_api::v1::{BuildDefinition, MachineHealthPolicy, MachineSet, ObjectReference};
+use muster_api::{
+    Settable,
+    v1::{BuildDefinition, MachineHealthPolicy, MachineSet, ObjectReference},
+};
 use serde_json::{Value, json};
 
 use crate::{
-    json::{json_text, yaml_text},
+    json::{descriptor, json_text, yaml_text},
     kind::{Kind, Record},
     reach::Target,
     select::{Matching, Scope, parse_kind},
@@ -18,9 +21,15 @@ use crate::{
 };
 
 /// A record that callers declare.
-trait Declared: Record {
+trait Declared: Record + Settable {
     /// The fields that callers set, as JSON spells them, in the order to write them.
-    const SETTABLE: &'static [&'static str];
+    fn settable() -> anyhow::Result<Vec<String>> {
+        let message = descriptor(Self::MESSAGE)?;
+        let fields = Self::FIELDS.iter().filter_map(|(path, _)| message.get_field_by_name(path.split('.').next()?));
+        let mut names: Vec<_> = fields.map(|field| field.json_name().to_owned()).collect();
+        names.dedup();
+        Ok(names)
+    }
 
     /// The hosts that a change may wipe.
     fn affected_hosts(&self) -> &[ObjectReference] {
@@ -28,16 +37,16 @@ trait Declared: Record {
     }
 
     /// Only what a caller declared.
-    fn manifest(&self) -> anyhow::Result<Vec<(&'static str, Value)>> {
+    fn manifest(&self) -> anyhow::Result<Vec<(String, Value)>> {
         let mut value = self.to_value()?;
         // Written even when empty, which for a policy means every namespace.
         value["namespace"] = self.header().namespace.into();
-        let fields = ["kind", "namespace", "name"].iter().chain(Self::SETTABLE);
-        Ok(fields.filter_map(|field| Some((*field, value.get_mut(field)?.take()))).collect())
+        let fields = ["kind", "namespace", "name"].map(str::to_owned).into_iter().chain(Self::settable()?);
+        Ok(fields.filter_map(|field| value.get_mut(&field).map(|value| (field, value.take()))).collect())
     }
 
     fn yaml(&self) -> anyhow::Result<String> {
-        let field = |(name, value): (&str, Value)| match yaml_text(&json!({name: &value})) {
+        let field = |(name, value): (String, Value)| match yaml_text(&json!({&name: &value})) {
             text if text.starts_with('{') => {
                 format!("{name}: {}\n", json_text(&value).trim_end().replace('\n', "\n  "))
             }
@@ -47,24 +56,15 @@ trait Declared: Record {
     }
 }
 
-impl Declared for BuildDefinition {
-    const SETTABLE: &'static [&'static str] =
-        &["labels", "paused", "failedJobRetention", "inputs", "inputConfigMap", "jobTemplate"];
-}
+impl Declared for BuildDefinition {}
 
 impl Declared for MachineSet {
-    const SETTABLE: &'static [&'static str] =
-        &["labels", "replicas", "paused", "deleteOrder", "drainTimeout", "template"];
-
     fn affected_hosts(&self) -> &[ObjectReference] {
         &self.affected_hosts
     }
 }
 
 impl Declared for MachineHealthPolicy {
-    const SETTABLE: &'static [&'static str] =
-        &["labels", "selector", "remediate", "maxUnhealthy", "startupTimeout", "provisionTimeout", "nodeConditions"];
-
     fn affected_hosts(&self) -> &[ObjectReference] {
         &self.affected_hosts
     }

@@ -84,17 +84,17 @@ fn parse(text: &str, name: &str) -> anyhow::Result<Vec<Document>> {
 impl Document {
     /// What the document declares. Fields that only Muster sets are dropped, so the output of `muster get` will do.
     pub fn record<R: Declared>(&self, given_namespace: Option<&str>, default_namespace: &str) -> anyhow::Result<R> {
-        let (message, mut fields) = (descriptor(R::MESSAGE)?, Map::new());
+        let (message, settable, mut fields) = (descriptor(R::MESSAGE)?, R::settable()?, Map::new());
         for (key, value) in &self.fields {
             let Some(field) = message.get_field_by_json_name(key).or_else(|| message.get_field_by_name(key)) else {
                 bail!(
                     "a {} has no field {}; it takes kind, namespace, name, {}",
                     R::MESSAGE,
                     quote(key),
-                    R::SETTABLE.join(", ")
+                    settable.join(", ")
                 );
             };
-            if ["namespace", "name"].iter().chain(R::SETTABLE).any(|name| *name == field.json_name())
+            if settable.iter().map(String::as_str).chain(["namespace", "name"]).any(|name| name == field.json_name())
                 && !value.is_null()
             {
                 let mut alone = json!({field.json_name(): value});

@@ -60,7 +60,7 @@ impl Tokens {
     }
 
     async fn mint(&self, (namespace, name): (&str, &str), why: &str) -> Result<String, Status> {
-        let request = json!({"spec": {"audiences": ["muster.dev"], "expirationSeconds": 600}});
+        let request = json!({"spec": {"audiences": [muster_api::DOMAIN], "expirationSeconds": 600}});
         let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), namespace);
         let answer: kube::Result<Value> =
             accounts.create_subresource("token", name, &PostParams::default(), &request).await;

@@ -9,7 +9,7 @@ use std::{process::ExitCode, time::Duration};
 use muster_api::{Time, v1::*};
 
 use crate::{
-    explain::Format,
+    json::Format,
     kind,
     kind::Record,
     now,

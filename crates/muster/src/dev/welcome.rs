@@ -6,13 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use muster_api::v1::{
-    Freshness, ListBuildsRequest, ListMachinesRequest, ListWorkersRequest, build_tracker_client::BuildTrackerClient,
-    machine_health_client::MachineHealthClient, worker_registry_client::WorkerRegistryClient,
-};
 use muster_sandbox::{Replica, Service, Tool, Wiring};
+use muster_transport::Destination;
 
 use super::Settings;
+use crate::glance::{Glance, Records, glance};
 
 /// A large cluster may take longer to list. The commands work meanwhile, and say that their answers are stale.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -77,9 +75,9 @@ async fn first_records(replicas: &[Replica], expect_some: bool) -> Vec<String> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let answers = answers(replicas).await.unwrap_or_default();
-        let good = answers.iter().filter(|(count, freshness)| !freshness.stale && (*count > 0 || !expect_some));
+        let good = answers.iter().filter(|it| !it.freshness.stale && (it.has_records || !expect_some));
         if good.count() == 3 || Instant::now() > deadline {
-            let mut problems: Vec<_> = answers.into_iter().flat_map(|(_, freshness)| freshness.problems).collect();
+            let mut problems: Vec<_> = answers.into_iter().flat_map(|it| it.freshness.problems).collect();
             problems.sort();
             problems.dedup();
             return problems;
@@ -88,19 +86,17 @@ async fn first_records(replicas: &[Replica], expect_some: bool) -> Vec<String> {
     }
 }
 
-async fn answers(replicas: &[Replica]) -> anyhow::Result<Vec<(usize, Freshness)>> {
-    let url = |service: Service| replicas[service as usize].grpc.url();
-    let mut builds = BuildTrackerClient::connect(url(Service::BuildTracker)).await?;
-    let mut workers = WorkerRegistryClient::connect(url(Service::WorkerRegistry)).await?;
-    let mut machines = MachineHealthClient::connect(url(Service::MachineHealth)).await?;
-    let builds = builds.list_builds(ListBuildsRequest::default()).await?.into_inner();
-    let workers = workers.list_workers(ListWorkersRequest::default()).await?.into_inner();
-    let machines = machines.list_machines(ListMachinesRequest::default()).await?.into_inner();
-    Ok(vec![
-        (builds.builds.len(), builds.freshness.unwrap_or_default()),
-        (workers.workers.len(), workers.freshness.unwrap_or_default()),
-        (machines.machines.len(), machines.freshness.unwrap_or_default()),
-    ])
+async fn answers(replicas: &[Replica]) -> anyhow::Result<Vec<Glance>> {
+    let mut answers = Vec::new();
+    for (service, records) in [
+        (Service::BuildTracker, Records::Builds),
+        (Service::WorkerRegistry, Records::Workers),
+        (Service::MachineHealth, Records::Machines),
+    ] {
+        let destination = Destination { url: replicas[service as usize].grpc.url().parse()?, ..Destination::default() };
+        answers.push(glance(records, destination.connection(|endpoint| endpoint)?, "").await?);
+    }
+    Ok(answers)
 }
 
 /// How to name a program in a shell: by its bare name if its folder is on the PATH.

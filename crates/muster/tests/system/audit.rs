@@ -11,13 +11,7 @@ impl Lab {
     pub async fn verdict(&self, arguments: &[&str]) -> (i32, Value) {
         let mut command = Command::new(binary());
         command.args(arguments).args(["-o", "json"]).env_clear().env("KUBECONFIG", &self.cluster.kubeconfig);
-        for (name, service) in [
-            ("BUILDS", Service::BuildTracker),
-            ("WORKERS", Service::WorkerRegistry),
-            ("MACHINES", Service::MachineHealth),
-        ] {
-            command.env(format!("MUSTER_{name}_URL"), self.url(service));
-        }
+        command.envs(self.urls());
         let output = command.output().await.unwrap();
         (output.status.code().unwrap(), serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}")))
     }

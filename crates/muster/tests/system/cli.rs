@@ -54,14 +54,6 @@ impl Lab {
         lab
     }
 
-    fn urls(&self) -> [(&'static str, String); 3] {
-        [
-            ("MUSTER_BUILDS_URL", self.url(Service::BuildTracker)),
-            ("MUSTER_WORKERS_URL", self.url(Service::WorkerRegistry)),
-            ("MUSTER_MACHINES_URL", self.url(Service::MachineHealth)),
-        ]
-    }
-
     async fn muster(&self, line: &str) -> Ran {
         run(&self.urls(), line, "").await
     }

@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use muster_api::{
     Time,
-    error::Fault,
-    limits::{BATCH_ITEMS, PAGE_RECORDS},
+    error::{Fault, required},
     store::{state_store_server::StateStore, *},
 };
+use muster_store_rules::valid;
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
 
@@ -69,9 +69,7 @@ impl StateStore for Front {
 
     async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
         let request = request.into_inner();
-        if !(1..=BATCH_ITEMS).contains(&request.transactions.len()) {
-            return Err(Fault::InvalidField.in_field("transactions", format!("give from 1 to {BATCH_ITEMS}")));
-        }
+        valid::commit(&request)?;
         let step = step_of(&request, self.line.name.starts_with(muster_kube_watcher::LEASE));
         let holder = Some(self.holder.lock().clone()).filter(|_| step != Step::Edit);
         self.serve(Some(step), move |store| store.commit(request, holder.as_deref())).await
@@ -79,6 +77,7 @@ impl StateStore for Front {
 
     async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
         let GetRequest { cluster, keys } = request.into_inner();
+        valid::keys(&keys)?;
         self.on(cluster, move |database, _| {
             Ok(found(database, keys.iter().filter_map(|key| database.entries.get(key))))
         })
@@ -87,17 +86,15 @@ impl StateStore for Front {
 
     async fn find(&self, request: Request<FindRequest>) -> Reply<GetResponse> {
         let FindRequest { cluster, kind, by } = request.into_inner();
-        self.on(cluster, move |database, _| {
-            match by.ok_or_else(|| Fault::InvalidField.in_field("by", "is required"))? {
-                find_request::By::ClaimPrefix(prefix) => {
-                    let has_it =
-                        |entry: &&Entry| !entry.ended && !entry.claim.is_empty() && entry.claim.starts_with(&prefix);
-                    Ok(found(database, database.of_kind(&kind).filter(has_it).min_by_key(|entry| &entry.claim)))
-                }
-                find_request::By::EndedAbout(id) => {
-                    let is_about = |entry: &&Entry| entry.ended && entry.subject.as_ref().is_some_and(|it| it.id == id);
-                    Ok(found(database, database.of_kind(&kind).filter(is_about)))
-                }
+        self.on(cluster, move |database, _| match required("by", by)? {
+            find_request::By::ClaimPrefix(prefix) => {
+                let has_it =
+                    |entry: &&Entry| !entry.ended && !entry.claim.is_empty() && entry.claim.starts_with(&prefix);
+                Ok(found(database, database.of_kind(&kind).filter(has_it).min_by_key(|entry| &entry.claim)))
+            }
+            find_request::By::EndedAbout(id) => {
+                let is_about = |entry: &&Entry| entry.ended && entry.subject.as_ref().is_some_and(|it| it.id == id);
+                Ok(found(database, database.of_kind(&kind).filter(is_about)))
             }
         })
         .await
@@ -105,6 +102,7 @@ impl StateStore for Front {
 
     async fn put_beats(&self, request: Request<PutBeatsRequest>) -> Reply<GetResponse> {
         let PutBeatsRequest { cluster, kind, signs } = request.into_inner();
+        valid::signs(&signs)?;
         self.on(cluster, move |database, now| {
             let keys: BTreeSet<_> = signs.iter().map(|sign| Key::new(&kind, &sign.id)).collect();
             for put_beats_request::Sign { id, body, namespace, subject_id } in signs {
@@ -135,15 +133,13 @@ impl StateStore for Front {
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
-        let ListRequest { cluster, query, limit, after } = request.into_inner();
-        let query = query.ok_or_else(|| Fault::InvalidField.in_field("query", "is required"))?;
-        let limit = usize::try_from(limit).ok().filter(|limit| (1..=PAGE_RECORDS).contains(limit));
-        let limit = limit.ok_or_else(|| Fault::InvalidField.in_field("limit", format!("give 1 to {PAGE_RECORDS}")))?;
-        self.on(cluster, move |database, _| {
+        let ListRequest { cluster, query, limit, after, lease } = request.into_inner();
+        let (query, limit) = (required("query", query)?, valid::page_limit(limit)?);
+        self.on(cluster, move |database, now| {
             let all = database.matching(&query, after);
             let next = (all.len() > limit).then(|| cursor(all[limit - 1]));
             let GetResponse { entries, incarnation } = found(database, all.into_iter().take(limit));
-            Ok(ListResponse { entries, next, incarnation })
+            Ok(ListResponse { entries, next, incarnation, lease: Some(database.lease(&lease, now)) })
         })
         .await
     }

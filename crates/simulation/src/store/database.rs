@@ -55,7 +55,7 @@ impl Database {
             self.entries.remove(key);
             self.history.remove(key);
         }
-        self.entries.extend(plan.puts);
+        self.entries.extend(plan.puts().map(|entry| (entry.key().clone(), entry.clone())));
         for row in plan.history {
             self.history.entry(row.key).or_default().push((row.revision, row.transition));
         }

@@ -1,9 +1,7 @@
 //! Leases.
 
-use std::time::Duration;
-
-use muster_api::{Time, duration, error::Fault, store::*};
-use muster_store_rules::refusal;
+use muster_api::{Time, store::*};
+use muster_store_rules::{refusal, valid};
 use tonic::Status;
 
 use super::database::Database;
@@ -25,11 +23,6 @@ impl Lease {
     }
 }
 
-fn length(given: Option<prost_types::Duration>) -> Result<Duration, Status> {
-    let length = duration::from_proto(given).filter(|length| *length <= Duration::from_secs(3600));
-    length.ok_or_else(|| Fault::InvalidField.in_field("duration", "must be from 0 to 1 hour"))
-}
-
 impl Database {
     /// Whether this was the last to take some lease.
     pub(super) fn is_held_by(&self, holder: &str) -> bool {
@@ -48,7 +41,7 @@ impl Database {
     }
 
     pub(super) fn acquire(&mut self, bid: AcquireLeaseRequest, now: Time) -> Result<AcquireLeaseResponse, Status> {
-        let expire_time = now + length(bid.duration)?;
+        let expire_time = now + valid::bid(&bid)?;
         if !["", bid.holder.as_str()].contains(&self.lease(&bid.lease, now).holder.as_str()) {
             return Ok(AcquireLeaseResponse { now: Some(now), ..AcquireLeaseResponse::default() });
         }
@@ -70,7 +63,7 @@ impl Database {
     }
 
     pub(super) fn renew(&mut self, request: RenewLeaseRequest, now: Time) -> Result<RenewLeaseResponse, Status> {
-        let (fence, length) = (request.fence.unwrap_or_default(), length(request.duration)?);
+        let (fence, length) = (request.fence.unwrap_or_default(), valid::lease_length(request.duration)?);
         let is_current =
             |lease: &&mut Lease| lease.fence(&fence.lease) == fence && fence.incarnation == self.head.incarnation;
         let lease = self.leases.get_mut(&fence.lease).filter(is_current).ok_or_else(|| refusal::lease_lost(&fence))?;

@@ -6,7 +6,7 @@ use muster_api::{
     text::{is_dns_name, quote},
     v1::BuildDefinition,
 };
-use muster_filter::is_label;
+use muster_domain_service::check_labels;
 use serde_json::{Map, Value, json};
 use tonic::Status;
 
@@ -26,9 +26,7 @@ pub(super) fn definition(definition: &BuildDefinition) -> Result<(), Status> {
     if !is_dns_name(name, NAME_BYTES) || name.contains('.') {
         return invalid("name", format!("give at most {NAME_BYTES} lower-case letters, digits and dashes"));
     }
-    if let Some((key, value)) = labels.iter().find(|(key, value)| !is_label(key, value)) {
-        return invalid("labels", format!("{}: {} is not a Kubernetes label", quote(key), quote(value)));
-    }
+    check_labels("build_definition.labels", labels)?;
     let is_variable = |name: &str| {
         name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };

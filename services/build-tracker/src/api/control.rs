@@ -72,7 +72,7 @@ impl Api {
 
 async fn begin_again(edit: &mut Edit, old: &Build, uid: &str) -> Result<(), Status> {
     let refuse = |why: String| Err(Fault::WrongState.status(why));
-    let Some(mut definition) =
+    let Some(definition) =
         edit.get::<Definitions>(&old.definition_uid).await?.filter(|found| !Definitions::is_ended(found))
     else {
         return refuse("the build's definition has been deleted".to_owned());
@@ -88,11 +88,8 @@ async fn begin_again(edit: &mut Edit, old: &Build, uid: &str) -> Result<(), Stat
         return refuse(format!("the ConfigMap {} has not been seen", definition.input_config_map));
     }
 
-    definition.current_build = current.as_ref().map(definition::reference).or(definition.current_build);
-    let build = definition::begin(&mut definition, uid.to_owned(), edit.now());
-    // Whoever retries wants these inputs built afresh.
-    definition.reusable_builds.retain(|success| success.input_hash != build.input_hash);
-    edit.put::<Definitions>(definition::report(definition, Some(&build)).record)?;
+    let (definition, build) = definition::retried(definition, current.as_ref(), uid.to_owned(), edit.now());
+    edit.put::<Definitions>(definition)?;
     if let Some(current) = current {
         edit.put::<Builds>(Build { current: false, ..current })?;
     }

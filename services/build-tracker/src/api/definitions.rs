@@ -1,13 +1,13 @@
 //! Creating, updating and deleting definitions.
 
 use muster_api::{
-    error::Fault,
+    error::{Fault, required},
     v1::{
         Build, BuildDefinition, CreateBuildDefinitionRequest, DeleteBuildDefinitionRequest,
-        UpdateBuildDefinitionRequest, build_definition::Phase,
+        UpdateBuildDefinitionRequest,
     },
 };
-use muster_domain_service::{Lookup, Settable, masked, required};
+use muster_domain_service::{Lookup, masked};
 use muster_model::Kind;
 use tonic::{Request, Status};
 use uuid::Uuid;
@@ -19,15 +19,6 @@ use crate::{
     rules::{Reason, definition, managed},
     template,
 };
-
-const SETTABLE: [Settable<BuildDefinition>; 6] = [
-    ("labels", |to, from| to.labels.clone_from(&from.labels)),
-    ("job_template", |to, from| to.job_template.clone_from(&from.job_template)),
-    ("inputs", |to, from| to.inputs.clone_from(&from.inputs)),
-    ("input_config_map", |to, from| to.input_config_map.clone_from(&from.input_config_map)),
-    ("paused", |to, from| to.paused = from.paused),
-    ("failed_job_retention", |to, from| to.failed_job_retention = from.failed_job_retention),
-];
 
 /// The Job that the next build would have, but for its name.
 fn sample_job(definition: &BuildDefinition) -> serde_json::Value {
@@ -51,7 +42,7 @@ impl Api {
             name: given.name.clone(),
             ..BuildDefinition::default()
         };
-        let new = definition::submitted(masked(&SETTABLE, named, &given, &[])?, edit.now());
+        let new = definition::submitted(masked(named, &given, &[])?, edit.now());
         effects::validate(&self.mandate, &sample_job(&new)).await?;
         edit.create::<Definitions>(new, &request_id, validate_only).await
     }
@@ -73,7 +64,7 @@ impl Api {
             if Definitions::is_ended(&old) {
                 return Err(Fault::WrongState.status("the definition has been deleted"));
             }
-            let mut new = masked(&SETTABLE, old.clone(), &given, &paths)?;
+            let mut new = masked(old.clone(), &given, &paths)?;
             super::check::definition(&new)?;
             // Only then, so that pausing works while the API server is away.
             if sample_job(&new) != sample_job(&old) {
@@ -129,51 +120,11 @@ impl Api {
                 }
                 edit.put::<Builds>(Build { current: false, ..build })?;
             }
-            // It stays so that its history does, but without its template and inputs, which can hold secrets.
-            let BuildDefinition { namespace, name, uid, labels, create_time, managed, .. } = definition;
-            let (phase, reason, message) = (Phase::Deleted.into(), "Deleted".to_owned(), "It was deleted.".to_owned());
-            let ended = BuildDefinition {
-                namespace,
-                name,
-                uid: uid.clone(),
-                labels,
-                create_time,
-                managed,
-                phase,
-                reason,
-                message,
-                ..Default::default()
-            };
-            edit.put::<Definitions>(ended)?;
+            let uid = definition.uid.clone();
+            edit.put::<Definitions>(definition::deleted(definition))?;
             if let Some(ended) = edit.commit::<Definitions>(&uid, false).await? {
                 return Ok(ended);
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mask_replaces_what_it_names_and_no_mask_replaces_what_is_set() {
-        let old = BuildDefinition {
-            paused: true,
-            input_config_map: "old".into(),
-            last_good_image: "kept".into(),
-            ..Default::default()
-        };
-        let given =
-            BuildDefinition { input_config_map: "new".into(), last_good_image: "forged".into(), ..Default::default() };
-        for (paths, paused, config_map) in
-            [(vec![], true, "new"), (vec!["paused".to_owned()], false, "old"), (vec!["*".to_owned()], false, "new")]
-        {
-            let expected = BuildDefinition { paused, input_config_map: config_map.into(), ..old.clone() };
-            assert_eq!(masked(&SETTABLE, old.clone(), &given, &paths).unwrap(), expected);
-        }
-        assert!(
-            masked(&SETTABLE, old, &given, &["name".into()]).unwrap_err().message().contains(r#""name" cannot be set"#)
-        );
     }
 }

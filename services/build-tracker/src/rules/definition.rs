@@ -43,6 +43,7 @@ enum Reason {
     BuildFailed,
     BuildLost,
     BuildCancelled,
+    Deleted,
 }
 
 /// Returns the definition as it should be, and the builds that change with it. `look_up` gets a build by its uid.
@@ -140,6 +141,28 @@ pub(crate) fn submitted(definition: BuildDefinition, now: Time) -> BuildDefiniti
     stand(definition, Phase::Waiting, Reason::Submitted, "It has just been created.".to_owned(), Some(now)).record
 }
 
+/// A definition that has been deleted. It stays so that its history does, but without its template and inputs, which can
+/// hold secrets.
+pub(crate) fn deleted(definition: BuildDefinition) -> BuildDefinition {
+    let BuildDefinition { namespace, name, uid, labels, create_time, managed, .. } = definition;
+    let kept = BuildDefinition { namespace, name, uid, labels, create_time, managed, ..Default::default() };
+    let (reason, message) = (Reason::Deleted.to_string(), "It was deleted.".to_owned());
+    BuildDefinition { phase: Phase::Deleted.into(), reason, message, ..kept }
+}
+
+/// Builds the current inputs afresh, after `current` has ended. Returns the definition and the new build.
+pub(crate) fn retried(
+    mut definition: BuildDefinition,
+    current: Option<&Build>,
+    uid: String,
+    now: Time,
+) -> (BuildDefinition, Build) {
+    definition.current_build = current.map(reference).or(definition.current_build);
+    let build = begin(&mut definition, uid, now);
+    definition.reusable_builds.retain(|success| success.input_hash != build.input_hash);
+    (report(definition, Some(&build)).record, build)
+}
+
 /// Makes a new build of the current inputs the current one.
 pub(crate) fn begin(definition: &mut BuildDefinition, uid: String, now: Time) -> Build {
     let build = Build {
@@ -163,7 +186,7 @@ pub(crate) fn begin(definition: &mut BuildDefinition, uid: String, now: Time) ->
     build
 }
 
-pub(crate) fn reference(build: &Build) -> BuildReference {
+fn reference(build: &Build) -> BuildReference {
     let Build { name, uid, phase, input_hash, output_image, .. } = build.clone();
     BuildReference { name, uid, phase, input_hash, output_image }
 }
@@ -175,7 +198,7 @@ fn note_image(definition: &mut BuildDefinition) {
 }
 
 /// Says how a definition stands by its current build, whose record may be gone.
-pub(crate) fn report(mut definition: BuildDefinition, record: Option<&Build>) -> Update<BuildDefinition> {
+fn report(mut definition: BuildDefinition, record: Option<&Build>) -> Update<BuildDefinition> {
     let current = definition.current_build.clone().unwrap_or_default();
     let (name, detail) = (&current.name, record.map_or("", |build| &build.message));
     let (phase, reason, message) = match current.phase() {

@@ -16,7 +16,7 @@ use muster_api::{
 use muster_model::{EffectError, Kind, Observed, Seen, Target, Update, marks::HELD_ANNOTATION, pod::sentence, track};
 
 use super::{Evidence, Job, Reason, enter, follow_job, job_ending, lose, status};
-use crate::{effects::Effect, record::Builds, template};
+use crate::{record::Builds, rules::effect::Effect, template};
 
 pub(super) const CREATING_JOB: &str = "Muster is creating its Job.";
 const FAILED_JOB_RETENTION: Duration = Duration::from_secs(3600);

@@ -3,6 +3,7 @@
 
 mod attempts;
 pub(crate) mod definition;
+pub(crate) mod effect;
 pub(crate) mod failure;
 mod image;
 pub(crate) mod managed;

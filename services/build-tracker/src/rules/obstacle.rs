@@ -14,9 +14,7 @@ pub(super) fn of(Cause { reason, message, time }: Cause) -> Obstacle {
 
 /// What is in the way of an open build. Nothing is, while any of its pods is at work.
 pub(super) fn current(build: &Build, evidence: &Evidence) -> Option<Obstacle> {
-    let is_live = |pod: &&Pod| {
-        pod.is_present() && pod.delete_time.is_none() && pod.state.succeeded.is_none() && pod.state.failed.is_none()
-    };
+    let is_live = |pod: &&Pod| pod.is_present() && pod::is_alive(pod);
     let obstacles: Option<Vec<_>> = evidence.pods.iter().filter(is_live).map(pod::obstacle).collect();
     obstacles?.into_iter().next().map(of).or_else(|| build.pod_refusal.clone())
 }

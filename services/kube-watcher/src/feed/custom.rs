@@ -7,7 +7,10 @@ use muster_observe::Api;
 use tokio::time::{Instant, sleep};
 
 use super::Reader;
-use crate::source::{Error, Source};
+use crate::{
+    gap::Reason,
+    source::{Error, Source},
+};
 
 /// A change to a CRD ends its watches, so this is only for one that falls between two rounds.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(60);
@@ -53,14 +56,14 @@ impl Reader {
         let earlier = std::mem::replace(&mut self.feed.version, version.to_owned());
         self.source = Source::new(self.context.cluster.client.clone(), self.ledger.kind(), &self.feed);
         if !earlier.is_empty() {
-            self.require_list("VersionChanged", format!("The CRD went from {earlier} to {version}."), None).await;
+            self.require_list(Reason::VersionChanged, format!("The CRD went from {earlier} to {version}."), None).await;
         }
     }
 
     /// No CRD is as good as a complete, empty list.
     async fn record_absence(&mut self, time: Time) {
         if !self.feed.version.is_empty() {
-            self.require_list("KindRemoved", "The CRD was removed.".to_owned(), None).await;
+            self.require_list(Reason::KindRemoved, "The CRD was removed.".to_owned(), None).await;
         }
         let closed = self.conclude_list(&HashSet::new(), time).await;
         self.feed.version.clear();

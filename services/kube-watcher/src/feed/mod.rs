@@ -2,9 +2,9 @@
 
 mod custom;
 
-use std::{collections::HashSet, future::pending, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::TryStreamExt;
 use muster_api::{
     Time,
     error::Fault,
@@ -15,23 +15,23 @@ use muster_kube_access::Cluster;
 use muster_model::feed::gap_entry;
 use muster_observe::{Sighting, Unidentified};
 use muster_store_client::{Backoff, Clock};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
 use crate::{
     Settings,
-    audit::Audit,
+    audit::Auditor,
     discovery::Discovery,
+    gap::{self, Reason},
     ledger::Ledger,
     outbox::Outbox,
-    source::{Error, Event, Page, Source},
+    source::{Error, Event, Source},
 };
 
 /// A watch that has had nothing to send for this long has no backlog.
 const QUIET: Duration = Duration::from_millis(400);
 /// How late the end of a watch may be before it counts as silent.
 const LATENESS: Duration = Duration::from_secs(5);
-const AUDIT_PAGE_PAUSE: Duration = Duration::from_millis(200);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 
 /// What all feeds share for one term.
@@ -68,9 +68,7 @@ pub(crate) struct Reader {
     list_at: Instant,
     /// When to ask again which version of a CRD is served, if nothing fails before.
     discover_at: Instant,
-    audit_at: Instant,
-    audit: Option<Audit>,
-    audit_pages: Option<BoxStream<'static, Result<Page, Error>>>,
+    auditor: Auditor,
 }
 
 /// Whether `version` is at or after `other`. Versions that are not numbers have no order.
@@ -82,23 +80,8 @@ impl Reader {
     pub(crate) fn new(context: Arc<Context>, feed: Feed, ledger: Ledger, outbox: Outbox) -> Self {
         let source = Source::new(context.cluster.client.clone(), ledger.kind(), &feed);
         let now = Instant::now();
-        // Counted from the last list, so that restarts do not put it off, and spread so that feeds do not list together.
-        let interval = context.settings.audit_interval;
-        let due_in = feed.agreed_time.map_or(interval, |agreed| (agreed + interval).since(context.clock.now()));
-        let audit_at = now + due_in + interval.mul_f64(0.05 * fastrand::f64());
-        Self {
-            context,
-            source,
-            feed,
-            ledger,
-            outbox,
-            trusted_until: now,
-            list_at: now,
-            discover_at: now,
-            audit_at,
-            audit: None,
-            audit_pages: None,
-        }
+        let auditor = Auditor::new(context.settings.audit_interval, feed.agreed_time, context.clock.now());
+        Self { context, source, feed, ledger, outbox, trusted_until: now, list_at: now, discover_at: now, auditor }
     }
 
     /// Runs until the API server turns out to belong to another cluster, or another replica might reach it better.
@@ -128,7 +111,7 @@ impl Reader {
             match step {
                 Ok(()) => backoff = RETRY,
                 Err(expired @ Error::Expired) => {
-                    self.require_list("HistoryExpired", format!("{expired}."), None).await;
+                    self.require_list(Reason::HistoryExpired, format!("{expired}."), None).await;
                     backoff.wait().await;
                 }
                 Err(Error::Failed(problem)) => {
@@ -163,9 +146,10 @@ impl Reader {
         }
         let probe = Probe { time: self.context.clock.now(), version: self.source.current_version().await? };
         if self.feed.cluster_identity != self.context.identity {
-            self.require_list("ClusterReplaced", "Another cluster took over this name.".to_owned(), None).await;
+            self.require_list(Reason::ClusterReplaced, "Another cluster took over this name.".to_owned(), None).await;
         } else if reaches(&probe.version, &self.feed.checkpoint) == Some(false) {
-            self.require_list("ClusterRestored", "The cluster went back to an earlier state.".to_owned(), None).await;
+            self.require_list(Reason::ClusterRestored, "The cluster went back to an earlier state.".to_owned(), None)
+                .await;
         }
         self.step(Some(probe)).await
     }
@@ -183,12 +167,12 @@ impl Reader {
         let began = self.context.clock.now();
         // From here on the observations are ahead of the checkpoint, so a restart must list too.
         self.feed.checkpoint.clear();
-        (self.audit, self.audit_pages) = (None, None);
+        self.auditor.abandon();
 
         let (mut listed, mut version, mut complete) = (HashSet::new(), String::new(), true);
         let mut pages = self.source.list(self.context.settings.list_page_size);
         while let Some(page) = pages.try_next().await? {
-            for item in &page.items {
+            for item in page.items {
                 match self.ledger.fold(item.get(), self.context.sighting(&self.feed, true, false)) {
                     Ok(folded) => {
                         if folded.changed {
@@ -204,6 +188,7 @@ impl Reader {
                 }
             }
             version = page.metadata.resource_version;
+            self.outbox.keep_pace().await;
         }
 
         let closed = if complete { self.conclude_list(&listed, began).await } else { None };
@@ -230,15 +215,15 @@ impl Reader {
     async fn watch(&mut self, mut probe: Option<Probe>) -> Result<(), Error> {
         let length = self.context.settings.watch_round;
         let (began, due) = (self.context.clock.now(), Instant::now() + length);
-        self.begin_audit_if_due();
+        self.auditor.begin_if_due(began, || self.source.list(self.context.settings.list_page_size));
 
         let mut events = self.source.watch(&self.feed.checkpoint, length);
         let (mut idle_since, mut bookmarked) = (Instant::now(), false);
         loop {
             let event = tokio::select! {
                 biased;
-                page = next_page(&mut self.audit_pages) => {
-                    self.audit_page(page);
+                page = self.auditor.next_page() => {
+                    self.auditor.compare(page, &self.ledger, self.context.sighting(&self.feed, false, false));
                     continue;
                 }
                 event = timeout_at(due.max(idle_since) + LATENESS, events.try_next()) => event,
@@ -273,7 +258,7 @@ impl Reader {
                 match self.ledger.fold(json.get(), self.context.sighting(&self.feed, false, deleted)) {
                     Err(unidentified) => return self.miss(Some(unidentified)).await,
                     Ok(folded) => {
-                        self.audit.iter_mut().for_each(|audit| audit.touch(&folded.observation.uid));
+                        self.auditor.touch(&folded.observation.uid);
                         (folded.version, Some(folded.observation).filter(|_| folded.changed))
                     }
                 }
@@ -301,26 +286,19 @@ impl Reader {
             self.list_at = Instant::now() + self.context.settings.watch_round * 2;
         }
         self.feed.error.clone_from(&problem);
-        self.open_gap("UnreadableEvent", format!("Muster could not tell what changed: {problem}."), None).await;
+        self.open_gap(Reason::UnreadableEvent, format!("Muster could not tell what changed: {problem}."), None).await;
     }
 
-    async fn require_list(&mut self, reason: &str, message: String, since: Option<Time>) {
-        tracing::warn!(kind = self.feed.kind, namespace = self.feed.namespace, reason, "listing again");
+    async fn require_list(&mut self, reason: Reason, message: String, since: Option<Time>) {
+        tracing::warn!(kind = self.feed.kind, namespace = self.feed.namespace, %reason, "listing again");
         self.feed.checkpoint.clear();
         self.open_gap(reason, message, since).await;
     }
 
-    async fn open_gap(&mut self, reason: &str, message: String, since: Option<Time>) {
-        let gap = self.feed.open_gap.get_or_insert_with(|| CoverageGap {
-            kind: self.feed.kind.clone(),
-            group: self.feed.group.clone(),
-            namespace: self.feed.namespace.clone(),
-            start_time: Some(since.or(self.feed.confirmed_through).unwrap_or_else(|| self.context.clock.now())),
-            end_time: None,
-            reason: reason.to_owned(),
-            message,
-        });
-        let write = Write::put(gap_entry(gap));
+    async fn open_gap(&mut self, reason: Reason, message: String, since: Option<Time>) {
+        let start = since.or(self.feed.confirmed_through).unwrap_or_else(|| self.context.clock.now());
+        let new = gap::open(&self.feed, reason, message, start);
+        let write = Write::put(gap_entry(self.feed.open_gap.get_or_insert(new)));
         self.publish(Some(write)).await;
     }
 
@@ -329,16 +307,12 @@ impl Reader {
         if self.feed.open_gap.is_some() {
             return;
         }
-        let drift = self.audit.as_ref().and_then(|audit| Some((audit.drift(time)?, audit.began)));
-        if drift.is_some() {
-            self.audit = None;
-        }
-        match drift {
+        match self.auditor.conclude(time) {
             Some((0, began)) => self.feed.agreed_time = Some(began),
             Some((count, _)) => {
                 let message = format!("A fresh list differed from what the watch had sent, in {count} object(s).");
                 self.list_at = Instant::now();
-                return self.open_gap("AuditFoundDrift", message, self.feed.agreed_time).await;
+                return self.open_gap(Reason::AuditFoundDrift, message, self.feed.agreed_time).await;
             }
             None => {}
         }
@@ -347,40 +321,8 @@ impl Reader {
         self.publish(None).await;
     }
 
-    fn begin_audit_if_due(&mut self) {
-        if self.audit.is_none() && Instant::now() >= self.audit_at {
-            self.audit_at = Instant::now() + self.context.settings.audit_interval;
-            let slowly = async |page| {
-                sleep(AUDIT_PAGE_PAUSE).await;
-                page
-            };
-            self.audit_pages = Some(self.source.list(self.context.settings.list_page_size).then(slowly).boxed());
-            self.audit = Some(Audit::new(self.context.clock.now()));
-        }
-    }
-
-    fn audit_page(&mut self, page: Option<Result<Page, Error>>) {
-        match (page, &mut self.audit) {
-            (Some(Ok(page)), Some(audit)) => {
-                audit.compare(&page, &self.ledger, self.context.sighting(&self.feed, false, false))
-            }
-            (Some(Err(error)), _) => {
-                tracing::warn!(kind = self.feed.kind, %error, "an audit failed; the next will try again");
-                (self.audit, self.audit_pages) = (None, None);
-            }
-            _ => self.audit_pages = None,
-        }
-    }
-
     async fn publish(&mut self, write: Option<Write>) {
         self.ledger.report_on(&mut self.feed);
         self.outbox.send(write, self.feed.clone()).await;
-    }
-}
-
-async fn next_page(pages: &mut Option<BoxStream<'static, Result<Page, Error>>>) -> Option<Result<Page, Error>> {
-    match pages {
-        Some(pages) => pages.next().await,
-        None => pending().await,
     }
 }

@@ -8,7 +8,7 @@ use muster_api::{
     text::quote,
     v1::{HostImage, MachineHealthPolicy, MachineSet, machine_set::DeleteOrder},
 };
-use muster_domain_service::check_name;
+use muster_domain_service::{check_labels, check_name};
 use muster_filter::{Selector, is_label};
 use tonic::Status;
 
@@ -32,9 +32,7 @@ fn named(field: &str, name: &str, limit: usize) -> Result<(), Status> {
 
 fn labels(field: &str, labels: &BTreeMap<String, String>) -> Result<(), Status> {
     require(labels.len() <= MOST_LABELS, field, || format!("give at most {MOST_LABELS}"))?;
-    labels.iter().try_for_each(|(key, value)| {
-        require(is_label(key, value), field, || format!("{}={} is not a Kubernetes label", quote(key), quote(value)))
-    })
+    check_labels(field, labels)
 }
 
 fn selector(field: &str, text: &str) -> Result<(), Status> {

@@ -1,13 +1,14 @@
 //! Creating, changing and deleting policies.
 
 use muster_api::{
+    error::required,
     store::Filter,
     v1::{
         CreateMachineHealthPolicyRequest, DeleteMachineHealthPolicyRequest, Machine, MachineHealthPolicy,
-        ObjectReference, UpdateMachineHealthPolicyRequest, machine_health_policy::Phase,
+        ObjectReference, UpdateMachineHealthPolicyRequest,
     },
 };
-use muster_domain_service::{Edit, Lookup, Settable, masked, required};
+use muster_domain_service::{Edit, Lookup, masked};
 use muster_model::Kind;
 use tonic::{Request, Status};
 
@@ -16,16 +17,6 @@ use crate::{
     record::{Policies, held_host},
     rules::{is_staying, policy},
 };
-
-const SETTABLE: [Settable<MachineHealthPolicy>; 7] = [
-    ("labels", |to, from| to.labels.clone_from(&from.labels)),
-    ("selector", |to, from| to.selector.clone_from(&from.selector)),
-    ("node_conditions", |to, from| to.node_conditions.clone_from(&from.node_conditions)),
-    ("startup_timeout", |to, from| to.startup_timeout = from.startup_timeout),
-    ("provision_timeout", |to, from| to.provision_timeout = from.provision_timeout),
-    ("max_unhealthy", |to, from| to.max_unhealthy.clone_from(&from.max_unhealthy)),
-    ("remediate", |to, from| to.remediate = from.remediate),
-];
 
 impl Api {
     fn check_policy(&self, policy: &MachineHealthPolicy) -> Result<(), Status> {
@@ -76,17 +67,9 @@ impl Api {
         let given = required("machine_health_policy", machine_health_policy)?;
         self.mandate.check_cluster(&given.cluster)?;
         self.check_policy(&given)?;
-        let new = MachineHealthPolicy {
-            namespace: given.namespace.clone(),
-            name: given.name.clone(),
-            phase: Phase::Active.into(),
-            reason: "RemediationAllowed".to_owned(),
-            message: "It has just been created.".to_owned(),
-            managed: true,
-            edit_time: Some(edit.now()),
-            ..MachineHealthPolicy::default()
-        };
-        let new = masked(&SETTABLE, new, &given, &[])?;
+        let named =
+            MachineHealthPolicy { namespace: given.namespace.clone(), name: given.name.clone(), ..Default::default() };
+        let new = policy::submitted(masked(named, &given, &[])?, edit.now());
         let affected_hosts = self.exposed_hosts(&edit, &new).await?;
         Ok(MachineHealthPolicy { affected_hosts, ..edit.create::<Policies>(new, &request_id, validate_only).await? })
     }
@@ -106,7 +89,7 @@ impl Api {
             check_changeable("MachineHealthCheck", old.managed, false)?;
             check_changeable("policy", true, Policies::is_ended(&old))?;
             edit.check_etag::<Policies>(&old, &given.etag)?;
-            let mut policy = masked(&SETTABLE, old.clone(), &given, &paths)?;
+            let mut policy = masked(old.clone(), &given, &paths)?;
             self.check_policy(&policy)?;
             if policy != old {
                 policy.edit_time = Some(edit.now());

@@ -3,39 +3,21 @@
 //! A call chooses the machines that go in its own transaction, so the hosts that it lists are exactly those released.
 
 use muster_api::{
-    error::Fault,
+    error::{Fault, required},
     v1::{
         CreateMachineSetRequest, DeleteMachineRequest, DeleteMachineSetRequest, Machine, MachineSet, ObjectReference,
         UpdateMachineSetRequest, machine_set::Phase,
     },
 };
-use muster_domain_service::{Edit, Lookup, Settable, masked, required};
+use muster_domain_service::{Edit, Lookup, masked};
 use muster_model::Kind;
 use tonic::{Request, Status};
 
 use super::{Api, check, check_changeable, check_hosts, live_with};
 use crate::{
     record::{Machines, Sets, held_host},
-    rules::{Reason, release, remediation, scaling},
+    rules::{Reason, release, remediation, scaling, set},
 };
-
-const SETTABLE: [Settable<MachineSet>; 8] = [
-    ("labels", |to, from| to.labels.clone_from(&from.labels)),
-    ("replicas", |to, from| to.replicas = from.replicas),
-    ("template.selector", |to, from| {
-        to.template.get_or_insert_default().selector = from.template.clone().unwrap_or_default().selector
-    }),
-    ("template.image", |to, from| {
-        to.template.get_or_insert_default().image = from.template.clone().unwrap_or_default().image
-    }),
-    ("template.user_data_secret", |to, from| {
-        to.template.get_or_insert_default().user_data_secret =
-            from.template.clone().unwrap_or_default().user_data_secret;
-    }),
-    ("delete_order", |to, from| to.delete_order = from.delete_order),
-    ("paused", |to, from| to.paused = from.paused),
-    ("drain_timeout", |to, from| to.drain_timeout = from.drain_timeout),
-];
 
 /// The host that a machine's deletion wipes, or may already have wiped.
 fn wiped(machine: &Machine) -> Option<ObjectReference> {
@@ -100,17 +82,10 @@ impl Api {
         self.mandate.check_cluster(&given.cluster)?;
         self.mandate.check_namespace(&given.namespace)?;
         check_hosts(&edit, &given.namespace).await?;
-        let new = MachineSet {
-            namespace: given.namespace.clone(),
-            name: given.name.clone(),
-            phase: Phase::Active.into(),
-            reason: "Scaling".to_owned(),
-            message: "It has just been created.".to_owned(),
-            managed: true,
-            edit_time: Some(edit.now()),
-            ..MachineSet::default()
-        };
-        edit.create::<Sets>(masked(&SETTABLE, new, &given, &[])?, &request_id, validate_only).await
+        let named =
+            MachineSet { namespace: given.namespace.clone(), name: given.name.clone(), ..MachineSet::default() };
+        let new = set::submitted(named, edit.now());
+        edit.create::<Sets>(masked(new, &given, &[])?, &request_id, validate_only).await
     }
 
     pub(super) async fn update_set(&self, request: Request<UpdateMachineSetRequest>) -> Result<MachineSet, Status> {
@@ -124,7 +99,7 @@ impl Api {
             self.mandate.check_namespace(&old.namespace)?;
             check_hosts(&edit, &old.namespace).await?;
             edit.check_etag::<Sets>(&old, &given.etag)?;
-            let set = masked(&SETTABLE, old.clone(), &given, &paths)?;
+            let set = masked(old.clone(), &given, &paths)?;
             check::set(&set)?;
             let members = members(&mut edit, &old).await?;
             let mut affected_hosts =
@@ -171,19 +146,7 @@ impl Api {
                     hosts.join(", ")
                 )));
             }
-            let (reason, message) = ("Deleting".to_owned(), "It is being deleted.".to_owned());
-            let set = match old.phase() {
-                Phase::Active => MachineSet {
-                    phase: Phase::Deleting.into(),
-                    reason,
-                    message,
-                    paused: false,
-                    keep_hosts,
-                    ..old.clone()
-                },
-                Phase::Deleting => MachineSet { keep_hosts, paused: false, ..old.clone() },
-                _ => old.clone(),
-            };
+            let set = set::begin_deletion(old.clone(), keep_hosts);
             let affected_hosts = apply(&mut edit, &old, set, members)?;
             if let Some(set) = edit.commit::<Sets>(&old.uid, request.validate_only).await? {
                 return Ok(MachineSet { affected_hosts, ..set });

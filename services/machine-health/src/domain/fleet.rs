@@ -17,8 +17,8 @@ use super::{
     machine::adopter,
 };
 use crate::{
-    effects::Effect,
     record::{FleetId, Fleets, Hosts, Machines, Sets},
+    rules::effect::Effect,
     rules::{
         fleet::{Census, ESTABLISHED, Roll},
         tracked,

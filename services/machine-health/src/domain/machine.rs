@@ -10,8 +10,8 @@ use muster_model::{Kind, OPENSHIFT, ObjectState, Observed, Scope, Seen, Update, 
 
 use super::{MachineDomain, links::By, nodes};
 use crate::{
-    effects::Effect,
     record::{Machines, Policies, Sets},
+    rules::effect::Effect,
     rules::{
         BareMetalHost, Reason,
         health::Judge,

@@ -16,8 +16,8 @@ use prost::Message;
 
 use self::links::{By, Group};
 use crate::{
-    effects::Effect,
     record::{FleetId, Fleets, Hosts, Machines, Policies, Sets},
+    rules::effect::Effect,
     rules::{fleet::Gate, host, policy},
 };
 

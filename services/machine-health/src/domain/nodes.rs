@@ -15,8 +15,8 @@ use super::{
     machine::Jury,
 };
 use crate::{
-    effects::Effect,
     record::Machines,
+    rules::effect::Effect,
     rules::{
         Node,
         link::{Claimant, Link},

@@ -12,8 +12,8 @@ use super::{
     machine::managed_clock,
 };
 use crate::{
-    effects::Effect,
     record::{Hosts, Machines, Policies, Sets},
+    rules::effect::Effect,
     rules::{
         BareMetalHost,
         remediation::{self, Case, Outcome},

@@ -7,10 +7,7 @@ use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use muster_api::{
-    store::Observation,
-    v1::{HostTemplate, Machine},
-};
+use muster_api::v1::HostTemplate;
 use muster_domain_service::{Mandate, Refusal, exactly};
 use muster_model::{
     EffectError, Target,
@@ -18,45 +15,7 @@ use muster_model::{
 };
 use serde_json::{Map, Value, json};
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Effect {
-    /// Claims a host for a machine, and has it provisioned if there is a template.
-    Claim {
-        host: Target,
-        machine: String,
-        machine_uid: String,
-        template: Option<HostTemplate>,
-    },
-    /// Takes a host's image away, which makes its operator wipe it.
-    Wipe {
-        host: Target,
-        has_user_data: bool,
-    },
-    Unclaim(Target),
-    SetProviderId {
-        node: Target,
-        provider_id: String,
-    },
-    Cordon(Target),
-    /// Evicts a Node's pods, and annotates it once they have gone.
-    Drain {
-        node: Target,
-        machine_uid: String,
-        is_ready: bool,
-    },
-    DeleteNode(Target),
-}
-
-impl Effect {
-    pub(crate) fn claim(host: &Observation, machine: &Machine, template: Option<HostTemplate>) -> Self {
-        Self::Claim {
-            host: Target::version_of(host),
-            machine: machine.name.clone(),
-            machine_uid: machine.uid.clone(),
-            template,
-        }
-    }
-}
+use crate::rules::effect::Effect;
 
 pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
     mandate.perform(|client| send(client, effect), Refusal::of).await

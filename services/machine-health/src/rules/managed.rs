@@ -19,7 +19,7 @@ use super::{
     provider_id, release,
     tenure::Tenure,
 };
-use crate::{effects::Effect, record::Machines};
+use crate::{record::Machines, rules::effect::Effect};
 
 pub(crate) struct Situation {
     pub judge: Judge,

@@ -4,6 +4,7 @@
 //! `release`). All three are judged alike (`health`), under the policies that select them (`policy`). Above them are
 //! sets (`set`, and for managed ones `scaling` and `remediation`), and above those the fleet and its gate (`fleet`).
 
+pub(crate) mod effect;
 pub(crate) mod fleet;
 pub(crate) mod health;
 pub(crate) mod host;

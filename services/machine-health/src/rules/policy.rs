@@ -17,6 +17,7 @@ use crate::record::Policies;
 const UNREADY: Duration = Duration::from_secs(300);
 const STARTUP: Duration = Duration::from_secs(600);
 const PROVISION: Duration = Duration::from_secs(3600);
+const ALLOWED: &str = "RemediationAllowed";
 const TOO_MANY: &str = "TooManyUnhealthy";
 
 type Check = Observed<HealthCheckState>;
@@ -172,11 +173,17 @@ pub(crate) fn tally(
     policy.set_phase(Phase::Active);
     (policy.reason, policy.message) = match &excess {
         Some(excess) => (TOO_MANY.to_owned(), excess.clone()),
-        None => ("RemediationAllowed".to_owned(), format!("{healthy} of {total} machines are healthy.")),
+        None => (ALLOWED.to_owned(), format!("{healthy} of {total} machines are healthy.")),
     };
     let cause = (policy.reason.clone(), policy.message.clone());
     set_condition(&mut policy.conditions, "RemediationAllowed", excess.is_none(), cause, now);
     Update::new(policy, None)
+}
+
+/// One of Muster's own policies that has just been created.
+pub(crate) fn submitted(policy: MachineHealthPolicy, now: Time) -> MachineHealthPolicy {
+    let (reason, message) = (ALLOWED.to_owned(), "It has just been created.".to_owned());
+    MachineHealthPolicy { phase: Phase::Active.into(), reason, message, managed: true, edit_time: Some(now), ..policy }
 }
 
 pub(crate) fn end(policy: MachineHealthPolicy, time: Option<Time>) -> MachineHealthPolicy {

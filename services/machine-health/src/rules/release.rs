@@ -17,7 +17,7 @@ use super::{
     managed::{NODE_IGNORED, Situation, restrained},
     tenure::Tenure,
 };
-use crate::effects::Effect;
+use crate::rules::effect::Effect;
 
 /// Begins a machine's deletion. One that has begun goes on as it was, unless it is now to keep its host.
 pub(crate) fn begin(mut machine: Machine, reason: Reason, message: &str, keep_host: bool, time: Time) -> Machine {

@@ -32,6 +32,18 @@ pub(crate) struct Case {
     pub latest: Option<Time>,
 }
 
+/// The reasons of a set's Remediating condition.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+enum State {
+    Idle,
+    Confirming,
+    Replacing,
+    TooManyUnhealthy,
+    Outage,
+    OneAtATime,
+    BackingOff,
+}
+
 pub(crate) enum Outcome {
     /// The machine with its deletion begun, and its policy, whose write keeps two sets from acting at once.
     Replace(Box<(Machine, MachineHealthPolicy)>),
@@ -51,14 +63,14 @@ pub(crate) fn decide(set: &mut MachineSet, members: &[Machine], case: Option<Cas
     let condemned = (std::mem::take(&mut set.condemned_machine_uid), set.condemn_time.take());
     let ((reason, message), outcome) = match (members.iter().find(is_under_way), case) {
         (Some(machine), _) => (replacing(machine), Outcome::Wait(None)),
-        (None, None) => (("Idle", "No machine is to be replaced.".to_owned()), Outcome::Wait(None)),
+        (None, None) => ((State::Idle, "No machine is to be replaced.".to_owned()), Outcome::Wait(None)),
         (None, Some(case)) => {
             // The reason to act may be the first half of a backlog, whose second half takes it away again.
             let proof_needed = condemned.1.filter(|_| condemned.0 == case.machine.uid).or(case.latest);
             let hindrance = hindrance(set, members, &case, now);
             let unconfirmed = || {
                 (set.condemned_machine_uid, set.condemn_time) = (case.machine.uid.clone(), proof_needed);
-                ("Confirming", "Muster is confirming its view of the cluster.".to_owned(), proof_needed)
+                (State::Confirming, "Muster is confirming its view of the cluster.".to_owned(), proof_needed)
             };
             match (hindrance, now.filter(|now| Some(*now) >= proof_needed)) {
                 (None, Some(now)) => replace(case, now),
@@ -69,15 +81,15 @@ pub(crate) fn decide(set: &mut MachineSet, members: &[Machine], case: Option<Cas
             }
         }
     };
-    set_condition(&mut set.conditions, "Remediating", reason == "Replacing", (reason.to_owned(), message), now);
+    set_condition(&mut set.conditions, "Remediating", reason == State::Replacing, (reason.to_string(), message), now);
     outcome
 }
 
-fn replacing(machine: &Machine) -> (&'static str, String) {
-    ("Replacing", format!("{} is being replaced.", machine.name))
+fn replacing(machine: &Machine) -> (State, String) {
+    (State::Replacing, format!("{} is being replaced.", machine.name))
 }
 
-fn replace(Case { machine, mut policy, .. }: Case, now: Time) -> ((&'static str, String), Outcome) {
+fn replace(Case { machine, mut policy, .. }: Case, now: Time) -> ((State, String), Outcome) {
     let (cause, message) =
         (replacing(&machine), format!("The policy {} replaces it. {}", policy.name, machine.message));
     (policy.last_remediated_machine_uid, policy.last_remediated_set_uid) =
@@ -91,12 +103,12 @@ fn hindrance(
     members: &[Machine],
     case: &Case,
     now: Option<Time>,
-) -> Option<(&'static str, String, Option<Time>)> {
+) -> Option<(State, String, Option<Time>)> {
     let staying = case.peers.iter().filter(|peer| is_staying(peer));
     let others: Vec<_> = staying.clone().filter(|peer| peer.health() != Health::Healthy).cloned().collect();
     let total = staying.count();
     if let Some(excess) = (Census { total, healthy: total - others.len(), others }).excess(&case.policy) {
-        return Some(("TooManyUnhealthy", excess, None));
+        return Some((State::TooManyUnhealthy, excess, None));
     }
 
     let is_of_set = |node: &&Node| {
@@ -110,7 +122,7 @@ fn hindrance(
     let outage = last_down(&case.nodes, case.nodes.len() / 2 + 1).max(last_down(own.iter().copied(), own.len().max(2)));
     if outage == Some(Down::Still) {
         return Some((
-            "Outage",
+            State::Outage,
             "Most Nodes, or all of this set's, are down at once, so the cause is not in it.".to_owned(),
             None,
         ));
@@ -132,7 +144,7 @@ fn hindrance(
         .filter(|(set, members)| shortfall(set, members) > 0)
         .map(|(set, _)| format!("A machine of {}", set.name));
     if let Some(other) = changing.map(|other| other.name.clone()).or(short) {
-        return Some(("OneAtATime", format!("{other} is still coming or going."), None));
+        return Some((State::OneAtATime, format!("{other} is still coming or going."), None));
     }
 
     if let Some((doublings, since)) =
@@ -145,12 +157,12 @@ fn hindrance(
                 duration::show(backoff),
                 since + backoff
             );
-            return Some(("BackingOff", why, Some(since + backoff)));
+            return Some((State::BackingOff, why, Some(since + backoff)));
         }
     }
     match outage {
         Some(Down::Until(end)) if now < Some(end + CALM) => Some((
-            "Outage",
+            State::Outage,
             format!("Nodes are coming back from an outage, and have until {}.", end + CALM),
             Some(end + CALM),
         )),

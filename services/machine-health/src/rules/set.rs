@@ -134,6 +134,21 @@ pub(crate) fn tally(
     Update { record: set, since: None, deadline }
 }
 
+/// A managed set that has just been created.
+pub(crate) fn submitted(set: MachineSet, now: Time) -> MachineSet {
+    let (reason, message) = ("Scaling".to_owned(), "It has just been created.".to_owned());
+    MachineSet { phase: Phase::Active.into(), reason, message, managed: true, edit_time: Some(now), ..set }
+}
+
+/// A managed set whose deletion is asked for, or asked for again. A pause would hold that up.
+pub(crate) fn begin_deletion(mut set: MachineSet, keep_hosts: bool) -> MachineSet {
+    if set.phase() == Phase::Active {
+        set.set_phase(Phase::Deleting);
+        (set.reason, set.message) = ("Deleting".to_owned(), "It is being deleted.".to_owned());
+    }
+    MachineSet { keep_hosts, paused: false, ..set }
+}
+
 pub(super) fn end(set: MachineSet, message: &str, time: Option<Time>) -> Update<MachineSet> {
     let (reason, message) = ("Deleted".to_owned(), message.to_owned());
     Update::new(MachineSet { phase: Phase::Deleted.into(), reason, message, end_time: time, ..set }, time)

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use futures::TryStreamExt;
 use jiff_sqlx::Timestamp;
 use muster_api::{
     Time,
@@ -56,7 +57,9 @@ pub(super) async fn read(connection: &mut PgConnection, cluster: &str, proposals
             FROM store.entries WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id LIMIT 1) found";
     let query =
         sqlx::query(select).bind(cluster).bind(column(&keys, |key| &key.kind)).bind(column(&keys, |key| &key.id));
-    for row in query.bind(column(&keys, |key| written.contains(key))).fetch_all(&mut *connection).await? {
+    // Each row is parsed while Postgres finds the next.
+    let mut found = query.bind(column(&keys, |key| written.contains(key))).fetch(&mut *connection);
+    while let Some(row) = found.try_next().await? {
         let key = rows::key(&row)?;
         let entry = Entry {
             listing: rows::listing(&row)?,
@@ -69,6 +72,7 @@ pub(super) async fn read(connection: &mut PgConnection, cluster: &str, proposals
         };
         facts.entries.insert(key, entry);
     }
+    drop(found);
 
     let silent = transactions().flat_map(|t| &t.guards).filter_map(|guard| guard.quiet_since.and(guard.key.as_ref()));
     facts.beats = latest_beats(connection, cluster, silent.collect()).await?;

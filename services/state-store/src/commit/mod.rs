@@ -7,10 +7,10 @@ use std::{sync::Arc, time::Duration};
 
 use muster_api::{
     error::Fault,
-    limits::{BATCH_ITEMS, STORE_MESSAGE_BYTES},
+    limits::BATCH_ITEMS,
     store::{CommitRequest, CommitResponse, Position, commit_response::Outcome},
 };
-use muster_store_rules::{Plan, Proposal, Verdict, plan, refusal};
+use muster_store_rules::{Plan, Proposal, Verdict, plan, refusal, valid};
 use muster_telemetry::trace;
 use prost::Message;
 use sqlx::{Connection, PgPool, Postgres, pool::PoolConnection};
@@ -28,6 +28,8 @@ use crate::{
 };
 
 const QUEUE: usize = 1024;
+/// No call joins a batch of this size. A larger one is no faster, and takes twenty times its size in memory.
+const BATCH_BYTES: usize = 384 << 10;
 /// How long a connection is kept for the next batch. Handing it back costs two round trips.
 const LINGER: Duration = Duration::from_millis(20);
 /// The statements of a commit have one good plan, and planning them anew would cost as much as a small batch does.
@@ -54,9 +56,7 @@ impl Committer {
     }
 
     pub(crate) async fn commit(&self, request: CommitRequest) -> Result<CommitResponse, Status> {
-        if !(1..=BATCH_ITEMS).contains(&request.transactions.len()) {
-            return Err(Fault::InvalidField.in_field("transactions", format!("give from 1 to {BATCH_ITEMS}")));
-        }
+        valid::commit(&request)?;
         let (reply, answer) = oneshot::channel();
         let busy = || Fault::Overloaded.status(format!("{QUEUE} commits are waiting for Postgres; retry later"));
         let (bytes, proposals) = (request.encoded_len(), muster_store_rules::proposals(request).collect());
@@ -93,7 +93,7 @@ impl Writer {
                     replies.push((call.reply, call.proposals.len()));
                     proposals.extend(call.proposals);
                 }
-                let has_room = proposals.len() < BATCH_ITEMS && bytes < STORE_MESSAGE_BYTES / 4;
+                let has_room = proposals.len() < BATCH_ITEMS && bytes < BATCH_BYTES;
                 next = has_room.then(|| queue.try_recv().ok()).flatten();
             }
 

@@ -52,7 +52,7 @@ pub(super) async fn store(connection: &mut PgConnection, cluster: &str, now: Tim
     // By itself, because an entry may be deleted and made again in one batch.
     delete(connection, cluster, &plan.deletes).await?;
     let query = sqlx::query(WRITE).bind(cluster).bind(rows::timestamp(now));
-    let query = bind_history(bind_entries(query, now, plan.puts.values().collect()), &plan.history);
+    let query = bind_history(bind_entries(query, now, plan.puts().collect()), &plan.history);
     let query = (terms::changes(cluster, plan).iter().fold(query, |query, rows| bind_terms(query, rows)))
         .bind(column(&plan.log, |row| row.logged.revision))
         .bind(column(&plan.log, |row| row.id))

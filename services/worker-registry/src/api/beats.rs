@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,7 +18,7 @@ use muster_telemetry::trace;
 use prost::Message;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::timeout,
+    time::{Instant, timeout},
 };
 use tonic::Status;
 use tracing::{Instrument, Span, field::Empty};
@@ -29,9 +30,14 @@ use crate::{
 
 /// How long a call holds up the next. One that hangs must not make every worker seem silent.
 const TURN: Duration = Duration::from_millis(50);
+/// How long a pool's heartbeat period is remembered.
+const RECALL: Duration = Duration::from_secs(1);
 
 /// The worker that a heartbeat is from, if there is one, and how often it should send them.
-pub(super) type Heard = (Option<Worker>, Duration);
+pub(super) type Heard = (Option<Arc<Worker>>, Duration);
+
+/// Heartbeat periods, by their pool's uid.
+type Periods = HashMap<String, Duration>;
 
 struct Call {
     sign: Sign,
@@ -46,9 +52,13 @@ impl Beats {
     pub(crate) fn start(store: Store) -> Self {
         let (sender, mut queue) = mpsc::unbounded_channel();
         tokio::spawn(async move {
-            let mut calls = Vec::new();
+            let (mut calls, mut periods, mut since) = (Vec::new(), Periods::new(), Instant::now());
             while queue.recv_many(&mut calls, BATCH_ITEMS).await > 0 {
-                timeout(TURN, tokio::spawn(answer(store.clone(), std::mem::take(&mut calls)))).await.ok();
+                if since.elapsed() > RECALL {
+                    (periods, since) = (Periods::new(), Instant::now());
+                }
+                let batch = tokio::spawn(answer(store.clone(), std::mem::take(&mut calls), periods));
+                periods = timeout(TURN, batch).await.ok().and_then(Result::ok).unwrap_or_default();
             }
         });
         Self(sender)
@@ -61,30 +71,36 @@ impl Beats {
     }
 }
 
-async fn answer(store: Store, calls: Vec<Call>) {
+async fn answer(store: Store, calls: Vec<Call>, mut periods: Periods) -> Periods {
     let span =
         || tracing::info_span!(parent: None, "store heartbeats", muster.heartbeats = calls.len(), trace_id = Empty);
     let span = trace::batch(span, calls.iter().map(|call| &call.span));
-    let found = put(&store, calls.iter().map(|call| call.sign.clone()).collect()).instrument(span).await;
+    let found = put(&store, calls.iter().map(|call| call.sign.clone()).collect(), &mut periods).instrument(span).await;
     for Call { sign, reply, .. } in calls {
-        let heard = found.as_ref().map_err(Status::clone).map(|(workers, pools)| {
+        let heard = found.as_ref().map_err(Status::clone).map(|workers| {
             let worker = workers.get(&sign.id).cloned();
-            let pool = worker.as_ref().and_then(|worker| pools.get(&worker.pool_uid));
-            (worker, Limits::of(pool).heartbeat_period)
+            let period = worker.as_ref().and_then(|worker| periods.get(&worker.pool_uid));
+            (worker, period.copied().unwrap_or_else(|| Limits::of(None).heartbeat_period))
         });
         reply.send(heard).ok();
     }
+    periods
 }
 
-async fn put(
-    store: &Store,
-    signs: Vec<Sign>,
-) -> Result<(HashMap<String, Worker>, HashMap<String, WorkerPool>), Status> {
-    let workers: HashMap<_, Worker> = by_uid(&store.put_beats(Workers::NAME, signs).await?);
-    let pools: BTreeSet<_> = workers.values().map(|worker| Key::new(Pools::NAME, &worker.pool_uid)).collect();
-    Ok((workers, by_uid(&store.get(pools.into_iter().collect()).await?.entries)))
+/// Returns the workers by uid, and sees to it that `periods` has those of their pools.
+async fn put(store: &Store, signs: Vec<Sign>, periods: &mut Periods) -> Result<HashMap<String, Arc<Worker>>, Status> {
+    let entries = store.put_beats(Workers::NAME, signs).await?;
+    let workers: HashMap<_, Arc<Worker>> = decoded(&entries).map(|(uid, worker)| (uid, Arc::new(worker))).collect();
+    let unknown = workers.values().map(|worker| &worker.pool_uid).filter(|uid| !periods.contains_key(*uid));
+    let keys: BTreeSet<_> = unknown.map(|uid| Key::new(Pools::NAME, uid)).collect();
+    if !keys.is_empty() {
+        let pools = store.get(keys.into_iter().collect()).await?.entries;
+        periods
+            .extend(decoded::<WorkerPool>(&pools).map(|(uid, pool)| (uid, Limits::of(Some(&pool)).heartbeat_period)));
+    }
+    Ok(workers)
 }
 
-fn by_uid<T: Message + Default>(entries: &[Entry]) -> HashMap<String, T> {
-    entries.iter().filter_map(|entry| Some((entry.key().id.clone(), T::decode(&entry.body[..]).ok()?))).collect()
+fn decoded<T: Message + Default>(entries: &[Entry]) -> impl Iterator<Item = (String, T)> {
+    entries.iter().filter_map(|entry| Some((entry.key().id.clone(), T::decode(&entry.body[..]).ok()?)))
 }

@@ -1,11 +1,10 @@
 //! `UpdateWorkerPool`.
 
 use muster_api::{
-    error::Fault,
-    text::quote,
-    v1::{PoolControl, UpdateWorkerPoolRequest, WorkerPool},
+    error::{Fault, required},
+    v1::{PoolControl, PoolSettings, UpdateWorkerPoolRequest, WorkerPool},
 };
-use muster_domain_service::Lookup;
+use muster_domain_service::{Lookup, masked};
 use muster_model::Kind;
 use tonic::{Request, Status};
 
@@ -18,39 +17,12 @@ fn invalid<T>(field: &str, problem: impl Into<String>) -> Result<T, Status> {
     Err(Fault::InvalidField.in_field(field, problem))
 }
 
-/// The paths that an update with no mask means: those that it sets.
-fn implied_paths(given: &WorkerPool) -> Vec<String> {
-    let own = [
-        ("managed", given.managed),
-        ("desired", given.desired != 0),
-        ("paused", given.paused),
-        ("halted", given.halted),
-    ];
-    let own = own.into_iter().filter(|(_, is_set)| *is_set).map(|(path, _)| path.to_owned());
-    own.chain(settings::names_set(&given.settings.unwrap_or_default()).map(|name| format!("settings.{name}"))).collect()
-}
-
 /// A pool with the fields that `paths` names taken from `given`, if that leaves it valid.
 fn changed(old: &WorkerPool, given: &WorkerPool, paths: &[String]) -> Result<WorkerPool, Status> {
-    let mut pool = old.clone();
-    for path in paths {
-        match path.as_str() {
-            "managed" => pool.managed = given.managed,
-            "desired" => pool.desired = given.desired,
-            "paused" => pool.paused = given.paused,
-            "halted" if given.halted && !old.halted => {
-                return invalid("worker_pool.halted", "can only be cleared; set desired to 0 instead");
-            }
-            "halted" => pool.halted = given.halted,
-            "settings" => pool.settings = given.settings,
-            other => {
-                let name = other.strip_prefix("settings.").unwrap_or_default();
-                if !settings::copy(name, pool.settings.get_or_insert_default(), &given.settings.unwrap_or_default()) {
-                    let known = "managed, desired, paused, halted, settings, settings.FIELD";
-                    return invalid("update_mask", format!("{} cannot be set; these can: {known}", quote(other)));
-                }
-            }
-        }
+    let mut pool = masked(old.clone(), given, paths)?;
+    pool.settings.take_if(|settings| *settings == PoolSettings::default());
+    if pool.halted && !old.halted {
+        return invalid("worker_pool.halted", "can only be cleared; set desired to 0 instead");
     }
     if !(0..=MOST_WORKERS).contains(&pool.desired) && pool.desired != old.desired {
         return invalid("worker_pool.desired", format!("give a count from 0 to {MOST_WORKERS}"));
@@ -69,20 +41,10 @@ impl Api {
     pub(super) async fn update_pool(&self, request: Request<UpdateWorkerPoolRequest>) -> Result<WorkerPool, Status> {
         let mut edit = self.pools.edit(&request).await?;
         let UpdateWorkerPoolRequest { worker_pool, update_mask, validate_only } = request.into_inner();
-        let Some(given) = worker_pool else { return invalid("worker_pool", "is required") };
+        let (given, paths) = (required("worker_pool", worker_pool)?, update_mask.unwrap_or_default().paths);
         self.mandate.check_cluster(&given.cluster)?;
-        let paths = update_mask
-            .map(|mask| mask.paths)
-            .filter(|paths| !paths.is_empty())
-            .unwrap_or_else(|| implied_paths(&given));
-        let lookup = Lookup {
-            namespace: given.namespace.clone(),
-            name: given.name.clone(),
-            uid: given.uid.clone(),
-            ..Lookup::default()
-        };
         loop {
-            let old = edit.find::<Pools>(&lookup).await?;
+            let old = edit.find::<Pools>(&Lookup::of::<Pools>(&given)).await?;
             edit.check_etag::<Pools>(&old, &given.etag)?;
             if Pools::is_ended(&old) {
                 return Err(Fault::WrongState.status(format!("the pool has ended. {}", old.message)));

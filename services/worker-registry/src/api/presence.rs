@@ -184,8 +184,8 @@ impl Api {
         let (instruction, reason) = match worker {
             // The record was pruned, or lost in a restore. Either way registering again is the cure.
             None => (Instruction::Ended, "NoSuchWorker".to_owned()),
-            Some(worker) if Workers::is_ended(&worker) => (Instruction::Ended, worker.reason),
-            Some(worker) if worker.phase() == worker::Phase::Stopping => (Instruction::Drain, worker.reason),
+            Some(worker) if Workers::is_ended(&worker) => (Instruction::Ended, worker.reason.clone()),
+            Some(worker) if worker.phase() == worker::Phase::Stopping => (Instruction::Drain, worker.reason.clone()),
             Some(_) => (Instruction::Continue, String::new()),
         };
         let heartbeat_period = Some(duration::to_proto(period));
@@ -205,7 +205,7 @@ impl Api {
             let is_own_pod = caller.pod().is_none_or(|own| worker.pod.as_ref().is_some_and(|pod| pod.uid == own.uid));
             is_own_pod && ["", worker.namespace.as_str()].contains(&caller.namespace())
         };
-        if worker.as_ref().is_none_or(is_own) { Ok((worker, period)) } else { Err(not_its_own(caller)) }
+        if worker.as_deref().is_none_or(is_own) { Ok((worker, period)) } else { Err(not_its_own(caller)) }
     }
 
     /// Fills in the heartbeats of live workers, which are stored apart from their records.

@@ -1,6 +1,7 @@
 //! The life of a worker that has a pod. How it comes by one is in `arrival`.
 
 pub(crate) mod arrival;
+pub(crate) mod effect;
 mod live;
 pub(crate) mod pool;
 pub(crate) mod scaling;
@@ -19,14 +20,14 @@ use muster_api::{
 };
 use muster_model::{
     Kind, Observed, Seen, Update,
-    pod::{self, sentence},
+    pod::{self, is_alive, sentence},
     track, tracked_uid,
 };
 use prost::Message;
 
 use crate::{
-    effects::Effect,
     record::{Pools, Workers},
+    rules::effect::Effect,
 };
 
 type Pod = Observed<PodState>;
@@ -143,10 +144,6 @@ pub(crate) fn decide(mut worker: Option<Worker>, pod: Seen<PodState>, situation:
         outcome.effect = live_pod.filter(|_| may_act).and_then(|pod| stopping::effect(update, pod, situation.now));
     }
     outcome
-}
-
-fn is_alive(pod: &Pod) -> bool {
-    pod.delete_time.is_none() && pod.state.failed.is_none() && pod.state.succeeded.is_none()
 }
 
 fn ready_since(pod: &Pod) -> Option<Time> {

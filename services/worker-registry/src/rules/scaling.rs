@@ -10,7 +10,7 @@ use muster_api::{
 use muster_model::{Observed, Target, Update, derived_uid};
 
 use super::{Reason, arrival, pool::Trouble, settings::Limits, stopping::ask_to_stop};
-use crate::{effects::Effect, record::Workers};
+use crate::{record::Workers, rules::effect::Effect};
 
 type Deployment = Observed<DeploymentState>;
 

@@ -32,14 +32,6 @@ const SLOTS: [(&str, Slot); 8] = [
 ];
 
 impl Slot {
-    fn copy(&self, to: &mut PoolSettings, mut from: PoolSettings) {
-        match self {
-            Self::Length(at, _) => *at(to) = *at(&mut from),
-            Self::Count(at, ..) => *at(to) = *at(&mut from),
-            Self::Switch(at) => *at(to) = *at(&mut from),
-        }
-    }
-
     fn fill_default(&self, settings: &mut PoolSettings) {
         match self {
             Self::Length(at, seconds) => {
@@ -75,21 +67,6 @@ impl Slot {
         }
         self.is_within_bounds(settings).then_some(settings)
     }
-}
-
-/// Copies the setting of this name. Returns false if there is none.
-pub(crate) fn copy(name: &str, to: &mut PoolSettings, from: &PoolSettings) -> bool {
-    SLOTS.iter().find(|(known, _)| *known == name).map(|(_, slot)| slot.copy(to, *from)).is_some()
-}
-
-/// The names of the settings that are set.
-pub(crate) fn names_set(settings: &PoolSettings) -> impl Iterator<Item = &'static str> + use<> {
-    let settings = *settings;
-    SLOTS.into_iter().filter_map(move |(name, slot)| {
-        let mut alone = PoolSettings::default();
-        slot.copy(&mut alone, settings);
-        (alone != PoolSettings::default()).then_some(name)
-    })
 }
 
 fn with_defaults(mut settings: PoolSettings) -> PoolSettings {

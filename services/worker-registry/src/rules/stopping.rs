@@ -12,7 +12,7 @@ use muster_api::{
 use muster_model::{Kind, Target, Update, marks::LEAVING_ANNOTATION};
 
 use super::{Pod, Reason, Status, enter};
-use crate::{effects::Effect, record::Workers};
+use crate::{record::Workers, rules::effect::Effect};
 
 /// How long a scale-down gets to take the pod that was marked for it, before Muster deletes that pod itself.
 const SCALE_DOWN_PATIENCE: Duration = Duration::from_secs(30);

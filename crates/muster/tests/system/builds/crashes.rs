@@ -22,8 +22,7 @@ async fn exactly_one_job_runs_if_the_leader_gets(signal: Signal) {
             |lease| lease.holder.contains(&id),
         )
         .await;
-        lab.restart(Service::BuildTracker);
-        lab.replica(Service::BuildTracker).ready().await.unwrap();
+        lab.crash(Service::BuildTracker).await;
 
         let name = format!("{method}-{after}").to_lowercase();
         proxy.set(Mischief::Hold { method, after });

@@ -110,8 +110,7 @@ async fn bad_templates_and_writes_outside_the_mandate_are_refused_and_change_not
     lab.redefine("app", "paused", BuildDefinition::default()).await.unwrap();
 
     lab.set(Service::BuildTracker, "MUSTER_MANAGE_NAMESPACES", "");
-    lab.restart(Service::BuildTracker);
-    lab.replica(Service::BuildTracker).ready().await.unwrap();
+    lab.crash(Service::BuildTracker).await;
     assert_refused(lab.tracker().cancel_build(cancel).await, Fault::NotManaged, "MUSTER_MANAGE_NAMESPACES");
     assert_refused(
         lab.redefine("app", "paused", BuildDefinition::default()).await,

@@ -5,11 +5,6 @@ use muster_api::error::Fault;
 use super::*;
 use crate::harness::{Mischief, Proxy, assert_refused};
 
-async fn crash(lab: &mut Lab) {
-    lab.restart(Service::BuildTracker);
-    lab.replica(Service::BuildTracker).ready().await.unwrap();
-}
-
 #[tokio::test]
 async fn config_map_that_changes_while_tracker_watcher_or_both_are_dead_gives_exactly_one_new_build() {
     let mut lab = managing().await;
@@ -59,7 +54,7 @@ async fn outdated_build_is_superseded_and_an_earlier_success_is_reused_with_no_j
     assert_eq!(lab.definition("app", "Building").await.last_good_image, image('a'));
 
     lab.set_input("app", "a").await;
-    crash(&mut lab).await;
+    lab.crash(Service::BuildTracker).await;
     let reused = lab.definition("app", "Built").await;
     assert_eq!((reused.current_build.unwrap().uid, reused.last_good_image), (first.uid.clone(), image('a')));
     assert_eq!(lab.current("app", "SUCCEEDED").await.uid, first.uid);
@@ -80,7 +75,7 @@ async fn failure_degrades_and_stays_until_a_retry_which_is_one_build_after_any_e
     let failed = lab.current("app", "RUNNING").await;
     lab.kill(Service::BuildTracker);
     lab.end(&failed, "1", "").await;
-    crash(&mut lab).await;
+    lab.crash(Service::BuildTracker).await;
     let degraded = lab.definition("app", "BuildFailed").await;
     assert!(
         degraded.conditions[0].status == "True" && degraded.conditions[0].message.contains(&failed.name),
@@ -102,7 +97,7 @@ async fn failure_degrades_and_stays_until_a_retry_which_is_one_build_after_any_e
     };
     let retry_twice = async |lab: &mut Lab, build: &Build| {
         let (first, racing) = tokio::try_join!(retry(lab, build, "once"), retry(lab, build, "once")).unwrap();
-        crash(lab).await;
+        lab.crash(Service::BuildTracker).await;
         assert_eq!(
             [&racing.uid, &retry(lab, build, "once").await.unwrap().uid, &lab.current("app", "RUNNING").await.uid],
             [&first.uid; 3]
@@ -114,7 +109,7 @@ async fn failure_degrades_and_stays_until_a_retry_which_is_one_build_after_any_e
 
     let cancel = CancelBuildRequest { uid: second.uid.clone(), request_id: "stop".into(), ..Default::default() };
     let cancelled = lab.tracker().cancel_build(cancel.clone()).await.unwrap().into_inner();
-    crash(&mut lab).await;
+    lab.crash(Service::BuildTracker).await;
     assert_eq!(lab.tracker().cancel_build(cancel).await.unwrap().get_ref().end_time, cancelled.end_time);
     lab.no_jobs().await;
     retry_twice(&mut lab, &cancelled).await;
@@ -154,7 +149,7 @@ async fn unavailable_api_server_is_retried_and_a_rejection_for_good_fails_with_i
     proxy.set(Mischief::RefuseAll);
     lab.redefine("patient", "paused", BuildDefinition::default()).await.unwrap();
     lab.build_where("series = patient AND phase = PENDING AND reconcile_error:*").await;
-    crash(&mut lab).await;
+    lab.crash(Service::BuildTracker).await;
     proxy.set(Mischief::None);
     lab.build_where("series = patient AND phase = RUNNING AND NOT reconcile_error:*").await;
 
@@ -174,7 +169,7 @@ async fn unavailable_api_server_is_retried_and_a_rejection_for_good_fails_with_i
     let refused = until(async || lab.tracker().create_build_definition(trial.clone()).await, Result::is_err).await;
     assert_refused(refused, Fault::InvalidTemplate, "no builds on Fridays");
     lab.redefine("banned", "paused", BuildDefinition::default()).await.unwrap();
-    crash(&mut lab).await;
+    lab.crash(Service::BuildTracker).await;
     let failed = lab.build_where("series = banned AND failure_class = CONFIGURATION").await;
     assert!(failed.reason == "TemplateRejected" && failed.message.contains("no builds on Fridays"), "{failed:?}");
 }
@@ -194,7 +189,7 @@ async fn definition_made_again_under_its_name_is_untouched_by_the_old_ones_clean
     lab.tracker().delete_build_definition(delete).await.unwrap();
     proxy.done(1).await;
     lab.define(definition("app")).await.unwrap();
-    crash(&mut lab).await;
+    lab.crash(Service::BuildTracker).await;
     let new = lab.current("app", "RUNNING").await;
     proxy.release().await;
     lab.gone(&job_of(&old)).await;

@@ -12,8 +12,6 @@ pub struct Backend {
     pub replica: Replica,
     pub postgres: Postgres,
     pub wiring: Wiring,
-    /// A client for the cluster `default`.
-    pub store: Store,
     desk: Desk,
 }
 
@@ -30,7 +28,7 @@ impl Backend {
         };
         let replica = wiring.replica(Service::StateStore, None).unwrap();
         let store = store_at(&replica.grpc);
-        Self { desk: Desk { store: store.clone() }, store, replica, postgres, wiring }
+        Self { desk: Desk { store }, replica, postgres, wiring }
     }
 
     /// A running store with these variables, which knows the cluster `default`.

@@ -91,6 +91,12 @@ impl Lab {
         self.replica(service).program.start().unwrap();
     }
 
+    /// Kills a service, starts it, and waits until it is ready.
+    pub async fn crash(&mut self, service: Service) {
+        self.restart(service);
+        self.replica(service).ready().await.unwrap();
+    }
+
     /// Starts all five, the store last, and waits until they have caught up with the cluster.
     pub async fn start_all(&mut self) {
         Service::ALL.into_iter().rev().for_each(|service| self.restart(service));
@@ -108,7 +114,19 @@ impl Lab {
     }
 
     pub fn url(&self, service: Service) -> String {
-        self.replicas[service as usize - 1].grpc.url()
+        match service {
+            Service::StateStore => self.backend.replica.grpc.url(),
+            _ => self.replicas[service as usize - 1].grpc.url(),
+        }
+    }
+
+    /// The variables that point the command line at the domain services.
+    pub fn urls(&self) -> [(&'static str, String); 3] {
+        [
+            ("MUSTER_BUILDS_URL", self.url(Service::BuildTracker)),
+            ("MUSTER_WORKERS_URL", self.url(Service::WorkerRegistry)),
+            ("MUSTER_MACHINES_URL", self.url(Service::MachineHealth)),
+        ]
     }
 
     pub fn channel(&self, service: Service) -> Channel {

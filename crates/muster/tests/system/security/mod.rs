@@ -115,7 +115,7 @@ impl Lab {
     }
 
     fn connect(&self, service: Service, token: Option<&PathBuf>) -> Connection {
-        let url = if service == Service::StateStore { self.backend.replica.grpc.url() } else { self.url(service) };
+        let url = self.url(service);
         let (authorities, token) =
             (Some(("authorities", self.file("tls.crt"))), token.map(|path| ("token", path.clone())));
         Destination { url: url.replace("http:", "https:").parse().unwrap(), authorities, token, fallback: None }

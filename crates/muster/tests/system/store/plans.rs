@@ -61,6 +61,7 @@ async fn list(store: &Store) {
         "",
         "uid = thing-00007",
         "namespace = default AND name = thing-00007",
+        "name = thing-00007",
         "labels.team = rare",
         "labels.team = nobody",
         "phase = FAILED OR phase = LOST",
@@ -84,9 +85,13 @@ async fn look_up(store: &Store) {
     }
     let history = |cluster| GetHistoryRequest { cluster, key: Some(key("thing-00007")), through_revision: i64::MAX };
     store.call(async |mut rpc, cluster| rpc.get_history(history(cluster)).await).await.unwrap();
-    let (query, measures) = (Some(query("create_time >= '1970-01-01T02:45:00Z'")), vec![Measure::default()]);
-    let aggregate = |cluster| AggregateRequest { cluster, query, measures, limit: 1, ..Default::default() };
-    store.call(async |mut rpc, cluster| rpc.aggregate(aggregate(cluster)).await).await.unwrap();
+    for (filter, ended_limit, expected) in [("create_time >= '1970-01-01T02:45:00Z'", 0, 100_i64), ("", 50, 60)] {
+        let (query, measures) = (Some(query(filter)), vec![Measure::default()]);
+        let aggregate =
+            |cluster| AggregateRequest { cluster, query, measures, limit: 1, ended_limit, ..Default::default() };
+        let answer = store.call(async |mut rpc, cluster| rpc.aggregate(aggregate(cluster)).await).await.unwrap();
+        assert_eq!(answer.groups[0].figures, [expected.into()]);
+    }
 }
 
 async fn write(backend: &Backend, round: i64) {

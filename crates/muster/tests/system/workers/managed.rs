@@ -37,7 +37,7 @@ async fn growing_makes_three_records_then_scales_and_a_crash_in_between_makes_no
     assert_eq!(replicas(&lab, &queue).await, 0);
 
     // Both the dead leader's request and its successor's arrive.
-    lab.crash_registry().await;
+    lab.crash(Service::WorkerRegistry).await;
     proxy.done(2).await;
     proxy.release().await;
     lab.workers_where("phase = READY", 3).await;
@@ -60,12 +60,12 @@ async fn shrinking_takes_the_idle_worker_and_the_record_that_ends_is_the_pod_tha
         workers.push(lab.register("queue", pod).await.unwrap());
         lab.heartbeat(&workers[number], number != 1).await;
     }
-    lab.crash_registry().await;
+    lab.crash(Service::WorkerRegistry).await;
     desire(&lab, 2).await;
     lab.worker(&workers[1], "phase = STOPPING").await;
     assert_eq!(replicas(&lab, &queue).await, 3);
     assert_eq!(lab.heartbeat(&workers[1], false).await, Instruction::Drain);
-    lab.crash_registry().await;
+    lab.crash(Service::WorkerRegistry).await;
 
     lab.worker(&workers[1], "phase = STOPPED AND reason = ScaledDown").await;
     lab.catch_up().await;
@@ -85,7 +85,7 @@ async fn busy_worker_that_is_stopped_drains_and_is_replaced_when_idle_or_when_it
         lab.heartbeat(&worker, true).await;
         let stop = StopWorkerRequest { uid: worker.uid.clone(), ..Default::default() };
         let stopping = lab.registry().stop_worker(stop.clone()).await.unwrap().into_inner();
-        lab.crash_registry().await;
+        lab.crash(Service::WorkerRegistry).await;
         assert_eq!(lab.registry().stop_worker(stop).await.unwrap().get_ref().stop, stopping.stop);
         assert_eq!(
             (stopping.phase(), lab.heartbeat(&worker, true).await),

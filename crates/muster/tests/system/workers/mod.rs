@@ -78,9 +78,4 @@ impl Lab {
     async fn worker(&self, worker: &Worker, filter: &str) -> Worker {
         self.workers_where(&format!("uid = '{}' AND {filter}", worker.uid), 1).await.remove(0)
     }
-
-    async fn crash_registry(&mut self) {
-        self.restart(Service::WorkerRegistry);
-        self.replica(Service::WorkerRegistry).ready().await.unwrap();
-    }
 }

@@ -75,7 +75,7 @@ async fn record_that_gets_no_pod_fails_with_the_cause_and_an_old_pod_is_adopted(
     let pool = lab.pool("queue", |pool| pool.reason == "ServiceAccountMissing").await;
     assert_eq!(pool.conditions[0].status, "True");
     let waiting = lab.create_worker("queue", "").await.unwrap();
-    lab.crash_registry().await;
+    lab.crash(Service::WorkerRegistry).await;
     let failed = lab.worker(&waiting, "phase = FAILED AND reason = StartTimeout").await;
     assert!(failed.message.contains(r#"serviceaccount "absent" not found"#), "{failed:?}");
     assert_eq!(failed.end_time, waiting.create_time.map(|created| created + Duration::from_secs(4)));
@@ -90,7 +90,7 @@ async fn registration_before_the_watcher_has_seen_the_pod_is_the_same_record_and
     lab.scale(&queue, 1).await;
     let pod = lab.running_pods(&queue).await.remove(0);
     let early = lab.register("queue", &pod).await.unwrap();
-    lab.crash_registry().await;
+    lab.crash(Service::WorkerRegistry).await;
     assert_eq!(lab.heartbeat(&early, true).await, Instruction::Continue);
     lab.restart(Service::KubeWatcher);
 
@@ -141,7 +141,7 @@ async fn silent_watch_half_a_list_and_a_forbidden_list_end_nothing_and_show_as_s
     lab.restart(Service::KubeWatcher);
     stays_whole(&lab, "a list is cut off").await;
     proxy.set(Mischief::Forbid);
-    lab.crash_registry().await;
+    lab.crash(Service::WorkerRegistry).await;
     stays_whole(&lab, "answered 403").await;
     proxy.set(Mischief::None);
     lab.workers_where("phase = LOST", 1).await;

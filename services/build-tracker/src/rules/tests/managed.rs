@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    effects::Effect,
     record::Definitions,
+    rules::effect::Effect,
     rules::{Reason, definition, managed},
 };
 

@@ -22,8 +22,8 @@ use strum::VariantNames;
 
 use crate::{
     domain::MachineDomain,
-    effects::Effect,
     record::{Fleets, Hosts, Machines, Policies, Sets},
+    rules::effect::Effect,
     rules::{Reason, is_staying},
 };
 

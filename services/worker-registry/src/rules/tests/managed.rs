@@ -4,7 +4,7 @@ use muster_api::v1::{PoolControl, PoolSettings};
 
 use super::*;
 use crate::{
-    effects::Effect,
+    rules::effect::Effect,
     rules::{Reason, stopping::ask_to_stop},
 };
 

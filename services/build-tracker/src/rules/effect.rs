@@ -1,0 +1,27 @@
+//! What the rules can ask to have done to Kubernetes.
+
+use std::fmt;
+
+use muster_model::Target;
+use serde_json::Value;
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Effect {
+    /// Creates this Job, which is suspended.
+    Create(Value),
+    /// Lets a Job run.
+    Release(Target),
+    /// Deletes a Job and its pods.
+    Remove(Target),
+}
+
+impl fmt::Debug for Effect {
+    /// It leaves out the manifest, which can hold secrets.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Create(job) => write!(f, "create {}", job["metadata"]["name"].as_str().unwrap_or_default()),
+            Self::Release(job) => write!(f, "release {}", job.uid),
+            Self::Remove(job) => write!(f, "remove {}", job.uid),
+        }
+    }
+}
