@@ -15,8 +15,11 @@ use muster_model::{to_write, tracked_uid};
 
 pub const TEAMS: usize = 20;
 pub const SERIES: usize = 500;
-/// One build in so many has the label `release`.
-pub const RARE: usize = 20_000;
+
+/// Only 50 of the oldest builds are, so that a list of them is as long with a tenth of the history as with all.
+fn is_release(number: usize) -> bool {
+    number < 100_000 && number.is_multiple_of(2000)
+}
 
 /// The build with this number. It takes about 600 bytes. One in ten of each series has failed.
 pub fn build(number: usize, created: Time) -> Build {
@@ -29,7 +32,7 @@ pub fn build(number: usize, created: Time) -> Build {
         ("batch.kubernetes.io/controller-uid", Some(job_uid.clone())),
         ("batch.kubernetes.io/job-name", Some(name.clone())),
         ("team", Some(format!("team-{}", number / 3 % TEAMS))),
-        ("release", number.is_multiple_of(RARE).then(|| "yes".to_owned())),
+        ("release", is_release(number).then(|| "yes".to_owned())),
     ];
     let attempt = Attempt {
         pod: Some(ObjectReference { kind: "Pod".into(), name: format!("{name}-x7k2p"), uid: pod_uid }),

@@ -12,10 +12,11 @@ use muster_api::{
     Time,
     store::{Guard, Write},
 };
-use muster_sandbox::{ControlPlane, Yard, manifests};
+use muster_sandbox::{ControlPlane, Service, Yard, manifests};
 use muster_store_client::{Store, transaction};
 use serde_json::json;
 use sqlx::{Connection, PgConnection};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::{
     Size,
@@ -36,11 +37,27 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
 
     let single = rate(&mut writers, size.seconds(12), async |writer| writer.update(1).await).await?;
     report.ratio("Commits of one record, 64 clients", single, (CRD, baseline), Target::AtLeast(8.0));
+    let empty = empty_calls(&rig, size).await?;
+    report.ratio(
+        "… calls that do nothing, which is the most that gRPC allows here",
+        empty,
+        (CRD, baseline),
+        Target::None,
+    );
     let batched = rate(&mut writers, size.seconds(12), async |writer| writer.update(BATCH).await).await?;
     rig.stop().await?;
     let bare = bare_postgres(&mut rig, size).await?;
     report.ratio("Commits in batches of 256, 64 clients", batched, ("bare Postgres", bare), Target::AtLeast(0.5));
     Ok(())
+}
+
+async fn empty_calls(rig: &Rig, size: Size) -> anyhow::Result<Figure> {
+    let clients = (0..CLIENTS).map(|_| rig.channel(Service::StateStore).map(HealthClient::new));
+    rate(clients.collect::<anyhow::Result<Vec<_>>>()?, size.seconds(12), async |client| {
+        client.check(HealthCheckRequest::default()).await?;
+        Ok(1)
+    })
+    .await
 }
 
 /// A client that updates its own records in turn, each only if it has not changed.

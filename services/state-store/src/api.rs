@@ -98,11 +98,13 @@ impl StateStore for Api {
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
         let (pool, ListRequest { cluster, query, limit, after, lease }) = (&self.store()?.pool, request.into_inner());
         let (query, limit) = (required("query", query)?, valid::page_limit(limit)?);
-        let mut connection = pool.acquire().await.map_err(Error::from)?;
-        let (lease, incarnation) = timed("get lease", leases::get(&mut *connection, &cluster, &lease)).await?;
-        let page = list::page(&mut connection, &cluster, &query, after.as_ref(), limit);
-        let (entries, next) = timed("list entries", page).await?;
-        Ok(Response::new(ListResponse { entries, next, incarnation, lease: Some(lease) }))
+        let list = async {
+            let mut connection = pool.acquire().await?;
+            let (lease, incarnation) = leases::get(&mut *connection, &cluster, &lease).await?;
+            let (entries, next) = list::page(&mut connection, &cluster, &query, after.as_ref(), limit).await?;
+            Ok::<_, Error>(ListResponse { entries, next, incarnation, lease: Some(lease) })
+        };
+        Ok(Response::new(timed("list entries", list).await?))
     }
 
     async fn aggregate(&self, request: Request<AggregateRequest>) -> Reply<AggregateResponse> {

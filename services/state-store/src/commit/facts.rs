@@ -1,12 +1,12 @@
 //! Taking a cluster's lock, and reading all that bears on a batch.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::TryStreamExt;
 use jiff_sqlx::Timestamp;
 use muster_api::{
     Time,
-    store::{Entry, Fence, Key, Position},
+    store::{Entry, Fence, Guard, Key, Position, Write},
 };
 use muster_store_rules::{Facts, Proposal, refusal};
 use sqlx::{PgConnection, Row};
@@ -17,7 +17,16 @@ use crate::{
     rows::{self, column},
 };
 
-pub(super) async fn read(connection: &mut PgConnection, cluster: &str, proposals: &[Proposal]) -> Result<Facts> {
+/// The entries that a batch rests on, and whether it writes each.
+pub(super) type Wanted<'a> = BTreeMap<&'a Key, bool>;
+
+/// `known` is told the head under the lock, and gives the entries that need no reading.
+pub(super) async fn read(
+    connection: &mut PgConnection,
+    cluster: &str,
+    proposals: &[Proposal],
+    known: impl FnOnce(Position) -> HashMap<Key, Option<Entry>>,
+) -> Result<Facts> {
     // The clock is read after the lock is won, so that commit times follow commit order.
     let lock = "SELECT incarnation, revision, clock_timestamp() AS now
                 FROM (SELECT * FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE) locked";
@@ -44,21 +53,54 @@ pub(super) async fn read(connection: &mut PgConnection, cluster: &str, proposals
     }
     facts.applied.extend(applied.into_iter().map(|(id, revision, time)| (id, (revision, time.to_jiff().into()))));
 
-    let transactions = || proposals.iter().map(|proposal| &proposal.transaction);
-    let written: BTreeSet<&Key> = transactions().flat_map(|t| &t.writes).filter_map(|write| write.key()).collect();
-    let guarded = transactions().flat_map(|t| &t.guards).filter_map(|guard| guard.key.as_ref());
-    let rivals = holders_of_passing_claims(connection, cluster, proposals).await?;
-    let keys: BTreeSet<&Key> = guarded.chain(written.iter().copied()).chain(&rivals).collect();
+    let (rivals, mut wanted) = (holders_of_passing_claims(connection, cluster, proposals).await?, wanted(proposals));
+    for key in &rivals {
+        wanted.entry(key).or_default();
+    }
+    let known = known(facts.head);
+    wanted.retain(|key, _| !known.contains_key(key));
+    facts.entries = entries(connection, cluster, &wanted).await?;
+    facts.entries.extend(known.into_iter().filter_map(|(key, entry)| Some((key, entry?))));
+
+    let silent = guards(proposals).filter_map(|guard| guard.quiet_since.and(guard.key.as_ref()));
+    facts.beats = latest_beats(connection, cluster, silent.collect()).await?;
+    Ok(facts)
+}
+
+fn guards(proposals: &[Proposal]) -> impl Iterator<Item = &Guard> {
+    proposals.iter().flat_map(|proposal| &proposal.transaction.guards)
+}
+
+pub(super) fn written(proposals: &[Proposal]) -> impl Iterator<Item = &Key> {
+    proposals.iter().flat_map(|proposal| &proposal.transaction.writes).filter_map(Write::key)
+}
+
+pub(super) fn wanted(proposals: &[Proposal]) -> Wanted<'_> {
+    let mut wanted: Wanted<'_> = guards(proposals).filter_map(|guard| Some((guard.key.as_ref()?, false))).collect();
+    wanted.extend(written(proposals).map(|key| (key, true)));
+    wanted
+}
+
+/// The entries that exist, with no bodies. Only those that are written have their listings.
+pub(super) async fn entries(
+    connection: &mut PgConnection,
+    cluster: &str,
+    wanted: &Wanted<'_>,
+) -> sqlx::Result<HashMap<Key, Entry>> {
+    let mut entries = HashMap::new();
+    if wanted.is_empty() {
+        return Ok(entries);
+    }
     let select = "
         SELECT found.* FROM unnest($2, $3, $4) AS wanted (kind, id, is_written), LATERAL (
             SELECT kind, id, revision, update_time, ended_at IS NOT NULL AS ended, coalesce(claim, '') AS claim,
                    namespace, name, sequence, CASE WHEN is_written THEN create_time END AS create_time,
                    CASE WHEN is_written THEN labels END AS labels, CASE WHEN is_written THEN fields::text END AS fields
             FROM store.entries WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id LIMIT 1) found";
-    let query =
-        sqlx::query(select).bind(cluster).bind(column(&keys, |key| &key.kind)).bind(column(&keys, |key| &key.id));
+    let query = sqlx::query(select).bind(cluster).bind(column(wanted.keys(), |key| &key.kind));
+    let query = query.bind(column(wanted.keys(), |key| &key.id)).bind(column(wanted.values(), bool::clone));
     // Each row is parsed while Postgres finds the next.
-    let mut found = query.bind(column(&keys, |key| written.contains(key))).fetch(&mut *connection);
+    let mut found = query.fetch(connection);
     while let Some(row) = found.try_next().await? {
         let key = rows::key(&row)?;
         let entry = Entry {
@@ -70,13 +112,9 @@ pub(super) async fn read(connection: &mut PgConnection, cluster: &str, proposals
             key: Some(key.clone()),
             ..Entry::default()
         };
-        facts.entries.insert(key, entry);
+        entries.insert(key, entry);
     }
-    drop(found);
-
-    let silent = transactions().flat_map(|t| &t.guards).filter_map(|guard| guard.quiet_since.and(guard.key.as_ref()));
-    facts.beats = latest_beats(connection, cluster, silent.collect()).await?;
-    Ok(facts)
+    Ok(entries)
 }
 
 /// Postgres checks the claims that a batch ends with. It never sees one that a later write to the same entry replaces.

@@ -1,10 +1,12 @@
 //! Commits. Each cluster has one queue, and whatever waits in it shares one Postgres transaction.
 
+mod ahead;
 mod facts;
 mod write;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use muster_api::{
     error::Fault,
     limits::BATCH_ITEMS,
@@ -18,9 +20,11 @@ use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
 };
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 use tracing::{Instrument, Span, field::Empty};
 
+use self::ahead::Ahead;
 use crate::{
     clusters,
     database::{self, Error, blames_the_data, timed, unless_silent},
@@ -51,7 +55,7 @@ pub(crate) struct Committer(mpsc::Sender<Call>);
 impl Committer {
     pub(crate) fn start(pool: PgPool, cluster: String, log: Arc<Log>) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
-        tokio::spawn(Writer { pool, connection: None, cluster, log }.run(receiver));
+        tokio::spawn(Writer { pool, connection: None, cluster, log, moved: None, ahead: None }.run(receiver));
         Self(sender)
     }
 
@@ -65,12 +69,42 @@ impl Committer {
     }
 }
 
+/// Calls that share a Postgres transaction.
+struct Batch {
+    proposals: Arc<Vec<Proposal>>,
+    /// Each with its number of proposals.
+    replies: Vec<(oneshot::Sender<Reply>, usize)>,
+    spans: Vec<Span>,
+}
+
+impl Batch {
+    fn gather(first: Call, queue: &mut mpsc::Receiver<Call>) -> Self {
+        let (mut proposals, mut replies, mut spans, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let mut next = Some(first);
+        while let Some(call) = next {
+            if !call.reply.is_closed() {
+                bytes += call.bytes;
+                spans.push(call.span);
+                replies.push((call.reply, call.proposals.len()));
+                proposals.extend(call.proposals);
+            }
+            let has_room = proposals.len() < BATCH_ITEMS && bytes < BATCH_BYTES;
+            next = has_room.then(|| queue.try_recv().ok()).flatten();
+        }
+        Self { proposals: Arc::new(proposals), replies, spans }
+    }
+}
+
 struct Writer {
     pool: PgPool,
     /// Held only between two batches that went well.
     connection: Option<PoolConnection<Postgres>>,
     cluster: String,
     log: Arc<Log>,
+    /// From where to where the last Postgres transaction moved the log, if it went well.
+    moved: Option<RangeInclusive<Position>>,
+    /// What was read for the next batch during the last, and how that one moved the log.
+    ahead: Option<(Ahead, RangeInclusive<Position>)>,
 }
 
 impl Writer {
@@ -84,29 +118,30 @@ impl Writer {
 
     async fn run(mut self, mut queue: mpsc::Receiver<Call>) {
         while let Some(first) = self.next(&mut queue).await {
-            let (mut proposals, mut replies, mut spans, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
-            let mut next = Some(first);
-            while let Some(call) = next {
-                if !call.reply.is_closed() {
-                    bytes += call.bytes;
-                    spans.push(call.span);
-                    replies.push((call.reply, call.proposals.len()));
-                    proposals.extend(call.proposals);
-                }
-                let has_room = proposals.len() < BATCH_ITEMS && bytes < BATCH_BYTES;
-                next = has_room.then(|| queue.try_recv().ok()).flatten();
+            let mut waiting = Some(Batch::gather(first, &mut queue));
+            while let Some(batch) = waiting {
+                // The queue has more only if the batch is full.
+                waiting = queue.try_recv().ok().map(|first| Batch::gather(first, &mut queue));
+                let reading = waiting.as_ref().map(|next| {
+                    let both = [batch.proposals.clone(), next.proposals.clone()];
+                    let read = Ahead::read(self.pool.clone(), self.cluster.clone(), both);
+                    AbortOnDropHandle::new(tokio::spawn(timed("read ahead", read)))
+                });
+                self.answer(batch).await;
+                // It is never waited for, since the pool may have no connection to spare.
+                self.ahead = reading.and_then(|reading| reading.now_or_never()?.ok()?.ok()).zip(self.moved.take());
             }
+        }
+    }
 
-            let span = || tracing::info_span!(parent: None, "apply batch", muster.transactions = proposals.len(), trace_id = Empty);
-            let span = trace::batch(span, &spans);
-            let (verdicts, head) = self.apply(&proposals).instrument(span).await;
-            let (mut verdicts, batches) =
-                (verdicts.into_iter(), std::iter::repeat_n(Arc::new(proposals), replies.len()));
-            for ((reply, count), batch) in replies.into_iter().zip(batches) {
-                let own: Vec<_> = verdicts.by_ref().take(count).collect();
-                let outcomes = own.into_iter().collect::<Result<_, _>>();
-                reply.send((outcomes.map(|outcomes| CommitResponse { outcomes, head: Some(head) }), batch)).ok();
-            }
+    async fn answer(&mut self, Batch { proposals, replies, spans }: Batch) {
+        let span = || tracing::info_span!(parent: None, "apply batch", muster.transactions = proposals.len(), trace_id = Empty);
+        let (verdicts, head) = self.apply(&proposals).instrument(trace::batch(span, &spans)).await;
+        let (mut verdicts, batches) = (verdicts.into_iter(), std::iter::repeat_n(proposals, replies.len()));
+        for ((reply, count), batch) in replies.into_iter().zip(batches) {
+            let own: Vec<_> = verdicts.by_ref().take(count).collect();
+            let outcomes = own.into_iter().collect::<Result<_, _>>();
+            reply.send((outcomes.map(|outcomes| CommitResponse { outcomes, head: Some(head) }), batch)).ok();
         }
     }
 
@@ -139,26 +174,28 @@ impl Writer {
 
     /// One Postgres transaction: lock, read, plan, write.
     async fn transact(&mut self, proposals: &[Proposal]) -> database::Result<Plan> {
-        let (cluster, known) = (&self.cluster, self.log.head());
+        let (cluster, known, ahead) = (&self.cluster, self.log.head(), self.ahead.take());
+        self.moved = None;
+        let read_ahead = |locked| ahead.map(|(ahead, before)| ahead.still_true(&before, locked)).unwrap_or_default();
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => timed("connect", self.pool.acquire()).await?,
         };
         let mut transaction = timed("begin", connection.begin_with(BEGIN)).await?;
-        let facts = timed("lock and read", facts::read(&mut transaction, cluster, proposals)).await?;
+        let facts = timed("lock and read", facts::read(&mut transaction, cluster, proposals, read_ahead)).await?;
         if clusters::went_back(known, facts.head) {
             clusters::end_incarnation(&mut transaction, cluster, known.incarnation).await?;
             transaction.commit().await?;
             return Err(refusal::restored().into());
         }
-        let (now, plan) = (facts.now, plan(facts, proposals));
+        let (now, start, plan) = (facts.now, facts.head, plan(facts, proposals));
         if plan.log.is_empty() {
             transaction.rollback().await?;
         } else {
             timed("write entries", write::store(&mut transaction, cluster, now, &plan)).await?;
             timed("commit", transaction.commit()).await?;
         }
-        self.connection = Some(connection);
+        (self.connection, self.moved) = (Some(connection), Some(start..=plan.head));
         Ok(plan)
     }
 }

@@ -5,7 +5,7 @@ use muster_api::{
     store::{BindClusterRequest, Entry, GetHistoryRequest, Write},
     v1::Transition,
 };
-use muster_store_client::transaction;
+use muster_store_client::{Store, transaction};
 
 use super::*;
 use crate::harness::fault;
@@ -47,6 +47,31 @@ async fn of_racing_writers_on_two_replicas_exactly_one_wins() {
             join_all(answers).await.into_iter().filter(|answer| answer.as_ref().unwrap().outcomes[0].revision != 0);
         assert_eq!(won.count(), 1);
     }
+}
+
+/// Each call fills a batch, so the store reads the entries of one while it writes another.
+#[tokio::test]
+async fn in_a_backlog_of_full_batches_no_guard_passes_on_a_revision_that_was_replaced() {
+    let backend = Backend::start(&[]).await;
+    let ((_replica, other), incarnation) = (backend.second().await, backend.incarnation().await);
+    let count_up = async |store: &Store, id: &str| {
+        let entry = store.get(vec![key(id)]).await.unwrap().entries.pop().unwrap_or_default();
+        let count = String::from_utf8_lossy(&entry.body).parse().unwrap_or(0) + 1;
+        let ballast = Entry { key: Some(key("ballast")), body: vec![0; 400 << 10].into(), ..Entry::default() };
+        let next = transaction(guard(id, entry.revision), vec![put(id, &count.to_string()), Write::put(ballast)]);
+        usize::from(store.commit(incarnation, None, vec![next]).await.unwrap().outcomes[0].revision != 0)
+    };
+    let mut wins = [0, 0];
+    for stores in [[&backend.store; 2], [&backend.store, &other]].repeat(8) {
+        for (counter, won) in
+            join_all((0..12).map(async |n| (n % 4 / 2, count_up(stores[n % 2], ["a", "b"][n % 4 / 2]).await))).await
+        {
+            wins[counter] += won;
+        }
+    }
+    assert_eq!([body(&backend, key("a")).await, body(&backend, key("b")).await], wins.map(|won| Some(won.to_string())));
+    let (_, metrics) = muster_sandbox::http_get(backend.replica.admin.address(), "/metrics").await.unwrap();
+    assert!(metrics.contains("operation=\"read ahead\""), "{metrics}");
 }
 
 async fn transaction_sent_again_after_a_crash_is_applied_once(mut backend: Subject) {
