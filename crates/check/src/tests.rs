@@ -84,6 +84,7 @@ fn every_shape_of_dump_reads_the_same() {
         yaml(&list),
         format!("# saved by hand\n---\n{}---\n", yaml(&list)),
         format!("{list:#}"),
+        yaml(&list).replace("kind: Node", "kind: NODE").replace("kind: Pod", "kind: pod"),
         format!("--- {list}"),
         json!(objects).to_string(),
         objects.iter().map(|object| format!("{object:#}")).collect(),

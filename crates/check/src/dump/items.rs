@@ -3,14 +3,14 @@
 use std::{fmt, sync::Arc};
 
 use muster_api::Time;
-use muster_observe::{Api, KINDS, Narrowing};
+use muster_observe::{Api, Narrowing};
 use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
 
-use super::Object;
+use super::{Object, watched};
 
 /// Times that have passed when they are written. A deletionTimestamp, say, is in the future.
 const STAMPS: [&str; 12] = [
@@ -67,7 +67,7 @@ impl From<Value> for Item {
             Some((version, kind, _)) => ((*version).to_owned(), (*kind).to_owned()),
             None => (text(&value["apiVersion"]), text(&value["kind"])),
         };
-        let is_wanted = kind.is_empty() || KINDS.iter().any(|known| known.kind == kind);
+        let is_wanted = kind.is_empty() || watched(&kind).is_some();
         // Of any other kind, only what the API server writes is known to be in the past.
         let newest = newest(if is_wanted { &value } else { &value["metadata"] });
         value.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
@@ -112,7 +112,7 @@ fn newest(value: &Value) -> Option<Time> {
 
 impl Item {
     pub(super) fn into_object(self, file: &Arc<str>) -> Option<Object> {
-        let kind = KINDS.iter().find(|kind| kind.kind == self.kind)?;
+        let kind = watched(&self.kind)?;
         let own_group = self.api_version.rsplit_once('/').map_or("", |(group, _)| group);
         let group = match kind.api {
             Api::BuiltIn(path) => {

@@ -82,6 +82,10 @@ fn kinds_in(text: &str) -> BTreeSet<&'static str> {
     let words = text.split("kind").skip(1).filter_map(|rest| {
         rest.trim_start_matches(['"', '\'', ':', ' ']).split(|c: char| !c.is_ascii_alphabetic()).next()
     });
-    let known = |word: &str| Some(KINDS.iter().find(|kind| kind.kind == word.trim_end_matches("List"))?.kind);
-    words.filter_map(known).collect()
+    words.filter_map(|word| Some(watched(word.trim_end_matches("List"))?.kind)).collect()
+}
+
+/// Letter case is ignored, or else an object whose kind was retyped would seem to be absent.
+fn watched(name: &str) -> Option<&'static WatchedKind> {
+    KINDS.iter().find(|kind| kind.kind.eq_ignore_ascii_case(name))
 }
