@@ -8,6 +8,7 @@ pub mod error;
 mod fields;
 pub mod file;
 pub mod limits;
+mod owner;
 mod record;
 mod settable;
 pub mod text;

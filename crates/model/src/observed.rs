@@ -76,11 +76,6 @@ impl<T: ObjectState> Observed<T> {
         ObjectReference { kind: T::KIND.to_owned(), name: self.name.clone(), uid: self.uid.clone() }
     }
 
-    /// The controlling owner, if it is of this kind.
-    pub fn owner_of_kind(&self, kind: &str) -> Option<&ObjectReference> {
-        self.owner.as_ref().filter(|owner| owner.kind == kind)
-    }
-
     /// Whether it still exists.
     pub fn is_present(&self) -> bool {
         self.presence() == Presence::Present

@@ -224,8 +224,10 @@ fn read<T: Reduce>(
     let state = T::reduce(spec, status, T::decode(&base.state[..]).unwrap_or_default(), &life);
     let (create_time, delete_time) = (Some(life.create_time), life.delete_time);
     let wanted = |key: &String| key.starts_with("muster.dev/") || sighting.annotations.contains(key);
+    let (owner, owner_api_version) = metadata.controller().unzip();
     let observation = Observation {
-        owner: metadata.controller(),
+        owner,
+        owner_api_version: owner_api_version.unwrap_or_default(),
         labels: metadata.labels,
         annotations: (metadata.annotations.into_iter())
             .filter(|(key, _)| wanted(key))

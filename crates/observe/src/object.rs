@@ -39,8 +39,9 @@ pub(crate) struct Metadata {
 pub(crate) struct Unread {}
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Owner {
+    api_version: String,
     kind: String,
     name: String,
     uid: String,
@@ -53,9 +54,10 @@ impl Metadata {
         Some(self.deletion_timestamp? - Duration::from_secs(self.deletion_grace_period_seconds.unwrap_or(0)))
     }
 
-    pub(crate) fn controller(&self) -> Option<ObjectReference> {
-        let Owner { kind, name, uid, .. } = self.owner_references.iter().find(|owner| owner.controller)?;
-        Some(ObjectReference { kind: kind.clone(), name: name.clone(), uid: uid.clone() })
+    /// The controlling owner, and its apiVersion.
+    pub(crate) fn controller(&self) -> Option<(ObjectReference, String)> {
+        let Owner { api_version, kind, name, uid, .. } = self.owner_references.iter().find(|owner| owner.controller)?;
+        Some((ObjectReference { kind: kind.clone(), name: name.clone(), uid: uid.clone() }, api_version.clone()))
     }
 }
 

@@ -53,7 +53,7 @@ impl Domain for BuildDomain {
                 let managed = made_for.map(|uid| Key::Managed(uid.as_str().into()));
                 Route::to(managed.into_iter().chain([Key::Job(job.uid.as_str().into())])).linked(made_for.cloned())
             }),
-            Follow::objects::<PodState>(move |pod| match pod.owner_of_kind(JobState::KIND) {
+            Follow::objects::<PodState>(move |pod| match pod.owner_in("batch", JobState::KIND) {
                 Some(job) => Route::default().linked([job.uid.clone()]),
                 None if tracks_pods => Route::to([Key::Pod(pod.uid.as_str().into())]),
                 None => Route::nowhere(),

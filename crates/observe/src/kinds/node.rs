@@ -1,6 +1,7 @@
 //! Nodes.
 
 use muster_api::{
+    Time,
     store::{NodeState, node_state},
     text::clip,
 };
@@ -11,7 +12,7 @@ use crate::{
     object::{Condition, NAME_BYTES, push_recent},
 };
 
-/// The most conditions, and the most addresses, that are kept.
+/// The most conditions, addresses and taints that are kept, of each.
 const KEPT: usize = 64;
 
 #[derive(Default, Deserialize)]
@@ -20,6 +21,21 @@ pub(crate) struct Spec {
     #[serde(rename = "providerID")]
     provider_id: String,
     unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Taint {
+    key: String,
+    effect: String,
+    time_added: Option<Time>,
+}
+
+impl From<Taint> for node_state::Taint {
+    fn from(Taint { key, effect, time_added }: Taint) -> Self {
+        Self { key: clip(key, NAME_BYTES), effect: clip(effect, NAME_BYTES), add_time: time_added }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -74,6 +90,7 @@ impl Reduce for NodeState {
             unready_since: (!is_ready).then_some(unready_since),
             outages,
             unschedulable: spec.unschedulable,
+            taints: spec.taints.into_iter().take(KEPT).map(Into::into).collect(),
         }
     }
 }

@@ -28,7 +28,7 @@ impl Reduce for DeploymentState {
 
     fn reduce(spec: Scale, _: Unread, _: Self, life: &Life) -> Self {
         let template_hash = hex(&Sha256::digest(spec.template.as_deref().map_or("", RawValue::get))[..8]);
-        Self { replicas: spec.replicas.unwrap_or(1), generation: life.generation, template_hash }
+        Self { replicas: spec.replicas.unwrap_or(1), generation: life.generation, template_hash, rollout: None }
     }
 }
 
@@ -39,7 +39,7 @@ impl Reduce for StatefulSetState {
     type Status = Unread;
 
     fn reduce(spec: Scale, _: Unread, _: Self, _: &Life) -> Self {
-        Self { replicas: spec.replicas.unwrap_or(1) }
+        Self { replicas: spec.replicas.unwrap_or(1), rollout: None }
     }
 }
 

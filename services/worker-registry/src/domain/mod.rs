@@ -53,7 +53,7 @@ impl Domain for WorkerDomain {
             Follow::objects::<PodState>(|pod| {
                 let may_be_worker = [ReplicaSetState::KIND, StatefulSetState::KIND]
                     .iter()
-                    .any(|kind| pod.owner_of_kind(kind).is_some());
+                    .any(|kind| pod.owner_in("apps", kind).is_some());
                 Route::to(may_be_worker.then(|| Key::Pod(pod.uid.as_str().into())))
             }),
             Follow::objects::<ReplicaSetState>(|set| {

@@ -85,7 +85,7 @@ fn owner_of(pod: &Observed<PodState>, view: &mut View<'_>) -> Owner {
         if Scope::is_ignored(workload) { Owner::Ignored } else { Owner::Workload(workload.reference()) }
     }
 
-    let found = if pod.owner_of_kind(StatefulSetState::KIND).is_some() {
+    let found = if pod.owner_in("apps", StatefulSetState::KIND).is_some() {
         parent::<StatefulSetState, _>(pod, view).map(|set| owner(&set))
     } else {
         let set = parent::<ReplicaSetState, _>(pod, view);
