@@ -103,7 +103,7 @@ mod tests {
             holder: "me".into(),
             progress: Some(Progress { settled_revision: 1, report }),
             now: at(100),
-            unbroken_since: None,
+            ..GetLeaseResponse::default()
         };
         Gauge {
             lease: "tracker",

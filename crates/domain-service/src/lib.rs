@@ -6,6 +6,7 @@
 mod aggregate;
 mod census;
 mod edit;
+mod effects_lease;
 pub mod exactly;
 mod freshness;
 mod mandate;

@@ -98,6 +98,11 @@ impl Mandate {
         }
     }
 
+    /// The client, with no check of which cluster it reaches. `None` if nothing is managed.
+    pub(crate) fn unchecked_client(&self) -> Option<kube::Client> {
+        self.cluster.as_ref().map(|cluster| cluster.client.clone())
+    }
+
     /// A client, once it is certain that it reaches the cluster that the records are about.
     pub async fn client(&self) -> Result<kube::Client, Status> {
         let cluster =

@@ -7,13 +7,18 @@ use muster_api::{duration, store::InterruptLeaseRequest};
 use muster_auth::{Clientele, Gate};
 use muster_kube_access::ManageSettings;
 use muster_model::{Domain, EffectError, Kind, Role};
-use muster_reconcile::{Performer, lead};
+use muster_reconcile::{MarkKeeper, Performer, lead};
 use muster_server::{AdminSettings, Grpc, GrpcService, GrpcSettings, Process};
 use muster_store_client::{Election, LeaseSettings, Store, Term};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::{Mandate, Records, Tally, census::Census, freshness::Gauge};
+use crate::{
+    Mandate, Records, Tally,
+    census::Census,
+    effects_lease::{EffectsLease, LeaseName},
+    freshness::Gauge,
+};
 
 /// The settings that every domain service has.
 #[derive(Debug, clap::Args)]
@@ -22,6 +27,10 @@ pub struct Settings<const PORT: u16, const ADMIN_PORT: u16> {
     /// How old Muster's view of the cluster may be before answers are called stale
     #[arg(long, env = "MUSTER_STALE_AFTER", default_value = "30s", value_parser = parse_stale_after)]
     stale_after: Duration,
+    /// The Kubernetes Lease in which Muster marks its writes, as NAMESPACE/NAME. It is used only if something is managed
+    /// [default: muster-effects-CLUSTER, in the pod's or the kubeconfig's namespace]
+    #[arg(long, env = "MUSTER_EFFECTS_LEASE")]
+    effects_lease: Option<LeaseName>,
     #[command(flatten)]
     pub(crate) store: muster_store_client::Settings,
     #[command(flatten)]
@@ -77,9 +86,11 @@ impl Service {
         let holder = election.holder().to_owned();
         let census = Census { store: mandate.store.clone(), gauge, holder, surveys: Vec::new() };
 
+        let keeper = EffectsLease::new(mandate, name, settings.effects_lease.clone());
+        let keeper = keeper.map(|lease| Arc::new(lease) as Arc<dyn MarkKeeper>);
         let (listens, domain, mandate) = (domain.listens_to().is_some(), Arc::new(domain), mandate.clone());
         let performer: Performer<D::Effect> = Arc::new(move |effect| perform(mandate.clone(), effect).boxed());
-        let lead = Box::new(move |term| lead(name, term, domain.clone(), performer.clone()).boxed());
+        let lead = Box::new(move |term| lead(name, term, domain.clone(), performer.clone(), keeper.clone()).boxed());
         Self { census, election, lead, listens }
     }
 

@@ -12,7 +12,7 @@ use muster_transport::parse_url;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Say that a dump was loaded, so that every reader starts afresh
+    /// Make readers start afresh and pause effects, for every cluster in the database
     Restored(Settings),
     /// Let Muster write to the cluster again, after a restore or failover paused it
     Resume(Settings),
@@ -79,15 +79,17 @@ async fn tell(store: &Store, command: &Command) -> Result<String, tonic::Status>
     Ok(match command {
         Command::Restored(_) => {
             let done = store.call(async |mut rpc, _| rpc.mark_restored(MarkRestoredRequest {}).await).await?;
-            let clusters = done.clusters.join(", ");
             format!(
-                "Readers will start afresh, and effects wait for `muster store resume`. Clusters in the database: {clusters}."
+                "Readers will start afresh, and effects are paused, for every cluster. Clusters in the database: {}. \
+                 Run `muster store resume` for each.",
+                done.clusters.join(", ")
             )
         }
         Command::Resume(_) => {
             let done =
                 store.call(async |mut rpc, cluster| rpc.resume_effects(ResumeEffectsRequest { cluster }).await).await?;
-            if done.were_paused { "Effects are resumed." } else { "Effects were not paused." }.to_owned()
+            let outcome = if done.were_paused { "Effects are resumed." } else { "Effects were not paused." };
+            format!("{outcome} This is for the cluster {} alone.", store.cluster())
         }
         Command::Rebind(_) => {
             let done =

@@ -27,6 +27,9 @@ const CONFIRMATION: Duration = Duration::from_secs(10);
 /// Conflicts are normal. This many in a row are treated as a failure, so that they cannot spin.
 const CONFLICTS: u32 = 20;
 
+/// A hold lapses after this long, so that one stuck key cannot stop pruning for all. Rules give up waiting sooner.
+const LONGEST_HOLD: Duration = Duration::from_secs(2 * 3600);
+
 static FAILURES: LazyLock<Counters> = LazyLock::new(|| {
     Counters::new("reconcile_failures", "step", "Commits and effects that failed and will be retried")
         .starting(&["commit", "effect"])
@@ -79,14 +82,22 @@ impl<E> Default for Trouble<E> {
     }
 }
 
+/// A key's need for the last states of deleted objects. The store prunes none from its revision on, for any key.
+struct Hold {
+    /// The revision of the oldest that it needs.
+    revision: i64,
+    /// The store's time when the key began to need any.
+    since: Option<Time>,
+}
+
 /// One domain's keys, and the cache that they are decided from.
 pub struct Engine<D: Domain> {
     domain: Arc<D>,
     mirror: Mirror<D::Key>,
     agenda: Agenda<D::Key>,
     troubles: BTreeMap<D::Key, Trouble<D::Effect>>,
-    /// For keys with unfinished business, the oldest tombstone that they still need.
-    holds: BTreeMap<D::Key, i64>,
+    /// For keys with unfinished business, the tombstones that they still need.
+    holds: BTreeMap<D::Key, Hold>,
     graves: Graves,
     /// The subjects of recalled records, which are dropped again once nothing is going on.
     recalled: Vec<Key>,
@@ -140,7 +151,9 @@ impl<D: Domain> Engine<D> {
 
     /// No observation through this revision is needed after its object has gone.
     pub fn settled_through(&self) -> Option<i64> {
-        let held = self.holds.values().copied().chain(self.graves.oldest());
+        let is_in_force =
+            |hold: &&Hold| hold.since.is_none_or(|since| self.mirror.cache.latest < Some(since + LONGEST_HOLD));
+        let held = self.holds.values().filter(is_in_force).map(|hold| hold.revision).chain(self.graves.oldest());
         self.decided_through().map(|decided| held.map(|held| held - 1).fold(decided, i64::min))
     }
 
@@ -258,7 +271,10 @@ impl<D: Domain> Engine<D> {
         self.remember(&key, &reads, decision.deadline, unfinished);
         let is_unstored = !decision.writes.is_empty() || is_refused;
         match reads.oldest_tombstone.filter(|_| decision.holds_evidence || is_unstored) {
-            Some(revision) => self.holds.insert(key.clone(), revision),
+            Some(revision) => {
+                let since = self.holds.get(&key).and_then(|hold| hold.since).or(self.mirror.cache.latest);
+                self.holds.insert(key.clone(), Hold { revision, since })
+            }
             None => self.holds.remove(&key),
         };
         if let Some(violation) = reads.violation {

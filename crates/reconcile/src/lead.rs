@@ -1,7 +1,6 @@
 //! Running an engine against the store for one term of a lease.
 
 use std::{
-    convert::Infallible,
     future::pending,
     sync::{Arc, LazyLock},
     time::Duration,
@@ -12,7 +11,7 @@ use muster_api::{
     Time,
     error::Fault,
     limits::{BATCH_ITEMS, TRANSACTION_BYTES},
-    store::{Feed, Key, Progress, ReconcilerReport, WatchResponse, commit_response::Outcome},
+    store::{EffectMark, Feed, Key, Progress, ReconcilerReport, WatchResponse, commit_response::Outcome},
 };
 use muster_model::{Domain, EffectError};
 use muster_store_client::{Term, transaction};
@@ -29,7 +28,11 @@ use tokio::{
 use tonic::Status;
 use tracing::{Instrument, Span};
 
-use crate::{Engine, Proposal, spans};
+use crate::{
+    Engine, MarkKeeper, Proposal,
+    permission::{Permission, State},
+    spans,
+};
 
 /// The most keys that are decided between two looks at the watch.
 const KEYS_PER_PASS: usize = 250;
@@ -49,36 +52,46 @@ static LAG: LazyLock<Timings<1>> = LazyLock::new(|| {
 /// Carries out one effect.
 pub type Performer<E> = Arc<dyn Fn(E) -> BoxFuture<'static, Result<(), EffectError>> + Send + Sync>;
 
-/// Reconciles a domain until the term must end, and returns why. `component` labels its metrics.
+/// Reconciles a domain until the term must end, and returns why. `component` labels its metrics. A service that manages
+/// nothing has no `keeper`.
 pub async fn lead<D: Domain>(
     component: &'static str,
     term: Term,
     domain: Arc<D>,
     performer: Performer<D::Effect>,
+    keeper: Option<Arc<dyn MarkKeeper>>,
 ) -> Status {
     LAG.observe([component], None);
-    let engine = Engine::new(domain);
-    let changes = term.store().follow(engine.kinds());
-    let turns = Arc::new(Semaphore::new(CONCURRENT_EFFECTS));
-    let leader = Leader {
-        component,
-        term,
-        engine,
-        changes,
-        performer,
-        effects: JoinSet::new(),
-        turns,
-        unreported: None,
-        listened: None,
+    let mut permission = match Permission::ask(term.clone(), keeper).await {
+        Ok(permission) => permission,
+        Err(status) => return status,
     };
-    let Err(status) = leader.run().await;
-    status
+    // Rules decide otherwise while effects are paused, so every key is decided afresh when a pause ends.
+    loop {
+        let engine = Engine::new(domain.clone());
+        let leader = Leader {
+            component,
+            changes: term.store().follow(engine.kinds()),
+            term: term.clone(),
+            engine,
+            permission: &mut permission,
+            performer: performer.clone(),
+            effects: JoinSet::new(),
+            turns: Arc::new(Semaphore::new(CONCURRENT_EFFECTS)),
+            unreported: None,
+            listened: None,
+        };
+        if let Err(status) = leader.run().await {
+            return status;
+        }
+    }
 }
 
-struct Leader<D: Domain> {
+struct Leader<'a, D: Domain> {
     component: &'static str,
     term: Term,
     engine: Engine<D>,
+    permission: &'a mut Permission,
     changes: BoxStream<'static, Result<WatchResponse, Status>>,
     performer: Performer<D::Effect>,
     /// At most one task for each key. They are dropped with the term.
@@ -90,11 +103,17 @@ struct Leader<D: Domain> {
     listened: Option<Time>,
 }
 
-impl<D: Domain> Leader<D> {
-    async fn run(mut self) -> Result<Infallible, Status> {
+impl<D: Domain> Leader<'_, D> {
+    /// Returns `Ok` when a pause of effects has ended.
+    async fn run(mut self) -> Result<(), Status> {
+        let was_paused = self.permission.pause().is_some();
         loop {
             if !self.engine.has_work() {
                 self.wait().await?;
+            }
+            self.permission.changed().now_or_never().transpose()?;
+            if was_paused && self.permission.pause().is_none() {
+                return Ok(());
             }
             for _ in 0..KEYS_PER_PASS {
                 let Some(response) = self.changes.next().now_or_never() else { break };
@@ -126,6 +145,7 @@ impl<D: Domain> Leader<D> {
             biased;
             response = self.changes.next() => self.ingest(response)?,
             Some(Ok((key, result))) = self.effects.join_next() => self.engine.performed(key, result, Instant::now()),
+            changed = self.permission.changed() => changed?,
             () = retry => {}
         }
         Ok(())
@@ -161,8 +181,18 @@ impl<D: Domain> Leader<D> {
             return Ok(());
         }
 
+        // The mark goes last, so a database that has it also has the decisions.
+        let mut mark = None;
+        if let State::Granted { stored, .. } = &self.permission.state
+            && proposals.iter().any(|(proposal, _)| !proposal.effects.is_empty())
+        {
+            transactions.push(stored.transaction(*mark.insert(stored.next())));
+        }
         let span = spans::commit(proposals.iter().map(|(_, span)| span));
         let response = self.term.commit(transactions).instrument(span).await?;
+        if let (Some(mark), State::Granted { stored, .. }) = (mark, &mut self.permission.state) {
+            stored.conclude(mark, response.outcomes.last())?;
+        }
         // The next decisions must see these writes, and whatever they conflicted with.
         while self.engine.revision() < response.head.map(|head| head.revision) {
             let next = self.changes.next().await;
@@ -174,7 +204,7 @@ impl<D: Domain> Leader<D> {
                 trace::fail(&span, "rejected", &outcome.rejection);
             }
             if span.in_scope(|| self.engine.conclude(&proposal, outcome, Instant::now())) {
-                self.perform(proposal, span);
+                self.perform(proposal, mark, span);
             }
         }
         let conflicts: Vec<_> = response.outcomes.into_iter().flat_map(|outcome| outcome.conflicts).collect();
@@ -195,23 +225,32 @@ impl<D: Domain> Leader<D> {
         if let Ok(lease) = store.lease(self.term.lease()).await
             && let Ok(beats) = store.beats(kind, ids, since).await
         {
-            self.engine.hear(beats, if lease.holder.is_empty() { lease.now } else { lease.unbroken_since });
+            let unbroken_since = if lease.holder.is_empty() { lease.now } else { lease.unbroken_since };
+            self.engine.hear(beats, unbroken_since.max(self.permission.resume_time));
             self.listened = if is_sweep { lease.now } else { self.listened };
         } else {
             self.engine.hear(Vec::new(), Some(self.term.clock().now()));
         }
     }
 
-    fn perform(&mut self, proposal: Proposal<D>, span: Span) {
-        if self.term.effects_paused() {
-            let message = "effects are paused, because the store's database was restored or failed over; \
-                           check that the records are right, then run `muster store resume`";
-            let paused = EffectError { message: message.to_owned(), permanent: false };
-            return self.engine.performed(proposal.key, Err(paused), Instant::now());
-        }
+    /// `mark` was committed with the proposal.
+    fn perform(&mut self, proposal: Proposal<D>, mark: Option<EffectMark>, span: Span) {
+        let passing = |message| EffectError { message, permanent: false };
+        let in_cluster = match &self.permission.state {
+            State::Withheld(message) => {
+                return self.engine.performed(proposal.key, Err(passing(message.clone())), Instant::now());
+            }
+            State::Granted { in_cluster, .. } => Some(in_cluster.clone()),
+            State::NotNeeded => None,
+        };
         let (performer, turns) = (self.performer.clone(), self.turns.clone());
         let effects = async move {
             let _turn = turns.acquire().await;
+            if let Some((in_cluster, mark)) = in_cluster.zip(mark)
+                && let Err(message) = in_cluster.raise_to(mark).await
+            {
+                return (proposal.key, Err(passing(message)));
+            }
             for effect in proposal.effects {
                 let span = spans::effect(&effect);
                 if let Err(error) = performer(effect).instrument(span.clone()).await {

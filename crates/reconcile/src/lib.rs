@@ -7,8 +7,11 @@ mod agenda;
 mod engine;
 mod graves;
 mod lead;
+mod marks;
 mod mirror;
+mod permission;
 mod spans;
 
 pub use engine::{Engine, Proposal};
 pub use lead::{Performer, lead};
+pub use marks::{KeptMark, MarkKeeper};

@@ -3,11 +3,10 @@
 use axum::{Router, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
 use muster_telemetry::metrics;
-use tokio::net::TcpListener;
 
-use crate::Readiness;
+use crate::{Readiness, listener::Listener};
 
-pub(crate) async fn serve(listener: TcpListener, readiness: Readiness) -> anyhow::Result<()> {
+pub(crate) async fn serve(listener: Listener, readiness: Readiness) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/livez", get(async || "ok\n"))
         .route("/readyz", get(async |State(readiness): State<Readiness>| answer(readiness.get())))

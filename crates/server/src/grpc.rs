@@ -2,19 +2,14 @@
 
 use std::{convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use futures::{FutureExt, stream};
 use muster_auth::Gate;
 use muster_transport::Acceptor;
-use tokio::net::TcpListener;
-use tonic::{
-    body::Body,
-    server::NamedService,
-    transport::{Server, server::TcpIncoming},
-};
+use tonic::{body::Body, server::NamedService, transport::Server};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::Service;
 
-use crate::{Process, Readiness, call::CallLayer, process::bind, reflection::Reflection};
+use crate::{Process, Readiness, call::CallLayer, listener::Listener, reflection::Reflection};
 
 /// Where gRPC is served.
 #[derive(Clone, Debug, clap::Args)]
@@ -36,6 +31,9 @@ pub struct GrpcSettings<const PORT: u16> {
 
 /// Health and reflection need no right, so they get little memory.
 const FREE_REQUEST_BYTES: usize = 4 << 10;
+
+/// h2 allows one unread small message for each 512 bytes of a connection's window.
+const WINDOW_PER_CALL: u32 = 1024;
 
 /// Any of tonic's generated servers.
 pub trait GrpcService:
@@ -60,12 +58,10 @@ impl<S> GrpcService for S where
 
 /// A bound gRPC port.
 pub struct Grpc {
-    listener: TcpListener,
+    listener: Listener,
     max_open_calls: u32,
     acceptor: Option<Acceptor>,
     gate: Arc<Gate>,
-    /// For a stand-in: clients are made to connect again this often, and so find a real server once there is one.
-    pub redial: Option<Duration>,
 }
 
 impl Grpc {
@@ -83,11 +79,10 @@ impl Grpc {
             );
         }
         Ok(Self {
-            listener: bind(settings.listen, "MUSTER_LISTEN").await?,
+            listener: Listener::grpc(settings.listen).await?,
             max_open_calls: settings.max_open_calls,
             acceptor,
             gate,
-            redial: None,
         })
     }
 
@@ -99,11 +94,12 @@ impl Grpc {
         let (reporter, health) = tonic_health::server::health_reporter();
         process.spawn_until_shutdown("health reporter", report_health(reporter, S::NAME, process.readiness()));
 
-        tracing::info!(service = S::NAME, address = %self.listener.local_addr()?, "listening");
-        let server = self
-            .redial
-            .into_iter()
-            .fold(Server::builder(), Server::max_connection_age)
+        tracing::info!(service = S::NAME, address = %self.listener.address()?, "listening");
+        let server = Server::builder()
+            // h2 takes a burst of small requests, or of cancelled ones, for an attack, and closes the whole connection.
+            // A process that was slow for a moment finds just such a burst. So both allowances cover all open calls.
+            .initial_connection_window_size((self.max_open_calls * WINDOW_PER_CALL).max(1 << 20))
+            .http2_max_pending_accept_reset_streams(Some(self.max_open_calls as usize))
             .http2_keepalive_interval(Some(Duration::from_secs(20)))
             .http2_keepalive_timeout(Some(Duration::from_secs(20)))
             // The call layer refuses with a reason, where a limit here would queue calls in silence.
@@ -113,8 +109,8 @@ impl Grpc {
             .add_service(health.max_decoding_message_size(FREE_REQUEST_BYTES))
             .add_service(v1)
             .add_service(v1alpha);
-        let (plain, shutdown) =
-            (TcpIncoming::from(self.listener).with_nodelay(Some(true)), process.shutdown().cancelled_owned());
+        let accept = async |mut listener: Listener| Some((Ok(listener.next().await.0), listener));
+        let (plain, shutdown) = (stream::unfold(self.listener, accept), process.shutdown().cancelled_owned());
         let server = match self.acceptor {
             Some(acceptor) => server.serve_with_incoming_shutdown(acceptor.secure(plain), shutdown).boxed(),
             None => server.serve_with_incoming_shutdown(plain, shutdown).boxed(),
@@ -127,7 +123,7 @@ impl Grpc {
 async fn report_health(reporter: HealthReporter, service: &str, readiness: Readiness) -> anyhow::Result<()> {
     let mut states = readiness.subscribe();
     loop {
-        let ready = states.borrow_and_update().is_ok();
+        let ready = states.borrow_and_update().problem.is_none();
         let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
         reporter.set_service_status("", status).await;
         reporter.set_service_status(service, status).await;

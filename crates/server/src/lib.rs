@@ -5,11 +5,14 @@
 mod admin;
 mod call;
 mod grpc;
+mod listener;
 mod process;
+mod readiness;
 mod reflection;
 mod report;
 mod stream;
 
 pub use grpc::{Grpc, GrpcService, GrpcSettings};
-pub use process::{AdminSettings, Process, Readiness};
+pub use process::{AdminSettings, Process};
+pub use readiness::Readiness;
 pub use stream::{Responses, cut_off_if_slow};

@@ -1,26 +1,18 @@
-//! A service's life: its tasks, whether it is ready, and how it stops.
+//! A service's life: its tasks, and how it stops.
 
-use std::{
-    net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{net::SocketAddr, time::Duration};
 
-use anyhow::{Context, anyhow};
-use muster_api::error::Fault;
+use anyhow::anyhow;
 use tokio::{
-    net::TcpListener,
     signal::unix::{SignalKind, signal},
-    sync::watch,
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
-use crate::admin;
+use crate::{
+    Readiness, admin,
+    listener::{Listener, raise_file_limit},
+};
 
 /// How long tasks get to finish after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
@@ -34,55 +26,6 @@ pub struct AdminSettings<const PORT: u16> {
     #[command(flatten)]
     #[allow(missing_docs, reason = "clap would show it as the command's description")]
     pub telemetry: muster_telemetry::Settings,
-}
-
-/// Whether the service can do its job, and if not, why; and whether it is in touch with the store.
-#[derive(Clone)]
-pub struct Readiness(watch::Sender<Result<(), String>>, Arc<AtomicBool>);
-
-impl Default for Readiness {
-    fn default() -> Self {
-        Self(watch::Sender::new(Err("starting".to_owned())), Arc::default())
-    }
-}
-
-impl Readiness {
-    /// Sets the state, and logs it if it changed.
-    pub fn set(&self, state: Result<(), String>) {
-        self.0.send_if_modified(|current| {
-            if *current == state {
-                return false;
-            }
-            match &state {
-                Ok(()) => tracing::info!("ready"),
-                Err(reason) => tracing::warn!(reason, "not ready"),
-            }
-            *current = state;
-            true
-        });
-    }
-
-    /// Sets the state from what the store made of a call.
-    pub fn hear(&self, answer: Result<(), Status>) {
-        let is_in_touch = answer.as_ref().err().is_none_or(|status| Fault::of(status) == Some(Fault::StoreNotReady));
-        self.1.store(is_in_touch, Ordering::Relaxed);
-        self.set(answer.map_err(|status| status.message().to_owned()));
-    }
-
-    /// As [`Self::get`], except that a store which says why it is not ready is no failure. Callers are then better
-    /// served by that reason than by a refused connection.
-    pub(crate) fn routable(&self) -> Result<(), String> {
-        if self.1.load(Ordering::Relaxed) { Ok(()) } else { self.get() }
-    }
-
-    /// The current state.
-    pub fn get(&self) -> Result<(), String> {
-        self.0.borrow().clone()
-    }
-
-    pub(crate) fn subscribe(&self) -> watch::Receiver<Result<(), String>> {
-        self.0.subscribe()
-    }
 }
 
 /// The tasks of one service. When any of them ends, all do.
@@ -103,6 +46,10 @@ impl Process {
             std::process::exit(101);
         }));
 
+        if let Err(error) = raise_file_limit() {
+            tracing::warn!(%error, "cannot raise the limit of open files, so fewer connections are accepted");
+        }
+
         let mut process = Self::default();
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let shutdown = process.shutdown();
@@ -112,7 +59,7 @@ impl Process {
             shutdown.cancel();
             Ok(())
         });
-        let listener = bind(settings.admin_listen, "MUSTER_ADMIN_LISTEN").await?;
+        let listener = Listener::admin(settings.admin_listen).await?;
         process.spawn_until_shutdown("admin server", admin::serve(listener, process.readiness()));
         Ok(process)
     }
@@ -160,10 +107,6 @@ impl Process {
         muster_telemetry::flush().await;
         first.transpose()?.unwrap_or(Ok(()))
     }
-}
-
-pub(crate) async fn bind(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; free it or change {setting}"))
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
 //! The connection, and single calls.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc};
 
 use http::Uri;
 use muster_api::{
     Time,
     error::Fault,
+    format::{SCHEMA_VERSION, SCHEMA_VERSION_HEADER},
     limits::STORE_MESSAGE_BYTES,
     store::{state_store_client::StateStoreClient, *},
     text::{describe, parse_cluster},
@@ -16,6 +17,8 @@ use tonic::{Code, Response, Status, body::Body};
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use tracing::Span;
 use uuid::Uuid;
+
+use crate::redial::Redialling;
 
 /// Where the store is, and which cluster this process serves.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -57,17 +60,8 @@ impl Store {
             authorities: settings.tls_ca.clone().map(|path| ("MUSTER_TLS_CA", path)),
             token: settings.token_file.clone().map(|path| ("MUSTER_TOKEN_FILE", path)),
         };
-        let connection = destination.connection(|endpoint| {
-            endpoint
-                .timeout(Duration::from_secs(40))
-                .http2_keep_alive_interval(Duration::from_secs(3))
-                .keep_alive_timeout(Duration::from_secs(5))
-                // Watches share this connection. Stalled ones may fill their own small windows, but never the shared one.
-                .initial_stream_window_size(256 << 10)
-                .initial_connection_window_size(i32::MAX.unsigned_abs())
-        })?;
-        let connection = connection.map_response(|response| response.map(Body::new));
-        Ok(Self::over(connection.map_err(|error| Status::from_error(error.into())), &settings.cluster))
+        let connection = Redialling::new(destination)?;
+        Ok(Self::over(tower::service_fn(move |request| connection.clone().call(request)), &settings.cluster))
     }
 
     /// A client of whatever answers as the store does.
@@ -76,7 +70,11 @@ impl Store {
         S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Status, Future: Send>,
         S: Clone + Send + Sync + 'static,
     {
-        let rpc = StateStoreClient::new(BoxCloneSyncService::new(service));
+        let name_version = |mut request: http::Request<Body>| {
+            request.headers_mut().insert(SCHEMA_VERSION_HEADER, SCHEMA_VERSION.into());
+            request
+        };
+        let rpc = StateStoreClient::new(BoxCloneSyncService::new(service.map_request(name_version)));
         Self { rpc: rpc.max_decoding_message_size(STORE_MESSAGE_BYTES), cluster: cluster.into() }
     }
 

@@ -33,7 +33,7 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
 const STANDING_BY: Duration = Duration::from_millis(250);
 
 const LEADER: Dial = Dial("leader", &["component"], "1 on the replica that holds the component's lease");
-const PAUSED: Dial = Dial("effects_paused", &["component"], "1 while the leader waits for `muster store resume`");
+const PAUSED: Dial = Dial("effects_paused", &["component"], "1 while the leader may not write to Kubernetes");
 
 type OnContact = Box<dyn Fn(Result<(), Status>) + Send + Sync>;
 
@@ -87,7 +87,7 @@ impl Election {
     {
         let Some(term) = shutdown.run_until_cancelled(self.win()).await else { return };
         tracing::info!(lease = self.bid.lease, epoch = term.fence.epoch, "leading");
-        self.leading.send_replace(Some(term.effects_paused));
+        self.leading.send_replace(Some(false));
         let cause = tokio::select! {
             biased;
             () = shutdown.cancelled() => None,
@@ -120,7 +120,9 @@ impl Election {
                     store: self.store.clone(),
                     fence,
                     clock: Clock::new(now),
-                    effects_paused: answer.effects_paused,
+                    pause_reason: answer.effects_paused.then_some(answer.pause_reason),
+                    was_resumed: answer.was_resumed,
+                    leading: self.leading.clone(),
                     progress: watch::Sender::new(None),
                 };
             }
@@ -170,7 +172,9 @@ pub struct Term {
     store: Store,
     fence: Fence,
     clock: Clock,
-    effects_paused: bool,
+    pause_reason: Option<String>,
+    was_resumed: bool,
+    leading: watch::Sender<Option<bool>>,
     progress: watch::Sender<Option<Progress>>,
 }
 
@@ -190,9 +194,24 @@ impl Term {
         &self.fence.lease
     }
 
-    /// Whether the database was restored, and no operator has yet said that writing to the cluster is safe.
-    pub fn effects_paused(&self) -> bool {
-        self.effects_paused
+    /// The proof of holding the lease.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    /// Why the cluster's effects wait for `muster store resume`, if they do.
+    pub fn pause_reason(&self) -> Option<&str> {
+        self.pause_reason.as_deref()
+    }
+
+    /// Whether an operator has run `muster store resume` in this incarnation.
+    pub fn was_resumed(&self) -> bool {
+        self.was_resumed
+    }
+
+    /// Sets the metric that says whether this leader's effects are paused.
+    pub fn show_effects_paused(&self, are_paused: bool) {
+        self.leading.send_replace(Some(are_paused));
     }
 
     /// Sets what the next renewal reports.
@@ -202,10 +221,16 @@ impl Term {
 
     /// Commits under the lease, retrying until the outcome is known. An error means that the term is over.
     pub async fn commit(&self, transactions: Vec<Transaction>) -> Result<CommitResponse, Status> {
-        let mut backoff = Backoff::reconnecting();
+        let (mut backoff, mut logged) = (Backoff::reconnecting(), String::new());
         loop {
             match self.store.commit(self.fence.incarnation, Some(self.fence.clone()), transactions.clone()).await {
-                Err(status) if is_passing(&status) => backoff.wait().await,
+                Err(status) if is_passing(&status) => {
+                    if status.message() != logged {
+                        tracing::warn!(reason = status.message(), "cannot store changes; will try again");
+                        status.message().clone_into(&mut logged);
+                    }
+                    backoff.wait().await;
+                }
                 known => return known,
             }
         }

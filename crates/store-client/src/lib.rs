@@ -8,6 +8,7 @@ mod client;
 mod clock;
 mod election;
 mod follow;
+mod redial;
 
 pub use backoff::Backoff;
 pub use client::{Rpc, Settings, Store, transaction, unreachable_if_foreign};

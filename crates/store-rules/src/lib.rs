@@ -12,3 +12,6 @@ pub mod valid;
 pub use check::proposals;
 pub use logged::Logged;
 pub use plan::{Facts, HistoryRow, LogRow, Plan, Proposal, Verdict, plan};
+
+/// Why effects are paused after `muster store restored`.
+pub const OPERATOR_SAID_RESTORED: &str = "an operator ran `muster store restored`";

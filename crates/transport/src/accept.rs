@@ -8,7 +8,7 @@ use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use crate::{HTTP2, provider, reload::Reloading};
@@ -26,11 +26,11 @@ impl Acceptor {
     }
 
     /// The connections whose handshakes succeed. One that stalls holds up no other.
-    pub fn secure(
+    pub fn secure<S: AsyncRead + AsyncWrite + Unpin>(
         self,
-        plain: impl Stream<Item = io::Result<TcpStream>>,
-    ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
-        let handshake = move |connection: io::Result<TcpStream>| {
+        plain: impl Stream<Item = io::Result<S>>,
+    ) -> impl Stream<Item = io::Result<TlsStream<S>>> {
+        let handshake = move |connection: io::Result<S>| {
             let acceptor = self.0.get();
             async move {
                 match connection {

@@ -12,7 +12,8 @@ use crate::settings::AccessSettings;
 /// The account of the store itself, which is the one that an operator's verbs are run under.
 const OPERATOR: &str = "state-store";
 
-/// A service, and the kinds of entry that it writes. Its name is also that of its lease.
+/// A service, and the kinds of entry that it writes. Its name is also that of its lease, and of one more kind
+/// of entry, in which it keeps its own bookkeeping.
 pub type Writer = (&'static str, Vec<&'static str>);
 
 /// One thing that not every account may do.
@@ -51,7 +52,10 @@ impl Access {
             grpc.max_open_calls,
         )
         .await?;
-        Ok((Self { prefix, cluster: settings.cluster.clone(), writers }, Arc::new(gate)))
+        Ok((
+            Self { prefix, cluster: settings.cluster.clone().unwrap_or_else(|| "default".to_owned()), writers },
+            Arc::new(gate),
+        ))
     }
 
     pub(crate) fn check<'a, T>(
@@ -72,7 +76,7 @@ impl Access {
                 (Some(_), Need::Cluster(name)) if name != self.cluster => {
                     format!("write to the cluster {}; see MUSTER_CLUSTER", quote(name))
                 }
-                (Some(_), Need::Kind(kind)) if !kinds.contains(&kind) => {
+                (Some(service), Need::Kind(kind)) if kind != service && !kinds.contains(&kind) => {
                     format!("write entries of the kind {}", quote(kind))
                 }
                 (Some(service), Need::Lease(lease)) if lease != service => format!("hold the lease {}", quote(lease)),

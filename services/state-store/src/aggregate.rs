@@ -9,14 +9,15 @@ use muster_api::{
         aggregate_response::Group,
     },
 };
-use sqlx::{PgPool, Row, postgres::PgRow};
+use sqlx::{Row, postgres::PgRow};
 
 use crate::{
     database::Result,
     filter_sql::{self, Sql},
+    pool::Pool,
 };
 
-pub(crate) async fn run(pool: &PgPool, request: &AggregateRequest) -> Result<AggregateResponse> {
+pub(crate) async fn run(pool: &Pool, request: &AggregateRequest) -> Result<AggregateResponse> {
     let AggregateRequest { group_by, measures, limit, after, .. } = request;
     let limit = usize::try_from(*limit).unwrap_or(0);
     let fits = after.as_ref().is_none_or(|after| after.parts.len() == group_by.len());

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use futures::{TryStreamExt, stream};
 use muster_api::{
     error::{Fault, required},
+    format::SCHEMA_VERSION_HEADER,
     store::{state_store_server::StateStore, *},
 };
 use muster_server::{Readiness, Responses, cut_off_if_slow};
@@ -16,7 +17,7 @@ use crate::{
     access::{Access, Need},
     aggregate, beats, clusters,
     database::{Error, timed, unless_silent},
-    leases, list, read,
+    leases, list, pause, read,
     store::Store,
     watch::Watch,
 };
@@ -34,10 +35,37 @@ pub(crate) struct Api {
 
 impl Api {
     fn store(&self) -> Result<&Store, Status> {
-        let unavailable = |reason| Fault::StoreNotReady.status(format!("the store is not ready: {reason}"));
-        self.readiness.get().map_err(unavailable)?;
-        self.store.get().ok_or_else(|| unavailable("starting".to_owned()))
+        self.readiness.routable().map_err(not_ready)?;
+        self.store.get().ok_or_else(|| not_ready("starting".to_owned()))
     }
+
+    /// The store, for a call that writes entries or holds a lease.
+    ///
+    /// An older Muster drops the fields that it does not know when it rewrites an entry, so it may not write at all.
+    fn store_for_writer<T>(&self, request: &Request<T>) -> Result<&Store, Status> {
+        let store = self.store()?;
+        let header = request.metadata().get(SCHEMA_VERSION_HEADER);
+        let known = header.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(1);
+        let needed = store.health.borrow().oldest_version;
+        if known < needed {
+            // Callers retry after this fault, and so reach an upgraded replica of their service.
+            return Err(Fault::StoreNotReady.status(format!(
+                "the database needs a Muster that knows schema version {needed}, and this service knows only {known}; \
+                 upgrade it"
+            )));
+        }
+        Ok(store)
+    }
+
+    /// A lease's state, with why nothing can be stored if that is so.
+    fn with_health(&self, lease: GetLeaseResponse) -> GetLeaseResponse {
+        let write_failure = self.store.get().and_then(|store| store.health.borrow().write_failure.clone());
+        GetLeaseResponse { write_failure: write_failure.unwrap_or_default(), ..lease }
+    }
+}
+
+fn not_ready(reason: String) -> Status {
+    Fault::StoreNotReady.status(format!("the store is not ready: {reason}"))
 }
 
 #[tonic::async_trait]
@@ -55,12 +83,14 @@ impl StateStore for Api {
             &request,
             kinds.chain(fence.iter().map(|fence| Need::Lease(&fence.lease))).chain([Need::Cluster(cluster)]),
         )?;
-        let request = request.into_inner();
-        self.store()?.cluster(&request.cluster).await?.committer.commit(request).await.map(Response::new)
+        let store = self.store_for_writer(&request)?;
+        let open = store.cluster(cluster).await?;
+        store.note_served(cluster);
+        open.committer.commit(request.into_inner()).await.map(Response::new)
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
-        let (pool, GetRequest { cluster, keys }) = (&self.store()?.pool, request.into_inner());
+        let (pool, GetRequest { cluster, keys }) = (&self.store()?.queries, request.into_inner());
         valid::keys(&keys)?;
         let mut connection = pool.acquire().await.map_err(Error::from)?;
         let incarnation = clusters::head(&mut *connection, &cluster).await?.incarnation;
@@ -69,7 +99,7 @@ impl StateStore for Api {
     }
 
     async fn find(&self, request: Request<FindRequest>) -> Reply<GetResponse> {
-        let (pool, FindRequest { cluster, kind, by }) = (&self.store()?.pool, request.into_inner());
+        let (pool, FindRequest { cluster, kind, by }) = (&self.store()?.queries, request.into_inner());
         let incarnation = clusters::head(pool, &cluster).await?.incarnation;
         let entries = match required("by", by)? {
             find_request::By::ClaimPrefix(prefix) => {
@@ -87,38 +117,39 @@ impl StateStore for Api {
         self.access.check(&request, [Need::Cluster(&beats.cluster), Need::Kind(&beats.kind)])?;
         let store = self.store()?;
         let incarnation = store.cluster(&beats.cluster).await?.log.head().incarnation;
-        let entries = timed("put beats", beats::put(&store.pool, beats)).await?;
+        let entries = timed("put beats", beats::put(&store.commits, beats)).await?;
         Ok(Response::new(GetResponse { entries, incarnation }))
     }
 
     async fn list_beats(&self, request: Request<ListBeatsRequest>) -> Reply<ListBeatsResponse> {
-        Ok(Response::new(timed("list beats", beats::list(&self.store()?.pool, request.get_ref())).await?))
+        Ok(Response::new(timed("list beats", beats::list(&self.store()?.queries, request.get_ref())).await?))
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
-        let (pool, ListRequest { cluster, query, limit, after, lease }) = (&self.store()?.pool, request.into_inner());
+        let (pool, ListRequest { cluster, query, limit, after, lease }) =
+            (&self.store()?.queries, request.into_inner());
         let (query, limit) = (required("query", query)?, valid::page_limit(limit)?);
         let list = async {
             let mut connection = pool.acquire().await?;
             let (lease, incarnation) = leases::get(&mut *connection, &cluster, &lease).await?;
             let (entries, next) = list::page(&mut connection, &cluster, &query, after.as_ref(), limit).await?;
-            Ok::<_, Error>(ListResponse { entries, next, incarnation, lease: Some(lease) })
+            Ok::<_, Error>(ListResponse { entries, next, incarnation, lease: Some(self.with_health(lease)) })
         };
         Ok(Response::new(timed("list entries", list).await?))
     }
 
     async fn aggregate(&self, request: Request<AggregateRequest>) -> Reply<AggregateResponse> {
-        Ok(Response::new(timed("aggregate entries", aggregate::run(&self.store()?.pool, request.get_ref())).await?))
+        Ok(Response::new(timed("aggregate entries", aggregate::run(&self.store()?.queries, request.get_ref())).await?))
     }
 
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<GetHistoryResponse> {
-        Ok(Response::new(timed("get history", read::history(&self.store()?.pool, request.into_inner())).await?))
+        Ok(Response::new(timed("get history", read::history(&self.store()?.queries, request.into_inner())).await?))
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
         let (store, WatchRequest { cluster, scope, after, changes_only }) = (self.store()?, request.into_inner());
         let log = store.cluster(&cluster).await?.log.clone();
-        let watch = Watch { pool: store.pool.clone(), cluster, log, scope: required("scope", scope)? };
+        let watch = Watch { pool: store.queries.clone(), cluster, log, scope: required("scope", scope)? };
         let place = matches!(watch.scope, watch_request::Scope::Query(_))
             .then(|| self.client_watches.clone().try_acquire_owned());
         let full = |_| {
@@ -130,6 +161,12 @@ impl StateStore for Api {
         let responses = stream::try_unfold(Box::pin(watch.open(after, changes_only).await?), async |mut responses| {
             Ok::<_, Error>(unless_silent(responses.try_next()).await?.map(|response| (response, responses)))
         });
+        // A replica that has lost Postgres hears of no commit, so its watchers must move to one that has not.
+        let readiness = self.readiness.clone();
+        let responses = responses.and_then(move |response| {
+            let answer = readiness.routable().map(|()| response);
+            std::future::ready(answer.map_err(|reason| not_ready(reason).into()))
+        });
         let responses = responses.map_err(move |error| {
             let _held_while_open = &place;
             Status::from(error)
@@ -140,50 +177,68 @@ impl StateStore for Api {
     async fn acquire_lease(&self, request: Request<AcquireLeaseRequest>) -> Reply<AcquireLeaseResponse> {
         let AcquireLeaseRequest { cluster, lease, .. } = request.get_ref();
         self.access.check(&request, [Need::Cluster(cluster), Need::Lease(lease)])?;
-        Ok(Response::new(timed("acquire lease", leases::acquire(&self.store()?.pool, request.into_inner())).await?))
+        let (store, cluster) = (self.store_for_writer(&request)?, cluster.clone());
+        let answer = timed("acquire lease", leases::acquire(&store.commits, request.into_inner())).await?;
+        store.note_served(&cluster);
+        Ok(Response::new(answer))
     }
 
     async fn renew_lease(&self, request: Request<RenewLeaseRequest>) -> Reply<RenewLeaseResponse> {
-        let RenewLeaseRequest { cluster, fence, .. } = request.get_ref();
+        let RenewLeaseRequest { cluster, fence, duration, .. } = request.get_ref();
         self.access
             .check(&request, [Need::Cluster(cluster), Need::Lease(fence.as_ref().map_or("", |fence| &fence.lease))])?;
-        Ok(Response::new(timed("renew lease", leases::renew(&self.store()?.pool, request.into_inner())).await?))
+        // An older leader may still give its lease up, so that an upgraded one takes over at once.
+        let is_giving_up = valid::lease_length(*duration)?.is_zero();
+        let store = if is_giving_up { self.store()? } else { self.store_for_writer(&request)? };
+        let cluster = cluster.clone();
+        let answer = timed("renew lease", leases::renew(&store.commits, request.into_inner())).await?;
+        store.note_served(&cluster);
+        Ok(Response::new(answer))
     }
 
     async fn get_lease(&self, request: Request<GetLeaseRequest>) -> Reply<GetLeaseResponse> {
         let GetLeaseRequest { cluster, lease } = request.get_ref();
-        Ok(Response::new(timed("get lease", leases::get(&self.store()?.pool, cluster, lease)).await?.0))
+        let (state, _) = timed("get lease", leases::get(&self.store()?.queries, cluster, lease)).await?;
+        Ok(Response::new(self.with_health(state)))
     }
 
     async fn interrupt_lease(&self, request: Request<InterruptLeaseRequest>) -> Reply<InterruptLeaseResponse> {
         let InterruptLeaseRequest { cluster, lease } = request.get_ref();
         self.access.check(&request, [Need::Cluster(cluster), Need::Lease(lease)])?;
-        leases::interrupt(&self.store()?.pool, cluster, lease).await?;
+        leases::interrupt(&self.store()?.commits, cluster, lease).await?;
         Ok(Response::new(InterruptLeaseResponse {}))
     }
 
     async fn bind_cluster(&self, request: Request<BindClusterRequest>) -> Reply<BindClusterResponse> {
         self.access.check(&request, [Need::Cluster(&request.get_ref().cluster)])?;
         let BindClusterRequest { cluster, identity } = request.into_inner();
-        clusters::bind(&self.store()?.pool, &cluster, &identity).await?;
+        clusters::bind(&self.store()?.commits, &cluster, &identity).await?;
         Ok(Response::new(BindClusterResponse {}))
     }
 
     async fn unbind_cluster(&self, request: Request<UnbindClusterRequest>) -> Reply<UnbindClusterResponse> {
         self.access.check(&request, [Need::Cluster(&request.get_ref().cluster), Need::Operator])?;
-        let previous_identity = clusters::unbind(&self.store()?.pool, &request.get_ref().cluster).await?;
+        let previous_identity = clusters::unbind(&self.store()?.commits, &request.get_ref().cluster).await?;
         Ok(Response::new(UnbindClusterResponse { previous_identity }))
     }
 
     async fn mark_restored(&self, request: Request<MarkRestoredRequest>) -> Reply<MarkRestoredResponse> {
         self.access.check(&request, [Need::Operator])?;
-        let clusters = clusters::mark_restored(&self.store()?.pool).await.map_err(Error::from)?;
+        let clusters = pause::mark_restored(&self.store()?.commits).await.map_err(Error::from)?;
         Ok(Response::new(MarkRestoredResponse { clusters }))
+    }
+
+    async fn pause_effects(&self, request: Request<PauseEffectsRequest>) -> Reply<PauseEffectsResponse> {
+        let PauseEffectsRequest { cluster, fence, .. } = request.get_ref();
+        let lease = fence.as_ref().map_or("", |fence| &fence.lease);
+        self.access.check(&request, [Need::Cluster(cluster), Need::Lease(lease)])?;
+        timed("pause effects", pause::pause(&self.store()?.commits, request.into_inner())).await?;
+        Ok(Response::new(PauseEffectsResponse {}))
     }
 
     async fn resume_effects(&self, request: Request<ResumeEffectsRequest>) -> Reply<ResumeEffectsResponse> {
         self.access.check(&request, [Need::Cluster(&request.get_ref().cluster), Need::Operator])?;
-        let were_paused = clusters::resume_effects(&self.store()?.pool, &request.get_ref().cluster).await?;
+        let were_paused = pause::resume(&self.store()?.commits, &request.get_ref().cluster).await?;
         Ok(Response::new(ResumeEffectsResponse { were_paused }))
     }
 }

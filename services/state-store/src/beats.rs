@@ -2,10 +2,11 @@
 
 use muster_api::store::{Beat, Entry, ListBeatsRequest, ListBeatsResponse, PutBeatsRequest};
 use muster_store_rules::valid;
-use sqlx::{AssertSqlSafe, PgPool, QueryBuilder, Row};
+use sqlx::{AssertSqlSafe, QueryBuilder, Row};
 
 use crate::{
     database::Result,
+    pool::Pool,
     rows::{self, column},
 };
 
@@ -15,7 +16,7 @@ const PAGE: usize = 5000;
 ///
 /// A commit that rests on an entry's silence locks the entry, so a beat lands either before it or after. Both lock in
 /// order of id, so they cannot deadlock.
-pub(crate) async fn put(pool: &PgPool, request: &PutBeatsRequest) -> Result<Vec<Entry>> {
+pub(crate) async fn put(pool: &Pool, request: &PutBeatsRequest) -> Result<Vec<Entry>> {
     valid::signs(&request.signs)?;
     let mut signs: Vec<_> = request.signs.iter().collect();
     signs.sort_by_key(|sign| &sign.id);
@@ -43,7 +44,7 @@ pub(crate) async fn put(pool: &PgPool, request: &PutBeatsRequest) -> Result<Vec<
     Ok(query.fetch_all(pool).await?.iter().map(rows::entry).collect::<sqlx::Result<_>>()?)
 }
 
-pub(crate) async fn list(pool: &PgPool, request: &ListBeatsRequest) -> Result<ListBeatsResponse> {
+pub(crate) async fn list(pool: &Pool, request: &ListBeatsRequest) -> Result<ListBeatsResponse> {
     let mut sql = QueryBuilder::new("SELECT id, time, body FROM store.beats WHERE cluster = ");
     sql.push_bind(&request.cluster)
         .push(" AND kind = ")
@@ -69,8 +70,8 @@ pub(crate) async fn list(pool: &PgPool, request: &ListBeatsRequest) -> Result<Li
 }
 
 /// Removes the beats of entries that have ended or gone.
-pub(crate) async fn prune(pool: &PgPool) -> sqlx::Result<()> {
-    let delete = "DELETE FROM store.beats beat WHERE NOT EXISTS (
+pub(crate) async fn prune(pool: &Pool, cluster: &str) -> sqlx::Result<()> {
+    let delete = "DELETE FROM store.beats beat WHERE cluster = $1 AND NOT EXISTS (
                       SELECT FROM store.entries WHERE (cluster, kind, id) = (beat.cluster, beat.kind, beat.id) AND ended_at IS NULL)";
-    sqlx::query(delete).execute(pool).await.map(drop)
+    sqlx::query(delete).bind(cluster).execute(pool).await.map(drop)
 }

@@ -6,9 +6,9 @@ use muster_api::{
     text::{is_dns_name, quote},
 };
 use muster_store_rules::refusal;
-use sqlx::{PgConnection, PgExecutor, PgPool};
+use sqlx::{PgConnection, PgExecutor};
 
-use crate::database::Result;
+use crate::{database::Result, pool::Pool};
 
 /// The end of a cluster's log.
 pub(crate) async fn head(pool: impl PgExecutor<'_>, cluster: &str) -> Result<Position> {
@@ -18,12 +18,12 @@ pub(crate) async fn head(pool: impl PgExecutor<'_>, cluster: &str) -> Result<Pos
 }
 
 /// The end of every cluster's log.
-pub(crate) async fn heads(pool: &PgPool) -> sqlx::Result<Vec<(String, Position)>> {
+pub(crate) async fn heads(pool: &Pool) -> sqlx::Result<Vec<(String, Position)>> {
     let rows = sqlx::query_as("SELECT name, incarnation, revision FROM store.clusters").fetch_all(pool).await?;
     Ok(rows.into_iter().map(|(name, incarnation, revision)| (name, Position { incarnation, revision })).collect())
 }
 
-pub(crate) async fn register(pool: &PgPool, cluster: &str) -> Result<()> {
+pub(crate) async fn register(pool: &Pool, cluster: &str) -> Result<()> {
     if !is_dns_name(cluster, 63) {
         return Err(Fault::InvalidField.in_field("cluster", "must be a DNS name of at most 63 characters").into());
     }
@@ -33,7 +33,7 @@ pub(crate) async fn register(pool: &PgPool, cluster: &str) -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn bind(pool: &PgPool, cluster: &str, identity: &str) -> Result<()> {
+pub(crate) async fn bind(pool: &Pool, cluster: &str, identity: &str) -> Result<()> {
     if identity.is_empty() {
         return Err(Fault::InvalidField.in_field("identity", "is required").into());
     }
@@ -55,7 +55,7 @@ pub(crate) async fn bind(pool: &PgPool, cluster: &str, identity: &str) -> Result
 }
 
 /// Frees a name, and returns the identity that had it.
-pub(crate) async fn unbind(pool: &PgPool, cluster: &str) -> Result<String> {
+pub(crate) async fn unbind(pool: &Pool, cluster: &str) -> Result<String> {
     let update = "UPDATE store.clusters new SET identity = NULL FROM store.clusters old
                   WHERE new.name = $1 AND old.name = $1 RETURNING coalesce(old.identity, '')";
     Ok(sqlx::query_scalar(update)
@@ -65,34 +65,21 @@ pub(crate) async fn unbind(pool: &PgPool, cluster: &str) -> Result<String> {
         .ok_or_else(|| refusal::unknown_cluster(cluster))?)
 }
 
-/// Starts a new incarnation if this Postgres is not the one, or not on the timeline, that was last written to.
-/// Effects pause, unless failovers are `lossless` and this is the same database on another timeline.
-pub(crate) async fn notice_new_server(connection: &mut PgConnection, lossless: bool) -> sqlx::Result<()> {
-    let update = "
-        UPDATE store.clusters SET server = store.server(), incarnation = store.new_incarnation(),
-            effects_paused = effects_paused OR NOT $1 OR split_part(server, '/', 1) <> split_part(store.server(), '/', 1)
-        WHERE server <> store.server()";
-    if sqlx::query(update).bind(lossless).execute(connection).await?.rows_affected() > 0 {
-        tracing::warn!("Postgres was restored or failed over; readers will start afresh");
+/// Starts a new incarnation for each cluster that was last written to on another server, timeline or copy of the
+/// database. It fails on a standby.
+pub(crate) async fn notice_new_server(connection: &mut PgConnection) -> sqlx::Result<()> {
+    // Look first, so that a database that has become read-only can still be read.
+    let look = "SELECT EXISTS (SELECT FROM store.clusters WHERE server <> current) FROM store.server() current";
+    if !sqlx::query_scalar::<_, bool>(look).fetch_one(&mut *connection).await? {
+        return Ok(());
+    }
+    let update = "UPDATE store.clusters SET server = store.server(), incarnation = store.new_incarnation()
+                  WHERE server <> store.server() RETURNING name";
+    let clusters: Vec<String> = sqlx::query_scalar(update).fetch_all(connection).await?;
+    if !clusters.is_empty() {
+        tracing::warn!(?clusters, "Postgres was restored or failed over; readers will start afresh");
     }
     Ok(())
-}
-
-/// Starts a new incarnation for every cluster, and returns their names.
-pub(crate) async fn mark_restored(pool: &PgPool) -> sqlx::Result<Vec<String>> {
-    let update =
-        "UPDATE store.clusters SET incarnation = store.new_incarnation(), effects_paused = true RETURNING name";
-    sqlx::query_scalar(update).fetch_all(pool).await
-}
-
-/// Lifts the pause, and says whether there was one. The leases end, so that their next holders know.
-pub(crate) async fn resume_effects(pool: &PgPool, cluster: &str) -> Result<bool> {
-    head(pool, cluster).await?;
-    let update = "
-        WITH resumed AS (UPDATE store.clusters SET effects_paused = false WHERE name = $1 AND effects_paused RETURNING name),
-             ended AS (UPDATE store.leases SET epoch = epoch + 1, expire_time = now() WHERE cluster IN (TABLE resumed))
-        SELECT EXISTS (TABLE resumed)";
-    Ok(sqlx::query_scalar(update).bind(cluster).fetch_one(pool).await?)
 }
 
 /// Whether a log that was `known` to reach somewhere has since been `found` shorter. A restored disk does that without
@@ -108,7 +95,6 @@ pub(crate) async fn end_incarnation(
     incarnation: i64,
 ) -> sqlx::Result<()> {
     tracing::warn!(cluster, "the database has lost commits; readers will start afresh");
-    let update = "UPDATE store.clusters SET incarnation = store.new_incarnation(), effects_paused = true
-                  WHERE name = $1 AND incarnation = $2";
+    let update = "UPDATE store.clusters SET incarnation = store.new_incarnation() WHERE name = $1 AND incarnation = $2";
     sqlx::query(update).bind(cluster).bind(incarnation).execute(connection).await.map(drop)
 }

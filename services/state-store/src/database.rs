@@ -1,7 +1,6 @@
-//! Connections to Postgres, and what its errors mean to a caller.
+//! Running SQL: giving up on silence, timing it, and what Postgres's errors mean to a caller.
 
 use std::{
-    io,
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -11,63 +10,14 @@ use muster_telemetry::{
     metrics::{LATENCY, Timings},
     trace,
 };
-use sqlx::{
-    Connection, Executor, PgConnection, PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
 use tokio::time::timeout;
 use tonic::Status;
 use tracing::Instrument;
 
-use crate::clusters;
-
-/// A replica that freezes inside a commit holds its cluster's lock, so Postgres must be able to end it.
-/// And a commit that was acknowledged must survive a crash, whatever the server's default is.
-/// A plan that was cached while a table was small must not go on scanning it as it grows. And a bitmap scan reads all
-/// the rows of a term for the sake of a few, which looks cheap because most terms have only one.
-/// A summary of a day's builds is sorted in memory with twice the default.
-const SESSION: &str = "
-    SET idle_in_transaction_session_timeout = '5s'; SET statement_timeout = '30s'; SET jit = off;
-    SET enable_seqscan = off; SET enable_bitmapscan = off;
-    SELECT set_config('work_mem', '8MB', false) WHERE pg_size_bytes(current_setting('work_mem')) < 8 << 20;
-    SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
+use crate::write_failure;
 
 /// Longer than Postgres's own statement timeout, so that it passes only when a connection has gone silent.
 const PATIENCE: Duration = Duration::from_secs(35);
-/// For a connection that someone is waiting to use.
-const BRIEFLY: Duration = Duration::from_secs(2);
-/// For one that nobody is. Closing those that are merely slow would add to the load that made them so.
-const AT_LEISURE: Duration = Duration::from_secs(10);
-
-/// A pool whose every connection has checked which Postgres it reached.
-pub(crate) fn pool(options: PgConnectOptions, lossless_failover: bool) -> PgPool {
-    PgPoolOptions::new()
-        .max_connections(16)
-        .acquire_timeout(Duration::from_secs(5))
-        .test_before_acquire(false)
-        .before_acquire(|connection, usage| {
-            Box::pin(async move {
-                if usage.idle_for > Duration::from_millis(500) { ping(connection, BRIEFLY).await } else { Ok(true) }
-            })
-        })
-        // The pool pings too, but would wait for ever on a silent connection, which would keep its place.
-        .after_release(|connection, _| {
-            // Each would otherwise keep room for the largest batch that it ever sent.
-            connection.shrink_buffers();
-            Box::pin(ping(connection, AT_LEISURE))
-        })
-        .after_connect(move |connection, _| {
-            Box::pin(async move {
-                connection.execute(SESSION).await?;
-                clusters::notice_new_server(connection, lossless_failover).await
-            })
-        })
-        .connect_lazy_with(options)
-}
-
-async fn ping(connection: &mut PgConnection, patience: Duration) -> sqlx::Result<bool> {
-    timeout(patience, connection.ping()).await.map_err(io::Error::from)?.map(|()| true)
-}
 
 /// Gives up on work whose connection has gone silent. Nothing else would: sqlx has no timeout on reads.
 pub(crate) async fn unless_silent<T, E: Into<Error>>(
@@ -99,6 +49,7 @@ pub(crate) async fn timed<T, E: Into<Error>>(
     let result = sql.instrument(span.clone()).await.map_err(Into::into);
     DURATIONS.observe([operation], started.elapsed());
     if let Err(Error::Postgres(error)) = &result {
+        write_failure::note(error);
         trace::fail(&span, sqlstate(error).as_deref().unwrap_or("_OTHER"), &describe(error));
     }
     result

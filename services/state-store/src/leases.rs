@@ -4,38 +4,46 @@ use muster_api::store::{
     AcquireLeaseRequest, AcquireLeaseResponse, Fence, GetLeaseResponse, Progress, RenewLeaseRequest, RenewLeaseResponse,
 };
 use muster_store_rules::{refusal, valid};
-use sqlx::{PgExecutor, PgPool, Row};
+use sqlx::{PgExecutor, Row};
 
-use crate::{clusters, database::Result, rows};
+use crate::{clusters, database::Result, pool::Pool, rows};
 
-pub(crate) async fn acquire(pool: &PgPool, request: AcquireLeaseRequest) -> Result<AcquireLeaseResponse> {
+pub(crate) async fn acquire(pool: &Pool, request: AcquireLeaseRequest) -> Result<AcquireLeaseResponse> {
     let seconds = valid::bid(&request)?.as_secs_f64();
     let AcquireLeaseRequest { cluster, lease, holder, follows, .. } = request;
 
     // A standby asks all day, so look before taking any lock.
     clusters::register(pool, &cluster).await?;
     let state = get(pool, &cluster, &lease).await?.0;
+    let lost = AcquireLeaseResponse { now: state.now, ..AcquireLeaseResponse::default() };
     if !state.holder.is_empty() && state.holder != holder {
-        return Ok(AcquireLeaseResponse { now: state.now, ..AcquireLeaseResponse::default() });
+        return Ok(lost);
     }
 
     // Taking the cluster's lock means that no commit of the last holder is still under way.
     let take = "
-        WITH cluster AS (SELECT incarnation, effects_paused FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE)
+        WITH cluster AS (SELECT * FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE)
         INSERT INTO store.leases AS lease (cluster, name, holder, epoch, incarnation, expire_time, follows)
         SELECT $1, $2, $3, 1, incarnation, clock_timestamp() + make_interval(secs => $4), $5 FROM cluster
         ON CONFLICT (cluster, name) DO UPDATE
         SET holder = $3, epoch = lease.epoch + 1, incarnation = excluded.incarnation,
             expire_time = excluded.expire_time, unbroken_since = excluded.unbroken_since, follows = $5
         WHERE lease.holder = $3 OR lease.expire_time <= clock_timestamp() OR lease.incarnation <> excluded.incarnation
-        RETURNING epoch, incarnation, (SELECT effects_paused FROM cluster)";
+        RETURNING epoch, incarnation, (SELECT pause_reason FROM cluster WHERE effects_paused),
+                  (SELECT resumed_incarnation = incarnation FROM cluster)";
     let query = sqlx::query_as(take).bind(&cluster).bind(&lease).bind(&holder).bind(seconds).bind(&follows);
-    let won: Option<(i64, i64, bool)> = query.fetch_optional(pool).await?;
-    let fence = won.map(|(epoch, incarnation, _)| Fence { lease, epoch, incarnation });
-    Ok(AcquireLeaseResponse { fence, now: state.now, effects_paused: won.is_some_and(|(.., paused)| paused) })
+    let won: Option<(i64, i64, Option<String>, bool)> = query.fetch_optional(pool).await?;
+    let Some((epoch, incarnation, pause_reason, was_resumed)) = won else { return Ok(lost) };
+    Ok(AcquireLeaseResponse {
+        fence: Some(Fence { lease, epoch, incarnation }),
+        now: state.now,
+        effects_paused: pause_reason.is_some(),
+        pause_reason: pause_reason.unwrap_or_default(),
+        was_resumed,
+    })
 }
 
-pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<RenewLeaseResponse> {
+pub(crate) async fn renew(pool: &Pool, request: RenewLeaseRequest) -> Result<RenewLeaseResponse> {
     let fence = request.fence.unwrap_or_default();
     // Giving up also ends the epoch, so that a renewal still on its way cannot bring the lease back.
     let update = "
@@ -61,7 +69,7 @@ pub(crate) async fn renew(pool: &PgPool, request: RenewLeaseRequest) -> Result<R
     Ok(RenewLeaseResponse { now: rows::time(&row.ok_or_else(|| refusal::lease_lost(&fence))?, "now")? })
 }
 
-pub(crate) async fn interrupt(pool: &PgPool, cluster: &str, lease: &str) -> Result<()> {
+pub(crate) async fn interrupt(pool: &Pool, cluster: &str, lease: &str) -> Result<()> {
     let update = "UPDATE store.leases SET unbroken_since = clock_timestamp() WHERE cluster = $1 AND name = $2";
     sqlx::query(update).bind(cluster).bind(lease).execute(pool).await?;
     Ok(())
@@ -88,6 +96,7 @@ pub(crate) async fn get(pool: impl PgExecutor<'_>, cluster: &str, lease: &str) -
         progress: Some(progress),
         unbroken_since: rows::time(&row, "unbroken_since")?,
         now: rows::time(&row, "now")?,
+        write_failure: String::new(),
     };
     Ok((state, row.try_get("incarnation")?))
 }

@@ -16,6 +16,9 @@ mod list;
 mod log;
 mod migrate;
 mod monitor;
+mod pause;
+mod pool;
+mod pooler;
 mod read;
 mod retention;
 mod rows;
@@ -23,6 +26,7 @@ mod settings;
 mod store;
 mod terms;
 mod watch;
+mod write_failure;
 
 use std::sync::{Arc, OnceLock};
 
@@ -45,11 +49,12 @@ pub async fn run(settings: Settings, writers: Vec<Writer>) -> anyhow::Result<()>
     let (options, migration) = (settings.database.options()?, settings.database.migration(settings.migrations)?);
     let mut process = Process::start("state-store", &settings.admin).await?;
     let (readiness, slot) =
-        (process.readiness(), serve(&mut process, &settings.grpc, &settings.access, writers, None).await?);
+        (process.readiness(), serve(&mut process, &settings.grpc, &settings.access, writers).await?);
     process.spawn_until_shutdown("store", async move {
         migration.wait_for_schema(&readiness).await?;
-        let store = slot.get_or_init(|| Store::new(database::pool(options, settings.synchronous_failover)));
-        tokio::join!(monitor::run(store, &readiness), retention::run(store, &settings.retention));
+        let store = slot.get_or_init(|| Store::new(options));
+        let pruning = retention::run(store, settings.access.cluster.as_deref(), &settings.retention);
+        tokio::join!(monitor::run(store, &readiness), pruning);
         Ok(())
     });
     process.finish().await
@@ -61,15 +66,12 @@ async fn serve(
     grpc: &GrpcSettings<7400>,
     access: &AccessSettings,
     writers: Vec<Writer>,
-    redial: Option<std::time::Duration>,
 ) -> anyhow::Result<Arc<OnceLock<Store>>> {
     let ((access, gate), slot) = (Access::new(access, grpc, writers).await?, Arc::new(OnceLock::new()));
     let client_watches = Arc::new(Semaphore::new(grpc.max_open_calls as usize * 4 / 5));
     let api = Api { store: slot.clone(), access, readiness: process.readiness(), client_watches };
     let service = StateStoreServer::new(api).max_decoding_message_size(STORE_MESSAGE_BYTES);
-    let mut grpc = Grpc::bind(grpc, gate).await?;
-    grpc.redial = redial;
-    grpc.serve(service, process)?;
+    Grpc::bind(grpc, gate).await?.serve(service, process)?;
     Ok(slot)
 }
 
@@ -81,7 +83,7 @@ pub async fn migrate(settings: MigrateSettings, writers: Vec<Writer>) -> anyhow:
         return migration.wait_for_schema(&Readiness::default()).await;
     }
     let mut process = Process::start("state-store", &settings.admin).await?;
-    serve(&mut process, &settings.grpc, &settings.access, writers, Some(std::time::Duration::from_secs(2))).await?;
+    serve(&mut process, &settings.grpc, &settings.access, writers).await?;
     let (readiness, shutdown) = (process.readiness(), process.shutdown());
     let outcome = shutdown.run_until_cancelled(migration.wait_for_schema(&readiness)).await;
     shutdown.cancel();

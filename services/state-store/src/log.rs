@@ -8,10 +8,10 @@ use muster_api::{
 };
 use muster_store_rules::{Logged, refusal};
 use prost::Message;
-use sqlx::{PgPool, Row};
+use sqlx::Row;
 use tokio::sync::{Mutex, watch};
 
-use crate::database::Result;
+use crate::{database::Result, pool::Pool};
 
 /// The encoded size of what is kept in memory.
 const RECENT_BYTES: usize = 1 << 20;
@@ -62,7 +62,7 @@ impl Recent {
 }
 
 pub(crate) struct Log {
-    pool: PgPool,
+    pool: Pool,
     cluster: String,
     recent: watch::Sender<Recent>,
     /// Held while fetching the newest transactions, which every watcher wants at the same moment.
@@ -70,7 +70,7 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub(crate) fn new(pool: PgPool, cluster: String, head: Position) -> Self {
+    pub(crate) fn new(pool: Pool, cluster: String, head: Position) -> Self {
         let recent = watch::Sender::new(Recent { head, ..Recent::default() });
         Self { pool, cluster, recent, fetching: Mutex::new(()) }
     }

@@ -3,29 +3,34 @@
 use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Context, bail};
-use muster_api::{duration, text::describe};
+use muster_api::{duration, format::SCHEMA_VERSION, text::describe};
 use muster_server::Readiness;
 use sqlx::{
-    AssertSqlSafe, Connection, Executor, PgConnection, PgPool, SqlSafeStr,
+    AssertSqlSafe, Connection, Executor, PgConnection, SqlSafeStr,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
     postgres::PgConnectOptions,
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{database::sqlstate, settings::Migrations};
+use crate::{database::sqlstate, pool::Pool, pooler, settings::Migrations};
 
 /// Every file of `migrations/`, in order. A released one is never edited.
-const FILES: [(&str, &str); 1] = [("0001_store.sql", include_str!("../migrations/0001_store.sql"))];
-const NEWEST: i64 = FILES.len() as i64;
+const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [
+    ("0001_store.sql", include_str!("../migrations/0001_store.sql")),
+    ("0002_restores_and_history.sql", include_str!("../migrations/0002_restores_and_history.sql")),
+];
 /// "muster" in ASCII.
 const LOCK: i64 = 0x6d75_7374_6572;
 const UNDEFINED_TABLE: &str = "42P01";
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
+const CONNECTING: Duration = Duration::from_secs(10);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 /// Nothing may cut a migration short. But if its process dies or freezes, Postgres must notice even in the middle of a
 /// long statement, and let go of the locks.
+/// The first migration has a function whose body names others that some servers lack. The second replaces it.
 const SESSION: &str = "
+    SET default_transaction_isolation = 'read committed'; SET check_function_bodies = off;
     SET statement_timeout = 0; SET lock_timeout = 0;
     SET idle_in_transaction_session_timeout = '30s'; SET idle_session_timeout = '30s';
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3";
@@ -35,6 +40,8 @@ const NOTICE_DEATH: &str = "SET client_connection_check_interval = '1s'";
 /// What to do about the schema, and as whom.
 pub(crate) struct Plan {
     pub options: PgConnectOptions,
+    /// Every URL that was given, with the name of its setting.
+    pub urls: Vec<(&'static str, PgConnectOptions)>,
     /// The role that the store runs as, if that is another.
     pub grantee: Option<String>,
     pub mode: Migrations,
@@ -43,8 +50,10 @@ pub(crate) struct Plan {
 enum Attempt {
     Done,
     Waiting(&'static str),
-    TooNew(String),
+    Refused(String),
 }
+
+const SILENT: Attempt = Attempt::Waiting("waiting for Postgres: no answer");
 
 impl Plan {
     /// Returns once the schema is one that this binary can use. It fails only where waiting cannot help.
@@ -53,7 +62,7 @@ impl Plan {
             let reason = match self.attempt(readiness).await {
                 Ok(Attempt::Done) => return Ok(()),
                 Ok(Attempt::Waiting(reason)) => reason.to_owned(),
-                Ok(Attempt::TooNew(refusal)) => bail!(refusal),
+                Ok(Attempt::Refused(refusal)) => bail!(refusal),
                 Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
                     if self.may_pass(&error) =>
                 {
@@ -76,18 +85,22 @@ impl Plan {
     }
 
     async fn attempt(&self, readiness: &Readiness) -> Result<Attempt, MigrateError> {
+        for (setting, options) in &self.urls {
+            let Ok(is_shared) = timeout(CONNECTING, pooler::shares_sessions(options)).await else { return Ok(SILENT) };
+            if is_shared? {
+                return Ok(Attempt::Refused(pooler::refusal(setting)));
+            }
+        }
         // A connection of its own, so that the lock goes with it whatever happens.
         let look = async {
             let mut connection = PgConnection::connect_with(&self.options).await?;
             versions(&mut connection).await.map(|versions| (connection, versions))
         };
-        let Ok(looked) = timeout(Duration::from_secs(10), look).await else {
-            return Ok(Attempt::Waiting("waiting for Postgres: no answer"));
-        };
+        let Ok(looked) = timeout(CONNECTING, look).await else { return Ok(SILENT) };
         let (mut connection, (newest, oldest)) = looked?;
         let attempt = if let Some(refusal) = refusal(oldest) {
-            Attempt::TooNew(refusal)
-        } else if newest >= NEWEST && self.grantee.is_none() {
+            Attempt::Refused(refusal)
+        } else if newest >= SCHEMA_VERSION && self.grantee.is_none() {
             Attempt::Done
         } else if self.mode == Migrations::Wait {
             Attempt::Waiting("waiting for the schema to be migrated; run `muster migrate`")
@@ -109,7 +122,7 @@ impl Plan {
         // Asked again, since whoever had the lock a moment ago may have done it all.
         let (applied, _) = versions(connection).await?;
         for (version, (name, _)) in (1..).zip(FILES).filter(|(version, _)| *version > applied) {
-            let what = format!("migrating the schema to version {version} of {NEWEST} ({name})");
+            let what = format!("migrating the schema to version {version} of {SCHEMA_VERSION} ({name})");
             readiness.set(Err(what.clone()));
             let migrator = migrator();
             tokio::select! {
@@ -166,15 +179,16 @@ async fn versions(connection: &mut PgConnection) -> sqlx::Result<(i64, i64)> {
     }
 }
 
-fn refusal(oldest: i64) -> Option<String> {
-    (oldest > NEWEST).then(|| {
-        format!("the database needs a Muster that knows schema version {oldest}, and this one knows only {NEWEST}; run a newer Muster, or restore a backup from before the upgrade")
+/// Why this binary may not use a schema with this oldest version, if it may not.
+pub(crate) fn refusal(oldest: i64) -> Option<String> {
+    (oldest > SCHEMA_VERSION).then(|| {
+        format!("the database needs a Muster that knows schema version {oldest}, and this one knows only {SCHEMA_VERSION}; run a newer Muster, or restore a backup from before the upgrade")
     })
 }
 
-/// Why this binary may no longer use the schema, if a newer one has migrated it beyond what this knows.
-pub(crate) async fn outgrown(pool: &PgPool) -> sqlx::Result<Option<String>> {
-    Ok(refusal(sqlx::query_scalar("SELECT oldest_version FROM store.compatibility").fetch_one(pool).await?))
+/// The oldest schema version that a binary must know. A newer binary may raise it at any time.
+pub(crate) async fn oldest_version(pool: &Pool) -> sqlx::Result<i64> {
+    sqlx::query_scalar("SELECT oldest_version FROM store.compatibility").fetch_one(pool).await
 }
 
 fn migrator() -> Migrator {

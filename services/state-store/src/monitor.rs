@@ -16,7 +16,8 @@ use crate::{
     clusters,
     database::{Result, unless_silent},
     migrate,
-    store::Store,
+    store::{Health, Store},
+    write_failure,
 };
 
 pub(crate) const CHANNEL: &str = "muster";
@@ -36,20 +37,13 @@ fn read_hint(hint: &str) -> Option<(&str, Position)> {
 pub(crate) async fn run(store: &Store, readiness: &Readiness) {
     let polling = async {
         loop {
-            let check = async {
-                match migrate::outgrown(&store.pool).await? {
-                    Some(refusal) => Ok(Err(refusal)),
-                    None => poll(store).await.map(Ok),
-                }
-            };
-            let waiting = |cause| format!("waiting for Postgres: {cause}");
-            let state = match timeout(PATIENCE, check).await {
-                Ok(Ok(state)) => state,
-                Ok(Err(sqlx::Error::PoolTimedOut)) | Err(_) => probe(store).await.map_err(waiting),
-                Ok(Err(error)) => Err(waiting(describe(&error))),
-            };
+            let state = check(store).await;
             let pause = if state.is_ok() { POLL } else { POLL / 4 };
-            readiness.set(state);
+            match state.map(|()| store.health.borrow().write_failure.clone()) {
+                // Reads still work, and carry the cause to the user.
+                Ok(Some(failure)) => readiness.set_impaired(failure),
+                state => readiness.set(state.map(drop)),
+            }
             sleep(pause).await;
         }
     };
@@ -64,11 +58,37 @@ pub(crate) async fn run(store: &Store, readiness: &Readiness) {
     tokio::join!(polling, listening);
 }
 
+/// Says why the store cannot serve, if it cannot.
+async fn check(store: &Store) -> std::result::Result<(), String> {
+    let look = async {
+        let oldest_version = migrate::oldest_version(&store.commits).await?;
+        if let Some(refusal) = migrate::refusal(oldest_version) {
+            return Ok(Err(refusal));
+        }
+        // A dump can be loaded under connections that stay open.
+        clusters::notice_new_server(&mut *store.commits.acquire().await?).await?;
+        poll(store).await?;
+        let write_failure = write_failure::current(&store.commits).await?;
+        store.health.send_replace(Health { oldest_version, write_failure });
+        Ok(Ok(()))
+    };
+    let cause = match timeout(PATIENCE, look).await {
+        Ok(Ok(state)) => return state,
+        Ok(Err(sqlx::Error::PoolTimedOut)) | Err(_) => match probe(store).await {
+            Ok(()) => return Ok(()),
+            Err(cause) => cause,
+        },
+        Ok(Err(error)) => describe(&error),
+    };
+    let earlier = write_failure::last_known().map(|failure| format!(". Before that: {failure}")).unwrap_or_default();
+    Err(format!("waiting for Postgres: {cause}{earlier}"))
+}
+
 async fn poll(store: &Store) -> sqlx::Result<()> {
     let known = store.heads();
-    for (name, head) in clusters::heads(&store.pool).await? {
+    for (name, head) in clusters::heads(&store.commits).await? {
         if known.get(&name).is_some_and(|known| clusters::went_back(*known, head)) {
-            clusters::end_incarnation(&mut *store.pool.acquire().await?, &name, head.incarnation).await?;
+            clusters::end_incarnation(&mut *store.commits.acquire().await?, &name, head.incarnation).await?;
         } else if let Some(cluster) = store.opened(&name) {
             cluster.log.advance(head);
         }
@@ -79,7 +99,7 @@ async fn poll(store: &Store) -> sqlx::Result<()> {
 /// The pool hides why it has no connection to give. If a fresh one works, the store is only busy.
 async fn probe(store: &Store) -> std::result::Result<(), String> {
     let check = async {
-        let mut connection = PgConnection::connect_with(&store.pool.connect_options()).await?;
+        let mut connection = PgConnection::connect_with(&store.commits.options()).await?;
         // This fails on a standby.
         sqlx::query("SELECT store.server()").execute(&mut connection).await?;
         connection.close().await
@@ -89,7 +109,7 @@ async fn probe(store: &Store) -> std::result::Result<(), String> {
 
 async fn listen(store: &Store) -> Result<()> {
     // A listener that is dropped waits on its connection with no limit, so that must not be one of the store's.
-    let own = PgPoolOptions::new().max_connections(1).connect_lazy_with((*store.pool.connect_options()).clone());
+    let own = PgPoolOptions::new().max_connections(1).connect_lazy_with((*store.commits.options()).clone());
     let mut listener = PgListener::connect_with(&own).await?;
     unless_silent(listener.listen(CHANNEL)).await?;
     loop {

@@ -4,9 +4,9 @@ use muster_api::{
     store::{Entry, GetHistoryRequest, GetHistoryResponse, Key},
     v1::{ObjectReference, Transition},
 };
-use sqlx::{PgConnection, PgPool, Row, postgres::PgRow};
+use sqlx::{PgConnection, Row, postgres::PgRow};
 
-use crate::{filter_sql::Sql, rows};
+use crate::{filter_sql::Sql, pool::Pool, rows};
 
 const HISTORY_LIMIT: i64 = 500;
 
@@ -20,7 +20,7 @@ pub(crate) async fn get(connection: &mut PgConnection, cluster: &str, keys: &[Ke
 }
 
 /// The live entry with the first claim that starts with `prefix`.
-pub(crate) async fn claimant(pool: &PgPool, cluster: &str, kind: &str, prefix: &str) -> sqlx::Result<Vec<Entry>> {
+pub(crate) async fn claimant(pool: &Pool, cluster: &str, kind: &str, prefix: &str) -> sqlx::Result<Vec<Entry>> {
     let mut sql = Sql::new(format!("SELECT {} FROM store.entries WHERE ended_at IS NULL", rows::ENTRY));
     sql.push(" AND cluster = ").push_bind(cluster).push(" AND kind = ").push_bind(kind);
     sql.push(" AND claim >= ").push_bind(prefix).push(" ORDER BY claim LIMIT 1");
@@ -39,7 +39,7 @@ pub(crate) enum Scan<'a> {
 
 /// One page of a kind's entries in order of id, and whether more follow.
 pub(crate) async fn scan(
-    pool: &PgPool,
+    pool: &Pool,
     cluster: &str,
     kind: &str,
     which: Scan<'_>,
@@ -61,7 +61,7 @@ pub(crate) async fn scan(
 }
 
 /// The kinds for which [`Scan::EndedAbout`] these ids would find anything.
-pub(crate) async fn kinds_ended_about(pool: &PgPool, cluster: &str, ids: &[String]) -> sqlx::Result<Vec<String>> {
+pub(crate) async fn kinds_ended_about(pool: &Pool, cluster: &str, ids: &[String]) -> sqlx::Result<Vec<String>> {
     push_ended_about(&mut Sql::new("SELECT DISTINCT kind FROM "), cluster, ids)
         .build_query_scalar()
         .fetch_all(pool)
@@ -76,9 +76,9 @@ fn push_ended_about<'a>(sql: &'a mut Sql, cluster: &str, ids: &[String]) -> &'a 
     sql.push_bind(cluster).push(" AND ended_at IS NOT NULL AND subject_id = wanted.subject OFFSET 0) found")
 }
 
-pub(crate) async fn history(pool: &PgPool, request: GetHistoryRequest) -> sqlx::Result<GetHistoryResponse> {
+pub(crate) async fn history(pool: &Pool, request: GetHistoryRequest) -> sqlx::Result<GetHistoryResponse> {
     let key = request.key.unwrap_or_default();
-    let select = "SELECT *, (count(*) OVER ())::integer AS total FROM store.history
+    let select = "SELECT *, (sum(1 + pruned_count) OVER ())::integer AS total FROM store.history
                   WHERE cluster = $1 AND kind = $2 AND id = $3 AND revision <= $4 ORDER BY revision DESC LIMIT $5";
     let query = sqlx::query(select).bind(request.cluster).bind(key.kind).bind(key.id).bind(request.through_revision);
     let latest = query.bind(HISTORY_LIMIT).fetch_all(pool).await?;

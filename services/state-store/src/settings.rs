@@ -21,9 +21,6 @@ pub struct Settings {
     /// What to do about a schema that is out of date
     #[arg(long, env = "MUSTER_MIGRATIONS", default_value = "apply", ignore_case = true)]
     pub(crate) migrations: Migrations,
-    /// Say that a Postgres failover loses no commit, so that managed effects need not pause after one
-    #[arg(long, env = "MUSTER_SYNCHRONOUS_FAILOVER", value_parser = clap::builder::BoolishValueParser::new())]
-    pub(crate) synchronous_failover: bool,
     #[command(flatten)]
     pub(crate) retention: RetentionSettings,
     #[command(flatten)]
@@ -58,9 +55,9 @@ pub(crate) struct AccessSettings {
     /// Muster's service accounts, as NAMESPACE/PREFIX. Each is named PREFIX-SERVICE, such as muster-build-tracker
     #[arg(long, env = "MUSTER_SERVICE_ACCOUNTS", value_parser = parse_accounts)]
     pub service_accounts: Option<String>,
-    /// The one cluster that those accounts may write to
-    #[arg(long, env = "MUSTER_CLUSTER", default_value = "default", value_parser = parse_cluster)]
-    pub cluster: String,
+    /// The one cluster that those accounts may write to, and that this store's retention applies to [default: default]
+    #[arg(long, env = "MUSTER_CLUSTER", value_parser = parse_cluster)]
+    pub cluster: Option<String>,
     #[command(flatten)]
     pub kubernetes: muster_kube_access::Settings,
 }
@@ -115,7 +112,9 @@ impl DatabaseSettings {
             .as_ref()
             .filter(|owner| owner.get_username() != user.get_username())
             .map(|_| user.get_username().to_owned());
-        Ok(Plan { options: owner.unwrap_or(user), grantee, mode })
+        let mut urls = vec![("DATABASE_URL", user.clone())];
+        urls.extend(owner.clone().map(|owner| ("MUSTER_MIGRATION_DATABASE_URL", owner)));
+        Ok(Plan { options: owner.unwrap_or(user), urls, grantee, mode })
     }
 }
 
@@ -127,12 +126,13 @@ fn options(setting: &str, url: &str) -> anyhow::Result<PgConnectOptions> {
     };
     let url = Some(url.trim()).filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
     let options: PgConnectOptions = url.and_then(|url| url.parse().ok()).ok_or_else(advice)?;
-    Ok(options.application_name("muster").disable_statement_logging())
+    // PgBouncer refuses a client that sends extra_float_digits, and Muster reads no floats as text.
+    Ok(options.application_name("muster").extra_float_digits(None).disable_statement_logging())
 }
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct RetentionSettings {
-    /// How long ended records are kept: a default, kind=duration pairs, or both, as in `30d,worker=7d`
+    /// How long ended records, and the old transitions of live ones, are kept: a default, kind=duration pairs, or both, as in `30d,worker=7d`
     #[arg(long, env = "MUSTER_RETENTION", default_value = "30d", value_delimiter = ',', value_parser = parse_retention)]
     retention: Vec<(Option<String>, Duration)>,
     /// How long the change log is kept, and so how long a resume token lasts
@@ -152,10 +152,14 @@ impl RetentionSettings {
         find(Some(kind)).or_else(|| find(None)).map_or(DAY * 30, |(_, period)| *period)
     }
 
+    /// The shortest period of any kind of record.
+    pub(crate) fn shortest_of_records(&self) -> Duration {
+        self.retention.iter().map(|(_, period)| *period).fold(DAY * 30, Duration::min)
+    }
+
     /// The shortest of all the periods.
     pub(crate) fn shortest(&self) -> Duration {
-        let periods = self.retention.iter().map(|(_, period)| *period);
-        periods.fold(self.log_retention.min(self.evidence_retention), Duration::min)
+        self.shortest_of_records().min(self.log_retention).min(self.evidence_retention)
     }
 
     /// The kinds that are named.

@@ -10,7 +10,6 @@ use async_stream::try_stream;
 use futures::{Stream, StreamExt, stream::BoxStream};
 use muster_api::store::{Entry, Position, Query, WatchResponse, watch_request::Scope, watch_response::Change};
 use muster_store_rules::refusal;
-use sqlx::PgPool;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
@@ -18,6 +17,7 @@ use crate::{
     database::Result,
     list,
     log::Log,
+    pool::Pool,
     read::{self, Scan},
 };
 
@@ -28,7 +28,7 @@ const BOOKMARK: Duration = Duration::from_secs(5);
 const CLIENT_PAGE: usize = 100;
 
 pub(crate) struct Watch {
-    pub pool: PgPool,
+    pub pool: Pool,
     pub cluster: String,
     pub log: Arc<Log>,
     pub scope: Scope,

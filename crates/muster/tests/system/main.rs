@@ -8,6 +8,7 @@ mod builds;
 mod chaos;
 mod cli;
 mod compatibility;
+mod crowds;
 mod dev;
 mod harness;
 mod machines;

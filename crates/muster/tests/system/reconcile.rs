@@ -120,7 +120,7 @@ impl Household {
         leader.spawn(async move {
             election
                 .serve_one_term(&CancellationToken::new(), |term| {
-                    muster_reconcile::lead("test", term, Arc::new(ChoreDomain), performer)
+                    muster_reconcile::lead("test", term, Arc::new(ChoreDomain), performer, None)
                 })
                 .await;
         });

@@ -37,13 +37,13 @@ async fn store_whose_every_connection_to_postgres_goes_silent_makes_new_ones() {
     let mut sql = backend.sql().await;
     sqlx::raw_sql("BEGIN; LOCK store.entries").execute(&mut sql).await.unwrap();
     let get = async || backend.store.get(vec![Key::new("thing", "a")]).await;
-    // As many callers as its pool has connections.
+    // As many callers as its pool for reads has connections.
     let keep_calling = async || loop {
         get().await.ok();
     };
     tokio::select! {
-        _ = futures::future::join_all((0..16).map(|_| keep_calling())) => {}
-        () = blocked(&backend, 16) => relay.forget(),
+        _ = futures::future::join_all((0..10).map(|_| keep_calling())) => {}
+        () = blocked(&backend, 10) => relay.forget(),
     }
     drop(sql);
     until_ok(async || timeout(Duration::from_secs(5), get()).await, Result::is_ok).await.unwrap();

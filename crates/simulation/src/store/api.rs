@@ -7,7 +7,7 @@ use muster_api::{
     error::{Fault, required},
     store::{state_store_server::StateStore, *},
 };
-use muster_store_rules::valid;
+use muster_store_rules::{OPERATOR_SAID_RESTORED, valid};
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
 
@@ -217,7 +217,15 @@ impl StateStore for Front {
     }
 
     async fn mark_restored(&self, _: Request<MarkRestoredRequest>) -> Reply<MarkRestoredResponse> {
-        self.serve(None, |store| Ok(MarkRestoredResponse { clusters: store.mark_restored() })).await
+        self.serve(None, |store| {
+            Ok(MarkRestoredResponse { clusters: store.start_incarnations(Some(OPERATOR_SAID_RESTORED)) })
+        })
+        .await
+    }
+
+    async fn pause_effects(&self, request: Request<PauseEffectsRequest>) -> Reply<PauseEffectsResponse> {
+        let request = request.into_inner();
+        self.serve(None, |store| store.pause_effects(request).map(|()| PauseEffectsResponse {})).await
     }
 
     async fn resume_effects(&self, request: Request<ResumeEffectsRequest>) -> Reply<ResumeEffectsResponse> {

@@ -21,7 +21,9 @@ use super::{CLUSTER, leases::Lease};
 pub(crate) struct Database {
     pub head: Position,
     pub identity: String,
-    pub effects_paused: bool,
+    /// Why effects are paused, if they are.
+    pub pause_reason: Option<String>,
+    pub resumed_incarnation: i64,
     pub(super) leases: BTreeMap<String, Lease>,
     pub beats: BTreeMap<Key, Beat>,
     pub history: BTreeMap<Key, Vec<(i64, Transition)>>,

@@ -37,6 +37,7 @@ impl Database {
             progress: Some(lease.map(|lease| lease.progress.clone()).unwrap_or_default()),
             unbroken_since: lease.map(|lease| lease.unbroken_since),
             now: Some(now),
+            write_failure: String::new(),
         }
     }
 
@@ -58,7 +59,9 @@ impl Database {
         Ok(AcquireLeaseResponse {
             fence: Some(lease.fence(&bid.lease)),
             now: Some(now),
-            effects_paused: self.effects_paused,
+            effects_paused: self.pause_reason.is_some(),
+            pause_reason: self.pause_reason.clone().unwrap_or_default(),
+            was_resumed: self.resumed_incarnation == self.head.incarnation,
         })
     }
 
@@ -78,10 +81,27 @@ impl Database {
         Ok(RenewLeaseResponse { now: Some(now) })
     }
 
+    pub(super) fn pause_effects(&mut self, fence: &Fence, reason: String, now: Time) -> Result<(), Status> {
+        let is_held = self.leases.get(&fence.lease).is_some_and(|lease| lease.fence(&fence.lease) == *fence);
+        if !is_held || fence.incarnation != self.head.incarnation || self.pause_reason.is_some() {
+            return Err(refusal::lease_lost(fence));
+        }
+        self.pause_reason = Some(reason);
+        self.end_leases(now);
+        Ok(())
+    }
+
     pub(super) fn resume_effects(&mut self, now: Time) -> bool {
-        for lease in self.leases.values_mut().filter(|_| self.effects_paused) {
+        if self.pause_reason.is_some() || self.resumed_incarnation != self.head.incarnation {
+            self.end_leases(now);
+        }
+        self.resumed_incarnation = self.head.incarnation;
+        self.pause_reason.take().is_some()
+    }
+
+    fn end_leases(&mut self, now: Time) {
+        for lease in self.leases.values_mut() {
             (lease.epoch, lease.expire_time) = (lease.epoch + 1, now);
         }
-        std::mem::take(&mut self.effects_paused)
     }
 }

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use muster_api::{
     Time,
-    store::{CommitRequest, CommitResponse, Entry, state_store_server::StateStoreServer},
+    store::{CommitRequest, CommitResponse, Entry, PauseEffectsRequest, state_store_server::StateStoreServer},
 };
 use muster_invariants::{Event, Point};
 use muster_store_client::Store;
@@ -131,16 +131,33 @@ impl ModelStore {
         let revision = clusters.get(CLUSTER).map_or(0, |database| database.head.revision);
         self.stage.note(Event::DatabaseRestored(Point { era, revision }));
         *self.clusters.lock() = clusters;
-        self.mark_restored();
+        // As the real store does, it notices the restore and leaves the pausing to the reconcilers.
+        self.start_incarnations(None);
     }
 
-    fn mark_restored(&self) -> Vec<String> {
+    /// Starts a new incarnation for every cluster, and pauses its effects if a reason is given.
+    fn start_incarnations(&self, pause_reason: Option<&str>) -> Vec<String> {
         let mut clusters = self.clusters.lock();
         for database in clusters.values_mut() {
-            (database.head.incarnation, database.effects_paused) = (self.new_incarnation(), true);
+            database.head.incarnation = self.new_incarnation();
+            database.pause_reason = pause_reason.map(str::to_owned).or(database.pause_reason.take());
         }
         self.changed.notify_waiters();
         clusters.keys().cloned().collect()
+    }
+
+    fn pause_effects(&self, request: PauseEffectsRequest) -> Result<(), Status> {
+        let PauseEffectsRequest { cluster, fence, reason, ends_incarnation } = request;
+        self.stage.tell(|| format!("effects are paused, because {reason}"));
+        self.with(&cluster, |database, now| {
+            database.pause_effects(&fence.unwrap_or_default(), reason, now)?;
+            if ends_incarnation {
+                database.head.incarnation = self.new_incarnation();
+            }
+            Ok(())
+        })?;
+        self.changed.notify_waiters();
+        Ok(())
     }
 
     pub(crate) fn resume_effects(&self, cluster: &str) -> Result<bool, Status> {

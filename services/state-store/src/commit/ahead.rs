@@ -11,10 +11,9 @@ use std::{
 
 use muster_api::store::{Entry, Key, Position};
 use muster_store_rules::Proposal;
-use sqlx::PgPool;
 
 use super::facts::{self, Wanted};
-use crate::{clusters, database::Result};
+use crate::{clusters, database::Result, pool::Pool};
 
 /// Entries as they were at `head` or later.
 pub(super) struct Ahead {
@@ -25,7 +24,7 @@ pub(super) struct Ahead {
 
 impl Ahead {
     /// Reads what `next` needs and `current` does not write.
-    pub(super) async fn read(pool: PgPool, cluster: String, [current, next]: [Arc<Vec<Proposal>>; 2]) -> Result<Self> {
+    pub(super) async fn read(pool: Pool, cluster: String, [current, next]: [Arc<Vec<Proposal>>; 2]) -> Result<Self> {
         let (moving, mut wanted): (BTreeSet<_>, Wanted<'_>) =
             (facts::written(&current).collect(), facts::wanted(&next));
         wanted.retain(|key, _| !moving.contains(key));

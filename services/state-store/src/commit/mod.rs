@@ -15,7 +15,7 @@ use muster_api::{
 use muster_store_rules::{Plan, Proposal, Verdict, plan, refusal, valid};
 use muster_telemetry::trace;
 use prost::Message;
-use sqlx::{Connection, PgPool, Postgres, pool::PoolConnection};
+use sqlx::{Connection, Postgres, pool::PoolConnection};
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
@@ -29,6 +29,7 @@ use crate::{
     clusters,
     database::{self, Error, blames_the_data, timed, unless_silent},
     log::Log,
+    pool::Pool,
 };
 
 const QUEUE: usize = 1024;
@@ -53,7 +54,7 @@ struct Call {
 pub(crate) struct Committer(mpsc::Sender<Call>);
 
 impl Committer {
-    pub(crate) fn start(pool: PgPool, cluster: String, log: Arc<Log>) -> Self {
+    pub(crate) fn start(pool: Pool, cluster: String, log: Arc<Log>) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
         tokio::spawn(Writer { pool, connection: None, cluster, log, moved: None, ahead: None }.run(receiver));
         Self(sender)
@@ -96,7 +97,7 @@ impl Batch {
 }
 
 struct Writer {
-    pool: PgPool,
+    pool: Pool,
     /// Held only between two batches that went well.
     connection: Option<PoolConnection<Postgres>>,
     cluster: String,

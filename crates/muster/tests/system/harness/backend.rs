@@ -55,6 +55,31 @@ impl Backend {
         (replica, store)
     }
 
+    /// Moves Postgres to a new timeline and loses nothing, as a planned switchover to a standby does.
+    pub async fn switch_over(&mut self) {
+        self.postgres.program.kill();
+        std::fs::write(self.postgres.data().join("standby.signal"), "").unwrap();
+        self.postgres.start().await.unwrap();
+        sqlx::query("SELECT pg_promote()").execute(&mut self.sql().await).await.unwrap();
+    }
+
+    /// Takes a backup with `pg_dump`.
+    pub async fn dump(&self) {
+        self.run_tool("pg_dump", &["--format=custom", "--file=dump", &self.postgres.url()]).await;
+    }
+
+    /// Replaces the database's content with that backup.
+    pub async fn load_dump(&self) {
+        self.run_tool("pg_restore", &["--clean", "--single-transaction", "--dbname", &self.postgres.url(), "dump"])
+            .await;
+    }
+
+    async fn run_tool(&self, name: &str, arguments: &[&str]) {
+        let mut program = self.postgres.tool(name);
+        program.command.args(arguments);
+        program.run().await.unwrap();
+    }
+
     pub async fn sql(&self) -> PgConnection {
         PgConnection::connect(&self.postgres.url()).await.unwrap()
     }

@@ -6,6 +6,7 @@ mod collector;
 mod desk;
 mod jobs;
 mod lab;
+mod pgbouncer;
 mod proxy;
 mod relay;
 
@@ -17,6 +18,7 @@ pub use desk::Desk;
 pub use jobs::{assert_times_are_the_jobs, run_fleeting_job};
 pub use lab::{FOREVER, Lab, time_at};
 use muster_api::error::Fault;
+pub use pgbouncer::PgBouncer;
 pub use proxy::{Mischief, Proxy, write_kubeconfig};
 pub use relay::Relay;
 use tokio::time::{Instant, sleep};

@@ -45,9 +45,14 @@ impl Relay {
         Self { port, shared, _listener: listener }
     }
 
+    /// Sends later connections to `servers`, and leaves the open ones as they are.
+    pub fn route_to(&self, servers: &[SocketAddr]) {
+        self.shared.lock().unwrap().servers = servers.to_vec();
+    }
+
     /// Closes the open connections, and sends later ones to `servers`. With none, those are closed too.
     pub fn point_at(&self, servers: &[SocketAddr]) {
-        self.shared.lock().unwrap().servers = servers.to_vec();
+        self.route_to(servers);
         self.cut();
     }
 

@@ -4,8 +4,8 @@ use muster_api::{
     duration,
     error::Fault,
     store::{
-        Fence, MarkRestoredRequest, Position, Progress, RenewLeaseRequest, ResumeEffectsRequest, WatchRequest,
-        put_beats_request::Sign, watch_request::Scope,
+        Fence, MarkRestoredRequest, PauseEffectsRequest, Position, Progress, RenewLeaseRequest, ResumeEffectsRequest,
+        WatchRequest, put_beats_request::Sign, watch_request::Scope,
     },
 };
 use muster_store_client::transaction;
@@ -15,6 +15,7 @@ use super::*;
 use crate::harness::{binary, fault, next, until, until_ok};
 
 on_both_stores! {
+    pausing_takes_a_lease_that_is_held_and_ends_all_leases,
     lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good,
     saying_that_the_store_was_restored_ends_leases_etags_and_watches,
     silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats_move_no_revision,
@@ -98,20 +99,46 @@ async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches(backen
 
 #[tokio::test]
 async fn promoted_postgres_is_a_new_incarnation_and_a_crashed_one_is_not() {
-    for (synchronous, pauses) in [("false", true), ("true", false)] {
-        let mut backend = Backend::start(&[("MUSTER_SYNCHRONOUS_FAILOVER", synchronous)]).await;
-        let (fence, revision) =
-            (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
-        backend.postgres.start().await.unwrap();
-        assert_eq!(backend.incarnation().await, fence.incarnation);
+    let mut backend = Backend::start(&[]).await;
+    let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
+    backend.postgres.start().await.unwrap();
+    assert_eq!(backend.incarnation().await, fence.incarnation);
 
-        backend.postgres.program.kill();
-        std::fs::write(backend.postgres.data().join("standby.signal"), "").unwrap();
-        backend.postgres.start().await.unwrap();
-        sqlx::query("SELECT pg_promote()").execute(&mut backend.sql().await).await.unwrap();
-        assert_starts_afresh(&backend, &fence, revision).await;
-        assert_eq!((resume(&backend).await, resume(&backend).await), (pauses, false));
-    }
+    backend.switch_over().await;
+    assert_starts_afresh(&backend, &fence, revision).await;
+    assert!(!resume(&backend).await, "only a reconciler can know that effects must pause");
+}
+
+#[tokio::test]
+async fn loaded_dump_is_a_new_incarnation_even_if_it_lacks_nothing_and_the_store_was_not_running() {
+    let mut backend = Backend::start(&[]).await;
+    let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
+    backend.replica.program.kill();
+    backend.dump().await;
+    backend.load_dump().await;
+    backend.restart().await;
+    assert_starts_afresh(&backend, &fence, revision).await;
+}
+
+async fn pausing_takes_a_lease_that_is_held_and_ends_all_leases(backend: Subject) {
+    let pause = async |fence: &Fence, ends_incarnation| {
+        let (cluster, fence, reason) = ("default".to_owned(), Some(fence.clone()), "of a test".to_owned());
+        let request = PauseEffectsRequest { cluster, fence, reason, ends_incarnation };
+        backend.store.call(async |mut rpc, _| rpc.pause_effects(request).await).await
+    };
+    let first = backend.acquire("first", 600, &[]).await.unwrap();
+    pause(&first, false).await.unwrap();
+    assert_eq!(fault(commit_under(&backend, &first, "late").await), Fault::LeaseLost);
+    assert_eq!(backend.incarnation().await, first.incarnation);
+    assert_eq!((resume(&backend).await, resume(&backend).await), (true, false));
+    // A request that arrives after the operator has resumed must not undo that.
+    assert_eq!(fault(pause(&first, false).await), Fault::LeaseLost);
+
+    let (second, revision) =
+        (backend.acquire("second", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
+    pause(&second, true).await.unwrap();
+    assert_starts_afresh(&backend, &second, revision).await;
+    assert!(resume(&backend).await);
 }
 
 #[tokio::test]

@@ -1,9 +1,14 @@
 use muster_api::{
     error::Fault,
+    format::SCHEMA_VERSION,
+    store::{AcquireLeaseRequest, CommitRequest, state_store_client::StateStoreClient},
     v1::{ListBuildsRequest, build_tracker_client::BuildTrackerClient},
 };
 use muster_sandbox::{Port, Program, Service, Yard, http_get};
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+use sqlx::{
+    AssertSqlSafe, Connection, Executor, PgConnection, SqlSafeStr,
+    migrate::{Migration, MigrationType, Migrator},
+};
 
 use super::*;
 use crate::harness::{assert_refused, binary, until};
@@ -69,7 +74,7 @@ async fn store_told_to_wait_is_live_but_not_ready_until_one_of_twelve_racing_mig
         assert!(migrator.wait().await.unwrap().success(), "{}", migrator.output());
     }
     assert_eq!(saying(&migrators, "migrated the schema"), 1);
-    assert_eq!(count(&mut backend.sql().await, "SELECT count(*) FROM _sqlx_migrations").await, 1);
+    assert_eq!(count(&mut backend.sql().await, "SELECT count(*) FROM _sqlx_migrations").await, SCHEMA_VERSION);
     backend.replica.ready().await.unwrap();
 }
 
@@ -184,6 +189,48 @@ async fn store_runs_on_a_newer_compatible_schema_and_refuses_an_incompatible_one
     until(async || backend.store.get(Vec::new()).await, has_noticed).await.unwrap_err();
     let refusal = backend.replica.program.run().await.unwrap_err().to_string();
     assert!(refusal.contains("needs a Muster that knows schema version 9999"), "{refusal}");
+}
+
+/// A database as the first release left it, with one cluster. Returns that cluster's incarnation.
+async fn first_release(backend: &Backend) -> i64 {
+    let first = include_str!("../../../../../migrations/0001_store.sql");
+    let first = Migration::new(1, "0001_store.sql".into(), MigrationType::Simple, first.into_sql_str(), false);
+    let mut sql = backend.sql().await;
+    Migrator::with_migrations(vec![first]).run(&mut sql).await.unwrap();
+    count(&mut sql, "INSERT INTO store.clusters (name) VALUES ('default') RETURNING incarnation").await
+}
+
+#[tokio::test]
+async fn upgrade_keeps_the_incarnation_and_shuts_out_older_stores_and_services() {
+    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let incarnation = first_release(&backend).await;
+    backend.restart().await;
+    assert_eq!(backend.incarnation().await, incarnation);
+
+    // The first release names no schema version, to Postgres or to the store.
+    let mut older_store = backend.sql().await;
+    older_store.execute("SET application_name = 'muster'").await.unwrap();
+    for write in ["INSERT INTO store.log VALUES (9, now(), gen_random_uuid(), 'default', '')", "DELETE FROM store.log"]
+    {
+        let refusal = older_store.execute(write).await.unwrap_err().to_string();
+        assert!(refusal.contains("schema version 2, and this one knows only 1"), "{refusal}");
+    }
+    let mut older_service = StateStoreClient::connect(backend.replica.grpc.url()).await.unwrap();
+    let transactions = vec![muster_store_client::transaction(Vec::new(), vec![put("a", "red")])];
+    let commit = CommitRequest { cluster: "default".into(), transactions, ..CommitRequest::default() };
+    assert_refused(older_service.commit(commit).await, Fault::StoreNotReady, "this service knows only 1");
+    let bid = AcquireLeaseRequest { cluster: "default".into(), ..AcquireLeaseRequest::default() };
+    assert_refused(older_service.acquire_lease(bid).await, Fault::StoreNotReady, "this service knows only 1");
+}
+
+#[tokio::test]
+async fn dump_from_before_the_upgrade_is_a_new_incarnation() {
+    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let incarnation = first_release(&backend).await;
+    backend.dump().await;
+    backend.load_dump().await;
+    backend.restart().await;
+    assert_ne!(backend.incarnation().await, incarnation);
 }
 
 #[tokio::test]

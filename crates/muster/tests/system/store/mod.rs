@@ -8,6 +8,7 @@ mod lists;
 mod migrations;
 mod plans;
 mod retention;
+mod servers;
 mod subject;
 mod watches;
 

@@ -1,7 +1,8 @@
-use muster_api::v1::Transition;
+use muster_api::{store::GetHistoryRequest, v1::Transition};
+use muster_sandbox::Service;
 
 use super::{leases::renew, *};
-use crate::harness::{until, until_ok};
+use crate::harness::{store_at, until, until_ok};
 
 on_both_stores! {
     deleted_objects_last_state_is_kept_until_its_follower_has_settled [("MUSTER_RETENTION", "1s"), ("MUSTER_EVIDENCE_RETENTION", "1s")],
@@ -52,6 +53,56 @@ async fn ended_records_go_by_kind_with_their_history_but_never_while_their_objec
         .await
         .unwrap();
     assert_eq!(history, ["open", "other-kind"]);
+}
+
+#[tokio::test]
+async fn store_prunes_only_its_own_cluster_of_a_shared_database() {
+    let backend = Backend::start(&[]).await;
+    let revision = backend.write([Write::put(ended("build", "kept"))]).await;
+
+    // The second install's store is not told its cluster's name, so `default` must not pass for its own.
+    let mut hasty = backend.wiring.replica(Service::StateStore, None).unwrap();
+    hasty.program.command.envs([("MUSTER_RETENTION", "1s"), ("MUSTER_LOG_RETENTION", "1s")]);
+    hasty.program.start().unwrap();
+    let other = Desk { store: store_at(&hasty.grpc).for_cluster("other") };
+    other.reachable().await;
+    other.store.for_cluster("default").list(all_things(), 1, None).await.unwrap();
+    let_retention_run(&other).await;
+    assert_eq!(remaining(&backend).await, ["kept"]);
+    let logged = sqlx::query_scalar("SELECT array_agg(revision) FROM store.log WHERE cluster = 'default'");
+    let logged: Vec<i64> = logged.fetch_one(&mut backend.sql().await).await.unwrap();
+    assert_eq!(logged, [revision]);
+
+    // A store that is told its cluster prunes it, although no service writes through it.
+    hasty.program.command.env("MUSTER_CLUSTER", "default");
+    hasty.program.start().unwrap();
+    until(async || remaining(&backend).await, Vec::is_empty).await;
+}
+
+#[tokio::test]
+async fn live_record_keeps_its_first_transition_its_latest_hundred_and_all_that_are_within_retention() {
+    let backend = Backend::start(&[("MUSTER_RETENTION", "1h,build=1s")]).await;
+    let step = |id, number: i32| {
+        let transition = Some(Transition { message: number.to_string(), ..Transition::default() });
+        muster_store_client::transaction(Vec::new(), vec![Write { transition, ..put(id, "red") }])
+    };
+    for (id, count) in [("old", 300), ("partly-old", 300), ("short", 101)] {
+        backend.send((0..count).map(|number| step(id, number)).collect()).await;
+    }
+    let age =
+        "UPDATE store.history SET record_time = now() - interval '2h' WHERE id <> 'partly-old' OR message::int < 50";
+    sqlx::query(age).execute(&mut backend.sql().await).await.unwrap();
+
+    let history = async |id| {
+        let request = GetHistoryRequest { cluster: "default".into(), key: Some(key(id)), through_revision: i64::MAX };
+        let history = backend.store.call(async |mut rpc, _| rpc.get_history(request).await).await.unwrap();
+        let numbers: Vec<i32> = history.transitions.iter().map(|step| step.message.parse().unwrap()).collect();
+        (numbers, history.earlier_count)
+    };
+    for (id, later, left_out) in [("old", 200..300, 199), ("partly-old", 50..300, 49), ("short", 1..101, 0)] {
+        let expected = ([0].into_iter().chain(later).collect(), left_out);
+        until(async || history(id).await, |found| *found == expected).await;
+    }
 }
 
 async fn deleted_objects_last_state_is_kept_until_its_follower_has_settled(backend: Subject) {

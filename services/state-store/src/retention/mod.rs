@@ -1,16 +1,23 @@
-//! Pruning ended records, evidence that nobody needs, and the old end of the log.
+//! Pruning ended records, evidence that nobody needs, old transitions and the old end of the log.
 //!
 //! Every replica does this. Deletes are ordinary guarded commits, so watchers hear of them and races are harmless.
+//!
+//! Several installs can share a database, each with its own retention. So a replica prunes only its own clusters: the
+//! one that `MUSTER_CLUSTER` names, and those whose services write through it.
+
+mod history;
 
 use std::time::Duration;
 
 use muster_api::store::{CommitRequest, Guard, Position, Transaction, Write};
-use sqlx::{PgPool, Row};
+use sqlx::Row;
+use tokio::time::sleep;
 use uuid::Uuid;
 
 use crate::{
     beats, clusters,
     database::{Result, unless_silent},
+    pool::Pool,
     rows,
     settings::RetentionSettings,
     store::Store,
@@ -23,28 +30,51 @@ const LOG_BATCH: i64 = 5000;
 /// A follower that has been away this long is taken to be gone for good, and holds no evidence back.
 const ABANDONED: Duration = Duration::from_secs(30 * 86_400);
 
-pub(crate) async fn run(store: &Store, settings: &RetentionSettings) {
-    loop {
-        tokio::time::sleep((settings.shortest() / 2).min(Duration::from_secs(60))).await;
-        if let Err(error) = prune(store, settings).await {
-            tracing::warn!(%error, "cannot prune; will try again");
+/// Prunes for ever. `named_cluster` is `MUSTER_CLUSTER`, if that is set.
+pub(crate) async fn run(store: &Store, named_cluster: Option<&str>, settings: &RetentionSettings) {
+    let own_clusters = async || {
+        let all = unless_silent(clusters::heads(&store.queries)).await;
+        let mut clusters = all.inspect_err(|error| tracing::warn!(%error, "cannot prune; will try again")).ok()?;
+        clusters.retain(|(name, _)| named_cluster == Some(name) || store.serves(name));
+        Some(clusters)
+    };
+    let report = |cluster: &str, result: Result<()>| {
+        if let Err(error) = result {
+            tracing::warn!(cluster, %error, "cannot prune; will try again");
         }
-    }
+    };
+    let pruning = async {
+        loop {
+            sleep((settings.shortest() / 2).min(Duration::from_secs(60))).await;
+            for (cluster, head) in own_clusters().await.unwrap_or_default() {
+                report(&cluster, prune(store, &cluster, head, settings).await);
+            }
+        }
+    };
+    // Less often, because it looks at every live record.
+    let trimming = async {
+        loop {
+            sleep((settings.shortest_of_records() / 2).min(Duration::from_secs(3600))).await;
+            for (cluster, _) in own_clusters().await.unwrap_or_default() {
+                report(&cluster, history::trim(&store.queries, &cluster, settings).await);
+            }
+        }
+    };
+    tokio::join!(pruning, trimming);
 }
 
-async fn prune(store: &Store, settings: &RetentionSettings) -> Result<()> {
-    for (cluster, head) in unless_silent(clusters::heads(&store.pool)).await? {
-        for (kind, is_record) in unless_silent(ended_kinds(&store.pool, &cluster)).await? {
-            let period = if is_record { settings.of_kind(&kind) } else { settings.evidence_retention };
-            while unless_silent(prune_entries(store, &cluster, head, &kind, period)).await? {}
-        }
-        while unless_silent(prune_log(&store.pool, &cluster, settings.log_retention)).await? {}
+async fn prune(store: &Store, cluster: &str, head: Position, settings: &RetentionSettings) -> Result<()> {
+    // The log goes first. Pruning it needs no commit, so it can free room in a database that has none.
+    while unless_silent(prune_log(&store.queries, cluster, settings.log_retention)).await? {}
+    for (kind, is_record) in unless_silent(ended_kinds(&store.queries, cluster)).await? {
+        let period = if is_record { settings.of_kind(&kind) } else { settings.evidence_retention };
+        while unless_silent(prune_entries(store, cluster, head, &kind, period)).await? {}
     }
-    unless_silent(beats::prune(&store.pool)).await
+    unless_silent(beats::prune(&store.queries, cluster)).await
 }
 
 /// The kinds that have ended entries, and whether those are records. It hops through the index from kind to kind.
-async fn ended_kinds(pool: &PgPool, cluster: &str) -> sqlx::Result<Vec<(String, bool)>> {
+async fn ended_kinds(pool: &Pool, cluster: &str) -> sqlx::Result<Vec<(String, bool)>> {
     let select = r#"
         WITH RECURSIVE kinds (kind, is_record) AS (
             SELECT '' COLLATE "C", false
@@ -67,7 +97,7 @@ async fn prune_entries(store: &Store, cluster: &str, head: Position, kind: &str,
                OR revision <= ALL (SELECT settled_revision FROM store.leases WHERE cluster = $1 AND $2 = ANY (follows)))
         ORDER BY ended_at LIMIT $5";
     let query = sqlx::query(select).bind(cluster).bind(kind).bind(period.as_secs_f64()).bind(ABANDONED.as_secs_f64());
-    let due = query.bind(BATCH).fetch_all(&store.pool).await?;
+    let due = query.bind(BATCH).fetch_all(&store.queries).await?;
     if due.is_empty() {
         return Ok(false);
     }
@@ -93,7 +123,7 @@ async fn prune_entries(store: &Store, cluster: &str, head: Position, kind: &str,
 }
 
 /// Deletes one batch. Returns true if there may be more.
-async fn prune_log(pool: &PgPool, cluster: &str, period: Duration) -> sqlx::Result<bool> {
+async fn prune_log(pool: &Pool, cluster: &str, period: Duration) -> sqlx::Result<bool> {
     let delete = "
         DELETE FROM store.log WHERE cluster = $1 AND revision <= (
             SELECT max(revision) FROM (

@@ -1,0 +1,10 @@
+//! The version of what Muster stores.
+
+/// The number of the newest migration, which is also the version of the stored messages.
+///
+/// A change that stores a field which an older Muster would erase needs a new migration, and that migration raises
+/// `oldest_version`. The store then refuses every writer that knows only an older version.
+pub const SCHEMA_VERSION: i64 = 2;
+
+/// The header in which a client of the store gives its [`SCHEMA_VERSION`]. Version 1 sends none.
+pub const SCHEMA_VERSION_HEADER: &str = "muster-schema-version";

@@ -1,0 +1,101 @@
+//! Postgres as it is really run: behind a pooler, with functions withheld, with other defaults, or refusing logins.
+
+use std::time::Duration;
+
+use muster_api::{error::Fault, store::WatchRequest, store::watch_request::Scope};
+use muster_sandbox::{Service, Yard};
+use muster_store_client::transaction;
+use sqlx::Executor;
+use tokio::time::Instant;
+
+use super::*;
+use crate::harness::{PgBouncer, Relay, fault, next, store_at, until, until_ok};
+
+#[tokio::test]
+async fn pgbouncer_in_session_mode_works_and_any_other_mode_is_refused_by_name() {
+    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let modes = ["session", "transaction", "statement"];
+    for settings in ["server_round_robin = 1\nmin_pool_size = 2", ""] {
+        let bouncer = PgBouncer::start(&backend, &modes, settings).await;
+        for mode in ["transaction", "statement"] {
+            backend.replica.program.command.env("DATABASE_URL", bouncer.url(mode));
+            let refusal = backend.replica.program.run().await.unwrap_err().to_string();
+            let last_line = refusal.lines().last().unwrap();
+            assert!(last_line.contains("PgBouncer") && last_line.contains("pool_mode = session"), "{refusal}");
+        }
+        backend.replica.program.command.env("DATABASE_URL", bouncer.url("session"));
+        backend.restart().await;
+        let ids: Vec<_> = (0..40).map(|number| number.to_string()).collect();
+        futures::future::join_all(ids.iter().map(|id| backend.write([put(id, "red")]))).await;
+        assert_eq!(backend.store.list(all_things(), 100, None).await.unwrap().entries.len(), 40);
+    }
+}
+
+#[tokio::test]
+async fn store_works_without_the_wal_functions_and_under_a_serializable_default() {
+    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut sql = backend.sql().await;
+    let restrict = "
+        CREATE ROLE plain LOGIN PASSWORD 'a'; ALTER DATABASE postgres OWNER TO plain; GRANT ALL ON SCHEMA public TO plain;
+        ALTER ROLE plain SET default_transaction_isolation = 'serializable';
+        REVOKE EXECUTE ON FUNCTION pg_current_wal_lsn, pg_control_system FROM PUBLIC";
+    sql.execute(restrict).await.unwrap();
+    backend.wiring.database_url = format!("postgres://plain:a@{}/postgres", backend.postgres.address());
+    backend.replica.program.command.env("DATABASE_URL", &backend.wiring.database_url);
+    backend.restart().await;
+
+    // Two replicas contend for the cluster's lock. At a stricter level the one that has waited for it fails.
+    let (_replica, store) = backend.second().await;
+    let other = Desk { store };
+    let write_many = async |desk: &Desk, id| {
+        for _ in 0..50 {
+            desk.write([put(id, "red")]).await;
+        }
+    };
+    tokio::join!(write_many(&backend, "a"), write_many(&other, "b"));
+
+    // With no timeline to go by, any other server must count as a failover.
+    let before = backend.incarnation().await;
+    backend.postgres.start().await.unwrap();
+    until(async || backend.incarnation().await, |incarnation| *incarnation != before).await;
+}
+
+#[tokio::test]
+async fn refused_logins_are_not_retried_for_each_caller() {
+    let backend = Backend::start(&[]).await;
+    let mut sql = backend.sql().await;
+    // The store has not opened a connection for reads yet. Those that it has for commits keep it ready.
+    sql.execute("ALTER ROLE muster NOLOGIN").await.unwrap();
+    let began = Instant::now();
+    let call = async || {
+        while began.elapsed() < Duration::from_secs(2) {
+            backend.store.list(all_things(), 1, None).await.ok();
+        }
+    };
+    futures::future::join_all((0..20).map(|_| call())).await;
+    let attempts = backend.postgres.program.output().matches("is not permitted to log in").count();
+    // Each of the pools' 16 places may be tried once a second. A slow machine only raises the allowance.
+    assert!((1..=16 * (began.elapsed().as_secs() as usize + 2)).contains(&attempts), "{attempts}");
+}
+
+#[tokio::test]
+async fn clients_and_their_watches_leave_a_replica_that_has_lost_postgres() {
+    let backend = Backend::start(&[]).await;
+    let to_postgres = Relay::start(&[backend.postgres.address()]).await;
+    let mut cut_off = backend.wiring.replica(Service::StateStore, None).unwrap();
+    cut_off.program.command.env("DATABASE_URL", backend.postgres.url_through(&to_postgres.port));
+    cut_off.program.start().unwrap();
+    cut_off.ready().await.unwrap();
+    let service = Relay::start(&[cut_off.grpc.address()]).await;
+    let store = store_at(&service.port);
+    let request = WatchRequest { scope: Some(Scope::Query(all_things())), ..WatchRequest::default() };
+    let mut watch = store.watch(request).await.unwrap();
+
+    // As a Service does, this sends only new connections to the healthy replica.
+    service.route_to(&[backend.replica.grpc.address()]);
+    to_postgres.point_at(&[]);
+    let ending = fault(until(async || next(&mut watch).await, Result::is_err).await);
+    assert!([Fault::StoreNotReady, Fault::StoreUnavailable].contains(&ending), "{ending:?}");
+    let commit = async || store.commit(0, None, vec![transaction(Vec::new(), vec![put("a", "red")])]).await;
+    until_ok(commit, |_| true).await;
+}

@@ -1,0 +1,174 @@
+//! Knowing whether the database still holds every commit that led to an effect.
+//!
+//! A database that has been restored, or has failed over to a standby that was behind, may ask for things that have
+//! already been done, such as running a build. The database cannot know what it has lost, so something outside it must
+//! remember. Each decision that has effects commits a new *mark*, and the mark is copied to the cluster before the
+//! effects are performed. Each new leader compares the two copies. If the cluster's is ahead, effects pause.
+
+mod loss;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use muster_api::{
+    error::Fault,
+    store::{EffectMark, Entry, Guard, Key, PauseEffectsRequest, Transaction, Write, commit_response::Outcome},
+};
+use muster_store_client::{Term, transaction};
+use prost::Message;
+use tokio::sync::{Mutex, Notify};
+use tonic::Status;
+
+use self::loss::{Loss, find_loss};
+
+/// How often a write of the cluster's copy is tried while other services' writes come between.
+const WRITE_TRIES: usize = 10;
+
+/// Where the cluster keeps its copy of one service's mark. Errors are sentences for people.
+pub trait MarkKeeper: Send + Sync {
+    /// Reads the mark.
+    fn read(&self) -> BoxFuture<'_, Result<KeptMark, String>>;
+    /// Writes a mark. Returns false, and writes nothing, if the object has changed since `seen` was read.
+    fn write(&self, mark: EffectMark, seen: KeptMark) -> BoxFuture<'_, Result<bool, String>>;
+}
+
+/// The cluster's copy of a mark.
+pub struct KeptMark {
+    /// `None` if the service has never written one.
+    pub mark: Option<EffectMark>,
+    /// The version of the object that holds it. `None` if there is no such object.
+    pub version: Option<String>,
+}
+
+/// Why a leader may not perform effects.
+pub(crate) enum CheckError {
+    /// The cluster's copy cannot be read or written just now.
+    Unreachable(String),
+    /// The term must end: the database has lost commits, or the store refused a call.
+    TermOver(Status),
+}
+
+impl From<Status> for CheckError {
+    fn from(status: Status) -> Self {
+        Self::TermOver(status)
+    }
+}
+
+/// The database's copy of the mark, for one term.
+pub(crate) struct StoredMark {
+    term: Term,
+    mark: Option<EffectMark>,
+    /// The revision of its entry. Zero if there is none.
+    revision: i64,
+}
+
+impl StoredMark {
+    /// The entry's kind is the service's name, which the store lets no other service write.
+    fn key(term: &Term) -> Key {
+        Key::new(term.lease(), "effect-mark")
+    }
+
+    async fn read(term: Term) -> Result<Self, Status> {
+        let entry = term.store().get(vec![Self::key(&term)]).await?.entries.pop();
+        let mark = entry.as_ref().and_then(|entry| EffectMark::decode(&entry.body[..]).ok());
+        Ok(Self { term, mark, revision: entry.map_or(0, |entry| entry.revision) })
+    }
+
+    /// A mark that is later than any before it.
+    pub(crate) fn next(&self) -> EffectMark {
+        let after_last = self.mark.and_then(|mark| mark.time).map(|time| time + Duration::from_micros(1));
+        EffectMark { time: after_last.max(Some(self.term.clock().now())), incarnation: self.term.fence().incarnation }
+    }
+
+    /// The transaction that stores a mark.
+    pub(crate) fn transaction(&self, mark: EffectMark) -> Transaction {
+        let key = Some(Self::key(&self.term));
+        let guard = Guard { key: key.clone(), revision: self.revision, quiet_since: None };
+        transaction(vec![guard], vec![Write::put(Entry { key, body: mark.encode_to_vec().into(), ..Entry::default() })])
+    }
+
+    /// Takes in the outcome of that transaction. Only the leader writes the entry, so a conflict means that the
+    /// database has gone back during the term.
+    pub(crate) fn conclude(&mut self, mark: EffectMark, outcome: Option<&Outcome>) -> Result<(), Status> {
+        let revision = outcome.map(|outcome| outcome.revision).filter(|revision| *revision != 0);
+        self.revision = revision.ok_or_else(|| Fault::StoreRestored.status("the database has lost commits"))?;
+        self.mark = Some(mark);
+        Ok(())
+    }
+}
+
+/// Compares the two copies at the start of a term, and pauses effects if the database has lost commits.
+///
+/// Otherwise it stamps both with the current incarnation. A leader from before a failover may still be about to perform
+/// effects whose commit is gone. It will find the new stamp, and stop.
+pub(crate) async fn check(term: Term, keeper: Arc<dyn MarkKeeper>) -> Result<StoredMark, CheckError> {
+    let mut stored = StoredMark::read(term.clone()).await?;
+    let (found_in_database, incarnation) = (stored.mark, term.fence().incarnation);
+    for _ in 0..WRITE_TRIES {
+        let kept = keeper.read().await.map_err(CheckError::Unreachable)?;
+        if let Some(loss) = find_loss(found_in_database, kept.mark, incarnation, term.was_resumed()) {
+            return Err(CheckError::TermOver(pause(&term, loss).await));
+        }
+        let latest = [stored.mark, kept.mark].into_iter().flatten().filter_map(|mark| mark.time).max();
+        let mark = EffectMark { time: latest.or(Some(term.clock().now())), incarnation };
+        if stored.mark != Some(mark) {
+            let answer = term.commit(vec![stored.transaction(mark)]).await?;
+            stored.conclude(mark, answer.outcomes.first())?;
+        }
+        let is_stamped = kept.mark.is_some_and(|kept| kept.incarnation == incarnation);
+        if is_stamped || keeper.write(mark, kept).await.map_err(CheckError::Unreachable)? {
+            return Ok(stored);
+        }
+    }
+    Err(CheckError::Unreachable(KEEPS_CHANGING.to_owned()))
+}
+
+const KEEPS_CHANGING: &str = "the Lease in which Muster marks its writes keeps changing";
+
+/// Has the store pause the cluster's effects. That ends the term, and this returns why.
+async fn pause(term: &Term, Loss { reason, is_news_to_the_store }: Loss) -> Status {
+    let request = PauseEffectsRequest {
+        cluster: term.store().cluster().to_owned(),
+        fence: Some(term.fence().clone()),
+        reason: reason.clone(),
+        ends_incarnation: is_news_to_the_store,
+    };
+    let answer = term.store().call(|mut rpc, _| async move { rpc.pause_effects(request).await }).await;
+    answer.err().unwrap_or_else(|| Fault::StoreRestored.status(reason))
+}
+
+/// The cluster's copy of the mark, for one term. All of the term's effects share it.
+pub(crate) struct ClusterMark {
+    keeper: Arc<dyn MarkKeeper>,
+    /// The latest mark that the cluster is known to have. It is locked while a later one is written.
+    latest: Mutex<Option<EffectMark>>,
+    /// Tells the leader that the cluster's copy is no longer the one that its check stamped.
+    pub replaced: Notify,
+}
+
+impl ClusterMark {
+    pub(crate) fn new(keeper: Arc<dyn MarkKeeper>) -> Self {
+        Self { keeper, latest: Mutex::new(None), replaced: Notify::new() }
+    }
+
+    /// Returns once the cluster has this mark or a later one.
+    pub(crate) async fn raise_to(&self, mark: EffectMark) -> Result<(), String> {
+        let covers = |other: Option<EffectMark>| other.is_some_and(|other| other.time >= mark.time);
+        let mut latest = self.latest.lock().await;
+        if covers(*latest) {
+            return Ok(());
+        }
+        for _ in 0..WRITE_TRIES {
+            let kept = self.keeper.read().await?;
+            if kept.mark.is_none_or(|kept| kept.incarnation != mark.incarnation) {
+                self.replaced.notify_one();
+                return Err("Muster is checking that its database is up to date".to_owned());
+            }
+            if covers(kept.mark) || self.keeper.write(mark, kept).await? {
+                *latest = Some(mark);
+                return Ok(());
+            }
+        }
+        Err(KEEPS_CHANGING.to_owned())
+    }
+}

@@ -1,0 +1,107 @@
+//! Whether a leader may perform effects, through its term.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use muster_api::{Time, error::Fault};
+use muster_store_client::{Backoff, Term};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tonic::Status;
+
+use crate::marks::{self, CheckError, ClusterMark, MarkKeeper, StoredMark};
+
+/// How long a new leader waits for its first check before it starts to keep records, with effects paused.
+const FIRST_CHECK: Duration = Duration::from_secs(5);
+
+pub(crate) enum State {
+    /// The service manages nothing, so it has no effects and keeps no mark.
+    NotNeeded,
+    /// Effects may be performed, each after its mark.
+    Granted { stored: StoredMark, in_cluster: Arc<ClusterMark> },
+    /// Effects are paused. The text says so, and why.
+    Withheld(String),
+}
+
+pub(crate) struct Permission {
+    pub state: State,
+    /// When effects were last let go on, if they had been paused in this term.
+    pub resume_time: Option<Time>,
+    term: Term,
+    keeper: Option<Arc<dyn MarkKeeper>>,
+    /// The check of the marks, while one is under way.
+    check: JoinSet<Result<StoredMark, CheckError>>,
+    backoff: Backoff,
+}
+
+impl Permission {
+    /// Finds out at the start of a term. With no `keeper` nothing is managed.
+    pub(crate) async fn ask(term: Term, keeper: Option<Arc<dyn MarkKeeper>>) -> Result<Self, Status> {
+        let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+        let mut this =
+            Self { state: State::NotNeeded, resume_time: None, term, keeper, check: JoinSet::new(), backoff };
+        if this.keeper.is_none() {
+            return Ok(this);
+        }
+        if let Some(reason) = this.term.pause_reason() {
+            this.withhold(&format!(
+                "{reason}; check that the managed records are right, then run `muster store resume`"
+            ));
+            return Ok(this);
+        }
+        this.start_check(Duration::ZERO);
+        match timeout(FIRST_CHECK, this.changed()).await {
+            Ok(outcome) => outcome?,
+            Err(_) => this.withhold("the API server has not answered yet"),
+        }
+        Ok(this)
+    }
+
+    /// Why effects are paused, if they are.
+    pub(crate) fn pause(&self) -> Option<&str> {
+        if let State::Withheld(message) = &self.state { Some(message) } else { None }
+    }
+
+    /// Waits until the state has changed. An error ends the term. Nothing is lost if this is dropped meanwhile.
+    pub(crate) async fn changed(&mut self) -> Result<(), Status> {
+        if let State::Granted { in_cluster, .. } = &self.state {
+            in_cluster.replaced.notified().await;
+            return Err(Fault::LeaseLost.status("another leader has marked the cluster, or its Lease was removed"));
+        }
+        let (Some(checked), Some(keeper)) = (self.check.join_next().await, &self.keeper) else {
+            return pending().await;
+        };
+        match checked.map_err(|error| Fault::Internal.status(error.to_string()))? {
+            Ok(stored) => {
+                self.resume_time = self.pause().map(|_| self.term.clock().now());
+                self.state = State::Granted { stored, in_cluster: Arc::new(ClusterMark::new(keeper.clone())) };
+                self.term.show_effects_paused(false);
+            }
+            Err(CheckError::Unreachable(reason)) => {
+                self.withhold(&reason);
+                let delay = self.backoff.delay();
+                self.start_check(delay);
+            }
+            Err(CheckError::TermOver(status)) => return Err(status),
+        }
+        Ok(())
+    }
+
+    fn start_check(&mut self, delay: Duration) {
+        let (term, Some(keeper)) = (self.term.clone(), self.keeper.clone()) else { return };
+        self.check.spawn(async move {
+            sleep(delay).await;
+            marks::check(term, keeper).await
+        });
+    }
+
+    fn withhold(&mut self, reason: &str) {
+        let message = format!("effects are paused, because {reason}");
+        if self.pause() != Some(&message) {
+            tracing::warn!(reason, "effects are paused");
+        }
+        self.state = State::Withheld(message);
+        self.term.show_effects_paused(true);
+    }
+}

@@ -1,0 +1,70 @@
+-- Every commit locks this table first, so taking it first keeps running stores from deadlocking with the migration.
+LOCK store.clusters;
+
+-- This row is never changed. Loading a dump writes it anew, which gives it another table OID or transaction id.
+CREATE TABLE store.origin (only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row));
+INSERT INTO store.origin DEFAULT VALUES;
+
+-- Tells this history of the database from any other: the answer changes with a failover, a restore or a loaded dump.
+-- Some managed servers forbid the functions that give the system identifier and the timeline. The server's start time
+-- then stands in, so a mere restart looks like a failover. That only makes readers start afresh.
+CREATE OR REPLACE FUNCTION store.server() RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    server text;
+BEGIN
+    IF pg_is_in_recovery() THEN
+        RAISE 'this server is a standby; DATABASE_URL must lead to the primary' USING ERRCODE = 'read_only_sql_transaction';
+    END IF;
+    BEGIN
+        SELECT system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8) INTO server FROM pg_control_system();
+    EXCEPTION WHEN OTHERS THEN
+        server := extract(epoch FROM pg_postmaster_start_time());
+    END;
+    RETURN server || '/' || (SELECT tableoid || '/' || xmin FROM store.origin);
+END
+$$;
+
+-- A database that is upgraded in place keeps its incarnations, so that watches resume across the upgrade. One that was
+-- loaded from a dump must not. The first migration made the table "compatibility" and its row in one transaction, and
+-- sqlx made its own table in an earlier one. Loading a dump does not reproduce that.
+UPDATE store.clusters SET server = server || '/' || (SELECT tableoid || '/' || xmin FROM store.origin)
+WHERE (SELECT xmin FROM store.compatibility) = (SELECT xmin FROM pg_type WHERE typrelid = 'store.compatibility'::regclass)
+  AND (SELECT xmin FROM store.compatibility) <> (SELECT xmin FROM pg_type WHERE typrelid = '_sqlx_migrations'::regclass);
+
+ALTER TABLE store.clusters
+    -- Why effects are paused. It finishes the sentence "Effects are paused, because ...".
+    ADD pause_reason text NOT NULL DEFAULT 'the database was restored or failed over',
+    -- The incarnation in which an operator last ran `muster store resume`.
+    ADD resumed_incarnation bigint NOT NULL DEFAULT 0;
+
+-- On a record's first transition: how many of the later ones retention has removed.
+ALTER TABLE store.history ADD pruned_count integer NOT NULL DEFAULT 0;
+
+-- How a replica of the store tells the others that Postgres refuses its writes. The row is there from the start, so
+-- that updating it needs no new page of a full disk.
+CREATE TABLE store.write_failure (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    message text NOT NULL DEFAULT '',
+    time timestamptz
+);
+INSERT INTO store.write_failure DEFAULT VALUES;
+
+-- Records and observations now have fields that an older Muster would erase when it rewrites them.
+UPDATE store.compatibility SET oldest_version = 2;
+
+-- An older store that is still running must stop writing at once, and pruning too. Every change adds to the log.
+-- A store names the schema version that it knows in each session. One from before this migration names none.
+CREATE FUNCTION store.refuse_older_store() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    known bigint := coalesce(nullif(current_setting('muster.schema_version', true), ''), '1');
+    needed bigint := (SELECT oldest_version FROM store.compatibility);
+BEGIN
+    IF known < needed THEN
+        RAISE 'the database needs a Muster that knows schema version %, and this one knows only %', needed, known;
+    END IF;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER refuse_older_store BEFORE INSERT OR DELETE ON store.log
+    FOR EACH STATEMENT WHEN (current_setting('application_name') = 'muster')
+    EXECUTE FUNCTION store.refuse_older_store();
