@@ -10,6 +10,7 @@
 mod blindness;
 mod drift;
 mod endings;
+mod history;
 mod holdings;
 mod journal;
 mod object;
@@ -21,6 +22,7 @@ mod writes;
 
 use std::fmt;
 
+pub use history::disorder;
 pub use journal::{Event, Journal, Point, Terms};
 pub use outcomes::Outcomes;
 
@@ -31,6 +33,8 @@ pub enum Invariant {
     EndingsAreFinal,
     /// What an ending or a timeout says did happen, and at that time.
     EndingsAreTrue,
+    /// A record's transitions never go back in time, and none is in the future.
+    HistoryInOrder,
     /// A record is LOST or missing only for a stored gap, and there is a gap only where Kubernetes lost history.
     LostOnlyWhenBlind,
     /// No pod or host has two live records.

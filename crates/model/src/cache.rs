@@ -53,6 +53,7 @@ pub(crate) struct Cached {
     pub body: Box<[u8]>,
     pub revision: i64,
     pub ended: bool,
+    pub update_time: Option<Time>,
     links: Box<[Uid]>,
     summary: u64,
 }
@@ -105,10 +106,9 @@ impl Cache {
         links.iter().for_each(|link| *shelf.counts.entry(link.clone()).or_default() += 1);
         shelf.beats.extend(beat.map(|beat| (beat.id.clone(), beat)));
         // Copied, since the received bytes would keep their whole message alive.
-        shelf.entries.insert(
-            id,
-            Cached { body: entry.body[..].into(), revision: entry.revision, ended: entry.ended, links, summary },
-        );
+        let body = entry.body[..].into();
+        let Entry { revision, ended, update_time, .. } = *entry;
+        shelf.entries.insert(id, Cached { body, revision, ended, update_time, links, summary });
         touched
     }
 

@@ -5,6 +5,7 @@
 mod cache;
 mod domain;
 pub mod feed;
+pub mod history;
 pub mod host;
 pub mod marks;
 mod observed;
@@ -13,6 +14,7 @@ mod record;
 mod target;
 mod track;
 mod view;
+pub mod workload;
 
 pub use cache::{Cache, Topic};
 pub use domain::{Decision, Domain, EffectError, Follow, Role, Route, Uid, note};

@@ -10,7 +10,10 @@ use muster_api::{
 use prost::Message;
 
 use crate::{
-    Cache, Decision, EffectError, Kind, ObjectState, Observed, Seen, Topic, Uid, Update, cache::Cached, feed::FEED,
+    Cache, Decision, EffectError, Kind, ObjectState, Observed, Seen, Topic, Uid, Update,
+    cache::Cached,
+    feed::FEED,
+    history::{self, StoredRecord},
     to_write,
 };
 
@@ -157,6 +160,12 @@ impl<'a> View<'a> {
         self.peek::<K>(self.cache.linked_under(K::NAME, prefix).find(is_free)?)
     }
 
+    /// At most `most` of the records that have a link that starts with `prefix`, in order of link. This wakes nobody,
+    /// so also [`count`](Self::count) a link that they all have.
+    pub fn first_records<K: Kind>(&self, prefix: &str, most: usize) -> Vec<K::Record> {
+        self.cache.linked_under(K::NAME, prefix).take(most).filter_map(|uid| self.peek::<K>(uid)).collect()
+    }
+
     /// A record's latest beat, which may be a few seconds behind. With `awaited`, the next one wakes the key.
     pub fn beat<K: Kind>(&mut self, uid: &str, awaited: bool) -> Option<&'a Beat> {
         self.reads.topics.extend(awaited.then(|| Topic::beat(K::NAME, uid)));
@@ -284,6 +293,9 @@ impl<'a> View<'a> {
         if let Some(error) = error {
             error.clone_into(header.reconcile_error);
         }
+        if stored.as_ref() == Some(&record) {
+            return None;
+        }
 
         let transition = Transition {
             event_time: update.since,
@@ -292,7 +304,10 @@ impl<'a> View<'a> {
             ..Transition::default()
         };
         let sequence = cause.map_or(0, |cause| cause.first_version);
-        (stored.as_ref() != Some(&record)).then(|| to_write::<K>(stored.as_ref(), &record, sequence, transition))
+        let write = to_write::<K>(stored.as_ref(), &record, sequence, transition);
+        let cached = self.cache.get(K::NAME, K::header(&record).uid);
+        let before = cached.map(|cached| StoredRecord { body: &cached.body, update_time: cached.update_time });
+        Some(history::in_order(write, before, self.cache.latest))
     }
 
     fn read(&mut self, kind: &'static str, id: &str) -> Option<&'a Cached> {

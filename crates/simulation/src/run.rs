@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
+use muster_api::store::GetHistoryRequest;
 use muster_invariants::{Invariant, Outcomes, Violation};
 use muster_observe::WatchedKind;
 use parking_lot::Mutex;
@@ -11,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     Fault, ModelStore, Part, Schedule, Step, Trap,
     cluster::ModelCluster,
-    line::Network,
+    line::{Line, Network},
     process::{Replica, Settings, watched_by},
     stage::Stage,
 };
@@ -103,11 +104,30 @@ impl World {
         faults.await;
 
         let mut violations = self.settle().await;
+        violations.extend(self.disordered_histories().await);
         let (journal, network) = (self.stage.journal.lock(), self.network.lock());
         violations.extend(journal.violations());
         let (steps, sprung) = (network.steps.clone(), network.sprung.clone());
         let (digest, story) = (self.stage.digest(), self.stage.story());
         Report { violations, outcomes: journal.outcomes(), steps, sprung, digest, story }
+    }
+
+    /// Transitions are not in the change log, so they are read from the store, over a line that has no faults.
+    async fn disordered_histories(&self) -> Vec<Violation> {
+        let client = self.store.client(Line::new("checker".to_owned(), self.stage.clone(), Arc::default()));
+        let kinds = [muster_build_tracker::kinds(), muster_worker_registry::kinds(), muster_machine_health::kinds()];
+        let mut violations = Vec::new();
+        for entry in kinds.concat().into_iter().flat_map(|kind| self.store.records(kind)) {
+            let key = entry.key.clone();
+            let read = client.call(async |mut rpc, cluster| {
+                rpc.get_history(GetHistoryRequest { cluster, key, through_revision: i64::MAX }).await
+            });
+            violations.extend(match read.await {
+                Ok(history) => muster_invariants::disorder(entry.key(), &history.transitions),
+                Err(status) => Some(Invariant::HistoryInOrder.broken(format!("{} is unread: {status}", entry.key()))),
+            });
+        }
+        violations
     }
 
     /// Waits until the records match the cluster and nothing is written. Returns what is amiss if that never comes.
