@@ -39,7 +39,7 @@ pub enum Fault {
     UnknownCluster,
     /// A record of that name exists.
     AlreadyExists,
-    /// The record has changed since its etag was read, or keeps changing.
+    /// The record has changed since its etag was read.
     StaleEtag,
     /// Muster may not write there.
     NotManaged,

@@ -1,17 +1,22 @@
 //! Changing records for an API call: read, write, and commit only if nothing that was read has moved.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use muster_api::{
     Time,
     error::Fault,
-    store::{Entry, Filter, FindRequest, Guard, Key, Write, find_request::By},
+    store::{Entry, Filter, FindRequest, Guard, Key, Transaction, Write, commit_response::Outcome, find_request::By},
     text::clip,
     text::path,
     v1::Transition,
 };
-use muster_model::{Kind, derived_uid, to_write};
+use muster_model::{
+    Kind, derived_uid,
+    history::{self, StoredRecord},
+    to_write,
+};
 use muster_store_client::{Backoff, Store, transaction};
+use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use crate::{
@@ -19,7 +24,15 @@ use crate::{
     records::{decode, etag, every, present},
 };
 
-const TRIES: u32 = 8;
+/// How often one transaction is sent to a store that does not answer.
+const SEND_TRIES: u32 = 8;
+/// How long a change keeps trying while others change the same records. The server ends every call after 30 s.
+const CONFLICT_PATIENCE: Duration = Duration::from_secs(20);
+/// The limits of the wait after the first conflict, and after any.
+const FIRST_CONFLICT_WAIT: Duration = Duration::from_millis(10);
+const LONGEST_CONFLICT_WAIT: Duration = Duration::from_millis(500);
+/// How many rejections show that the store will never take a change.
+const MOST_REJECTIONS: u32 = 8;
 
 /// Refuses a `request_id` that is not fit to derive a uid from.
 pub fn check_request_id(request_id: &str) -> Result<(), Status> {
@@ -45,15 +58,28 @@ pub struct Edit {
     incarnation: i64,
     read: BTreeMap<Key, Option<Entry>>,
     writes: Vec<Write>,
-    tries: u32,
+    /// When the call began, by the store's clock and by this process's.
+    began: (Time, Instant),
+    conflict_backoff: Backoff,
+    rejections: u32,
 }
 
 impl Edit {
     pub(crate) fn new(store: Store, caller: Caller, now: Time) -> Self {
-        Self { store, caller, now, incarnation: 0, read: BTreeMap::new(), writes: Vec::new(), tries: 0 }
+        Self {
+            store,
+            caller,
+            now,
+            incarnation: 0,
+            read: BTreeMap::new(),
+            writes: Vec::new(),
+            began: (now, Instant::now()),
+            conflict_backoff: Backoff::new(FIRST_CONFLICT_WAIT, LONGEST_CONFLICT_WAIT),
+            rejections: 0,
+        }
     }
 
-    /// The store's clock when the call began.
+    /// The store's clock when this try began.
     pub fn now(&self) -> Time {
         self.now
     }
@@ -147,7 +173,8 @@ impl Edit {
 
     /// Writes a record, which must have been read, if it differs. Its history then names the caller.
     pub fn put<K: Kind>(&mut self, mut record: K::Record) -> Result<(), Status> {
-        let before: Option<K::Record> = self.entry_of::<K>(&record).map(decode).transpose()?;
+        let entry = self.entry_of::<K>(&record);
+        let before: Option<K::Record> = entry.map(decode).transpose()?;
         if before.as_ref().map(|before| K::header(before).phase) != Some(K::header(&record).phase) {
             *K::header_mut(&mut record).observe_time = Some(self.now);
         }
@@ -157,13 +184,15 @@ impl Edit {
                 caller: clip(self.caller.to_string(), 512),
                 ..Transition::default()
             };
-            self.writes.push(to_write::<K>(before.as_ref(), &record, 0, cause));
+            let stored = entry.map(|entry| StoredRecord { body: &entry.body, update_time: entry.update_time });
+            let write = history::in_order(to_write::<K>(before.as_ref(), &record, 0, cause), stored, Some(self.now));
+            self.writes.push(write);
         }
         Ok(())
     }
 
     /// Commits, unless `validate_only`, and returns the record with `uid` as it then is.
-    /// Returns `None` if something that was read has moved.
+    /// Returns `None` if something that was read has moved, after waiting for a moment to let the others through.
     pub async fn commit<K: Kind>(&mut self, uid: &str, validate_only: bool) -> Result<Option<K::Record>, Status> {
         let (key, read, writes) =
             (Key::new(K::NAME, uid), std::mem::take(&mut self.read), std::mem::take(&mut self.writes));
@@ -178,20 +207,10 @@ impl Edit {
                 revision: entry.map_or(0, |entry| entry.revision),
                 quiet_since: None,
             };
-            let transactions = vec![transaction(read.into_iter().map(guard).collect(), writes)];
-            let mut backoff = Backoff::reconnecting();
-            let outcome = loop {
-                self.tries += 1;
-                match self.store.commit(incarnation, None, transactions.clone()).await {
-                    Err(status) if status.code() == Code::Unavailable && self.tries < TRIES => backoff.wait().await,
-                    answer => break answer?.outcomes.pop().unwrap_or_default(),
-                }
-            };
-            // A rejection is a claim that was taken a moment ago, which the next reading will show.
+            let outcome = self.send(incarnation, transaction(read.into_iter().map(guard).collect(), writes)).await?;
             if outcome.revision == 0 {
-                let busy =
-                    || Fault::StaleEtag.status(format!("the record keeps changing; retry. {}", outcome.rejection));
-                return if self.tries < TRIES { Ok(None) } else { Err(busy()) };
+                self.prepare_retry(&outcome).await?;
+                return Ok(None);
             }
             tracing::info!(caller = %self.caller, record = %key, "changed");
             if is_written {
@@ -199,6 +218,34 @@ impl Edit {
             }
         }
         present::<K>(&self.store, incarnation, &entry).map(Some)
+    }
+
+    async fn send(&self, incarnation: i64, transaction: Transaction) -> Result<Outcome, Status> {
+        let (mut backoff, mut tries) = (Backoff::reconnecting(), 0);
+        loop {
+            tries += 1;
+            match self.store.commit(incarnation, None, vec![transaction.clone()]).await {
+                Err(status) if status.code() == Code::Unavailable && tries < SEND_TRIES => backoff.wait().await,
+                answer => return Ok(answer?.outcomes.pop().unwrap_or_default()),
+            }
+        }
+    }
+
+    /// Waits after a commit that another change got ahead of. That is no fault of the caller's, so it is never reported
+    /// as a stale etag: an etag that was given is checked again by the next try.
+    async fn prepare_retry(&mut self, outcome: &Outcome) -> Result<(), Status> {
+        // A rejection is nearly always a claim that was taken a moment ago, which the next reading will show.
+        self.rejections += u32::from(!outcome.rejection.is_empty());
+        if self.rejections >= MOST_REJECTIONS {
+            return Err(Fault::WrongState.status(format!("the store refuses the change: {}", outcome.rejection)));
+        }
+        let (began_time, began_instant) = self.began;
+        if began_instant.elapsed() >= CONFLICT_PATIENCE {
+            return Err(Fault::Overloaded.status("too many calls are changing the same record at once; retry"));
+        }
+        self.conflict_backoff.wait().await;
+        self.now = began_time + began_instant.elapsed();
+        Ok(())
     }
 
     fn entry_of<K: Kind>(&self, record: &K::Record) -> Option<&Entry> {

@@ -20,7 +20,7 @@ use muster_model::{Domain, Scope};
 
 pub use crate::record::{Pools, Workers};
 use crate::{
-    api::{Api, Beats},
+    api::{Api, Beats, PoolQueues},
     domain::WorkerDomain,
 };
 
@@ -65,6 +65,7 @@ pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl WorkerR
     let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
     metrics::add_to(&mut service);
     let workers = service.records::<record::Workers>();
-    let api = Api { beats: Beats::start(workers.store().clone()), workers, pools: service.records(), mandate };
+    let beats = Beats::start(workers.store().clone());
+    let api = Api { beats, queues: PoolQueues::default(), workers, pools: service.records(), mandate };
     (service, api)
 }

@@ -3,6 +3,7 @@
 mod beats;
 mod pools;
 mod presence;
+mod queues;
 mod workers;
 
 use futures::TryStreamExt;
@@ -11,13 +12,14 @@ use muster_domain_service::{Caller, Changes, Mandate, Page, Records, Reply, Righ
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response};
 
-pub(crate) use self::beats::Beats;
+pub(crate) use self::{beats::Beats, queues::PoolQueues};
 use crate::record::{Pools, Workers};
 
 pub(crate) struct Api {
     pub workers: Records<Workers>,
     pub pools: Records<Pools>,
     pub beats: Beats,
+    pub queues: PoolQueues,
     pub mandate: Mandate,
 }
 

@@ -46,10 +46,14 @@ impl Api {
         self.mandate.check_cluster(&cluster)?;
         // Derived from the request, so that a repeat finds what the first one made.
         let uid = derived_uid::<Workers>(&["created", &namespace, &pool, &request_id_or_new(&request_id)?]);
+        let mut turn = None;
         loop {
             if edit.get::<Workers>(&uid).await?.is_none() {
                 let pool = self.live_pool(&namespace, &pool).await?;
                 if pool.managed {
+                    if turn.is_none() {
+                        turn = Some(self.queues.wait_for_turn(&pool.uid).await);
+                    }
                     self.make_room(&mut edit, &pool.uid).await?;
                 }
                 edit.put::<Workers>(arrival::waiting(&pool, uid.clone(), edit.now()))?;

@@ -1,5 +1,6 @@
 //! Pools that Muster runs.
 
+use futures::future::try_join_all;
 use muster_api::error::Fault;
 
 use super::*;
@@ -50,6 +51,16 @@ async fn growing_makes_three_records_then_scales_and_a_crash_in_between_makes_no
     let fourth = lab.create_worker("queue", "").await.unwrap();
     lab.worker(&fourth, "phase = READY").await;
     assert_eq!((lab.pool("queue", |_| true).await.desired, lab.workers("").await.unwrap().workers.len()), (4, 4));
+
+    // All these write the pool's record, and none gives an etag.
+    let creations = (0..32).map(|_| lab.create_worker("queue", ""));
+    let updates = (1..=16).map(|count| {
+        let settings = Some(PoolSettings { max_replacements: Some(count), ..Default::default() });
+        lab.update_pool("queue", &["settings"], WorkerPool { settings, ..Default::default() })
+    });
+    tokio::try_join!(try_join_all(creations), try_join_all(updates)).unwrap();
+    assert_eq!(lab.pool("queue", |_| true).await.desired, 36);
+    lab.workers_where("phase = READY", 36).await;
 }
 
 #[tokio::test]

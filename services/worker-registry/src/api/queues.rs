@@ -1,0 +1,31 @@
+//! Lining up the calls that change one pool.
+//!
+//! Each `CreateWorker` in a managed pool writes the pool's record, so of those that run together only one can commit.
+//! Running them one after another saves the rest from trying again and again. It is only for speed: calls to other
+//! replicas are kept apart by the store.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+/// A queue for each pool that a call is changing now.
+#[derive(Default)]
+pub(crate) struct PoolQueues(parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>);
+
+impl PoolQueues {
+    /// Waits for the calls that came earlier. The next one goes ahead when the guard is dropped.
+    pub(super) async fn wait_for_turn(&self, pool_uid: &str) -> OwnedMutexGuard<()> {
+        self.queue_of(pool_uid).lock_owned().await
+    }
+
+    fn queue_of(&self, pool_uid: &str) -> Arc<Mutex<()>> {
+        let mut queues = self.0.lock();
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let queue = queues.get(pool_uid).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(pool_uid.to_owned(), Arc::downgrade(&queue));
+        queue
+    }
+}
