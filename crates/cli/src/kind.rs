@@ -75,6 +75,13 @@ impl Header<'_> {
     }
 }
 
+impl Kind {
+    /// The counts that a manifest must give, because reading a missing one as 0 would take away what is running.
+    pub(crate) fn required_counts(self) -> &'static [&'static str] {
+        if self == Self::Sets { &["replicas"] } else { &[] }
+    }
+}
+
 /// The filter for builds that have not ended.
 pub(crate) const OPEN: &str = "phase = PENDING OR phase = RUNNING OR phase = SUSPENDED";
 /// The same for pools, machines, sets and hosts.
@@ -92,6 +99,12 @@ pub(crate) trait Record: Columns + Message + Default + Clone + Debug + 'static {
     fn to_value(&self) -> anyhow::Result<Value> {
         let mut value = crate::json::to_value(Self::MESSAGE, self)?;
         value["kind"] = Self::MESSAGE.into();
+        // Protobuf's JSON leaves out a 0, and `muster apply` must be able to read this back.
+        for count in Self::KIND.required_counts() {
+            if value[count].is_null() {
+                value[count] = 0.into();
+            }
+        }
         Ok(value)
     }
 

@@ -108,6 +108,9 @@ impl Document {
             }
         }
         ensure!(fields.get("name").is_some_and(|name| name != ""), "it has no name");
+        for count in R::KIND.required_counts() {
+            ensure!(fields.contains_key(*count), "it has no {count}; give a count, or `{count}: 0` for none");
+        }
         let namespace = fields.entry("namespace").or_insert(given_namespace.unwrap_or(default_namespace).into());
         ensure!(
             given_namespace.is_none_or(|given| namespace == given),
@@ -141,7 +144,8 @@ fn spell_out_durations(value: &mut Value, message: &MessageDescriptor) -> anyhow
 
 #[cfg(test)]
 mod tests {
-    use muster_api::v1::{BuildDefinition, MachineHealthPolicy};
+    use muster_api::v1::{BuildDefinition, MachineHealthPolicy, MachineSet};
+    use prost_reflect::Kind as FieldKind;
 
     use super::*;
 
@@ -165,6 +169,33 @@ mod tests {
         assert_eq!(read(&exported), Ok(definition));
         let everywhere = MachineHealthPolicy { name: "all".into(), ..Default::default() };
         assert_eq!(read(&everywhere.yaml().unwrap()), Ok(everywhere));
+    }
+
+    #[test]
+    fn a_set_must_give_its_replicas_and_is_always_written_with_them() {
+        for text in ["name: a", "name: a\npaused: true", "name: a\nreplicas:", "name: a\nreplicas: null"] {
+            assert!(read::<MachineSet>(text).unwrap_err().contains("it has no replicas"), "{text}");
+        }
+        let empty: MachineSet = read("name: a\nreplicas: 0").unwrap();
+        assert!(empty.yaml().unwrap().contains("replicas: 0\n"));
+        let printed_by_get = crate::kind::Record::to_value(&empty).unwrap().to_string();
+        assert_eq!((read(&empty.yaml().unwrap()), read(&printed_by_get)), (Ok(empty.clone()), Ok(empty)));
+    }
+
+    #[test]
+    fn no_number_that_a_manifest_leaves_out_is_read_as_zero() {
+        fn check<R: Declared>() {
+            let (message, settable) = (descriptor(R::MESSAGE).unwrap(), R::settable().unwrap());
+            let fields = settable.iter().map(|name| message.get_field_by_json_name(name).unwrap());
+            let is_number =
+                |kind| matches!(kind, FieldKind::Int32 | FieldKind::Int64 | FieldKind::Uint32 | FieldKind::Uint64);
+            let bare_numbers = fields.filter(|field| is_number(field.kind()) && !field.supports_presence());
+            let names: Vec<_> = bare_numbers.map(|field| field.json_name().to_owned()).collect();
+            assert_eq!(names, R::KIND.required_counts(), "{}", R::MESSAGE);
+        }
+        check::<BuildDefinition>();
+        check::<MachineSet>();
+        check::<MachineHealthPolicy>();
     }
 
     #[test]
