@@ -53,6 +53,11 @@ enum Verdict {
 trait Awaited: Record {
     /// How it stands, and that in words.
     fn judge(&self, now: Time) -> (Verdict, String);
+
+    /// The time through which Muster must have seen the whole cluster before this passes.
+    fn passes_from(&self) -> Option<Time> {
+        None
+    }
 }
 
 impl Awaited for Build {
@@ -79,21 +84,30 @@ impl Awaited for WorkerPool {
     fn judge(&self, _: Time) -> (Verdict, String) {
         let (title, ready) = (self.title(), ready_count(self));
         let count = format!("{ready} of {} workers are ready", self.desired);
-        // During a rollout the old workers are ready and the new ones are not.
         let is_settled = self.phase_counts.keys().all(|phase| phase == "READY" || phase == "STOPPING");
+        // The old workers of a rollout that has not begun, or is stuck, are all ready.
+        let unfinished_rollout = updated_condition(self).filter(|updated| updated.status == "False");
+        let rollout = unfinished_rollout.map_or(String::new(), |updated| format!(" {}", updated.message));
         if self.phase() != worker_pool::Phase::Active {
             (Verdict::Failed, sentence(self))
-        } else if ready >= self.desired && is_settled && !self.halted {
+        } else if ready >= self.desired && is_settled && unfinished_rollout.is_none() && !self.halted {
             (Verdict::Passed, format!("The {title} is ready: {count}."))
         } else if self.halted || holds(&self.conditions, "Degraded") {
-            (Verdict::Failed, format!("The {title} is degraded ({}): {count}. {}", self.reason, self.message))
+            (Verdict::Failed, format!("The {title} is degraded ({}): {count}. {}{rollout}", self.reason, self.message))
         } else {
-            (
-                Verdict::Open,
-                format!("In the {title}, {count}{}.", if is_settled { "" } else { ", and others are not yet" }),
-            )
+            let others = if is_settled { "" } else { ", and others are not yet" };
+            (Verdict::Open, format!("In the {title}, {count}{others}.{rollout}"))
         }
     }
+
+    /// Muster may hear that a rollout is over before it hears of the pods, and would then count the old ones as ready.
+    fn passes_from(&self) -> Option<Time> {
+        updated_condition(self)?.last_transition_time
+    }
+}
+
+fn updated_condition(pool: &WorkerPool) -> Option<&Condition> {
+    pool.conditions.iter().find(|condition| condition.r#type == "Updated")
 }
 
 impl Awaited for FleetStatus {
@@ -193,6 +207,7 @@ async fn until_decided<R: Awaited>(
             Err(refusal) => return Err(refusal.into()),
             Ok(page) => {
                 let is_proven = proof.is_given(&page.freshness) || is_pinned;
+                let confirmed_through = page.freshness.as_ref().and_then(|freshness| freshness.confirmed_through);
                 let words = match newest(page.records)?.map(|record| (record.judge(now()), record)) {
                     None if is_proven && R::KIND != Kind::Fleets => {
                         return Err(anyhow!(pick.missing(R::KIND.singular(), namespace)));
@@ -206,7 +221,10 @@ async fn until_decided<R: Awaited>(
                         }
                         words
                     }
-                    Some((decided, _)) if is_proven => return Ok(decided),
+                    Some((decided @ (Verdict::Failed, _), _)) if is_proven => return Ok(decided),
+                    Some((decided, record)) if is_proven && confirmed_through >= record.passes_from() => {
+                        return Ok(decided);
+                    }
                     Some(((_, words), _)) => format!("Making sure that this is still so: {words}"),
                 };
                 freshness::doubt(&page.freshness).map_or(words.clone(), |doubt| format!("{doubt} {words}"))
@@ -241,6 +259,30 @@ mod tests {
                 ..Default::default()
             };
             assert_eq!(pool.judge(now()).0, verdict, "{counts:?}");
+        }
+    }
+
+    #[test]
+    fn a_pool_whose_old_workers_are_all_ready_does_not_pass_until_they_are_updated() {
+        for (updated, degraded, verdict) in [
+            ("True", "False", Verdict::Passed),
+            ("Unknown", "False", Verdict::Passed),
+            ("False", "False", Verdict::Open),
+            ("False", "True", Verdict::Failed),
+        ] {
+            let condition = |(name, status): (&str, &str)| Condition {
+                r#type: name.into(),
+                status: status.into(),
+                ..Default::default()
+            };
+            let pool = WorkerPool {
+                phase: worker_pool::Phase::Active.into(),
+                desired: 2,
+                phase_counts: [("READY".to_owned(), 2)].into(),
+                conditions: [("Degraded", degraded), ("Updated", updated)].map(condition).into(),
+                ..Default::default()
+            };
+            assert_eq!(pool.judge(now()).0, verdict, "{updated} {degraded}");
         }
     }
 

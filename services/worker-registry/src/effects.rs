@@ -5,7 +5,7 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 use muster_api::{error::Fault, v1::WorkerPool};
 use muster_domain_service::{Mandate, Refusal, exactly};
 use muster_kube_access::explain;
-use muster_model::{EffectError, Target, marks::LEAVING_ANNOTATION};
+use muster_model::{EffectError, Target, marks::LEAVING_ANNOTATION, workload::is_built_in_workload};
 use serde_json::json;
 use tonic::Status;
 
@@ -57,7 +57,10 @@ pub(crate) async fn check_no_autoscaler(mandate: &Mandate, pool: &WorkerPool) ->
     })?;
     let targets_pool = |autoscaler: &&HorizontalPodAutoscaler| {
         let target = autoscaler.spec.as_ref().map(|spec| &spec.scale_target_ref);
-        target.is_some_and(|target| target.kind == "Deployment" && target.name == pool.name)
+        target.is_some_and(|target| {
+            let is_built_in = is_built_in_workload(target.api_version.as_deref().unwrap_or_default());
+            is_built_in && target.kind == "Deployment" && target.name == pool.name
+        })
     };
     match autoscalers.items.iter().find(targets_pool) {
         Some(autoscaler) => Err(Fault::WrongState.status(format!(

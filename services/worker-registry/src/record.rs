@@ -33,8 +33,10 @@ impl Kind for Workers {
         matches!(worker.phase(), Phase::Stopped | Phase::Failed | Phase::Lost)
     }
 
+    /// Its pod. One that was LOST before it had a pod names its workload, so that it is at hand if that returns.
     fn subject(worker: &Worker) -> Option<Key> {
-        worker.pod.as_ref().map(|pod| Key::new(&pod.kind, &pod.uid))
+        let workload = worker.workload.as_ref().filter(|_| worker.phase() == Phase::Lost);
+        worker.pod.as_ref().or(workload).map(|object| Key::new(&object.kind, &object.uid))
     }
 
     /// Its pod; or, while it has none, its place in its pool's queue.

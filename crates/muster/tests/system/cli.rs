@@ -86,7 +86,7 @@ async fn reading_verbs_name_the_cause() {
     bad["metadata"]["labels"] = json!({"team": "web", "muster.dev/series": "tests"});
     lab.create(&bad).await;
     lab.create(&job("good", &[("run-for", "1s")])).await;
-    lab.create(&workload("Deployment", "queue", 2, &[])).await;
+    let queue = lab.create(&workload("Deployment", "queue", 2, &[])).await;
     let set = lab.create(&machines::machine_set(CLUSTER_API_1, "edge-workers", 2)).await;
     lab.create(&machines::machine(&set, "edge-1", Fate::Failed("CreateError", "the quota is used up"))).await;
 
@@ -117,6 +117,19 @@ async fn reading_verbs_name_the_cause() {
     lab.muster("explain machine node-1").await.says(0, &["Timeline", "HEALTHY"]);
     lab.muster("explain fleet edge").await.says(0, &["Degraded is True", "default/edge-1 is FAILED"]);
     lab.muster("summary --by labels.team").await.says(0, &["TEAM", "web", "100%"]);
+
+    // In both of these rollouts the old workers stay ready, and no pod is updated.
+    let template = |change: Value| json!({"spec": {"progressDeadlineSeconds": 2, "template": change}});
+    lab.patch(&queue, json!({"spec": {"template": {"spec": {"serviceAccountName": "absent"}}}})).await;
+    lab.muster("wait pool queue").await.says(3, &["ServiceAccountMissing", "0 of 2 pods are updated"]);
+    let waiting = |reason| json!({"annotations": {"sandbox.muster.dev/waiting": reason}});
+    let spec = json!({"serviceAccountName": "default", "serviceAccount": "default"});
+    lab.patch(&queue, template(json!({"metadata": waiting("ErrImagePull"), "spec": spec}))).await;
+    lab.muster_until("get pools", "ProgressDeadlineExceeded").await;
+    lab.muster("wait pool queue").await.says(3, &["progress deadline", "cannot start"]);
+    lab.patch(&queue, json!({"spec": {"progressDeadlineSeconds": 600, "template": {"metadata": waiting("")}}})).await;
+    lab.muster_until("get pools -o yaml", "Every pod has the current template").await;
+    lab.muster("wait pool queue").await.says(0, &["2 of 2"]);
 }
 
 #[tokio::test]
@@ -160,6 +173,7 @@ async fn apply_is_idempotent_and_wipes_no_host_unasked() {
     lab.apply("", &file.replace("replicas: 1", "replicas: 501"))
         .await
         .says(1, &["nothing was changed", "document 2", "replicas"]);
+    lab.apply("", &file.replace("replicas: 1", "paused: true")).await.says(1, &["document 2", "it has no replicas"]);
     assert_eq!(lab.muster("export").await.says(0, &[]).out, "");
 
     assert_eq!(lab.apply("", &file).await.says(0, &[]).out.matches("was created").count(), 3);
@@ -182,6 +196,8 @@ async fn apply_is_idempotent_and_wipes_no_host_unasked() {
     assert_eq!(lab.muster("export").await.out, exported);
     lab.apply("--allow-wipe", &smaller).await.says(0, &["set default/metal was updated", "This wipes the hosts: h1"]);
     lab.muster_until("get hosts", "AVAILABLE").await;
+    let exported = lab.muster("export sets").await.says(0, &["replicas: 0\n"]).out;
+    lab.apply("", &exported).await.says(0, &["is unchanged"]);
 
     lab.create(&workload("Deployment", "queue", 1, &[])).await;
     let worker = lab.workers_where("phase = READY", 1).await.remove(0).name;

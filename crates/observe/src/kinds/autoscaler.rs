@@ -1,6 +1,7 @@
 //! HorizontalPodAutoscalers, which Muster must not fight over a managed pool.
 
-use muster_api::store::AutoscalerState;
+use muster_api::store::{AutoscalerState, DeploymentState};
+use muster_model::{ObjectState, workload::is_built_in_workload};
 use serde::Deserialize;
 
 use crate::{
@@ -15,8 +16,9 @@ pub(crate) struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Target {
+    api_version: String,
     kind: String,
     name: String,
 }
@@ -29,6 +31,7 @@ impl Reduce for AutoscalerState {
     type Status = Unread;
 
     fn reduce(Spec { scale_target_ref: target }: Spec, _: Unread, _: Self, _: &Life) -> Self {
-        Self { deployment: if target.kind == "Deployment" { target.name } else { String::new() } }
+        let is_deployment = target.kind == DeploymentState::KIND && is_built_in_workload(&target.api_version);
+        Self { deployment: if is_deployment { target.name } else { String::new() } }
     }
 }

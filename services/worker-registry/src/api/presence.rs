@@ -3,7 +3,7 @@
 use muster_api::{
     duration,
     error::Fault,
-    store::{Key, Observation, PodState, find_request::By, put_beats_request::Sign},
+    store::{Key, Observation, PodState, ReplicaSetState, find_request::By, put_beats_request::Sign},
     text::{clip, quote},
     v1::{
         HeartbeatWorkerRequest, HeartbeatWorkerResponse, ObjectReference, RegisterWorkerRequest,
@@ -11,7 +11,7 @@ use muster_api::{
     },
 };
 use muster_domain_service::{Caller, Edit, Right, check_name};
-use muster_model::{Kind, ObjectState, tracked_uid};
+use muster_model::{Kind, ObjectState, tracked_uid, workload::owning_workload};
 use prost::Message;
 use tonic::{Request, Status};
 use uuid::Uuid;
@@ -148,12 +148,12 @@ impl Api {
 
     /// Whether a pod is known not to be of a pool, whatever it says. It must not take a record that waits for another.
     async fn is_stranger(&self, pod: Observation, pool: &WorkerPool) -> Result<bool, Status> {
-        let owner = match pod.owner {
-            Some(set) if set.kind == "ReplicaSet" => match self.observation(&set.kind, &set.uid).await? {
+        let owner = match owning_workload::<ReplicaSetState>(&pod) {
+            Some(set) => match self.observation(ReplicaSetState::KIND, &set.uid).await? {
                 Some(set) => set.owner,
                 None => return Ok(false),
             },
-            owner => owner,
+            None => pod.owner,
         };
         Ok(owner.map(|owner| owner.uid) != pool.workload.as_ref().map(|workload| workload.uid.clone()))
     }

@@ -10,13 +10,13 @@ mod worker;
 use muster_api::store::{
     AutoscalerState, DeploymentState, EventState, NodeState, PodState, ReplicaSetState, StatefulSetState,
 };
-use muster_model::{Decision, Domain, Follow, Kind, ObjectState, Route, Scope, Uid, View};
+use muster_model::{Decision, Domain, Follow, Kind, ObjectState, Route, Scope, Uid, View, workload::owning_workload};
 use prost::Message;
 
 use self::links::links;
 use crate::{
     record::{Pools, Workers},
-    rules::effect::Effect,
+    rules::{self, effect::Effect},
 };
 
 #[derive(Default)]
@@ -51,15 +51,16 @@ impl Domain for WorkerDomain {
     fn follows(&self) -> Vec<Follow<Key>> {
         vec![
             Follow::objects::<PodState>(|pod| {
-                let may_be_worker = [ReplicaSetState::KIND, StatefulSetState::KIND]
-                    .iter()
-                    .any(|kind| pod.owner_in("apps", kind).is_some());
+                let may_be_worker = owning_workload::<ReplicaSetState>(pod).is_some()
+                    || owning_workload::<StatefulSetState>(pod).is_some();
                 Route::to(may_be_worker.then(|| Key::Pod(pod.uid.as_str().into())))
             }),
             Follow::objects::<ReplicaSetState>(|set| {
-                Route::default()
-                    .linked(set.owner.iter().map(|owner| owner.uid.clone()))
-                    .summarized_by((set.create_time, &set.owner))
+                Route::default().linked(set.owner.iter().map(|owner| owner.uid.clone())).summarized_by((
+                    set.create_time,
+                    &set.owner,
+                    &set.owner_api_version,
+                ))
             }),
             workload_route::<DeploymentState>(Key::Deployment),
             workload_route::<StatefulSetState>(Key::StatefulSet),
@@ -84,6 +85,7 @@ impl Domain for WorkerDomain {
                 });
                 Route::to(key).summarized_by((
                     pool.phase,
+                    rules::pool::is_out_of_scope(pool),
                     pool.managed,
                     pool.paused,
                     pool.effective_settings.map(|settings| settings.encode_to_vec()),

@@ -2,11 +2,14 @@
 
 use muster_api::{
     store::{AutoscalerState, Cause, DeploymentState, EventState, PodState, ReplicaSetState, StatefulSetState},
-    v1::{WorkerPool, worker::Phase},
+    v1::{Worker, WorkerPool, worker::Phase},
 };
 use muster_model::{Decision, ObjectState, Observed, Scope, Seen, View, pod, tracked_uid};
 
-use super::{WorkerDomain, links::Group};
+use super::{
+    WorkerDomain,
+    links::{Group, newest_failures_of},
+};
 use crate::{
     record::{Pools, Workers},
     rules::{effect::Effect, heartbeat_of, pool, scaling},
@@ -23,7 +26,7 @@ impl WorkerDomain {
             plan = scaling::manage(pool, deployment, &situation);
             std::mem::take(&mut plan.troubles)
         };
-        let update = pool::decide(record, &deployment, &census, |state| state.replicas, manage);
+        let update = pool::decide(record, &deployment, &census, manage);
         let mut decision = view.decision::<Pools, _, _>(update, deployment.last());
         decision.writes.extend(plan.workers.into_iter().filter_map(|worker| view.write_beside::<Workers>(worker)));
         decision.effects.extend(plan.effect);
@@ -70,7 +73,7 @@ impl WorkerDomain {
 pub(super) fn follow_stateful_set(uid: &str, view: &mut View<'_>) -> Decision<Effect> {
     let (set, record) = (workload::<StatefulSetState>(uid, view), view.record::<Pools>(&tracked_uid::<Pools>(uid)));
     let census = census(uid, set.last().map_or("", |set| &set.namespace), view);
-    let update = pool::decide(record, &set, &census, |set| set.replicas, |_, _| Vec::new());
+    let update = pool::decide(record, &set, &census, |_, _| Vec::new());
     view.decision::<Pools, _, _>(update, set.last())
 }
 
@@ -84,11 +87,21 @@ fn census(workload_uid: &str, namespace: &str, view: &mut View<'_>) -> pool::Cen
     pool::Census {
         counts: live.map(|phase| (phase, view.count::<Workers>(&Group::In(phase).of(&pool_uid)))).into(),
         waiting: view.count::<Workers>(&Group::Waiting.of(&pool_uid)),
-        troubled: view.linked_records::<Workers>(&Group::Troubled.of(&pool_uid), 5),
-        troubled_count: view.count::<Workers>(&Group::Troubled.of(&pool_uid)),
+        troubled: sample(&Group::Troubled.of(&pool_uid), 5, view),
+        held_up: sample(&Group::HeldUp.of(&pool_uid), 2, view),
+        failed_to_start: failed_to_start(&pool_uid, view),
         refusal: refusal(workload_uid, view),
         now: view.proven::<PodState>(namespace),
     }
+}
+
+fn sample(link: &str, most: usize, view: &mut View<'_>) -> pool::Sample {
+    pool::Sample { workers: view.linked_records::<Workers>(link, most), count: view.count::<Workers>(link) }
+}
+
+fn failed_to_start(pool_uid: &str, view: &mut View<'_>) -> Vec<Worker> {
+    let count = view.count::<Workers>(&Group::FailedToStart.of(pool_uid));
+    view.first_records::<Workers>(&newest_failures_of(pool_uid), count.min(pool::REPEATED_FAILURES))
 }
 
 /// The latest time that the workload, or one of its ReplicaSets, could not create a pod.

@@ -1,7 +1,9 @@
 //! What a worker's rules read.
 
 use muster_api::store::{DeploymentState, NodeState, PodState, ReplicaSetState, StatefulSetState};
-use muster_model::{Decision, Kind, Loss, ObjectState, Observed, Scope, Seen, View, tracked_uid};
+use muster_model::{
+    Decision, Kind, Loss, ObjectState, Observed, Scope, Seen, View, tracked_uid, workload::owning_workload,
+};
 
 use super::{WorkerDomain, pool::refusal};
 use crate::{
@@ -76,7 +78,7 @@ pub(super) fn await_pod(uid: &str, view: &mut View<'_>) -> Decision<Effect> {
 /// Walks up a pod's owners, by UID.
 fn owner_of(pod: &Observed<PodState>, view: &mut View<'_>) -> Owner {
     fn parent<T: ObjectState, C>(child: &Observed<C>, view: &mut View<'_>) -> Result<Observed<T>, Owner> {
-        let reference = child.owner.as_ref().filter(|owner| owner.kind == T::KIND).ok_or(Owner::None)?;
+        let reference = owning_workload::<T>(child).ok_or(Owner::None)?;
         view.object_summary::<T>(&reference.uid).ok_or(Owner::Unknown)
     }
 
@@ -85,7 +87,7 @@ fn owner_of(pod: &Observed<PodState>, view: &mut View<'_>) -> Owner {
         if Scope::is_ignored(workload) { Owner::Ignored } else { Owner::Workload(workload.reference()) }
     }
 
-    let found = if pod.owner_in("apps", StatefulSetState::KIND).is_some() {
+    let found = if owning_workload::<StatefulSetState>(pod).is_some() {
         parent::<StatefulSetState, _>(pod, view).map(|set| owner(&set))
     } else {
         let set = parent::<ReplicaSetState, _>(pod, view);

@@ -9,7 +9,7 @@ use muster_api::{
 };
 use muster_model::{Kind, Update, derived_uid, tracked_uid};
 
-use super::{Pod, Reason, enter, settings::Limits, stopping::ask_to_stop};
+use super::{Pod, Reason, enter, pool::is_out_of_scope, settings::Limits, stopping::ask_to_stop};
 use crate::record::{Pools, Workers};
 
 /// How far the API server's clock, which drops fractions too, may be behind the store's.
@@ -101,22 +101,31 @@ pub(crate) fn wait(
     now: Option<Time>,
     listening_since: Option<Time>,
 ) -> Update<Worker> {
-    if Workers::is_ended(&worker) {
-        return Update::new(worker, None);
-    }
-    let Some(pool) = pool.filter(|pool| !Pools::is_ended(pool)) else {
-        let since = pool.and_then(|pool| pool.observe_time).or(now).max(worker.create_time);
-        return ask_to_stop(worker, Reason::PoolDeleted, since);
+    let is_lost = worker.phase() == Phase::Lost;
+    let pool = match pool {
+        _ if Workers::is_final(&worker) => return Update::new(worker, None),
+        None if is_lost => return Update::new(worker, None),
+        // The workload is still there, and may be tracked again in a moment. So this ending must be one that can change.
+        Some(pool) if is_out_of_scope(pool) => {
+            return enter(worker, (Phase::Lost, Reason::Other(pool.reason.clone()), pool.message.clone(), None));
+        }
+        Some(pool) if !Pools::is_ended(pool) => pool,
+        gone => {
+            let since = gone.and_then(|pool| pool.observe_time).or(now).max(worker.create_time);
+            return ask_to_stop(worker, Reason::PoolDeleted, since);
+        }
     };
     let timeout = Limits::of(Some(pool)).start_timeout;
+    // The wait begins again when a pool comes back into scope.
+    let waiting_since = worker.create_time.max(pool.observe_time);
     // In a managed pool it is Muster that brings the pod, so its own absence does not count.
-    let deadline = worker.create_time.max(listening_since.filter(|_| pool.managed)).map(|since| since + timeout);
+    let deadline = waiting_since.max(listening_since.filter(|_| pool.managed)).map(|since| since + timeout);
     let refusal = refusal.filter(|refusal| refusal.time.map(|time| time + timeout) >= worker.create_time);
+    let since = waiting_since.max(refusal.as_ref().and_then(|refusal| refusal.time));
     let (reason, cause) = refusal.map_or((Reason::WaitingForPod, "It has no pod yet.".to_owned()), |cause| {
         (Reason::Other(cause.reason), cause.message)
     });
     if now < deadline {
-        let since = worker.create_time;
         return Update { deadline, ..enter(worker, (Phase::Starting, reason, cause, since)) };
     }
     let cause = if matches!(reason, Reason::WaitingForPod) { "Nothing says why." } else { &cause };

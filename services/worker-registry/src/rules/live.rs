@@ -1,5 +1,7 @@
 //! A worker whose pod is there and not being deleted: how it is doing, and its timeouts.
 
+use std::time::Duration;
+
 use muster_api::{
     Time, duration,
     store::{Cause, ContainerState},
@@ -10,7 +12,10 @@ use muster_model::{
     pod::{self, sentence},
 };
 
-use super::{Pod, Reason, Situation, Status, enter, is_crash_looping, settings::Limits, stopping::draining};
+use super::{Pod, Reason, Situation, Status, enter, is_crash_looping, restarts, settings::Limits, stopping::draining};
+
+/// How soon after a pod is scheduled its kubelet has surely reported it as not ready.
+const FIRST_REPORT: Duration = Duration::from_secs(60);
 
 /// Sets `silent_since` if the result holds only while no heartbeat has come since then.
 pub(super) fn decide(
@@ -38,8 +43,15 @@ pub(super) fn decide(
         return Update { deadline, ..enter(worker, status) };
     }
 
-    let (mut status, mut deadline) =
-        crash_loop(&worker, pod, now, &limits).unwrap_or_else(|| (readiness(&worker, pod, situation), None));
+    let calm_at = restarts::calm_at(&worker, &limits);
+    let (mut status, mut deadline) = match restarts::crash_loop(&worker, pod, now, &limits) {
+        Some(status) => (status, calm_at),
+        None => (readiness(&worker, pod, situation), None),
+    };
+    // The pod's own times are from inside the crash loop that has just ended.
+    if is_crash_looping(&worker) && !matches!(status.1, Reason::CrashLoop) {
+        status.3 = status.3.max(calm_at);
+    }
     let timed_out = |worker, reason, start: String, cause: &Status, at| {
         let cause = if cause.0 == Phase::Ready { "Its pod is still ready." } else { &cause.2 };
         enter(Worker { pod_lingers: true, ..worker }, (Phase::Failed, reason, format!("{start} {cause}"), at))
@@ -49,7 +61,8 @@ pub(super) fn decide(
         let start = format!("It sent no heartbeat for {}.", duration::show(limits.heartbeat_timeout));
         return timed_out(worker, Reason::HeartbeatTimeout, start, &status, silent_at);
     }
-    if worker.start_time.is_none() {
+    (worker.stalled, worker.stays_unready) = (false, false);
+    if !has_been_ready(&worker, pod) {
         // Failing it cannot be undone, so that waits for a whole timeout in which Muster was up.
         let stalls_at = worker.create_time.max(pod.create_time).map(|since| since + limits.start_timeout);
         let fails_at =
@@ -63,6 +76,15 @@ pub(super) fn decide(
             status.2 = format!("{start} {}", status.2);
         }
         deadline = deadline.into_iter().chain(if worker.stalled { fails_at } else { stalls_at }).min();
+    } else if !pod.state.ready && !matches!(status.1, Reason::CrashLoop) {
+        let unready_since = pod.state.readiness.as_ref().and_then(|readiness| readiness.time);
+        let overdue_at = unready_since.or(pod.observe_time).map(|since| since + limits.start_timeout);
+        worker.stays_unready = has_passed(overdue_at);
+        if worker.stays_unready {
+            status.2 = format!("It has been unready for over {}. {}", duration::show(limits.start_timeout), status.2);
+        } else {
+            deadline = overdue_at;
+        }
     }
     Update { deadline: deadline.into_iter().chain(silent_at).min(), ..enter(worker, status) }
 }
@@ -83,38 +105,57 @@ fn silence(worker: &Worker, pod: &Pod, situation: &Situation, limits: &Limits) -
     Some((since, next_beat.map_or(since, |next| next.max(since)) + limits.heartbeat_timeout))
 }
 
-/// The status of a worker in a crash loop, and when that is over. The kubelet's back-off soon spaces restarts too far
-/// apart to count, so a loop lasts until a whole window has passed with none.
-fn crash_loop(worker: &Worker, pod: &Pod, now: Option<Time>, limits: &Limits) -> Option<(Status, Option<Time>)> {
-    let (last, window) = (worker.restarts.last()?, limits.crash_loop_window);
-    let over_at = Some(last.time? + window).filter(|end| Some(*end) > now)?;
-    let first = worker.restarts.iter().rev().nth(limits.crash_loop_restarts);
-    let is_dense = first.is_some_and(|first| first.time.map(|time| time + window) > last.time);
-    // Its longest back-off shows a loop that began before Muster was looking.
-    let is_backed_off = |container: &ContainerState| {
-        let is_longest = container.waiting.as_ref().is_some_and(|waiting| waiting.message.starts_with("back-off 5m0s"));
-        is_longest && usize::try_from(container.restart_count).is_ok_and(|count| count > limits.crash_loop_restarts)
+/// Whether the pod has ever been ready, even if that was over before Muster first saw it.
+///
+/// The kubelet reports a new pod as not ready before it starts any container, and the time of that condition moves
+/// only when its status does. So a later time means that the pod was ready in between.
+fn has_been_ready(worker: &Worker, pod: &Pod) -> bool {
+    if worker.start_time.is_some() {
+        return true;
+    }
+    let unready_since = pod.state.readiness.as_ref().and_then(|readiness| readiness.time);
+    let Some((unready_since, first_known_start)) = unready_since.zip(pod.state.first_start_time) else { return false };
+    // Kubernetes keeps only a container's last two runs, so the first start may be long before the first known one.
+    let has_forgotten_runs = |container: &ContainerState| {
+        usize::try_from(container.restart_count).is_ok_and(|count| count > container.restarts.len())
     };
-    let message = format!("It keeps restarting, {} times so far. {}", worker.restart_count, last.message);
-    (is_dense || is_crash_looping(worker) || pod.state.containers.iter().any(is_backed_off))
-        .then_some(((Phase::Unready, Reason::CrashLoop, message, last.time), Some(over_at)))
+    let is_after_first_report = pod.state.schedule_time.is_some_and(|time| unready_since > time + FIRST_REPORT);
+    unready_since > first_known_start || (is_after_first_report && pod.state.containers.iter().any(has_forgotten_runs))
+}
+
+/// A container that has crashed again, and that the kubelet has not yet called CrashLoopBackOff.
+fn repeated_crash(pod: &Pod) -> Option<Cause> {
+    pod.state.containers.iter().find_map(|container| {
+        let run = container.terminated.as_ref().filter(|_| container.restart_count > 0)?;
+        let has_done_its_job = container.init && !container.sidecar && run.exit_code == 0;
+        let message = format!("{} It is waiting to restart.", pod::exit(container, run));
+        (!has_done_its_job).then(|| Cause { reason: Reason::CrashLoopBackOff.to_string(), message, time: run.end_time })
+    })
 }
 
 fn readiness(worker: &Worker, pod: &Pod, situation: &Situation) -> Status {
     let readiness = pod.state.readiness.clone().unwrap_or_default();
-    let (phase, since) =
-        if worker.start_time.is_some() { (Phase::Unready, readiness.time) } else { (Phase::Starting, pod.create_time) };
-    let lost_node = situation.node.as_ref().filter(|node| !node.is_present() || node.state.unready_since.is_some());
-    match (lost_node, pod::obstacle(pod)) {
-        _ if pod.state.ready => (Phase::Ready, Reason::Ready, "The pod is ready.".to_owned(), readiness.time),
-        (Some(node), _) => (
-            phase,
-            Reason::NodeLost,
-            format!("Its Node {} is {}.", node.name, if node.is_present() { "not ready" } else { "gone" }),
-            since,
-        ),
-        (_, Some(Cause { reason, message, time })) => (phase, Reason::Other(reason), message, time.max(since)),
-        _ if phase == Phase::Starting => (phase, Reason::Starting, "The pod is starting.".to_owned(), since),
-        _ => (phase, Reason::NotReady, sentence("The pod is not ready", &readiness.message), since),
+    if pod.state.ready {
+        return (Phase::Ready, Reason::Ready, "The pod is ready.".to_owned(), readiness.time);
+    }
+    let (phase, phase_since) =
+        if has_been_ready(worker, pod) { (Phase::Unready, readiness.time) } else { (Phase::Starting, pod.create_time) };
+    if let Some(node) = situation.node.as_ref().filter(|node| !node.is_present() || node.state.unready_since.is_some())
+    {
+        let (state, lost_since) =
+            if node.is_present() { ("not ready", node.state.unready_since) } else { ("gone", node.deletion_began()) };
+        return (phase, Reason::NodeLost, format!("Its Node {} is {state}.", node.name), lost_since.max(phase_since));
+    }
+    if let Some(Cause { reason, message, time }) = pod::obstacle(pod).or_else(|| repeated_crash(pod)) {
+        return (phase, Reason::Other(reason), message, time.max(phase_since));
+    }
+    // An earlier obstacle ended when the pod was scheduled, or when a container was last started.
+    let last_start = pod.state.containers.iter().filter_map(|container| container.running_since).max();
+    let had_obstacle = worker.phase() == phase && worker.reason != Reason::WaitingForPod.to_string();
+    let since = if had_obstacle { phase_since.max(pod.state.schedule_time).max(last_start) } else { phase_since };
+    if phase == Phase::Starting {
+        (phase, Reason::Starting, "The pod is starting.".to_owned(), since)
+    } else {
+        (phase, Reason::NotReady, sentence("The pod is not ready", &readiness.message), since)
     }
 }

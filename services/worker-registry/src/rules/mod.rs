@@ -4,6 +4,8 @@ pub(crate) mod arrival;
 pub(crate) mod effect;
 mod live;
 pub(crate) mod pool;
+mod restarts;
+pub(crate) mod rollout;
 pub(crate) mod scaling;
 pub(crate) mod settings;
 pub(crate) mod stopping;
@@ -15,7 +17,7 @@ use muster_api::{
     store::{Beat, Cause, NodeState, PodState},
     v1::{
         ObjectReference, Worker, WorkerPool,
-        worker::{Heartbeat, Phase, Restart},
+        worker::{Heartbeat, Phase},
     },
 };
 use muster_model::{
@@ -32,7 +34,10 @@ use crate::{
 
 type Pod = Observed<PodState>;
 
-const RESTARTS_KEPT: usize = 16;
+/// The reason of a DisruptionTarget when the kubelet evicts a pod, or its Node shuts down.
+const KUBELET_DISRUPTION: &str = "TerminationByKubelet";
+/// The same when a pod's Node has gone.
+const NODE_GONE_DISRUPTION: &str = "DeletionByPodGC";
 
 /// What a pod's owners make of it.
 #[derive(Clone)]
@@ -79,6 +84,7 @@ pub(crate) enum Reason {
     NotReady,
     NodeLost,
     CrashLoop,
+    CrashLoopBackOff,
     StopRequested,
     ScaledDown,
     PoolDeleted,
@@ -99,6 +105,7 @@ fn enter(worker: Worker, (phase, reason, message, since): Status) -> Update<Work
     let mut worker = Worker { phase: phase.into(), reason: reason.to_string(), message, ..worker };
     worker.end_time = since.filter(|_| Workers::is_ended(&worker));
     worker.stalled &= phase == Phase::Starting;
+    worker.stays_unready &= phase == Phase::Unready;
     Update::new(worker, since)
 }
 
@@ -182,40 +189,41 @@ fn describe(worker: &mut Worker, pod: &Pod, situation: &Situation) {
     worker.node.clone_from(&pod.state.node);
     worker.start_time = worker.start_time.or(pod.state.first_ready_time);
     worker.restart_count = pod::restart_count(&pod.state);
-    let runs =
-        pod.state.containers.iter().flat_map(|container| container.restarts.iter().map(move |run| (container, run)));
-    let restarts = runs.map(|(container, run)| Restart {
-        container: container.name.clone(),
-        time: run.end_time,
-        exit_code: run.exit_code,
-        reason: run.reason.clone(),
-        message: pod::exit(container, run),
-    });
-    worker.restarts = restarts.collect();
-    worker.restarts.sort_by_key(|restart| restart.time);
-    worker.restarts.drain(..worker.restarts.len().saturating_sub(RESTARTS_KEPT));
+    worker.restarts = restarts::of(pod);
 }
 
-/// The pod ended by itself, before anyone deleted it.
+/// The pod ended before anyone deleted it.
 fn verdict(pod: &Pod) -> Option<Status> {
-    if let Some(Cause { reason, message, time }) = &pod.state.failed {
-        let (reason, message) = match (&pod.state.disruption, pod::culprit(&pod.state)) {
-            _ if !reason.is_empty() => (Reason::Other(reason.clone()), sentence("The pod failed", message)),
-            (Some(cause), _) if cause.reason == "DeletionByPodGC" => {
-                (Reason::NodeLost, sentence(format!("Its Node {} went", pod.state.node), &cause.message))
-            }
-            (Some(cause), _) => (Reason::Other(cause.reason.clone()), sentence("The pod failed", &cause.message)),
-            (None, Some((container, run))) => (Reason::PodFailed, pod::exit(container, run)),
-            (None, None) => (Reason::PodFailed, "The pod failed.".to_owned()),
-        };
-        return Some((Phase::Failed, reason, message, *time));
+    if let Some(failed) = &pod.state.failed {
+        return Some(failure(pod, failed));
     }
-    Some((
-        Phase::Stopped,
-        Reason::PodCompleted,
-        "The pod's containers all exited with code 0.".to_owned(),
-        pod.state.succeeded.as_ref()?.time,
-    ))
+    let succeeded = pod.state.succeeded.as_ref()?;
+    // A container that handles SIGTERM well exits with 0, so a pod that Kubernetes ended can be Succeeded.
+    match pod.state.disruption.as_ref().map(|cause| cause.reason.as_str()) {
+        None if succeeded.reason.is_empty() => {
+            let message = "The pod's containers all exited with code 0.".to_owned();
+            Some((Phase::Stopped, Reason::PodCompleted, message, succeeded.time))
+        }
+        None | Some(KUBELET_DISRUPTION | NODE_GONE_DISRUPTION) => Some(failure(pod, succeeded)),
+        // All other disruptions delete the pod, and that deletion is the worker's ending.
+        Some(_) if pod.deletion_began().is_some() => None,
+        Some(_) => Some(failure(pod, succeeded)),
+    }
+}
+
+/// `ending` has the reason, message and time of the pod's own status.
+fn failure(pod: &Pod, ending: &Cause) -> Status {
+    let start = if pod.state.failed.is_some() { "The pod failed" } else { "Kubernetes ended the pod" };
+    let (reason, message) = match (&pod.state.disruption, pod::culprit(&pod.state)) {
+        _ if !ending.reason.is_empty() => (Reason::Other(ending.reason.clone()), sentence(start, &ending.message)),
+        (Some(cause), _) if cause.reason == NODE_GONE_DISRUPTION => {
+            (Reason::NodeLost, sentence(format!("Its Node {} went", pod.state.node), &cause.message))
+        }
+        (Some(cause), _) => (Reason::Other(cause.reason.clone()), sentence(start, &cause.message)),
+        (None, Some((container, run))) => (Reason::PodFailed, pod::exit(container, run)),
+        (None, None) => (Reason::PodFailed, "The pod failed.".to_owned()),
+    };
+    (Phase::Failed, reason, message, ending.time)
 }
 
 fn deletion(worker: &Worker, pod: &Pod) -> Option<Status> {
@@ -234,6 +242,27 @@ fn deletion(worker: &Worker, pod: &Pod) -> Option<Status> {
 
 pub(crate) fn is_crash_looping(worker: &Worker) -> bool {
     worker.phase() == Phase::Unready && worker.reason == Reason::CrashLoop.to_string()
+}
+
+/// Whether its pool is degraded on its account.
+pub(crate) fn is_troubled(worker: &Worker) -> bool {
+    let is_backing_off = worker.reason == Reason::CrashLoopBackOff.to_string();
+    worker.stalled || worker.stays_unready || worker.pod_lingers || is_crash_looping(worker) || is_backing_off
+}
+
+/// Whether something keeps its pod from being ready, which may yet pass by itself.
+pub(crate) fn is_held_up(worker: &Worker) -> bool {
+    let has_obstacle = match worker.phase() {
+        Phase::Starting => worker.pod.is_some() && worker.reason != Reason::Starting.to_string(),
+        phase => phase == Phase::Unready,
+    };
+    has_obstacle && !is_troubled(worker)
+}
+
+/// Whether its pod failed without ever being ready, as one does that the kubelet refuses.
+pub(crate) fn has_failed_to_start(worker: &Worker) -> bool {
+    let is_timeout = [Reason::StartTimeout, Reason::HeartbeatTimeout].iter().any(|it| worker.reason == it.to_string());
+    worker.phase() == Phase::Failed && worker.start_time.is_none() && !is_timeout
 }
 
 /// What a beat says.

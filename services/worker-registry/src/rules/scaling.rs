@@ -115,6 +115,10 @@ fn halt_or_resume(
     plan: &mut Plan,
 ) {
     let template = &deployment.state.template_hash;
+    let mut equivalents = deployment.state.rollout.iter().flat_map(|rollout| &rollout.equivalent_template_hashes);
+    if pool.halted && equivalents.any(|hash| *hash == control.halted_template) {
+        control.halted_template.clone_from(template);
+    }
     if pool.halted && control.halted_template != *template {
         pool.halted = false;
     } else if !pool.halted && control.recorded > 0 && halts(pool, situation) {

@@ -18,8 +18,8 @@ impl Lab {
         manifest["metadata"]["annotations"] =
             settings.iter().map(|(key, value)| (format!("muster.dev/{key}"), *value)).collect();
         let deployment = self.create(&manifest).await;
-        self.pool(name, |pool| pool.phase_counts.get("READY").map_or(0, |count| count.unsigned_abs()) == replicas)
-            .await;
+        let ready = |pool: &WorkerPool| pool.phase_counts.get("READY").map_or(0, |count| count.unsigned_abs());
+        self.pool(name, |pool| ready(pool) == replicas && muster_api::holds(&pool.conditions, "Updated")).await;
         deployment
     }
 

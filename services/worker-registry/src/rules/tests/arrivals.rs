@@ -83,6 +83,27 @@ fn waiting_record_ends_with_its_pool() {
 }
 
 #[test]
+fn waiting_record_is_lost_while_its_pool_is_ignored_and_then_waits_again() {
+    let ignored = deployment("queue").annotation("muster.dev/ignore", "true");
+    let while_ignored = || {
+        let mut world = world();
+        create(&mut world, "waiting", "13:00:00").clock("13:01:00").see(&ignored);
+        assert_eq!(state(world.confirm("13:20:00").stop().start()), "LOST OutOfScope");
+        world
+    };
+
+    let mut world = while_ignored();
+    assert_eq!(state(world.see(&deployment("queue")).confirm("13:29:59")), "STARTING WaitingForPod");
+    assert_eq!(state(world.confirm("13:30:00")), "FAILED StartTimeout");
+
+    let mut world = while_ignored();
+    world.see(&starting().created("13:19:00").running("13:19:05")).see(&deployment("queue"));
+    assert_eq!((state(&world).as_str(), worker(&world).uid.as_str()), ("READY Ready", "waiting"));
+
+    assert_eq!(state(while_ignored().delete(&ignored)), "STOPPED PoolDeleted");
+}
+
+#[test]
 fn registration_before_the_pod_is_seen_gives_the_same_record_as_after() {
     for has_waiting_record in [false, true] {
         let [mut early, mut late] = [world(), world()];

@@ -50,6 +50,45 @@ fn evicted_pod_fails_and_stays_failed_when_it_is_cleared_away() {
 }
 
 #[test]
+fn evicted_pod_that_exits_with_0_has_not_completed() {
+    let disrupted = |reason| ready().condition("DisruptionTarget=True", "13:04:58", reason, "low on memory");
+    let exited = |pod: Object| pod.exited("13:05:00", 0, "Completed", "");
+    for (pod, expected) in [
+        (exited(disrupted("TerminationByKubelet")), "FAILED TerminationByKubelet"),
+        (exited(disrupted("TerminationByKubelet")).set("status/reason", "Evicted"), "FAILED Evicted"),
+        (exited(ready()).set("status/reason", "Evicted"), "FAILED Evicted"),
+        (exited(ready()), "STOPPED PodCompleted"),
+    ] {
+        let mut world = world();
+        assert_eq!(state(world.see(&ready()).clock("13:05:00").see(&pod)), expected);
+        assert_eq!(worker(&world).end_time, at("13:05:00"));
+    }
+    // The Node's clock may put the exit before the deletion that caused it.
+    for deleted in ["13:04:58", "13:05:02"] {
+        let evicted = exited(disrupted("EvictionByEvictionAPI")).deleting(deleted);
+        assert_eq!(state(world().see(&ready()).clock("13:05:05").delete(&evicted)), "STOPPED EvictionByEvictionAPI");
+    }
+}
+
+#[test]
+fn owners_of_another_api_group_make_no_workers_even_with_a_familiar_kind() {
+    let in_group = |mut child: Object, api_version: &str| {
+        child.0["metadata"]["ownerReferences"][0]["apiVersion"] = api_version.into();
+        child
+    };
+    let (stateful, set) = (stateful_set("db"), set_of("queue"));
+    for (api_version, workers) in [("apps/v1", 1), ("apps.kruise.io/v1beta1", 0), ("argoproj.io/v1alpha1", 0)] {
+        let of_stateful_set = in_group(pod("db-0").owned_by(&stateful), api_version);
+        assert_eq!(phases(world().see(&stateful).see(&of_stateful_set)).len(), workers, "{api_version}");
+        assert_eq!(phases(world().see(&in_group(ready(), api_version))).len(), workers, "{api_version}");
+        assert_eq!(phases(world().see(&in_group(set.clone(), api_version)).see(&ready())).len(), workers);
+    }
+    // A worker whose ReplicaSet passes to such an owner has left its pool. It does not wait for that owner to be seen.
+    let adopted = in_group(set.owned_by(&deployment("foreign")), "example.com/v1");
+    assert_eq!(state(world().see(&ready()).see(&adopted)), "LOST OutOfScope");
+}
+
+#[test]
 fn pod_that_vanishes_unseen_is_lost() {
     assert_eq!(world().see(&ready()).vanish(&ready()).state::<Workers>(), "LOST PodVanished");
 }

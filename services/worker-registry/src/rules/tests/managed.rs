@@ -172,6 +172,34 @@ fn crash_loop_halts_the_pool_until_the_template_changes_or_it_is_resumed() {
 }
 
 #[test]
+fn upgrade_of_kubernetes_does_not_resume_a_halted_pool() {
+    let version = |generation, template: serde_json::Value| scaled(0, generation).set("spec/template", template);
+    let before = serde_json::json!({"metadata": {"creationTimestamp": null, "labels": {"app": "queue"}}});
+    let after = serde_json::json!({"metadata": {"labels": {"app": "queue"}}});
+    let mut world = managed(1);
+    let halting = version(2, before).set("spec/replicas", 1).annotation("muster.dev/halt-on-crash-loop", "true");
+    world.see(&halting.annotation("muster.dev/crash-loop-restarts", "0")).see(&up(0).crashed("13:01:00", 1, "Error"));
+    assert!(pool(world.delete(&up(0))).halted);
+    assert!(pool(world.see(&version(3, after.clone()))).halted);
+
+    // This is how release 0.1.0 stored it: the hash of the text that Kubernetes 1.33 gives.
+    let control = PoolControl { halted_template: "2a0489f610d9b547".into(), ..pool(&world).control.unwrap() };
+    world.put::<Pools>(&WorkerPool { control: Some(control), ..pool(&world) });
+    assert!(pool(&world).halted);
+
+    let with_new_default = version(3, after).set("spec/template/spec/newDefault", true);
+    assert!(pool(world.list(&with_new_default)).halted);
+    assert!(!pool(world.see(&with_new_default.set("metadata/generation", 4).set("spec/template/spec/fix", 1))).halted);
+}
+
+#[test]
+fn autoscaler_of_another_projects_deployment_is_no_conflict() {
+    let target = serde_json::json!({"apiVersion": "example.com/v1", "kind": "Deployment", "name": "queue"});
+    let autoscaler = pod("burst").set("kind", "HorizontalPodAutoscaler").set("spec/scaleTargetRef", target);
+    assert_eq!(effects(desire(managed(1).see(&autoscaler), 2)), ["scale 2"]);
+}
+
+#[test]
 fn pool_that_an_autoscaler_targets_or_that_is_paused_is_not_written_to() {
     let autoscaler = pod("burst")
         .set("kind", "HorizontalPodAutoscaler")

@@ -3,6 +3,8 @@
 mod arrivals;
 mod lifecycle;
 mod managed;
+mod pools;
+mod times;
 
 use muster_api::v1::{ObjectReference, Worker, WorkerPool, worker::Heartbeat};
 use muster_model::Kind;

@@ -1,0 +1,94 @@
+//! Whether a pool's pods have its current template, and what keeps them from getting it.
+
+use muster_api::store::{DeploymentState, EventState, RolloutState, StatefulSetState, rollout_state::Hold};
+use muster_model::{
+    ObjectState,
+    pod::{self, sentence},
+};
+
+use super::pool::Trouble;
+
+/// A Deployment or a StatefulSet.
+pub(crate) trait Workload: ObjectState {
+    /// How many pods it wants.
+    fn replicas(&self) -> i32;
+    /// `None` in an observation that release 0.1.0 stored.
+    fn rollout(&self) -> Option<&RolloutState>;
+}
+
+impl Workload for DeploymentState {
+    fn replicas(&self) -> i32 {
+        self.replicas
+    }
+
+    fn rollout(&self) -> Option<&RolloutState> {
+        self.rollout.as_ref()
+    }
+}
+
+impl Workload for StatefulSetState {
+    fn replicas(&self) -> i32 {
+        self.replicas
+    }
+
+    fn rollout(&self) -> Option<&RolloutState> {
+        self.rollout.as_ref()
+    }
+}
+
+/// A pool's condition `Updated`.
+pub(super) struct Progress {
+    /// `None` if that is not known.
+    pub is_updated: Option<bool>,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub(super) fn progress<T: Workload>(workload: &T) -> Progress {
+    let kind = T::KIND;
+    let Some(rollout) = workload.rollout() else {
+        let message = format!("Muster has not read the status of the {kind} yet.");
+        return Progress { is_updated: None, reason: "StatusUnknown", message };
+    };
+    if rollout.status_outdated {
+        let message = format!("Kubernetes has not acted on the latest change to the {kind} yet.");
+        return Progress { is_updated: Some(false), reason: "RollingOut", message };
+    }
+
+    let RolloutState { updated_count, outdated_count, partition, .. } = *rollout;
+    let wanted = workload.replicas().saturating_sub(partition).max(0);
+    if updated_count >= wanted && outdated_count <= partition {
+        let message = match outdated_count {
+            0 => "Every pod has the current template.".to_owned(),
+            kept => format!("The partition keeps {kept} pod(s) on an earlier template."),
+        };
+        return Progress { is_updated: Some(true), reason: "AsExpected", message };
+    }
+
+    let (reason, cause) = match rollout.hold() {
+        Hold::Paused if outdated_count > 0 => ("RolloutPaused", "The Deployment is paused. "),
+        Hold::OnDelete if outdated_count > 0 => {
+            ("RolloutOnDelete", "Its pods are updated only when they are deleted. ")
+        }
+        _ => ("RollingOut", ""),
+    };
+    let message =
+        format!("{cause}{updated_count} of {wanted} pods are updated, and {outdated_count} old pod(s) remain.");
+    Progress { is_updated: Some(false), reason, message }
+}
+
+/// Why the Deployment's status says that its pods, or its new ReplicaSet, cannot be created.
+pub(super) fn refusal(rollout: &RolloutState) -> Option<Trouble> {
+    if let Some(message) = &rollout.pod_refusal {
+        let cause = pod::refusal(&EventState { message: message.clone(), ..EventState::default() });
+        return Some((cause.reason, cause.message));
+    }
+    let message = rollout.replica_set_refusal.as_ref()?;
+    let reason = if message.contains("exceeded quota") { "QuotaExceeded" } else { "FailedCreate" };
+    Some((reason.to_owned(), sentence("The new ReplicaSet cannot be created", message)))
+}
+
+pub(super) fn missed_deadline(rollout: &RolloutState) -> Option<Trouble> {
+    let message = sentence("The rollout is past its progress deadline", rollout.deadline_exceeded.as_ref()?);
+    Some(("ProgressDeadlineExceeded".to_owned(), message))
+}
