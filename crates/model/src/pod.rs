@@ -1,12 +1,35 @@
 //! What a pod's state says about why it is not running. Builds and workers read it the same way.
 
-use muster_api::store::{Cause, ContainerState, EventState, PodState, Termination};
+use muster_api::{
+    Time,
+    store::{Cause, ContainerState, EventState, PodState, Termination},
+};
 
 use crate::Observed;
 
 /// Whether a pod has neither ended nor begun to be deleted.
 pub fn is_alive(pod: &Observed<PodState>) -> bool {
     pod.delete_time.is_none() && pod.state.failed.is_none() && pod.state.succeeded.is_none()
+}
+
+/// When a pod's deletion began, if it has. Its `delete_time` alone can be later than the exits that the deletion caused.
+pub fn deletion_began(pod: &Observed<PodState>) -> Option<Time> {
+    pod.state.kill_time.or(pod.deletion_began())
+}
+
+/// Whether a reason for waiting says only that the container has not started yet.
+pub fn is_just_starting(reason: &str) -> bool {
+    matches!(reason, "" | "ContainerCreating" | "PodInitializing")
+}
+
+/// Whether a reason for an exit says that the container's command could not be started.
+pub fn is_start_error(reason: &str) -> bool {
+    matches!(reason, "StartError" | "ContainerCannotRun")
+}
+
+/// Whether a run was ended by SIGKILL or SIGTERM, other than for using too much memory.
+pub fn is_stopped_by_signal(run: &Termination) -> bool {
+    matches!(run.exit_code, 137 | 143) && !is_oom(run)
 }
 
 /// What keeps a pod from starting, as a reason, a sentence and the time since when. `None` if it is only slow.
@@ -19,7 +42,7 @@ pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
     pod.state.containers.iter().find_map(|container| {
         let waiting = container.waiting.as_ref()?;
         let (reason, since) = match waiting.reason.as_str() {
-            "" | "ContainerCreating" | "PodInitializing" => return None,
+            reason if is_just_starting(reason) => return None,
             // The kubelet goes back and forth between these two for one and the same fault.
             "ErrImagePull" | "ImagePullBackOff" => ("ImagePullBackOff", None),
             "CrashLoopBackOff" => ("CrashLoopBackOff", container.restarts.last().and_then(|run| run.end_time)),

@@ -13,9 +13,10 @@ use crate::{
 };
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
     completions: Option<i32>,
+    backoff_limit: Option<i32>,
     suspend: bool,
 }
 
@@ -48,7 +49,18 @@ impl Reduce for JobState {
                 holds("Complete").map(|cause| Cause { time: status.completion_time.or(cause.time), ..cause });
             (completed.filter(before_deletion), holds("Failed").filter(before_deletion))
         };
+        // The Job controller sets one of these when it knows the outcome, and the verdict only once every pod has ended.
+        let (completing, failing) = if life.was_deleting {
+            (earlier.completing, earlier.failing)
+        } else {
+            (holds("SuccessCriteriaMet").filter(before_deletion), holds("FailureTarget").filter(before_deletion))
+        };
         Self {
+            completing,
+            failing,
+            backoff_limit: spec.backoff_limit,
+            resume_time: find(&status.conditions, "Suspended", "False")
+                .and_then(|resumed| resumed.last_transition_time),
             first_start_time: earliest([earlier.first_start_time, status.start_time.filter(|_| !has_ended)]),
             // The condition lags the spec, both ways.
             suspended: spec.suspend.then(|| holds("Suspended").unwrap_or_default()),
