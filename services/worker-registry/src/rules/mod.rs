@@ -227,7 +227,7 @@ fn failure(pod: &Pod, ending: &Cause) -> Status {
 }
 
 fn deletion(worker: &Worker, pod: &Pod) -> Option<Status> {
-    let began = pod.deletion_began()?;
+    let began = pod::deletion_began(pod)?;
     let (reason, detail) = match (&pod.state.disruption, &worker.stop) {
         (Some(cause), _) if !cause.reason.is_empty() => (Reason::Other(cause.reason.clone()), cause.message.as_str()),
         (_, Some(stop)) => (Reason::Other(stop.reason.clone()), ""),

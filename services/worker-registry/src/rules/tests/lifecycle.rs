@@ -89,6 +89,21 @@ fn owners_of_another_api_group_make_no_workers_even_with_a_familiar_kind() {
 }
 
 #[test]
+fn pod_first_listed_after_its_final_delete_is_not_blamed_for_its_own_kill() {
+    for code in [143, 137, 0, 1] {
+        // The final delete has no grace, and moves the deletion's time to after the exit.
+        let killed = ready().set("spec/restartPolicy", "Always").exited("13:05:00", code, "Error", "");
+        let killed = killed
+            .set("metadata/deletionTimestamp", at("13:05:01").unwrap().to_string())
+            .set("metadata/deletionGracePeriodSeconds", 0);
+        let mut world = world();
+        assert_eq!(state(world.clock("13:05:02").list(&killed)), "STOPPING PodDeleted", "{code}");
+        assert_eq!(state(world.delete(&killed)), "STOPPED PodDeleted", "{code}");
+        assert_eq!(worker(&world).end_time, at("13:05:00"));
+    }
+}
+
+#[test]
 fn pod_that_vanishes_unseen_is_lost() {
     assert_eq!(world().see(&ready()).vanish(&ready()).state::<Workers>(), "LOST PodVanished");
 }
@@ -178,7 +193,7 @@ fn pod_on_a_dead_node_ends_when_it_was_given_up_not_when_its_init_container_did(
     let pod = ready().set("spec/initContainers", json!([{"name": "setup"}])).set("status/initContainerStatuses", init);
     let given_up =
         pod.condition("DisruptionTarget=True", "18:00:00", "DeletionByPodGC", "").set("status/phase", "Failed");
-    assert_eq!(world().see(&given_up).only::<Workers>().end_time, at("18:00:00"));
+    assert_eq!(world().clock("18:00:00").see(&given_up).only::<Workers>().end_time, at("18:00:00"));
 }
 
 #[test]
@@ -232,7 +247,7 @@ fn six_restarts_in_the_window_are_a_crash_loop_but_five_or_six_far_apart_are_not
     let restarted = |world: &mut Pool, times: &[String]| {
         times.iter().fold(ready(), |pod, time| {
             let pod = pod.crashed(time, 137, "OOMKilled").running(time);
-            world.see(&pod);
+            world.clock(time).see(&pod);
             pod
         });
     };
