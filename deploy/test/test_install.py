@@ -120,6 +120,40 @@ class Install(unittest.TestCase):
             )
         kubectl("delete job --namespace=ci imageless")
 
+    def test_02a_real_jobs_keep_their_cause_when_kubernetes_clears_their_pods_away(self):
+        kubectl("create namespace causes")
+        no_image, no_map = job("", "localhost:1/missing"), job("")
+        key = {"configMapKeyRef": {"name": "absent", "key": "a"}}
+        no_map["template"]["spec"]["containers"][0]["env"] = [{"name": "A", "valueFrom": key}]
+        # Shard 2 is created when shard 0 has succeeded, which is just after shard 1 has exited.
+        script = "case $JOB_COMPLETION_INDEX in 0) exit 0;; 1) sleep 1; exit 3;; *) sleep 999;; esac"
+        shards = {**job(script), "completionMode": "Indexed", "completions": 4, "parallelism": 2}
+        cases = {
+            "no-image": ({**no_image, "activeDeadlineSeconds": 30}, "CONFIGURATION ImagePullBackOff", "failed to pull"),
+            "no-map": ({**no_map, "activeDeadlineSeconds": 30}, "CONFIGURATION CreateContainerConfigError", "absent"),
+            **{f"shards-{run}": (shards, "WORKLOAD NonZeroExit", f"The pod shards-{run}-1-") for run in range(3)},
+        }
+        for name, (spec, _, _) in cases.items():
+            create("causes", "batch/v1", "Job", name, spec=spec)
+        for name, (_, cause, words) in cases.items():
+            build = self.muster.build("causes", f"name = {name} AND phase = FAILED AND details_pending = false")
+            self.assertEqual(f"{build['failureClass']} {build['failureReason']}", cause, build)
+            self.assertIn(words, build["message"])
+            steps = self.muster.call("BuildTracker/ExplainBuild", uid=build["uid"])["explanation"]["transitions"]
+            self.assertNotIn("WaitingForPod", [step["reason"] for step in steps[1:]])
+            times = [datetime.fromisoformat(step["eventTime"]) for step in steps]
+            self.assertEqual(times, sorted(times))
+
+        (node,) = [found["metadata"]["name"] for found in get("nodes")["items"]]
+        kubectl(f"cordon {node}")
+        try:
+            create("causes", "batch/v1", "Job", "nowhere", spec={**job(""), "activeDeadlineSeconds": 3})
+            build = self.muster.build("causes", "name = nowhere AND phase = FAILED AND details_pending = false")
+        finally:
+            kubectl(f"uncordon {node}")
+        self.assertEqual((build["failureClass"], build["failureReason"]), ("INFRASTRUCTURE", "Unschedulable"), build)
+        kubectl("delete namespace causes --wait=false")
+
     def test_02b_the_muster_command_finds_the_install_through_the_kubeconfig(self):
         def muster(words, user=None):
             config = json.loads(kubectl("config view --raw --flatten --output=json"))

@@ -70,10 +70,20 @@ fn of_build(journal: &Journal, record: &Record, build: &Build, job: Option<&Life
         .filter(|json| !is_deleting(json))
         .filter(|_| job.is_some_and(|job| !job.rewound))
         .find_map(|json| holds_since(json, "Complete").or(holds_since(json, "Failed")));
+    // A Job that goes while it waits for its pods to stop ends as it had decided to.
+    let went = job.is_some_and(|job| began_to_go(job, record.at + journal.slack()));
+    let decided_at_end = |condition| {
+        went && build.end_time.is_some() && states().any(|json| holds_since(json, condition) == build.end_time)
+    };
+    let had_decided = states()
+        .filter(|json| !is_deleting(json) && job.is_some_and(|job| !job.rewound))
+        .any(|json| holds_since(json, "FailureTarget").or(holds_since(json, "SuccessCriteriaMet")).is_some());
     let started =
         build.start_time.is_none() || states().any(|json| time(json, "/status/startTime") == build.start_time);
     require(started, "its Job did not start at its start_time")?;
     match (record.phase, record.reason.as_str()) {
+        ("SUCCEEDED", _) if decided_at_end("SuccessCriteriaMet") => Ok(()),
+        ("FAILED", _) if decided_at_end("FailureTarget") => Ok(()),
         ("SUCCEEDED", _) => require(
             states().any(|json| {
                 holds_since(json, "Complete").is_some() && time(json, "/status/completionTime") == build.end_time
@@ -86,8 +96,8 @@ fn of_build(journal: &Journal, record: &Record, build: &Build, job: Option<&Life
             "its Job did not fail at its end_time",
         ),
         ("CANCELLED", "JobDeleted") => {
-            require(job.is_some_and(|job| began_to_go(job, record.at + journal.slack())), "its Job was not deleted")?;
-            require(verdict.is_none(), "its Job had a verdict")
+            require(went, "its Job was not deleted")?;
+            require(verdict.is_none() && !had_decided, "its Job had a verdict")
         }
         ("SUPERSEDED", _) => require(
             build.managed && verdict.is_none_or(|ended| Some(ended + journal.slack()) >= build.end_time),
@@ -112,7 +122,10 @@ fn of_worker(journal: &Journal, record: &Record, worker: &Worker, pod: &Life) ->
                 || !pod.states().filter_map(|json| holds_since(json, "Ready")).any(|at| at + journal.slack() < ended),
             "its pod had been ready",
         ),
-        _ => require(reached("Failed"), "its pod did not fail"),
+        _ => {
+            let was_disrupted = pod.states().any(|json| holds_since(json, "DisruptionTarget").is_some());
+            require(reached("Failed") || (reached("Succeeded") && was_disrupted), "its pod did not fail")
+        }
     }
 }
 

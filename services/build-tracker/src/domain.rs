@@ -1,7 +1,9 @@
 //! What each rule reads.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use muster_api::{
-    store::{ConfigMapState, Entry, EventState, JobState, NodeState, PodState},
+    store::{ConfigMapState, Entry, EventState, JobState, NodeState, PodState, observation::Presence},
     v1::{Build, BuildDefinition},
 };
 use muster_model::{
@@ -15,10 +17,15 @@ use crate::{
     lifetime, metrics,
     record::{Builds, Definitions},
     rules::effect::Effect,
-    rules::{self, Evidence, Pod, definition, managed},
+    rules::{
+        self, Evidence, Pod, definition, managed,
+        nodes::{self, Coverage, Node},
+    },
 };
 
 pub(crate) const SERIES_LABEL: &str = "muster.dev/series";
+/// The link that every Node has. It cannot be the name of one.
+const EVERY_NODE: &str = "*";
 
 #[derive(Default)]
 pub(crate) struct BuildDomain {
@@ -60,7 +67,8 @@ impl Domain for BuildDomain {
             }),
             Follow::objects::<EventState>(|event| Route::default().linked([event.state.object_uid.clone()]))
                 .as_detail(),
-            Follow::objects::<NodeState>(|node| Route::default().linked([node.name.clone()])).as_detail(),
+            Follow::objects::<NodeState>(|node| Route::default().linked([node.name.clone(), EVERY_NODE.to_owned()]))
+                .as_detail(),
             Follow::objects::<ConfigMapState>(|map| {
                 Route::default().linked([format!("{}/{}", map.namespace, map.name)])
             })
@@ -106,7 +114,7 @@ impl BuildDomain {
         {
             return Decision::default();
         }
-        let evidence = job.last().map(|job| job_evidence(job, view)).unwrap_or_default();
+        let evidence = job.last().map(|job| job_evidence(job, build.as_ref(), view)).unwrap_or_default();
         store(rules::track_job(build, &job, &evidence, &self.series_label), &job, &evidence, view)
     }
 
@@ -117,7 +125,8 @@ impl BuildDomain {
         };
         let pod = view.seen::<PodState>(uid).unless(exclusion);
         let build = view.record::<Builds>(&tracked_uid::<Builds>(uid));
-        let evidence = pod_evidence(pod.last().cloned().into_iter().collect(), view);
+        let evidence = Evidence { pods: pod.last().cloned().into_iter().collect(), ..Evidence::default() };
+        let evidence = with_nodes(evidence, build.as_ref(), false, view);
         view.decision::<Builds, _, _>(rules::track_pod(build, &pod, &evidence, &self.series_label), pod.last())
     }
 
@@ -132,7 +141,7 @@ impl BuildDomain {
         let situation = managed::Situation {
             config_map: definition.as_ref().and_then(|definition| config_map(definition, view)),
             definition,
-            evidence: job.last().map(|job| job_evidence(job, view)).unwrap_or_default(),
+            evidence: job.last().map(|job| job_evidence(job, Some(&build), view)).unwrap_or_default(),
             jobs_proven: view.proven::<JobState>(&build.namespace),
             effect_error: view.effect_error().cloned(),
             may_write: self.managed_namespaces.contains(&build.namespace),
@@ -163,19 +172,34 @@ fn standing(uid: &str, view: &mut View<'_>) -> Option<BuildDefinition> {
 }
 
 fn store(
-    update: Option<Update<Build>>,
+    mut update: Option<Update<Build>>,
     job: &Seen<JobState>,
     evidence: &Evidence,
     view: &mut View<'_>,
 ) -> Decision<Effect> {
-    let build = update.as_ref().map(|update| &update.record);
-    let awaited = build.zip(job.last()).and_then(|(build, job)| rules::awaits_pods(build, job, evidence));
-    // With no proof at all the namespace may have left the scope, and then none will come.
-    let holds_evidence =
-        awaited.and(evidence.pods_proven).is_some() || build.is_some_and(|build| build.details_pending);
+    let (mut awaited, mut holds_evidence) = (None, false);
+    if let Some((Update { record: build, .. }, job)) = update.as_mut().zip(job.last()) {
+        awaited = rules::awaits_pods(build, job, evidence);
+        let lacks_pods = awaited.is_some() || build.details_pending;
+        if lacks_pods && has_waited_too_long(job, view) {
+            (awaited, build.details_pending) = (None, false);
+        } else {
+            // Only the last state of a Job that has gone must be kept. The record has what those of its pods said.
+            // With no proof at all the namespace may have left the scope, and then none will come.
+            holds_evidence = lacks_pods && !job.is_present() && evidence.pods_proven.is_some();
+        }
+    }
     let mut decision = Decision { holds_evidence, ..view.decision::<Builds, _, _>(update, job.last()) };
     decision.wake_at(awaited);
     decision
+}
+
+/// Whether Jobs are confirmed so far past a Job's last change that its pods must be given up on. Waiting holds back
+/// the pruning of all last states, and the feed of pods may be forbidden or broken for good.
+fn has_waited_too_long(job: &Observed<JobState>, view: &mut View<'_>) -> bool {
+    const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+    let proven = view.unawaited(|view| view.proven::<JobState>(&job.namespace));
+    job.observe_time.is_some_and(|changed| proven >= Some(changed + LONGEST_WAIT))
 }
 
 fn config_map(definition: &BuildDefinition, view: &mut View<'_>) -> Option<Observed<ConfigMapState>> {
@@ -183,17 +207,50 @@ fn config_map(definition: &BuildDefinition, view: &mut View<'_>) -> Option<Obser
     view.linked::<ConfigMapState>(&format!("{}/{name}", definition.namespace)).into_iter().rfind(Observed::is_present)
 }
 
-fn job_evidence(job: &Observed<JobState>, view: &mut View<'_>) -> Evidence {
-    let (refusals, pods_proven) = (view.linked(&job.uid), view.proven::<PodState>(&job.namespace));
-    Evidence { refusals, pods_proven, ..pod_evidence(view.linked(&job.uid), view) }
+fn job_evidence(job: &Observed<JobState>, build: Option<&Build>, view: &mut View<'_>) -> Evidence {
+    let failure = job.state.failing.as_ref().or(job.state.failed.as_ref());
+    let evidence = Evidence {
+        pods: view.linked(&job.uid),
+        refusals: view.linked(&job.uid),
+        pods_proven: view.proven::<PodState>(&job.namespace),
+        give_up_time: failure.and_then(|failure| failure.time),
+        ..Evidence::default()
+    };
+    let is_out_of_time = failure.is_some_and(|failure| failure.reason == "DeadlineExceeded");
+    with_nodes(evidence, build, is_out_of_time, view)
 }
 
-/// A Node is read only for a pod that ended badly, so that a change to a Node does not wake every build on it.
-fn pod_evidence(pods: Vec<Pod>, view: &mut View<'_>) -> Evidence {
-    let ended_badly =
-        |pod: &&Pod| pod.state.succeeded.is_none() && (pod.state.failed.is_some() || pod.deletion_began().is_some());
-    let mut names: Vec<_> = pods.iter().filter(ended_badly).map(|pod| &pod.state.node).collect();
-    names.sort();
-    names.dedup();
-    Evidence { nodes: names.into_iter().flat_map(|name| view.linked(name)).collect(), pods, ..Evidence::default() }
+/// Nodes are read only for pods that ended badly, so that a change to a Node does not wake every build.
+fn with_nodes(mut evidence: Evidence, build: Option<&Build>, is_out_of_time: bool, view: &mut View<'_>) -> Evidence {
+    let ended_badly = |pod: &&Pod| {
+        let has_ended = pod.state.failed.is_some() || pod.deletion_began().is_some() || evidence.give_up_time.is_some();
+        has_ended && pod.state.succeeded.is_none()
+    };
+    let (unscheduled, scheduled): (Vec<&Pod>, Vec<&Pod>) =
+        evidence.pods.iter().filter(ended_badly).partition(|pod| pod.state.node.is_empty());
+    let names: BTreeSet<&String> = scheduled.iter().map(|pod| &pod.state.node).collect();
+    evidence.nodes = names.into_iter().flat_map(|name| watched_nodes(name, view)).collect();
+
+    // These pods raise questions that only a complete list of Nodes can answer.
+    let seen: BTreeSet<&String> = evidence.nodes.iter().map(|node| &node.name).collect();
+    let on_unseen_nodes = scheduled.into_iter().filter(|pod| !seen.contains(&pod.state.node));
+    let never_placed = if is_out_of_time { unscheduled } else { Vec::new() };
+    let in_question: Vec<&Pod> = on_unseen_nodes.chain(never_placed.iter().copied()).collect();
+    if in_question.is_empty() || build.is_some_and(|build| nodes::is_settled(build, &in_question)) {
+        return evidence;
+    }
+    // Nodes need not be watched at all, so their feed must hold up no deadline.
+    let proven = view.unawaited(|view| view.proven::<NodeState>(""));
+    evidence.node_coverage = proven.map_or(Coverage::Unlisted, Coverage::Through);
+    if proven.is_some() && !never_placed.is_empty() {
+        evidence.all_nodes = watched_nodes(EVERY_NODE, view);
+    }
+    evidence
+}
+
+/// The Nodes that have a link. The last state of one that is no longer watched says nothing about later times.
+fn watched_nodes(link: &str, view: &mut View<'_>) -> Vec<Node> {
+    let mut nodes: Vec<Node> = view.linked(link);
+    nodes.retain(|node| node.presence() != Presence::OutOfScope);
+    nodes
 }

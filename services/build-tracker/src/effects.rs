@@ -7,8 +7,8 @@ use kube::{Api, Client};
 use muster_api::error::Fault;
 use muster_domain_service::{Mandate, Refusal, exactly};
 use muster_kube_access::explain;
-use muster_model::{EffectError, marks::HELD_ANNOTATION};
-use serde_json::{Value, json};
+use muster_model::EffectError;
+use serde_json::Value;
 use tonic::Status;
 
 use crate::rules::effect::Effect;
@@ -28,9 +28,8 @@ pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), Effe
 async fn send(client: Client, effect: &Effect) -> kube::Result<()> {
     match effect {
         Effect::Create(job) => create(&client, job, "").await,
-        Effect::Release(job) => {
-            let patch = json!({"metadata": {"annotations": {HELD_ANNOTATION: null}}, "spec": {"suspend": false}});
-            exactly::patch(&Api::<Job>::namespaced(client, &job.namespace), job, patch).await
+        Effect::Release(job, patch) => {
+            exactly::patch(&Api::<Job>::namespaced(client, &job.namespace), job, patch.clone()).await
         }
         Effect::Remove(job) => exactly::delete(&Api::<Job>::namespaced(client, &job.namespace), job).await,
     }
@@ -48,7 +47,20 @@ async fn create(client: &Client, job: &Value, options: &str) -> kube::Result<()>
 
 /// Whether it is the Job that is refused. Muster's rights, a quota or a missing namespace can all be put right.
 fn is_for_good(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if matches!(status.code, 400 | 413 | 422) || (status.code == 403 && status.message.contains("denied")))
+    let kube::Error::Api(status) = error else { return false };
+    let is_denied = status.code == 403 && status.message.contains("denied");
+    (matches!(status.code, 400 | 413 | 422) || is_denied) && !is_admission_unready(&status.message)
+}
+
+/// Whether admission refused a request without judging it, as a policy does until its parameters have been loaded.
+fn is_admission_unready(message: &str) -> bool {
+    let phrases = [
+        "failed to configure policy",
+        "failed to configure binding",
+        "not yet ready to handle request",
+        "failed calling webhook",
+    ];
+    phrases.iter().any(|phrase| message.contains(phrase))
 }
 
 /// Asks the API server whether it would accept a Job.
@@ -64,7 +76,7 @@ pub(crate) async fn validate(mandate: &Mandate, job: &Value) -> Result<(), Statu
         }
         // Quota is checked last, so the Job itself has passed.
         Err(kube::Error::Api(status)) if status.message.contains("exceeded quota") => Ok(()),
-        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) && !is_admission_unready(&status.message) => {
             Err(Fault::NotManaged.status(format!("Muster cannot create Jobs there: {}", status.message)))
         }
         Err(error) => Err(unavailable(explain(&error))),

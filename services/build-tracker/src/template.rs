@@ -4,7 +4,7 @@ use muster_api::{
     text::hex,
     v1::{Build, BuildDefinition},
 };
-use muster_model::marks::{BUILD_LABEL, HELD_ANNOTATION};
+use muster_model::marks::BUILD_LABEL;
 use prost_types::{Struct, value::Kind};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
@@ -46,15 +46,14 @@ pub(crate) fn input_hash(definition: &BuildDefinition, config_map_hash: &str) ->
     hex(&Sha256::digest(inputs.to_string())[..16])
 }
 
-/// The Job of a build, suspended and held.
+/// The Job of a build, suspended.
 pub(crate) fn job(definition: &BuildDefinition, build: &Build) -> Value {
     let template = template_of(definition);
     let object = |value: &Value| value.as_object().cloned().unwrap_or_default();
-    let (mut labels, mut annotations) =
+    let (mut labels, annotations) =
         (object(&template["metadata"]["labels"]), object(&template["metadata"]["annotations"]));
     labels.extend(build.labels.iter().map(|(key, value)| (key.clone(), json!(value))));
     labels.insert(BUILD_LABEL.to_owned(), json!(build.uid));
-    annotations.insert(HELD_ANNOTATION.to_owned(), json!("true"));
 
     let mut spec = object(&template["spec"]);
     spec.insert("suspend".to_owned(), json!(true));
@@ -115,10 +114,10 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn job_is_held_has_no_ttl_and_gets_its_inputs_as_they_are() {
+    fn job_is_suspended_has_no_ttl_and_gets_its_inputs_as_they_are() {
         let build = Build { namespace: "ci".into(), name: "app-1".into(), uid: "1".into(), ..Default::default() };
         let job = job(&definition(template()), &build);
-        let marks = (json!({"muster.dev/build": "1"}), json!({"muster.dev/held": "true", "note": "kept"}));
+        let marks = (json!({"muster.dev/build": "1"}), json!({"note": "kept"}));
         assert_eq!(
             job["metadata"],
             json!({"namespace": "ci", "name": "app-1", "labels": marks.0, "annotations": marks.1})

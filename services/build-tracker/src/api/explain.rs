@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use muster_api::{
-    store::aggregate_request::Measure,
+    error::Fault,
+    store::aggregate_request::{Grouping, Measure, grouping::By},
     v1::{
         Build, ExplainBuildRequest, ExplainBuildResponse,
         build::{FailureClass, Phase},
     },
 };
-use muster_domain_service::Listing;
+use muster_domain_service::{Caller, Listing, Right};
 use tonic::Status;
 
 use super::Api;
@@ -19,7 +20,11 @@ use crate::rules::failure;
 const SAME_INCIDENT: Duration = Duration::from_secs(600);
 
 impl Api {
-    pub(super) async fn explain(&self, request: ExplainBuildRequest) -> Result<ExplainBuildResponse, Status> {
+    pub(super) async fn explain(
+        &self,
+        caller: &Caller,
+        request: ExplainBuildRequest,
+    ) -> Result<ExplainBuildResponse, Status> {
         let (build, mut explanation) = self.builds.explain(request).await?;
         let mut evidence = Vec::new();
         if build.phase() == Phase::Failed {
@@ -29,7 +34,7 @@ impl Api {
                 failure::judge(&build).because
             ));
         }
-        let others = self.others_failed_on_node(&build).await?;
+        let others = self.others_failed_on_node(caller, &build).await?;
         if let Some(others) = others {
             let toll = format!(
                 "The Node {} took {others} other build{} with it.",
@@ -48,8 +53,8 @@ impl Api {
         })
     }
 
-    /// `None` unless the infrastructure failed the build on some Node.
-    async fn others_failed_on_node(&self, build: &Build) -> Result<Option<i32>, Status> {
+    /// `None` unless the infrastructure failed the build on some Node. Only builds that the caller may get count.
+    async fn others_failed_on_node(&self, caller: &Caller, build: &Build) -> Result<Option<i32>, Status> {
         let Build { cluster, uid, failure_node, end_time, .. } = build;
         let blames_node =
             build.failure_class() == FailureClass::Infrastructure && muster_api::text::is_dns_name(failure_node, 253);
@@ -58,9 +63,25 @@ impl Api {
         let filter = format!(
             "failure_class = INFRASTRUCTURE failure_node = '{failure_node}' uid != '{uid}' end_time >= '{from}' end_time <= '{to}'"
         );
-        let listing = Listing { cluster: cluster.clone(), filter, ..Listing::default() };
-        let groups = self.builds.aggregate(listing, Vec::new(), vec![Measure::default()]).await?.groups;
-        let count = groups.first().and_then(|group| group.figures.first()?.number()).unwrap_or(0);
+        let listing = Listing { cluster: cluster.clone(), filter, page_size: i32::MAX, ..Listing::default() };
+        let by_namespace = vec![Grouping { by: Some(By::Field("namespace".to_owned())) }];
+        let groups = self.builds.aggregate(listing, by_namespace, vec![Measure::default()]).await?.groups;
+
+        let mut count = 0;
+        for group in groups {
+            let namespace = group.key.unwrap_or_default().parts.pop().unwrap_or_default();
+            if may_get_builds(caller, &namespace).await? {
+                count += group.figures.first().and_then(|figure| figure.number()).unwrap_or(0);
+            }
+        }
         Ok(Some(count.try_into().unwrap_or(i32::MAX)))
+    }
+}
+
+async fn may_get_builds(caller: &Caller, namespace: &str) -> Result<bool, Status> {
+    match caller.require(Right::new("get", "builds.muster.dev", namespace, "")).await {
+        Ok(()) => Ok(true),
+        Err(status) if Fault::of(&status) == Some(Fault::PermissionDenied) => Ok(false),
+        Err(status) => Err(status),
     }
 }

@@ -9,7 +9,7 @@ mod wait;
 
 use futures::TryStreamExt;
 use muster_api::v1::{build_tracker_server::BuildTracker, *};
-use muster_domain_service::{Changes, Mandate, Page, Records, Reply, Right};
+use muster_domain_service::{Caller, Changes, Mandate, Page, Records, Reply, Right};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response};
 
@@ -60,7 +60,7 @@ impl BuildTracker for Api {
     }
 
     async fn explain_build(&self, request: Request<ExplainBuildRequest>) -> Reply<ExplainBuildResponse> {
-        self.explain(request.into_inner()).await.map(Response::new)
+        self.explain(&Caller::of(&request)?, request.into_inner()).await.map(Response::new)
     }
 
     async fn wait_build(&self, request: Request<WaitBuildRequest>) -> Reply<Build> {

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use muster_api::{
     Time,
-    store::{ContainerState, NodeState, Termination, observation::Presence},
+    store::{ContainerState, Termination, observation::Presence},
     v1::{Attempt, Build, ContainerRun, attempt::Phase},
 };
-use muster_model::{Observed, pod};
+use muster_model::pod;
 
-use super::{Evidence, Pod, obstacle};
+use super::{Evidence, Pod, deciding::has_failed, nodes, obstacle};
 use crate::record::attempt_count;
 
 const KEPT: usize = 20;
@@ -18,14 +18,13 @@ const CONTAINERS_KEPT: usize = 50;
 /// Brings the attempts in line with the pods. `counted` is how many have ended by the Job's own count.
 pub(super) fn merge(build: &mut Build, evidence: &Evidence, counted: i32) {
     let total_before = attempt_count(build);
-    let mut earlier = std::mem::take(&mut build.attempts);
-    let mut attempts = Vec::new();
-    for pod in &evidence.pods {
-        let is_same = |attempt: &mut Attempt| attempt.pod.as_ref().is_some_and(|same| same.uid == pod.uid);
-        let before = earlier.extract_if(.., is_same).next().unwrap_or_default();
-        attempts.push(with_node_fate(attempt(pod), &before, &evidence.nodes));
-    }
-    attempts.extend(earlier);
+    let stored = std::mem::take(&mut build.attempts);
+    let pod_of = |attempt: &Attempt| {
+        let uid = &attempt.pod.as_ref()?.uid;
+        evidence.pods.iter().find(|pod| pod.uid == *uid)
+    };
+    let outlived_their_pods = stored.iter().filter(|attempt| pod_of(attempt).is_none()).cloned();
+    let mut attempts: Vec<_> = evidence.pods.iter().map(attempt).chain(outlived_their_pods).collect();
 
     let earliest =
         |known: Option<Time>, time: fn(&Attempt) -> Option<Time>| attempts.iter().filter_map(time).chain(known).min();
@@ -37,10 +36,16 @@ pub(super) fn merge(build: &mut Build, evidence: &Evidence, counted: i32) {
     // The newest is always kept, since it may be the one that succeeded.
     attempts.sort_by_cached_key(|attempt| Reverse(age(attempt)));
     if let Some(older) = attempts.get_mut(1..) {
-        older.sort_by_key(|attempt| attempt.phase() != Phase::Failed);
+        older.sort_by_key(|attempt| !has_failed(attempt));
     }
     attempts.truncate(KEPT);
     attempts.sort_by_cached_key(age);
+    for attempt in &mut attempts {
+        if let Some(pod) = pod_of(attempt) {
+            let before = stored.iter().find(|before| before.pod == attempt.pod).cloned().unwrap_or_default();
+            nodes::note(attempt, &before, pod, evidence);
+        }
+    }
     (build.omitted_attempt_count, build.attempts) = (total - count(&attempts), attempts);
 }
 
@@ -52,7 +57,7 @@ fn age(attempt: &Attempt) -> (Option<Time>, bool, Option<Time>, String) {
 
 fn attempt(pod: &Pod) -> Attempt {
     let state = &pod.state;
-    let (phase, end_time) = match (&state.succeeded, &state.failed, pod.deletion_began()) {
+    let (phase, end_time) = match (&state.succeeded, &state.failed, pod::deletion_began(pod)) {
         (Some(succeeded), ..) => (Phase::Succeeded, succeeded.time),
         (_, Some(failed), _) => (Phase::Failed, failed.time),
         (.., Some(deleted)) => (if state.disruption.is_some() { Phase::Failed } else { Phase::Deleted }, Some(deleted)),
@@ -79,6 +84,7 @@ fn attempt(pod: &Pod) -> Attempt {
         containers: state.containers.iter().filter_map(last_run).take(CONTAINERS_KEPT).collect(),
         ..Attempt::default()
     };
+    attempt.unready_time = unready_while_running(pod, &attempt);
     if let Some((container, run)) = telling_exit(pod) {
         attempt.container.clone_from(&container.name);
         attempt.memory_limit.clone_from(&container.memory_limit);
@@ -86,6 +92,15 @@ fn attempt(pod: &Pod) -> Attempt {
         (attempt.exit_reason, attempt.termination_message) = (run.reason.clone(), run.message.clone());
     }
     attempt
+}
+
+/// When a pod lost its readiness, if that was after it started and before anything of it ended.
+fn unready_while_running(pod: &Pod, attempt: &Attempt) -> Option<Time> {
+    let unready = pod.state.readiness.as_ref().filter(|_| !pod.state.ready)?.time?;
+    let main_runs = || attempt.containers.iter().filter(|run| !run.init);
+    let started = main_runs().filter_map(|run| run.start_time).max()?;
+    let first_end = main_runs().filter_map(|run| run.end_time).chain(attempt.end_time).min();
+    (started < unready && first_end.is_none_or(|end| unready < end)).then_some(unready)
 }
 
 fn last_run(container: &ContainerState) -> Option<ContainerRun> {
@@ -110,33 +125,12 @@ fn telling_exit(pod: &Pod) -> Option<(&ContainerState, &Termination)> {
         return exits.max_by_key(|(container, run)| (!run.message.is_empty(), !container.init));
     }
     // Deleting a pod kills its containers, and those exits say nothing about the work.
+    let deleted = pod.state.kill_time.or(pod.delete_time);
     let is_own = |run: &Termination| {
-        pod.state.failed.is_some()
-            || pod.delete_time.is_none()
-            || (run.end_time.is_some() && run.end_time < pod.delete_time)
+        pod.state.failed.is_some() || deleted.is_none() || (run.end_time.is_some() && run.end_time < deleted)
     };
     // With restartPolicy OnFailure the failure is in a container's last restart.
     let restarts =
         workers().filter_map(|container| Some((container, container.restarts.iter().rfind(|run| is_own(run))?)));
     pod::culprit(&pod.state).filter(|(_, run)| is_own(run)).or_else(|| restarts.max_by_key(|(_, run)| run.end_time))
-}
-
-/// Notes what became of the Node of an attempt that ended badly. What was noted before outlasts the Node's last state.
-fn with_node_fate(mut attempt: Attempt, before: &Attempt, nodes: &[Observed<NodeState>]) -> Attempt {
-    let Some(end) = attempt.end_time.filter(|_| attempt.phase() != Phase::Succeeded) else { return attempt };
-    (attempt.node_unready_time, attempt.node_delete_time) = (before.node_unready_time, before.node_delete_time);
-    // A later Node of the same name is another machine.
-    let placed = attempt.schedule_time.unwrap_or(end);
-    let Some(node) = nodes.iter().rfind(|node| node.name == attempt.node && node.create_time <= Some(placed)) else {
-        return attempt;
-    };
-
-    let past = node.state.outages.iter().filter(|outage| outage.end_time >= Some(end)).map(|outage| outage.start_time);
-    let outage = past.chain([node.state.unready_since]).flatten().find(|start| *start <= end);
-    attempt.node_unready_time = outage;
-    if attempt.phase() == Phase::Deleted || !attempt.disruption.is_empty() {
-        let vanished = node.observe_time.filter(|_| node.presence() == Presence::Vanished);
-        attempt.node_delete_time = node.deletion_began().or(vanished);
-    }
-    attempt
 }

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Effect {
-    /// Creates this Job, which is suspended.
+    /// Creates this Job, which is held.
     Create(Value),
-    /// Lets a Job run.
-    Release(Target),
+    /// Ends the hold on a Job with this merge patch.
+    Release(Target, Value),
     /// Deletes a Job and its pods.
     Remove(Target),
 }
@@ -20,7 +20,7 @@ impl fmt::Debug for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Create(job) => write!(f, "create {}", job["metadata"]["name"].as_str().unwrap_or_default()),
-            Self::Release(job) => write!(f, "release {}", job.uid),
+            Self::Release(job, _) => write!(f, "release {}", job.uid),
             Self::Remove(job) => write!(f, "remove {}", job.uid),
         }
     }

@@ -2,11 +2,15 @@
 
 use muster_api::{
     Time,
-    v1::{Attempt, Build, Obstacle, attempt::Phase, build::FailureClass as Class},
+    v1::{Attempt, Build, attempt::Phase, build::FailureClass as Class},
 };
-use muster_model::pod::{exit_sentence, sentence};
+use muster_model::pod::{exit_sentence, is_start_error, sentence};
 
-use super::Reason;
+use super::{
+    Reason,
+    deciding::{self, is_out_of_time},
+    unstarted,
+};
 
 /// A class, the cause behind it, and that cause as a sentence.
 pub(crate) struct Finding {
@@ -22,7 +26,7 @@ fn finding(class: Class, reason: &str, because: String) -> Finding {
 /// Classes a FAILED build, and adds the cause to its message.
 pub(super) fn note(build: &mut Build) {
     let Finding { class, reason, because } = judge(build);
-    build.failure_node = deciding(build).map(|attempt| attempt.node.clone()).unwrap_or_default();
+    build.failure_node = deciding::attempt(build).map(|attempt| attempt.node.clone()).unwrap_or_default();
     (build.failure_class, build.failure_reason) = (class.into(), reason);
     build.message = format!("{} {because}", build.message);
 }
@@ -31,30 +35,16 @@ pub(crate) fn judge(build: &Build) -> Finding {
     if build.reason == Reason::TemplateRejected.to_string() {
         return finding(Class::Configuration, &build.reason, "No Job was made.".to_owned());
     }
-    match (&build.pod_refusal, deciding(build)) {
+    match (&build.pod_refusal, deciding::attempt(build)) {
         (Some(refusal), _) if is_out_of_time(build) => {
             finding(Class::Configuration, &refusal.reason, refusal.message.clone())
         }
         (_, Some(attempt)) => judge_attempt(attempt, is_out_of_time(build), build.end_time),
-        (_, None) => finding(Class::Unknown, "NoEvidence", "None of its pods was seen.".to_owned()),
+        (_, None) if build.attempts.is_empty() => {
+            finding(Class::Unknown, "NoEvidence", "None of its pods was seen.".to_owned())
+        }
+        (_, None) => finding(Class::Unknown, "NoEvidence", "Every pod of it that was seen succeeded.".to_owned()),
     }
-}
-
-fn is_out_of_time(build: &Build) -> bool {
-    build.reason == "DeadlineExceeded"
-}
-
-/// The attempt whose end was the build's.
-fn deciding(build: &Build) -> Option<&Attempt> {
-    let mut unsuccessful = build.attempts.iter().filter(|attempt| attempt.phase() != Phase::Succeeded);
-    // With restartPolicy OnFailure a pod fails in its restarts, and the Job then deletes it.
-    let has_failed =
-        |attempt: &&Attempt| attempt.phase() == Phase::Failed || attempt.exit_code.is_some_and(|code| code != 0);
-    let last_failed = unsuccessful.clone().filter(has_failed).max_by_key(|attempt| attempt.end_time);
-    // A failing Job deletes its other pods, so a deleted one decides only if it came after the last failure.
-    let follows =
-        |last: &&Attempt| is_out_of_time(build) || last_failed.is_none_or(|failed| last.create_time >= failed.end_time);
-    unsuccessful.next_back().filter(follows).or(last_failed)
 }
 
 fn judge_attempt(attempt: &Attempt, out_of_time: bool, end: Option<Time>) -> Finding {
@@ -63,7 +53,8 @@ fn judge_attempt(attempt: &Attempt, out_of_time: bool, end: Option<Time>) -> Fin
     let fate = node_fate(attempt).map(|fate| format!(" {fate}")).unwrap_or_default();
 
     let obstacle = attempt.obstacle.as_ref().filter(|obstacle| obstacle.reason != "CrashLoopBackOff");
-    let never_started_in_time = attempt.disruption == "DeadlineExceeded" && attempt.start_time.is_none();
+    let never_started_in_time =
+        attempt.disruption == "DeadlineExceeded" && (attempt.start_time.is_none() || obstacle.is_some());
     if !attempt.disruption.is_empty() && !never_started_in_time {
         let because =
             sentence(format!("{pod} was ended by Kubernetes ({})", attempt.disruption), &attempt.disruption_message);
@@ -85,7 +76,8 @@ fn judge_attempt(attempt: &Attempt, out_of_time: bool, end: Option<Time>) -> Fin
         return finding(Class::Infrastructure, "NodeNotReady", format!("{pod} ended while its Node had failed.{fate}"));
     }
     if let Some(obstacle) = obstacle {
-        return finding(class_of(obstacle), &obstacle.reason, obstacle.message.clone());
+        let (class, because) = unstarted::judge(attempt, obstacle);
+        return finding(class, &obstacle.reason, because);
     }
     match (attempt.exit_code, attempt.exit_reason.as_str()) {
         _ if never_started_in_time || (out_of_time && attempt.start_time.is_none()) => finding(
@@ -93,7 +85,7 @@ fn judge_attempt(attempt: &Attempt, out_of_time: bool, end: Option<Time>) -> Fin
             "NeverStarted",
             format!("{pod} had not started when time ran out, as when a volume cannot be mounted."),
         ),
-        (Some(_), reason @ ("StartError" | "ContainerCannotRun")) => {
+        (Some(_), reason) if is_start_error(reason) => {
             let start = format!("{pod} could not start its container {}", attempt.container);
             finding(Class::Configuration, reason, sentence(start, &attempt.termination_message))
         }
@@ -102,12 +94,17 @@ fn judge_attempt(attempt: &Attempt, out_of_time: bool, end: Option<Time>) -> Fin
             "ContainerLost",
             format!("{pod} lost its container {}, as when a Node restarts.", attempt.container),
         ),
+        (Some(code), _) if code != 0 && attempt.oom_killed => {
+            finding(Class::Workload, "OOMKilled", format!("{pod} failed. {}", exit(attempt, code)))
+        }
         (Some(code), _) if code != 0 => {
-            let reason = if attempt.oom_killed { "OOMKilled" } else { "NonZeroExit" };
-            finding(Class::Workload, reason, format!("{pod} failed. {}", exit(attempt, code)))
+            // A Node that shuts down kills its containers, and one that restarts reports them with 255.
+            let was_killed = matches!(code, 137 | 143 | 255);
+            blame_workload(attempt, was_killed, "NonZeroExit", format!("{pod} failed. {}", exit(attempt, code)))
         }
         _ if out_of_time && attempt.start_time.is_some() => {
-            finding(Class::Workload, "DeadlineExceeded", format!("{pod} was still running."))
+            let never_stopped = attempt.containers.iter().any(|run| run.end_time.is_none());
+            blame_workload(attempt, never_stopped, "DeadlineExceeded", format!("{pod} was still running."))
         }
         _ if attempt.phase() == Phase::Deleted => {
             finding(Class::Unknown, "PodDeleted", format!("{pod} was deleted, and nothing says why."))
@@ -116,10 +113,18 @@ fn judge_attempt(attempt: &Attempt, out_of_time: bool, end: Option<Time>) -> Fin
     }
 }
 
-fn class_of(obstacle: &Obstacle) -> Class {
-    let lacks_capacity =
-        ["Insufficient ", "Too many pods", "no nodes available"].iter().any(|words| obstacle.message.contains(words));
-    if obstacle.reason == "Unschedulable" && lacks_capacity { Class::Infrastructure } else { Class::Configuration }
+/// A failure that is the workload's if its Node was well. If the Node was not seen and the pod ended as pods on a
+/// failed Node do, the class is not known.
+fn blame_workload(attempt: &Attempt, looks_like_node_failure: bool, reason: &str, because: String) -> Finding {
+    if !attempt.node_unknown {
+        return finding(Class::Workload, reason, because);
+    }
+    let because = format!("{because} Whether its Node had failed is not known, as Muster has not seen that Node.");
+    if looks_like_node_failure || attempt.unready_time.is_some() {
+        finding(Class::Unknown, "NodeUnknown", because)
+    } else {
+        finding(Class::Workload, reason, because)
+    }
 }
 
 fn pod_name(attempt: &Attempt) -> &str {

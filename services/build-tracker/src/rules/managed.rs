@@ -1,6 +1,6 @@
 //! A build that Muster runs.
 //!
-//! Its Job is created suspended. Only once that Job's UID is stored is it released, so whatever crashes or wakes up
+//! Its Job is created [held](hold). Only once that Job's UID is stored is it released, so whatever crashes or wakes up
 //! late, no second Job can ever run. The Job is removed only once the outcome is stored.
 
 use std::time::Duration;
@@ -13,9 +13,13 @@ use muster_api::{
         build::{FailureClass, Phase},
     },
 };
-use muster_model::{EffectError, Kind, Observed, Seen, Target, Update, marks::HELD_ANNOTATION, pod::sentence, track};
+use muster_model::{EffectError, Kind, Observed, Seen, Target, Update, pod::sentence};
 
-use super::{Evidence, Job, Reason, enter, follow_job, job_ending, lose, status};
+use super::{
+    Evidence, Job, Reason, enter, follow_job,
+    hold::{self, is_held},
+    job_ending, status, track_with,
+};
 use crate::{record::Builds, rules::effect::Effect, template};
 
 pub(super) const CREATING_JOB: &str = "Muster is creating its Job.";
@@ -121,7 +125,7 @@ fn follow(build: Build, job: &Seen<JobState>, evidence: &Evidence) -> Update<Bui
             follow_job(build, job, evidence)
         }
     };
-    track::<Builds, _>(Some(build.clone()), job, follow, lose).unwrap_or_else(|| Update::new(build, None))
+    track_with(Some(build.clone()), job, follow).unwrap_or_else(|| Update::new(build, None))
 }
 
 /// Since when the definition has wanted something else built. A paused one lets a build that is running finish.
@@ -156,12 +160,13 @@ fn next_effect(update: &mut Update<Build>, situation: &Situation) -> Option<Effe
     let job = match &situation.job {
         Seen::Present(job) if job.delete_time.is_none() => job,
         Seen::Absent if !Builds::is_ended(build) && build.outdate_time.is_none() => {
-            return Some(Effect::Create(template::job(situation.definition.as_ref()?, build)));
+            return Some(Effect::Create(hold::hold(template::job(situation.definition.as_ref()?, build))));
         }
         _ => return None,
     };
     if !Builds::is_ended(build) {
-        return (is_held(job) && build.outdate_time.is_none()).then(|| Effect::Release(Target::version_of(job)));
+        return (is_held(job) && build.outdate_time.is_none())
+            .then(|| Effect::Release(Target::version_of(job), hold::release(job)));
     }
     let kept_until = situation
         .definition
@@ -177,10 +182,6 @@ fn next_effect(update: &mut Update<Build>, situation: &Situation) -> Option<Effe
         return None;
     }
     Some(Effect::Remove(Target::version_of(job)))
-}
-
-fn is_held(job: &Job) -> bool {
-    job.annotations.contains_key(HELD_ANNOTATION)
 }
 
 /// Whether a Job that carries a build's label has the name that Muster gave it. A copy has another.

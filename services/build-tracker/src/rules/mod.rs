@@ -2,24 +2,37 @@
 //! may arrive before or after.
 
 mod attempts;
+mod deciding;
 pub(crate) mod definition;
 pub(crate) mod effect;
 pub(crate) mod failure;
+mod hold;
 mod image;
 pub(crate) mod managed;
+pub(crate) mod nodes;
 mod obstacle;
+mod progress;
 #[cfg(test)]
 mod tests;
+mod unstarted;
 
 use std::time::Duration;
 
 use muster_api::{
     Time, duration,
-    store::{Cause, EventState, JobState, NodeState, Observation, PodState},
-    v1::{Attempt, Build, attempt, build::Phase},
+    store::{Cause, EventState, JobState, Observation, PodState, observation::Presence},
+    v1::{
+        Attempt, Build, attempt,
+        build::{FailureClass, Phase},
+    },
 };
-use muster_model::{Kind, Observed, Seen, Update, marks, pod::sentence, track};
+use muster_model::{
+    Kind, Observed, Seen, Update, marks,
+    pod::{self, sentence},
+    track,
+};
 
+use self::nodes::{Coverage, Node};
 use crate::record::Builds;
 
 pub(crate) type Job = Observed<JobState>;
@@ -30,8 +43,13 @@ pub(crate) type Pod = Observed<PodState>;
 pub(crate) struct Evidence {
     /// Its pods, oldest first, gone ones included.
     pub pods: Vec<Pod>,
-    /// The Nodes of those that ended badly.
-    pub nodes: Vec<Observed<NodeState>>,
+    /// The Nodes of those that did not succeed.
+    pub nodes: Vec<Node>,
+    /// Every Node, if the Job ran out of time with a pod that was not scheduled.
+    pub all_nodes: Vec<Node>,
+    pub node_coverage: Coverage,
+    /// When the Job decided to fail, and so gave up on the pods that it still had.
+    pub give_up_time: Option<Time>,
     /// The times that the Job controller could not create a pod.
     pub refusals: Vec<Observed<EventState>>,
     /// The time through which every change to pods has been seen.
@@ -90,7 +108,19 @@ pub(crate) fn track_job(
     evidence: &Evidence,
     series_label: &str,
 ) -> Option<Update<Build>> {
-    track::<Builds, _>(build, job, |build, job| follow_job(describe(build, job, series_label), job, evidence), lose)
+    track_with(build, job, |build, job| follow_job(describe(build, job, series_label), job, evidence))
+}
+
+/// Decides the build of a Job. `follow` brings it in line with a state of the Job.
+fn track_with(
+    build: Option<Build>,
+    job: &Seen<JobState>,
+    follow: impl FnOnce(Build, &Job) -> Update<Build>,
+) -> Option<Update<Build>> {
+    let mut update = track::<Builds, _>(build, job, follow, lose)?;
+    // Pods are found through their Job, so without it no more details can come.
+    update.record.details_pending &= job.last().is_some();
+    Some(update)
 }
 
 pub(crate) fn track_pod(
@@ -103,30 +133,55 @@ pub(crate) fn track_pod(
 }
 
 fn describe(build: Build, source: &Observation, series_label: &str) -> Build {
-    let cron_job = source.owner.as_ref().filter(|owner| owner.kind == "CronJob").map(|owner| &owner.name);
+    let cron_job = source.owner_in("batch", "CronJob").map(|owner| &owner.name);
     let series = source.labels.get(series_label).or(cron_job).cloned();
     Build { series: series.unwrap_or(build.series), ..build }
 }
 
 fn follow_job(mut build: Build, job: &Job, evidence: &Evidence) -> Update<Build> {
-    let JobState { first_start_time, succeeded_count, failed_count, .. } = job.state;
+    let JobState { first_start_time, succeeded_count, failed_count, backoff_limit, .. } = job.state;
     let counted = succeeded_count.saturating_add(failed_count);
-    build.source = Some(job.reference());
+    let was_final = Builds::is_final(&build);
+    // Whoever waits for a build takes its details once, so they never become pending again.
+    let had_details = was_final && !build.details_pending;
+    let ended_at = if was_final { build.observe_time } else { job.observe_time };
+
+    (build.source, build.backoff_limit) = (Some(job.reference()), backoff_limit);
     gather(&mut build, job, evidence, counted);
-    if !Builds::is_final(&build) {
+    if !was_final {
         build.start_time = build.start_time.or(first_start_time);
     }
-    let ended_at = if Builds::is_final(&build) { build.observe_time } else { job.observe_time };
-
     let mut update = match job_ending(job) {
         Some(ending) => conclude(build, ending, evidence),
-        None if Builds::is_final(&build) => Update::new(build, None),
-        None => progress(build, Some(job), evidence),
+        None if was_final => Update::new(build, None),
+        None => progress::follow(build, Some(job), evidence),
     };
+
     // Feeds race, so the pods' last states may be behind the Job's. Once their feed has caught up, there are no more.
-    update.record.details_pending = lacks_details(&update.record, counted) && evidence.pods_proven < ended_at;
-    update.deadline = ended_at.filter(|_| update.record.details_pending);
+    let is_watched = job.presence() != Presence::OutOfScope;
+    let awaited = ended_at.zip(details_wait(&update.record, counted, evidence)).map(|(end, wait)| end + wait);
+    update.deadline = awaited.filter(|until| is_watched && !had_details && evidence.pods_proven < Some(*until));
+    update.record.details_pending = update.deadline.is_some();
     update
+}
+
+/// If a verdict has come without the evidence behind it: how long after the verdict to wait for that evidence.
+fn details_wait(build: &Build, counted: i32, evidence: &Evidence) -> Option<Duration> {
+    /// Nodes are not waited for without limit, since builds are recorded even when Nodes cannot be watched.
+    const FOR_NODES: Duration = Duration::from_secs(60);
+    if !matches!(build.phase(), Phase::Succeeded | Phase::Failed) {
+        return None;
+    }
+    let needs_nodes = build.failure_class() == FailureClass::Unknown && build.failure_reason == "Unschedulable";
+    if needs_nodes && matches!(evidence.node_coverage, Coverage::Through(_)) {
+        return Some(FOR_NODES);
+    }
+    // The record keeps only some of the attempts.
+    let seen = build.attempts.len().max(evidence.pods.len());
+    let has_unseen_pods = i32::try_from(seen).is_ok_and(|seen| seen < counted.max(1));
+    let has_open_pods =
+        build.attempts.iter().any(is_open) || evidence.pods.iter().any(|pod| pod.is_present() && pod::is_alive(pod));
+    (has_unseen_pods || has_open_pods).then_some(Duration::ZERO)
 }
 
 /// The time through which pods must be confirmed before the last state of a Job that has gone can go too. The pods that
@@ -149,29 +204,41 @@ fn follow_pod(mut build: Build, pod: &Pod, evidence: &Evidence) -> Update<Build>
     match pod_ending(pod) {
         Some(ending) => conclude(build, ending, evidence),
         None if Builds::is_final(&build) => Update::new(build, None),
-        None => progress(build, None, evidence),
+        None => progress::follow(build, None, evidence),
     }
 }
 
 /// Takes in all that does not depend on the phase.
 fn gather(build: &mut Build, source: &Observation, evidence: &Evidence, counted: i32) {
     build.annotations.clone_from(&source.annotations);
-    build.annotations.retain(|key, _| key != marks::IGNORE_ANNOTATION && key != marks::HELD_ANNOTATION);
+    build.annotations.retain(|key, _| key != marks::IGNORE_ANNOTATION && !hold::is_own_annotation(key));
     attempts::merge(build, evidence, counted);
     build.pod_refusal = obstacle::refusal(build, evidence);
     measure(build);
 }
 
 fn job_ending(job: &Job) -> Option<Status> {
-    if let Some(completed) = &job.state.completed {
-        return Some(status(Phase::Succeeded, Reason::Completed, "The Job completed.", completed.time));
-    }
-    if let Some(Cause { reason, message, time }) = &job.state.failed {
+    let JobState { completed, failed, completing, failing, .. } = &job.state;
+    let success = |cause: &Cause, message| status(Phase::Succeeded, Reason::Completed, message, cause.time);
+    let failure = |Cause { reason, message, time }: &Cause| {
         let reason = Reason::Other(if reason.is_empty() { "Failed" } else { reason }.to_owned());
-        return Some(status(Phase::Failed, reason, sentence("The Job failed", message), *time));
+        status(Phase::Failed, reason, sentence("The Job failed", message), *time)
+    };
+    let verdict = completed.as_ref().map(|cause| success(cause, "The Job completed."));
+    if let Some(verdict) = verdict.or_else(|| failed.as_ref().map(failure)) {
+        return Some(verdict);
     }
-    let deleted = job.deletion_began()?;
-    Some(status(Phase::Cancelled, Reason::JobDeleted, "The Job was deleted before it had a verdict.", Some(deleted)))
+
+    // A Job that goes while it waits for its pods to stop never gets its verdict, but it had decided which.
+    let deleted = job.deletion_began();
+    if deleted.is_none() && job.presence() != Presence::Vanished {
+        return None;
+    }
+    let decided = (failing.as_ref().map(failure))
+        .or_else(|| completing.as_ref().map(|cause| success(cause, "The Job met its success criteria.")));
+    let cancelled =
+        |time| status(Phase::Cancelled, Reason::JobDeleted, "The Job was deleted before it had a verdict.", Some(time));
+    decided.or_else(|| deleted.map(cancelled))
 }
 
 fn pod_ending(pod: &Pod) -> Option<Status> {
@@ -182,7 +249,7 @@ fn pod_ending(pod: &Pod) -> Option<Status> {
     if let Some(cause) = &pod.state.failed {
         return Some(failed(cause.time));
     }
-    let deleted = Some(pod.deletion_began()?);
+    let deleted = Some(pod::deletion_began(pod)?);
     Some(match pod.state.disruption {
         Some(_) => failed(deleted),
         None => status(Phase::Cancelled, Reason::PodDeleted, "The pod was deleted before it ended.", deleted),
@@ -204,50 +271,6 @@ fn conclude(build: Build, mut ending: Status, evidence: &Evidence) -> Update<Bui
         _ => {}
     }
     update
-}
-
-fn progress(mut build: Build, job: Option<&Job>, evidence: &Evidence) -> Update<Build> {
-    let JobState { suspended, ever_ready, succeeded_count, completions, .. } =
-        job.map(|job| job.state.clone()).unwrap_or_default();
-    if let Some(suspended) = suspended {
-        let since = suspended.time.or(build.create_time);
-        build.obstacle = Some(obstacle::of(Cause {
-            reason: "Suspended".into(),
-            message: "The Job is suspended.".into(),
-            time: since,
-        }));
-        return enter(build, status(Phase::Suspended, Reason::Suspended, "The Job is suspended.", since));
-    }
-
-    // The work may be in an init container, in which case its pod is Pending and never ready.
-    let phase = if build.run_start_time.is_some() || ever_ready || succeeded_count > 0 {
-        Phase::Running
-    } else {
-        Phase::Pending
-    };
-    let starting = build.attempts.iter().find(|attempt| attempt.phase() == attempt::Phase::Pending);
-    build.obstacle = obstacle::current(&build, evidence);
-    let status = match (&build.obstacle, phase, starting) {
-        (Some(obstacle), ..) => {
-            status(phase, Reason::Other(obstacle.reason.clone()), &obstacle.message, obstacle.start_time)
-        }
-        (None, Phase::Running, _) if completions > 1 => status(
-            phase,
-            Reason::Running,
-            format!("It is running; {succeeded_count} of {completions} have succeeded."),
-            build.run_start_time,
-        ),
-        (None, Phase::Running, _) => status(phase, Reason::Running, "It is running.", build.run_start_time),
-        (None, _, Some(attempt)) => status(phase, Reason::Starting, "Its pod is starting.", attempt.create_time),
-        (None, _, None) => status(phase, Reason::WaitingForPod, "The Job has no pod yet.", build.create_time),
-    };
-    enter(build, status)
-}
-
-/// Whether a verdict has come without the pods that must be behind it.
-fn lacks_details(build: &Build, counted: i32) -> bool {
-    let unseen = i32::try_from(build.attempts.len()).is_ok_and(|seen| seen < counted.max(1));
-    matches!(build.phase(), Phase::Succeeded | Phase::Failed) && (unseen || build.attempts.iter().any(is_open))
 }
 
 fn measure(build: &mut Build) {

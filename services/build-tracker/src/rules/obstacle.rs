@@ -1,8 +1,9 @@
 //! Why a build is waiting.
 
 use muster_api::{
+    Time,
     store::Cause,
-    v1::{Build, Obstacle},
+    v1::{Build, Obstacle, attempt::Phase},
 };
 use muster_model::pod;
 
@@ -13,10 +14,15 @@ pub(super) fn of(Cause { reason, message, time }: Cause) -> Obstacle {
 }
 
 /// What is in the way of an open build. Nothing is, while any of its pods is at work.
-pub(super) fn current(build: &Build, evidence: &Evidence) -> Option<Obstacle> {
+pub(super) fn current(build: &Build, resume_time: Option<Time>, evidence: &Evidence) -> Option<Obstacle> {
     let is_live = |pod: &&Pod| pod.is_present() && pod::is_alive(pod);
     let obstacles: Option<Vec<_>> = evidence.pods.iter().filter(is_live).map(pod::obstacle).collect();
-    obstacles?.into_iter().next().map(of).or_else(|| build.pod_refusal.clone())
+    let of_live_pod = obstacles?.into_iter().next().map(of);
+
+    // Deleting a pod that is held up removes nothing from the way. A Job does that just before it fails.
+    let newest = build.attempts.last().filter(|attempt| attempt.create_time >= resume_time);
+    let of_deleted_pod = newest.filter(|attempt| attempt.phase() == Phase::Deleted).and_then(|it| it.obstacle.clone());
+    of_live_pod.or_else(|| build.pod_refusal.clone()).or(of_deleted_pod)
 }
 
 /// The API server's latest refusal of a pod, if none has been made since. Events expire, so the record keeps it.

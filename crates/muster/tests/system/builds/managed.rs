@@ -137,13 +137,33 @@ async fn failure_degrades_and_stays_until_a_retry_which_is_one_build_after_any_e
     assert_eq!(lab.phases("app").await, history);
 }
 
+/// Plays Kueue, which resumes a Job as soon as it has admitted it, while Muster's release of the Job is on its way.
+async fn resumed_job_runs_only_once_muster_has_released_it(lab: &Lab, proxy: &Proxy) {
+    const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+    proxy.set(Mischief::Hold { method: "PATCH", after: false });
+    let labels = [(QUEUE.into(), "ci".into())].into();
+    lab.define(BuildDefinition { labels, ..definition("queued") }).await.unwrap();
+    let job = job_of(&lab.build_where("series = queued AND source.kind = Job").await);
+    assert!(lab.get(&job).await.unwrap()["metadata"]["labels"][QUEUE].is_null());
+
+    lab.patch(&job, json!({"spec": {"suspend": false}})).await;
+    // The Job controller sets the start time in the same pass in which it would have made a pod.
+    assert!(lab.when_set(&job, "/status/startTime").await["status"]["active"].is_null());
+
+    proxy.set(Mischief::None);
+    lab.current("queued", "SUSPENDED").await;
+    assert_eq!(lab.get(&job).await.unwrap()["metadata"]["labels"][QUEUE], "ci");
+    lab.patch(&job, json!({"spec": {"suspend": false}})).await;
+    lab.current("queued", "RUNNING").await;
+}
+
 #[tokio::test]
 async fn unavailable_api_server_is_retried_and_a_rejection_for_good_fails_with_its_message() {
     let mut lab = managing().await;
     let proxy = Proxy::start(&lab).await;
     lab.set(Service::BuildTracker, "KUBECONFIG", &proxy.kubeconfig);
     lab.start_all().await;
-    for name in ["patient", "banned"] {
+    for name in ["patient", "early", "banned"] {
         lab.define(BuildDefinition { paused: true, ..definition(name) }).await.unwrap();
     }
     proxy.set(Mischief::RefuseAll);
@@ -152,13 +172,17 @@ async fn unavailable_api_server_is_retried_and_a_rejection_for_good_fails_with_i
     lab.crash(Service::BuildTracker).await;
     proxy.set(Mischief::None);
     lab.build_where("series = patient AND phase = RUNNING AND NOT reconcile_error:*").await;
+    resumed_job_runs_only_once_muster_has_released_it(&lab, &proxy).await;
 
     let rule = json!({"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["jobs"]});
-    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": "no builds on Fridays"}]});
-    for (kind, spec) in [
-        ("ValidatingAdmissionPolicy", policy),
-        ("ValidatingAdmissionPolicyBinding", json!({"policyName": "ban", "validationActions": ["Deny"]})),
-    ] {
+    let policy = json!({
+        "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "params.data.day != 'Friday'", "message": "no builds on Fridays"}],
+    });
+    let parameters = json!({"namespace": "default", "name": "today", "parameterNotFoundAction": "Deny"});
+    let binding = json!({"policyName": "ban", "validationActions": ["Deny"], "paramRef": parameters});
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
         lab.create(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "ban"}, "spec": spec})).await;
     }
     let trial = CreateBuildDefinitionRequest {
@@ -166,6 +190,18 @@ async fn unavailable_api_server_is_retried_and_a_rejection_for_good_fails_with_i
         validate_only: true,
         ..Default::default()
     };
+
+    // Until its parameters exist the policy refuses every Job, and that says nothing about a template.
+    let unjudged = until(async || lab.tracker().create_build_definition(trial.clone()).await, Result::is_err).await;
+    assert_refused(unjudged, Fault::KubernetesUnavailable, "failed to configure");
+    lab.redefine("early", "paused", BuildDefinition::default()).await.unwrap();
+    lab.build_where("series = early AND phase = PENDING AND reconcile_error:*").await;
+    let today =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "today"}, "data": {"day": "Monday"}});
+    let today = lab.create(&today).await;
+    lab.build_where("series = early AND phase = RUNNING").await;
+
+    lab.patch(&today, json!({"data": {"day": "Friday"}})).await;
     let refused = until(async || lab.tracker().create_build_definition(trial.clone()).await, Result::is_err).await;
     assert_refused(refused, Fault::InvalidTemplate, "no builds on Fridays");
     lab.redefine("banned", "paused", BuildDefinition::default()).await.unwrap();

@@ -33,7 +33,7 @@ pub(super) fn reduce(
     if earlier.succeeded.is_some() || earlier.failed.is_some() {
         return Ending { succeeded: earlier.succeeded.clone(), failed: earlier.failed.clone(), kill_time: None };
     }
-    let kill_time = earlier.kill_time.or_else(|| kill_time(status, containers, earlier, life));
+    let kill_time = earlier.kill_time.or_else(|| kill_time(spec, status, containers, earlier, life));
     let own_end = own_end(spec, status, containers, life).filter(|_| !life.was_deleting && kill_time.is_none());
     let verdict = |phase| {
         let time = own_end.filter(|_| status.phase == phase)?;
@@ -80,7 +80,13 @@ fn has_own_cause(status: &Status, containers: &[ContainerState]) -> bool {
 ///
 /// From Kubernetes 1.33 the final delete moves `deletionTimestamp` to after the exits, and a list may show only that
 /// version. A Node whose clock is behind also dates the exits before the deletion.
-fn kill_time(status: &Status, containers: &[ContainerState], earlier: &PodState, life: &Life) -> Option<Time> {
+fn kill_time(
+    spec: &Spec,
+    status: &Status,
+    containers: &[ContainerState],
+    earlier: &PodState,
+    life: &Life,
+) -> Option<Time> {
     let deleted = life.delete_time.filter(|_| status.reason.is_empty())?;
     let had_exited =
         |name: &str| earlier.containers.iter().any(|known| known.name == name && known.terminated.is_some());
@@ -96,8 +102,10 @@ fn kill_time(status: &Status, containers: &[ContainerState], earlier: &PodState,
     if !has_ended || last_exit + FINAL_DELETE_DELAY < deleted {
         return None;
     }
-    // Deletion raises the generation. The kubelet has seen that only if the pod was still running then.
+    let never_ends_by_itself = spec.restart_policy == "Always" && status.disruption().is_none();
     let killed = match status.observed_generation {
+        _ if never_ends_by_itself => first_signalled.or(Some(last_exit)),
+        // Deletion raises the generation. The kubelet has seen that only if the pod was still running then.
         Some(observed) if observed < life.generation => None,
         Some(_) => first_signalled.or(Some(last_exit)),
         None => first_signalled,

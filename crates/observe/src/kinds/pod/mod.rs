@@ -27,6 +27,7 @@ const CONTAINERS_KEPT: usize = 100;
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
     node_name: String,
+    restart_policy: String,
     init_containers: Vec<Container>,
     containers: Vec<Container>,
     active_deadline_seconds: Option<u64>,

@@ -6,19 +6,6 @@ use serde_json::json;
 use super::*;
 use crate::rules::failure;
 
-fn gave_up() -> Object {
-    started().set("status/failed", 1).failed("13:20:02", "BackoffLimitExceeded")
-}
-
-fn out_of_time() -> Object {
-    started().failed("13:29:19", "DeadlineExceeded")
-}
-
-fn class(world: &World<BuildDomain>) -> String {
-    let build = build(world);
-    format!("{} {}", build.failure_class().as_str_name(), build.failure_reason)
-}
-
 fn node_with(condition: &str, since: &str) -> Object {
     node("node-1").condition(condition, since, "", "")
 }
@@ -211,4 +198,59 @@ fn pod_that_passes_its_own_deadline_before_starting_is_judged_by_its_obstacle() 
         .set("status/phase", "Failed")
         .set("status/reason", "DeadlineExceeded");
     assert_eq!(class(world().see(&gave_up()).see(&stuck)), "CONFIGURATION ImagePullBackOff");
+}
+
+#[test]
+fn shard_that_fails_decides_over_a_pod_that_was_made_before_the_job_knew() {
+    let culprit = running().exited("13:20:00", 3, "Error", "");
+    for (backoff_limit, reason, made, expected) in [
+        (json!(0), "BackoffLimitExceeded", "13:20:00", "WORKLOAD NonZeroExit"),
+        (json!(0), "BackoffLimitExceeded", "13:20:02", "WORKLOAD NonZeroExit"),
+        // A kubelet that is slow to report, or whose clock is behind.
+        (json!(0), "BackoffLimitExceeded", "13:20:40", "WORKLOAD NonZeroExit"),
+        (json!(null), "BackoffLimitExceeded", "13:20:02", "WORKLOAD NonZeroExit"),
+        (json!(6), "PodFailurePolicy", "13:20:40", "WORKLOAD NonZeroExit"),
+        (json!(i32::MAX), "MaxFailedIndexesExceeded", "13:20:40", "WORKLOAD NonZeroExit"),
+        // Here the Job outlived the failure, and it was the deletion of its retry that ended it.
+        (json!(1), "BackoffLimitExceeded", "13:20:40", "UNKNOWN PodDeleted"),
+        (json!(null), "BackoffLimitExceeded", "13:20:40", "UNKNOWN PodDeleted"),
+    ] {
+        let job = started().set("spec/backoffLimit", backoff_limit).set("status/failed", 2).failed("13:20:45", reason);
+        let other = pod("ci-2").owned_by(&job).created(made).scheduled("node-2", made).deleting("13:20:41");
+        let mut world = world();
+        assert_eq!(class(world.see(&culprit).delete(&other).see(&job)), expected, "{reason} {made}");
+        assert_says(&build(&world).message, &[if expected.starts_with("WORKLOAD") { "ci-1" } else { "ci-2" }]);
+    }
+}
+
+#[test]
+fn pod_that_someone_deleted_is_named_and_not_the_sibling_that_the_job_then_deleted() {
+    let job = gave_up().set("spec/backoffLimit", 0).set("status/failed", 2);
+    let sibling = second_pod().created("13:19:20").deleting("13:20:01");
+    assert_eq!(
+        build(world().see(&job).delete(&running().deleting("13:20:00")).delete(&sibling)).failure_node,
+        "node-1"
+    );
+}
+
+#[test]
+fn deadline_is_judged_by_the_pod_that_tells_most_and_not_by_the_newest() {
+    let just_made = pod("ci-2").owned_by(&job("ci")).created("13:29:17").deleting("13:29:19");
+    let stuck = its_pod().waiting("ErrImagePull", "not found").deleting("13:29:19");
+    for (older, newer, expected) in [
+        (stuck.clone(), just_made.clone(), "CONFIGURATION ImagePullBackOff"),
+        (stuck, second_pod().deleting("13:29:19"), "CONFIGURATION ImagePullBackOff"),
+        (running().deleting("13:29:19"), just_made.clone(), "WORKLOAD DeadlineExceeded"),
+        (running().exited("13:29:00", 3, "Error", ""), just_made.clone(), "WORKLOAD NonZeroExit"),
+        (evicted(), just_made.created("13:20:10"), "UNKNOWN NeverStarted"),
+    ] {
+        assert_eq!(class(world().see(&out_of_time()).delete(&older).delete(&newer).confirm("13:30:00")), expected);
+    }
+}
+
+#[test]
+fn failed_job_whose_pods_all_succeeded_does_not_say_that_none_was_seen() {
+    let job = out_of_time().set("status/succeeded", 1);
+    let build = build(world().see(&job).see(&running().exited("13:29:18", 0, "Completed", "")));
+    assert_eq!(build.message, "The Job failed: It went wrong. Every pod of it that was seen succeeded.");
 }

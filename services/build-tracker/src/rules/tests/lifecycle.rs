@@ -215,7 +215,7 @@ fn ended_build_is_pinned_by_its_job_and_does_not_return_as_new() {
 #[test]
 fn every_step_goes_to_history_with_its_own_time_and_the_three_waits_are_apart() {
     let mut world = world();
-    world.see(&started()).see(&its_pod()).see(&running()).see(&started().completed("13:22:18"));
+    world.clock("13:30:00").see(&started()).see(&its_pod()).see(&running()).see(&started().completed("13:22:18"));
     let history = world.history::<Builds>();
     let steps: Vec<_> = history.iter().map(|step| (step.reason.as_str(), step.event_time)).collect();
     let expected =

@@ -14,7 +14,7 @@ use crate::{
 
 type Managed = World<BuildDomain>;
 
-fn submitted(uid: &str, config_map: &str) -> BuildDefinition {
+pub(super) fn submitted(uid: &str, config_map: &str) -> BuildDefinition {
     let (job_template, inputs) = (to_struct(&json!({"spec": {}})), [("REF".into(), "a".into())].into());
     let given = BuildDefinition {
         namespace: "default".into(),
@@ -27,7 +27,7 @@ fn submitted(uid: &str, config_map: &str) -> BuildDefinition {
     definition::submitted(BuildDefinition { input_config_map: config_map.into(), ..given }, at("13:00:00").unwrap())
 }
 
-fn watched() -> Managed {
+pub(super) fn watched() -> Managed {
     let mut world = world();
     world.confirm_kind("Job", "13:00:00");
     world
@@ -68,7 +68,7 @@ fn effects(world: &mut Managed) -> Vec<String> {
 }
 
 /// The Job that the latest effect creates, as the API server would then have it.
-fn created(world: &mut Managed) -> Object {
+pub(super) fn created(world: &mut Managed) -> Object {
     let Some(Effect::Create(job)) = world.effects.pop() else { panic!("no Job was asked for") };
     let uid = format!("job-{}", job["metadata"]["name"].as_str().unwrap());
     Object(job).set("metadata/uid", uid).created("13:00:00")

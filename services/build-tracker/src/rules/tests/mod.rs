@@ -1,9 +1,14 @@
 //! The rules on Kubernetes JSON, through the real fold and the real engine.
 
+mod details;
 mod failures;
+mod history;
+mod holding;
 mod lifecycle;
 mod managed;
+mod nodes;
 mod orders;
+mod pods;
 
 use muster_api::v1::Build;
 use muster_testkit::{Object, World, job, pod};
@@ -54,6 +59,19 @@ fn evicted() -> Object {
     running()
         .condition("DisruptionTarget=True", "13:20:00", "EvictionByEvictionAPI", "Eviction API: evicting")
         .deleting("13:20:00")
+}
+
+fn gave_up() -> Object {
+    started().set("status/failed", 1).failed("13:20:02", "BackoffLimitExceeded")
+}
+
+fn out_of_time() -> Object {
+    started().failed("13:29:19", "DeadlineExceeded")
+}
+
+fn class(world: &World<BuildDomain>) -> String {
+    let build = build(world);
+    format!("{} {}", build.failure_class().as_str_name(), build.failure_reason)
 }
 
 fn image() -> String {

@@ -1,0 +1,77 @@
+//! How long an ended build waits for its details, and what it keeps from being pruned meanwhile.
+
+use muster_api::store::{Key, Observation, Write, observation::Presence};
+use muster_model::feed;
+use muster_observe::{KINDS, Sighting};
+use muster_testkit::at;
+
+use super::*;
+
+const PODS: usize = 21;
+
+fn done() -> Object {
+    started().set("status/succeeded", PODS).completed("13:22:18")
+}
+
+fn shard(number: usize) -> Object {
+    pod(&format!("ci-{number}")).owned_by(&done()).running("13:20:00").exited("13:22:00", 0, "Completed", "")
+}
+
+/// Stores what the watcher does when the namespace of these objects is taken out of MUSTER_NAMESPACES.
+fn stop_watching(world: &mut World<BuildDomain>, objects: &[Object]) {
+    let sighting = Sighting { group: "", deleted: false, listed: true, now: at("13:40:00").unwrap(), annotations: &[] };
+    let out_of_scope = |object: &Object| {
+        let kind = KINDS.iter().find(|kind| kind.kind == object.kind()).unwrap();
+        let last = kind.fold(&object.0.to_string(), sighting, &|_| None).unwrap().observation;
+        Write::put(feed::observation_entry(kind.kind, &Observation { presence: Presence::OutOfScope.into(), ..last }))
+    };
+    world.clock("13:40:00").commit([Write::delete(Key::new(feed::FEED, "Pod"))]);
+    world.commit(objects.iter().map(out_of_scope));
+}
+
+fn holds_nothing(world: &mut World<BuildDomain>) -> bool {
+    // Last states are kept for up to an hour in any case, for a feed that is behind.
+    world.confirm_kind("Job", "15:00:00").engine().settled_through() == Some(world.revision())
+}
+
+#[test]
+fn job_with_more_pods_than_the_record_keeps_has_its_details_once_they_are_all_seen() {
+    let mut world = world();
+    world.clock("13:22:19").see(&done());
+    for number in 0..PODS {
+        assert!(build(&world).details_pending);
+        world.see(&shard(number));
+    }
+    assert!(!build(&world).details_pending);
+}
+
+#[test]
+fn dropping_a_namespace_neither_reopens_details_nor_holds_back_pruning() {
+    for (seen_pods, was_confirmed) in [(PODS, true), (3, true), (3, false)] {
+        let objects: Vec<_> = (0..seen_pods).map(shard).chain([done()]).collect();
+        let mut world = world();
+        objects.iter().fold(world.confirm("13:00:00").clock("13:22:19"), |world, object| world.see(object));
+        if was_confirmed {
+            world.confirm("13:30:00");
+        }
+        assert_eq!(build(&world).details_pending, !was_confirmed);
+        stop_watching(&mut world, &objects);
+        assert!(!build(&world).details_pending && holds_nothing(&mut world), "{seen_pods} {was_confirmed}");
+    }
+}
+
+#[test]
+fn build_whose_pods_cannot_be_watched_waits_for_them_an_hour_at_most() {
+    for (pods_were_listed, job_is_deleted) in [(true, true), (true, false), (false, true)] {
+        let mut world = world();
+        if pods_were_listed {
+            world.confirm("13:00:00");
+        }
+        world.clock("13:22:19").delete(&shard(0)).see(&done());
+        if job_is_deleted {
+            world.delete(&done());
+        }
+        assert!(build(world.confirm_kind("Job", "14:22:00")).details_pending);
+        assert!(holds_nothing(&mut world) && !build(&world).details_pending);
+    }
+}
