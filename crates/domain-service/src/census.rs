@@ -29,7 +29,11 @@ use muster_telemetry::metrics::{self, Dial, Reading};
 use tokio::{sync::Mutex, time::timeout};
 use tonic::Status;
 
-use crate::freshness::{self, Gauge};
+use crate::{
+    Judged,
+    freshness::{self, Gauge},
+    verdicts::Staleness,
+};
 
 const STALE: Dial = Dial("stale", &["component"], "1 while the records are stale or the store cannot be reached");
 const FEED_AGE: Dial = Dial("feed_age_seconds", &["component", "kind"], "Time since a kind was last confirmed");
@@ -70,7 +74,7 @@ struct Counts {
     next: Instant,
 }
 
-type Survey = Box<dyn Fn(Store, Time) -> BoxFuture<'static, Result<Vec<Reading>, Status>> + Send + Sync>;
+type Survey = Box<dyn Fn(Store, Time, Staleness) -> BoxFuture<'static, Result<Vec<Reading>, Status>> + Send + Sync>;
 
 pub(crate) struct Census {
     pub store: Store,
@@ -82,15 +86,33 @@ pub(crate) struct Census {
 impl Census {
     /// Counts a kind by phase and reason.
     pub(crate) fn count<K: Kind>(&mut self) {
-        self.surveys.push(Box::new(|store, now| by_reason(store, K::NAME, now).boxed()));
+        self.surveys.push(Box::new(|store, now, _| by_reason(store, K::NAME, now).boxed()));
     }
 
     pub(crate) fn tally<K: Kind>(&mut self, Tally { dial, by, filter, measure }: Tally) {
-        self.surveys.push(Box::new(move |store, now| {
+        self.surveys.push(Box::new(move |store, now, _| {
             let groups = groups(store, K::NAME, Some(filter(now)), by, vec![measure.clone()]);
             async move {
                 let groups = groups.await?.into_iter().take(MOST_NAMED).filter(|(_, figures)| figures[0] > 0);
                 Ok(groups.map(|(labels, figures)| dial.at(labels, figures[0] as f64)).collect())
+            }
+            .boxed()
+        }));
+    }
+
+    /// Counts the records that match a filter by their verdict, which is the only label of `dial`.
+    pub(crate) fn tally_verdicts<K: Judged>(&mut self, dial: Dial, filter: Filter) {
+        self.surveys.push(Box::new(move |store, _, staleness| {
+            let filter = Some(filter.clone());
+            async move {
+                let by = ["namespace", K::VERDICT_FIELD];
+                let groups = groups(store, K::NAME, filter, &by, vec![Measure::default()]).await?;
+                let mut counts = BTreeMap::<&str, i64>::new();
+                for (key, figures) in &groups {
+                    let verdict = if staleness.covers(&key[0]) { K::WITHHELD } else { &key[1] };
+                    *counts.entry(verdict).or_default() += figures[0];
+                }
+                Ok(counts.into_iter().map(|(verdict, count)| dial.at([verdict], count as f64)).collect())
             }
             .boxed()
         }));
@@ -126,11 +148,10 @@ impl Census {
         }
         readings.extend(ages.iter().map(|(kind, age)| FEED_AGE.at([component, kind], age.as_secs_f64())));
 
-        let counts = self
-            .surveys
-            .iter()
-            .zip(counts)
-            .map(|(survey, last)| async move { last.lock().await.renewed(survey(self.store.clone(), now)).await });
+        let staleness = &Staleness::of(&self.gauge, &lease, "");
+        let counts = self.surveys.iter().zip(counts).map(|(survey, last)| async move {
+            last.lock().await.renewed(survey(self.store.clone(), now, staleness.clone())).await
+        });
         readings.extend(join_all(counts).await.into_iter().flatten());
         readings
     }

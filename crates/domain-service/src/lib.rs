@@ -15,6 +15,7 @@ mod records;
 mod request;
 mod service;
 mod token;
+mod verdicts;
 
 pub use aggregate::Aggregated;
 pub use census::Tally;
@@ -25,6 +26,7 @@ pub use muster_auth::{Caller, Right};
 pub use records::{Changes, Page, Records};
 pub use request::{Listing, Lookup, Watching, check_labels, check_name};
 pub use service::{Service, Settings, kinds_of};
+pub use verdicts::{Judged, Verdicts, WatchEvent};
 
 /// What a gRPC handler returns.
 pub type Reply<T> = Result<tonic::Response<T>, tonic::Status>;

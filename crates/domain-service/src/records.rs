@@ -7,8 +7,8 @@ use muster_api::{
     Time,
     error::Fault,
     store::{
-        Entry, Filter, GetHistoryRequest, Position, Query, WatchRequest, WatchResponse, filter::test::Operator,
-        watch_request::Scope,
+        Entry, Filter, GetHistoryRequest, GetLeaseResponse, Position, Query, WatchRequest, WatchResponse,
+        filter::test::Operator, watch_request::Scope,
     },
     text::path,
     v1::{CoverageGap, Explanation, Freshness},
@@ -47,7 +47,7 @@ pub struct Changes<R> {
 /// The read API of one kind of record.
 pub struct Records<K> {
     store: Store,
-    gauge: Gauge,
+    pub(crate) gauge: Gauge,
     kind: PhantomData<K>,
 }
 
@@ -65,7 +65,12 @@ impl<K: Kind> Records<K> {
     /// Lists one page, newest first.
     pub async fn list(&self, request: impl Into<Listing>) -> Result<Page<K::Record>, Status> {
         let request = request.into();
-        let (store, query) = (self.store_of(&request.cluster)?, query::<K>(&request.namespace, &request.filter)?);
+        self.list_matching(&request, query::<K>(&request.namespace, &request.filter)?).await
+    }
+
+    /// The same, with `query` in place of the request's own filter.
+    pub(crate) async fn list_matching(&self, request: &Listing, query: Query) -> Result<Page<K::Record>, Status> {
+        let store = self.store_of(&request.cluster)?;
         let tokens = Tokens::new("page_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter]);
         let (limit, after) = (request.limit()?, tokens.read(&request.page_token)?);
 
@@ -127,7 +132,9 @@ impl<K: Kind> Records<K> {
             ..WatchRequest::default()
         };
         let responses = store.watch(watch).await.map_err(|status| self.still_starting(&store, status))?;
-        let split = move |response| split::<K>(&store, &tokens, response).map(|parts| stream::iter(parts).map(Ok));
+        let split = move |response| {
+            split::<K>(&store, |position| tokens.write(position), response).map(|parts| stream::iter(parts).map(Ok))
+        };
         let parts =
             responses.map_err(unreachable_if_foreign).map(move |response| response.and_then(&split)).try_flatten();
         let this = self.clone();
@@ -144,9 +151,13 @@ impl<K: Kind> Records<K> {
 
     /// How fresh the records in `namespace` are.
     pub async fn freshness(&self, cluster: &str, namespace: &str) -> Result<Freshness, Status> {
+        Ok(self.gauge.read(&self.lease(cluster).await?, namespace))
+    }
+
+    /// The reconciler's lease, whose report says how far each feed is confirmed.
+    pub(crate) async fn lease(&self, cluster: &str) -> Result<GetLeaseResponse, Status> {
         let store = self.store_of(cluster)?;
-        let lease = store.lease(self.gauge.lease).await.map_err(|status| self.still_starting(&store, status))?;
-        Ok(self.gauge.read(&lease, namespace))
+        store.lease(self.gauge.lease).await.map_err(|status| self.still_starting(&store, status))
     }
 
     /// The store of this service's own cluster.
@@ -172,7 +183,7 @@ impl<K: Kind> Records<K> {
     }
 
     /// The store learns of this service's own cluster a moment after both are up.
-    fn still_starting(&self, store: &Store, status: Status) -> Status {
+    pub(crate) fn still_starting(&self, store: &Store, status: Status) -> Status {
         if Fault::of(&status) == Some(Fault::UnknownCluster) && store.cluster() == self.store.cluster() {
             Fault::StoreNotReady.status("Muster is still starting; retry")
         } else {
@@ -239,10 +250,14 @@ pub(crate) fn etag(incarnation: i64, revision: i64) -> String {
 }
 
 /// One response for each transaction, so that a client can resume after any of them.
-fn split<K: Kind>(store: &Store, tokens: &Tokens, response: WatchResponse) -> Result<Vec<Changes<K::Record>>, Status> {
+pub(crate) fn split<K: Kind>(
+    store: &Store,
+    write_token: impl Fn(&Position) -> String,
+    response: WatchResponse,
+) -> Result<Vec<Changes<K::Record>>, Status> {
     let position = response.position.unwrap_or_default();
     let token =
-        |revision| if response.synced { tokens.write(&Position { revision, ..position }) } else { String::new() };
+        |revision| if response.synced { write_token(&Position { revision, ..position }) } else { String::new() };
     let mut parts = Vec::new();
     for change in &response.changes {
         let records = change.entries.iter().map(|entry| present::<K>(store, position.incarnation, entry));

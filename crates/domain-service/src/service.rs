@@ -3,18 +3,22 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use muster_api::{duration, store::InterruptLeaseRequest};
+use muster_api::{
+    duration,
+    store::{Filter, InterruptLeaseRequest},
+};
 use muster_auth::{Clientele, Gate};
 use muster_kube_access::ManageSettings;
 use muster_model::{Domain, EffectError, Kind, Role};
 use muster_reconcile::{MarkKeeper, Performer, lead};
 use muster_server::{AdminSettings, Grpc, GrpcService, GrpcSettings, Process};
 use muster_store_client::{Election, LeaseSettings, Store, Term};
+use muster_telemetry::metrics::Dial;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::{
-    Mandate, Records, Tally,
+    Judged, Mandate, Records, Tally,
     census::Census,
     effects_lease::{EffectsLease, LeaseName},
     freshness::Gauge,
@@ -103,6 +107,11 @@ impl Service {
     /// Adds a gauge of the domain's own.
     pub fn tally<K: Kind>(&mut self, tally: Tally) {
         self.census.tally::<K>(tally);
+    }
+
+    /// Adds a gauge that counts the records which match a filter by their verdict, as Get would show it.
+    pub fn tally_verdicts<K: Judged>(&mut self, dial: Dial, filter: Filter) {
+        self.census.tally_verdicts::<K>(dial, filter);
     }
 
     /// Reconciles whenever this replica holds the lease.

@@ -28,7 +28,12 @@ impl Tokens {
     }
 
     pub(crate) fn write(&self, content: &impl Message) -> String {
-        let body = [&self.request[..], &content.encode_to_vec()].concat();
+        self.write_both(content, &())
+    }
+
+    /// A token that can be read as either of two messages, whose field numbers must differ.
+    pub(crate) fn write_both(&self, first: &impl Message, second: &impl Message) -> String {
+        let body = [&self.request[..], &first.encode_to_vec(), &second.encode_to_vec()].concat();
         URL_SAFE_NO_PAD.encode([&checksum(&body)[..], &body].concat())
     }
 

@@ -42,6 +42,9 @@ impl Write<'_> {
             "Job" => (self.is_own_job(), "no build called for that"),
             "Deployment" => (self.is_scaling(), "its pool was not managed, or more than its replicas changed"),
             "Pod" => (self.is_chosen_pod(), "its worker had not been chosen to go"),
+            "BareMetalHost" if self.wipes_held_host() => {
+                return Err("it was paused, detached, in servicing or offline");
+            }
             "BareMetalHost" => (self.is_own_host(), "it was another's, or no machine called for that"),
             _ => return Err("it has no business with that kind"),
         };
@@ -119,6 +122,22 @@ impl Write<'_> {
                 machine.node.as_ref().is_some_and(|own| own.uid == node.uid())
                     && (only_names_it || machine.deletion.is_some())
             })
+    }
+
+    /// Whether the write takes the image from a host that someone has taken out of service.
+    fn wipes_held_host(&self) -> bool {
+        let (Some(before), after) = (self.before, &*self.version.json) else { return false };
+        let is_wipe = !before["spec"]["image"].is_null() && after["spec"]["image"].is_null();
+        let is_annotated = ["baremetalhost.metal3.io/paused", "baremetalhost.metal3.io/detached"]
+            .iter()
+            .any(|key| !before["metadata"]["annotations"][key].is_null());
+        let is_out_of_reach =
+            is_annotated || ["servicing", "detached"].contains(&text(before, "/status/operationalStatus"));
+        let was_asked_for = self.machines().any(|machine| {
+            claimant(before) == Some(&machine.uid)
+                && machine.deletion.as_ref().is_some_and(|deletion| deletion.reason != "Remediated")
+        });
+        is_wipe && (is_out_of_reach || (before["spec"]["online"] == false && !was_asked_for))
     }
 
     fn is_own_host(&self) -> bool {

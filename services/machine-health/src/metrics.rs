@@ -11,12 +11,7 @@ fn live() -> Filter {
 }
 
 pub(crate) fn add_to(service: &mut Service) {
-    service.tally::<Machines>(Tally {
-        dial: Dial("machines", &["health"], "Live machines"),
-        by: &["health"],
-        filter: |_| live(),
-        measure: Default::default(),
-    });
+    service.tally_verdicts::<Machines>(Dial("machines", &["health"], "Live machines"), live());
     service.tally::<Fleets>(Tally {
         dial: Dial("fleet_degraded", &["record_namespace", "fleet"], "1 for each fleet that is degraded"),
         by: &["namespace", "name"],

@@ -9,6 +9,7 @@ use muster_api::{
         machine_health_policy, machine_set,
     },
 };
+use muster_domain_service::Judged;
 use muster_model::{Field, Kind, derived_uid, record_header};
 use strum::VariantNames;
 
@@ -58,6 +59,16 @@ impl Kind for Machines {
     /// The UID of the host that a managed machine holds.
     fn claim(machine: &Machine) -> String {
         held_host(machine).map(|host| host.uid.clone()).unwrap_or_default()
+    }
+}
+
+impl Judged for Machines {
+    const VERDICT_FIELD: &'static str = "health";
+    const WITHHELD: &'static str = "UNKNOWN";
+
+    fn withhold(machine: &mut Machine) {
+        machine.set_health(Health::Unknown);
+        machine.advice.clear();
     }
 }
 

@@ -11,10 +11,10 @@ use muster_api::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::machine::VERSIONS;
+use super::machine::{Conditions, VERSIONS, is_paused};
 use crate::{
     fold::{Api, Life, Reduce},
-    object::{NAME_BYTES, Unread},
+    object::NAME_BYTES,
     selector::LabelSelector,
 };
 
@@ -76,9 +76,9 @@ impl Reduce for HealthCheckState {
     const API: Api = VERSIONS;
     const PLURAL: &'static str = "machinehealthchecks";
     type Spec = Spec;
-    type Status = Unread;
+    type Status = Conditions;
 
-    fn reduce(spec: Spec, _: Unread, _: Self, _: &Life) -> Self {
+    fn reduce(spec: Spec, status: Conditions, _: Self, life: &Life) -> Self {
         let (checks, limit) =
             (spec.checks.unwrap_or(spec.own_checks), spec.remediation.trigger_if.unwrap_or(spec.own_limit));
         let top_of_range = limit.unhealthy_range.and_then(|range| Some(range.split_once('-')?.1.replace(']', "")));
@@ -98,6 +98,11 @@ impl Reduce for HealthCheckState {
             max_unhealthy: clip(max_unhealthy, NAME_BYTES),
             ..MachineHealthPolicy::default()
         };
-        Self { policy: Some(policy), fleet: clip(spec.cluster_name, NAME_BYTES), selects_nothing: selector.is_none() }
+        Self {
+            policy: Some(policy),
+            fleet: clip(spec.cluster_name, NAME_BYTES),
+            selects_nothing: selector.is_none(),
+            paused: is_paused(&status.conditions, life),
+        }
     }
 }

@@ -8,6 +8,7 @@ mod host;
 mod job;
 mod machine;
 mod machine_set;
+mod machine_time;
 mod node;
 mod pod;
 mod workloads;

@@ -64,6 +64,22 @@ fn add_host(actor: &Actor, name: &str) {
     actor.create(MANAGED, machines::host(name, &[("takes", "2s")]));
 }
 
+/// Pauses a host or powers it off for a while, which takes its Node down.
+async fn maintain(actor: &mut Actor, host: &Path, node: &Path) {
+    let [begin, end] = if actor.random.bool() {
+        [json!(""), Value::Null]
+            .map(|value| json!({"metadata": {"annotations": {"baremetalhost.metal3.io/paused": value}}}))
+    } else {
+        [false, true].map(|online| json!({"spec": {"online": online}}))
+    };
+    actor.etcd(|etcd| {
+        etcd.update(host, |host| json_patch::merge(host, &begin));
+        etcd.set_condition(node, "Ready", false);
+    });
+    actor.dawdle(24).await;
+    actor.etcd(|etcd| etcd.update(host, |host| json_patch::merge(host, &end)));
+}
+
 pub(super) async fn managed(mut actor: Actor) {
     let mut api = MachineHealthClient::new(actor.door(Part::Machines));
     ["h0", "h1", "h2"].into_iter().for_each(|name| add_host(&actor, name));
@@ -126,6 +142,7 @@ pub(super) async fn managed(mut actor: Actor) {
                 (pod["metadata"]["name"], pod["spec"]["nodeName"]) = (json!(node.name), json!(node.name));
                 actor.create("tenants", pod);
             }
+            (6, _, Some((host, node))) => maintain(&mut actor, &host, &node).await,
             _ => {
                 let request =
                     UpdateMachineSetRequest { machine_set, update_mask: mask(&["replicas"]), validate_only: false };

@@ -71,6 +71,12 @@ fn image(HostImage { url: address, checksum, checksum_type, format }: &HostImage
     url(&field("url"), address, &["http", "https", "oci"])?;
     one_of(&field("format"), format, &["", "raw", "qcow2", "vdi", "vmdk", "live-iso"])?;
     one_of(&field("checksum_type"), checksum_type, &["", "md5", "sha256", "sha512", "auto"])?;
+    if address.starts_with("oci://") {
+        return require(checksum.is_empty(), &field("checksum"), || {
+            "the bare-metal operator refuses a checksum with an oci:// image; put a digest in the URL instead"
+                .to_owned()
+        });
+    }
     if checksum.contains("://") {
         return url(&field("checksum"), checksum, &["http", "https"]);
     }
@@ -81,14 +87,15 @@ fn image(HostImage { url: address, checksum, checksum_type, format }: &HostImage
         _ => &[32, 64, 128],
     };
     let is_digest = lengths.contains(&checksum.len()) && checksum.chars().all(|c| c.is_ascii_hexdigit());
-    let is_optional = format == "live-iso" || address.starts_with("oci://");
+    let is_optional = format == "live-iso";
     require(is_digest || (checksum.is_empty() && is_optional), &field("checksum"), || {
         let lengths: Vec<_> = lengths.iter().map(ToString::to_string).collect();
         format!("give {} hexadecimal digits, or the URL of a checksum", lengths.join(" or "))
     })
 }
 
-pub(super) fn set(set: &MachineSet) -> Result<(), Status> {
+/// `stored` is the set as it was, if this is an update.
+pub(super) fn set(set: &MachineSet, stored: Option<&MachineSet>) -> Result<(), Status> {
     named("machine_set.namespace", &set.namespace, 63)?;
     named("machine_set.name", &set.name, 57)?;
     labels("machine_set.labels", &set.labels)?;
@@ -105,6 +112,11 @@ pub(super) fn set(set: &MachineSet) -> Result<(), Status> {
     let template = set.template.clone().unwrap_or_default();
     selector("machine_set.template.selector", &template.selector)?;
     check_name("machine_set.template.user_data_secret", &template.user_data_secret, 253)?;
+    // A set whose image an older Muster accepted can still be paused or scaled down.
+    let stored_image = stored.and_then(|stored| stored.template.as_ref()?.image.as_ref());
+    if stored_image.is_some() && stored_image == template.image.as_ref() {
+        return Ok(());
+    }
     image(&template.image.unwrap_or_default())
 }
 
@@ -168,6 +180,8 @@ mod tests {
             ("rack in (a,b)", "https://images/a.qcow2", sum.as_str(), "sha256", "qcow2", ""),
             ("", "http://images/a.img", "http://images/a.sha256", "", "", ""),
             ("", "oci://registry/os@sha256:abc", "", "", "", ""),
+            ("", "oci://registry/os:1", &sum, "", "", "template.image.checksum"),
+            ("", "oci://registry/os:1", "http://images/a.sha256", "", "", "template.image.checksum"),
             ("", "http://images/a.iso", "", "", "live-iso", ""),
             ("rack in a", "http://images/a.img", &sum, "", "", "template.selector"),
             ("", "", &sum, "", "", "template.image.url"),
@@ -188,7 +202,10 @@ mod tests {
             };
             let template = Some(HostTemplate { selector: selector.into(), image: Some(image), ..Default::default() });
             let given = MachineSet { namespace: "a".into(), name: "b".into(), template, ..Default::default() };
-            assert_eq!(refused_field(set(&given)), field, "{url}");
+            assert_eq!(refused_field(set(&given, None)), field, "{url}");
+            if field.starts_with("template.image") {
+                assert_eq!(refused_field(set(&given, Some(&given))), "", "{url} was stored already");
+            }
         }
     }
 

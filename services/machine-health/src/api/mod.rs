@@ -11,7 +11,7 @@ use muster_api::{
     store::Filter,
     v1::{machine_health_server::MachineHealth, *},
 };
-use muster_domain_service::{Changes, Edit, Mandate, Page, Records, Reply, Right};
+use muster_domain_service::{Changes, Edit, Mandate, Page, Records, Reply, Right, WatchEvent};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response, Status};
 
@@ -31,31 +31,26 @@ impl MachineHealth for Api {
     type WatchMachinesStream = Responses<WatchMachinesResponse>;
 
     async fn list_machines(&self, request: Request<ListMachinesRequest>) -> Reply<ListMachinesResponse> {
-        let Page { mut records, next_page_token, freshness } = self.machines.list(request.into_inner()).await?;
-        withhold_if_stale(&mut records, Some(&freshness));
+        let Page { records, next_page_token, freshness } =
+            self.machines.with_current_verdicts().list(request.into_inner()).await?;
         Ok(Response::new(ListMachinesResponse { machines: records, next_page_token, freshness: Some(freshness) }))
     }
 
     async fn get_machine(&self, request: Request<GetMachineRequest>) -> Reply<Machine> {
-        let mut machine = self.machines.get(request.into_inner()).await?;
-        let freshness = self.machines.freshness(&machine.cluster, &machine.namespace).await?;
-        withhold_if_stale([&mut machine], Some(&freshness));
-        Ok(Response::new(machine))
+        self.machines.with_current_verdicts().get(request.into_inner()).await.map(Response::new)
     }
 
     async fn watch_machines(&self, request: Request<WatchMachinesRequest>) -> Reply<Self::WatchMachinesStream> {
-        let respond = |Changes { records, removed_uids, resume_token, freshness }| WatchMachinesResponse {
-            machines: records,
-            removed_uids,
-            resume_token,
-            freshness,
+        let respond = |WatchEvent { changes, staleness_changed }| {
+            let Changes { records, removed_uids, resume_token, freshness } = changes;
+            WatchMachinesResponse { machines: records, removed_uids, resume_token, freshness, staleness_changed }
         };
-        Ok(Response::new(cut_off_if_slow(self.machines.watch(request.into_inner()).await?.map_ok(respond))))
+        let events = self.machines.with_current_verdicts().watch(request.into_inner().into()).await?;
+        Ok(Response::new(cut_off_if_slow(events.map_ok(respond))))
     }
 
     async fn explain_machine(&self, request: Request<ExplainMachineRequest>) -> Reply<ExplainMachineResponse> {
-        let (mut machine, explanation) = self.machines.explain(request.into_inner()).await?;
-        withhold_if_stale([&mut machine], explanation.freshness.as_ref());
+        let (machine, explanation) = self.machines.with_current_verdicts().explain(request.into_inner()).await?;
         Ok(Response::new(ExplainMachineResponse { machine: Some(machine), explanation: Some(explanation) }))
     }
 
@@ -142,14 +137,6 @@ impl MachineHealth for Api {
         request: Request<DeleteMachineHealthPolicyRequest>,
     ) -> Reply<MachineHealthPolicy> {
         self.delete_policy(request).await.map(Response::new)
-    }
-}
-
-/// A verdict on what Muster can no longer see would be a guess.
-fn withhold_if_stale<'a>(machines: impl IntoIterator<Item = &'a mut Machine>, freshness: Option<&Freshness>) {
-    for machine in machines.into_iter().filter(|_| freshness.is_some_and(|freshness| freshness.stale)) {
-        machine.set_health(machine::Health::Unknown);
-        machine.advice.clear();
     }
 }
 

@@ -9,7 +9,7 @@ use muster_api::{
         UpdateMachineSetRequest, machine_set::Phase,
     },
 };
-use muster_domain_service::{Edit, Lookup, masked};
+use muster_domain_service::{Edit, Judged, Lookup, masked};
 use muster_model::Kind;
 use tonic::{Request, Status};
 
@@ -78,7 +78,7 @@ impl Api {
         let edit = self.sets.edit(&request).await?;
         let CreateMachineSetRequest { machine_set, request_id, validate_only } = request.into_inner();
         let given = required("machine_set", machine_set)?;
-        check::set(&given)?;
+        check::set(&given, None)?;
         self.mandate.check_cluster(&given.cluster)?;
         self.mandate.check_namespace(&given.namespace)?;
         check_hosts(&edit, &given.namespace).await?;
@@ -100,7 +100,7 @@ impl Api {
             check_hosts(&edit, &old.namespace).await?;
             edit.check_etag::<Sets>(&old, &given.etag)?;
             let set = masked(old.clone(), &given, &paths)?;
-            check::set(&set)?;
+            check::set(&set, Some(&old))?;
             let members = members(&mut edit, &old).await?;
             let mut affected_hosts =
                 if old.paused && !set.paused { self.hosts_to_remediate(&old, &members).await? } else { Vec::new() };
@@ -180,7 +180,11 @@ impl Api {
             );
             let affected_hosts = wiped(&machine).into_iter().collect();
             edit.put::<Machines>(machine)?;
-            if let Some(machine) = edit.commit::<Machines>(&old.uid, request.validate_only).await? {
+            let is_stale = self.machines.freshness("", &old.namespace).await?.stale;
+            if let Some(mut machine) = edit.commit::<Machines>(&old.uid, request.validate_only).await? {
+                if is_stale {
+                    Machines::withhold(&mut machine);
+                }
                 return Ok(Machine { affected_hosts, ..machine });
             }
         }

@@ -15,11 +15,13 @@ use super::{
     MachineDomain,
     links::{By, Group},
     machine::adopter,
+    mirrors::is_mirror,
 };
 use crate::{
     record::{FleetId, Fleets, Hosts, Machines, Sets},
     rules::effect::Effect,
     rules::{
+        control_plane::ControlPlane,
         fleet::{Census, ESTABLISHED, Roll},
         tracked,
     },
@@ -29,9 +31,8 @@ const SHOWN: usize = 100;
 
 impl MachineDomain {
     pub(super) fn judge_fleet(&self, id: &FleetId, view: &mut View<'_>) -> Decision<Effect> {
-        let (record, all) = (view.record::<Fleets>(&id.uid()), By::Fleet(id, Group::All).link());
-        if !id.is_local() && view.count_objects::<MachineState>(&all) + view.count_objects::<MachineSetState>(&all) == 0
-        {
+        let record = view.record::<Fleets>(&id.uid());
+        if !id.is_local() && is_empty(id, view) {
             let writes = record.map(|record| Write::delete(Key::new(Fleets::NAME, &record.uid))).into_iter().collect();
             return Decision { writes, ..Decision::default() };
         }
@@ -56,6 +57,23 @@ impl MachineDomain {
     }
 }
 
+/// Whether a fleet has no Machine and no MachineSet, other than mirrors.
+fn is_empty(id: &FleetId, view: &mut View<'_>) -> bool {
+    let all = By::Fleet(id, Group::All).link();
+    // A mirror has no record, so this spares a large fleet the reading of its objects.
+    let has_recorded_machine = view.count_objects::<MachineState>(&all) > 0 && view.count::<Machines>(&all) > 0;
+    !has_recorded_machine
+        && view.linked::<MachineSetState>(&all).iter().all(|set| is_mirror(set, view))
+        && view.linked::<MachineState>(&all).iter().all(|machine| is_mirror(machine, view))
+}
+
+fn control_plane(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> ControlPlane {
+    if id.is_local() || is_latched {
+        return ControlPlane::Running;
+    }
+    ControlPlane::of(&view.linked::<MachineState>(&By::Fleet(id, Group::All).link()))
+}
+
 fn census(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Census {
     let group = |group| By::Fleet(id, group).link();
     let by_name = |mut machines: Vec<Machine>| {
@@ -67,6 +85,7 @@ fn census(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Census {
     let path = |namespace: &str, name: &str| format!("{namespace}/{name}");
     Census {
         sets: rolls(id, is_latched, view),
+        control_plane: control_plane(id, is_latched, view),
         total: view.count::<Machines>(&group(Group::All)),
         running: view.count::<Machines>(&group(Group::Running)),
         starting: view.count::<Machines>(&group(Group::Starting)),
@@ -96,7 +115,8 @@ fn rolls(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Vec<Roll> {
     records.retain(|set| set.phase() == machine_set::Phase::Active && (is_latched || set.managed));
     let mut rolls: Vec<_> = records.iter().map(|set| recorded(set, is_latched, view)).collect();
     if !is_latched {
-        let sets = view.linked::<MachineSetState>(&all);
+        let mut sets = view.linked::<MachineSetState>(&all);
+        sets.retain(|set| !is_mirror(set, view));
         let gated = sets.iter().filter(|set| set.delete_time.is_none() && !Scope::is_ignored(set));
         rolls.extend(gated.map(|set| observed(set, &sets, view)));
     }
@@ -124,7 +144,8 @@ fn observed(set: &Observed<MachineSetState>, all: &[Observed<MachineSetState>], 
     let roll = Roll {
         name: set.name.clone(),
         replicas: size(set.state.replicas),
-        create_time: set.create_time,
+        // A creation time in the future must not put off the end of the grace.
+        create_time: set.create_time.into_iter().chain(set.state.first_seen_time).min(),
         is_established: set
             .state
             .first_seen_time

@@ -12,7 +12,7 @@ use muster_model::{Kind, Observed};
 use crate::{
     record::{FleetId, Machines, held_host},
     rules::{
-        BareMetalHost, Node, host, is_staying,
+        BareMetalHost, Node, host, identity, is_staying,
         link::{Claimant, internal_ips},
         provider_id,
     },
@@ -26,6 +26,14 @@ pub(super) enum By<'a> {
     NodeUid(&'a str),
     ProviderStem(&'a str),
     Ip(&'a str),
+    /// Nodes and managed machines, by a host name without its domain.
+    ShortName(&'a str),
+    /// Nodes and managed machines, by the UID of the host that they say they run on.
+    RunsOn(&'a str),
+    /// Nodes that exist, and do not say what they run on.
+    Anonymous,
+    /// Machines and MachineSets, by their name alone.
+    Named(&'a str),
     Namespace(&'a str),
     /// Machines, by the UID of their controlling owner.
     Owner(&'a str),
@@ -69,12 +77,16 @@ impl By<'_> {
     pub(super) fn link(self) -> String {
         let (tag, first, second) = match self {
             Self::Present => return "present".to_owned(),
+            Self::Anonymous => return "anonymous".to_owned(),
             Self::Policy(uid, group) => return format!("policy/{uid}/{group}"),
             Self::Fleet(FleetId { namespace, name }, group) => return format!("fleet/{namespace}/{name}/{group}"),
             Self::NodeName(name) => ("node-name", name, ""),
             Self::NodeUid(uid) => ("node", uid, ""),
             Self::ProviderStem(stem) => ("id", stem, ""),
             Self::Ip(ip) => ("ip", ip, ""),
+            Self::ShortName(name) => ("short-name", name, ""),
+            Self::RunsOn(uid) => ("runs-on", uid, ""),
+            Self::Named(name) => ("named", name, ""),
             Self::Namespace(namespace) => ("in", namespace, ""),
             Self::Owner(uid) => ("owner", uid, ""),
             Self::Unowned(namespace) => ("unowned", namespace, ""),
@@ -103,24 +115,43 @@ fn identity<'a>(name: &'a str, uid: &'a str, id: &'a str, ips: impl Iterator<Ite
     links(parts.into_iter().filter(|(text, _)| !text.is_empty()).map(|(_, by)| by).chain(ips.map(|ip| By::Ip(ip))))
 }
 
+/// What a Node and its host have in common, beyond addresses.
+fn host_identity<'a>(host_uid: Option<&str>, names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let names: Vec<_> = names.into_iter().filter_map(identity::short_name).collect();
+    links(names.iter().map(|name| By::ShortName(name)).chain(host_uid.map(By::RunsOn)))
+}
+
+/// The links of every Node that has anything in common with a host.
+pub(super) fn identity_of_host(host: &BareMetalHost) -> Vec<String> {
+    let names = [host.name.as_str(), &host.state.hostname];
+    [host_identity(Some(&host.uid), names), links(host.state.ips.iter().map(|ip| By::Ip(ip)))].concat()
+}
+
 pub(super) fn identity_of_node(node: &Node) -> Vec<String> {
-    identity(&node.name, &node.uid, &node.state.provider_id, internal_ips(&node.state.addresses))
+    let own = identity(&node.name, &node.uid, &node.state.provider_id, internal_ips(&node.state.addresses));
+    let host_in_id = provider_id::host_in(&node.state.provider_id).map(|id| id.name);
+    [own, host_identity(identity::host_uid(node), identity::names(node).chain(host_in_id))].concat()
 }
 
 pub(super) fn identity_of(claimant: &Claimant) -> Vec<String> {
     let (name, uid) = claimant.named.as_ref().map_or(("", ""), |node| (&node.name, &node.uid));
-    identity(name, uid, &claimant.provider_id, claimant.ips.iter())
+    let mut found = identity(name, uid, &claimant.provider_id, claimant.ips.iter());
+    if let Some(host) = &claimant.host {
+        found.extend(host_identity(Some(&host.uid), [host.object_name.as_str(), &host.hostname]));
+    }
+    found
 }
 
 pub(super) fn of_node(node: &Node) -> Vec<String> {
-    [identity_of_node(node), links(node.is_present().then_some(By::Present))].concat()
+    let groups = [(By::Present, node.is_present()), (By::Anonymous, node.is_present() && identity::is_anonymous(node))];
+    [identity_of_node(node), links(members(groups))].concat()
 }
 
 pub(super) fn of_source(machine: &Observed<MachineState>) -> Vec<String> {
     let fleet = FleetId::of(&machine.namespace, &machine.state.fleet);
     let owner = machine.owner.as_ref().map_or(By::Unowned(&machine.namespace), |owner| By::Owner(&owner.uid));
     let places = [owner, By::Fleet(&fleet, Group::All)].into_iter().filter(|_| machine.is_present());
-    [identity_of(&Claimant::tracked(machine)), links(places)].concat()
+    [identity_of(&Claimant::tracked(machine)), links(places.chain([By::Named(&machine.name)]))].concat()
 }
 
 pub(super) fn of_host(host: &BareMetalHost) -> Vec<String> {

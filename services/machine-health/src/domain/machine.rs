@@ -3,18 +3,20 @@
 use muster_api::{
     Time, duration,
     store::{HealthCheckState, HostState, MachineSetState, MachineState, NodeState},
-    v1::{Machine, MachineHealthPolicy, ObjectReference},
+    v1::{Machine, MachineHealthPolicy, ObjectReference, machine::Health},
 };
 use muster_filter::Selector;
 use muster_model::{Kind, OPENSHIFT, ObjectState, Observed, Scope, Seen, Update, View, tracked_uid};
 
-use super::{MachineDomain, links::By, nodes};
+use super::{MachineDomain, links::By, nodes, unlinked};
 use crate::{
     record::{Machines, Policies, Sets},
     rules::effect::Effect,
     rules::{
         BareMetalHost, Reason,
+        advice::{self, Circumstances},
         health::Judge,
+        hold::{self, Hold},
         host::claimant,
         link::{Claimant, Link},
         managed,
@@ -31,20 +33,35 @@ type Source = Observed<MachineState>;
 #[derive(Default)]
 pub(super) struct Jury {
     policies: Vec<MachineHealthPolicy>,
-    /// The name of one that allows no replacement now.
-    blocking: Option<String>,
+    circumstances: Circumstances,
+}
+
+/// What the rules make of a managed machine.
+pub(super) struct Managed {
+    pub update: Update<Machine>,
+    pub effect: Option<Effect>,
+    pub host: Option<BareMetalHost>,
+    /// Why it may not be remediated.
+    pub hold: Option<Hold>,
 }
 
 impl Jury {
     pub(super) fn of(machine: &Machine, view: &mut View<'_>) -> Self {
         let [own, everywhere] = [machine.namespace.as_str(), ""].map(|namespace| By::Namespace(namespace).link());
-        let mut policies = policy::checks_of(machine, &view.linked::<HealthCheckState>(&own));
+        let checks = view.linked::<HealthCheckState>(&own);
+        let mut policies = policy::checks_of(machine, &checks);
         if policies.is_empty() {
             let all = [view.roster::<Policies>(&own), view.roster::<Policies>(&everywhere)].concat();
             policies.extend(policy::choose(machine, &all).cloned());
         }
-        let mut records = policies.iter().filter_map(|policy| view.record_summary::<Policies>(&policy.uid));
-        Self { blocking: records.find(policy::is_blocking).map(|policy| policy.name), policies }
+        let records = policies.iter().filter_map(|policy| view.record_summary::<Policies>(&policy.uid));
+        let paused = checks.iter().filter(|check| check.state.paused);
+        let circumstances = Circumstances {
+            blocking_policies: records.filter(policy::is_blocking).map(|policy| policy.uid).collect(),
+            paused_checks: paused.map(|check| tracked_uid::<Policies>(&check.uid)).collect(),
+            ..Circumstances::default()
+        };
+        Self { policies, circumstances }
     }
 
     pub(super) fn judge(&self, now: Option<Time>) -> Judge {
@@ -55,7 +72,7 @@ impl Jury {
         if Machines::is_ended(&update.record) {
             update.record.advice.clear();
         } else {
-            policy::advise(&mut update.record, &self.policies, self.blocking.as_deref());
+            advice::advise(&mut update.record, &self.policies, &self.circumstances);
         }
         update
     }
@@ -105,7 +122,7 @@ impl MachineDomain {
                 .min()
                 .flatten();
             let set = match &source.owner {
-                Some(owner) => Some(owner.clone()).filter(|owner| owner.kind == MachineSetState::KIND),
+                Some(_) => source.owner_in(group, MachineSetState::KIND).cloned(),
                 None => adopter(source, &view.linked(&By::Namespace(namespace).link())).map(Observed::reference),
             };
             let set = set.map(|set| (set.name, tracked_uid::<Sets>(&set.uid)));
@@ -119,17 +136,18 @@ impl MachineDomain {
                     source.state.reported_node.as_ref().and_then(|node| node.unready_since)
                 }
             };
+            let node =
+                if let Link::Node(node) = &link { Some(&node.state) } else { source.state.reported_node.as_ref() };
+            jury.circumstances.node_conditions = node.map(|node| node.conditions.clone()).unwrap_or_default();
+            jury.circumstances.is_exempt_from_checks =
+                source.owner.is_none() || source.state.paused || source.state.skips_remediation;
             tracked::Situation { judge: jury.judge(now), link, unready_since, tenure, set }
         });
         (update.map(|update| jury.sign(update)), seen)
     }
 
-    pub(super) fn judge_managed(
-        &self,
-        machine: Machine,
-        view: &mut View<'_>,
-    ) -> (Update<Machine>, Option<Effect>, Option<BareMetalHost>) {
-        let (jury, set) =
+    pub(super) fn judge_managed(&self, machine: Machine, view: &mut View<'_>) -> Managed {
+        let (mut jury, set) =
             (Jury::of(&machine, view), view.record_summary::<Sets>(&machine.machine_set_uid).unwrap_or_default());
         let mut claimed = view.linked::<HostState>(&By::Claimant(&machine.uid).link());
         claimed.retain(|host| machine.claim_time.is_none() && host.namespace == machine.namespace);
@@ -158,6 +176,13 @@ impl MachineDomain {
             }
             _ => false,
         };
+        let may_be_wiped = machine.deletion.is_some() || machine.health() == Health::Unhealthy;
+        let unlinked_nodes = match tenure.as_ref().map(|tenure| &tenure.host) {
+            Some(Seen::Present(host)) if may_be_wiped && host.state.has_image && !Machines::is_ended(&machine) => {
+                unlinked::names(&machine, host, &link, view)
+            }
+            _ => Vec::new(),
+        };
         let situation = managed::Situation {
             judge: jury.judge(managed_clock(&machine.namespace, view)),
             restraint: if self.managed_namespaces.contains(&machine.namespace) {
@@ -171,9 +196,16 @@ impl MachineDomain {
             tenure,
             link,
             node_is_shared,
+            unlinked_nodes,
         };
         let (update, effect) = managed::decide(machine, &situation);
-        (jury.sign(update), effect, situation.tenure.and_then(|tenure| tenure.host.last().cloned()))
+        let hold = hold::before_remediation(&update.record, &situation);
+        jury.circumstances.hold.clone_from(&hold);
+        let mut update = jury.sign(update);
+        // The advice changes when the hold ends.
+        let advice_ends = hold.as_ref().and_then(|hold| hold.until).filter(|_| !update.record.advice.is_empty());
+        update.deadline = update.deadline.into_iter().chain(advice_ends).min();
+        Managed { update, effect, hold, host: situation.tenure.and_then(|tenure| tenure.host.last().cloned()) }
     }
 }
 
@@ -205,9 +237,9 @@ fn tracked_host(machine: &Machine, source: &Source, view: &mut View<'_>) -> Opti
                 if source.state.infrastructure.is_empty() { &source.name } else { &source.state.infrastructure };
             let mut claimed = view.linked::<HostState>(&By::Consumer(namespace, consumer).link());
             claimed.retain(|host| {
-                host.state.consumer.as_ref().is_some_and(|it| {
-                    it.kind.ends_with("Machine") && (it.kind != "Machine" || it.uid.is_empty() || it.uid == source.uid)
-                })
+                let is_machine =
+                    host.state.consumer.as_ref().is_some_and(|consumer| consumer.kind.ends_with("Machine"));
+                is_machine && tracked::has_claimed(source, &host.state)
             });
             <[_; 1]>::try_from(claimed).ok().map(|[host]| host.reference())?
         }

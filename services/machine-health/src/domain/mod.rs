@@ -3,8 +3,10 @@
 mod fleet;
 mod links;
 mod machine;
+mod mirrors;
 mod nodes;
 mod sets;
+mod unlinked;
 
 use muster_api::{
     holds,
@@ -14,7 +16,10 @@ use muster_api::{
 use muster_model::{Decision, Domain, Follow, Kind, ObjectState, Route, Scope, Uid, View, tracked_uid};
 use prost::Message;
 
-use self::links::{By, Group};
+use self::{
+    links::{By, Group},
+    machine::Managed,
+};
 use crate::{
     record::{FleetId, Fleets, Hosts, Machines, Policies, Sets},
     rules::effect::Effect,
@@ -66,12 +71,13 @@ impl Domain for MachineDomain {
                 let fleet = FleetId::of(&set.namespace, &set.state.fleet);
                 let links = [By::Namespace(&set.namespace), By::Fleet(&fleet, Group::All)].map(By::link);
                 Route::to([Key::TrackedSet(set.uid.as_str().into()), Key::Fleet(fleet)])
-                    .linked(links.into_iter().filter(|_| set.is_present()))
+                    .linked(links.into_iter().filter(|_| set.is_present()).chain([By::Named(&set.name).link()]))
             }),
             Follow::objects::<HealthCheckState>(|check| {
                 Route::to([Key::Check(check.uid.as_str().into())]).linked([By::Namespace(&check.namespace).link()])
             }),
             Follow::notes(nodes::HAD_MACHINE),
+            Follow::notes(mirrors::WAS_MIRROR),
             Follow::records::<Machines>(|machine| {
                 let is_node = machine.source.as_ref().is_some_and(|source| source.kind == NodeState::KIND);
                 let tracked = if is_node { Key::Node } else { Key::TrackedMachine };
@@ -109,23 +115,25 @@ impl Domain for MachineDomain {
     fn decide(&self, key: &Key, view: &mut View<'_>) -> Decision<Effect> {
         match key {
             Key::Node(uid) => self.follow_node(uid, view),
-            Key::TrackedMachine(uid) => {
+            Key::TrackedMachine(uid) => mirrors::unless_mirror::<Machines, MachineState>(uid, view, |view| {
                 let (update, source) = self.judge_tracked(uid, view);
                 // Whether it had failed awaits a time of the cluster's clock, which may be ahead of the store's.
                 let holds_evidence =
                     update.as_ref().is_some_and(|it| Machines::is_ended(&it.record) && it.deadline.is_some());
                 Decision { holds_evidence, ..view.decision::<Machines, _, _>(update, source.last()) }
-            }
+            }),
             Key::ManagedMachine(uid) => {
                 let Some(machine) = view.record::<Machines>(uid) else { return Decision::default() };
-                let (update, effect, host) = self.judge_managed(machine, view);
+                let Managed { update, effect, host, .. } = self.judge_managed(machine, view);
                 Decision {
                     effects: effect.into_iter().collect(),
                     ..view.decision::<Machines, _, _>(Some(update), host.as_ref())
                 }
             }
             Key::Host(uid) => follow_host(uid, view),
-            Key::TrackedSet(uid) => sets::follow_tracked(uid, view),
+            Key::TrackedSet(uid) => {
+                mirrors::unless_mirror::<Sets, MachineSetState>(uid, view, |view| sets::follow_tracked(uid, view))
+            }
             Key::ManagedSet(uid) => self.run_set(uid, view),
             Key::Check(uid) => {
                 let (check, record_uid) = (view.seen::<HealthCheckState>(uid), tracked_uid::<Policies>(uid));

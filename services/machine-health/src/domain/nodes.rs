@@ -13,6 +13,7 @@ use super::{
     MachineDomain,
     links::{self, By},
     machine::Jury,
+    mirrors::is_mirror,
 };
 use crate::{
     record::Machines,
@@ -35,6 +36,7 @@ fn claimants(node: &Node, view: &mut View<'_>) -> Vec<(Claimant, Option<Time>)> 
     let mut found = Vec::new();
     for link in links::identity_of_node(node) {
         let mut tracked = view.linked::<MachineState>(&link);
+        tracked.retain(|machine| !is_mirror(machine, view));
         // The ending of one that a restore of etcd has brought back stands, so its Node must speak for itself.
         tracked.retain(|machine| {
             let record = view.record_summary::<Machines>(&tracked_uid::<Machines>(&machine.uid));
@@ -56,6 +58,13 @@ fn claimants(node: &Node, view: &mut View<'_>) -> Vec<(Claimant, Option<Time>)> 
 
 pub(super) fn rivals(node: &Node, view: &mut View<'_>) -> Vec<Claimant> {
     claimants(node, view).into_iter().map(|(claimant, _)| claimant).collect()
+}
+
+/// Whether a Node is linked to a machine that has neither failed nor gone.
+pub(super) fn has_machine(node: &Node, view: &mut View<'_>) -> bool {
+    rivals(node, view).iter().any(|claimant| {
+        claimant.is_active && matches!(choose(claimant, view), Link::Node(found) if found.uid == node.uid)
+    })
 }
 
 fn choose(claimant: &Claimant, view: &mut View<'_>) -> Link {

@@ -2,14 +2,14 @@
 
 use muster_api::{
     store::{HostState, MachineSetState, NodeState},
-    v1::{Machine, machine_set::Phase},
+    v1::{Machine, MachineHealthPolicy, machine_set::Phase},
 };
 use muster_model::{Decision, Kind, ObjectState, Scope, Update, View, tracked_uid};
 
 use super::{
     MachineDomain,
     links::{By, Group},
-    machine::managed_clock,
+    machine::{Managed, managed_clock},
 };
 use crate::{
     record::{Hosts, Machines, Policies, Sets},
@@ -61,7 +61,7 @@ impl MachineDomain {
             let mut candidates: Vec<_> =
                 members.iter().filter(|machine| may_act && remediation::is_candidate(machine)).collect();
             candidates.sort_by_key(|machine| (machine.health_time, &machine.name));
-            let case = candidates.into_iter().find_map(|machine| self.case(machine, view));
+            let case = self.first_case(&candidates, view);
             match remediation::decide(&mut set, &members, case, now) {
                 Outcome::Wait(until) => deadline = until,
                 Outcome::Replace(replaced) => {
@@ -83,16 +83,31 @@ impl MachineDomain {
         decision
     }
 
+    /// The first candidate that is not on hold, so that a hold on one machine delays no other. Failing that, the first
+    /// whose hold ends by itself, or else the first.
+    fn first_case(&self, candidates: &[&Machine], view: &mut View<'_>) -> Option<Case> {
+        let mut judged: Vec<_> = candidates.iter().filter_map(|machine| self.judge_candidate(machine, view)).collect();
+        judged.sort_by_key(|(managed, _)| managed.hold.as_ref().map(|hold| (hold.until.is_none(), hold.until)));
+        let (managed, policy) = judged.into_iter().next()?;
+        Some(self.case(managed, policy, view))
+    }
+
     /// After a restart a set may be decided before its machines are, so their records are not good enough to wipe by.
-    fn case(&self, recorded: &Machine, view: &mut View<'_>) -> Option<Case> {
+    fn judge_candidate(&self, recorded: &Machine, view: &mut View<'_>) -> Option<(Managed, MachineHealthPolicy)> {
         let policy_uid = recorded.policy_uids.first()?;
         view.record_summary::<Policies>(policy_uid).filter(|policy| policy.remediate)?;
-        let (Update { record: machine, .. }, ..) = self.judge_managed(view.record::<Machines>(&recorded.uid)?, view);
+        let managed = self.judge_managed(view.record::<Machines>(&recorded.uid)?, view);
+        let machine = &managed.update.record;
         let policy = view
             .record::<Policies>(policy_uid)
-            .filter(|_| machine.policy_uids == recorded.policy_uids && remediation::is_candidate(&machine))?;
+            .filter(|_| machine.policy_uids == recorded.policy_uids && remediation::is_candidate(machine))?;
+        Some((managed, policy))
+    }
+
+    fn case(&self, managed: Managed, policy: MachineHealthPolicy, view: &mut View<'_>) -> Case {
+        let (machine, hold) = (managed.update.record, managed.hold);
         let peers = [Group::All, Group::Deleting]
-            .map(|group| view.linked_records::<Machines>(&By::Policy(policy_uid, group).link(), usize::MAX));
+            .map(|group| view.linked_records::<Machines>(&By::Policy(&policy.uid, group).link(), usize::MAX));
         let peers =
             view.unguarded(|view| peers.into_iter().flatten().map(|peer| self.judge_again(peer, view)).collect());
         let other_set = Some(&policy.last_remediated_set_uid)
@@ -100,14 +115,14 @@ impl MachineDomain {
             .and_then(|uid| view.record::<Sets>(uid))
             .filter(|set| set.uid != machine.machine_set_uid && set.phase() == Phase::Active && !set.paused);
         let other_set = other_set.map(|set| (set.clone(), members(&set.uid, view)));
-        Some(Case { machine, policy, peers, other_set, nodes: view.linked(&By::Present.link()), latest: view.latest() })
+        Case { machine, policy, hold, peers, other_set, nodes: view.linked(&By::Present.link()), latest: view.latest() }
     }
 
     fn judge_again(&self, machine: Machine, view: &mut View<'_>) -> Machine {
         let update = match &machine.source {
             Some(source) if source.kind == NodeState::KIND => self.judge_node(&source.uid, view).0,
             Some(source) => self.judge_tracked(&source.uid, view).0,
-            None => Some(self.judge_managed(machine.clone(), view).0),
+            None => Some(self.judge_managed(machine.clone(), view).update),
         };
         update.map_or(machine, |update| update.record)
     }

@@ -26,6 +26,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// A Node that is down never reports that its pods have ended, so they count as gone this long after they were due to.
 const OVERDUE: Duration = Duration::from_secs(10);
 
+/// The API groups whose DaemonSets put their pods back on a cordoned Node: that of Kubernetes, and OpenKruise's.
+const DAEMON_SET_GROUPS: [&str; 2] = ["apps", "apps.kruise.io"];
+
 pub(super) async fn drain(client: Client, node: &Target, machine_uid: &str, is_ready: bool) -> kube::Result<()> {
     let (on_node, deadline) =
         (ListParams::default().fields(&format!("spec.nodeName={}", node.name)), Instant::now() + PATIENCE);
@@ -74,8 +77,10 @@ async fn evict(client: Client, pod: Pod) -> Option<String> {
 
 fn is_in_the_way(pod: &Pod, is_node_ready: bool, now: Timestamp) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    let is_daemon =
-        pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
+    let is_daemon = pod.owner_references().iter().any(|owner| {
+        let group = owner.api_version.split('/').next().unwrap_or_default();
+        owner.controller == Some(true) && owner.kind == "DaemonSet" && DAEMON_SET_GROUPS.contains(&group)
+    });
     let is_stranded =
         !is_node_ready && pod.metadata.deletion_timestamp.as_ref().is_some_and(|due| due.0 <= now - OVERDUE);
     !(matches!(phase, Some("Succeeded" | "Failed"))
@@ -92,7 +97,10 @@ mod tests {
     fn a_drain_waits_only_for_pods_that_can_and_must_go() {
         let daemon =
             json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "u", "controller": true}]);
+        let mut namesake = daemon.clone();
+        namesake[0]["apiVersion"] = json!("other.example/v1");
         for (pod, is_node_ready, expected) in [
+            (json!({"metadata": {"ownerReferences": namesake}}), true, true),
             (json!({"status": {"phase": "Running"}}), true, true),
             (json!({"status": {"phase": "Succeeded"}}), true, false),
             (json!({"metadata": {"ownerReferences": daemon}}), true, false),

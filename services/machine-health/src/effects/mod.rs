@@ -30,8 +30,11 @@ async fn send(client: Client, effect: Effect) -> kube::Result<()> {
             });
             patch_host(client, &host, spec).await
         }
-        Effect::Wipe { host, has_user_data } => {
-            let mut spec = json!({"image": null, "customDeploy": null, "online": false});
+        Effect::Wipe { host, has_user_data, power_off } => {
+            let mut spec = json!({"image": null, "customDeploy": null});
+            if power_off {
+                spec["online"] = json!(false);
+            }
             if has_user_data {
                 spec["userData"] = Value::Null;
             }

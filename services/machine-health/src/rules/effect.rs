@@ -19,6 +19,8 @@ pub(crate) enum Effect {
     Wipe {
         host: Target,
         has_user_data: bool,
+        /// Whether to set `online` to false as well.
+        power_off: bool,
     },
     Unclaim(Target),
     SetProviderId {

@@ -13,7 +13,7 @@ use muster_api::{
 };
 use muster_model::{Update, set_condition};
 
-use super::{count, enumerate, name_each};
+use super::{control_plane::ControlPlane, count, enumerate, name_each};
 
 /// A cluster whose sets were this old when first seen is not being installed.
 pub(crate) const ESTABLISHED: Duration = Duration::from_secs(86_400);
@@ -48,6 +48,7 @@ pub(crate) struct Roll {
 /// All of a fleet's machines that are not being deleted, in sets or not.
 pub(crate) struct Census {
     pub sets: Vec<Roll>,
+    pub control_plane: ControlPlane,
     pub total: usize,
     pub running: usize,
     pub starting: usize,
@@ -73,7 +74,7 @@ impl Gate {
         let sum = |field: fn(&Roll) -> usize| census.sets.iter().map(field).sum::<usize>();
         let (expected, running) = (sum(|set| set.replicas), sum(|set| set.running));
         let needed = if expected > 1 { expected.min(self.minimum.into()) } else { 0 };
-        let mut parts = Vec::new();
+        let mut parts: Vec<_> = census.control_plane.problem().map(str::to_owned).into_iter().collect();
         let miscounted: Vec<_> = census.sets.iter().filter(|set| set.machines != set.replicas).collect();
         if !miscounted.is_empty() {
             let each =
@@ -86,7 +87,10 @@ impl Gate {
         if parts.is_empty() {
             return None;
         }
-        let waited_for: Vec<_> = census.not_running.iter().filter(|machine| !machine.machine_set.is_empty()).collect();
+        let of_control_plane =
+            census.not_running.iter().filter(|machine| census.control_plane.has_member(&machine.name));
+        let of_sets = census.not_running.iter().filter(|machine| !machine.machine_set.is_empty());
+        let waited_for: Vec<_> = of_control_plane.chain(of_sets).collect();
         let causes = waited_for.iter().take(10).map(|machine| {
             format!(
                 "{} is {} ({}): {}",
@@ -97,19 +101,25 @@ impl Gate {
             )
         });
         parts.extend(causes.chain((waited_for.len() > 10).then(|| "More are in not_running.".to_owned())));
-        Some(Failure { message: parts.join(" "), is_hopeless: expected.saturating_sub(sum(|set| set.failed)) < needed })
+        let too_many_failed = expected.saturating_sub(sum(|set| set.failed)) < needed;
+        let control_plane_failed = matches!(census.control_plane, ControlPlane::Down { have_all_failed: true, .. });
+        Some(Failure { message: parts.join(" "), is_hopeless: too_many_failed || control_plane_failed })
     }
 
     /// `now` is the time through which every change to the fleet has been seen.
     pub(crate) fn decide(self, mut fleet: FleetStatus, census: Census, now: Time) -> Update<FleetStatus> {
-        fleet.latched |= census.sets.iter().any(|set| set.is_established);
+        let is_established = census.sets.iter().any(|set| set.is_established);
+        fleet.latched |= is_established && census.control_plane.problem().is_none();
         let failure = self.check(&census).filter(|_| !fleet.latched);
         // Passing says that there is no other set, and that needs proof.
         let seen = census.sets.iter().map(|set| set.seen_time.unwrap_or(now)).max();
+        // Sets of no machines have nothing to wait for, but the control plane's first Machine may be yet to come.
+        let seen = seen.filter(|_| fleet.latched || !matches!(census.control_plane, ControlPlane::Unknown));
         fleet.pass_time = fleet.pass_time.or(seen).filter(|_| failure.is_none() && (fleet.latched || seen.is_some()));
         fleet.latched |= fleet.pass_time.is_some_and(|passed| now >= passed);
 
-        let overdue = census.sets.iter().filter_map(|set| set.create_time).min().map(|began| began + self.grace);
+        let starts = census.sets.iter().filter_map(|set| set.create_time).chain(census.control_plane.start_time());
+        let overdue = starts.min().map(|began| began + self.grace);
         let (phase, reason, message, deadline) = match failure {
             Some(Failure { message, is_hopeless: true }) => (Phase::Degraded, "MachinesFailed", message, None),
             Some(Failure { message, .. }) if Some(now) >= overdue => {

@@ -11,6 +11,9 @@ use muster_model::{Update, pod::sentence};
 
 use super::{Node, Reason, link::Link, policy::Thresholds};
 
+/// A cloud provider puts this on a Node whose instance has been stopped, and takes it off once the Node is ready again.
+const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Verdict {
     pub health: Health,
@@ -93,6 +96,11 @@ impl Judge {
     /// The worst of a Node's conditions, and of equally bad ones the first to time out.
     pub(super) fn node(&self, machine: &mut Machine, node: &NodeState) -> Verdict {
         machine.unready_time = node.unready_since;
+        if node.unready_since.is_some() && node.taints.iter().any(|taint| taint.key == SHUTDOWN_TAINT) {
+            let message =
+                "Its cloud provider reports that it was shut down, so it is not judged until it starts again.";
+            return Verdict::new(Health::Unknown, Reason::NodeShutDown, message, node.unready_since);
+        }
         let ready = node.conditions.iter().find(|condition| condition.r#type == "Ready");
         let cause = ready.and_then(|ready| ready.cause.clone()).unwrap_or_default();
         // A Node that is left from the host's last life has been unready for long, through no fault of this machine.

@@ -3,6 +3,8 @@
 //! The record's last verdict knows best, but it is as old as the reconciler's last run and the slowest feed. So it
 //! counts only where the objects do not contradict it, and the Node's readiness counts only once there is proof.
 
+use std::time::Duration;
+
 use muster_api::{
     Time,
     v1::{
@@ -28,6 +30,10 @@ const COMING_UP: [Reason; 6] = [
 ];
 const UNREADY: [Reason; 2] = [Reason::NodeNotReady, Reason::NodeNotReadyTimeout];
 
+/// The blame waits for the time of the deletion, and keeps gone objects in the store meanwhile. A time that is further
+/// ahead of the store's clock than this is not waited for.
+const LONGEST_WAIT: Duration = Duration::from_secs(900);
+
 /// A reason and a message.
 type Trouble = (String, String);
 
@@ -37,7 +43,8 @@ fn is_among(reasons: &[Reason], reason: &String) -> bool {
 
 /// Its Node and host are being taken down on purpose now, so the verdict stays what it was.
 pub(super) fn leave(mut machine: Machine, source: &Source, situation: &Situation) -> Update<Machine> {
-    let began = source.deletion_began().or(source.observe_time);
+    let latest_believed = source.observe_time.map(|seen| seen + LONGEST_WAIT);
+    let began = source.deletion_began().filter(|began| Some(*began) <= latest_believed).or(source.observe_time);
     if machine.deletion.is_none() {
         machine.deletion = Some(at_first_sight(&machine, source, situation, began));
     }

@@ -7,7 +7,7 @@ use muster_api::{
 };
 use muster_model::{CLUSTER_API, Observed};
 
-use super::{Node, enumerate, provider_id};
+use super::{Node, enumerate, identity, provider_id};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Link {
@@ -29,6 +29,8 @@ pub(crate) struct Claimant {
     pub named: Option<ObjectReference>,
     pub provider_id: String,
     pub ips: Vec<String>,
+    /// The host of a managed machine, once that has been provisioned.
+    pub host: Option<ClaimedHost>,
     /// Its Node may be in another cluster, where the same names and addresses are used.
     may_be_remote: bool,
     /// When its deletion began, if it has gone. A later Node of its Node's name is its successor's.
@@ -37,9 +39,25 @@ pub(crate) struct Claimant {
     pub is_active: bool,
 }
 
+/// What a managed machine knows of its host, beyond the addresses.
+#[derive(Debug)]
+pub(crate) struct ClaimedHost {
+    pub uid: String,
+    /// The name of the BareMetalHost.
+    pub object_name: String,
+    /// The host name from its inspection. Empty if there is none.
+    pub hostname: String,
+    claim_time: Option<Time>,
+}
+
+/// The ways in which a Node can match a machine, the weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Strength {
+    ObjectName,
     Address,
+    Hostname,
+    HostnameAndAddress,
+    HostUid,
     ProviderId,
     Reference,
 }
@@ -56,6 +74,7 @@ impl Claimant {
             named: machine.state.node.clone(),
             provider_id: machine.state.provider_id.clone(),
             ips: internal_ips(&machine.state.addresses).cloned().collect(),
+            host: None,
             may_be_remote: machine.group == CLUSTER_API,
             went: machine.delete_time.or(machine.observe_time).filter(|_| !machine.is_present()),
             is_active: machine.is_present() && machine.state.phase != "Failed",
@@ -64,12 +83,20 @@ impl Claimant {
 
     pub(crate) fn managed(machine: &Machine) -> Self {
         let ips = machine.addresses.iter().filter(|found| found.r#type == "InternalIP");
+        let hostname = machine.addresses.iter().find(|found| found.r#type == "Hostname");
+        let host = machine.host.as_ref().filter(|_| machine.provision_time.is_some()).map(|host| ClaimedHost {
+            uid: host.uid.clone(),
+            object_name: host.name.clone(),
+            hostname: hostname.map(|found| found.address.clone()).unwrap_or_default(),
+            claim_time: machine.claim_time,
+        });
         Self {
             uid: machine.uid.clone(),
             name: machine.name.clone(),
             named: machine.node.clone().map(|node| ObjectReference { name: String::new(), ..node }),
             provider_id: machine.provider_id.clone(),
             ips: ips.map(|found| found.address.clone()).collect(),
+            host,
             may_be_remote: false,
             went: None,
             is_active: machine.phase() != Phase::Failed && !machine.host_lost,
@@ -94,7 +121,32 @@ impl Claimant {
             }
             _ if !self.is_active => None,
             _ if is_same_id => Some(Strength::ProviderId),
-            _ => (is_same_address && !self.may_be_remote).then_some(Strength::Address),
+            _ => match &self.host {
+                Some(host) => self.strength_on(host, node, is_same_address),
+                None => (is_same_address && !self.may_be_remote).then_some(Strength::Address),
+            },
+        }
+    }
+
+    /// How well a Node matches a managed machine whose provider ID it does not have.
+    fn strength_on(&self, host: &ClaimedHost, node: &Node, is_same_address: bool) -> Option<Strength> {
+        let labelled_uid = identity::host_uid(node);
+        if labelled_uid == Some(&host.uid) {
+            return Some(Strength::HostUid);
+        }
+        // A Node that outlives a host which is made again has the old UID in its label, and an ID of the same stem.
+        let is_on_another_host = labelled_uid.is_some() && node.state.provider_id.is_empty();
+        if is_on_another_host || provider_id::disagree(&self.provider_id, &node.state.provider_id) {
+            return None;
+        }
+        // People choose the name of a BareMetalHost freely, so a Node that ran before the claim may just share it.
+        let has_object_name =
+            identity::has_name(node, &host.object_name) && identity::has_started_since(node, host.claim_time);
+        match (identity::has_name(node, &host.hostname), is_same_address) {
+            (true, true) => Some(Strength::HostnameAndAddress),
+            (true, false) => Some(Strength::Hostname),
+            (false, true) => Some(Strength::Address),
+            (false, false) => has_object_name.then_some(Strength::ObjectName),
         }
     }
 

@@ -28,6 +28,9 @@ pub(crate) struct Situation {
     pub link: Link,
     /// True if another machine that works has the same Node.
     pub node_is_shared: bool,
+    /// The names of the Nodes that may be running on its host, but are not linked to it. They are looked for only
+    /// while it is UNHEALTHY or being deleted.
+    pub unlinked_nodes: Vec<String>,
     /// Why Muster may not write for it now, if it may not.
     pub restraint: Option<Reason>,
     /// Its set's, as it is now.

@@ -3,14 +3,20 @@
 //! A machine is a Node by itself (`node`), another controller's Machine (`tracked`), or Muster's own (`managed`, then
 //! `release`). All three are judged alike (`health`), under the policies that select them (`policy`). Above them are
 //! sets (`set`, and for managed ones `scaling` and `remediation`), and above those the fleet and its gate (`fleet`).
+//! Every path that wipes a host asks `hold` first.
 
+pub(crate) mod advice;
+pub(crate) mod control_plane;
 pub(crate) mod effect;
 pub(crate) mod fleet;
 pub(crate) mod health;
+pub(crate) mod hold;
 pub(crate) mod host;
+pub(crate) mod identity;
 mod leaving;
 pub(crate) mod link;
 pub(crate) mod managed;
+pub(crate) mod mirror;
 pub(crate) mod node;
 pub(crate) mod policy;
 pub(crate) mod provider_id;
@@ -54,6 +60,7 @@ pub(crate) enum Reason {
     NodeCondition,
     NodeConditionTimeout,
     NodeDeleted,
+    NodeShutDown,
     NodeNotSeen,
     AmbiguousNode,
     HealthCheckFailed,
@@ -78,6 +85,8 @@ pub(crate) enum Reason {
     // Held up.
     Paused,
     NotManaged,
+    HostOnHold,
+    UnlinkedNode,
 }
 
 impl PartialEq<Reason> for String {

@@ -6,12 +6,12 @@ use muster_api::{
     Time, duration,
     store::HealthCheckState,
     text::quote,
-    v1::{Machine, MachineHealthPolicy, machine::Health, machine_health_policy::Phase},
+    v1::{Machine, MachineHealthPolicy, machine_health_policy::Phase},
 };
 use muster_filter::Selector;
 use muster_model::{Kind, OPENSHIFT, Observed, Seen, Update, set_condition, track, tracked_uid};
 
-use super::{Reason, count, is_staying, name_each};
+use super::{count, name_each};
 use crate::record::Policies;
 
 const UNREADY: Duration = Duration::from_secs(300);
@@ -40,18 +40,49 @@ impl Thresholds {
         if !conditions.iter().any(|(name, ..)| name == "Ready") {
             conditions.extend(["False", "Unknown"].map(|status| ("Ready".to_owned(), status.to_owned(), UNREADY)));
         }
-        let shortest = |field: fn(&MachineHealthPolicy) -> Option<prost_types::Duration>, default| {
-            let each = policies.iter().map(|policy| duration::from_proto(field(policy)).unwrap_or(default));
-            each.chain(policies.is_empty().then_some(default)).filter(|timeout| !timeout.is_zero()).min()
+        let general = policies.iter().filter(|policy| !is_special_purpose(policy));
+        let startup = shortest(general.map(|policy| policy.startup_timeout), STARTUP);
+        Self {
+            conditions,
+            startup,
+            provision: shortest(policies.iter().map(|policy| policy.provision_timeout), PROVISION),
+        }
+    }
+
+    /// How long a machine whose host has just been started again may take to become healthy.
+    pub(super) fn to_recover(&self, machine: &Machine) -> Duration {
+        let timeout = if machine.provision_time.is_none() {
+            self.provision
+        } else if machine.node.is_none() {
+            self.startup
+        } else {
+            self.of("Ready", "False").max(self.of("Ready", "Unknown"))
         };
-        let startup = shortest(|policy| policy.startup_timeout, STARTUP);
-        Self { conditions, startup, provision: shortest(|policy| policy.provision_timeout, PROVISION) }
+        timeout.unwrap_or(STARTUP)
     }
 
     /// How long a Node may have a condition in a status.
     pub(super) fn of(&self, name: &str, status: &str) -> Option<Duration> {
         self.conditions.iter().filter(|found| found.0 == name && found.1 == status).map(|found| found.2).min()
     }
+}
+
+/// The shortest of some timeouts, of which an unset one is `default` and zero is for ever. With none it is `default`.
+fn shortest(timeouts: impl Iterator<Item = Option<prost_types::Duration>>, default: Duration) -> Option<Duration> {
+    let timeouts: Vec<_> = timeouts.map(|timeout| duration::from_proto(timeout).unwrap_or(default)).collect();
+    if timeouts.is_empty() { Some(default) } else { timeouts.into_iter().filter(|timeout| !timeout.is_zero()).min() }
+}
+
+/// Whether a policy has turned off the timeout for a Node to join.
+pub(super) fn ignores_startup(policy: &MachineHealthPolicy) -> bool {
+    duration::from_proto(policy.startup_timeout).is_some_and(|timeout| timeout.is_zero())
+}
+
+/// Whether a MachineHealthCheck looks only for particular conditions, as OpenShift's check for `Terminating` does.
+/// Such a check turns its start-up timeout off to keep out of other failures, and not to say that they are fine.
+pub(super) fn is_special_purpose(policy: &MachineHealthPolicy) -> bool {
+    let names_ready = policy.node_conditions.iter().any(|condition| condition.r#type == "Ready");
+    !policy.managed && !names_ready && ignores_startup(policy)
 }
 
 /// A value of `max_unhealthy`.
@@ -111,27 +142,6 @@ pub(crate) fn choose<'a>(machine: &Machine, policies: &'a [MachineHealthPolicy])
 
 pub(crate) fn is_blocking(policy: &MachineHealthPolicy) -> bool {
     policy.reason == TOO_MANY
-}
-
-/// Notes on a machine which policies judged it, and what to do about it. `blocking` is one that allows no replacement.
-pub(crate) fn advise(machine: &mut Machine, policies: &[MachineHealthPolicy], blocking: Option<&str>) {
-    (machine.policies, machine.policy_uids) =
-        policies.iter().map(|policy| (policy.name.clone(), policy.uid.clone())).unzip();
-    let check = policies.iter().find(|policy| !policy.managed).filter(|_| !machine.managed);
-    machine.advice = match (blocking, check) {
-        _ if machine.health() != Health::Unhealthy || !is_staying(machine) => String::new(),
-        _ if machine.reason == Reason::InsufficientResources => "Add a host, or lower its set's replicas.".to_owned(),
-        (Some(policy), _) => {
-            format!("Look for a shared cause first: more machines are unhealthy than {policy} allows.")
-        }
-        (_, Some(check)) => format!("The MachineHealthCheck {} is in charge of replacing it.", check.name),
-        _ if machine.managed && policies.iter().any(|policy| policy.remediate) => {
-            "Muster will replace it; its set's Remediating condition says when.".to_owned()
-        }
-        _ if machine.managed => "Repair it, or replace it with DeleteMachine, which wipes its host.".to_owned(),
-        _ if machine.machine_set.is_empty() => "Repair it. No set would replace it.".to_owned(),
-        _ => "Repair it, or delete the Machine so that its set replaces it.".to_owned(),
-    };
 }
 
 /// The machines that a policy judges, leaving out those being deleted.

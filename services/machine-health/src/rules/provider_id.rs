@@ -47,3 +47,8 @@ pub(super) fn same(a: &str, b: &str) -> bool {
 pub(super) fn disagree(a: &str, b: &str) -> bool {
     !a.is_empty() && !b.is_empty() && stem(a) != stem(b)
 }
+
+/// Whether an ID is empty, or only repeats the Node's name as those of K3s and RKE2 do.
+pub(super) fn names_no_machine(id: &str) -> bool {
+    id.is_empty() || id.starts_with("k3s://") || id.starts_with("rke2://")
+}

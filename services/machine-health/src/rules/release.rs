@@ -11,7 +11,9 @@ use muster_api::{
 use muster_model::{Target, Update, host::Stage, marks::DRAINED_ANNOTATION, pod::sentence};
 
 use super::{
-    BareMetalHost, Node, Reason, host,
+    BareMetalHost, Node, Reason,
+    hold::{self, Hold, WantedBy},
+    host,
     link::Link,
     lose,
     managed::{NODE_IGNORED, Situation, restrained},
@@ -23,6 +25,10 @@ use crate::rules::effect::Effect;
 pub(crate) fn begin(mut machine: Machine, reason: Reason, message: &str, keep_host: bool, time: Time) -> Machine {
     if let Some(deletion) = &mut machine.deletion {
         deletion.keep_host |= keep_host;
+        // Less holds a caller back than a policy, so a caller takes over a remediation that is on hold.
+        if deletion.reason == Reason::Remediated && machine.reason == Reason::HostOnHold {
+            (deletion.reason, deletion.message) = (reason.to_string(), message.to_owned());
+        }
         return machine;
     }
     let is_replaced = matches!(reason, Reason::Remediated | Reason::MachineDeleted) && !keep_host;
@@ -48,8 +54,8 @@ pub(crate) fn begin(mut machine: Machine, reason: Reason, message: &str, keep_ho
 
 #[allow(clippy::large_enum_variant, reason = "there is only ever one, on the stack")]
 enum Step {
-    /// Nothing may be done before the feeds are confirmed through the start of the deletion.
-    Unproven,
+    /// Nothing may be done before the feeds are confirmed through this time.
+    Unproven(Option<Time>),
     Take(Reason, String, Option<Effect>),
     Done,
 }
@@ -61,9 +67,11 @@ pub(super) fn step(mut machine: Machine, situation: &Situation) -> (Update<Machi
         Link::Gone(_, time) => machine.node_delete_time = *time,
         Link::Ambiguous(_) | Link::None => {}
     }
+    let wanted_by = if deletion.reason == Reason::Remediated { WantedBy::Remediation } else { WantedBy::Caller };
+    let hold = hold::find(&machine, situation, wanted_by);
     // The time for a drain runs only while one can go on, and runs out only on an attempt that has failed.
     let cordoned = match &situation.link {
-        Link::Node(node) if node.state.unschedulable && situation.restraint.is_none() => {
+        Link::Node(node) if node.state.unschedulable && situation.restraint.is_none() && hold.is_none() => {
             node.observe_time.max(now).max(deletion.time)
         }
         _ => None,
@@ -75,8 +83,8 @@ pub(super) fn step(mut machine: Machine, situation: &Situation) -> (Update<Machi
         .map(|(began, timeout)| began + timeout)
         .filter(|_| !situation.refusal.is_empty());
     let must_drain = drain_deadline.is_none() || now < drain_deadline;
-    match next(&machine, &deletion, must_drain, situation) {
-        Step::Unproven => (Update { record: machine, since: None, deadline: deletion.time }, None),
+    match next(&machine, &deletion, must_drain, hold, situation) {
+        Step::Unproven(deadline) => (Update { record: machine, since: None, deadline }, None),
         Step::Take(reason, message, effect) => {
             let record =
                 Machine { reason: reason.to_string(), message: format!("{} {message}", deletion.message), ..machine };
@@ -95,7 +103,7 @@ pub(super) fn step(mut machine: Machine, situation: &Situation) -> (Update<Machi
     }
 }
 
-fn next(machine: &Machine, deletion: &Deletion, must_drain: bool, situation: &Situation) -> Step {
+fn next(machine: &Machine, deletion: &Deletion, must_drain: bool, hold: Option<Hold>, situation: &Situation) -> Step {
     let wait = |reason, message: &str| Step::Take(reason, message.to_owned(), None);
     let own = situation.own_host(machine);
     let is_unseen = situation.tenure.as_ref().is_some_and(Tenure::is_unseen);
@@ -103,7 +111,7 @@ fn next(machine: &Machine, deletion: &Deletion, must_drain: bool, situation: &Si
         _ if machine.host.is_none() => return Step::Done,
         Some(Reason::NotManaged) if deletion.keep_host => return Step::Done,
         Some(reason) => return wait(reason, restrained(reason)),
-        None if situation.judge.now < deletion.time => return Step::Unproven,
+        None if situation.judge.now < deletion.time => return Step::Unproven(deletion.time),
         None if is_unseen && deletion.keep_host => return Step::Done,
         None if is_unseen => {
             return wait(Reason::HostStateUnknown, "Its host is ignored or not watched, or cannot be parsed.");
@@ -135,14 +143,17 @@ fn next(machine: &Machine, deletion: &Deletion, must_drain: bool, situation: &Si
             let message = format!("Its host is in the state {:?}, which Muster does not act on.", host.state.state);
             return wait(Reason::HostStateUnknown, &message);
         }
+        if let Some(hold) = hold {
+            return wait(hold.reason, &format!("{} Its host is not wiped meanwhile.", hold.message));
+        }
         if host.state.has_image {
-            let draining = match (&situation.link, node) {
-                (Link::Ambiguous(message), _) => Some(wait(Reason::AmbiguousNode, message)),
-                (_, node) => node.and_then(|node| drain(machine, node, &situation.refusal)),
-            };
-            let has_user_data = machine.template.as_ref().is_some_and(|template| !template.user_data_secret.is_empty());
-            let wipe = Effect::Wipe { host: Target::version_of(host), has_user_data };
-            return draining.filter(|_| must_drain).unwrap_or_else(|| deprovisioning(host, Some(wipe)));
+            // That a provisioned host has no Node needs proof, since the feed of Nodes may be behind that of hosts.
+            let provisioned = machine.provision_time.min(host.observe_time);
+            if node.is_none() && situation.judge.now < provisioned {
+                return Step::Unproven(provisioned);
+            }
+            let draining = node.filter(|_| must_drain).and_then(|node| drain(machine, node, &situation.refusal));
+            return draining.unwrap_or_else(|| deprovisioning(host, Some(wipe(machine, host))));
         }
         if is_deprovisioning(host) {
             return deprovisioning(host, None);
@@ -152,6 +163,15 @@ fn next(machine: &Machine, deletion: &Deletion, must_drain: bool, situation: &Si
         let message = format!("Its Node {} is being deleted.", node.name);
         Step::Take(Reason::DeletingNode, message, Some(Effect::DeleteNode(Target::of(node))))
     })
+}
+
+fn wipe(machine: &Machine, host: &BareMetalHost) -> Effect {
+    let has_user_data = machine.template.as_ref().is_some_and(|template| !template.user_data_secret.is_empty());
+    // The operator refuses `online: false` on a host with `disablePowerOff`. An observation that an older Muster stored
+    // has neither field.
+    let may_power_off = host.state.online.is_some() && !host.state.power_off_disabled;
+    let power_off = may_power_off && !host.state.externally_provisioned;
+    Effect::Wipe { host: Target::version_of(host), has_user_data, power_off }
 }
 
 fn drain(machine: &Machine, node: &Node, refusal: &str) -> Option<Step> {

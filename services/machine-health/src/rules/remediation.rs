@@ -11,7 +11,7 @@ use muster_api::{
 };
 use muster_model::set_condition;
 
-use super::{Node, Reason, is_staying, policy::Census, release, scaling::shortfall, set::streak_before};
+use super::{Node, Reason, hold::Hold, is_staying, policy::Census, release, scaling::shortfall, set::streak_before};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(4 * 3600);
@@ -22,6 +22,8 @@ const CALM: Duration = Duration::from_secs(300);
 pub(crate) struct Case {
     pub machine: Machine,
     pub policy: MachineHealthPolicy,
+    /// Why its host may not be wiped, if it may not.
+    pub hold: Option<Hold>,
     /// All that the policy judges, as the cluster shows them now and not as they were last recorded.
     pub peers: Vec<Machine>,
     /// The set that last had a machine replaced under the policy, with its members, if that is another.
@@ -38,6 +40,8 @@ enum State {
     Idle,
     Confirming,
     Replacing,
+    HostOnHold,
+    UnlinkedNode,
     TooManyUnhealthy,
     Outage,
     OneAtATime,
@@ -86,7 +90,14 @@ pub(crate) fn decide(set: &mut MachineSet, members: &[Machine], case: Option<Cas
 }
 
 fn replacing(machine: &Machine) -> (State, String) {
-    (State::Replacing, format!("{} is being replaced.", machine.name))
+    let held = |state| (state, format!("The replacement of {} is on hold. {}", machine.name, machine.message));
+    if machine.reason == Reason::HostOnHold {
+        held(State::HostOnHold)
+    } else if machine.reason == Reason::UnlinkedNode || machine.reason == Reason::AmbiguousNode {
+        held(State::UnlinkedNode)
+    } else {
+        (State::Replacing, format!("{} is being replaced.", machine.name))
+    }
 }
 
 fn replace(Case { machine, mut policy, .. }: Case, now: Time) -> ((State, String), Outcome) {
@@ -104,6 +115,11 @@ fn hindrance(
     case: &Case,
     now: Option<Time>,
 ) -> Option<(State, String, Option<Time>)> {
+    if let Some(Hold { reason, message, until }) = case.hold.clone() {
+        let state = if reason == Reason::HostOnHold { State::HostOnHold } else { State::UnlinkedNode };
+        return Some((state, message, until));
+    }
+
     let staying = case.peers.iter().filter(|peer| is_staying(peer));
     let others: Vec<_> = staying.clone().filter(|peer| peer.health() != Health::Healthy).cloned().collect();
     let total = staying.count();

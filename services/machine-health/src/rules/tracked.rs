@@ -120,18 +120,26 @@ pub(super) fn judge_error(source: &Source) -> Option<Verdict> {
     Some(Verdict::new(Health::Unhealthy, reason, message, cause.time.or(source.create_time)))
 }
 
+/// Whether a host's consumer is a Machine, or the infrastructure machine that claims hosts for it.
+pub(crate) fn has_claimed(source: &Source, host: &HostState) -> bool {
+    let Some(consumer) = &host.consumer else { return false };
+    let consumer_group = host.consumer_api_version.split('/').next().unwrap_or_default();
+    // A group that is not known cannot disagree.
+    let is_in = |group: &str| consumer_group.is_empty() || group.is_empty() || consumer_group == group;
+    let has_its_name = consumer.name == source.name || consumer.name == source.state.infrastructure;
+    match consumer.kind.as_str() {
+        "Machine" if !consumer.uid.is_empty() => consumer.uid == source.uid,
+        "Machine" => has_its_name && is_in(&source.group),
+        _ => has_its_name && is_in(&source.state.infrastructure_group),
+    }
+}
+
 /// The verdict if its host has been taken away, or else the time through which that must first be confirmed.
 fn judge_host(situation: &Situation, machine: &Machine, source: &Source) -> (Option<Verdict>, Option<Time>) {
     let (Some(tenure), Some(provisioned)) = (&situation.tenure, source.state.provision_time) else {
         return (None, None);
     };
-    let is_ours = |host: &HostState| {
-        host.consumer.as_ref().is_some_and(|consumer| match consumer.kind.as_str() {
-            "Machine" if !consumer.uid.is_empty() => consumer.uid == source.uid,
-            _ => consumer.name == source.name || consumer.name == source.state.infrastructure,
-        })
-    };
-    let trouble = tenure.trouble(is_ours, Some(provisioned), situation.judge.now);
+    let trouble = tenure.trouble(|host| has_claimed(source, host), Some(provisioned), situation.judge.now);
     let Some(verdict) = trouble.filter(|verdict| verdict.health == Health::Unhealthy) else { return (None, None) };
     // Either feed may be ahead: of a host that is just being provisioned, or of a Machine that is just being deleted.
     let seen = source.observe_time.max(tenure.host.last().and_then(|host| host.observe_time));
@@ -156,7 +164,7 @@ fn judge_node(situation: &Situation, machine: &mut Machine, source: &Source) -> 
         }
         (Link::None, None) if state.provision_time.is_none() => {
             let host = situation.tenure.as_ref().and_then(Tenure::present);
-            let since = |cause: Cause| Cause { time: source.create_time, ..cause };
+            let since = |cause: Cause| Cause { time: state.start_time.or(source.create_time), ..cause };
             match host.and_then(|host| host.state.error.clone().zip(Some(&host.name))) {
                 Some((error, host)) => {
                     judge.provisioning(Reason::HostError, &format!("Its host {host} has an error"), since(error))

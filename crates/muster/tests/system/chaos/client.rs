@@ -30,10 +30,30 @@ use super::archive::{Archive, Era};
 /// A quiet watch sends a token every five seconds.
 const SILENCE: Duration = Duration::from_secs(8);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default)]
 struct Version {
     revision: i64,
     body: Vec<u8>,
+    /// For a machine in the log, the body that a client gets instead while Muster's view is stale.
+    stale_body: Option<Vec<u8>>,
+}
+
+impl PartialEq for Version {
+    fn eq(&self, other: &Self) -> bool {
+        let is_shown_as = |logged: &Self, shown: &Self| logged.stale_body.as_ref() == Some(&shown.body);
+        let is_same_body = self.body == other.body || is_shown_as(self, other) || is_shown_as(other, self);
+        self.revision == other.revision && is_same_body
+    }
+}
+
+impl Version {
+    fn logged(kind: &str, revision: i64, body: &[u8]) -> Self {
+        let stale_body = (kind == "machine").then(|| {
+            let (health, advice) = (machine::Health::Unknown.into(), String::new());
+            Machine { health, advice, ..Machine::decode(body).unwrap() }.encode_to_vec()
+        });
+        Self { revision, body: body.to_vec(), stale_body }
+    }
 }
 
 /// What one response or one commit does to the records, by uid. `None` removes one.
@@ -43,16 +63,19 @@ type Responses = BoxStream<'static, Result<(Change, String), Status>>;
 type Open = fn(Channel, String) -> BoxFuture<'static, Result<Responses, Status>>;
 
 macro_rules! open {
-    ($client:ident.$method:ident($request:ident).$records:ident) => {
+    ($client:ident.$method:ident($request:ident).$records:ident $(, unless $is_no_commit:ident)?) => {
         |channel, resume_token| {
             Box::pin(async move {
                 let responses = $client::new(channel).$method($request { resume_token, ..Default::default() }).await?;
                 let responses = responses.into_inner().map_ok(|response| {
+                    $(if response.$is_no_commit {
+                        return (Change::new(), response.resume_token);
+                    })?
                     let written = response.$records.into_iter().map(|mut record| {
                         let revision = i64::from_str_radix(record.etag.split_once('-').unwrap().1, 16).unwrap();
                         // These are added to what is stored.
                         (record.cluster, record.update_time, record.etag) = Default::default();
-                        (record.uid.clone(), Some(Version { revision, body: record.encode_to_vec() }))
+                        (record.uid.clone(), Some(Version { revision, body: record.encode_to_vec(), stale_body: None }))
                     });
                     let removed = response.removed_uids.into_iter().map(|uid| (uid, None));
                     (written.chain(removed).collect(), response.resume_token)
@@ -92,7 +115,10 @@ impl Client {
             Service::WorkerRegistry => {
                 ("worker", open!(WorkerRegistryClient.watch_workers(WatchWorkersRequest).workers))
             }
-            _ => ("machine", open!(MachineHealthClient.watch_machines(WatchMachinesRequest).machines)),
+            _ => (
+                "machine",
+                open!(MachineHealthClient.watch_machines(WatchMachinesRequest).machines, unless staleness_changed),
+            ),
         };
         let (received, mut task) = (Arc::<Mutex<Received>>::default(), JoinSet::new());
         task.spawn(follow(open, urls, received.clone()));
@@ -170,8 +196,7 @@ fn changes_in(era: &Era, kind: &str) -> Vec<Change> {
     let changes = era.commits.iter().map(|commit| {
         let items = commit.record.items.iter().filter_map(|item| {
             let key = item.after.as_ref().or(item.before.as_ref())?.key();
-            let version =
-                item.after.as_ref().map(|entry| Version { revision: commit.revision, body: entry.body.to_vec() });
+            let version = item.after.as_ref().map(|entry| Version::logged(&key.kind, commit.revision, &entry.body));
             (key.kind == kind).then(|| (key.id.clone(), version))
         });
         items.collect::<Change>()
@@ -213,7 +238,7 @@ fn brief(change: &Change) -> Vec<(&String, Option<i64>)> {
 #[test]
 fn sitting_that_skips_repeats_or_reorders_a_change_fits_no_log() {
     let change =
-        |revision: i64| Change::from([(format!("{}", revision % 2), Some(Version { revision, body: Vec::new() }))]);
+        |revision: i64| Change::from([(format!("{}", revision % 2), Some(Version { revision, ..Version::default() }))]);
     let log: Vec<_> = (1..=5).map(change).collect();
     let unread = |revisions: &[i64]| {
         Sitting { snapshot: change(1), changes: revisions.iter().copied().map(change).collect() }.unread_of(&log).ok()

@@ -3,6 +3,7 @@
 mod captured;
 mod hosts;
 mod sets;
+mod stale;
 mod tracked;
 
 use std::{path::PathBuf, process::Command};

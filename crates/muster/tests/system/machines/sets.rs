@@ -87,9 +87,20 @@ async fn calls_list_the_hosts_that_they_wipe_and_a_set_can_be_let_go(crds: Crds)
     assert!(proxy.writes()[writes..].iter().all(|write| write.contains("providerID")));
     lab.machines_where("managed = true AND phase = RUNNING", 3).await;
 
+    // The first host is paused when its Node fails, and its operator would refuse to power it off.
+    let paused = |value| json!({"metadata": {"annotations": {"baremetalhost.metal3.io/paused": value}}});
+    lab.patch(&hosts[0], json!({"spec": {"disablePowerOff": true}})).await;
+    lab.patch(&hosts[0], paused(json!(""))).await;
     create_policy("1", false).await.unwrap();
     lab.patch(&node("h1", None), json!({"status": node("h1", Some(Default::default()))["status"]["conditions"].as_array().map(|conditions| json!({"conditions": conditions}))})).await;
+    let request = GetMachineSetRequest { uid: first.machine_set_uid.clone(), ..Default::default() };
+    let is_held =
+        |set: &Response<MachineSet>| set.get_ref().conditions.iter().any(|found| found.reason == "HostOnHold");
+    until_ok(async || lab.health().get_machine_set(request.clone()).await, is_held).await;
+    lab.patch(&hosts[0], paused(json!(null))).await;
     assert_eq!(lab.machine_where("phase = DELETED AND reason = Remediated").await.uid, first.uid);
+    let wipe = proxy.writes().into_iter().find(|write| write.contains("\"image\":null")).unwrap();
+    assert!(!wipe.contains("online"), "{wipe}");
     lab.machines_where("managed = true AND health = HEALTHY", 3).await;
     assert_eq!(lab.host_where("name = h1").await.failures[0].machine, first.name);
     let request =

@@ -91,6 +91,10 @@ async fn stuck_installs_are_explained(crds: Crds, cluster_api: &'static str) {
     }
     // Two Nodes of the sandbox, and six Machines.
     lab.machines_where("", 8).await;
+    // Once is enough, since it takes a while.
+    if crds == Crds::Minimal && cluster_api == CLUSTER_API_2 {
+        super::stale::check_reads_agree(&mut lab, 8).await;
+    }
 
     lab.kill(Service::KubeWatcher);
     lab.restart(Service::MachineHealth);

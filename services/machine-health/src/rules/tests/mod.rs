@@ -1,6 +1,11 @@
 //! The rules, run through the real fold and the real engine.
 
+mod clocks;
+mod dumps;
 mod gate;
+mod holds;
+mod host_errors;
+mod host_links;
 mod hosts;
 mod links;
 mod nodes;

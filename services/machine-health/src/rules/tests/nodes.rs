@@ -21,11 +21,14 @@ fn health(world: &Site) -> Health {
 fn unready_node_is_suspect_then_unhealthy_with_no_further_event() {
     let mut world = site();
     assert_eq!(health(world.see(&node_with("Ready=True", "13:00:00"))), Health::Healthy);
-    assert_eq!(health(world.see(&node_with("Ready=False", "13:10:00")).confirm("13:14:59")), Health::Suspect);
+    assert_eq!(
+        health(world.clock("13:10:00").see(&node_with("Ready=False", "13:10:00")).confirm("13:14:59")),
+        Health::Suspect
+    );
     assert_eq!(health(world.confirm("13:15:00")), Health::Unhealthy);
     assert_eq!(world.state::<Machines>(), "RUNNING NodeNotReadyTimeout");
     assert_eq!(world.history::<Machines>().last().unwrap().event_time, at("13:15:00"));
-    assert_eq!(health(world.see(&node_with("Ready=True", "13:20:00"))), Health::Healthy);
+    assert_eq!(health(world.clock("13:20:00").see(&node_with("Ready=True", "13:20:00"))), Health::Healthy);
 }
 
 #[test]
@@ -38,7 +41,7 @@ fn timeout_waits_for_proof_from_the_node_feed() {
 #[test]
 fn flapping_between_false_and_unknown_is_one_clock() {
     let mut world = site();
-    world.see(&node_with("Ready=False", "13:10:00")).see(&node_with("Ready=Unknown", "13:14:00"));
+    world.clock("13:14:00").see(&node_with("Ready=False", "13:10:00")).see(&node_with("Ready=Unknown", "13:14:00"));
     assert_eq!(health(world.confirm("13:15:00")), Health::Unhealthy);
 }
 
@@ -46,7 +49,10 @@ fn flapping_between_false_and_unknown_is_one_clock() {
 fn change_that_was_not_seen_restarts_the_clock() {
     for (listed_since, expected) in [("13:10:00", Health::Unhealthy), ("13:29:00", Health::Suspect)] {
         let mut world = site();
-        world.see(&node_with("Ready=False", "13:10:00")).list(&node_with("Ready=False", listed_since));
+        world
+            .clock("13:30:00")
+            .see(&node_with("Ready=False", "13:10:00"))
+            .list(&node_with("Ready=False", listed_since));
         assert_eq!(health(world.confirm("13:30:00")), expected);
     }
 }

@@ -30,7 +30,10 @@ fn health_check_that_selects_a_machine_supplies_its_thresholds_and_muster_only_a
         });
         for (name, role) in [("selected", "worker"), ("other", "master")] {
             let (machine, node) = pair(api, name);
-            site.see(&check).see(&machine.label("role", role)).see(&with_ready(&node, "False", "13:10:00"));
+            site.see(&check)
+                .see(&machine.label("role", role))
+                .clock("13:10:00")
+                .see(&with_ready(&node, "False", "13:10:00"));
         }
         site.see(&machine_of(api, "starting", "Provisioned").label("role", "worker"));
         assert_eq!(state(site.confirm("13:11:29"), "selected"), "RUNNING SUSPECT NodeNotReady");
@@ -50,7 +53,7 @@ fn check_that_says_nothing_of_ready_leaves_the_default_and_several_checks_add_up
     site.see(&machine.label("role", "worker")).see(&health_check(APIS[0], "spot", "Terminating=True", 0));
     site.see(&node.clone().condition("Terminating=True", "13:01:00", "", ""));
     assert_eq!(state(&site, "m"), "RUNNING UNHEALTHY NodeConditionTimeout");
-    site.see(&with_ready(&node, "False", "13:10:00"));
+    site.clock("13:10:00").see(&with_ready(&node, "False", "13:10:00"));
     assert_eq!(state(site.confirm("13:15:00"), "m"), "RUNNING UNHEALTHY NodeNotReadyTimeout");
     site.see(&health_check(APIS[0], "patient", "Ready=False", 900));
     assert_eq!((state(&site, "m").as_str(), get(&site, "m").policies.len()), ("RUNNING SUSPECT NodeNotReady", 2));

@@ -3,7 +3,7 @@
 use super::*;
 use crate::rules::release::begin;
 
-fn delete<'a>(site: &'a mut Site, uid: &str, keep_host: bool, time: &str) -> &'a mut Site {
+pub(super) fn delete<'a>(site: &'a mut Site, uid: &str, keep_host: bool, time: &str) -> &'a mut Site {
     let machine = begin(get(site, uid), Reason::MachineDeleted, "Asked for.", keep_host, at(time).unwrap());
     let mut set = site.stop().only::<Sets>();
     set.replicas -= 1;
@@ -201,5 +201,15 @@ fn ignored_host_or_node_is_neither_remediated_nor_released_but_can_be_let_go() {
         let machine = begin(get(&site, &member.uid), Reason::MachineDeleted, "", true, at("14:00:00").unwrap());
         assert_eq!(effects(site.put::<Machines>(&machine)), last);
         assert_eq!(get(&site, &member.uid).phase() == machine::Phase::Lost, is_host);
+    }
+}
+
+#[test]
+fn wipe_powers_a_host_off_unless_the_operator_would_refuse_that() {
+    for (is_disabled, expected) in [(false, true), (true, false)] {
+        let (mut site, members) = running(1);
+        site.see(&members[0].host.clone().set("spec/disablePowerOff", is_disabled)).see(&drained(&members[0]));
+        delete(&mut site, &members[0].uid, false, "13:00:00");
+        assert!(matches!(site.effects[..], [Effect::Wipe { power_off, .. }] if power_off == expected));
     }
 }

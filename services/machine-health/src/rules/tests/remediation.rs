@@ -2,16 +2,16 @@
 
 use super::{release::drained, *};
 
-fn going(site: &Site) -> usize {
+pub(super) fn going(site: &Site) -> usize {
     site.records::<Machines>().iter().filter(|machine| !is_staying(machine)).count()
 }
 
-fn remediating(site: &Site) -> (String, String) {
+pub(super) fn remediating(site: &Site) -> (String, String) {
     condition(&site.only::<Sets>().conditions, "Remediating")
 }
 
-fn break_nodes<'a>(site: &'a mut Site, members: &[Member], status: &str, since: &str) -> &'a mut Site {
-    members.iter().fold(site, |site, member| site.see(&with_ready(&member.node, status, since)))
+pub(super) fn break_nodes<'a>(site: &'a mut Site, members: &[Member], status: &str, since: &str) -> &'a mut Site {
+    members.iter().fold(site.clock(since), |site, member| site.see(&with_ready(&member.node, status, since)))
 }
 
 /// Plays the cluster's part in a release.
@@ -92,7 +92,7 @@ fn replacements_that_fail_too_get_a_growing_back_off_and_the_set_reports_the_loo
             .into_iter()
             .enumerate()
     {
-        site.see(&with_ready(&member.node, "False", &format!("{hour}:00:00")));
+        break_nodes(&mut site, std::slice::from_ref(&member), "False", &format!("{hour}:00:00"));
         assert_eq!(going(site.confirm(&format!("{hour}:{before}"))), round);
         assert_eq!(going(site.confirm(&format!("{hour}:{replaced}"))), round + 1);
         assert_eq!(site.only::<Sets>().reason == "ReplacementLoop", round >= 2);
@@ -164,11 +164,9 @@ fn failed_machine_is_replaced_without_touching_the_host_that_it_lost() {
 fn first_half_of_a_backlog_replaces_nothing() {
     let (mut site, members) = running(5);
     break_nodes(site.put::<Policies>(&policy("1", true)), &members[..2], "False", "13:10:00").confirm("13:20:00");
-    assert_eq!(
-        remediating(break_nodes(site.clock("13:30:00"), &members[..1], "True", "13:25:00")).0,
-        "False Confirming"
-    );
-    assert_eq!(going(break_nodes(&mut site, &members[1..2], "True", "13:25:01").confirm("13:30:00")), 0);
+    site.clock("13:30:00").see(&with_ready(&members[0].node, "True", "13:25:00"));
+    assert_eq!(remediating(&site).0, "False Confirming");
+    assert_eq!(going(site.see(&with_ready(&members[1].node, "True", "13:25:01")).confirm("13:30:00")), 0);
 }
 
 #[test]

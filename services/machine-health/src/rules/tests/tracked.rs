@@ -137,12 +137,9 @@ fn node_in_another_cluster_is_judged_by_the_machines_own_conditions() {
 #[test]
 fn remote_node_that_flaps_between_false_and_unknown_is_one_clock() {
     let (mut site, (machine, _)) = (site(), pair(APIS[2], "m"));
-    site.see(&machine.clone().condition("NodeReady=False", "13:10:00", "", "")).see(&machine.condition(
-        "NodeReady=Unknown",
-        "13:14:00",
-        "",
-        "",
-    ));
+    site.clock("13:14:00")
+        .see(&machine.clone().condition("NodeReady=False", "13:10:00", "", ""))
+        .see(&machine.condition("NodeReady=Unknown", "13:14:00", "", ""));
     assert_eq!(states(site.confirm("13:15:00")), ["RUNNING UNHEALTHY NodeNotReadyTimeout"]);
 }
 
@@ -290,6 +287,7 @@ fn machine_that_failed_and_was_deleted_unnoticed_still_counts_as_failed() {
         site.see(&machine)
             .see(&node)
             .stop()
+            .clock("13:20:00")
             .delete(&with_ready(&node, ready, "13:10:00"))
             .delete(&machine.deleting("13:20:00"));
         assert_eq!(site.start().confirm("13:20:00").only::<Machines>().deletion.unwrap().failed, failed);
@@ -341,4 +339,18 @@ fn streak_is_the_same_when_an_earlier_failure_is_proven_last() {
 fn machine_that_names_an_unseen_node_by_name_alone_can_be_deleted() {
     let machine = openshift("m", "Running").set("status/nodeRef", json!({"name": "m"})).deleting("13:10:00");
     assert_eq!(states(site().see(&machine).delete(&machine)), ["DELETED UNKNOWN MachineDeleted"]);
+}
+
+#[test]
+fn owner_or_consumer_of_the_same_kind_in_another_group_is_not_taken_for_the_real_one() {
+    for (api_version, is_real) in [(APIS[0], true), ("other.example/v1", false)] {
+        let owner =
+            json!([{"apiVersion": api_version, "kind": "MachineSet", "name": "s", "uid": "s", "controller": true}]);
+        let consumer = json!({"apiVersion": api_version, "kind": "Machine", "name": "m"});
+        let mut site = site();
+        site.see(&host("h1").set("spec/consumerRef", consumer));
+        let machine =
+            site.see(&openshift("m", "Provisioning").set("metadata/ownerReferences", owner)).only::<Machines>();
+        assert_eq!((machine.machine_set == "s", machine.host.is_some()), (is_real, is_real));
+    }
 }
