@@ -1,8 +1,10 @@
 """The alerts, on made-up series with promtool."""
 
 import json
+import re
 import tempfile
 import unittest
+from pathlib import Path
 
 import yaml
 from cluster import ROOT, run
@@ -11,6 +13,12 @@ GRAFANA = ROOT / "deploy/grafana"
 RULES = yaml.safe_load((GRAFANA / "alerts.yaml").read_text())["groups"][0]["rules"]
 ALERTS = {rule["alert"] for rule in RULES if "alert" in rule}
 DOMAINS = {"build-tracker": "build", "worker-registry": "worker", "machine-health": "machine"}
+
+
+def as_in_prometheus_3(rules):
+    """Its ranges leave out a sample at their very start. For Prometheus 2, so does a range that is 1 ms shorter."""
+    seconds = {"s": 1, "m": 60, "h": 3600}
+    return re.sub(r"\[(\d+)([smh])\]", lambda found: f"[{int(found[1]) * seconds[found[2]] * 1000 - 1}ms]", rules)
 
 
 class Story:
@@ -87,12 +95,14 @@ class Story:
             for (name, labels), samples in self.series.items()
         ]
         test = {"interval": "1m", "input_series": series, "promql_expr_test": self.checks, **more}
-        with tempfile.NamedTemporaryFile("w") as file:
-            json.dump(
-                {"rule_files": [str(GRAFANA / "alerts.yaml")], "evaluation_interval": "30s", "tests": [test]}, file
-            )
-            file.flush()
-            run("promtool", "test", "rules", file.name)
+        written = (GRAFANA / "alerts.yaml").read_text()
+        for rules in (written, as_in_prometheus_3(written)):
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "rules.yaml").write_text(rules)
+                tests = Path(folder, "tests.json")
+                plan = {"rule_files": ["rules.yaml"], "evaluation_interval": "30s", "tests": [test]}
+                tests.write_text(json.dumps(plan))
+                run("promtool", "test", "rules", tests)
 
 
 OF_BUILDS = {"MusterSeriesFailing", "MusterBuildsBlocked"}

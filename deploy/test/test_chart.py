@@ -136,6 +136,12 @@ class Chart(unittest.TestCase):
         }
         self.assertEqual((env["MUSTER_MAX_OPEN_CALLS"], env["MUSTER_RATE_LIMIT"]), ("1000000", "0"))
 
+    def test_postgres_with_no_uid_leaves_it_to_the_platform_and_is_never_root(self):
+        context = pod_of(render("postgres.uid=null"), "muster-postgres")["securityContext"]
+        self.assertEqual(context.keys() & {"runAsUser", "runAsGroup", "fsGroup"}, set())
+        self.assertTrue(context["runAsNonRoot"])
+        self.assertEqual(pod_of(render("postgres.uid=70"), "muster-postgres")["securityContext"]["runAsUser"], 70)
+
     def test_on_openshift_no_pod_asks_for_a_uid(self):
         self.assertIn("runAsUser", json.dumps(render()))
         self.assertNotIn("runAsUser", json.dumps(render(options=["--api-versions=security.openshift.io/v1"])))

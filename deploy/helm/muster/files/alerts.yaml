@@ -23,8 +23,9 @@ groups:
         labels: {component: machine-health}
 
       # One alert however many services are blind. A glimpse of less than a minute does not end it.
+      # Prometheus 3 leaves out the sample at the very start of a range, so the range is a little over a minute.
       - alert: MusterBlind
-        expr: max by (muster_cluster) (max_over_time(muster:blind{muster_cluster="default"}[1m]))
+        expr: max by (muster_cluster) (max_over_time(muster:blind{muster_cluster="default"}[65s]))
         for: 3m
         labels: {severity: critical}
         annotations:

@@ -2,7 +2,8 @@
 {{- $context := list . "postgres" }}
 {{- $postgres := .Values.postgres }}
 {{- $user := dict "fsGroupChangePolicy" "OnRootMismatch" }}
-{{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+{{- /* With no UID, the platform picks one, as OpenShift always does. */}}
+{{- if and $postgres.uid (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
 {{- range list "runAsUser" "runAsGroup" "fsGroup" }}{{ $_ := set $user . (int $postgres.uid) }}{{ end }}
 {{- end }}
 apiVersion: v1
