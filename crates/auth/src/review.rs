@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, api::PostParams};
 use moka::{Expiry, future::Cache};
-use muster_api::{DOMAIN, error::Fault};
+use muster_api::{DOMAIN, error::Fault, text::clip};
 use muster_kube_access::explain;
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
@@ -134,7 +134,14 @@ impl Reviewer {
         };
         let review = SubjectAccessReview { spec, ..Default::default() };
         let status = self.ask(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await?.status;
-        Ok(status.is_some_and(|status| status.allowed).then_some(()))
+        let status = status.unwrap_or_default();
+        // An authorizer that failed might have allowed the call, so its silence is no refusal.
+        match status.evaluation_error.filter(|error| !error.is_empty()) {
+            Some(error) if !status.allowed => {
+                Err(self.unavailable(&format!("one of its authorizers failed: {}", clip(error, 256))))
+            }
+            _ => Ok(status.allowed.then_some(())),
+        }
     }
 
     async fn ask<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Status> {
@@ -146,9 +153,14 @@ impl Reviewer {
             Ok(Err(error)) => explain(&error),
             Err(_) => "the API server does not answer".to_owned(),
         };
+        Err(self.unavailable(&cause))
+    }
+
+    /// Reports that a review failed, and returns the caller's error.
+    fn unavailable(&self, cause: &str) -> Status {
         self.failures.notify_one();
-        Err(Fault::AuthUnavailable
-            .status(format!("Kubernetes cannot be asked about the caller, so the call is refused: {cause}")))
+        Fault::AuthUnavailable
+            .status(format!("Kubernetes cannot be asked about the caller, so the call is refused: {cause}"))
     }
 }
 
@@ -162,4 +174,40 @@ fn is_for_muster(token: &str) -> bool {
     let claims: serde_json::Value = claims.and_then(|claims| serde_json::from_slice(&claims).ok()).unwrap_or_default();
     claims["aud"] == DOMAIN
         || claims["aud"].as_array().is_some_and(|audiences| audiences.iter().any(|audience| audience == DOMAIN))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, sync::Mutex};
+
+    use futures::FutureExt;
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_authorizer_that_fails_is_an_outage_and_no_missing_right() {
+        let statuses = Mutex::new(vec![
+            json!({"allowed": false, "evaluationError": "the webhook timed out"}),
+            json!({"allowed": true, "evaluationError": "the webhook timed out"}),
+            json!({"allowed": false, "reason": "no rule allows it"}),
+        ]);
+        let server = tower::service_fn(move |_: http::Request<Body>| {
+            let review = json!({"metadata": {}, "spec": {}, "status": statuses.lock().unwrap().remove(0)});
+            std::future::ready(Ok::<_, Infallible>(http::Response::new(Body::from(review.to_string().into_bytes()))))
+        });
+        let failures = Arc::new(Notify::new());
+        let reviewer = Reviewer::new(Client::new(server, "default"), Duration::from_secs(60), failures.clone());
+        let user = Arc::new(User { name: "ada".into(), uid: None, groups: Vec::new(), extra: Default::default() });
+        let [get, delete] = ["get", "delete"].map(|verb| Right::new(verb, "jobs.batch", "ci", ""));
+
+        let outage = reviewer.allows(&user, &get).await.unwrap_err();
+        assert_eq!(Fault::of(&outage), Some(Fault::AuthUnavailable));
+        assert!(outage.message().ends_with("the webhook timed out"), "{outage:?}");
+        assert!(failures.notified().now_or_never().is_some());
+        // The failure was not kept, and another authorizer's consent is enough.
+        assert!(reviewer.allows(&user, &get).await.unwrap());
+        assert!(!reviewer.allows(&user, &delete).await.unwrap());
+    }
 }

@@ -21,6 +21,7 @@ use crate::{
     dump::Dump,
     evidence::Evidence,
     judge::judge,
+    selection::Selection,
 };
 
 /// How long one page of a list may take.
@@ -64,35 +65,53 @@ impl Audit {
 
     /// How many objects were compared, and where they differ.
     async fn round(&self, auditor: &Auditor) -> anyhow::Result<(usize, BTreeSet<Drift>)> {
+        let with_machines = self.namespace.is_none();
+        let selection = Selection::of(&auditor.freshness(with_machines).await?, self.namespace.as_deref())?;
         let (mut dump, mut lists) = (Dump::default(), Vec::new());
         let is_wanted = |kind: &&WatchedKind| {
-            kind.narrowing == Narrowing::None && (self.namespace.is_none() || !MACHINE_KINDS.contains(&kind.kind))
+            kind.narrowing == Narrowing::None && (with_machines || !MACHINE_KINDS.contains(&kind.kind))
         };
         for kind in KINDS.iter().filter(is_wanted) {
+            let everywhere = [String::new()];
+            let is_narrowed = kind.namespaced && !selection.namespaces.is_empty();
+            let namespaces = if is_narrowed { &selection.namespaces[..] } else { &everywhere };
             for group in kind.groups {
-                lists.push((kind.kind, *group, self.list(&auditor.client, kind, group, &mut dump).await?));
+                let mut is_served = false;
+                for namespace in namespaces {
+                    is_served |= Self::list(&auditor.client, kind, group, namespace, &mut dump).await?;
+                }
+                lists.push((kind.kind, *group, is_served));
             }
         }
         let time = Time::from(jiff::Timestamp::now());
-        let (cluster, _) = judge(&Evidence::of(&mut dump, time).listed_whole(lists), time)?;
+        let evidence = Evidence::of(&mut dump, time).listed_whole(lists);
+        let (mut cluster, _) = judge(&evidence, time, &selection.build_pods)?;
         if let Some(problem) = dump.unreadable.first() {
             bail!("the cluster cannot be judged: {problem}");
         }
+        let records = auditor.records(&cluster, with_machines).await?;
+        selection.narrow(&mut cluster, &records);
         let Findings { builds, workers, pools, machines, hosts, .. } = &cluster;
-        let records = auditor.records(&cluster, self.namespace.is_none()).await?;
         Ok((
             builds.len() + workers.len() + pools.len() + machines.len() + hosts.len(),
             drift::between(&records, &cluster),
         ))
     }
 
-    /// Adds every object of a kind to `dump`. Returns false if the cluster does not have that kind.
-    async fn list(&self, client: &Client, kind: &WatchedKind, group: &str, dump: &mut Dump) -> anyhow::Result<bool> {
+    /// Adds to `dump` every object of a kind in `namespace`, or in all if that is empty.
+    /// Returns false if the cluster does not have that kind.
+    async fn list(
+        client: &Client,
+        kind: &WatchedKind,
+        group: &str,
+        namespace: &str,
+        dump: &mut Dump,
+    ) -> anyhow::Result<bool> {
         let roots: Vec<_> = match kind.api {
             Api::BuiltIn(path) => vec![path.to_owned()],
             Api::Custom(versions) => versions.iter().map(|version| format!("/apis/{group}/{version}")).collect(),
         };
-        let within = self.namespace.as_ref().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+        let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
         'versions: for root in roots {
             let (request, mut params) =
                 (Request::new(format!("{root}{within}/{}", kind.plural)), ListParams::default().limit(500));

@@ -6,14 +6,16 @@ use muster_api::{
     Time,
     store::{Entry, Feed, Observation},
 };
-use muster_model::feed;
+use muster_model::{ObjectState, Observed, feed};
 use muster_observe::{KINDS, Sighting};
+use prost::Message;
 
-use crate::dump::{Dump, folder_of};
+use crate::dump::{Dump, Form, folder_of};
 
 /// Given objects of the first kind, the second is needed, or else this follows.
-const NEEDS: [(&str, &str, &str); 10] = [
+const NEEDS: [(&str, &str, &str); 11] = [
     ("Job", "Pod", "why a build failed or waits is not known"),
+    ("Job", "Node", "whether a build failed or waits because of a Node is not known"),
     ("Deployment", "Pod", "no workers are judged"),
     ("StatefulSet", "Pod", "no workers are judged"),
     ("Deployment", "ReplicaSet", "the pods of Deployments are not judged"),
@@ -27,8 +29,10 @@ const NEEDS: [(&str, &str, &str); 10] = [
 
 pub(crate) struct Evidence {
     observations: BTreeMap<(&'static str, String), Observation>,
-    /// Each kind, group and namespace of which the dump has a whole list, as far as can be told.
-    listed: BTreeSet<(&'static str, &'static str, String)>,
+    /// Each kind, group and namespace of which the dump has objects, with the fullest form in which it has them.
+    listed: BTreeMap<(&'static str, &'static str, String), Form>,
+    /// Whether it was listed from a cluster just now, so that it is known to be whole.
+    is_live: bool,
     /// The CRDs that the cluster is known not to have, by kind and group.
     absent: Vec<(&'static str, &'static str)>,
     spoiled: BTreeSet<&'static str>,
@@ -38,7 +42,7 @@ pub(crate) struct Evidence {
 impl Evidence {
     /// An object that is there more than once is folded from its oldest version to its newest.
     pub(crate) fn of(dump: &mut Dump, time: Time) -> Self {
-        let (mut observations, mut listed) = (BTreeMap::<_, Observation>::new(), BTreeSet::new());
+        let (mut observations, mut listed) = (BTreeMap::<_, Observation>::new(), BTreeMap::new());
         dump.objects.sort_by_key(|object| object.version);
         for object in std::mem::take(&mut dump.objects) {
             let (kind, group) = (object.kind.kind, object.group);
@@ -51,7 +55,8 @@ impl Evidence {
                         dump.unreadable
                             .push(format!("{}: the {kind} {name} cannot be parsed: {unreadable}", object.file));
                     }
-                    listed.insert((kind, group, namespace.clone()));
+                    let form = listed.entry((kind, group, namespace.clone())).or_insert(object.form);
+                    *form = object.form.max(*form);
                     observations.insert((kind, uid.clone()), folded.observation);
                 }
                 Err(_) => {
@@ -62,37 +67,65 @@ impl Evidence {
             }
         }
         dump.unreadable.dedup();
-        Self { observations, listed, absent: Vec::new(), spoiled: dump.spoiled.clone(), time }
+        Self { observations, listed, is_live: false, absent: Vec::new(), spoiled: dump.spoiled.clone(), time }
     }
 
-    /// Says which kinds were listed in every namespace, and whether the cluster has them at all.
+    /// Says which kinds were listed in every namespace that matters, and whether the cluster has them at all.
     pub(crate) fn listed_whole(mut self, lists: Vec<(&'static str, &'static str, bool)>) -> Self {
         let (served, absent): (Vec<_>, Vec<_>) = lists.into_iter().partition(|list| list.2);
-        self.listed = served.into_iter().map(|(kind, group, _)| (kind, group, String::new())).collect();
+        self.listed =
+            served.into_iter().map(|(kind, group, _)| ((kind, group, String::new()), Form::WholeList)).collect();
+        self.is_live = true;
         self.absent = absent.into_iter().map(|(kind, group, _)| (kind, group)).collect();
         self
     }
 
     pub(crate) fn has(&self, kind: &str) -> bool {
-        self.listed.iter().any(|(listed, ..)| *listed == kind)
+        self.listed.keys().any(|(listed, ..)| *listed == kind)
     }
 
     pub(crate) fn has_in(&self, kind: &str, namespace: &str) -> bool {
-        self.listed.iter().any(|listed| listed.0 == kind && (listed.2 == namespace || listed.2.is_empty()))
+        self.listed.keys().any(|listed| listed.0 == kind && (listed.2 == namespace || listed.2.is_empty()))
     }
 
-    /// The observations, and a feed for each list. What has no feed is unknown to the rules, as it is when they are blind.
-    pub(crate) fn entries(&self) -> Vec<Entry> {
+    /// Whether the objects of a kind in a namespace came in a list, and not one by one.
+    pub(crate) fn has_list_in(&self, kind: &str, namespace: &str) -> bool {
+        let mut lists = self.listed.iter().filter(|(_, form)| **form != Form::Bare).map(|(list, _)| list);
+        lists.any(|list| list.0 == kind && (list.2 == namespace || list.2.is_empty()))
+    }
+
+    /// The form of a kind's objects, in the namespace where that says least. `None` if the dump has none.
+    pub(crate) fn form(&self, kind: &str) -> Option<Form> {
+        self.listed.iter().filter(|(list, _)| list.0 == kind).map(|(_, form)| *form).min()
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.is_live
+    }
+
+    pub(crate) fn objects<T: ObjectState>(&self) -> impl Iterator<Item = Observed<T>> {
+        let of_kind = self.observations.iter().filter(|((kind, _), _)| *kind == T::KIND);
+        of_kind.filter_map(|(_, observation)| Observed::decode(&observation.encode_to_vec()))
+    }
+
+    pub(crate) fn names<T: ObjectState>(&self) -> BTreeSet<String> {
+        self.objects::<T>().map(|object| object.name.clone()).collect()
+    }
+
+    /// The observations, and a feed for each list but those of the `unproven` kinds. What has no feed is unknown to
+    /// the rules, as it is when they are blind.
+    pub(crate) fn entries(&self, unproven: &[&str]) -> Vec<Entry> {
         let feed = |kind: &str, group: &str, namespace: &str, version: &str| {
             let confirmed_through = Some(self.time).filter(|_| !self.spoiled.contains(kind));
             let [kind, group, namespace, version] = [kind, group, namespace, version].map(str::to_owned);
             feed::entry(&Feed { kind, group, namespace, version, confirmed_through, ..Feed::default() })
         };
-        let feeds = self.listed.iter().map(|(kind, group, namespace)| feed(kind, group, namespace, "v1"));
+        let proven = self.listed.keys().filter(|(kind, ..)| !unproven.contains(kind));
+        let feeds = proven.map(|(kind, group, namespace)| feed(kind, group, namespace, "v1"));
         // With no Machine at all, Nodes are judged by themselves instead of waiting for their Machines.
         let machine_groups = KINDS.iter().filter(|kind| kind.kind == "Machine").flat_map(|kind| kind.groups);
         let unused = machine_groups
-            .filter(|group| self.listed.iter().all(|listed| (listed.0, listed.1) != ("Machine", **group)));
+            .filter(|group| self.listed.keys().all(|listed| (listed.0, listed.1) != ("Machine", **group)));
         let observations =
             self.observations.iter().map(|((kind, _), observation)| feed::observation_entry(kind, observation));
         let absent =
@@ -109,11 +142,13 @@ impl Evidence {
 
         let pods = self.observations.iter().filter(|((kind, _), _)| *kind == "Pod");
         let mut orphans = BTreeMap::<_, usize>::new();
-        for owner in pods.filter_map(|(_, pod)| pod.owner.as_ref()) {
-            if let Some(kind) = ["Job", "ReplicaSet", "StatefulSet"].into_iter().find(|kind| *kind == owner.kind)
-                && !self.observations.contains_key(&(kind, owner.uid.clone()))
-            {
-                *orphans.entry(kind).or_default() += 1;
+        for (_, pod) in pods {
+            for (group, kind) in [("batch", "Job"), ("apps", "ReplicaSet"), ("apps", "StatefulSet")] {
+                if let Some(owner) = pod.owner_in(group, kind)
+                    && !self.observations.contains_key(&(kind, owner.uid.clone()))
+                {
+                    *orphans.entry(kind).or_default() += 1;
+                }
             }
         }
         lines.extend(

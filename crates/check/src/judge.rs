@@ -1,6 +1,9 @@
 //! Running each domain's rules in the real engine until they want nothing more.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::bail;
 use muster_api::{
@@ -10,6 +13,7 @@ use muster_api::{
 };
 use muster_build_tracker::Builds;
 use muster_cli::Findings;
+use muster_filter::Selector;
 use muster_machine_health::{Fleets, Hosts, Machines, Policies, Sets};
 use muster_model::{Domain, Kind};
 use muster_reconcile::Engine;
@@ -17,24 +21,50 @@ use muster_worker_registry::{Pools, Workers};
 use prost::Message;
 use tokio::time::Instant;
 
-use crate::evidence::Evidence;
+use crate::{
+    evidence::Evidence,
+    narrowed::{Missing, has_only_some_machines},
+};
 
 type Records = BTreeMap<Key, Entry>;
 
-/// The records, and in sentences what the evidence leaves unknown.
-pub(crate) fn judge(evidence: &Evidence, time: Time) -> anyhow::Result<(Findings, Vec<String>)> {
-    let stamped = |entry| Entry { revision: 1, update_time: Some(time), ..entry };
-    let entries: Vec<_> = evidence.entries().into_iter().map(stamped).collect();
-    let mut records = settle(muster_build_tracker::rules(), &entries, time)?;
+/// The records, and in sentences what the evidence leaves unknown. Plain pods are builds if they match `build_pods`.
+pub(crate) fn judge(
+    evidence: &Evidence,
+    time: Time,
+    build_pods: &[Selector],
+) -> anyhow::Result<(Findings, Vec<String>)> {
+    let entries_without_proof_of = |kinds: &[&str]| -> Vec<_> {
+        let stamped = |entry| Entry { revision: 1, update_time: Some(time), ..entry };
+        evidence.entries(kinds).into_iter().map(stamped).collect()
+    };
+    let mut entries = entries_without_proof_of(&[]);
+    let mut records = settle(muster_machine_health::rules(), &entries, time)?;
+
+    let (mut unknown, mut unproven) = (evidence.unknown(), Vec::new());
+    let machines = of_kind::<Machines>(&records);
+    let (hosts, nodes) = (Missing::hosts(evidence, &machines), Missing::nodes(evidence, &machines));
+    for (kind, missing) in [("BareMetalHost", hosts), ("Node", nodes)] {
+        unknown.extend(missing.sentence(evidence, kind));
+        if missing.is_narrowed {
+            unproven.push(kind);
+            entries = entries_without_proof_of(&unproven);
+            if !missing.machines.is_empty() {
+                rejudge_machines(&mut records, &missing.machines, &entries, time)?;
+            }
+        }
+    }
+    records.extend(settle(muster_build_tracker::rules_with_pods(build_pods), &entries, time)?);
     records.extend(settle(muster_worker_registry::rules(), &entries, time)?);
-    records.extend(settle(muster_machine_health::rules(), &entries, time)?);
 
     // A live cluster's pods are about to be listed, so the rules do not tell unlisted ones from none.
     let (mut builds, mut pools) = (of_kind::<Builds>(&records), of_kind::<Pools>(&records));
-    for build in builds.iter_mut().filter(|it| it.reason == "WaitingForPod" && !evidence.has_in("Pod", &it.namespace)) {
-        (build.reason, build.message) = ("PodsUnknown".to_owned(), "The dump has no pods of its namespace.".to_owned());
+    for build in &mut builds {
+        if build.reason == "WaitingForPod" && !evidence.has_list_in("Pod", &build.namespace) {
+            build.reason = "PodsUnknown".to_owned();
+            build.message = "The dump has no list of the pods of its namespace.".to_owned();
+        }
     }
-    let mut unknown = evidence.unknown();
     pools.retain(|pool| {
         let is_deployment = pool.workload.as_ref().is_some_and(|workload| workload.kind == "Deployment");
         let is_known = |kind| evidence.has_in(kind, &pool.namespace);
@@ -48,8 +78,14 @@ pub(crate) fn judge(evidence: &Evidence, time: Time) -> anyhow::Result<(Findings
         }
         is_degraded || (is_known("Pod") && (!is_deployment || is_known("ReplicaSet")))
     });
-    // The rules were told that there are no Machines, so that Nodes are judged. That is not known of a set.
-    records.retain(|key, _| evidence.has("Machine") || ![Fleets::NAME, Sets::NAME].contains(&key.kind.as_str()));
+    let lacks_machines = has_only_some_machines(evidence, &of_kind::<Sets>(&records));
+    if lacks_machines {
+        unknown.push("The dump seems to have only some of the Machines, so no fleet is judged.".to_owned());
+    }
+    // With no Machines, the rules were told that there are none, so that Nodes are judged. That is not known of a set.
+    if lacks_machines || !evidence.has("Machine") {
+        records.retain(|key, _| ![Fleets::NAME, Sets::NAME].contains(&key.kind.as_str()));
+    }
     let findings = Findings {
         time,
         builds,
@@ -62,6 +98,25 @@ pub(crate) fn judge(evidence: &Evidence, time: Time) -> anyhow::Result<(Findings
         hosts: of_kind::<Hosts>(&records),
     };
     Ok((findings, unknown))
+}
+
+/// Judges again from `entries` that lack some proof, and takes from that the `machines` and all that counts them.
+///
+/// The other machines keep their verdicts, because with no proof no timeout of theirs would pass.
+fn rejudge_machines(
+    records: &mut Records,
+    machines: &BTreeSet<String>,
+    entries: &[Entry],
+    time: Time,
+) -> anyhow::Result<()> {
+    let is_affected = |key: &Key| match key.kind.as_str() {
+        Machines::NAME => machines.contains(&key.id),
+        kind => [Fleets::NAME, Sets::NAME, Policies::NAME].contains(&kind),
+    };
+    let cautious = settle(muster_machine_health::rules(), entries, time)?;
+    records.retain(|key, _| !is_affected(key));
+    records.extend(cautious.into_iter().filter(|(key, _)| is_affected(key)));
+    Ok(())
 }
 
 /// By namespace and name.

@@ -1,7 +1,7 @@
 //! `muster check`: the services' own rules, run over a dump of a cluster with no server. `muster audit` runs them over a
 //! fresh list, and compares.
 //!
-//! `files` finds the text, `parse` finds the objects in it, `evidence` makes of them what the watcher would, and `judge`
+//! `files` finds the text, `dump` finds the objects in it, `evidence` makes of them what the watcher would, and `judge`
 //! runs the rules. It may depend on any other crate.
 
 mod audit;
@@ -10,6 +10,8 @@ mod dump;
 mod evidence;
 mod files;
 mod judge;
+mod narrowed;
+mod selection;
 #[cfg(test)]
 mod tests;
 
@@ -23,7 +25,10 @@ use muster_cli::{
 };
 
 pub use crate::audit::Audit;
-use crate::{dump::Dump, evidence::Evidence};
+use crate::{
+    dump::{Dump, PassedOver, time, uids},
+    evidence::Evidence,
+};
 
 /// The command whose output leaves nothing unknown, on a cluster with no machine API.
 const FULL_DUMP: &str = "kubectl get nodes,jobs,deployments,statefulsets,replicasets,pods,events -A -o json";
@@ -32,10 +37,10 @@ const FULL_DUMP: &str = "kubectl get nodes,jobs,deployments,statefulsets,replica
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 3 if it finds a problem, or else with 1 if something could not be read.")]
 pub struct Check {
-    /// Files from `kubectl get -o yaml` or `-o json`, folders of them such as a must-gather, or - for standard input
+    /// Output of `kubectl get -o yaml`, `-o json` or `cluster-info dump`: files, folders such as a must-gather, .gz, .tar.gz or .zip, or - for standard input
     #[arg(required = true, value_name = "FILE|DIR|-")]
     paths: Vec<PathBuf>,
-    /// Judge as of this time, as in 2026-01-31T13:00:00Z, or `now` [default: the newest time in the dump]
+    /// Judge as of this time, as in 2026-01-31T13:00:00Z, or `now` [default: the newest credible time in the dump]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     as_of: Option<Time>,
     /// Print the problems and every record in this format
@@ -56,23 +61,43 @@ struct Report {
     unknown: Vec<String>,
     /// What could not be read, each with its file and line.
     unreadable: Vec<String>,
+    passed_over: PassedOver,
 }
 
 fn examine(mut dump: Dump, as_of: Option<Time>) -> anyhow::Result<Report> {
     if dump.objects.is_empty() {
         dump.unreadable.iter().for_each(|problem| remark(Tone::Bad, problem));
+        dump.passed_over.sentences().iter().for_each(|sentence| remark(Tone::Faint, sentence));
         bail!("found no object that Muster judges; give it the output of `{FULL_DUMP}`");
     }
-    let time = as_of.or(dump.newest).unwrap_or_default();
+    let mut remarks = Vec::new();
+    let taken = time::taken(std::mem::take(&mut dump.stamps), jiff::Timestamp::now().into());
+    if let Some(ahead) = taken.disbelieved.filter(|_| as_of.is_none()) {
+        remarks.push(format!(
+            "Nothing else in the dump bears out its newest time, {ahead}, so a clock may be wrong. \
+             Timeouts count only up to {}; --as-of sets another time.",
+            taken.time
+        ));
+    }
+    let masked = uids::replace_masked(&mut dump.objects);
+    if masked > 0 {
+        remarks.push(format!("The UIDs of {masked} objects are masked, so those objects are told apart by name."));
+    }
+
+    let time = as_of.unwrap_or(taken.time);
     let evidence = Evidence::of(&mut dump, time);
-    let (findings, unknown) = judge::judge(&evidence, time)?;
-    Ok(Report { findings, unknown, unreadable: dump.unreadable })
+    let (findings, mut unknown) = judge::judge(&evidence, time, &[])?;
+    unknown.extend(remarks);
+    Ok(Report { findings, unknown, unreadable: dump.unreadable, passed_over: dump.passed_over })
 }
 
 impl Report {
     fn render(&self, terminal: Terminal) -> String {
         let mut text = self.findings.render(terminal);
-        for (lines, tone) in [(&self.unknown, Tone::Warning), (&self.unreadable, Tone::Bad)] {
+        let passed_over = self.passed_over.sentences();
+        for (lines, tone) in
+            [(&self.unknown, Tone::Warning), (&passed_over, Tone::Faint), (&self.unreadable, Tone::Bad)]
+        {
             text += if lines.is_empty() { "" } else { "\n" };
             text.extend(lines.iter().map(|line| terminal.wrap(0, tone, line)));
         }
@@ -89,6 +114,7 @@ impl Check {
                 let mut value = report.findings.to_value()?;
                 (value["unknown"], value["unreadable"]) =
                     (report.unknown.clone().into(), report.unreadable.clone().into());
+                value["passedOver"] = report.passed_over.to_value();
                 format.write(&value)
             }
             None => report.render(Terminal::stdout()),

@@ -199,7 +199,13 @@ fn status_never_calls_a_blind_cluster_fine() {
     let blind = Survey {
         builds: Ok((
             Builds::default(),
-            Some(Freshness { confirmed_through: ago(400), stale: true, problems, read_time: ago(0) }),
+            Some(Freshness {
+                confirmed_through: ago(400),
+                stale: true,
+                problems,
+                read_time: ago(0),
+                ..Default::default()
+            }),
         )),
         machines: Err(Refusal(Status::unavailable("cannot reach the machine-health"))),
         ..survey("", 0)

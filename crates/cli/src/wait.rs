@@ -292,7 +292,7 @@ mod tests {
         let mut proof = Proof::default();
         let given = [(10, 1000, true), (900, 1020, false), (999, 1119, false), (1000, 1120, false)].map(|view| {
             let (confirmed_through, read_time) = (at(view.0), at(view.1));
-            proof.is_given(&Some(Freshness { confirmed_through, read_time, stale: view.2, problems: Vec::new() }))
+            proof.is_given(&Some(Freshness { confirmed_through, read_time, stale: view.2, ..Default::default() }))
         });
         assert_eq!(given, [false, false, false, true]);
     }

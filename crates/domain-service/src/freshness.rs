@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use muster_api::{
     Time,
     store::{Feed, GetLeaseResponse, ReconcilerReport},
-    v1::Freshness,
+    v1::{Freshness, Selection},
 };
 use prost::Message;
 
@@ -22,6 +22,8 @@ pub(crate) struct Gauge {
     /// The kinds that only add detail.
     pub details: Arc<[&'static str]>,
     pub stale_after: Duration,
+    /// The service's label selectors.
+    pub selection: Selection,
 }
 
 impl Gauge {
@@ -54,7 +56,22 @@ impl Gauge {
         problems.extend(details.flat_map(|feed| describe(feed, false, namespace)));
         problems.truncate(MOST_PROBLEMS);
         let confirmed_through = proofs.into_iter().min().flatten();
-        Freshness { confirmed_through, stale: is_stale(confirmed_through), problems, read_time: lease.now }
+        let selection = self.selection(&feeds, namespace);
+        Freshness { confirmed_through, stale: is_stale(confirmed_through), problems, read_time: lease.now, selection }
+    }
+
+    /// A caller who asks about one namespace may have no right to learn the names of the others.
+    fn selection(&self, feeds: &[Feed], namespace: &str) -> Option<Selection> {
+        let mut selection = self.selection.clone();
+        if namespace.is_empty() {
+            let of_evidence = feeds.iter().filter(|feed| self.kinds.contains(&feed.kind.as_str()));
+            selection.namespaces = of_evidence.map(|feed| feed.namespace.clone()).collect();
+            // A feed with no namespace covers all of them, or is of a kind that has none.
+            selection.namespaces.retain(|namespace| !namespace.is_empty());
+            selection.namespaces.sort();
+            selection.namespaces.dedup();
+        }
+        Some(selection).filter(|selection| *selection != Selection::default())
     }
 }
 
@@ -110,6 +127,7 @@ mod tests {
             kinds: ["Job", "Node"].into(),
             details: ["Event"].into(),
             stale_after: Duration::from_secs(30),
+            selection: Selection::default(),
         }
         .read(&lease, namespace)
     }
@@ -119,12 +137,19 @@ mod tests {
         let feeds = [feed("Job", "a", 90, ""), feed("Job", "b", 69, "forbidden"), feed("Node", "", 70, "")];
         assert_eq!(
             read(&feeds, "a"),
-            Freshness { confirmed_through: at(70), stale: false, problems: vec![], read_time: at(100) }
+            Freshness {
+                confirmed_through: at(70),
+                stale: false,
+                problems: vec![],
+                read_time: at(100),
+                selection: None
+            }
         );
         let problems = vec!["Jobs in b cannot be followed: forbidden.".to_owned()];
+        let selection = Some(Selection { namespaces: vec!["a".into(), "b".into()], ..Selection::default() });
         assert_eq!(
             read(&feeds, ""),
-            Freshness { confirmed_through: at(69), stale: true, problems, read_time: at(100) }
+            Freshness { confirmed_through: at(69), stale: true, problems, read_time: at(100), selection }
         );
     }
 

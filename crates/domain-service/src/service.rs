@@ -6,6 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use muster_api::{
     duration,
     store::{Filter, InterruptLeaseRequest},
+    v1::Selection,
 };
 use muster_auth::{Clientele, Gate};
 use muster_kube_access::ManageSettings;
@@ -84,6 +85,7 @@ impl Service {
             kinds: of_role(Role::Evidence),
             details: of_role(Role::Detail),
             stale_after: settings.stale_after,
+            selection: Selection::default(),
         };
         let follows = gauge.kinds.iter().chain(&*gauge.details).map(ToString::to_string).collect();
         let election = Election::new(mandate.store.clone(), name, follows, &settings.lease);
@@ -96,6 +98,11 @@ impl Service {
         let performer: Performer<D::Effect> = Arc::new(move |effect| perform(mandate.clone(), effect).boxed());
         let lead = Box::new(move |term| lead(name, term, domain.clone(), performer.clone(), keeper.clone()).boxed());
         Self { census, election, lead, listens }
+    }
+
+    /// Has the service's answers say which label selectors it has. Call it before [`Self::records`].
+    pub fn report_selectors(&mut self, selection: Selection) {
+        self.census.gauge.selection = selection;
     }
 
     /// The read API for one of the domain's kinds, which is then also counted in the metrics.

@@ -1,6 +1,6 @@
 //! Label selectors, as `kubectl -l` takes them.
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use muster_api::text::{is_dns_name, quote};
 
@@ -36,6 +36,21 @@ impl Selector {
             if *is_negated { format!("NOT {test}") } else { test }
         };
         self.0.iter().map(test).collect::<Vec<_>>().join(" AND ")
+    }
+}
+
+/// It is written as it can be parsed again.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let write = |Requirement { key, values, is_negated }: &Requirement| match (&values[..], is_negated) {
+            ([], false) => key.clone(),
+            ([], true) => format!("!{key}"),
+            ([value], false) => format!("{key}={value}"),
+            ([value], true) => format!("{key}!={value}"),
+            (_, false) => format!("{key} in ({})", values.join(",")),
+            (_, true) => format!("{key} notin ({})", values.join(",")),
+        };
+        f.write_str(&self.0.iter().map(write).collect::<Vec<_>>().join(","))
     }
 }
 
@@ -118,5 +133,17 @@ mod tests {
             }
         }
         assert!(r#"a=" OR name:*"#.parse::<Selector>().is_err());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selector_is_written_as_it_was_read() {
+        for text in ["", "a,!b,c=1,d!=2,e=,f in (1,2),g notin (3,4)"] {
+            assert_eq!(text.parse::<Selector>().unwrap().to_string(), text);
+        }
     }
 }

@@ -5,11 +5,12 @@ use std::{path::Path, time::Duration};
 use anyhow::{anyhow, bail};
 use kube::{
     Client, Config,
+    client::ClientBuilder,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use muster_api::text::quote;
 
-use crate::explain;
+use crate::{explain, retry_after::HonourRetryAfter};
 
 /// Whether `KUBECONFIG` is set, so that nothing else may stand in for it.
 pub fn is_named_by_variable() -> bool {
@@ -33,8 +34,10 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<
     Ok((config.map_err(|error| anyhow!("the kubeconfig cannot be used ({error})"))?, wanted))
 }
 
-/// A client that never retries by itself.
+/// A client that never retries by itself, and does not let its users retry sooner than the API server asks.
 pub fn client(mut config: Config) -> anyhow::Result<Client> {
     (config.default_retry, config.connect_timeout) = (false, Some(Duration::from_secs(5)));
-    Client::try_from(config).map_err(|error| anyhow!("the kubeconfig cannot be used ({})", explain(&error)))
+    let builder = ClientBuilder::try_from(config)
+        .map_err(|error| anyhow!("the kubeconfig cannot be used ({})", explain(&error)))?;
+    Ok(builder.with_layer(&tower::layer::layer_fn(HonourRetryAfter::new)).build())
 }

@@ -3,6 +3,7 @@
 //! It may depend on `muster-api`.
 
 pub mod kubeconfig;
+pub mod retry_after;
 
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ pub struct ManageSettings {
 /// A connection to a cluster.
 #[derive(Clone)]
 pub struct Cluster {
-    /// The client. It never retries by itself.
+    /// The client. It never retries by itself, and it honours `Retry-After`.
     pub client: Client,
     given_identity: Option<String>,
     identity_namespace: String,

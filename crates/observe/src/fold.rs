@@ -56,8 +56,8 @@ pub enum Api {
 pub enum Narrowing {
     /// All of them.
     None,
-    /// Those that match this field selector.
-    Fields(&'static str),
+    /// The Events that have this reason.
+    Reason(&'static str),
     /// Those in the namespaces that Muster manages.
     Managed,
     /// Those that have this label, and only in the namespaces that Muster manages.

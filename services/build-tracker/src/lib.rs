@@ -17,7 +17,10 @@ use std::str::FromStr;
 
 use muster_api::{
     limits::PUBLIC_MESSAGE_BYTES,
-    v1::build_tracker_server::{BuildTracker, BuildTrackerServer},
+    v1::{
+        Selection,
+        build_tracker_server::{BuildTracker, BuildTrackerServer},
+    },
 };
 use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::{Selector, is_label};
@@ -68,7 +71,13 @@ fn parse_label_key(text: &str) -> Result<String, &'static str> {
 
 /// Its rules with the default settings, which track everything and manage nothing.
 pub fn rules() -> impl Domain {
-    BuildDomain { series_label: domain::SERIES_LABEL.to_owned(), ..BuildDomain::default() }
+    rules_with_pods(&[])
+}
+
+/// The same, but a plain pod that matches any of `selectors` is a build too.
+pub fn rules_with_pods(selectors: &[Selector]) -> impl Domain + use<> {
+    let pods = selectors.iter().cloned().map(Scope).collect();
+    BuildDomain { pods, series_label: domain::SERIES_LABEL.to_owned(), ..BuildDomain::default() }
 }
 
 /// The kinds of entry that it writes.
@@ -91,6 +100,11 @@ pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl BuildTr
         managed_namespaces: mandate.namespaces().to_vec(),
     };
     let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
+    service.report_selectors(Selection {
+        build_selector: settings.build_selector.to_string(),
+        build_pod_selectors: settings.build_pod_selector.0.iter().map(Selector::to_string).collect(),
+        ..Selection::default()
+    });
     metrics::add_to(&mut service);
     let api =
         Api { builds: service.records(), definitions: service.records(), mandate, logs_url: settings.logs_url.clone() };

@@ -2,20 +2,26 @@
 //!
 //! The list may be ahead of the watch or behind it, so a difference is only a suspicion. It is drift if the watch
 //! still has said nothing about that object once it has caught up with the list.
+//!
+//! An observation also differs from the list if another release, or other settings, kept other fields of the object.
+//! The watch lost nothing then, so the audit brings that observation up to date and suspects nothing.
 
 use std::{collections::HashSet, future::pending, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
-use muster_api::Time;
-use muster_observe::Sighting;
+use muster_api::{Time, store::Observation};
+use muster_observe::{Folded, Sighting};
 use tokio::time::{Instant, sleep};
 
 use crate::{
+    feed::reaches,
     ledger::Ledger,
     source::{Error, Page},
 };
 
 const PAGE_PAUSE: Duration = Duration::from_millis(200);
+/// How soon an audit that has outdated observations to refresh is tried again after a failure.
+const REFRESH_RETRY: Duration = Duration::from_secs(15);
 
 type Pages = BoxStream<'static, Result<Page, Error>>;
 
@@ -24,6 +30,8 @@ pub(crate) struct Auditor {
     interval: Duration,
     due: Instant,
     current: Option<Audit>,
+    /// Whether the observations may have been made by another release, or with other settings.
+    may_be_outdated: bool,
 }
 
 #[derive(Default)]
@@ -45,7 +53,21 @@ impl Auditor {
     /// feeds do not list together.
     pub(crate) fn new(interval: Duration, agreed: Option<Time>, now: Time) -> Self {
         let due_in = agreed.map_or(interval, |agreed| (agreed + interval).since(now));
-        Self { interval, due: Instant::now() + due_in + interval.mul_f64(0.05 * fastrand::f64()), current: None }
+        let due = Instant::now() + due_in + interval.mul_f64(0.05 * fastrand::f64());
+        Self { interval, due, current: None, may_be_outdated: false }
+    }
+
+    /// Makes an audit due at once, to refresh the observations.
+    pub(crate) fn expect_outdated_observations(&mut self) {
+        self.may_be_outdated = true;
+        self.due = Instant::now();
+    }
+
+    /// Says that every observation has been made or refreshed by this watcher.
+    pub(crate) fn expect_current_observations(&mut self) {
+        if std::mem::take(&mut self.may_be_outdated) {
+            self.due = Instant::now() + self.interval.mul_f64(1.0 + 0.05 * fastrand::f64());
+        }
     }
 
     pub(crate) fn begin_if_due(&mut self, now: Time, list: impl FnOnce() -> Pages) {
@@ -83,22 +105,41 @@ impl Auditor {
         pending().await
     }
 
-    pub(crate) fn compare(&mut self, page: Result<Page, Error>, ledger: &Ledger, sighting: Sighting<'_>) {
+    /// Compares one page with the ledger, whose watch has reached `checkpoint`. Returns the observations to refresh.
+    pub(crate) fn compare(
+        &mut self,
+        page: Result<Page, Error>,
+        ledger: &Ledger,
+        sighting: Sighting<'_>,
+        checkpoint: &str,
+    ) -> Vec<Observation> {
         let (Ok(page), Some(audit)) = (&page, &mut self.current) else {
             let error = page.err().map(tracing::field::display);
             tracing::warn!(kind = ledger.kind().kind, error, "an audit failed; the next will try again");
-            return self.abandon();
-        };
-        for folded in page.items.iter().filter_map(|item| ledger.fold(item.get(), sighting).ok()) {
-            if folded.changed {
-                audit.suspects.insert(folded.observation.uid.clone());
+            if self.may_be_outdated {
+                self.due = Instant::now() + REFRESH_RETRY;
             }
-            audit.listed.insert(folded.observation.uid);
+            self.abandon();
+            return Vec::new();
+        };
+        let mut refreshed = Vec::new();
+        for folded in page.items.iter().filter_map(|item| ledger.fold(item.get(), sighting).ok()) {
+            let uid = folded.observation.uid.clone();
+            // What the watch has sent since the audit began may be newer than the list.
+            if folded.changed && !audit.touched.contains(&uid) {
+                if was_already_folded(&folded, ledger, self.may_be_outdated.then_some(checkpoint)) {
+                    refreshed.push(folded.observation);
+                } else {
+                    audit.suspects.insert(uid.clone());
+                }
+            }
+            audit.listed.insert(uid);
         }
         if page.metadata.next.is_empty() {
             audit.suspects.extend(ledger.missing_from(&std::mem::take(&mut audit.listed)));
             audit.finished = Some(sighting.now);
         }
+        refreshed
     }
 
     /// Ends the audit once the watch has caught up with its list. Returns how many objects drifted, and when it began.
@@ -106,4 +147,15 @@ impl Auditor {
         let audit = self.current.take_if(|audit| audit.finished.is_some_and(|time| time <= confirmed_through))?;
         Some((audit.suspects.difference(&audit.touched).count(), audit.began))
     }
+}
+
+/// Whether the watch had already delivered the listed version of an object, so that only the way of folding differs.
+///
+/// An observation has the version at which a kept field last changed. So if other fields were kept then, any later
+/// version up to the checkpoint may have passed with no trace. `outdated_through` is the checkpoint in that case.
+fn was_already_folded(listed: &Folded, ledger: &Ledger, outdated_through: Option<&str>) -> bool {
+    let Some(stored) = ledger.get(&listed.observation.uid) else { return false };
+    let is_later = reaches(&listed.version, &stored.resource_version) == Some(true);
+    let was_passed = outdated_through.is_some_and(|checkpoint| reaches(checkpoint, &listed.version) == Some(true));
+    listed.version == stored.resource_version || (is_later && was_passed)
 }

@@ -90,7 +90,12 @@ impl Ledger {
         feed.unreadable_example = self.unreadable.values().next().cloned().unwrap_or_default();
     }
 
-    fn get(&self, uid: &str) -> Option<Observation> {
+    pub(crate) fn is_live(&self, uid: &str) -> bool {
+        self.live.contains_key(uid)
+    }
+
+    /// The observation of a live object.
+    pub(crate) fn get(&self, uid: &str) -> Option<Observation> {
         Observation::decode(self.live.get(uid)?.clone()).ok()
     }
 }

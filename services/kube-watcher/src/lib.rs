@@ -4,6 +4,7 @@
 
 mod audit;
 mod discovery;
+mod etcd;
 mod feed;
 mod gap;
 mod ledger;
@@ -28,6 +29,7 @@ use tonic::Status;
 
 use crate::{
     discovery::Discovery,
+    etcd::SharedReads,
     feed::{Context, Reader},
 };
 
@@ -96,7 +98,10 @@ impl Watcher {
         };
         let room = outbox::Room::new(settings.buffer_bytes());
         let discovery = Discovery::new(cluster.client.clone(), term.clock().clone(), settings.watch_round / 2);
-        let context = Arc::new(Context { cluster, identity, settings, clock: term.clock().clone(), discovery });
+        let clock = term.clock().clone();
+        let reads = SharedReads::new(clock.clone(), settings.watch_round);
+        let fold_signature = settings.fold_signature();
+        let context = Arc::new(Context { cluster, identity, settings, clock, discovery, reads, fold_signature });
 
         let mut tasks = JoinSet::new();
         for stored in feeds {

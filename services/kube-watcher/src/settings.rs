@@ -8,6 +8,7 @@ use muster_kube_access::{ManageSettings, Namespaces};
 use muster_observe::{Api, Narrowing, WatchedKind};
 use muster_server::AdminSettings;
 use muster_store_client::LeaseSettings;
+use sha2::{Digest, Sha256};
 
 /// Settings of the kube-watcher.
 #[derive(Debug, clap::Args)]
@@ -65,6 +66,14 @@ impl Settings {
             _ if kind.namespaced && !self.namespaces.0.is_empty() => self.namespaces.0.clone(),
             _ => vec![String::new()],
         }
+    }
+
+    /// Stands for all that decides which fields of an object are kept: the release, and the annotations to keep.
+    pub(crate) fn fold_signature(&self) -> u64 {
+        let mut annotations = self.annotations.clone();
+        annotations.sort();
+        let digest = Sha256::digest(format!("{} {}", env!("CARGO_PKG_VERSION"), annotations.join(",")));
+        digest.first_chunk().copied().map_or(0, u64::from_be_bytes)
     }
 
     pub(crate) fn buffer_bytes(&self) -> usize {

@@ -15,13 +15,15 @@ use kube::{
     core::Request,
 };
 use muster_api::{store::Feed, text::clip};
-use muster_kube_access::explain;
+use muster_kube_access::{explain, retry_after};
 use muster_observe::{Api, Narrowing, WatchedKind};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 const LIST_PATIENCE: Duration = Duration::from_secs(70);
+/// How long a read of one object may take.
+const READ_PATIENCE: Duration = Duration::from_secs(10);
 /// Far above the 1.5 MiB that etcd stores by default.
 const EVENT_BYTES: usize = 64 << 20;
 
@@ -31,6 +33,9 @@ pub(crate) enum Error {
     Expired,
     #[error("{0}")]
     Failed(String),
+    /// The API server refused the request, and said how long to stay away.
+    #[error("{0}")]
+    Throttled(String, Duration),
 }
 
 fn failed(cause: impl fmt::Display) -> Error {
@@ -63,6 +68,10 @@ pub(crate) enum Event {
         json: Box<RawValue>,
         deleted: bool,
     },
+    /// A Kubernetes Event whose reason is not the one that is kept.
+    Unwanted {
+        json: Box<RawValue>,
+    },
     Bookmark {
         version: String,
     },
@@ -74,6 +83,8 @@ pub(crate) enum Event {
 pub(crate) struct Source {
     client: Client,
     request: Request,
+    /// The same collection within one namespace, where the API server finds an object by its name with no scan.
+    lookup: Request,
     narrowing: Narrowing,
 }
 
@@ -83,8 +94,12 @@ impl Source {
             Api::BuiltIn(path) => path.to_owned(),
             Api::Custom(_) => format!("/apis/{group}/{version}"),
         };
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        Self { client, narrowing: kind.narrowing, request: Request::new(format!("{api}{scope}/{}", kind.plural)) }
+        let collection = |namespace: &str| match namespace {
+            "" => Request::new(format!("{api}/{}", kind.plural)),
+            _ => Request::new(format!("{api}/namespaces/{namespace}/{}", kind.plural)),
+        };
+        let lookup = collection(if kind.namespaced && namespace.is_empty() { "default" } else { namespace });
+        Self { client, narrowing: kind.narrowing, request: collection(namespace), lookup }
     }
 
     /// The pages of a consistent list. The list is complete only if the stream ends with no error.
@@ -94,7 +109,7 @@ impl Source {
             let (field_selector, label_selector) = source.selectors();
             let mut params = ListParams { field_selector, label_selector, ..ListParams::default() }.limit(page_size);
             loop {
-                let page = timeout(LIST_PATIENCE, source.page(&params)).await.map_err(|_| failed("a list timed out"))??;
+                let page = timeout(LIST_PATIENCE, source.page(&source.request, &params)).await.map_err(|_| failed("a list timed out"))??;
                 params = params.continue_token(&page.metadata.next);
                 let is_last = page.metadata.next.is_empty();
                 yield page;
@@ -106,9 +121,13 @@ impl Source {
         pages.boxed()
     }
 
-    /// The resourceVersion that the cluster is at.
+    /// The resourceVersion that etcd is at. The API server cannot answer this from its cache alone.
+    ///
+    /// It is a list, because that needs no further right. It asks for one name, so it is cheap in a cluster of any size.
     pub(crate) async fn current_version(&self) -> Result<String, Error> {
-        let page = self.list(1).next().await.unwrap_or_else(|| Err(failed("a list had no page")))?;
+        let params = ListParams::default().fields("metadata.name=muster-probe");
+        let page = timeout(READ_PATIENCE, self.page(&self.lookup, &params)).await;
+        let page = page.map_err(|_| failed("a consistent read timed out, so the API server may have lost etcd"))??;
         Ok(page.metadata.resource_version)
     }
 
@@ -116,13 +135,13 @@ impl Source {
     fn selectors(&self) -> (Option<String>, Option<String>) {
         match self.narrowing {
             Narrowing::None | Narrowing::Managed => (None, None),
-            Narrowing::Fields(fields) => (Some(fields.to_owned()), None),
+            Narrowing::Reason(reason) => (Some(format!("reason={reason}")), None),
             Narrowing::ManagedAndLabelled(label) => (None, Some(label.to_owned())),
         }
     }
 
-    async fn page(&self, params: &ListParams) -> Result<Page, Error> {
-        let body = match self.send(self.request.list(params).map_err(failed)?).await {
+    async fn page(&self, collection: &Request, params: &ListParams) -> Result<Page, Error> {
+        let body = match self.send(collection.list(params).map_err(failed)?).await {
             Err(Error::Expired) => return Err(failed("a list took so long that it expired")),
             body => body?.collect_bytes().await?,
         };
@@ -133,8 +152,11 @@ impl Source {
 
     /// The events after `version`. The stream ends with no error only if the server closed it cleanly.
     pub(crate) fn watch(&self, version: &str, length: Duration) -> BoxStream<'static, Result<Event, Error>> {
-        let ((field_selector, label_selector), timeout) = (self.selectors(), length.as_secs().try_into().ok());
-        let params = WatchParams { field_selector, label_selector, timeout, ..WatchParams::default() };
+        // Events are narrowed here and not by the API server. A watch that the API server narrows is silent while it
+        // passes over the others, so its checkpoint falls behind and its backlog does not show.
+        let (_, label_selector) = self.selectors();
+        let timeout = length.as_secs().try_into().ok();
+        let params = WatchParams { label_selector, timeout, ..WatchParams::default() };
         let (source, request) = (self.clone(), self.request.watch(&params, version));
         let events = try_stream! {
             let mut body = source.send(request.map_err(failed)?).await?;
@@ -148,7 +170,7 @@ impl Source {
                     }
                     if piece.ends_with(b"\n") {
                         if !line.trim_ascii().is_empty() {
-                            yield event(&line)?;
+                            yield event(&line, source.narrowing)?;
                         }
                         line.clear();
                     }
@@ -167,9 +189,10 @@ impl Source {
         if code.is_success() {
             return Ok(response.into_body());
         }
-        let message =
-            serde_json::from_slice::<Refusal>(&response.into_body().collect_bytes().await?).unwrap_or_default().message;
-        Err(Refusal { code: code.as_u16(), message }.into())
+        let wait = retry_after::wait_in(response.headers());
+        let body = response.into_body().collect_bytes().await?;
+        let refusal = Refusal { code: code.as_u16(), ..serde_json::from_slice(&body).unwrap_or_default() };
+        Err(refusal.into_error(wait))
     }
 }
 
@@ -178,15 +201,43 @@ impl Source {
 struct Refusal {
     code: u16,
     message: String,
+    details: Option<RefusalDetails>,
 }
 
-impl From<Refusal> for Error {
-    fn from(Refusal { code, message }: Refusal) -> Self {
-        if code == 410 { Self::Expired } else { failed(format!("the API server answered {code}: {message}")) }
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RefusalDetails {
+    retry_after_seconds: Option<u64>,
+}
+
+impl Refusal {
+    /// `wait` comes from the response's header. A refusal in the middle of a watch has its wait in its details.
+    fn into_error(self, wait: Option<Duration>) -> Error {
+        let message = clip(format!("the API server answered {}: {}", self.code, self.message), 512);
+        let in_details = self.details.and_then(|details| details.retry_after_seconds).map(Duration::from_secs);
+        match wait.or(in_details) {
+            _ if self.code == 410 => Error::Expired,
+            Some(wait) => Error::Throttled(message, wait.min(retry_after::LONGEST_WAIT)),
+            None => Error::Failed(message),
+        }
     }
 }
 
-fn event(line: &[u8]) -> Result<Event, Error> {
+fn is_wanted(object: &RawValue, narrowing: Narrowing) -> bool {
+    #[derive(Deserialize)]
+    struct WithReason {
+        reason: String,
+    }
+
+    match narrowing {
+        Narrowing::Reason(wanted) => {
+            serde_json::from_str::<WithReason>(object.get()).is_ok_and(|event| event.reason == wanted)
+        }
+        Narrowing::None | Narrowing::Managed | Narrowing::ManagedAndLabelled(_) => true,
+    }
+}
+
+fn event(line: &[u8], narrowing: Narrowing) -> Result<Event, Error> {
     #[derive(Deserialize)]
     struct Envelope {
         r#type: String,
@@ -199,11 +250,12 @@ fn event(line: &[u8]) -> Result<Event, Error> {
 
     let Ok(Envelope { r#type, object }) = serde_json::from_slice(line) else { return Ok(Event::Garbled) };
     Ok(match r#type.as_str() {
+        "ADDED" | "MODIFIED" if !is_wanted(&object, narrowing) => Event::Unwanted { json: object },
         "ADDED" | "MODIFIED" => Event::Object { json: object, deleted: false },
         "DELETED" => Event::Object { json: object, deleted: true },
         "BOOKMARK" => serde_json::from_str(object.get())
             .map_or(Event::Garbled, |Bookmark { metadata }| Event::Bookmark { version: metadata.resource_version }),
-        "ERROR" => return Err(serde_json::from_str::<Refusal>(object.get()).unwrap_or_default().into()),
+        "ERROR" => return Err(serde_json::from_str::<Refusal>(object.get()).unwrap_or_default().into_error(None)),
         _ => Event::Garbled,
     })
 }

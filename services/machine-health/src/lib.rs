@@ -16,7 +16,10 @@ use std::time::Duration;
 use muster_api::{
     duration,
     limits::PUBLIC_MESSAGE_BYTES,
-    v1::machine_health_server::{MachineHealth, MachineHealthServer},
+    v1::{
+        Selection,
+        machine_health_server::{MachineHealth, MachineHealthServer},
+    },
 };
 use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::Selector;
@@ -72,6 +75,10 @@ pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl Machine
         gate: Gate { minimum: settings.bootstrap_minimum, grace: settings.bootstrap_grace },
     };
     let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
+    service.report_selectors(Selection {
+        machine_selector: settings.machine_selector.to_string(),
+        ..Selection::default()
+    });
     metrics::add_to(&mut service);
     let api = Api {
         machines: service.records(),

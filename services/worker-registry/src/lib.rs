@@ -12,7 +12,10 @@ mod rules;
 
 use muster_api::{
     limits::PUBLIC_MESSAGE_BYTES,
-    v1::worker_registry_server::{WorkerRegistry, WorkerRegistryServer},
+    v1::{
+        Selection,
+        worker_registry_server::{WorkerRegistry, WorkerRegistryServer},
+    },
 };
 use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::Selector;
@@ -63,6 +66,8 @@ pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl WorkerR
         managed_namespaces: mandate.namespaces().to_vec(),
     };
     let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
+    service
+        .report_selectors(Selection { worker_selector: settings.worker_selector.to_string(), ..Selection::default() });
     metrics::add_to(&mut service);
     let workers = service.records::<record::Workers>();
     let beats = Beats::start(workers.store().clone());

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use muster_api::Time;
+use muster_api::text::clip;
 use muster_observe::{Api, Narrowing};
 use serde::{
     Deserialize, Deserializer,
@@ -10,23 +10,11 @@ use serde::{
 };
 use serde_json::{Map, Value};
 
-use super::{Object, watched};
-
-/// Times that have passed when they are written. A deletionTimestamp, say, is in the future.
-const STAMPS: [&str; 12] = [
-    "completionTime",
-    "creationTimestamp",
-    "eventTime",
-    "finishedAt",
-    "lastHeartbeatTime",
-    "lastTimestamp",
-    "lastTransitionTime",
-    "lastUpdateTime",
-    "lastUpdated",
-    "startTime",
-    "startedAt",
-    "time",
-];
+use super::{
+    Form, Object, folder_of,
+    time::{Stamp, stamps_of},
+    watched,
+};
 
 /// Go clients save objects with no kind. Each of these is told by fields that the API server always fills in.
 const SHAPES: [(&str, &str, &[&str]); 8] = [
@@ -46,10 +34,17 @@ const SHAPES: [(&str, &str, &[&str]); 8] = [
 pub(super) struct Item {
     api_version: String,
     pub kind: String,
-    pub newest: Option<Time>,
+    /// True for a list itself, as opposed to its items.
+    pub is_list: bool,
+    pub stamps: Vec<Stamp>,
+    form: Form,
+    uid: String,
+    namespace: String,
+    name: String,
     version: u64,
     deleted: bool,
-    is_refusal: bool,
+    /// Only an Event has one.
+    reason: String,
     json: String,
 }
 
@@ -68,17 +63,21 @@ impl From<Value> for Item {
             None => (text(&value["apiVersion"]), text(&value["kind"])),
         };
         let is_wanted = kind.is_empty() || watched(&kind).is_some();
-        // Of any other kind, only what the API server writes is known to be in the past.
-        let newest = newest(if is_wanted { &value } else { &value["metadata"] });
+        let stamps = stamps_of(&value, &kind, is_wanted);
         value.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
         drop_nulls(&mut value);
         Self {
             api_version,
             version: text(&value["metadata"]["resourceVersion"]).parse().unwrap_or(0),
-            is_refusal: value["reason"] == "FailedCreate",
+            reason: text(&value["reason"]),
+            uid: text(&value["metadata"]["uid"]),
+            namespace: text(&value["metadata"]["namespace"]),
+            name: text(&value["metadata"]["name"]),
             json: if is_wanted { value.to_string() } else { String::new() },
             kind,
-            newest,
+            is_list: false,
+            stamps,
+            form: Form::Bare,
             deleted,
         }
     }
@@ -96,21 +95,18 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn newest(value: &Value) -> Option<Time> {
-    let within = |(key, field): (&String, &Value)| match field.as_str() {
-        Some(text) if STAMPS.contains(&key.as_str()) => text.parse().ok(),
-        // What users write there can be any time at all.
-        _ if ["spec", "data", "annotations", "labels"].contains(&key.as_str()) => None,
-        _ => newest(field),
-    };
-    match value {
-        Value::Object(fields) => fields.iter().filter_map(within).max(),
-        Value::Array(items) => items.iter().filter_map(newest).max(),
-        _ => None,
-    }
-}
-
 impl Item {
+    /// Its kind as the report names it if it is passed over.
+    pub(super) fn kind_name(&self) -> String {
+        let name = match (self.api_version.rsplit_once('/'), watched(&self.kind).map(|kind| kind.narrowing)) {
+            (Some((group, _)), _) => format!("{}.{group}", self.kind),
+            (None, Some(Narrowing::Reason(reason))) => format!("{} other than {reason}", self.kind),
+            (None, _) => self.kind.clone(),
+        };
+        clip(name, 128)
+    }
+
+    /// `None` if Muster does not judge it.
     pub(super) fn into_object(self, file: &Arc<str>) -> Option<Object> {
         let kind = watched(&self.kind)?;
         let own_group = self.api_version.rsplit_once('/').map_or("", |(group, _)| group);
@@ -123,11 +119,25 @@ impl Item {
         };
         let is_watched = match kind.narrowing {
             Narrowing::None => true,
-            Narrowing::Fields(_) => self.is_refusal,
+            Narrowing::Reason(reason) => self.reason == reason,
             Narrowing::Managed | Narrowing::ManagedAndLabelled(_) => false,
         };
-        let Self { version, deleted, json, .. } = self;
-        is_watched.then(|| Object { kind, group, file: file.clone(), version, deleted, json })
+        let Self { uid, namespace, name, version, deleted, json, .. } = self;
+        // A must-gather has a folder for each kind, with a file for each object.
+        let is_in_folder_of_kind = folder_of(file).ends_with(kind.plural);
+        let form = if is_in_folder_of_kind { self.form.max(Form::List) } else { self.form };
+        is_watched.then(|| Object {
+            kind,
+            group,
+            uid,
+            namespace,
+            name,
+            file: file.clone(),
+            form,
+            version,
+            deleted,
+            json,
+        })
     }
 }
 
@@ -158,16 +168,17 @@ impl<'de> Visitor<'de> for Document {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element()? {
-            self.0.push(item);
+            self.0.push(Item { form: Form::List, ..item });
         }
         Ok(self)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self, A::Error> {
-        let (mut rest, mut items) = (Map::new(), Vec::new());
+        let (mut rest, mut items, mut is_list) = (Map::new(), Vec::new(), false);
         while let Some(key) = fields.next_key::<String>()? {
             if key == "items" {
                 items = fields.next_value::<Self>()?.0;
+                is_list = true;
             } else {
                 rest.insert(key, fields.next_value()?);
             }
@@ -176,7 +187,15 @@ impl<'de> Visitor<'de> for Document {
         if !items.is_empty() && rest.contains_key("apiVersion") && !rest.contains_key("kind") {
             return Err(A::Error::custom("the List has no kind, so it seems to be cut short; save it again"));
         }
-        let outer = Item::from(Value::Object(rest));
+        let rest = Value::Object(rest);
+        let has_more_pages = rest["metadata"]["continue"].as_str().is_some_and(|token| !token.is_empty());
+        let outer = Item { is_list, ..Item::from(rest) };
+        let form = match outer.kind.as_str() {
+            _ if has_more_pages => Form::Bare,
+            "" | "List" => Form::List,
+            _ => Form::WholeList,
+        };
+        items.iter_mut().for_each(|item| item.form = form);
         for item in items.iter_mut().filter(|item| item.kind.is_empty()) {
             (item.kind, item.api_version) = (outer.kind.trim_end_matches("List").to_owned(), outer.api_version.clone());
         }

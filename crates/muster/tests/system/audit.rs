@@ -62,6 +62,47 @@ async fn audit_finds_nothing_while_muster_keeps_up_and_every_difference_while_it
 
     lab.restart(Service::KubeWatcher);
     assert_eq!(lab.verdict(&["audit"]).await.1["drift"], json!([]));
+
+    what_the_settings_leave_out_is_no_drift(&mut lab).await;
+}
+
+async fn what_the_settings_leave_out_is_no_drift(lab: &mut Lab) {
+    for (service, name, value) in [
+        (Service::KubeWatcher, "MUSTER_NAMESPACES", "default"),
+        (Service::BuildTracker, "MUSTER_BUILD_SELECTOR", "team in (a,b)"),
+        (Service::BuildTracker, "MUSTER_BUILD_POD_SELECTOR", "app=other;app=plain"),
+        (Service::WorkerRegistry, "MUSTER_WORKER_SELECTOR", "app!=untracked"),
+        (Service::MachineHealth, "MUSTER_MACHINE_SELECTOR", "!untracked"),
+    ] {
+        lab.set(service, name, value);
+    }
+    lab.start_all().await;
+    lab.add_namespace("unwatched").await;
+    let job = |name: &str, metadata: Value| {
+        let mut job = manifests::job(name, crate::harness::FOREVER);
+        job["metadata"] = metadata;
+        job["metadata"]["name"] = json!(name);
+        job
+    };
+    lab.create(&job("elsewhere", json!({"namespace": "unwatched", "labels": {"team": "a"}}))).await;
+    lab.create(&job("unselected", json!({"labels": {"team": "c"}}))).await;
+    lab.running_pods(&lab.create(&manifests::workload("Deployment", "untracked", 1, &[])).await).await;
+    let mut node = manifests::node("untracked", None);
+    node["metadata"]["labels"] = json!({"untracked": "yes"});
+    lab.create(&node).await;
+    let mut pod = manifests::pod_template("plain", "Never", crate::harness::FOREVER);
+    (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) = (json!("v1"), json!("Pod"), json!("plain"));
+    lab.create(&pod).await;
+    lab.build("plain", "RUNNING").await;
+    lab.catch_up().await;
+    assert_eq!(lab.verdict(&["audit"]).await.1["drift"], json!([]));
+
+    // What the selectors do choose is still missed.
+    lab.kill(Service::KubeWatcher);
+    lab.create(&job("selected", json!({"labels": {"team": "b"}}))).await;
+    let (code, found) = lab.verdict(&["audit", "--wait", "1s"]).await;
+    let names: Vec<_> = found["drift"].as_array().unwrap().iter().map(|row| &row["name"]).collect();
+    assert_eq!((code, names), (3, vec![&json!("selected")]));
 }
 
 #[tokio::test]
@@ -83,6 +124,19 @@ async fn check_judges_what_kubectl_prints_as_the_services_do() {
         assert_eq!((code, &build["message"], &found["unreadable"]), (3, &json!(failed.message), &json!([])));
         assert_eq!(found["workers"].as_array().unwrap().len(), 3);
         assert!(found["problems"].as_array().unwrap().iter().any(|problem| problem["name"] == "node-3"), "{found}");
+    }
+
+    // As text it has the pods' logs between its lists. As a folder it has them in files of their own.
+    let folder = dump.with_extension("folder");
+    for (format, directory) in [("json", "-"), ("yaml", "-"), ("json", folder.to_str().unwrap())] {
+        let mut command = Command::new(&kubectl);
+        command.args(["cluster-info", "dump", "-o", format, "--output-directory", directory]).env_clear();
+        command.env("KUBECONFIG", &lab.cluster.kubeconfig).current_dir(dump.parent().unwrap());
+        std::fs::write(&dump, command.output().await.unwrap().stdout).unwrap();
+        let path = if directory == "-" { dump.to_str().unwrap() } else { directory };
+        let (_, found) = lab.verdict(&["check", path]).await;
+        assert_eq!((found["workers"].as_array().unwrap().len(), &found["unreadable"]), (3, &json!([])), "{found}");
+        assert_eq!(found["passedOver"]["kinds"]["Service"], 1);
     }
 }
 

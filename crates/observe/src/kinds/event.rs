@@ -26,7 +26,7 @@ struct Involved {
 impl Reduce for EventState {
     const API: Api = Api::BuiltIn("/api/v1");
     const PLURAL: &'static str = "events";
-    const NARROWING: Narrowing = Narrowing::Fields("reason=FailedCreate");
+    const NARROWING: Narrowing = Narrowing::Reason("FailedCreate");
     const FLAT: bool = true;
     type Spec = Event;
     type Status = Unread;

@@ -156,10 +156,12 @@ fn list(etcd: &mut Etcd, scope: &Path, call: &Call) -> Result<String, Refusal> {
     let (revision, mut items) = match call.number("continue") {
         Some(token) => etcd.unlisted.get(&token).cloned().ok_or((410, "the continue token is too old"))?,
         None => {
-            let node = call.query.get("fieldSelector").and_then(|selector| selector.strip_prefix("spec.nodeName="));
+            let selected = |field| call.query.get("fieldSelector").and_then(|selector| selector.strip_prefix(field));
+            let (node, name) = (selected("spec.nodeName="), selected("metadata.name="));
             let is_wanted = |json: &Arc<Value>| {
                 ["", text(&json["metadata"]["namespace"])].contains(&&*scope.namespace)
                     && node.is_none_or(|node| json["spec"]["nodeName"] == node)
+                    && name.is_none_or(|name| json["metadata"]["name"] == name)
             };
             (etcd.revision, etcd.all(scope.kind).into_iter().filter(is_wanted).collect())
         }

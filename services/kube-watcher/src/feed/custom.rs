@@ -65,6 +65,9 @@ impl Reader {
         if !self.feed.version.is_empty() {
             self.require_list(Reason::KindRemoved, "The CRD was removed.".to_owned(), None).await;
         }
+        // Discovery is answered from a cache, so it proves nothing beyond the last read from etcd.
+        let time = self.context.reads.newest().map_or(time, |read| read.min(time));
+        let time = self.feed.confirmed_through.map_or(time, |confirmed| confirmed.max(time));
         let closed = self.conclude_list(&HashSet::new(), time).await;
         self.feed.version.clear();
         self.publish(closed).await;

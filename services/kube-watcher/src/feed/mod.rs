@@ -1,6 +1,8 @@
 //! One feed: resuming from its checkpoint, listing when it must, and saying how far it has seen.
 
 mod custom;
+mod events;
+mod watch;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -15,23 +17,20 @@ use muster_kube_access::Cluster;
 use muster_model::feed::gap_entry;
 use muster_observe::{Sighting, Unidentified};
 use muster_store_client::{Backoff, Clock};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use crate::{
     Settings,
     audit::Auditor,
     discovery::Discovery,
+    etcd::{EtcdCheck, SharedReads},
     gap::{self, Reason},
     ledger::Ledger,
     outbox::Outbox,
-    source::{Error, Event, Source},
+    source::{Error, Source},
 };
 
-/// A watch that has had nothing to send for this long has no backlog.
-const QUIET: Duration = Duration::from_millis(400);
-/// How late the end of a watch may be before it counts as silent.
-const LATENESS: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 
 /// What all feeds share for one term.
@@ -42,6 +41,9 @@ pub(crate) struct Context {
     pub settings: Arc<Settings>,
     pub clock: Clock,
     pub discovery: Discovery,
+    pub reads: Arc<SharedReads>,
+    /// As in [`Settings::fold_signature`].
+    pub fold_signature: u64,
 }
 
 impl Context {
@@ -68,11 +70,16 @@ pub(crate) struct Reader {
     list_at: Instant,
     /// When to ask again which version of a CRD is served, if nothing fails before.
     discover_at: Instant,
+    /// When to move the checkpoint of a feed of Events, if no Event has moved it by then.
+    move_checkpoint_at: Instant,
+    /// Whether every change that has the checkpoint's resourceVersion is known to have arrived.
+    is_checkpoint_complete: bool,
     auditor: Auditor,
+    etcd: EtcdCheck,
 }
 
 /// Whether `version` is at or after `other`. Versions that are not numbers have no order.
-fn reaches(version: &str, other: &str) -> Option<bool> {
+pub(crate) fn reaches(version: &str, other: &str) -> Option<bool> {
     Some(version.parse::<u128>().ok()? >= other.parse().ok()?)
 }
 
@@ -80,8 +87,24 @@ impl Reader {
     pub(crate) fn new(context: Arc<Context>, feed: Feed, ledger: Ledger, outbox: Outbox) -> Self {
         let source = Source::new(context.cluster.client.clone(), ledger.kind(), &feed);
         let now = Instant::now();
-        let auditor = Auditor::new(context.settings.audit_interval, feed.agreed_time, context.clock.now());
-        Self { context, source, feed, ledger, outbox, trusted_until: now, list_at: now, discover_at: now, auditor }
+        let mut auditor = Auditor::new(context.settings.audit_interval, feed.agreed_time, context.clock.now());
+        if feed.fold_signature != context.fold_signature {
+            auditor.expect_outdated_observations();
+        }
+        Self {
+            etcd: EtcdCheck::new(context.reads.clone()),
+            context,
+            source,
+            feed,
+            ledger,
+            outbox,
+            trusted_until: now,
+            list_at: now,
+            discover_at: now,
+            move_checkpoint_at: now,
+            is_checkpoint_complete: false,
+            auditor,
+        }
     }
 
     /// Runs until the API server turns out to belong to another cluster, or another replica might reach it better.
@@ -110,25 +133,30 @@ impl Reader {
             };
             match step {
                 Ok(()) => backoff = RETRY,
-                Err(expired @ Error::Expired) => {
-                    self.require_list(Reason::HistoryExpired, format!("{expired}."), None).await;
-                    backoff.wait().await;
-                }
-                Err(Error::Failed(problem)) => {
-                    if self.feed.error != problem {
-                        tracing::warn!(
-                            kind = self.feed.kind,
-                            namespace = self.feed.namespace,
-                            problem,
-                            "a feed is failing"
-                        );
-                        self.feed.error = problem;
-                        self.publish(None).await;
-                    }
-                    backoff.wait().await;
+                Err(error) => {
+                    let asked_to_wait = self.handle(error).await;
+                    sleep(backoff.delay().max(asked_to_wait)).await;
                 }
             }
         }
+    }
+
+    /// Deals with a step that failed. Returns how long the API server asked to be left alone.
+    async fn handle(&mut self, error: Error) -> Duration {
+        self.etcd.cancel();
+        let problem = error.to_string();
+        match error {
+            // The list that follows knows whether any Event can have been missed.
+            Error::Expired if self.is_of_events() => self.feed.checkpoint.clear(),
+            Error::Expired => self.require_list(Reason::HistoryExpired, format!("{problem}."), None).await,
+            Error::Failed(_) | Error::Throttled(..) if self.feed.error == problem => {}
+            Error::Failed(_) | Error::Throttled(..) => {
+                tracing::warn!(kind = self.feed.kind, namespace = self.feed.namespace, problem, "a feed is failing");
+                self.feed.error = problem;
+                self.publish(None).await;
+            }
+        }
+        if let Error::Throttled(_, wait) = error { wait } else { Duration::ZERO }
     }
 
     async fn turn(&mut self, trusted: bool) -> Result<(), Error> {
@@ -144,7 +172,7 @@ impl Reader {
         if self.feed.checkpoint.is_empty() {
             return self.list().await;
         }
-        let probe = Probe { time: self.context.clock.now(), version: self.source.current_version().await? };
+        let probe = self.probe().await?;
         if self.feed.cluster_identity != self.context.identity {
             self.require_list(Reason::ClusterReplaced, "Another cluster took over this name.".to_owned(), None).await;
         } else if reaches(&probe.version, &self.feed.checkpoint) == Some(false) {
@@ -152,6 +180,13 @@ impl Reader {
                 .await;
         }
         self.step(Some(probe)).await
+    }
+
+    async fn probe(&mut self) -> Result<Probe, Error> {
+        let time = self.context.clock.now();
+        let version = self.source.current_version().await?;
+        self.put_off_moving_checkpoint();
+        Ok(Probe { time, version })
     }
 
     async fn step(&mut self, probe: Option<Probe>) -> Result<(), Error> {
@@ -168,6 +203,8 @@ impl Reader {
         // From here on the observations are ahead of the checkpoint, so a restart must list too.
         self.feed.checkpoint.clear();
         self.auditor.abandon();
+        self.etcd.cancel();
+        self.open_gap_if_events_expired(began).await;
 
         let (mut listed, mut version, mut complete) = (HashSet::new(), String::new(), true);
         let mut pages = self.source.list(self.context.settings.list_page_size);
@@ -193,6 +230,7 @@ impl Reader {
 
         let closed = if complete { self.conclude_list(&listed, began).await } else { None };
         self.feed.checkpoint = version;
+        self.is_checkpoint_complete = true;
         self.feed.cluster_identity.clone_from(&self.context.identity);
         self.publish(closed).await;
         Ok(())
@@ -207,74 +245,9 @@ impl Reader {
             self.publish(write).await;
         }
         (self.feed.confirmed_through, self.feed.agreed_time) = (Some(time), Some(time));
+        self.note_observations_are_current();
         self.feed.error.clear();
         self.feed.open_gap.take().map(|gap| Write::put(gap_entry(&CoverageGap { end_time: Some(now), ..gap })))
-    }
-
-    /// Watches for one round.
-    async fn watch(&mut self, mut probe: Option<Probe>) -> Result<(), Error> {
-        let length = self.context.settings.watch_round;
-        let (began, due) = (self.context.clock.now(), Instant::now() + length);
-        self.auditor.begin_if_due(began, || self.source.list(self.context.settings.list_page_size));
-
-        let mut events = self.source.watch(&self.feed.checkpoint, length);
-        let (mut idle_since, mut bookmarked) = (Instant::now(), false);
-        loop {
-            let event = tokio::select! {
-                biased;
-                page = self.auditor.next_page() => {
-                    self.auditor.compare(page, &self.ledger, self.context.sighting(&self.feed, false, false));
-                    continue;
-                }
-                event = timeout_at(due.max(idle_since) + LATENESS, events.try_next()) => event,
-            };
-            let Some(event) = event.map_err(|_| Error::Failed("the watch has gone silent".to_owned()))?? else { break };
-            bookmarked |= matches!(event, Event::Bookmark { .. });
-            self.take(event).await;
-            if let Some(reached) = probe.take_if(|probe| reaches(&self.feed.checkpoint, &probe.version) == Some(true)) {
-                self.confirm(reached.time).await;
-            }
-            idle_since = Instant::now();
-        }
-
-        // The server also closes cleanly when it shuts down, when it drops a slow reader, and on time in the middle of
-        // a backlog. None of those shows that everything from before the round has arrived.
-        let now = Instant::now();
-        if now + length / 10 < due {
-            return Err(Error::Failed("the API server closed the watch early".to_owned()));
-        }
-        if bookmarked || now >= idle_since + QUIET {
-            self.trusted_until = due + Duration::from_secs(1);
-            self.confirm(began).await;
-        }
-        Ok(())
-    }
-
-    async fn take(&mut self, event: Event) {
-        let (version, observation) = match event {
-            Event::Garbled => return self.miss(None).await,
-            Event::Bookmark { version } => (version, None),
-            Event::Object { json, deleted } => {
-                match self.ledger.fold(json.get(), self.context.sighting(&self.feed, false, deleted)) {
-                    Err(unidentified) => return self.miss(Some(unidentified)).await,
-                    Ok(folded) => {
-                        self.auditor.touch(&folded.observation.uid);
-                        (folded.version, Some(folded.observation).filter(|_| folded.changed))
-                    }
-                }
-            }
-        };
-        // An older state that arrives after a newer one.
-        if reaches(&self.feed.checkpoint, &version) == Some(true) {
-            return;
-        }
-        if !version.is_empty() {
-            self.feed.checkpoint = version;
-        }
-        if let Some(observation) = observation {
-            let write = self.ledger.record(&observation);
-            self.publish(Some(write)).await;
-        }
     }
 
     /// Something arrived that could be about any object. The watch goes on, but proves nothing until a list does.
@@ -308,7 +281,10 @@ impl Reader {
             return;
         }
         match self.auditor.conclude(time) {
-            Some((0, began)) => self.feed.agreed_time = Some(began),
+            Some((0, began)) => {
+                self.feed.agreed_time = Some(began);
+                self.note_observations_are_current();
+            }
             Some((count, _)) => {
                 let message = format!("A fresh list differed from what the watch had sent, in {count} object(s).");
                 self.list_at = Instant::now();
@@ -319,6 +295,12 @@ impl Reader {
         self.feed.confirmed_through = self.feed.confirmed_through.max(Some(time));
         self.feed.error.clear();
         self.publish(None).await;
+    }
+
+    /// Notes that this release, with these settings, has folded every live object.
+    fn note_observations_are_current(&mut self) {
+        self.feed.fold_signature = self.context.fold_signature;
+        self.auditor.expect_current_observations();
     }
 
     async fn publish(&mut self, write: Option<Write>) {

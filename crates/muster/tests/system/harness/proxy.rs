@@ -29,6 +29,8 @@ pub enum Mischief {
     RefuseAll,
     /// Answers 403.
     Forbid,
+    /// Answers 429, with this `Retry-After`.
+    Throttle { seconds: u64 },
     /// Lets a list's first page through, and ends the next in the middle.
     CutLists,
     /// Keeps watches open and sends nothing.
@@ -53,6 +55,8 @@ struct Shared {
     spoiled: AtomicUsize,
     /// The writes that the API server has answered, as `CODE METHOD path body`.
     delivered: Mutex<Vec<String>>,
+    /// The URI of each read.
+    reads: Mutex<Vec<String>>,
 }
 
 pub struct Proxy {
@@ -104,6 +108,11 @@ impl Proxy {
         self.shared.delivered.lock().unwrap().clone()
     }
 
+    /// The URIs of the reads so far.
+    pub fn reads(&self) -> Vec<String> {
+        self.shared.reads.lock().unwrap().clone()
+    }
+
     /// Whether the current mischief has been done.
     pub fn has_struck(&self) -> bool {
         self.shared.spoiled.load(Ordering::SeqCst) > 0
@@ -139,12 +148,17 @@ async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) ->
     if request.method() != "GET" {
         return tokio::spawn(write(client, shared, request)).await.unwrap();
     }
+    shared.reads.lock().unwrap().push(uri.clone());
     let watched = shared.clone();
     let mischief = move || if is_target { *watched.mischief.lock().unwrap() } else { Mischief::None };
     let count = move || shared.spoiled.fetch_add(1, Ordering::SeqCst);
     if mischief() == Mischief::Forbid {
         count();
         return Response::builder().status(403).body(Body::empty()).unwrap();
+    }
+    if let Mischief::Throttle { seconds } = mischief() {
+        count();
+        return Response::builder().status(429).header("retry-after", seconds).body(Body::empty()).unwrap();
     }
     if is_watch && matches!(mischief(), Mischief::SilenceWatches | Mischief::CloseWatches) {
         count();

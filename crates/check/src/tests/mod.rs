@@ -1,3 +1,6 @@
+mod archives;
+mod real_dumps;
+
 use std::fs;
 
 use muster_testkit::{Object, at, custom, deployment, job, node, pod, replica_set};
@@ -155,7 +158,8 @@ fn a_kind_that_is_missing_or_partly_broken_is_unknown_and_not_absent() {
     let machine = custom(group, "Machine", "m")
         .set("status", json!({"phase": "Running", "nodeRef": {"name": "gone", "uid": "gone"}}));
     let health_check = custom(group, "MachineHealthCheck", "c").set("spec/selector/matchLabels/a", "b");
-    let (machines, other) = (lines(&[machine.0, health_check.0]), lines(&cluster()[5..6]));
+    let machines = lines(&[machine.0, health_check.0]);
+    let other = lines(&[json!({"apiVersion": "v1", "kind": "NodeList", "items": cluster()[5..6]})]);
     let reason =
         |text: &str| check(text, None).findings.machines.iter().find(|it| it.name == "m").unwrap().reason.clone();
     assert_eq!(reason(&machines), "NodeNotSeen");
@@ -203,7 +207,7 @@ fn nodes_are_judged_beside_a_set_with_no_machines_and_a_pool_with_no_pods_is_nam
 
     let report = check(&lines(&cluster()[..4]), None);
     assert!(
-        report.unknown[0].starts_with("The dump has 0 of the ") && report.unknown[0].contains("default/queue"),
+        report.unknown.iter().any(|line| line.starts_with("The dump has 0 of the 1 pods of default/queue")),
         "{:?}",
         report.unknown
     );
