@@ -60,6 +60,11 @@ def writes(objects):
     }
 
 
+def marking(*accounts):
+    """The rights to change Muster's own Lease, and to make it again if it is deleted."""
+    return {(account, "muster", resource) for account in accounts for resource in ("muster-effects", "leases")}
+
+
 class Chart(unittest.TestCase):
     def test_every_variant_lints_and_renders_the_same_twice_with_no_hook_but_the_test(self):
         for values in VARIANTS:
@@ -93,11 +98,19 @@ class Chart(unittest.TestCase):
             ("muster-build-tracker", "ci", "jobs"),
             ("muster-worker-registry", "ci", "deployments"),
             ("muster-worker-registry", "ci", "pods"),
-        }
+        } | marking("muster-build-tracker", "muster-worker-registry")
         self.assertEqual(writes(render("manage.namespaces={ci}")) - writes(render()), expected)
         machines = {("metal", "baremetalhosts"), (None, "nodes"), (None, "pods/eviction")}
         added = writes(render("manage.machineNamespaces={metal}")) - writes(render())
-        self.assertEqual(added, {("muster-machine-health", *right) for right in machines})
+        expected = {("muster-machine-health", *right) for right in machines} | marking("muster-machine-health")
+        self.assertEqual(added, expected)
+
+    def test_the_lease_for_marks_exists_only_if_something_is_managed_and_the_services_are_told_of_it(self):
+        self.assertEqual(of_kind(render(), "Lease"), [])
+        objects = render("manage.namespaces={ci}")
+        (lease,) = of_kind(objects, "Lease")
+        setting = {"name": "MUSTER_EFFECTS_LEASE", "value": f"muster/{lease['metadata']['name']}"}
+        self.assertIn(setting, pod_of(objects, "muster-build-tracker")["containers"][0]["env"])
 
     def test_namespace_scoped_mode_takes_no_right_in_the_cluster_but_to_review(self):
         wide = of_kind(render(*VARIANTS[2]), "ClusterRole", "ClusterRoleBinding")

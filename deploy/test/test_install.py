@@ -351,6 +351,7 @@ class Install(unittest.TestCase):
         before = self.muster.build("churn", "name = long")
         run("bash", "-ec", backup)
         define("forgotten")
+        self.muster.build("ci", 'name = "forgotten-*" AND phase = SUCCEEDED')
         run("bash", "-ec", restore.replace("deploy/helm/muster", str(CHART)))
         after = self.muster.build("churn", "name = long")
         self.assertEqual(

@@ -8,6 +8,10 @@ use crate::terminal::{Tone, remark};
 pub(crate) fn doubt(freshness: &Option<Freshness>) -> Option<String> {
     let freshness = freshness.as_ref().filter(|freshness| freshness.stale || !freshness.problems.is_empty())?;
     let lead = match freshness.confirmed_through {
+        // A pause of effects, say, hides nothing.
+        _ if !freshness.stale && freshness.problems.len() == freshness.conditions.len() => {
+            return Some(freshness.problems.join(" "));
+        }
         _ if !freshness.stale => "Muster cannot see everything.".to_owned(),
         Some(time) => format!("This is stale: it is confirmed only through {}.", stamp(time)),
         None => "This is incomplete: Muster has not listed the cluster yet.".to_owned(),

@@ -187,10 +187,10 @@ mod tests {
         }
         for message in ["Worker", "Machine"] {
             for end in ["Request", "Response"] {
-                assert_eq!(
-                    shape(format!("Watch{message}s{end}"), message),
-                    shape(format!("WatchBuilds{end}"), "Build")
-                );
+                let mut expected = shape(format!("WatchBuilds{end}"), "Build");
+                // The verbs have no use for this one, and skip it.
+                expected.extend(((message, end) == ("Machine", "Response")).then(|| (5, "staleness_changed".into())));
+                assert_eq!(shape(format!("Watch{message}s{end}"), message), expected);
             }
             assert_eq!(shape(format!("Explain{message}Request"), ""), shape("ExplainBuildRequest".into(), ""));
         }

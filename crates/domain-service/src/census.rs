@@ -140,7 +140,7 @@ impl Census {
         }
 
         let (now, mut ages) = (lease.now.unwrap_or_default(), BTreeMap::<_, Duration>::new());
-        for feed in freshness::feeds(&lease) {
+        for feed in freshness::report(&lease).feeds {
             if let Some(through) = feed.confirmed_through {
                 let oldest = ages.entry(feed.kind).or_default();
                 *oldest = now.since(through).max(*oldest);

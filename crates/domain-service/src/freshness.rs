@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use muster_api::{
     Time,
     store::{Feed, GetLeaseResponse, ReconcilerReport},
-    v1::{Freshness, Selection},
+    v1::{Condition, Freshness, Selection},
 };
 use prost::Message;
 
@@ -29,10 +29,11 @@ pub(crate) struct Gauge {
 impl Gauge {
     /// The freshness of the records in `namespace`, or in all if that is empty.
     pub(crate) fn read(&self, lease: &GetLeaseResponse, namespace: &str) -> Freshness {
-        let (feeds, now) = (feeds(lease), lease.now.unwrap_or_default());
+        let (ReconcilerReport { feeds, pause }, now) = (report(lease), lease.now.unwrap_or_default());
         let is_stale = |through: Option<Time>| through.is_none_or(|through| now.since(through) > self.stale_after);
 
-        let mut problems = Vec::new();
+        let conditions = conditions(&lease.write_failure, &pause);
+        let mut problems: Vec<_> = conditions.iter().map(|condition| condition.message.clone()).collect();
         if lease.holder.is_empty() {
             problems.push(format!("No {} is keeping the records up to date.", self.lease));
         }
@@ -57,7 +58,8 @@ impl Gauge {
         problems.truncate(MOST_PROBLEMS);
         let confirmed_through = proofs.into_iter().min().flatten();
         let selection = self.selection(&feeds, namespace);
-        Freshness { confirmed_through, stale: is_stale(confirmed_through), problems, read_time: lease.now, selection }
+        let stale = is_stale(confirmed_through);
+        Freshness { confirmed_through, stale, problems, read_time: lease.now, selection, conditions }
     }
 
     /// A caller who asks about one namespace may have no right to learn the names of the others.
@@ -75,10 +77,31 @@ impl Gauge {
     }
 }
 
-/// The feeds as the lease's holder last reported them.
-pub(crate) fn feeds(lease: &GetLeaseResponse) -> Vec<Feed> {
+/// What the lease's holder last reported.
+pub(crate) fn report(lease: &GetLeaseResponse) -> ReconcilerReport {
     let report = lease.progress.as_ref().and_then(|progress| ReconcilerReport::decode(&progress.report[..]).ok());
-    report.unwrap_or_default().feeds
+    report.unwrap_or_default()
+}
+
+/// What is wrong with Muster itself. Each argument is a message, or is empty.
+fn conditions(write_failure: &str, pause: &str) -> Vec<Condition> {
+    let condition = |(name, message): (&str, &str)| Condition {
+        r#type: name.to_owned(),
+        status: "True".to_owned(),
+        reason: name.to_owned(),
+        message: as_sentence(message),
+        last_transition_time: None,
+    };
+    let candidates = [("StoreUnwritable", write_failure), ("EffectsPaused", pause)];
+    candidates.into_iter().filter(|(_, message)| !message.is_empty()).map(condition).collect()
+}
+
+fn as_sentence(message: &str) -> String {
+    let mut sentence = format!("{}.", message.trim_end_matches('.'));
+    if let Some(first_letter) = sentence.get_mut(..1) {
+        first_letter.make_ascii_uppercase();
+    }
+    sentence
 }
 
 /// It names no object outside `namespace`, since the caller may have no right to those.
@@ -115,7 +138,7 @@ mod tests {
     }
 
     fn read(feeds: &[Feed], namespace: &str) -> Freshness {
-        let report = ReconcilerReport { feeds: feeds.to_vec() }.encode_to_vec().into();
+        let report = ReconcilerReport { feeds: feeds.to_vec(), pause: String::new() }.encode_to_vec().into();
         let lease = GetLeaseResponse {
             holder: "me".into(),
             progress: Some(Progress { settled_revision: 1, report }),
@@ -137,19 +160,20 @@ mod tests {
         let feeds = [feed("Job", "a", 90, ""), feed("Job", "b", 69, "forbidden"), feed("Node", "", 70, "")];
         assert_eq!(
             read(&feeds, "a"),
-            Freshness {
-                confirmed_through: at(70),
-                stale: false,
-                problems: vec![],
-                read_time: at(100),
-                selection: None
-            }
+            Freshness { confirmed_through: at(70), stale: false, read_time: at(100), ..Freshness::default() }
         );
         let problems = vec!["Jobs in b cannot be followed: forbidden.".to_owned()];
         let selection = Some(Selection { namespaces: vec!["a".into(), "b".into()], ..Selection::default() });
         assert_eq!(
             read(&feeds, ""),
-            Freshness { confirmed_through: at(69), stale: true, problems, read_time: at(100), selection }
+            Freshness {
+                confirmed_through: at(69),
+                stale: true,
+                problems,
+                read_time: at(100),
+                selection,
+                conditions: vec![]
+            }
         );
     }
 

@@ -134,11 +134,6 @@ mod tests {
         }
         assert!(r#"a=" OR name:*"#.parse::<Selector>().is_err());
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn a_selector_is_written_as_it_was_read() {

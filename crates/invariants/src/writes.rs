@@ -38,6 +38,7 @@ impl Write<'_> {
         let (is_right, otherwise) = match self.life.kind() {
             "Node" => (self.is_own_node(self.life), "no machine of its own had that Node"),
             "Pod" if self.is_eviction() => return Ok(()),
+            "Lease" => (self.is_effect_mark(), "it was not a mark on Muster's own Lease, or nothing is managed"),
             _ if !is_managed => return Err("its namespace is not managed"),
             "Job" => (self.is_own_job(), "no build called for that"),
             "Deployment" => (self.is_scaling(), "its pool was not managed, or more than its replicas changed"),
@@ -64,6 +65,15 @@ impl Write<'_> {
             Body::Machine(machine) if machine.managed => Some(&**machine),
             _ => None,
         })
+    }
+
+    /// Whether the write only marks Muster's own Lease, which it may do if it manages anything.
+    fn is_effect_mark(&self) -> bool {
+        let lease = &self.version.json;
+        let annotations = lease["metadata"]["annotations"].as_object();
+        let has_only_marks = annotations.is_some_and(|all| all.keys().all(|key| key.starts_with("muster.dev/")));
+        let is_own = self.life.name().contains("-effects") && lease["spec"]["holderIdentity"].is_null();
+        is_own && has_only_marks && !self.journal.terms.managed_namespaces.is_empty()
     }
 
     fn is_own_job(&self) -> bool {

@@ -41,6 +41,11 @@ impl Topic {
     pub fn beat(kind: &str, id: &str) -> Self {
         Self(digest((3, kind, id)))
     }
+
+    /// Whether effects are paused.
+    pub fn pause() -> Self {
+        Self(digest(5))
+    }
 }
 
 pub(crate) fn digest(value: impl Hash) -> u64 {
@@ -78,6 +83,10 @@ pub struct Cache {
     pub latest: Option<Time>,
     /// Since when beats could have been heard with no break.
     pub listening_since: Option<Time>,
+    /// Whether Muster may not write to Kubernetes just now.
+    pub effects_paused: bool,
+    /// When such a pause last ended, by the store's clock.
+    pub effects_resume_time: Option<Time>,
     /// The store's incarnation.
     pub incarnation: i64,
     /// Entries that proposals under way are writing.

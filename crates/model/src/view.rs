@@ -177,6 +177,19 @@ impl<'a> View<'a> {
         self.cache.listening_since
     }
 
+    /// Whether Muster may not write to Kubernetes just now. A change wakes the key.
+    pub fn effects_paused(&mut self) -> bool {
+        self.reads.topics.insert(Topic::pause());
+        self.cache.effects_paused
+    }
+
+    /// Since when Muster has been both listening and free to write to Kubernetes. During a pause of effects this moves
+    /// on with the present, so no timeout that counts from it can pass.
+    pub fn acting_since(&self) -> Option<Time> {
+        let free_since = if self.cache.effects_paused { self.cache.latest } else { self.cache.effects_resume_time };
+        self.cache.listening_since.max(free_since)
+    }
+
     /// The store's incarnation. After it changes, the cluster may show effects of Muster's own that no record knows of.
     pub fn incarnation(&self) -> i64 {
         self.cache.incarnation

@@ -7,8 +7,10 @@
 
 mod fold;
 mod kinds;
+mod nulls;
 mod object;
 mod selector;
 
 pub use fold::{Api, Folded, Narrowing, Sighting, Unidentified, WatchedKind};
 pub use kinds::KINDS;
+pub use nulls::drop_nulls;

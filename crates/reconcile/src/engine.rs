@@ -11,7 +11,7 @@ use muster_api::{
     store::{Beat, Entry, Feed, Guard, Key, WatchResponse, Write, commit_response::Outcome},
     text::clip,
 };
-use muster_model::{Domain, EffectError, Failure, Reads, View};
+use muster_model::{Domain, EffectError, Failure, Reads, Topic, View};
 use muster_store_client::Backoff;
 use muster_telemetry::metrics::Counters;
 use tokio::time::Instant;
@@ -26,6 +26,8 @@ use crate::{
 const CONFIRMATION: Duration = Duration::from_secs(10);
 /// Conflicts are normal. This many in a row are treated as a failure, so that they cannot spin.
 const CONFLICTS: u32 = 20;
+/// The longest wait before a failed commit or effect is tried again.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// A hold lapses after this long, so that one stuck key cannot stop pruning for all. Rules give up waiting sooner.
 const LONGEST_HOLD: Duration = Duration::from_secs(2 * 3600);
@@ -77,7 +79,7 @@ struct Trouble<E> {
 
 impl<E> Default for Trouble<E> {
     fn default() -> Self {
-        let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(60));
+        let backoff = Backoff::new(Duration::from_millis(250), LONGEST_BACKOFF);
         Self { failure: None, backoff, conflicts: 0, retry_at: None, attempted: Vec::new(), performing: false }
     }
 }
@@ -226,6 +228,19 @@ impl<D: Domain> Engine<D> {
         self.mirror.cache.listening_since = listening_since;
         let topics = beats.into_iter().filter_map(|beat| self.mirror.cache.hear(kind, beat)).collect();
         self.wake(Stir { topics, ..Stir::default() }, &self.own_prompt());
+    }
+
+    /// Takes in whether effects are paused. `now` is the store's clock.
+    pub fn set_effects_paused(&mut self, are_paused: bool, now: Time) {
+        if std::mem::replace(&mut self.mirror.cache.effects_paused, are_paused) == are_paused {
+            return;
+        }
+        self.wake(Stir { topics: vec![Topic::pause()], ..Stir::default() }, &self.own_prompt());
+        if !are_paused {
+            self.mirror.cache.effects_resume_time = Some(now);
+            // The effects that the pause held back need not wait out their back-off.
+            self.wake_retries(Instant::now() + LONGEST_BACKOFF);
+        }
     }
 
     /// Whether an entry is in memory.

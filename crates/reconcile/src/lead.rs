@@ -1,6 +1,7 @@
 //! Running an engine against the store for one term of a lease.
 
 use std::{
+    convert::Infallible,
     future::pending,
     sync::{Arc, LazyLock},
     time::Duration,
@@ -62,36 +63,32 @@ pub async fn lead<D: Domain>(
     keeper: Option<Arc<dyn MarkKeeper>>,
 ) -> Status {
     LAG.observe([component], None);
-    let mut permission = match Permission::ask(term.clone(), keeper).await {
+    let permission = match Permission::ask(term.clone(), keeper).await {
         Ok(permission) => permission,
         Err(status) => return status,
     };
-    // Rules decide otherwise while effects are paused, so every key is decided afresh when a pause ends.
-    loop {
-        let engine = Engine::new(domain.clone());
-        let leader = Leader {
-            component,
-            changes: term.store().follow(engine.kinds()),
-            term: term.clone(),
-            engine,
-            permission: &mut permission,
-            performer: performer.clone(),
-            effects: JoinSet::new(),
-            turns: Arc::new(Semaphore::new(CONCURRENT_EFFECTS)),
-            unreported: None,
-            listened: None,
-        };
-        if let Err(status) = leader.run().await {
-            return status;
-        }
-    }
+    let engine = Engine::new(domain);
+    let leader = Leader {
+        component,
+        changes: term.store().follow(engine.kinds()),
+        term,
+        engine,
+        permission,
+        performer,
+        effects: JoinSet::new(),
+        turns: Arc::new(Semaphore::new(CONCURRENT_EFFECTS)),
+        unreported: None,
+        listened: None,
+    };
+    let Err(status) = leader.run().await;
+    status
 }
 
-struct Leader<'a, D: Domain> {
+struct Leader<D: Domain> {
     component: &'static str,
     term: Term,
     engine: Engine<D>,
-    permission: &'a mut Permission,
+    permission: Permission,
     changes: BoxStream<'static, Result<WatchResponse, Status>>,
     performer: Performer<D::Effect>,
     /// At most one task for each key. They are dropped with the term.
@@ -103,18 +100,14 @@ struct Leader<'a, D: Domain> {
     listened: Option<Time>,
 }
 
-impl<D: Domain> Leader<'_, D> {
-    /// Returns `Ok` when a pause of effects has ended.
-    async fn run(mut self) -> Result<(), Status> {
-        let was_paused = self.permission.pause().is_some();
+impl<D: Domain> Leader<D> {
+    async fn run(mut self) -> Result<Infallible, Status> {
         loop {
             if !self.engine.has_work() {
                 self.wait().await?;
             }
             self.permission.changed().now_or_never().transpose()?;
-            if was_paused && self.permission.pause().is_none() {
-                return Ok(());
-            }
+            self.engine.set_effects_paused(self.permission.pause().is_some(), self.term.clock().now());
             for _ in 0..KEYS_PER_PASS {
                 let Some(response) = self.changes.next().now_or_never() else { break };
                 self.ingest(response)?;
@@ -225,8 +218,7 @@ impl<D: Domain> Leader<'_, D> {
         if let Ok(lease) = store.lease(self.term.lease()).await
             && let Ok(beats) = store.beats(kind, ids, since).await
         {
-            let unbroken_since = if lease.holder.is_empty() { lease.now } else { lease.unbroken_since };
-            self.engine.hear(beats, unbroken_since.max(self.permission.resume_time));
+            self.engine.hear(beats, if lease.holder.is_empty() { lease.now } else { lease.unbroken_since });
             self.listened = if is_sweep { lease.now } else { self.listened };
         } else {
             self.engine.hear(Vec::new(), Some(self.term.clock().now()));
@@ -281,7 +273,8 @@ impl<D: Domain> Leader<'_, D> {
             self.unreported = Some((revision, self.engine.feeds()));
         }
         if let Some((_, feeds)) = self.unreported.take_if(|(at, _)| Some(*at) <= self.engine.decided_through()) {
-            self.term.report(Progress { settled_revision, report: ReconcilerReport { feeds }.encode_to_vec().into() });
+            let report = ReconcilerReport { feeds, pause: self.permission.pause().unwrap_or_default().to_owned() };
+            self.term.report(Progress { settled_revision, report: report.encode_to_vec().into() });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use muster_api::{Time, error::Fault};
+use muster_api::error::Fault;
 use muster_store_client::{Backoff, Term};
 use tokio::{
     task::JoinSet,
@@ -19,19 +19,17 @@ pub(crate) enum State {
     /// The service manages nothing, so it has no effects and keeps no mark.
     NotNeeded,
     /// Effects may be performed, each after its mark.
-    Granted { stored: StoredMark, in_cluster: Arc<ClusterMark> },
+    Granted { stored: Box<StoredMark>, in_cluster: Arc<ClusterMark> },
     /// Effects are paused. The text says so, and why.
     Withheld(String),
 }
 
 pub(crate) struct Permission {
     pub state: State,
-    /// When effects were last let go on, if they had been paused in this term.
-    pub resume_time: Option<Time>,
     term: Term,
     keeper: Option<Arc<dyn MarkKeeper>>,
     /// The check of the marks, while one is under way.
-    check: JoinSet<Result<StoredMark, CheckError>>,
+    check: JoinSet<Result<(StoredMark, ClusterMark), CheckError>>,
     backoff: Backoff,
 }
 
@@ -39,8 +37,7 @@ impl Permission {
     /// Finds out at the start of a term. With no `keeper` nothing is managed.
     pub(crate) async fn ask(term: Term, keeper: Option<Arc<dyn MarkKeeper>>) -> Result<Self, Status> {
         let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
-        let mut this =
-            Self { state: State::NotNeeded, resume_time: None, term, keeper, check: JoinSet::new(), backoff };
+        let mut this = Self { state: State::NotNeeded, term, keeper, check: JoinSet::new(), backoff };
         if this.keeper.is_none() {
             return Ok(this);
         }
@@ -65,17 +62,15 @@ impl Permission {
 
     /// Waits until the state has changed. An error ends the term. Nothing is lost if this is dropped meanwhile.
     pub(crate) async fn changed(&mut self) -> Result<(), Status> {
-        if let State::Granted { in_cluster, .. } = &self.state {
-            in_cluster.replaced.notified().await;
-            return Err(Fault::LeaseLost.status("another leader has marked the cluster, or its Lease was removed"));
-        }
-        let (Some(checked), Some(keeper)) = (self.check.join_next().await, &self.keeper) else {
-            return pending().await;
+        let outcome = if let State::Granted { in_cluster, .. } = &self.state {
+            Err(in_cluster.failure().await)
+        } else {
+            let Some(checked) = self.check.join_next().await else { return pending().await };
+            checked.map_err(|error| Fault::Internal.status(error.to_string()))?
         };
-        match checked.map_err(|error| Fault::Internal.status(error.to_string()))? {
-            Ok(stored) => {
-                self.resume_time = self.pause().map(|_| self.term.clock().now());
-                self.state = State::Granted { stored, in_cluster: Arc::new(ClusterMark::new(keeper.clone())) };
+        match outcome {
+            Ok((stored, in_cluster)) => {
+                self.state = State::Granted { stored: Box::new(stored), in_cluster: Arc::new(in_cluster) };
                 self.term.show_effects_paused(false);
             }
             Err(CheckError::Unreachable(reason)) => {
@@ -97,7 +92,7 @@ impl Permission {
     }
 
     fn withhold(&mut self, reason: &str) {
-        let message = format!("effects are paused, because {reason}");
+        let message = format!("effects are paused, because {}", reason.trim_end_matches('.'));
         if self.pause() != Some(&message) {
             tracing::warn!(reason, "effects are paused");
         }

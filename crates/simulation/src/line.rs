@@ -21,7 +21,9 @@ pub enum Step {
     Decision,
     /// An API handler commits.
     Edit,
-    /// A reconciler writes to Kubernetes.
+    /// A reconciler writes its mark to the Lease.
+    Mark,
+    /// A reconciler writes anything else to Kubernetes.
     Effect,
 }
 

@@ -97,7 +97,7 @@ impl Schedule {
     /// object by a rival, and sent by a leader that has been replaced.
     pub fn sweep(workload: Workload, steps: &BTreeMap<Step, usize>) -> Vec<Self> {
         let mut schedules = Vec::new();
-        for step in [Step::Observation, Step::Decision, Step::Edit, Step::Effect] {
+        for step in [Step::Observation, Step::Decision, Step::Edit, Step::Mark, Step::Effect] {
             for skip in 0..steps.get(&step).copied().unwrap_or(0) {
                 let mishaps = [Mishap::CrashBefore, Mishap::CrashAfter, Mishap::Rival, Mishap::PauseBefore];
                 for mishap in mishaps.into_iter().take(if step == Step::Effect { 4 } else { 2 }) {

@@ -170,6 +170,12 @@ impl<D: Domain> World<D> {
         self.engine.iter_mut().for_each(|engine| engine.hear(beats.clone(), Some(self.started)));
     }
 
+    /// Effects are paused, or go on again.
+    pub fn set_effects_paused(&mut self, are_paused: bool) -> &mut Self {
+        self.engine.as_mut().unwrap().set_effects_paused(are_paused, self.now);
+        self.settle()
+    }
+
     /// Lets every back-off pass.
     pub fn retry(&mut self) -> &mut Self {
         self.engine.as_mut().unwrap().wake_retries(Instant::now() + std::time::Duration::from_secs(3600));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use muster_api::duration;
+use muster_api::{duration, format::SCHEMA_VERSION};
 use muster_kube_access::{ManageSettings, Namespaces};
 use muster_observe::{Api, Narrowing, WatchedKind};
 use muster_server::AdminSettings;
@@ -72,7 +72,8 @@ impl Settings {
     pub(crate) fn fold_signature(&self) -> u64 {
         let mut annotations = self.annotations.clone();
         annotations.sort();
-        let digest = Sha256::digest(format!("{} {}", env!("CARGO_PKG_VERSION"), annotations.join(",")));
+        let digest =
+            Sha256::digest(format!("{} {SCHEMA_VERSION} {}", env!("CARGO_PKG_VERSION"), annotations.join(",")));
         digest.first_chunk().copied().map_or(0, u64::from_be_bytes)
     }
 

@@ -97,7 +97,7 @@ async fn ping(connection: &mut PgConnection, patience: Duration) -> sqlx::Result
 }
 
 /// Lets a statement be run on the pool itself, as on one of sqlx's.
-impl Executor<'_> for &Pool {
+impl<'p> Executor<'p> for &'_ Pool {
     type Database = Postgres;
 
     fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> BoxStream<'e, sqlx::Result<Either<PgQueryResult, PgRow>>>
@@ -122,7 +122,10 @@ impl Executor<'_> for &Pool {
         async move { pool.acquire().await?.fetch_optional(query).await }.boxed()
     }
 
-    fn prepare_with<'e>(self, sql: SqlStr, parameters: &'e [PgTypeInfo]) -> BoxFuture<'e, sqlx::Result<PgStatement>> {
+    fn prepare_with<'e>(self, sql: SqlStr, parameters: &'e [PgTypeInfo]) -> BoxFuture<'e, sqlx::Result<PgStatement>>
+    where
+        'p: 'e,
+    {
         let pool = self.clone();
         async move { pool.acquire().await?.prepare_with(sql, parameters).await }.boxed()
     }

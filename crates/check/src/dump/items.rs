@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use muster_api::text::clip;
+use muster_observe::drop_nulls;
 use muster_observe::{Api, Narrowing};
 use serde::{
     Deserialize, Deserializer,
@@ -80,18 +81,6 @@ impl From<Value> for Item {
             form: Form::Bare,
             deleted,
         }
-    }
-}
-
-/// Clients in other languages write null for what the API server leaves out.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 

@@ -10,7 +10,8 @@ use crate::{
 };
 
 pub(super) struct Problem {
-    pub kind: Kind,
+    /// `None` for a problem of Muster itself.
+    pub kind: Option<Kind>,
     pub path: String,
     /// What is wrong, in a word or a few.
     pub state: String,
@@ -23,7 +24,7 @@ impl Problem {
     fn new<R: Record>(record: &R, tone: Tone, state: &str) -> Self {
         let header = record.header();
         Self {
-            kind: R::KIND,
+            kind: Some(R::KIND),
             path: header.path(),
             state: state.to_owned(),
             tone,
@@ -51,14 +52,40 @@ fn among<R: Record>(records: &[R], judge: impl Fn(&R) -> Option<Problem>) -> Vec
 }
 
 impl Survey {
-    /// The worst first; then from the ground up, since a sick machine explains a failed build; then the newest.
+    /// The worst first; then Muster's own; then from the ground up, since a sick machine explains a failed build; then the newest.
     pub(super) fn problems(&self) -> Vec<Problem> {
         let mut problems: Vec<_> = self.machines.iter().flat_map(|(machines, _)| of_machines(machines)).collect();
         problems.extend(self.pools.iter().flat_map(|(pools, _)| among(pools, of_pool)));
         problems.extend(self.builds.iter().flat_map(|(builds, _)| of_builds(builds)));
+        for own in self.conditions().map(of_muster) {
+            // Each service may report it, and so does each record that it holds up. It is told once.
+            problems.retain(|problem| !is_same_cause(&problem.cause, &own.cause));
+            problems.push(own);
+        }
         problems.sort_by_key(|problem| (problem.tone != Tone::Bad, problem.kind, std::cmp::Reverse(problem.since)));
         problems
     }
+
+    /// What the services say is wrong with Muster itself.
+    pub(super) fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        let freshness = self.answers().into_iter().filter_map(|(_, answer)| answer.ok()?.as_ref());
+        freshness.flat_map(|freshness| &freshness.conditions)
+    }
+}
+
+/// A record's `reconcile_error` has no capital letter and no full stop.
+fn is_same_cause(one: &str, other: &str) -> bool {
+    one.trim_end_matches('.').eq_ignore_ascii_case(other.trim_end_matches('.'))
+}
+
+fn of_muster(condition: &Condition) -> Problem {
+    let state = match condition.r#type.as_str() {
+        "EffectsPaused" => "is not writing to the cluster",
+        "StoreUnwritable" => "is recording nothing",
+        _ => "needs attention",
+    };
+    let (state, cause) = (format!("{state} ({})", condition.r#type), condition.message.clone());
+    Problem { kind: None, path: String::new(), state, tone: Tone::Bad, since: None, cause }
 }
 
 fn of_pool(pool: &WorkerPool) -> Option<Problem> {
@@ -134,7 +161,7 @@ fn of_builds(all: &Builds) -> impl Iterator<Item = Problem> {
                 Some(problem) if count == 1 => problem,
                 Some(problem) => Problem { state: format!("{}, {count} in a row", problem.state), ..problem },
                 None => Problem {
-                    kind: Kind::Builds,
+                    kind: Some(Kind::Builds),
                     path: path(&series.namespace, &series.key),
                     state: format!("is a series with {count} FAILED in a row"),
                     tone: Tone::Bad,

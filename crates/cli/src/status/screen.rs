@@ -42,7 +42,8 @@ pub(super) fn health(machines: &[Machine]) -> String {
 impl Problem {
     pub(super) fn headline(&self, terminal: Terminal, since: Option<Time>, now: Time) -> String {
         let when = since.map(|since| format!(", {} ago", brief(now.since(since)))).unwrap_or_default();
-        let title = terminal.paint(Tone::Strong, &format!("{} {}", self.kind.singular(), self.path));
+        let subject = self.kind.map_or("Muster".to_owned(), |kind| format!("{} {}", kind.singular(), self.path));
+        let title = terminal.paint(Tone::Strong, &subject);
         format!("{title} {}{}\n", terminal.paint(self.tone, &self.state), terminal.paint(Tone::Faint, &when))
     }
 
@@ -50,7 +51,8 @@ impl Problem {
         let Self { kind, path, state, tone, since, cause } = self;
         let (since, severity) =
             (since.map(|time| time.to_string()), if tone == Tone::Bad { "error" } else { "warning" });
-        json!({"kind": kind.singular(), "name": path, "state": state, "severity": severity, "since": since, "cause": cause})
+        let kind = kind.map_or("muster", |kind| kind.singular());
+        json!({"kind": kind, "name": path, "state": state, "severity": severity, "since": since, "cause": cause})
     }
 }
 
@@ -92,7 +94,8 @@ impl Survey {
                 Err(refusal) => vec![format!("No answer: {refusal}")],
             };
             for doubt in found {
-                if !doubts.contains(&doubt) {
+                let is_a_problem = self.conditions().any(|condition| condition.message == doubt);
+                if !is_a_problem && !doubts.contains(&doubt) {
                     doubts.push(doubt);
                 }
             }
@@ -119,8 +122,10 @@ impl Survey {
         text += if shown.is_empty() { "" } else { "\n" };
         for problem @ Problem { kind, tone, cause, .. } in &shown {
             text += &problem.headline(terminal, problem.since, self.now);
-            let room = terminal.width.filter(|_| !all).map_or(usize::MAX, |width| width.saturating_sub(2).max(20));
-            let cause = if *kind == Kind::Builds && *tone == Tone::Bad { ending(cause, room) } else { cause };
+            // A problem of Muster itself ends with what to do, so it is never shortened.
+            let width = terminal.width.filter(|_| !all && kind.is_some());
+            let room = width.map_or(usize::MAX, |width| width.saturating_sub(2).max(20));
+            let cause = if *kind == Some(Kind::Builds) && *tone == Tone::Bad { ending(cause, room) } else { cause };
             text += &terminal.wrap(2, Tone::Plain, &shorten(cause, room));
         }
         let hidden = problems.len() - shown.len() + doubts.len().saturating_sub(doubts_shown);

@@ -8,7 +8,7 @@ use muster_api::store::{
 };
 
 use super::Judged;
-use crate::freshness::{Gauge, feeds};
+use crate::freshness::{Gauge, report};
 
 /// Where verdicts are withheld.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ impl Staleness {
         if !gauge.read(lease, namespace).stale {
             return Self::Nowhere;
         }
-        let mut fresh: BTreeSet<_> = feeds(lease).into_iter().map(|feed| feed.namespace).collect();
+        let mut fresh: BTreeSet<_> = report(lease).feeds.into_iter().map(|feed| feed.namespace).collect();
         fresh.retain(|watched| namespace.is_empty() && !gauge.read(lease, watched).stale);
         Self::Except(fresh)
     }
@@ -101,10 +101,11 @@ mod tests {
             confirmed_through: now.filter(|_| is_fresh),
             ..Feed::default()
         };
-        let report = ReconcilerReport { feeds: feeds.iter().map(feed).collect() }.encode_to_vec().into();
+        let report =
+            ReconcilerReport { feeds: feeds.iter().map(feed).collect(), pause: String::new() }.encode_to_vec().into();
         let progress = Some(Progress { report, ..Progress::default() });
         let (kinds, stale_after) = (["Machine", "Node"].into(), Duration::from_secs(30));
-        let gauge = Gauge { lease: "test", kinds, details: [].into(), stale_after };
+        let gauge = Gauge { lease: "test", kinds, details: [].into(), stale_after, selection: Default::default() };
         Staleness::of(&gauge, &GetLeaseResponse { progress, now, ..GetLeaseResponse::default() }, namespace)
     }
 

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use muster_api::{
     Time,
     store::{
-        DeploymentState, Entry, Key, Observation, Position, WatchResponse, Write, commit_response::Outcome,
+        DeploymentState, Entry, Feed, Key, Observation, Position, WatchResponse, Write, commit_response::Outcome,
         observation::Presence, watch_response::Change,
     },
     v1::{Build, build::Phase},
@@ -208,4 +208,30 @@ fn recalled_record_stays_in_memory_while_a_commit_is_unanswered_and_no_longer() 
     engine.conclude(&proposal, &Outcome::default(), now);
     engine.ingest(news(Vec::new()));
     assert!(!engine.has(&key));
+}
+
+#[test]
+fn key_that_is_stuck_holds_back_pruning_for_two_hours_and_no_longer() {
+    let (mut engine, now) = (muster_reconcile::Engine::new(Arc::new(ChoreDomain)), tokio::time::Instant::now());
+    let at_minute = |minute: i64| Some(Time::default() + Duration::from_secs(60 * minute.unsigned_abs()));
+    // An entry's revision is the minute in which it was committed.
+    let mut settled_after = |minute: i64, entry: Entry| {
+        let entries = vec![Entry { revision: minute, update_time: at_minute(minute), ..entry }];
+        let position = Some(Position { revision: minute, ..Position::default() });
+        engine.ingest(WatchResponse { changes: vec![Change { entries, ..Change::default() }], position, synced: true });
+        while engine.has_work() {
+            if let Some(proposal) = engine.propose(now) {
+                engine.conclude(&proposal, &Outcome { rejection: "never".into(), ..Outcome::default() }, now);
+            }
+        }
+        engine.release_evidence();
+        engine.settled_through().unwrap()
+    };
+    let confirmation = |minute| {
+        let feed = Feed { kind: "Deployment".into(), confirmed_through: at_minute(minute), ..Feed::default() };
+        muster_model::feed::entry(&feed)
+    };
+
+    assert_eq!(settled_after(5, Entry { ended: true, ..request("gone", "PENDING", "") }), 4);
+    assert_eq!([124, 125].map(|minute| settled_after(minute, confirmation(minute))), [4, 125]);
 }

@@ -16,7 +16,7 @@ use muster_api::{
 };
 use muster_store_client::{Term, transaction};
 use prost::Message;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, SetOnce};
 use tonic::Status;
 
 use self::loss::{Loss, find_loss};
@@ -41,6 +41,7 @@ pub struct KeptMark {
 }
 
 /// Why a leader may not perform effects.
+#[derive(Clone)]
 pub(crate) enum CheckError {
     /// The cluster's copy cannot be read or written just now.
     Unreachable(String),
@@ -97,11 +98,11 @@ impl StoredMark {
     }
 }
 
-/// Compares the two copies at the start of a term, and pauses effects if the database has lost commits.
+/// Compares the two copies before a leader's first effect, and pauses effects if the database has lost commits.
 ///
 /// Otherwise it stamps both with the current incarnation. A leader from before a failover may still be about to perform
 /// effects whose commit is gone. It will find the new stamp, and stop.
-pub(crate) async fn check(term: Term, keeper: Arc<dyn MarkKeeper>) -> Result<StoredMark, CheckError> {
+pub(crate) async fn check(term: Term, keeper: Arc<dyn MarkKeeper>) -> Result<(StoredMark, ClusterMark), CheckError> {
     let mut stored = StoredMark::read(term.clone()).await?;
     let (found_in_database, incarnation) = (stored.mark, term.fence().incarnation);
     for _ in 0..WRITE_TRIES {
@@ -115,9 +116,8 @@ pub(crate) async fn check(term: Term, keeper: Arc<dyn MarkKeeper>) -> Result<Sto
             let answer = term.commit(vec![stored.transaction(mark)]).await?;
             stored.conclude(mark, answer.outcomes.first())?;
         }
-        let is_stamped = kept.mark.is_some_and(|kept| kept.incarnation == incarnation);
-        if is_stamped || keeper.write(mark, kept).await.map_err(CheckError::Unreachable)? {
-            return Ok(stored);
+        if kept.mark == Some(mark) || keeper.write(mark, kept).await.map_err(CheckError::Unreachable)? {
+            return Ok((stored, ClusterMark { keeper, latest: Mutex::new(None), failure: SetOnce::new() }));
         }
     }
     Err(CheckError::Unreachable(KEEPS_CHANGING.to_owned()))
@@ -142,33 +142,50 @@ pub(crate) struct ClusterMark {
     keeper: Arc<dyn MarkKeeper>,
     /// The latest mark that the cluster is known to have. It is locked while a later one is written.
     latest: Mutex<Option<EffectMark>>,
-    /// Tells the leader that the cluster's copy is no longer the one that its check stamped.
-    pub replaced: Notify,
+    /// Why a mark could not be written. The leader must then check both copies again.
+    failure: SetOnce<CheckError>,
 }
 
 impl ClusterMark {
-    pub(crate) fn new(keeper: Arc<dyn MarkKeeper>) -> Self {
-        Self { keeper, latest: Mutex::new(None), replaced: Notify::new() }
-    }
-
     /// Returns once the cluster has this mark or a later one.
     pub(crate) async fn raise_to(&self, mark: EffectMark) -> Result<(), String> {
-        let covers = |other: Option<EffectMark>| other.is_some_and(|other| other.time >= mark.time);
         let mut latest = self.latest.lock().await;
-        if covers(*latest) {
+        if covers(*latest, mark) {
             return Ok(());
         }
-        for _ in 0..WRITE_TRIES {
-            let kept = self.keeper.read().await?;
-            if kept.mark.is_none_or(|kept| kept.incarnation != mark.incarnation) {
-                self.replaced.notify_one();
-                return Err("Muster is checking that its database is up to date".to_owned());
+        // The effects that queued behind a failed write do not each wait for one of their own.
+        if self.failure.get().is_none() {
+            match self.write(mark).await {
+                Ok(()) => *latest = Some(mark),
+                Err(error) => drop(self.failure.set(error)),
             }
-            if covers(kept.mark) || self.keeper.write(mark, kept).await? {
-                *latest = Some(mark);
+        }
+        match self.failure.get() {
+            None => Ok(()),
+            Some(CheckError::Unreachable(reason)) => Err(reason.clone()),
+            Some(CheckError::TermOver(status)) => Err(status.message().to_owned()),
+        }
+    }
+
+    /// Waits until a mark could not be written, and returns why.
+    pub(crate) async fn failure(&self) -> CheckError {
+        self.failure.wait().await.clone()
+    }
+
+    async fn write(&self, mark: EffectMark) -> Result<(), CheckError> {
+        for _ in 0..WRITE_TRIES {
+            let kept = self.keeper.read().await.map_err(CheckError::Unreachable)?;
+            if kept.mark.is_none_or(|kept| kept.incarnation != mark.incarnation) {
+                return Err(Fault::LeaseLost.status("another leader has marked the Lease, or it was removed").into());
+            }
+            if covers(kept.mark, mark) || self.keeper.write(mark, kept).await.map_err(CheckError::Unreachable)? {
                 return Ok(());
             }
         }
-        Err(KEEPS_CHANGING.to_owned())
+        Err(CheckError::Unreachable(KEEPS_CHANGING.to_owned()))
     }
+}
+
+fn covers(known: Option<EffectMark>, wanted: EffectMark) -> bool {
+    known.is_some_and(|known| known.time >= wanted.time)
 }

@@ -8,11 +8,14 @@ use http::{Method, Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use kube::client::Body;
-use muster_observe::KINDS;
 use muster_sandbox::machines::{self, METAL3, OPENSHIFT};
 use serde_json::{Value, json};
 
-use super::{Etcd, ModelCluster, Path, etcd::text, rival, watch};
+use super::{
+    Etcd, ModelCluster, Path,
+    etcd::{LEASE, served_kinds, text},
+    rival, watch,
+};
 use crate::line::{Cut, Line, Peer, Step, is_ahead};
 
 type Chunks = stream::BoxStream<'static, io::Result<Frame<Bytes>>>;
@@ -25,7 +28,7 @@ const CONFLICT: Refusal = (409, "the object has been modified");
 struct Call {
     method: Method,
     url: String,
-    /// `None` for what is no kind that Muster watches. Its name is empty for a whole collection.
+    /// `None` for what is no kind that the model has. Its name is empty for a whole collection.
     path: Option<Path>,
     query: BTreeMap<String, String>,
     body: Value,
@@ -42,8 +45,8 @@ impl Call {
             ["namespaces", namespace, rest @ ..] => (*namespace, rest),
             rest => ("", rest),
         };
-        let kind = KINDS.iter().find(|kind| rest.first() == Some(&kind.plural));
-        let path = kind.map(|kind| Path::new(kind.kind, namespace, rest.get(1).unwrap_or(&"")));
+        let kind = served_kinds().find(|(_, plural)| rest.first() == Some(plural));
+        let path = kind.map(|(kind, _)| Path::new(kind, namespace, rest.get(1).unwrap_or(&"")));
         Self { method: head.method, url, path, query, body }
     }
 
@@ -54,6 +57,7 @@ impl Call {
     fn step(&self) -> Option<Step> {
         match self.method {
             Method::GET => self.query.contains_key("limit").then_some(Step::Page),
+            _ if self.path.as_ref().is_some_and(|path| path.kind == LEASE) => Some(Step::Mark),
             _ => (!self.query.contains_key("dryRun")).then_some(Step::Effect),
         }
     }

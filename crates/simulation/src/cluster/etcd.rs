@@ -12,6 +12,13 @@ use serde_json::{Value, json};
 use crate::stage::Stage;
 
 const GRACE: Duration = Duration::from_secs(30);
+/// The one kind that Muster writes and does not watch.
+pub(super) const LEASE: &str = "Lease";
+
+/// Each kind that the model has, with its plural.
+pub(super) fn served_kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
+    KINDS.iter().map(|kind| (kind.kind, kind.plural)).chain([(LEASE, "leases")])
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Path {
@@ -26,7 +33,7 @@ impl Path {
     }
 
     pub(crate) fn of(json: &Value) -> Self {
-        let kind = KINDS.iter().find(|kind| json["kind"] == kind.kind).map_or("", |kind| kind.kind);
+        let kind = served_kinds().find(|(kind, _)| json["kind"] == *kind).map_or("", |(kind, _)| kind);
         Self::new(kind, text(&json["metadata"]["namespace"]), text(&json["metadata"]["name"]))
     }
 }

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::DynamicObject;
+use muster_observe::drop_nulls;
 use muster_sandbox::{
     kubelet::{self, Action, SCRIPT_PREFIX},
     metal,
@@ -97,18 +98,6 @@ impl Nodes {
             }
         }
         is_waiting
-    }
-}
-
-/// The API server stores no nulls.
-fn drop_nulls(json: &mut Value) {
-    match json {
-        Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 

@@ -161,8 +161,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Muster has stopped writing to Kubernetes after a restore or failover of its database
-          description: Check the managed records, then run `muster store resume`.
+          summary: Muster has stopped writing to Kubernetes
+          description: Its database has lost commits, or it cannot use its Lease. `muster status` says which.
           runbook_url: docs/runbooks.md#mustereffectspaused
       # A pause shows as an error on each record that waits for it.
       - alert: MusterReconcileFailing

@@ -22,6 +22,10 @@ managed:
     - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   machine-health:
     - {apiGroups: [metal3.io], resources: [baremetalhosts], verbs: [patch]}
+# In Muster's own namespace, for each service that manages anything. The chart narrows the first rule to one Lease.
+effectsLease:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 drain:
   - {apiGroups: [""], resources: [nodes], verbs: [delete, get, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}

@@ -99,6 +99,9 @@ MUSTER_SERVICE_ACCOUNTS: {{ $root.Release.Namespace }}/{{ include "muster.name" 
 {{- else }}
 MUSTER_MANAGE_NAMESPACES: {{ include "muster.managed" . | quote }}
 {{- end }}
+{{- if $ports.public }}
+MUSTER_EFFECTS_LEASE: {{ $root.Release.Namespace }}/{{ include "muster.name" $root }}-effects
+{{- end }}
 {{- if eq $service "kube-watcher" }}
 MUSTER_NAMESPACES: {{ join "," $values.watch.namespaces | quote }}
 MUSTER_SKIP_MACHINES: {{ $values.watch.namespaceScoped | quote }}

@@ -3,6 +3,9 @@
 {{- $services := include "muster.services" . | fromYaml }}
 {{- $identity := include "muster.identityNamespace" . }}
 {{- $identify := list (dict "apiGroups" (list "") "resources" (list "namespaces") "resourceNames" (list $identity) "verbs" (list "get")) }}
+{{- $lease := printf "%s-effects" (include "muster.name" .) }}
+{{- $useLease := deepCopy (first $rules.effectsLease) | merge (dict "resourceNames" (list $lease)) }}
+{{- $mark := prepend (rest $rules.effectsLease) $useLease }}
 
 {{- range $service, $_ := $services }}
 {{- include "muster.account" (list $ $service) }}
@@ -14,7 +17,19 @@
 {{- range $managed }}
 {{- include "muster.role" (dict "root" $ "name" (printf "%s-manage" $service) "account" $service "namespace" . "rules" (get $rules.managed $service)) }}
 {{- end }}
+{{- if ne $service "kube-watcher" }}
+{{- include "muster.role" (dict "root" $ "name" (printf "%s-mark" $service) "account" $service "namespace" $.Release.Namespace "rules" $mark) }}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{- if or .Values.manage.namespaces .Values.manage.machineNamespaces }}
+---
+# The services mark here how far they have come in writing to the cluster. It shows them if the database has lost commits.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  {{- include "muster.metadata" (list . "effects") | nindent 2 }}
 {{- end }}
 
 {{- range $watch.namespaces | default (list "") }}

@@ -69,7 +69,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: {{ if $ports.public }}/routez{{ else }}/readyz{{ end }}, port: admin}
+            httpGet: {path: {{ if $ports.grpc }}/routez{{ else }}/readyz{{ end }}, port: admin}
             periodSeconds: 2
             timeoutSeconds: 2
           {{- if $ports.grpc }}

@@ -26,7 +26,7 @@ pub(super) enum By<'a> {
     NodeUid(&'a str),
     ProviderStem(&'a str),
     Ip(&'a str),
-    /// Nodes and managed machines, by a host name without its domain.
+    /// Nodes, managed machines and hosts that have an image, by a host name without its domain.
     ShortName(&'a str),
     /// Nodes and managed machines, by the UID of the host that they say they run on.
     RunsOn(&'a str),
@@ -158,7 +158,11 @@ pub(super) fn of_host(host: &BareMetalHost) -> Vec<String> {
     let consumer = host.state.consumer.as_ref().map(|consumer| By::Consumer(&host.namespace, &consumer.name));
     let free = host::is_free(host).then_some(By::Free(&host.namespace));
     let current = [consumer, host::claimant(&host.state).map(By::Claimant), free].into_iter().flatten();
-    links(current.filter(|_| host.is_present()).chain([By::HostName(&host.namespace, &host.name)]))
+    let mut found = links(current.filter(|_| host.is_present()).chain([By::HostName(&host.namespace, &host.name)]));
+    if host.is_present() && host.state.has_image {
+        found.extend(host_identity(None, [host.name.as_str(), &host.state.hostname]));
+    }
+    found
 }
 
 pub(super) fn of_machine(machine: &Machine) -> Vec<String> {

@@ -183,6 +183,8 @@ impl MachineDomain {
             }
             _ => Vec::new(),
         };
+        let effects_paused = view.effects_paused();
+        let refusal = view.effect_error().filter(|_| !effects_paused);
         let situation = managed::Situation {
             judge: jury.judge(managed_clock(&machine.namespace, view)),
             restraint: if self.managed_namespaces.contains(&machine.namespace) {
@@ -190,9 +192,11 @@ impl MachineDomain {
             } else {
                 Some(Reason::NotManaged)
             },
+            effects_paused,
+            acting_since: view.acting_since(),
             template: set.template.unwrap_or_default(),
             drain_timeout: duration::from_proto(set.drain_timeout),
-            refusal: view.effect_error().map(|error| error.message.clone()).unwrap_or_default(),
+            refusal: refusal.map(|error| error.message.clone()).unwrap_or_default(),
             tenure,
             link,
             node_is_shared,

@@ -57,7 +57,7 @@ impl MachineDomain {
 
         let mut writes = Vec::new();
         if changes.is_empty() && deadline.is_none() {
-            let may_act = may_write && !set.paused && set.phase() == Phase::Active;
+            let may_act = may_write && !set.paused && set.phase() == Phase::Active && !view.effects_paused();
             let mut candidates: Vec<_> =
                 members.iter().filter(|machine| may_act && remediation::is_candidate(machine)).collect();
             candidates.sort_by_key(|machine| (machine.health_time, &machine.name));

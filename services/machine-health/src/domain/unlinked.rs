@@ -37,7 +37,9 @@ pub(super) fn names(machine: &Machine, host: &BareMetalHost, link: &Link, view: 
     candidates.retain(|node| match identity::resemblance(node, host, nodeless_since) {
         Some(Resemblance::Identity) => true,
         Some(Resemblance::Name) => !names_existing_host(node, view),
-        Some(Resemblance::Circumstance) => !names_existing_host(node, view) && !nodes::has_machine(node, view),
+        Some(Resemblance::Circumstance) => {
+            !names_existing_host(node, view) && !has_name_of_host(node, view) && !nodes::has_machine(node, view)
+        }
         None => false,
     });
     names.extend(candidates.iter().map(|node| node.name.clone()));
@@ -58,4 +60,10 @@ fn has_unparsed_node(place: &str, view: &mut View<'_>) -> bool {
 
 fn names_existing_host(node: &Node, view: &mut View<'_>) -> bool {
     identity::host_uid(node).is_some_and(|uid| matches!(view.seen::<HostState>(uid), Seen::Present(_)))
+}
+
+/// Whether a Node is called after a host that has an image, and so most likely runs there.
+fn has_name_of_host(node: &Node, view: &mut View<'_>) -> bool {
+    let mut names = identity::names(node).filter_map(identity::short_name);
+    names.any(|name| view.count_objects::<HostState>(&By::ShortName(&name).link()) > 0)
 }

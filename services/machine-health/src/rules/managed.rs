@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use muster_api::{
+    Time,
     store::Cause,
     v1::{
         HostTemplate, Machine,
@@ -33,10 +34,14 @@ pub(crate) struct Situation {
     pub unlinked_nodes: Vec<String>,
     /// Why Muster may not write for it now, if it may not.
     pub restraint: Option<Reason>,
+    /// Whether Muster may write nothing at all just now. Its effects are still asked for, and wait.
+    pub effects_paused: bool,
+    /// When such a pause last ended. Time before that does not count against a claim.
+    pub acting_since: Option<Time>,
     /// Its set's, as it is now.
     pub template: HostTemplate,
     pub drain_timeout: Option<Duration>,
-    /// Why its last effect failed.
+    /// Why its last effect failed. Empty while effects are paused, since none is tried.
     pub refusal: String,
 }
 
@@ -141,8 +146,8 @@ fn claim(mut machine: Machine, tenure: &Tenure, situation: &Situation) -> (Updat
                     return (Update::new(machine.clone(), None), Some(Effect::claim(host, &machine, Some(template))));
                 }
                 None if !situation.refusal.is_empty() => {
-                    let cause =
-                        Cause { message: situation.refusal.clone(), time: machine.health_time, ..Cause::default() };
+                    let since = machine.health_time.max(situation.acting_since);
+                    let cause = Cause { message: situation.refusal.clone(), time: since, ..Cause::default() };
                     situation.judge.provisioning(
                         Reason::ClaimingHost,
                         &format!("The host {name} cannot be claimed"),

@@ -70,10 +70,9 @@ pub(super) fn step(mut machine: Machine, situation: &Situation) -> (Update<Machi
     let wanted_by = if deletion.reason == Reason::Remediated { WantedBy::Remediation } else { WantedBy::Caller };
     let hold = hold::find(&machine, situation, wanted_by);
     // The time for a drain runs only while one can go on, and runs out only on an attempt that has failed.
+    let can_drain = situation.restraint.is_none() && !situation.effects_paused && hold.is_none();
     let cordoned = match &situation.link {
-        Link::Node(node) if node.state.unschedulable && situation.restraint.is_none() && hold.is_none() => {
-            node.observe_time.max(now).max(deletion.time)
-        }
+        Link::Node(node) if node.state.unschedulable && can_drain => node.observe_time.max(now).max(deletion.time),
         _ => None,
     };
     let drain_time = cordoned.and(deletion.drain_time.or(cordoned));

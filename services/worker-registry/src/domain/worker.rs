@@ -38,6 +38,7 @@ impl WorkerDomain {
             .cloned()
             .unwrap_or_default();
         let is_troubled = |pod: &&Observed<PodState>| !pod.state.ready && !pod.state.node.is_empty();
+        let is_managed = pool.as_ref().is_some_and(|pool| pool.managed);
         let situation = Situation {
             // Only for a pod in trouble, so that a change to a Node does not wake every worker on it.
             node: pod.last().filter(is_troubled).and_then(|pod| view.linked::<NodeState>(&pod.state.node).pop()),
@@ -46,7 +47,7 @@ impl WorkerDomain {
                 .and_then(|worker| view.beat::<Workers>(&worker.uid, worker.stop.is_some()))
                 .map(heartbeat_of),
             now: view.proven::<PodState>(&namespace),
-            listening_since: view.listening_since(),
+            listening_since: if is_managed { view.acting_since() } else { view.listening_since() },
             may_write: self.managed_namespaces.contains(&namespace),
             owner,
             pool,
@@ -71,7 +72,7 @@ pub(super) fn await_pod(uid: &str, view: &mut View<'_>) -> Decision<Effect> {
     let refusal = worker.workload.as_ref().and_then(|workload| refusal(&workload.uid, view));
     // A pod is known to be the pool's only once its ReplicaSet has been seen too.
     let now = view.proven::<PodState>(&worker.namespace).min(view.proven::<ReplicaSetState>(&worker.namespace));
-    let update = arrival::wait(worker, pool.as_ref(), refusal, now, view.listening_since());
+    let update = arrival::wait(worker, pool.as_ref(), refusal, now, view.acting_since());
     view.decision::<Workers, PodState, _>(Some(update), None)
 }
 

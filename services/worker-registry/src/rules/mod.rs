@@ -61,7 +61,8 @@ pub(crate) struct Situation {
     pub heartbeat: Option<Heartbeat>,
     /// The time through which every change to pods has been seen.
     pub now: Option<Time>,
-    /// Since when Muster has been up with no break. Time before that counts against nobody who needed Muster.
+    /// Since when Muster has been up with no break and, for a managed pool, free to write to Kubernetes.
+    /// Time before that counts against nobody who needed Muster.
     pub listening_since: Option<Time>,
     pub may_write: bool,
 }

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::harness::{Mischief, Proxy, binary};
+use crate::harness::{Mischief, Proxy};
 
 /// Stops the leader at each step. Another replica finishes the build, and only then does the first one's request land.
 async fn exactly_one_job_runs_if_the_leader_gets(signal: Signal) {
@@ -48,35 +48,4 @@ async fn exactly_one_job_runs_if_the_leader_is_killed_around_its_creation() {
 #[tokio::test]
 async fn exactly_one_job_runs_if_the_leader_is_paused_past_its_lease_around_its_creation() {
     exactly_one_job_runs_if_the_leader_gets(Signal::SIGSTOP).await;
-}
-
-#[tokio::test]
-async fn after_a_restore_no_job_is_made_or_removed_until_effects_are_resumed() {
-    let mut lab = managing().await;
-    lab.start_all().await;
-    lab.define(definition("old")).await.unwrap();
-    let old = lab.current("old", "RUNNING").await;
-    let url = lab.backend.replica.grpc.url();
-    let operator = |verb| {
-        assert!(
-            std::process::Command::new(binary())
-                .args(["store", verb, "--store", &url])
-                .output()
-                .unwrap()
-                .status
-                .success()
-        )
-    };
-
-    operator("restored");
-    lab.define(definition("new")).await.unwrap();
-    lab.end(&old, "0", "").await;
-    for series in ["new", "old"] {
-        let build = lab.build_where(&format!("series = {series} AND reconcile_error:*")).await;
-        assert!(build.reconcile_error.contains("muster store resume"), "{build:?}");
-        assert_eq!(lab.get(&job_of(&build)).await.is_some(), series == "old");
-    }
-    operator("resume");
-    lab.current("new", "RUNNING").await;
-    lab.gone(&job_of(&old)).await;
 }

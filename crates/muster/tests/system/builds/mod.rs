@@ -4,6 +4,7 @@ mod crashes;
 mod definitions;
 mod managed;
 mod reading;
+mod restores;
 mod traces;
 mod tracked;
 

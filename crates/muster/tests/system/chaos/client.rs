@@ -52,7 +52,13 @@ impl Version {
             let (health, advice) = (machine::Health::Unknown.into(), String::new());
             Machine { health, advice, ..Machine::decode(body).unwrap() }.encode_to_vec()
         });
-        Self { revision, body: body.to_vec(), stale_body }
+        // A stored body also has fields that the API never shows. Decoding it leaves those out.
+        let body = match kind {
+            "build" => Build::decode(body).unwrap().encode_to_vec(),
+            "worker" => Worker::decode(body).unwrap().encode_to_vec(),
+            _ => Machine::decode(body).unwrap().encode_to_vec(),
+        };
+        Self { revision, body, stale_body }
     }
 }
 
@@ -195,9 +201,9 @@ async fn follow(open: Open, urls: [String; 2], received: Arc<Mutex<Received>>) {
 fn changes_in(era: &Era, kind: &str) -> Vec<Change> {
     let changes = era.commits.iter().map(|commit| {
         let items = commit.record.items.iter().filter_map(|item| {
-            let key = item.after.as_ref().or(item.before.as_ref())?.key();
-            let version = item.after.as_ref().map(|entry| Version::logged(&key.kind, commit.revision, &entry.body));
-            (key.kind == kind).then(|| (key.id.clone(), version))
+            let key = Some(item.after.as_ref().or(item.before.as_ref())?.key()).filter(|key| key.kind == kind)?;
+            let version = item.after.as_ref().map(|entry| Version::logged(kind, commit.revision, &entry.body));
+            Some((key.id.clone(), version))
         });
         items.collect::<Change>()
     });

@@ -105,13 +105,10 @@ impl Ground<'_> {
         let mut sql = connect(self.postgres).await;
         assert!(sqlx::query_scalar::<_, bool>("SELECT pg_promote()").fetch_one(&mut sql).await.unwrap());
         self.open_era().await;
-        let noticed = "SELECT effects_paused FROM store.clusters";
-        until_ok(async || sqlx::query_scalar::<_, bool>(noticed).fetch_one(&mut sql).await, |is_paused| *is_paused)
-            .await;
         self.resume_later().await;
     }
 
-    /// The manual stops the services for this. Here they are only cut off, so they must also forget what they knew.
+    /// The manual stops the stores for this. Here they are only cut off, so they must also forget what they knew.
     async fn restore(&mut self) {
         let url = self.postgres.url();
         self.run("pg_dump", &["--format=custom", "--compress=0", "--file=dump", &url]).await;
@@ -121,7 +118,9 @@ impl Ground<'_> {
         self.close_era().await;
         self.run("pg_restore", &["--clean", "--single-transaction", "--dbname", &url, "dump"]).await;
         self.open_era().await;
-        self.tell_store("restored").await;
+        if self.dice.one_in(3) {
+            self.tell_store("restored").await;
+        }
         self.network.point(Link::Store, &self.network.stores);
         self.resume_later().await;
     }
@@ -135,9 +134,13 @@ impl Ground<'_> {
         self.archive.read(self.postgres).await;
     }
 
+    /// Lets the stores back, and waits until one has noticed that the database is another.
     async fn open_era(&mut self) {
         self.archive.begin_era(self.postgres).await;
         self.network.point(Link::Postgres, &[self.postgres.address()]);
+        let (mut sql, noticed) = (connect(self.postgres).await, "SELECT server = store.server() FROM store.clusters");
+        until_ok(async || sqlx::query_scalar::<_, bool>(noticed).fetch_one(&mut sql).await, |is_noticed| *is_noticed)
+            .await;
     }
 
     async fn resume_later(&mut self) {

@@ -10,13 +10,13 @@ use muster_api::{
 };
 use muster_sandbox::{ControlPlane, Replica, Service, Yard, demo, kubelet, manifests};
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
+use tokio::{process::Command, task::JoinSet};
 use tonic::{
     Response, Status,
     transport::{Channel, Endpoint},
 };
 
-use super::{Backend, until, until_ok};
+use super::{Backend, binary, until, until_ok};
 
 /// The script of a pod that runs until it is told to end.
 pub const FOREVER: &[(&str, &str)] = &[("run-for", "forever")];
@@ -127,6 +127,29 @@ impl Lab {
             ("MUSTER_WORKERS_URL", self.url(Service::WorkerRegistry)),
             ("MUSTER_MACHINES_URL", self.url(Service::MachineHealth)),
         ]
+    }
+
+    /// The problems that `muster status` shows, in its order.
+    pub async fn problems(&self) -> Vec<Value> {
+        let mut status = Command::new(binary());
+        status.args(["status", "--output=json"]).env_clear().envs(self.urls());
+        let printed: Value = serde_json::from_slice(&status.output().await.unwrap().stdout).unwrap_or_default();
+        printed["problems"].as_array().cloned().unwrap_or_default()
+    }
+
+    /// Waits until the first problem in `muster status` is Muster's own and has these words. Returns all the problems.
+    pub async fn own_problem(&self, words: &str) -> Vec<Value> {
+        let is_it = |problem: &Value| problem["kind"] == "muster" && problem["cause"].as_str().unwrap().contains(words);
+        until(async || self.problems().await, |problems| problems.first().is_some_and(is_it)).await
+    }
+
+    /// Runs `muster store VERB`, and returns what it printed.
+    pub async fn tell_store(&self, verb: &str) -> String {
+        let mut command = Command::new(binary());
+        command.args(["store", verb, "--store", &self.url(Service::StateStore)]).env_clear();
+        let output = command.output().await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 
     pub fn channel(&self, service: Service) -> Channel {

@@ -34,7 +34,7 @@ impl PgBouncer {
         let databases: Vec<_> =
             modes.iter().map(|mode| format!("{mode} = {server} dbname=postgres pool_mode={mode}")).collect();
         let listen = format!("listen_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =", port.address().port());
-        let file = yard.root().join(format!("pgbouncer-{}.ini", port.address().port()));
+        let file = yard.files().with_file_name(format!("pgbouncer-{}.ini", port.address().port()));
         let text =
             format!("[databases]\n{}\n[pgbouncer]\n{listen}\nauth_type = any\n{settings}\n", databases.join("\n"));
         std::fs::write(&file, text).unwrap();

@@ -196,7 +196,11 @@ async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) ->
 async fn write(client: kube::Client, shared: Arc<Shared>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let body = body.collect().await.unwrap().to_bytes().to_vec();
-    hold(&shared, &head.method, false).await;
+    // A mark on the Lease comes before each effect. It is the effects that are held and listed.
+    let is_effect = !head.uri.path().contains("/leases");
+    if is_effect {
+        hold(&shared, &head.method, false).await;
+    }
     let request = http::Request::builder()
         .method(&head.method)
         .uri(&head.uri)
@@ -204,8 +208,10 @@ async fn write(client: kube::Client, shared: Arc<Shared>, request: Request) -> R
     let line = format!("{} {} {}", head.method, head.uri.path(), String::from_utf8_lossy(&body));
     let (answer, body) = client.send(request.body(body.into()).unwrap()).await.unwrap().into_parts();
     let body = body.collect_bytes().await.unwrap();
-    hold(&shared, &head.method, true).await;
-    shared.delivered.lock().unwrap().push(format!("{} {line}", answer.status.as_u16()));
+    if is_effect {
+        hold(&shared, &head.method, true).await;
+        shared.delivered.lock().unwrap().push(format!("{} {line}", answer.status.as_u16()));
+    }
     Response::builder().status(answer.status).body(body.into()).unwrap()
 }
 

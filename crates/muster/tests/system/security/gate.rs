@@ -2,6 +2,7 @@
 
 use muster_api::{
     error::Fault,
+    format::{SCHEMA_VERSION, SCHEMA_VERSION_HEADER},
     store::{state_store_client::StateStoreClient, *},
     v1::{ListBuildsRequest, WatchBuildsRequest},
 };
@@ -83,7 +84,9 @@ async fn each_of_musters_accounts_writes_only_its_own_kinds_lease_and_cluster() 
             .map(|kind| transaction(Vec::new(), vec![Write::delete(Key::new(kind, "x"))]))
             .collect(),
     };
-    tracker.commit(commit("default", &["build"], None)).await.unwrap();
+    let mut own_kind = tonic::Request::new(commit("default", &["build"], None));
+    own_kind.metadata_mut().insert(SCHEMA_VERSION_HEADER, SCHEMA_VERSION.into());
+    tracker.commit(own_kind).await.unwrap();
     for (request, words) in [
         (commit("default", &["build", "worker"], None), r#"kind "worker""#),
         (commit("default", &["Job"], None), r#"kind "Job""#),
@@ -98,6 +101,11 @@ async fn each_of_musters_accounts_writes_only_its_own_kinds_lease_and_cluster() 
         fault(
             tracker
                 .acquire_lease(AcquireLeaseRequest { cluster: cluster(), lease: lease(), ..Default::default() })
+                .await,
+        ),
+        fault(
+            tracker
+                .pause_effects(PauseEffectsRequest { cluster: cluster(), fence: fence.clone(), ..Default::default() })
                 .await,
         ),
         fault(tracker.renew_lease(RenewLeaseRequest { cluster: cluster(), fence, ..Default::default() }).await),

@@ -1,15 +1,15 @@
-//! Postgres as it is really run: behind a pooler, with functions withheld, with other defaults, or refusing logins.
+//! Postgres as it is really run: behind a pooler, with functions withheld, with other defaults, refusing logins, or full.
 
 use std::time::Duration;
 
 use muster_api::{error::Fault, store::WatchRequest, store::watch_request::Scope};
-use muster_sandbox::{Service, Yard};
+use muster_sandbox::{Service, Yard, manifests};
 use muster_store_client::transaction;
 use sqlx::Executor;
 use tokio::time::Instant;
 
 use super::*;
-use crate::harness::{PgBouncer, Relay, fault, next, store_at, until, until_ok};
+use crate::harness::{FOREVER, Lab, PgBouncer, Relay, fault, next, store_at, until, until_ok};
 
 #[tokio::test]
 async fn pgbouncer_in_session_mode_works_and_any_other_mode_is_refused_by_name() {
@@ -98,4 +98,26 @@ async fn clients_and_their_watches_leave_a_replica_that_has_lost_postgres() {
     assert!([Fault::StoreNotReady, Fault::StoreUnavailable].contains(&ending), "{ending:?}");
     let commit = async || store.commit(0, None, vec![transaction(Vec::new(), vec![put("a", "red")])]).await;
     until_ok(commit, |_| true).await;
+}
+
+#[tokio::test]
+async fn full_disk_is_named_in_the_log_in_freshness_and_in_status_until_there_is_room() {
+    let lab = Lab::start().await;
+    // This is the error that Postgres gives when it cannot extend a table.
+    let fill = "
+        CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN RAISE 'could not extend file: No space left on device' USING ERRCODE = 'disk_full'; END $$;
+        CREATE TRIGGER no_room BEFORE INSERT ON store.log EXECUTE FUNCTION no_room()";
+    let mut sql = lab.backend.sql().await;
+    sqlx::raw_sql(fill).execute(&mut sql).await.unwrap();
+    lab.create(&manifests::job("late", FOREVER)).await;
+
+    lab.own_problem("its disk is full").await;
+    let freshness = lab.builds("").await.unwrap().freshness.unwrap();
+    assert!(freshness.problems[0].contains("No space left on device"), "{freshness:?}");
+    assert!(lab.backend.replica.program.output().contains("its disk is full"));
+
+    sqlx::raw_sql("DROP TRIGGER no_room ON store.log").execute(&mut sql).await.unwrap();
+    lab.build("late", "RUNNING").await;
+    until(async || lab.problems().await, Vec::is_empty).await;
 }

@@ -3,6 +3,7 @@
 //! The API server's text of a template also changes when nobody has touched it. Kubernetes 1.34 drops
 //! `"creationTimestamp":null`, and any release may fill in a new default. Neither may resume a halted pool.
 
+use crate::drop_nulls;
 use muster_api::{store::DeploymentState, text::hex};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -55,17 +56,6 @@ fn content_hash(template: &str) -> String {
     content.sort_all_objects();
     // The prefix keeps it apart from the hash of a text that happens to be laid out in this way.
     short_hash(&format!("content:{content}"))
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 /// Release 0.1.0 hashed the text itself. These are its hashes under Kubernetes 1.34 and later, and before.

@@ -103,7 +103,7 @@ fn pod_that_fails_while_its_node_has_is_the_infrastructures_fault_even_if_the_no
         ("13:21:00", "13:25:00", "WORKLOAD NonZeroExit"),
     ] {
         let mut world = world();
-        world.stop().see(&node_with("Ready=False", down)).see(&node_with("Ready=True", up));
+        world.stop().clock("13:25:00").see(&node_with("Ready=False", down)).see(&node_with("Ready=True", up));
         assert_eq!(class(world.see(&gave_up()).see(&running().exited("13:20:00", 1, "Error", "")).start()), expected);
     }
 }

@@ -26,8 +26,8 @@ fn unscheduled(message: &str) -> Object {
 
 fn timed_out(pod: &Object, nodes: &[Object]) -> World<BuildDomain> {
     let mut world = world();
-    nodes.iter().fold(world.stop(), |world, node| world.see(node));
-    world.clock("13:29:20").delete(pod).see(&out_of_time()).confirm("13:40:00").start();
+    world.stop().clock("13:29:20").delete(pod).see(&out_of_time()).clock("13:35:00");
+    nodes.iter().fold(&mut world, |world, node| world.see(node)).confirm("13:40:00").start();
     world
 }
 

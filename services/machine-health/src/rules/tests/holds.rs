@@ -5,7 +5,7 @@ use muster_model::{ObjectState, feed};
 use prost::Message;
 
 use super::{
-    release::{delete, drained},
+    release::{cordoned, delete, drained},
     remediation::{break_nodes, going, remediating},
     *,
 };
@@ -105,4 +105,25 @@ fn host_that_an_older_muster_observed_is_not_remediated_while_it_is_powered_off(
             .confirm("13:20:00");
         assert_eq!(going(&site), expected);
     }
+}
+
+#[test]
+fn pause_of_effects_runs_no_timeout_of_a_claim_or_a_drain_and_begins_no_remediation() {
+    let mut site = site();
+    site.effect_error = Some(muster_model::EffectError { message: "refused".into(), permanent: false });
+    site.set_effects_paused(true).see(&host("h1")).put::<Sets>(&managed_set("metal", 1)).confirm("18:00:00");
+    assert_eq!(states(&site), ["PROVISIONING SUSPECT ClaimingHost"]);
+    assert_eq!(states(site.set_effects_paused(false).confirm("18:00:10")), ["PROVISIONING SUSPECT ClaimingHost"]);
+
+    let (mut site, members) = running(1);
+    site.effect_error = Some(muster_model::EffectError { message: "its budget forbids it".into(), permanent: false });
+    change_set(&mut site, |set| set.drain_timeout = Some(prost_types::Duration { seconds: 60, nanos: 0 }));
+    delete(site.see(&cordoned(&members[0])), &members[0].uid, false, "13:10:00").confirm("13:10:00");
+    site.set_effects_paused(true).confirm("18:00:00").set_effects_paused(false);
+    assert!(effects(&mut site).iter().all(|effect| effect == "Drain h1"));
+
+    let (mut site, members) = running(3);
+    site.put::<Policies>(&policy("100%", true)).set_effects_paused(true);
+    assert_eq!(going(break_nodes(&mut site, &members[..1], "Unknown", "13:10:00").confirm("18:00:00")), 0);
+    assert_eq!(going(site.set_effects_paused(false).confirm("18:00:10")), 1);
 }

@@ -64,9 +64,12 @@ fn node_that_is_plainly_elsewhere_is_not_linked_and_holds_nothing_up() {
         with_ip(joined("rack-7"), &ip_of("h1")).label(UUID, "BareMetalHost-other"),
         joined("cloud").set("spec/providerID", "aws:///1"),
         ready("joined-long-before"),
+        joined("other"),
     ] {
         let (mut site, machine) = provisioned();
-        site.see(&taken(&host("other"))).see(&node).confirm("13:20:00");
+        site.see(&taken(&host("other")).set("spec/image/url", "http://images/theirs.img"))
+            .see(&node)
+            .confirm("13:20:00");
         assert_eq!((get(&site, &machine.uid).node, effects(&mut site)), (None, vec!["Wipe h1".to_owned()]), "{node:?}");
     }
 }

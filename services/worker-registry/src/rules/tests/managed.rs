@@ -139,6 +139,22 @@ fn worker_that_times_out_is_replaced_with_growing_back_off() {
 }
 
 #[test]
+fn no_worker_times_out_while_effects_are_paused_and_each_gets_a_whole_timeout_afterwards() {
+    let mut world = managed(0);
+    desire(world.set_effects_paused(true), 2).see(&numbered(1));
+    assert_eq!(phases(world.confirm("13:30:00").confirm("15:00:00")), ["STARTING"; 2]);
+    assert_eq!(phases(world.set_effects_paused(false).confirm("15:09:59")), ["STARTING"; 2]);
+    assert_eq!(phases(world.confirm("15:10:00"))[..2], ["FAILED"; 2]);
+}
+
+#[test]
+fn pause_of_effects_does_not_hide_the_silence_of_a_worker_that_is_only_tracked() {
+    let mut world = world();
+    register(world.see(&ready()).set_effects_paused(true), &ready(), "13:00:10");
+    assert_eq!(state(world.confirm("14:00:00")), "FAILED HeartbeatTimeout");
+}
+
+#[test]
 fn when_every_worker_times_out_at_once_deletions_are_limited_and_the_pool_says_why() {
     let mut world = managed(10);
     (0..10).for_each(|number| _ = register(&mut world, &up(number), "13:00:10"));

@@ -1,0 +1,15 @@
+//! The API server leaves out a field that has no value. Clients in other languages write `null` for it.
+
+use serde_json::Value;
+
+/// Removes every field whose value is `null`, at any depth.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
