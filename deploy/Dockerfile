@@ -3,7 +3,8 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
-    cargo build --release --locked --package muster && sh deploy/rootfs.sh target/release/muster /rootfs
+    cargo build --release --locked --package muster --no-default-features \
+    && sh deploy/rootfs.sh target/release/muster /rootfs
 
 FROM scratch
 LABEL org.opencontainers.image.title="Muster" org.opencontainers.image.licenses="Apache-2.0"

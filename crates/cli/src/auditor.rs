@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use muster_api::v1::*;
-use muster_kube_access::kubeconfig;
+use muster_connect::kubernetes::kubeconfig;
 
 use crate::{
     Findings,

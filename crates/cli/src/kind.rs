@@ -2,7 +2,8 @@
 
 use std::fmt::Debug;
 
-use muster_api::{Time, text::path, v1::*};
+use muster_api::{Time, v1::*};
+use muster_text::path;
 use prost::Message;
 use serde_json::Value;
 

@@ -1,8 +1,9 @@
-//! The verbs of `muster` that talk to a running Muster, and what any verb needs to write to a terminal.
+//! The verbs of `muster` that people type, and what any verb needs to write to a terminal.
 //!
-//! It may depend on `muster-api`, `muster-filter`, `muster-kube-access` and `muster-transport`, and on no service.
+//! It may depend on core and runtime crates. It also depends on the domain services, whose rules `check` runs.
 
 mod auditor;
+mod check;
 mod columns;
 mod control;
 mod explain;
@@ -20,17 +21,18 @@ mod status;
 mod summary;
 pub mod table;
 pub mod terminal;
+mod text_file;
 mod timeline;
 mod wait;
 
 use std::{ffi::OsString, io, process::ExitCode};
 
-pub use auditor::Auditor;
-pub use json::Format;
-pub use status::findings::Findings;
+use auditor::Auditor;
+use json::Format;
+use status::findings::Findings;
 use terminal::{Terminal, Tone};
 
-/// The verbs that talk to a running Muster.
+/// The verbs that read or change records.
 #[derive(clap::Subcommand)]
 pub enum Verb {
     /// Show the whole cluster on one screen, problems first
@@ -56,6 +58,10 @@ pub enum Verb {
     Retry(control::Control),
     /// Drain a worker of a managed pool, and replace it
     Stop(control::Control),
+    /// Say what is wrong in a dump from kubectl or a must-gather, with no server
+    Check(check::Check),
+    /// Compare the records with a fresh list of the cluster, and print any drift
+    Audit(check::Audit),
 }
 
 impl Verb {
@@ -73,6 +79,8 @@ impl Verb {
             Self::Cancel(control) => control.cancel().await.map(done),
             Self::Retry(control) => control.retry().await.map(done),
             Self::Stop(control) => control.stop().await.map(done),
+            Self::Check(check) => check.run(),
+            Self::Audit(audit) => audit.run().await,
         }
     }
 }

@@ -2,10 +2,7 @@
 
 use anyhow::{anyhow, bail, ensure};
 use clap::ValueEnum;
-use muster_api::{
-    text::parse_namespace,
-    text::{is_dns_name, quote},
-};
+use muster_text::{is_dns_name, parse_namespace, quote};
 
 use crate::{
     kind::{Kind, Record},

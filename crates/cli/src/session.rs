@@ -4,10 +4,10 @@ use std::{fmt, time::Duration};
 
 use muster_api::{
     error::Fault,
-    text::describe,
     v1::{Freshness, ListBuildsRequest},
 };
-use muster_transport::{Connection, Destination};
+use muster_connect::grpc::{Connection, Destination};
+use muster_text::describe;
 use prost::Message;
 use tokio::{sync::Mutex, time::timeout};
 use tonic::{Code, Request, Status, Streaming, client::Grpc, transport::Endpoint};

@@ -42,7 +42,7 @@ pub struct Summary {
     #[arg(long)]
     by_day: bool,
     /// Only builds created this recently
-    #[arg(long, default_value = "7d", value_name = "DURATION", value_parser = muster_api::duration::parse)]
+    #[arg(long, default_value = "7d", value_name = "DURATION", value_parser = muster_text::parse_duration)]
     since: Duration,
     /// The format
     #[arg(short, long)]

@@ -34,7 +34,7 @@ pub struct Wait {
     #[command(flatten)]
     subject: Subject,
     /// Give up after this long, such as 90s or 1h [default: never]
-    #[arg(long, value_name = "DURATION", value_parser = muster_api::duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = muster_text::parse_duration)]
     timeout: Option<Duration>,
     /// Show no progress
     #[arg(short, long)]

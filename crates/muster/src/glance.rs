@@ -4,7 +4,7 @@ use muster_api::v1::{
     Freshness, ListBuildsRequest, ListMachinesRequest, ListWorkersRequest, build_tracker_client::BuildTrackerClient,
     machine_health_client::MachineHealthClient, worker_registry_client::WorkerRegistryClient,
 };
-use muster_transport::Connection;
+use muster_connect::grpc::Connection;
 use tonic::Status;
 
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::bail;
 use http::Uri;
-use muster_transport::{Destination, parse_url};
+use muster_connect::grpc::{Destination, parse_url};
 
 use crate::glance::{Glance, Records, glance};
 

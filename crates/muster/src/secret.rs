@@ -9,8 +9,8 @@ use anyhow::{anyhow, ensure};
 use jiff::{ToSpan, Zoned};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, api::PostParams};
-use muster_api::text::hex;
-use muster_kube_access::{Cluster, explain};
+use muster_connect::kubernetes::{Cluster, explain};
+use muster_text::hex;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
     date_time_ymd,
@@ -32,7 +32,7 @@ pub struct Settings {
     #[arg(long, value_delimiter = ',')]
     passwords: Vec<String>,
     #[command(flatten)]
-    kubernetes: muster_kube_access::Settings,
+    kubernetes: muster_connect::kubernetes::Settings,
 }
 
 type Data = BTreeMap<String, ByteString>;

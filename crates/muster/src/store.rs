@@ -7,8 +7,8 @@ use muster_cli::{
     reach::{Route, Service, Target},
     terminal::{Tone, escape, print, remark},
 };
+use muster_connect::grpc::parse_url;
 use muster_store_client::Store;
-use muster_transport::parse_url;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,10 +1,8 @@
 //! A definition's template and inputs: hashing them, and making a Job of them. No I/O.
 
-use muster_api::{
-    text::hex,
-    v1::{Build, BuildDefinition},
-};
+use muster_api::v1::{Build, BuildDefinition};
 use muster_model::marks::BUILD_LABEL;
+use muster_text::hex;
 use prost_types::{Struct, value::Kind};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};

@@ -17,7 +17,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use muster_api::error::Fault;
-use muster_kube_access::Cluster;
+use muster_connect::kubernetes::Cluster;
 use muster_model::feed::{FEED, GAP};
 use muster_observe::{KINDS, WatchedKind};
 use muster_server::Process;

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use muster_api::{duration, format::SCHEMA_VERSION};
-use muster_kube_access::{ManageSettings, Namespaces};
+use muster_api::format::SCHEMA_VERSION;
+use muster_connect::kubernetes::{ManageSettings, Namespaces};
 use muster_observe::{Api, Narrowing, WatchedKind};
 use muster_server::AdminSettings;
 use muster_store_client::LeaseSettings;
+use muster_text::parse_duration_between;
 use sha2::{Digest, Sha256};
 
 /// Settings of the kube-watcher.
@@ -40,7 +41,7 @@ pub struct Settings {
     #[arg(long, env = "MUSTER_BUFFER_MIB", default_value = "32", value_parser = clap::value_parser!(u16).range(1..=2048))]
     buffer_mib: u16,
     #[command(flatten)]
-    pub(crate) kubernetes: muster_kube_access::Settings,
+    pub(crate) kubernetes: muster_connect::kubernetes::Settings,
     #[command(flatten)]
     pub(crate) store: muster_store_client::Settings,
     #[command(flatten)]
@@ -84,10 +85,10 @@ impl Settings {
 
 fn parse_round(text: &str) -> Result<Duration, String> {
     // A feed's proof is up to two rounds old, and answers are stale after 30 seconds.
-    let round = duration::parse_between(text, Duration::from_secs(1), Duration::from_secs(10))?;
+    let round = parse_duration_between(text, Duration::from_secs(1), Duration::from_secs(10))?;
     if round.subsec_nanos() == 0 { Ok(round) } else { Err("expected whole seconds".to_owned()) }
 }
 
 fn parse_audit_interval(text: &str) -> Result<Duration, String> {
-    duration::parse_between(text, Duration::from_secs(1), Duration::from_secs(30 * 86_400))
+    parse_duration_between(text, Duration::from_secs(1), Duration::from_secs(30 * 86_400))
 }

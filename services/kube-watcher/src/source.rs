@@ -14,9 +14,10 @@ use kube::{
     client::Body,
     core::Request,
 };
-use muster_api::{store::Feed, text::clip};
-use muster_kube_access::{explain, retry_after};
+use muster_api::store::Feed;
+use muster_connect::kubernetes::{explain, retry_after};
 use muster_observe::{Api, Narrowing, WatchedKind};
+use muster_text::clip;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;

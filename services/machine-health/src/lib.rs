@@ -14,7 +14,6 @@ mod rules;
 use std::time::Duration;
 
 use muster_api::{
-    duration,
     limits::PUBLIC_MESSAGE_BYTES,
     v1::{
         Selection,
@@ -24,9 +23,11 @@ use muster_api::{
 use muster_domain_service::{Mandate, Service, kinds_of};
 use muster_filter::Selector;
 use muster_model::{Domain, Scope};
+use muster_text::{parse_duration_between, show_duration};
+
+use crate::{api::Api, domain::MachineDomain, rules::fleet::Gate};
 
 pub use crate::record::{Fleets, Hosts, Machines, Policies, Sets};
-use crate::{api::Api, domain::MachineDomain, rules::fleet::Gate};
 
 /// The service's name, which is also that of its lease.
 pub const NAME: &str = "machine-health";
@@ -42,8 +43,8 @@ pub struct Settings {
     #[arg(long, env = "MUSTER_BOOTSTRAP_MINIMUM", default_value_t = Gate::default().minimum)]
     bootstrap_minimum: u16,
     /// How long after its first set was created a fleet that is not Available becomes Degraded
-    #[arg(long, env = "MUSTER_BOOTSTRAP_GRACE", default_value = duration::show(Gate::default().grace))]
-    #[arg(value_parser = |text: &str| duration::parse_between(text, Duration::ZERO, Duration::from_secs(86_400)))]
+    #[arg(long, env = "MUSTER_BOOTSTRAP_GRACE", default_value = show_duration(Gate::default().grace))]
+    #[arg(value_parser = |text: &str| parse_duration_between(text, Duration::ZERO, Duration::from_secs(86_400)))]
     bootstrap_grace: Duration,
     #[command(flatten)]
     service: muster_domain_service::Settings<7403, 7413>,

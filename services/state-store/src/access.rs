@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use muster_api::{error::Fault, text::quote};
+use muster_api::error::Fault;
 use muster_auth::{Auth, Caller, Clientele, Gate};
 use muster_server::GrpcSettings;
+use muster_text::quote;
 use tonic::{Request, Status};
 
 use crate::settings::AccessSettings;

@@ -1,11 +1,8 @@
 //! A cluster's row: its place in the log, its incarnation, and the identity that its name is bound to.
 
-use muster_api::{
-    error::Fault,
-    store::Position,
-    text::{is_dns_name, quote},
-};
+use muster_api::{error::Fault, store::Position};
 use muster_store_rules::refusal;
+use muster_text::{is_dns_name, quote};
 use sqlx::{PgConnection, PgExecutor};
 
 use crate::{database::Result, pool::Pool};

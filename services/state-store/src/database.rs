@@ -5,11 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use muster_api::{error::Fault, text::describe};
+use muster_api::error::Fault;
 use muster_telemetry::{
     metrics::{LATENCY, Timings},
     trace,
 };
+use muster_text::describe;
 use tokio::time::timeout;
 use tonic::Status;
 use tracing::Instrument;

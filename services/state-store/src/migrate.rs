@@ -3,8 +3,9 @@
 use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Context, bail};
-use muster_api::{duration, format::SCHEMA_VERSION, text::describe};
+use muster_api::format::SCHEMA_VERSION;
 use muster_server::Readiness;
+use muster_text::{describe, show_duration};
 use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, SqlSafeStr,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
@@ -149,7 +150,7 @@ impl Plan {
                 connection.close().await.map(|()| activity)
             };
             let activity = timeout(PROGRESS_INTERVAL, look).await.ok().and_then(Result::ok).unwrap_or_default();
-            let elapsed = duration::show(Duration::from_secs(began.elapsed().as_secs()));
+            let elapsed = show_duration(Duration::from_secs(began.elapsed().as_secs()));
             readiness.set(Err(format!("{what}, for {elapsed} so far{activity}")));
         }
     }

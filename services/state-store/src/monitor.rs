@@ -4,8 +4,9 @@
 
 use std::time::Duration;
 
-use muster_api::{store::Position, text::describe};
+use muster_api::store::Position;
 use muster_server::Readiness;
+use muster_text::describe;
 use sqlx::{
     Connection, PgConnection,
     postgres::{PgListener, PgPoolOptions},

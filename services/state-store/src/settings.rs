@@ -3,11 +3,8 @@
 use std::{fmt, time::Duration};
 
 use anyhow::anyhow;
-use muster_api::{
-    duration,
-    text::{is_dns_name, parse_cluster},
-};
 use muster_server::{AdminSettings, GrpcSettings};
+use muster_text::{is_dns_name, parse_cluster, parse_duration_between};
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 
 use crate::migrate::Plan;
@@ -59,7 +56,7 @@ pub(crate) struct AccessSettings {
     #[arg(long, env = "MUSTER_CLUSTER", value_parser = parse_cluster)]
     pub cluster: Option<String>,
     #[command(flatten)]
-    pub kubernetes: muster_kube_access::Settings,
+    pub kubernetes: muster_connect::kubernetes::Settings,
 }
 
 /// Returns how the accounts' user names begin.
@@ -179,7 +176,7 @@ impl Settings {
 }
 
 fn parse_period(text: &str) -> Result<Duration, String> {
-    duration::parse_between(text, Duration::from_secs(1), DAY * 36_500)
+    parse_duration_between(text, Duration::from_secs(1), DAY * 36_500)
 }
 
 fn parse_retention(text: &str) -> Result<(Option<String>, Duration), String> {

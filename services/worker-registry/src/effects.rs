@@ -3,8 +3,8 @@
 use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::Pod};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use muster_api::{error::Fault, v1::WorkerPool};
+use muster_connect::kubernetes::explain;
 use muster_domain_service::{Mandate, Refusal, exactly};
-use muster_kube_access::explain;
 use muster_model::{EffectError, Target, marks::LEAVING_ANNOTATION, workload::is_built_in_workload};
 use serde_json::json;
 use tonic::Status;

@@ -1,6 +1,7 @@
 //! An explanation as text.
 
-use muster_api::{Time, text::path, v1::*};
+use muster_api::{Time, v1::*};
+use muster_text::path;
 use serde_json::Value;
 
 use crate::{

@@ -6,10 +6,9 @@ use anyhow::{Context, bail, ensure};
 use futures::future::LocalBoxFuture;
 use muster_api::{
     error::Fault,
-    text::parse_namespace,
-    text::quote,
     v1::{BuildDefinition, GetBuildDefinitionRequest, MachineHealthPolicy, MachineSet},
 };
+use muster_text::{parse_namespace, quote};
 use prost::Message;
 use prost_reflect::{DynamicMessage, Value};
 use prost_types::FieldMask;

@@ -1,14 +1,18 @@
 //! Reading the files of `muster apply`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use muster_api::{duration, file, text::quote};
+use muster_api::duration;
+use muster_text::{parse_duration, quote};
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 use serde_json::{Map, Value, json};
 
 use super::Declared;
-use crate::json::descriptor;
+use crate::{json::descriptor, text_file};
 
 const MOST_BYTES: u64 = 8 << 20;
 const MOST_DEPTH: usize = 64;
@@ -23,7 +27,7 @@ pub(super) struct Document {
 /// The documents in a file, in a folder's `.yaml`, `.yml` and `.json` files, or in standard input for `-`.
 pub(super) fn documents(path: &Path) -> anyhow::Result<Vec<Document>> {
     if path == Path::new("-") {
-        let text = file::read_text_from(std::io::stdin().lock(), MOST_BYTES).context("cannot read standard input")?;
+        let text = text_file::read(std::io::stdin().lock(), MOST_BYTES).context("cannot read standard input")?;
         return parse(&text, "standard input");
     }
     let unreadable = |path: &Path| format!("cannot read {}", path.display());
@@ -40,10 +44,8 @@ pub(super) fn documents(path: &Path) -> anyhow::Result<Vec<Document>> {
     }
     let mut all = Vec::new();
     for path in files {
-        all.extend(parse(
-            &file::read_text(&path, MOST_BYTES).with_context(|| unreadable(&path))?,
-            &path.to_string_lossy(),
-        )?);
+        let text = File::open(&path).and_then(|file| text_file::read(file, MOST_BYTES));
+        all.extend(parse(&text.with_context(|| unreadable(&path))?, &path.to_string_lossy())?);
     }
     Ok(all)
 }
@@ -126,7 +128,7 @@ fn spell_out_durations(value: &mut Value, message: &MessageDescriptor) -> anyhow
         Value::Array(items) => items.iter_mut().try_for_each(|item| spell_out_durations(item, message))?,
         Value::String(_) | Value::Number(_) if message.full_name() == "google.protobuf.Duration" => {
             let parsed =
-                duration::parse(value.as_str().unwrap_or_default()).map_err(|rule| anyhow!("{value}: {rule}"))?;
+                parse_duration(value.as_str().unwrap_or_default()).map_err(|rule| anyhow!("{value}: {rule}"))?;
             *value = duration::to_proto(parsed).to_string().into();
         }
         Value::Object(fields) if message.package_name() == "muster.v1" && !message.is_map_entry() => {

@@ -10,8 +10,8 @@ use kube::{
     api::{AttachParams, ListParams, Portforwarder},
     client::{ConfigExt, UpgradeConnectionError},
 };
-use muster_api::text::describe;
-use muster_kube_access::{explain, kubeconfig};
+use muster_connect::kubernetes::{explain, kubeconfig};
+use muster_text::describe;
 use tokio::io::{AsyncRead, AsyncReadExt, DuplexStream};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;

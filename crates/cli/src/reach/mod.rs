@@ -11,9 +11,9 @@ use http::Uri;
 pub use installed::Installed;
 pub(crate) use installed::Tunnel;
 use kube::Config;
-use muster_api::text::{is_dns_name, parse_cluster, parse_namespace, quote};
-use muster_kube_access::kubeconfig;
-use muster_transport::parse_url;
+use muster_connect::grpc::parse_url;
+use muster_connect::kubernetes::kubeconfig;
+use muster_text::{is_dns_name, parse_cluster, parse_namespace, quote};
 
 use crate::terminal::{Tone, remark};
 

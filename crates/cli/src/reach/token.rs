@@ -1,6 +1,8 @@
 //! The token to show to an installed Muster.
 
 use std::{
+    fs::File,
+    io::{self, Read},
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -8,7 +10,7 @@ use std::{
 use http::header::AUTHORIZATION;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, Client, Config, api::PostParams, client::ConfigExt};
-use muster_kube_access::explain;
+use muster_connect::kubernetes::explain;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tonic::{Status, metadata::AsciiMetadataValue};
@@ -45,7 +47,8 @@ impl Tokens {
             return Ok(header.clone());
         }
         let token = match (&self.file, &self.account) {
-            (Some(path), _) => muster_api::file::read_text(path, 1 << 20)
+            (Some(path), _) => File::open(path)
+                .and_then(|file| io::read_to_string(file.take(1 << 20)))
                 .map_err(|error| Status::unauthenticated(format!("cannot read {}: {error}", path.display())))?,
             (None, Some((namespace, name))) => self.mint((namespace, name), "").await?,
             (None, None) => match own_token(&self.config).await? {

@@ -30,7 +30,7 @@ pub struct Status {
     #[command(flatten)]
     scope: Scope,
     /// How far back to count builds
-    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = muster_api::duration::parse)]
+    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = muster_text::parse_duration)]
     since: Duration,
     /// Show every problem in full, instead of what fits on a screen
     #[arg(long)]

@@ -1,6 +1,7 @@
 //! What counts as a problem.
 
-use muster_api::{Time, holds, text::path, v1::*};
+use muster_api::{Time, holds, v1::*};
+use muster_text::path;
 
 use super::{Builds, Machines, Survey};
 use crate::{

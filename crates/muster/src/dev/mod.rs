@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use muster_api::v1::machine_health_client::MachineHealthClient;
 use muster_cli::reach::{Target, dev::Note};
-use muster_kube_access::Cluster;
+use muster_connect::kubernetes::Cluster;
 use muster_sandbox::{ControlPlane, Postgres, Program, Replica, Service, Tool, Wiring, Yard, demo, kubelet, metal};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -116,7 +116,7 @@ async fn note(settings: &Settings, wiring: &Wiring, replicas: &[Replica]) -> any
 async fn check(context: &str) -> anyhow::Result<()> {
     let [cluster_identity, identity_namespace] =
         ["MUSTER_CLUSTER_IDENTITY", "MUSTER_IDENTITY_NAMESPACE"].map(|name| std::env::var(name).ok());
-    let cluster = Cluster::connect(&muster_kube_access::Settings {
+    let cluster = Cluster::connect(&muster_connect::kubernetes::Settings {
         context: Some(context.to_owned()),
         cluster_identity,
         identity_namespace,

@@ -6,8 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use muster_connect::grpc::Destination;
 use muster_sandbox::{Replica, Service, Tool, Wiring};
-use muster_transport::Destination;
 
 use super::Settings;
 use crate::glance::{Glance, Records, glance};

@@ -1,12 +1,8 @@
 //! Checking a definition, as far as that is possible without the API server.
 
-use muster_api::{
-    duration,
-    error::Fault,
-    text::{is_dns_name, quote},
-    v1::BuildDefinition,
-};
+use muster_api::{duration, error::Fault, v1::BuildDefinition};
 use muster_domain_service::check_labels;
+use muster_text::{is_dns_name, quote};
 use serde_json::{Map, Value, json};
 use tonic::Status;
 

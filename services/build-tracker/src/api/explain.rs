@@ -57,7 +57,7 @@ impl Api {
     async fn others_failed_on_node(&self, caller: &Caller, build: &Build) -> Result<Option<i32>, Status> {
         let Build { cluster, uid, failure_node, end_time, .. } = build;
         let blames_node =
-            build.failure_class() == FailureClass::Infrastructure && muster_api::text::is_dns_name(failure_node, 253);
+            build.failure_class() == FailureClass::Infrastructure && muster_text::is_dns_name(failure_node, 253);
         let Some(end) = end_time.filter(|_| blames_node) else { return Ok(None) };
         let (from, to) = (end - SAME_INCIDENT, end + SAME_INCIDENT);
         let filter = format!(

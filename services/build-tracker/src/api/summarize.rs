@@ -10,12 +10,12 @@ use muster_api::{
         aggregate_request::{Grouping, Measure, Percentile, grouping::By, measure::Function},
         aggregate_response::Group,
     },
-    text::quote,
     v1::{BuildSummary, SummarizeBuildsRequest, SummarizeBuildsResponse, build_summary::Percentiles},
 };
 use muster_domain_service::{Aggregated, Listing};
 use muster_filter::is_label;
 use muster_model::Kind;
+use muster_text::quote;
 use tonic::Status;
 
 use super::Api;

@@ -6,12 +6,12 @@ use futures::TryStreamExt;
 use muster_api::{
     Time,
     error::Fault,
-    text::is_dns_name,
     v1::{Build, WaitBuildRequest},
 };
 use muster_domain_service::{Listing, Lookup, Watching};
 use muster_model::Kind;
 use muster_store_client::Backoff;
+use muster_text::is_dns_name;
 use tokio::time::Instant;
 use tonic::{Code, Status};
 

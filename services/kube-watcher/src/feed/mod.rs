@@ -13,7 +13,7 @@ use muster_api::{
     store::{Feed, Write, observation::Presence},
     v1::CoverageGap,
 };
-use muster_kube_access::Cluster;
+use muster_connect::kubernetes::Cluster;
 use muster_model::feed::gap_entry;
 use muster_observe::{Sighting, Unidentified};
 use muster_store_client::{Backoff, Clock};

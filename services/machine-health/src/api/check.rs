@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use muster_api::{
     duration,
     error::Fault,
-    text::quote,
     v1::{HostImage, MachineHealthPolicy, MachineSet, machine_set::DeleteOrder},
 };
 use muster_domain_service::{check_labels, check_name};
 use muster_filter::{Selector, is_label};
+use muster_text::quote;
 use tonic::Status;
 
 use crate::rules::policy::MaxUnhealthy;

@@ -14,7 +14,7 @@ use kube::{
     api::{ListParams, PostParams},
     core::Status,
 };
-use muster_kube_access::explain;
+use muster_connect::kubernetes::explain;
 use muster_model::marks::DRAINED_ANNOTATION;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use muster_api::{
     Time,
-    text::clip,
     v1::{
         FleetStatus, Machine,
         fleet_status::{Phase, Trouble},
@@ -12,6 +11,7 @@ use muster_api::{
     },
 };
 use muster_model::{Update, set_condition};
+use muster_text::clip;
 
 use super::{control_plane::ControlPlane, count, enumerate, name_each};
 

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use muster_api::{
-    Time, duration,
+    Time,
     store::{Cause, NodeState},
     v1::{Machine, MachineFailure, machine::Health},
 };
 use muster_model::{Update, pod::sentence};
+use muster_text::show_duration;
 
 use super::{Node, Reason, link::Link, policy::Thresholds};
 
@@ -136,7 +137,7 @@ impl Judge {
         let deadline = cause.time.zip(timeout).map(|(since, timeout)| since + timeout);
         match timeout {
             Some(timeout) if deadline.is_some() && (self.now >= deadline || timeout.is_zero()) => {
-                let what = format!("{what}, and its timeout of {} has passed", duration::show(timeout));
+                let what = format!("{what}, and its timeout of {} has passed", show_duration(timeout));
                 Verdict::new(Health::Unhealthy, after, sentence(what, &cause.message), deadline)
             }
             _ => Verdict {

@@ -5,11 +5,11 @@ use std::{str::FromStr, time::Duration};
 use muster_api::{
     Time, duration,
     store::HealthCheckState,
-    text::quote,
     v1::{Machine, MachineHealthPolicy, machine_health_policy::Phase},
 };
 use muster_filter::Selector;
 use muster_model::{Kind, OPENSHIFT, Observed, Seen, Update, set_condition, track, tracked_uid};
+use muster_text::quote;
 
 use super::{count, name_each};
 use crate::record::Policies;

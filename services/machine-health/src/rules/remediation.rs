@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use muster_api::{
-    Time, duration,
+    Time,
     v1::{
         Machine, MachineHealthPolicy, MachineSet,
         machine::{Health, Phase},
     },
 };
 use muster_model::set_condition;
+use muster_text::show_duration;
 
 use super::{Node, Reason, hold::Hold, is_staying, policy::Census, release, scaling::shortfall, set::streak_before};
 
@@ -170,7 +171,7 @@ fn hindrance(
         if now < Some(since + backoff) {
             let why = format!(
                 "Its predecessor failed too, so it is given {} more, until {}.",
-                duration::show(backoff),
+                show_duration(backoff),
                 since + backoff
             );
             return Some((State::BackingOff, why, Some(since + backoff)));

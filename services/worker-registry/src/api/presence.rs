@@ -4,7 +4,6 @@ use muster_api::{
     duration,
     error::Fault,
     store::{Key, Observation, PodState, ReplicaSetState, find_request::By, put_beats_request::Sign},
-    text::{clip, quote},
     v1::{
         HeartbeatWorkerRequest, HeartbeatWorkerResponse, ObjectReference, RegisterWorkerRequest,
         RegisterWorkerResponse, Worker, WorkerPool, heartbeat_worker_response::Instruction, worker,
@@ -12,6 +11,7 @@ use muster_api::{
 };
 use muster_domain_service::{Caller, Edit, Right, check_name};
 use muster_model::{Kind, ObjectState, tracked_uid, workload::owning_workload};
+use muster_text::{clip, quote};
 use prost::Message;
 use tonic::{Request, Status};
 use uuid::Uuid;

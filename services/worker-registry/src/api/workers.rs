@@ -2,11 +2,11 @@
 
 use muster_api::{
     error::Fault,
-    text::quote,
     v1::{CreateWorkerRequest, StopWorkerRequest, Worker, WorkerPool},
 };
 use muster_domain_service::{Edit, Lookup, check_name, request_id_or_new};
 use muster_model::{Kind, derived_uid};
+use muster_text::quote;
 use tonic::{Request, Status};
 
 use super::{Api, pools::MOST_WORKERS, to_scale};

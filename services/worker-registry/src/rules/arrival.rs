@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use muster_api::{
-    Time, duration,
+    Time,
     store::Cause,
     v1::{ObjectReference, Worker, WorkerPool, worker::Phase},
 };
 use muster_model::{Kind, Update, derived_uid, tracked_uid};
+use muster_text::show_duration;
 
 use super::{Pod, Reason, enter, pool::is_out_of_scope, settings::Limits, stopping::ask_to_stop};
 use crate::record::{Pools, Workers};
@@ -129,6 +130,6 @@ pub(crate) fn wait(
         return Update { deadline, ..enter(worker, (Phase::Starting, reason, cause, since)) };
     }
     let cause = if matches!(reason, Reason::WaitingForPod) { "Nothing says why." } else { &cause };
-    let message = format!("No pod came for it in {}. {cause}", duration::show(timeout));
+    let message = format!("No pod came for it in {}. {cause}", show_duration(timeout));
     enter(worker, (Phase::Failed, Reason::StartTimeout, message, deadline))
 }

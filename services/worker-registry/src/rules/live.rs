@@ -11,6 +11,7 @@ use muster_model::{
     Update,
     pod::{self, sentence},
 };
+use muster_text::show_duration;
 
 use super::{Pod, Reason, Situation, Status, enter, is_crash_looping, restarts, settings::Limits, stopping::draining};
 
@@ -58,7 +59,7 @@ pub(super) fn decide(
     };
     if has_passed(silent_at) {
         *silent_since = quiet_since;
-        let start = format!("It sent no heartbeat for {}.", duration::show(limits.heartbeat_timeout));
+        let start = format!("It sent no heartbeat for {}.", show_duration(limits.heartbeat_timeout));
         return timed_out(worker, Reason::HeartbeatTimeout, start, &status, silent_at);
     }
     (worker.stalled, worker.stays_unready) = (false, false);
@@ -67,7 +68,7 @@ pub(super) fn decide(
         let stalls_at = worker.create_time.max(pod.create_time).map(|since| since + limits.start_timeout);
         let fails_at =
             stalls_at.max(listening_since.map(|since| since + limits.start_timeout)).filter(|_| worker.managed);
-        let start = format!("It has not become ready in {}.", duration::show(limits.start_timeout));
+        let start = format!("It has not become ready in {}.", show_duration(limits.start_timeout));
         if has_passed(fails_at) {
             return timed_out(worker, Reason::StartTimeout, start, &status, fails_at);
         }
@@ -81,7 +82,7 @@ pub(super) fn decide(
         let overdue_at = unready_since.or(pod.observe_time).map(|since| since + limits.start_timeout);
         worker.stays_unready = has_passed(overdue_at);
         if worker.stays_unready {
-            status.2 = format!("It has been unready for over {}. {}", duration::show(limits.start_timeout), status.2);
+            status.2 = format!("It has been unready for over {}. {}", show_duration(limits.start_timeout), status.2);
         } else {
             deadline = overdue_at;
         }

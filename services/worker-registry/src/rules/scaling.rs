@@ -3,11 +3,12 @@
 use std::{cmp::Reverse, time::Duration};
 
 use muster_api::{
-    Time, duration,
+    Time,
     store::DeploymentState,
     v1::{PoolControl, Worker, WorkerPool, worker::Phase},
 };
 use muster_model::{Observed, Target, Update, derived_uid};
+use muster_text::show_duration;
 
 use super::{Reason, arrival, pool::Trouble, settings::Limits, stopping::ask_to_stop};
 use crate::{record::Workers, rules::effect::Effect};
@@ -224,7 +225,7 @@ fn scale(wanted: i32, control: &mut PoolControl, deployment: &Deployment, situat
             "ReplicasContested",
             format!(
                 "Something else has reset its replicas {count} times, so Muster waits {} before setting them again.",
-                duration::show(pause)
+                show_duration(pause)
             ),
         );
         not_before = Some(reset + pause).filter(|time| Some(*time) > now);
@@ -254,7 +255,7 @@ fn replace(pool: &WorkerPool, control: &mut PoolControl, situation: &Situation, 
         let (count, pause) = (situation.dead_count - granted, back_off(control.replacement_rounds));
         let message = format!(
             "{count} dead worker(s) wait to be replaced, at most {most} at a time and now {} apart.",
-            duration::show(pause)
+            show_duration(pause)
         );
         plan.trouble("ReplacementsLimited", message);
         control

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use muster_api::{
     duration,
-    text::quote,
     v1::{PoolSettings, WorkerPool},
 };
+use muster_text::{parse_duration, quote, show_duration};
 
 const LENGTHS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 86_400);
 
@@ -61,7 +61,7 @@ impl Slot {
 
     fn read(&self, mut settings: PoolSettings, text: &str) -> Option<PoolSettings> {
         match self {
-            Self::Length(at, _) => *at(&mut settings) = Some(duration::to_proto(duration::parse(text).ok()?)),
+            Self::Length(at, _) => *at(&mut settings) = Some(duration::to_proto(parse_duration(text).ok()?)),
             Self::Count(at, ..) => *at(&mut settings) = Some(text.trim().parse().ok()?),
             Self::Switch(at) => *at(&mut settings) = Some(text.trim().to_lowercase().parse().ok()?),
         }
@@ -85,8 +85,8 @@ pub(crate) fn check(settings: &PoolSettings) -> Result<(), String> {
     } else {
         Err(format!(
             "heartbeat_timeout ({}) must be longer than heartbeat_period ({})",
-            duration::show(timeout),
-            duration::show(period)
+            show_duration(timeout),
+            show_duration(period)
         ))
     }
 }

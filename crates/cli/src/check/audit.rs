@@ -1,0 +1,182 @@
+//! `muster audit`: the records beside a fresh list of the cluster. It only reads.
+
+use std::{collections::BTreeSet, process::ExitCode, time::Duration};
+
+use anyhow::{anyhow, bail};
+use kube::{Client, api::ListParams, core::Request};
+use muster_api::Time;
+use muster_connect::kubernetes::explain;
+use muster_observe::{Api, KINDS, Narrowing, WatchedKind};
+use muster_text::parse_namespace;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    Auditor, Findings, Format,
+    check::{
+        drift::{self, Drift},
+        dump::Dump,
+        evidence::Evidence,
+        judge::judge,
+        selection::Selection,
+    },
+    reach::Target,
+    table::{Cell, Table},
+    terminal::{Terminal, Tone, print_findings, remark},
+};
+
+/// How long one page of a list may take.
+const PATIENCE: Duration = Duration::from_secs(60);
+const MACHINE_KINDS: [&str; 5] = ["Node", "Machine", "MachineSet", "MachineHealthCheck", "BareMetalHost"];
+
+/// The arguments of `muster audit`.
+#[derive(clap::Args)]
+#[command(after_help = "It exits with 3 if it finds drift, and with 1 on any error.")]
+pub struct Audit {
+    /// Only the builds, workers and pools of this namespace [default: everything]
+    #[arg(short, long, value_parser = parse_namespace)]
+    namespace: Option<String>,
+    /// How long Muster gets to catch up with a list before a difference counts
+    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = muster_text::parse_duration)]
+    wait: Duration,
+    /// Print the drift in this format
+    #[arg(short, long)]
+    output: Option<Format>,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Audit {
+    /// Compares and prints.
+    pub async fn run(&self) -> anyhow::Result<ExitCode> {
+        let auditor = Auditor::open(&self.target, self.namespace.as_deref().unwrap_or_default()).await?;
+        let (mut compared, mut drift) = self.round(&auditor).await?;
+        // A cluster moves while it is read. What is wrong in the same way after Muster has caught up is drift.
+        if !drift.is_empty() {
+            self.let_catch_up(&auditor).await?;
+            let (count, again) = self.round(&auditor).await?;
+            (compared, drift) = (count, &drift & &again);
+        }
+        print_findings(&match self.output {
+            Some(format) => format.write(&json!({"compared": compared, "drift": drift})),
+            None => render(Terminal::stdout(), compared, &drift),
+        })?;
+        Ok(ExitCode::from(if drift.is_empty() { 0 } else { 3 }))
+    }
+
+    /// How many objects were compared, and where they differ.
+    async fn round(&self, auditor: &Auditor) -> anyhow::Result<(usize, BTreeSet<Drift>)> {
+        let with_machines = self.namespace.is_none();
+        let selection = Selection::of(&auditor.freshness(with_machines).await?, self.namespace.as_deref())?;
+        let (mut dump, mut lists) = (Dump::default(), Vec::new());
+        let is_wanted = |kind: &&WatchedKind| {
+            kind.narrowing == Narrowing::None && (with_machines || !MACHINE_KINDS.contains(&kind.kind))
+        };
+        for kind in KINDS.iter().filter(is_wanted) {
+            let everywhere = [String::new()];
+            let is_narrowed = kind.namespaced && !selection.namespaces.is_empty();
+            let namespaces = if is_narrowed { &selection.namespaces[..] } else { &everywhere };
+            for group in kind.groups {
+                let mut is_served = false;
+                for namespace in namespaces {
+                    is_served |= Self::list(&auditor.client, kind, group, namespace, &mut dump).await?;
+                }
+                lists.push((kind.kind, *group, is_served));
+            }
+        }
+        let time = Time::from(jiff::Timestamp::now());
+        let evidence = Evidence::of(&mut dump, time).listed_whole(lists);
+        let (mut cluster, _) = judge(&evidence, time, &selection.build_pods)?;
+        if let Some(problem) = dump.unreadable.first() {
+            bail!("the cluster cannot be judged: {problem}");
+        }
+        let records = auditor.records(&cluster, with_machines).await?;
+        selection.narrow(&mut cluster, &records);
+        let Findings { builds, workers, pools, machines, hosts, .. } = &cluster;
+        Ok((
+            builds.len() + workers.len() + pools.len() + machines.len() + hosts.len(),
+            drift::between(&records, &cluster),
+        ))
+    }
+
+    /// Adds to `dump` every object of a kind in `namespace`, or in all if that is empty.
+    /// Returns false if the cluster does not have that kind.
+    async fn list(
+        client: &Client,
+        kind: &WatchedKind,
+        group: &str,
+        namespace: &str,
+        dump: &mut Dump,
+    ) -> anyhow::Result<bool> {
+        let roots: Vec<_> = match kind.api {
+            Api::BuiltIn(path) => vec![path.to_owned()],
+            Api::Custom(versions) => versions.iter().map(|version| format!("/apis/{group}/{version}")).collect(),
+        };
+        let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        'versions: for root in roots {
+            let (request, mut params) =
+                (Request::new(format!("{root}{within}/{}", kind.plural)), ListParams::default().limit(500));
+            loop {
+                let page = match timeout(PATIENCE, client.request_text(request.list(&params)?)).await {
+                    Ok(Ok(page)) => page,
+                    Ok(Err(kube::Error::Api(status))) if status.code == 404 && params.continue_token.is_none() => {
+                        continue 'versions;
+                    }
+                    Ok(Err(error)) => bail!("cannot list the {}s: {}", kind.kind, explain(&error)),
+                    Err(_) => bail!("cannot list the {}s: the API server does not answer", kind.kind),
+                };
+                dump.add(kind.plural, &page, false);
+                let Page { metadata } =
+                    serde_json::from_str(&page).map_err(|_| anyhow!("the list of {}s is not JSON", kind.kind))?;
+                params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
+                if params.continue_token.is_none() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Waits until every feed has been confirmed twice, so that one confirmation began after the list. Muster's clock and
+    /// this machine's need not agree.
+    async fn let_catch_up(&self, auditor: &Auditor) -> anyhow::Result<()> {
+        let (started, with_machines) = (Instant::now(), self.namespace.is_none());
+        let mut last = auditor.freshness(with_machines).await?;
+        for _ in 0..2 {
+            last = loop {
+                let now = auditor.freshness(with_machines).await?;
+                if now.iter().zip(&last).all(|(now, last)| now.confirmed_through > last.confirmed_through) {
+                    break now;
+                }
+                if started.elapsed() >= self.wait {
+                    remark(
+                        Tone::Warning,
+                        "Muster has not caught up with the cluster, so its records may just be behind.",
+                    );
+                    let problems: BTreeSet<_> = now.iter().flat_map(|freshness| &freshness.problems).collect();
+                    problems.into_iter().for_each(|problem| remark(Tone::Warning, problem));
+                    return Ok(());
+                }
+                sleep(Duration::from_millis(500)).await;
+            };
+        }
+        Ok(())
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Page {
+    metadata: kube::core::ListMeta,
+}
+
+fn render(terminal: Terminal, compared: usize, drift: &BTreeSet<Drift>) -> String {
+    if drift.is_empty() {
+        return format!("{} Objects compared: {compared}.\n", terminal.paint(Tone::Good, "No drift."));
+    }
+    let mut table = Table::new(&["KIND", "NAMESPACE", "NAME", "RECORD", "CLUSTER"]);
+    for Drift { kind, namespace, name, recorded, actual } in drift {
+        table.row([*kind, namespace, name, recorded, actual].map(|text| Cell::new(Tone::Plain, text).or_dash()));
+    }
+    let total = terminal.paint(Tone::Bad, &format!("Differences: {}.", drift.len()));
+    format!("{}\n{total} Objects compared: {compared}.\n", table.render(terminal))
+}

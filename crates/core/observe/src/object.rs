@@ -1,0 +1,116 @@
+//! The parts that Kubernetes objects have in common.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use muster_api::{Time, store::Cause, v1::ObjectReference};
+use muster_text::clip;
+use serde::Deserialize;
+
+/// The most that is kept of a name or a reason, and of a message.
+pub(crate) const NAME_BYTES: usize = 256;
+pub(crate) const MESSAGE_BYTES: usize = 2048;
+
+#[derive(Deserialize)]
+pub(crate) struct Object<Spec, Status> {
+    pub metadata: Metadata,
+    #[serde(default)]
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<u64>,
+    owner_references: Vec<Owner>,
+}
+
+/// A spec or status of which nothing is needed.
+#[derive(Default, Deserialize)]
+pub(crate) struct Unread {}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Owner {
+    api_version: String,
+    kind: String,
+    name: String,
+    uid: String,
+    controller: bool,
+}
+
+impl Metadata {
+    /// When deletion was asked for. The timestamp itself is when the grace period ends.
+    pub(crate) fn delete_time(&self) -> Option<Time> {
+        Some(self.deletion_timestamp? - Duration::from_secs(self.deletion_grace_period_seconds.unwrap_or(0)))
+    }
+
+    /// The controlling owner, and its apiVersion.
+    pub(crate) fn controller(&self) -> Option<(ObjectReference, String)> {
+        let Owner { api_version, kind, name, uid, .. } = self.owner_references.iter().find(|owner| owner.controller)?;
+        Some((ObjectReference { kind: kind.clone(), name: name.clone(), uid: uid.clone() }, api_version.clone()))
+    }
+}
+
+/// A reference to another object.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Reference {
+    pub api_version: String,
+    kind: String,
+    pub name: String,
+    uid: String,
+}
+
+impl From<Reference> for ObjectReference {
+    fn from(Reference { kind, name, uid, .. }: Reference) -> Self {
+        Self { kind: clip(kind, NAME_BYTES), name: clip(name, NAME_BYTES), uid: clip(uid, NAME_BYTES) }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Option<Time>,
+}
+
+impl Condition {
+    pub(crate) fn cause(&self) -> Cause {
+        cause(&self.reason, &self.message, self.last_transition_time)
+    }
+}
+
+/// The condition that has this type and this status.
+pub(crate) fn find<'a>(conditions: &'a [Condition], r#type: &str, status: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.r#type == r#type && condition.status == status)
+}
+
+pub(crate) fn cause(reason: &str, message: &str, time: Option<Time>) -> Cause {
+    Cause { reason: clip(reason.to_owned(), NAME_BYTES), message: clip(message.to_owned(), MESSAGE_BYTES), time }
+}
+
+/// The earliest of the times that are set.
+pub(crate) fn earliest(times: impl IntoIterator<Item = Option<Time>>) -> Option<Time> {
+    times.into_iter().flatten().min()
+}
+
+/// Adds to a list that keeps only its latest items.
+pub(crate) fn push_recent<T>(list: &mut Vec<T>, item: T) {
+    const KEPT: usize = 16;
+    list.push(item);
+    list.drain(..list.len().saturating_sub(KEPT));
+}

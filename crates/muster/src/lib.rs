@@ -1,0 +1,169 @@
+//! The `muster` command: the five services, the sandbox, and the operator's verbs.
+
+#[cfg(feature = "dev")]
+mod dev;
+mod glance;
+mod ping;
+mod secret;
+mod store;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use muster_build_tracker::{Builds, Definitions};
+use muster_machine_health::{Hosts, Machines, Policies, Sets};
+use muster_model::{Kind, feed::GAP};
+use muster_worker_registry::{Pools, Workers};
+
+/// Two fifths of the services' time go to the system's allocator otherwise.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Keeps true records of the workers, builds and machines of a Kubernetes cluster
+#[derive(Parser)]
+#[command(name = "muster", bin_name = "muster", version)]
+enum Command {
+    #[command(flatten)]
+    Client(Box<muster_cli::Verb>),
+    /// Try Muster on a private cluster, or on your own, with nothing to set up
+    #[cfg(feature = "dev")]
+    Dev(dev::Settings),
+    /// Run one of the five services
+    #[command(subcommand)]
+    Serve(Box<Service>),
+    /// Bring the database schema up to date
+    Migrate(Box<muster_state_store::MigrateSettings>),
+    /// Fill a Secret with a certificate, unless it has one. The Helm chart runs this
+    #[command(hide = true)]
+    GenerateSecret(secret::Settings),
+    /// Check that services answer with fresh records. `helm test` runs this
+    #[command(hide = true)]
+    Ping(ping::Settings),
+    /// Tell the store about a restored database or a replaced cluster
+    #[command(subcommand)]
+    Store(Box<store::Command>),
+    /// Print a script that completes these commands in a shell
+    #[command(visible_alias = "completion")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+enum Service {
+    /// Keep every record in Postgres
+    StateStore(muster_state_store::Settings),
+    /// Follow Kubernetes and commit what is seen
+    KubeWatcher(muster_kube_watcher::Settings),
+    /// Track the pods of Deployments and StatefulSets as workers
+    WorkerRegistry(muster_worker_registry::Settings),
+    /// Track Jobs as builds, and run builds from definitions
+    BuildTracker(muster_build_tracker::Settings),
+    /// Track machines, judge their health, and lease bare-metal hosts
+    MachineHealth(muster_machine_health::Settings),
+}
+
+/// The kinds of record that `MUSTER_RETENTION` may name.
+const KINDS: [&str; 9] = [
+    Builds::NAME,
+    Workers::NAME,
+    Pools::NAME,
+    Definitions::NAME,
+    Machines::NAME,
+    Sets::NAME,
+    Policies::NAME,
+    Hosts::NAME,
+    GAP,
+];
+
+/// What each service may write to the store, which itself knows no kinds.
+fn writers() -> Vec<muster_state_store::Writer> {
+    vec![
+        (muster_kube_watcher::LEASE, muster_kube_watcher::kinds()),
+        (muster_worker_registry::NAME, muster_worker_registry::kinds()),
+        (muster_build_tracker::NAME, muster_build_tracker::kinds()),
+        (muster_machine_health::NAME, muster_machine_health::kinds()),
+    ]
+}
+
+/// Runs the command line of this process.
+#[tokio::main]
+pub async fn main() -> ExitCode {
+    let arguments = muster_cli::arguments(std::env::args_os());
+    let matches = name_values_after_variables(Command::command()).get_matches_from(arguments);
+    run(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+        .await
+        .unwrap_or_else(muster_cli::report)
+}
+
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let done = match command {
+        Command::Client(verb) => return verb.run().await,
+        #[cfg(feature = "dev")]
+        Command::Dev(settings) => dev::run(settings).await.map_err(dev::show_last_words),
+        Command::Serve(service) => match *service {
+            Service::StateStore(settings) => {
+                settings.check_kinds(&KINDS)?;
+                muster_state_store::run(settings, writers()).await
+            }
+            Service::KubeWatcher(settings) => muster_kube_watcher::run(settings).await,
+            Service::WorkerRegistry(settings) => muster_worker_registry::run(settings).await,
+            Service::BuildTracker(settings) => muster_build_tracker::run(settings).await,
+            Service::MachineHealth(settings) => muster_machine_health::run(settings).await,
+        },
+        Command::Migrate(settings) => muster_state_store::migrate(*settings, writers()).await,
+        Command::GenerateSecret(settings) => secret::run(settings).await,
+        Command::Ping(settings) => ping::run(settings).await,
+        Command::Store(command) => store::run(*command).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "muster", &mut script);
+            Ok(muster_cli::terminal::print(&String::from_utf8_lossy(&script))?)
+        }
+    };
+    done.map(|()| ExitCode::SUCCESS)
+}
+
+/// Makes an error about a setting name its variable as well as its flag, since either may be at fault.
+fn name_values_after_variables(command: clap::Command) -> clap::Command {
+    command.mut_subcommands(name_values_after_variables).mut_args(|arg| match arg.get_env() {
+        Some(variable) => {
+            let name = variable.to_string_lossy().into_owned();
+            arg.value_name(name).hide_env(true)
+        }
+        None => arg,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_api::error::Fault;
+    use strum::VariantArray;
+
+    use super::*;
+
+    fn page(name: &str) -> String {
+        std::fs::read_to_string(format!("{}/../../docs/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    }
+
+    #[test]
+    fn every_setting_of_a_service_is_a_flag_and_a_documented_variable() {
+        let (command, page) = (Command::command(), page("settings.md"));
+        command.clone().debug_assert();
+        let services = command.find_subcommand("serve").unwrap().get_subcommands();
+        for setting in services.flat_map(clap::Command::get_arguments) {
+            let (flag, variable) = (setting.get_long().unwrap(), setting.get_env().unwrap().to_str().unwrap());
+            assert_eq!(variable.trim_start_matches("MUSTER_").to_lowercase().replace('_', "-"), flag);
+            assert!(page.contains(&format!("| `{variable}` |")), "{variable} is not in docs/settings.md");
+        }
+    }
+
+    #[test]
+    fn every_reason_of_an_error_is_documented() {
+        let page = page("api.md");
+        for reason in Fault::VARIANTS.iter().map(<&str>::from) {
+            assert!(page.contains(&format!("`{reason}`")), "{reason} is not in docs/api.md");
+        }
+    }
+}

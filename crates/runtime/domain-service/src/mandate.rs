@@ -1,0 +1,115 @@
+//! Where a domain service may write to Kubernetes.
+
+use std::{sync::Arc, time::Duration};
+
+use muster_api::error::Fault;
+use muster_connect::kubernetes::{Cluster, explain};
+use muster_model::EffectError;
+use muster_store_client::Store;
+use muster_text::quote;
+use tonic::Status;
+
+use crate::Settings;
+
+/// What a failed request to Kubernetes means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It has been done, or its object has changed or gone. The watch will say which.
+    Overtaken,
+    /// It may work later.
+    Passing,
+    /// It never will.
+    Permanent,
+}
+
+impl Refusal {
+    /// What an error means for a write to an object that was seen.
+    pub fn of(error: &kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Overtaken,
+            _ => Self::Passing,
+        }
+    }
+}
+
+/// The namespaces that Muster manages, and the way to them.
+#[derive(Clone)]
+pub struct Mandate {
+    namespaces: Arc<[String]>,
+    /// `None` if there are no namespaces, so that a service that only tracks needs no credentials.
+    cluster: Option<Cluster>,
+    pub(crate) store: Store,
+}
+
+impl Mandate {
+    /// Reads the kubeconfig, if any namespace is managed.
+    pub async fn new<const PORT: u16, const ADMIN_PORT: u16>(
+        settings: &Settings<PORT, ADMIN_PORT>,
+    ) -> anyhow::Result<Self> {
+        let namespaces: Arc<[String]> = settings.manage.manage_namespaces.0.clone().into();
+        let cluster = if namespaces.is_empty() { None } else { Some(Cluster::connect(&settings.kubernetes).await?) };
+        Ok(Self::over(namespaces, cluster, Store::new(&settings.store)?))
+    }
+
+    /// The mandate for these namespaces of a cluster, whose records are in `store`.
+    pub fn over(namespaces: Arc<[String]>, cluster: Option<Cluster>, store: Store) -> Self {
+        Self { namespaces, cluster, store }
+    }
+
+    /// The namespaces.
+    pub fn namespaces(&self) -> &[String] {
+        &self.namespaces
+    }
+
+    /// Refuses a write to another cluster.
+    pub fn check_cluster(&self, cluster: &str) -> Result<(), Status> {
+        if !cluster.is_empty() && cluster != self.store.cluster() {
+            let problem =
+                format!("this Muster writes only to {:?}; call the one in {}", self.store.cluster(), quote(cluster));
+            return Err(Fault::NotManaged.in_field("cluster", problem));
+        }
+        Ok(())
+    }
+
+    /// Refuses a write to a namespace that is not managed. An empty one is not judged.
+    pub fn check_namespace(&self, namespace: &str) -> Result<(), Status> {
+        if namespace.is_empty() || self.namespaces.iter().any(|managed| managed == namespace) {
+            return Ok(());
+        }
+        let problem = format!("Muster may not write in {}; add it to MUSTER_MANAGE_NAMESPACES", quote(namespace));
+        Err(Fault::NotManaged.in_field("namespace", problem))
+    }
+
+    /// Performs one request to Kubernetes as an effect. `judge` sees the API server's refusals.
+    pub async fn perform<F>(
+        &self,
+        send: impl FnOnce(kube::Client) -> F,
+        judge: impl FnOnce(&kube::Error) -> Refusal,
+    ) -> Result<(), EffectError>
+    where
+        F: Future<Output = kube::Result<()>>,
+    {
+        let passing = |message: &str| EffectError { message: message.to_owned(), permanent: false };
+        let client = self.client().await.map_err(|status| passing(status.message()))?;
+        let answer = tokio::time::timeout(Duration::from_secs(20), send(client)).await;
+        let Err(error) = answer.map_err(|_| passing("the API server does not answer"))? else { return Ok(()) };
+        match judge(&error) {
+            Refusal::Overtaken => Ok(()),
+            refusal => Err(EffectError { message: explain(&error), permanent: refusal == Refusal::Permanent }),
+        }
+    }
+
+    /// The client, with no check of which cluster it reaches. `None` if nothing is managed.
+    pub(crate) fn unchecked_client(&self) -> Option<kube::Client> {
+        self.cluster.as_ref().map(|cluster| cluster.client.clone())
+    }
+
+    /// A client, once it is certain that it reaches the cluster that the records are about.
+    pub async fn client(&self) -> Result<kube::Client, Status> {
+        let cluster =
+            self.cluster.as_ref().ok_or_else(|| Fault::NotManaged.status("MUSTER_MANAGE_NAMESPACES is empty"))?;
+        let identity = cluster.identity().await.map_err(|problem| Fault::KubernetesUnavailable.status(problem))?;
+        self.store.bind(identity).await?;
+        Ok(cluster.client.clone())
+    }
+}

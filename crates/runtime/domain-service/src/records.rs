@@ -1,0 +1,277 @@
+//! List, Get, Watch and Explain, for any kind of record.
+
+use std::marker::PhantomData;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use muster_api::{
+    Time,
+    error::Fault,
+    store::{
+        Entry, Filter, GetHistoryRequest, GetLeaseResponse, Position, Query, WatchRequest, WatchResponse,
+        filter::test::Operator, watch_request::Scope,
+    },
+    v1::{CoverageGap, Explanation, Freshness},
+};
+use muster_model::{Kind, feed::GAP};
+use muster_store_client::{Store, unreachable_if_foreign};
+use muster_text::path;
+use prost::Message;
+use tonic::Status;
+
+use crate::{
+    Caller, Edit, Listing, Lookup, Watching,
+    freshness::Gauge,
+    request::{check_name, query},
+    token::Tokens,
+};
+
+const GAPS_SHOWN: i32 = 100;
+
+/// One page of a list.
+#[allow(missing_docs, reason = "the protos describe them")]
+pub struct Page<R> {
+    pub records: Vec<R>,
+    pub next_page_token: String,
+    pub freshness: Freshness,
+}
+
+/// One response of a watch.
+#[allow(missing_docs, reason = "the protos describe them")]
+pub struct Changes<R> {
+    pub records: Vec<R>,
+    pub removed_uids: Vec<String>,
+    pub resume_token: String,
+    pub freshness: Option<Freshness>,
+}
+
+/// The read API of one kind of record.
+pub struct Records<K> {
+    store: Store,
+    pub(crate) gauge: Gauge,
+    kind: PhantomData<K>,
+}
+
+impl<K> Clone for Records<K> {
+    fn clone(&self) -> Self {
+        Self { store: self.store.clone(), gauge: self.gauge.clone(), kind: PhantomData }
+    }
+}
+
+impl<K: Kind> Records<K> {
+    pub(crate) fn new(store: Store, gauge: Gauge) -> Self {
+        Self { store, gauge, kind: PhantomData }
+    }
+
+    /// Lists one page, newest first.
+    pub async fn list(&self, request: impl Into<Listing>) -> Result<Page<K::Record>, Status> {
+        let request = request.into();
+        self.list_matching(&request, query::<K>(&request.namespace, &request.filter)?).await
+    }
+
+    /// The same, with `query` in place of the request's own filter.
+    pub(crate) async fn list_matching(&self, request: &Listing, query: Query) -> Result<Page<K::Record>, Status> {
+        let store = self.store_of(&request.cluster)?;
+        let tokens = Tokens::new("page_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter]);
+        let (limit, after) = (request.limit()?, tokens.read(&request.page_token)?);
+
+        let page = store.list_with_lease(self.gauge.lease, query, limit, after).await;
+        let page = page.map_err(|status| self.still_starting(&store, status))?;
+        let freshness = self.gauge.read(&page.lease.unwrap_or_default(), &request.namespace);
+        let records = page.entries.iter().map(|entry| present::<K>(&store, page.incarnation, entry));
+        let next_page_token = page.next.map(|next| tokens.write(&next)).unwrap_or_default();
+        Ok(Page { records: records.collect::<Result<_, _>>()?, next_page_token, freshness })
+    }
+
+    /// Every record of this cluster that matches a filter.
+    pub async fn all(&self, filter: Filter) -> Result<Vec<K::Record>, Status> {
+        every::<K>(&self.store, filter).await?.0.iter().map(decode).collect()
+    }
+
+    /// Gets the record with a uid, or the newest with a name.
+    pub async fn get(&self, request: impl Into<Lookup>) -> Result<K::Record, Status> {
+        Ok(self.find(&request.into()).await?.0)
+    }
+
+    /// Gets a record with its history, and the gaps in its life.
+    pub async fn explain(&self, request: impl Into<Lookup>) -> Result<(K::Record, Explanation), Status> {
+        let request = request.into();
+        request.query::<K>()?;
+        let freshness = self.freshness(&request.cluster, &request.namespace).await?;
+        let (record, entry) = self.find(&request).await?;
+        let store = self.store_of(&request.cluster)?;
+        let (key, through_revision) = (entry.key, entry.revision);
+        let history = async |mut rpc: muster_store_client::Rpc, cluster| {
+            rpc.get_history(GetHistoryRequest { cluster, key, through_revision }).await
+        };
+        let history = store.call(history).await?;
+
+        let header = K::header(&record);
+        let (name, end) = (path(header.namespace, header.name), header.observe_time.filter(|_| K::is_ended(&record)));
+        let explanation = Explanation {
+            summary: format!("The {} {name} is {} ({}). {}", K::NAME, header.phase, header.reason, header.message),
+            transitions: history.transitions,
+            earlier_transition_count: history.earlier_count,
+            coverage_gaps: self.gaps(&store, header.namespace, header.create_time, end).await?,
+            freshness: Some(freshness),
+        };
+        Ok((record, explanation))
+    }
+
+    /// Opens a watch.
+    pub async fn watch(
+        &self,
+        request: impl Into<Watching>,
+    ) -> Result<impl Stream<Item = Result<Changes<K::Record>, Status>> + Send + 'static, Status> {
+        let request = request.into();
+        let (store, query) = (self.store_of(&request.cluster)?, query::<K>(&request.namespace, &request.filter)?);
+        let tokens = Tokens::new("resume_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter]);
+        let watch = WatchRequest {
+            scope: Some(Scope::Query(query)),
+            after: tokens.read(&request.resume_token)?,
+            changes_only: request.changes_only,
+            ..WatchRequest::default()
+        };
+        let responses = store.watch(watch).await.map_err(|status| self.still_starting(&store, status))?;
+        let split = move |response| {
+            split::<K>(&store, |position| tokens.write(position), response).map(|parts| stream::iter(parts).map(Ok))
+        };
+        let parts =
+            responses.map_err(unreachable_if_foreign).map(move |response| response.and_then(&split)).try_flatten();
+        let this = self.clone();
+        Ok(parts.and_then(move |mut part: Changes<K::Record>| {
+            let (this, Watching { cluster, namespace, .. }) = (this.clone(), request.clone());
+            async move {
+                if part.records.is_empty() && part.removed_uids.is_empty() {
+                    part.freshness = Some(this.freshness(&cluster, &namespace).await?);
+                }
+                Ok(part)
+            }
+        }))
+    }
+
+    /// How fresh the records in `namespace` are.
+    pub async fn freshness(&self, cluster: &str, namespace: &str) -> Result<Freshness, Status> {
+        Ok(self.gauge.read(&self.lease(cluster).await?, namespace))
+    }
+
+    /// The reconciler's lease, whose report says how far each feed is confirmed.
+    pub(crate) async fn lease(&self, cluster: &str) -> Result<GetLeaseResponse, Status> {
+        let store = self.store_of(cluster)?;
+        store.lease(self.gauge.lease).await.map_err(|status| self.still_starting(&store, status))
+    }
+
+    /// The store of this service's own cluster.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The store's clock.
+    pub async fn now(&self) -> Result<Time, Status> {
+        let lease =
+            self.store.lease(self.gauge.lease).await.map_err(|status| self.still_starting(&self.store, status))?;
+        Ok(lease.now.unwrap_or_default())
+    }
+
+    /// Begins a change to records of this cluster, on behalf of whoever made `request`.
+    pub async fn edit<T>(&self, request: &tonic::Request<T>) -> Result<Edit, Status> {
+        Ok(Edit::new(self.store.clone(), Caller::of(request)?, self.now().await?))
+    }
+
+    pub(crate) fn store_of(&self, cluster: &str) -> Result<Store, Status> {
+        check_name("cluster", cluster, 63)?;
+        Ok(if cluster.is_empty() { self.store.clone() } else { self.store.for_cluster(cluster) })
+    }
+
+    /// The store learns of this service's own cluster a moment after both are up.
+    pub(crate) fn still_starting(&self, store: &Store, status: Status) -> Status {
+        if Fault::of(&status) == Some(Fault::UnknownCluster) && store.cluster() == self.store.cluster() {
+            Fault::StoreNotReady.status("Muster is still starting; retry")
+        } else {
+            status
+        }
+    }
+
+    async fn find(&self, request: &Lookup) -> Result<(K::Record, Entry), Status> {
+        let store = self.store_of(&request.cluster)?;
+        let found =
+            store.list(request.query::<K>()?, 1, None).await.map_err(|status| self.still_starting(&store, status))?;
+        let entry = found.entries.into_iter().next().ok_or_else(|| request.not_found::<K>())?;
+        Ok((present::<K>(&store, found.incarnation, &entry)?, entry))
+    }
+
+    /// The gaps in `namespace`, or in any if that is empty, that overlap a period. Oldest first.
+    pub(crate) async fn gaps(
+        &self,
+        store: &Store,
+        namespace: &str,
+        start: Option<Time>,
+        end: Option<Time>,
+    ) -> Result<Vec<CoverageGap>, Status> {
+        let tests = [
+            Some(Filter::any(self.gauge.kinds.iter().map(|kind| Filter::equal("name", *kind)))),
+            (!namespace.is_empty()).then(|| Filter::any(["", namespace].map(|name| Filter::equal("namespace", name)))),
+            start.map(|start| Filter::field("end_time", Operator::Less, start).negated()),
+            end.map(|end| Filter::field("create_time", Operator::Less, end)),
+        ];
+        let query = Query { kind: GAP.to_owned(), filter: Some(Filter::all(tests.into_iter().flatten())) };
+        store.list(query, GAPS_SHOWN, None).await?.entries.iter().rev().map(decode).collect()
+    }
+}
+
+/// The entries of all the pages of a list, and the incarnation that the first was read in.
+pub(crate) async fn every<K: Kind>(store: &Store, filter: Filter) -> Result<(Vec<Entry>, i64), Status> {
+    let query = Query { kind: K::NAME.to_owned(), filter: Some(filter) };
+    let mut all = store.list(query.clone(), 1000, None).await?;
+    while let Some(after) = all.next.take() {
+        let page = store.list(query.clone(), 1000, Some(after)).await?;
+        all.entries.extend(page.entries);
+        all.next = page.next;
+    }
+    Ok((all.entries, all.incarnation))
+}
+
+pub(crate) fn decode<T: Message + Default>(entry: &Entry) -> Result<T, Status> {
+    T::decode(&entry.body[..])
+        .map_err(|error| Fault::Internal.status(format!("{} cannot be read: {error}", entry.key())))
+}
+
+/// A stored record, with the fields that only the store knows.
+pub(crate) fn present<K: Kind>(store: &Store, incarnation: i64, entry: &Entry) -> Result<K::Record, Status> {
+    let mut record = decode(entry)?;
+    let header = K::header_mut(&mut record);
+    store.cluster().clone_into(header.cluster);
+    *header.update_time = entry.update_time;
+    *header.etag = etag(incarnation, entry.revision);
+    Ok(record)
+}
+
+pub(crate) fn etag(incarnation: i64, revision: i64) -> String {
+    format!("{incarnation:x}-{revision:x}")
+}
+
+/// One response for each transaction, so that a client can resume after any of them.
+pub(crate) fn split<K: Kind>(
+    store: &Store,
+    write_token: impl Fn(&Position) -> String,
+    response: WatchResponse,
+) -> Result<Vec<Changes<K::Record>>, Status> {
+    let position = response.position.unwrap_or_default();
+    let token =
+        |revision| if response.synced { write_token(&Position { revision, ..position }) } else { String::new() };
+    let mut parts = Vec::new();
+    for change in &response.changes {
+        let records = change.entries.iter().map(|entry| present::<K>(store, position.incarnation, entry));
+        parts.push(Changes {
+            records: records.collect::<Result<_, _>>()?,
+            removed_uids: change.removed.iter().map(|key| key.id.clone()).collect(),
+            resume_token: token(change.revision),
+            freshness: None,
+        });
+    }
+    parts.retain(|part| !part.records.is_empty() || !part.removed_uids.is_empty());
+    if parts.is_empty() && response.synced {
+        let resume_token = token(position.revision);
+        parts.push(Changes { records: Vec::new(), removed_uids: Vec::new(), resume_token, freshness: None });
+    }
+    Ok(parts)
+}
