@@ -11,7 +11,7 @@ use muster_api::{
     },
 };
 use muster_build_tracker::Builds;
-use muster_model::{to_write, tracked_uid};
+use muster_model::{derived_uid, to_write};
 
 pub const TEAMS: usize = 20;
 pub const SERIES: usize = 500;
@@ -23,7 +23,7 @@ fn is_release(number: usize) -> bool {
 
 /// The build with this number. It takes about 600 bytes. One in ten of each series has failed.
 pub fn build(number: usize, created: Time) -> Build {
-    let [job_uid, pod_uid] = ["job", "pod"].map(|kind| tracked_uid::<Builds>(&format!("{kind}-{number}")));
+    let [job_uid, pod_uid] = ["job", "pod"].map(|kind| derived_uid::<Builds>(&[&format!("{kind}-{number}")]));
     let (series, has_failed) = (format!("series-{}", number * 7 % SERIES), (number + number / SERIES) % 10 == 3);
     let (name, run) = (format!("{series}-{number}"), Duration::from_secs(30 + number as u64 * 37 % 600));
     let after = |seconds| Some(created + Duration::from_secs(seconds));
@@ -46,7 +46,7 @@ pub fn build(number: usize, created: Time) -> Build {
     };
     Build {
         namespace: format!("builds-{}", number % 4),
-        uid: tracked_uid::<Builds>(&job_uid),
+        uid: derived_uid::<Builds>(&[&job_uid]),
         labels: labels.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
         phase: if has_failed { Phase::Failed } else { Phase::Succeeded }.into(),
         reason: if has_failed { "BackoffLimitExceeded" } else { "Completed" }.into(),

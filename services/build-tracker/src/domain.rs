@@ -7,8 +7,8 @@ use muster_api::{
     v1::{Build, BuildDefinition},
 };
 use muster_model::{
-    Decision, Domain, Follow, Kind, ObjectState, Observed, Route, Scope, Seen, Uid, Update, View, marks::BUILD_LABEL,
-    tracked_uid,
+    Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, Observed, RecordUid, Route, Scope, Seen,
+    Update, View, marks::BUILD_LABEL, tracked_uid,
 };
 use muster_telemetry::past;
 use prost::Message;
@@ -16,9 +16,10 @@ use prost::Message;
 use crate::{
     lifetime, metrics,
     record::{Builds, Definitions},
-    rules::effect::Effect,
     rules::{
-        self, Evidence, Pod, definition, managed,
+        self, Evidence, Pod, definition,
+        effect::Effect,
+        managed,
         nodes::{self, Coverage, Node},
     },
 };
@@ -39,13 +40,13 @@ pub(crate) struct BuildDomain {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
     /// The build that tracks the Job with this UID.
-    Job(Uid),
+    Job(ObjectUid),
     /// The build that tracks the plain pod with this UID.
-    Pod(Uid),
+    Pod(ObjectUid),
     /// The managed build with this uid.
-    Managed(Uid),
+    Managed(RecordUid),
     /// The definition with this uid.
-    Definition(Uid),
+    Definition(RecordUid),
 }
 
 impl Domain for BuildDomain {
@@ -57,12 +58,12 @@ impl Domain for BuildDomain {
         vec![
             Follow::objects::<JobState>(|job| {
                 let made_for = job.labels.get(BUILD_LABEL);
-                let managed = made_for.map(|uid| Key::Managed(uid.as_str().into()));
-                Route::to(managed.into_iter().chain([Key::Job(job.uid.as_str().into())])).linked(made_for.cloned())
+                let managed = made_for.map(|uid| Key::Managed(RecordUid::new(uid)));
+                Route::to(managed.into_iter().chain([Key::Job(job.object_uid())])).linked(made_for.cloned())
             }),
             Follow::objects::<PodState>(move |pod| match pod.owner_in("batch", JobState::KIND) {
                 Some(job) => Route::default().linked([job.uid.clone()]),
-                None if tracks_pods => Route::to([Key::Pod(pod.uid.as_str().into())]),
+                None if tracks_pods => Route::to([Key::Pod(pod.object_uid())]),
                 None => Route::nowhere(),
             }),
             Follow::objects::<EventState>(|event| Route::default().linked([event.state.object_uid.clone()]))
@@ -74,11 +75,11 @@ impl Domain for BuildDomain {
             })
             .as_detail(),
             Follow::records::<Builds>(|build| match &build.source {
-                _ if build.managed => Route::to([Key::Managed(build.uid.as_str().into())]),
-                Some(source) if source.kind == PodState::KIND => Route::to([Key::Pod(source.uid.as_str().into())]),
-                source => Route::to(source.as_ref().map(|job| Key::Job(job.uid.as_str().into()))),
+                _ if build.managed => Route::to([Key::Managed(RecordUid::new(&build.uid))]),
+                Some(source) if source.kind == PodState::KIND => Route::to([Key::Pod(source.object_uid())]),
+                source => Route::to(source.as_ref().map(|job| Key::Job(job.object_uid()))),
             }),
-            Follow::records::<Definitions>(|definition| Route::to([Key::Definition(definition.uid.as_str().into())])),
+            Follow::records::<Definitions>(|definition| Route::to([Key::Definition(RecordUid::new(&definition.uid))])),
         ]
     }
 
@@ -105,12 +106,12 @@ impl Domain for BuildDomain {
 }
 
 impl BuildDomain {
-    fn track_job(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
-        let job = view.seen::<JobState>(uid).unless(|job| self.jobs.exclusion(job));
-        let build = view.record::<Builds>(&tracked_uid::<Builds>(uid));
+    fn track_job(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
+        let job = view.guarded_object::<JobState>(uid).unless(|job| self.jobs.exclusion(job));
+        let build = view.guarded_record::<Builds>(&tracked_uid::<Builds>(uid));
         if let Some(last) = job.last().filter(|_| build.is_none())
             && let Some(made_for) = last.labels.get(BUILD_LABEL)
-            && managed::accounts_for(view.record::<Builds>(made_for).as_ref(), last)
+            && managed::accounts_for(view.guarded_record::<Builds>(&RecordUid::new(made_for)).as_ref(), last)
         {
             return Decision::default();
         }
@@ -118,31 +119,33 @@ impl BuildDomain {
         store(rules::track_job(build, &job, &evidence, &self.series_label), &job, &evidence, view)
     }
 
-    fn track_pod(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
+    fn track_pod(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
         let exclusion = |pod: &Pod| {
             let reasons: Option<Vec<_>> = self.pods.iter().map(|scope| scope.exclusion(pod)).collect();
             reasons.map(|reasons| reasons.first().copied().unwrap_or("does not match the selector"))
         };
-        let pod = view.seen::<PodState>(uid).unless(exclusion);
-        let build = view.record::<Builds>(&tracked_uid::<Builds>(uid));
+        let pod = view.guarded_object::<PodState>(uid).unless(exclusion);
+        let build = view.guarded_record::<Builds>(&tracked_uid::<Builds>(uid));
         let evidence = Evidence { pods: pod.last().cloned().into_iter().collect(), ..Evidence::default() };
         let evidence = with_nodes(evidence, build.as_ref(), false, view);
         view.decision::<Builds, _, _>(rules::track_pod(build, &pod, &evidence, &self.series_label), pod.last())
     }
 
-    fn run_build(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
-        let Some(build) = view.record::<Builds>(uid).filter(|build| build.managed) else { return Decision::default() };
-        let definition = standing(&build.definition_uid, view);
-        let mut made_for_it = view.linked::<JobState>(uid);
+    fn run_build(&self, uid: &RecordUid, view: &mut View<'_>) -> Decision<Effect> {
+        let Some(build) = view.guarded_record::<Builds>(uid).filter(|build| build.managed) else {
+            return Decision::default();
+        };
+        let definition = standing(&RecordUid::new(&build.definition_uid), view);
+        let mut made_for_it = view.linked_objects::<JobState>(uid);
         made_for_it.retain(|job| managed::is_named_for(&build, job));
         let job_uid = build.source.as_ref().map(|job| &job.uid).or(made_for_it.first().map(|job| &job.uid));
-        let job = job_uid.map_or(Seen::Absent, |uid| view.seen::<JobState>(uid));
+        let job = job_uid.map_or(Seen::Absent, |uid| view.guarded_object::<JobState>(&ObjectUid::new(uid)));
 
         let situation = managed::Situation {
             config_map: definition.as_ref().and_then(|definition| config_map(definition, view)),
             definition,
             evidence: job.last().map(|job| job_evidence(job, Some(&build), view)).unwrap_or_default(),
-            jobs_proven: view.proven::<JobState>(&build.namespace),
+            jobs_proven: view.proof::<JobState>(&build.namespace).time(),
             effect_error: view.effect_error().cloned(),
             may_write: self.managed_namespaces.contains(&build.namespace),
             made_for_it,
@@ -152,23 +155,27 @@ impl BuildDomain {
         Decision { effects, ..store(Some(update), &situation.job, &situation.evidence, view) }
     }
 
-    fn keep_built(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
+    fn keep_built(&self, uid: &RecordUid, view: &mut View<'_>) -> Decision<Effect> {
         let Some(definition) = standing(uid, view) else { return Decision::default() };
         let situation = definition::Situation {
-            current: definition.current_build.as_ref().and_then(|current| view.record::<Builds>(&current.uid)),
+            current: definition
+                .current_build
+                .as_ref()
+                .and_then(|current| view.guarded_record::<Builds>(&RecordUid::new(&current.uid))),
             config_map: config_map(&definition, view),
-            config_maps_proven: view.proven::<ConfigMapState>(&definition.namespace),
+            config_maps_proven: view.proof::<ConfigMapState>(&definition.namespace).time(),
             may_write: self.managed_namespaces.contains(&definition.namespace),
         };
-        let (update, builds) = definition::decide(definition, &situation, |uid| view.record::<Builds>(uid));
+        let (update, builds) =
+            definition::decide(definition, &situation, |uid| view.guarded_record::<Builds>(&RecordUid::new(uid)));
         let mut decision = view.decision::<Definitions, _, _>(Some(update), situation.config_map.as_ref());
         decision.writes.extend(builds.into_iter().filter_map(|build| view.write_beside::<Builds>(build)));
         decision
     }
 }
 
-fn standing(uid: &str, view: &mut View<'_>) -> Option<BuildDefinition> {
-    view.record::<Definitions>(uid).filter(|definition| !Definitions::is_ended(definition))
+fn standing(uid: &RecordUid, view: &mut View<'_>) -> Option<BuildDefinition> {
+    view.guarded_record::<Definitions>(uid).filter(|definition| !Definitions::is_ended(definition))
 }
 
 fn store(
@@ -177,7 +184,7 @@ fn store(
     evidence: &Evidence,
     view: &mut View<'_>,
 ) -> Decision<Effect> {
-    let (mut awaited, mut holds_evidence) = (None, false);
+    let (mut awaited, mut keeps_tombstones) = (None, false);
     if let Some((Update { record: build, .. }, job)) = update.as_mut().zip(job.last()) {
         awaited = rules::awaits_pods(build, job, evidence);
         let lacks_pods = awaited.is_some() || build.details_pending;
@@ -186,10 +193,10 @@ fn store(
         } else {
             // Only the last state of a Job that has gone must be kept. The record has what those of its pods said.
             // With no proof at all the namespace may have left the scope, and then none will come.
-            holds_evidence = lacks_pods && !job.is_present() && evidence.pods_proven.is_some();
+            keeps_tombstones = lacks_pods && !job.is_present() && evidence.pods_proven.is_some();
         }
     }
-    let mut decision = Decision { holds_evidence, ..view.decision::<Builds, _, _>(update, job.last()) };
+    let mut decision = Decision { keeps_tombstones, ..view.decision::<Builds, _, _>(update, job.last()) };
     decision.wake_at(awaited);
     decision
 }
@@ -198,21 +205,23 @@ fn store(
 /// the pruning of all last states, and the feed of pods may be forbidden or broken for good.
 fn has_waited_too_long(job: &Observed<JobState>, view: &mut View<'_>) -> bool {
     const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-    let proven = view.unawaited(|view| view.proven::<JobState>(&job.namespace));
+    let proven = view.without_awaiting(|view| view.proof::<JobState>(&job.namespace)).time();
     job.observe_time.is_some_and(|changed| proven >= Some(changed + LONGEST_WAIT))
 }
 
 fn config_map(definition: &BuildDefinition, view: &mut View<'_>) -> Option<Observed<ConfigMapState>> {
     let name = Some(&definition.input_config_map).filter(|name| !name.is_empty())?;
-    view.linked::<ConfigMapState>(&format!("{}/{name}", definition.namespace)).into_iter().rfind(Observed::is_present)
+    view.linked_objects::<ConfigMapState>(&format!("{}/{name}", definition.namespace))
+        .into_iter()
+        .rfind(Observed::is_present)
 }
 
 fn job_evidence(job: &Observed<JobState>, build: Option<&Build>, view: &mut View<'_>) -> Evidence {
     let failure = job.state.failing.as_ref().or(job.state.failed.as_ref());
     let evidence = Evidence {
-        pods: view.linked(&job.uid),
-        refusals: view.linked(&job.uid),
-        pods_proven: view.proven::<PodState>(&job.namespace),
+        pods: view.linked_objects(&job.uid),
+        refusals: view.linked_objects(&job.uid),
+        pods_proven: view.proof::<PodState>(&job.namespace).time(),
         give_up_time: failure.and_then(|failure| failure.time),
         ..Evidence::default()
     };
@@ -240,7 +249,7 @@ fn with_nodes(mut evidence: Evidence, build: Option<&Build>, is_out_of_time: boo
         return evidence;
     }
     // Nodes need not be watched at all, so their feed must hold up no deadline.
-    let proven = view.unawaited(|view| view.proven::<NodeState>(""));
+    let proven = view.without_awaiting(|view| view.proof::<NodeState>("")).time();
     evidence.node_coverage = proven.map_or(Coverage::Unlisted, Coverage::Through);
     if proven.is_some() && !never_placed.is_empty() {
         evidence.all_nodes = watched_nodes(EVERY_NODE, view);
@@ -250,7 +259,7 @@ fn with_nodes(mut evidence: Evidence, build: Option<&Build>, is_out_of_time: boo
 
 /// The Nodes that have a link. The last state of one that is no longer watched says nothing about later times.
 fn watched_nodes(link: &str, view: &mut View<'_>) -> Vec<Node> {
-    let mut nodes: Vec<Node> = view.linked(link);
+    let mut nodes: Vec<Node> = view.linked_objects(link);
     nodes.retain(|node| node.presence() != Presence::OutOfScope);
     nodes
 }

@@ -20,6 +20,7 @@ pub struct Builds;
 
 impl Kind for Builds {
     type Record = Build;
+    type Private = ();
     const NAME: &'static str = "build";
     const FIELDS: &'static [Field<Build>] = &[
         Field::Text("source.kind", |build| Some(&build.source.as_ref()?.kind)),
@@ -70,6 +71,7 @@ pub struct Definitions;
 
 impl Kind for Definitions {
     type Record = BuildDefinition;
+    type Private = ();
     const NAME: &'static str = "build_definition";
     const IS_DECLARED: bool = true;
     const FIELDS: &'static [Field<BuildDefinition>] = &[

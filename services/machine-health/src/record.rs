@@ -27,6 +27,7 @@ pub struct Machines;
 
 impl Kind for Machines {
     type Record = Machine;
+    type Private = ();
     const NAME: &'static str = "machine";
     const NAMESPACED: bool = false;
     const FIELDS: &'static [Field<Machine>] = &[
@@ -82,6 +83,7 @@ pub struct Hosts;
 
 impl Kind for Hosts {
     type Record = Host;
+    type Private = ();
     const NAME: &'static str = "host";
     const FIELDS: &'static [Field<Host>] = &[
         Field::Text("state", |host| Some(&host.state)),
@@ -106,6 +108,7 @@ pub struct Sets;
 
 impl Kind for Sets {
     type Record = MachineSet;
+    type Private = ();
     const NAME: &'static str = "machine_set";
     const IS_DECLARED: bool = true;
     const FIELDS: &'static [Field<MachineSet>] = &[
@@ -136,6 +139,7 @@ pub struct Policies;
 
 impl Kind for Policies {
     type Record = MachineHealthPolicy;
+    type Private = ();
     const NAME: &'static str = "machine_health_policy";
     const IS_DECLARED: bool = true;
     const NAMESPACED: bool = false;
@@ -161,6 +165,7 @@ pub struct Fleets;
 
 impl Kind for Fleets {
     type Record = FleetStatus;
+    type Private = ();
     const NAME: &'static str = "fleet";
     const NAMESPACED: bool = false;
     const FIELDS: &'static [Field<FleetStatus>] = &[

@@ -12,6 +12,7 @@ pub struct Workers;
 
 impl Kind for Workers {
     type Record = Worker;
+    type Private = ();
     const NAME: &'static str = "worker";
     const FIELDS: &'static [Field<Worker>] = &[
         Field::Text("pool", |worker| Some(&worker.pool)),
@@ -68,6 +69,7 @@ pub struct Pools;
 
 impl Kind for Pools {
     type Record = WorkerPool;
+    type Private = ();
     const NAME: &'static str = "worker_pool";
     const FIELDS: &'static [Field<WorkerPool>] = &[
         Field::Text("workload.kind", |pool| Some(&pool.workload.as_ref()?.kind)),

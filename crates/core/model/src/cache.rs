@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
 };
 
 use muster_api::{
@@ -10,7 +11,10 @@ use muster_api::{
     store::{Beat, Entry, Feed, Key},
 };
 
-use crate::{Uid, feed};
+use crate::feed;
+
+/// An id or a link, cheap to copy.
+type Name = Arc<str>;
 
 /// Something that a rule can read, and so be woken by. It is a hash: a collision only wakes a rule needlessly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +37,7 @@ impl Topic {
     }
 
     /// Which entries of a kind have a link, and their summaries.
-    pub fn roster(kind: &str, link: &str) -> Self {
+    pub fn summaries(kind: &str, link: &str) -> Self {
         Self(digest((4, kind, link)))
     }
 
@@ -59,24 +63,24 @@ pub(crate) struct Cached {
     pub revision: i64,
     pub ended: bool,
     pub update_time: Option<Time>,
-    links: Box<[Uid]>,
+    links: Box<[Name]>,
     summary: u64,
 }
 
 #[derive(Default)]
-struct Shelf {
-    entries: HashMap<Uid, Cached>,
+struct KindCache {
+    entries: HashMap<Name, Cached>,
     /// Pairs of a link and an id.
-    links: BTreeSet<(Uid, Uid)>,
+    links: BTreeSet<(Name, Name)>,
     /// How many entries have each link.
-    counts: HashMap<Uid, usize>,
+    counts: HashMap<Name, usize>,
     beats: HashMap<String, Beat>,
 }
 
 /// Entries by kind and id, and the feeds.
 #[derive(Default)]
 pub struct Cache {
-    shelves: HashMap<&'static str, Shelf>,
+    kinds: HashMap<&'static str, KindCache>,
     /// The feeds, by id.
     pub feeds: BTreeMap<String, Feed>,
     /// When the newest entry was committed, by the store's clock.
@@ -96,68 +100,74 @@ pub struct Cache {
 impl Cache {
     /// Stores an entry, and returns the topics that this touches.
     pub fn insert(&mut self, kind: &'static str, entry: &Entry, links: Vec<String>, summary: u64) -> Vec<Topic> {
-        let id = Uid::from(entry.key().id.as_str());
-        // Thousands of entries can have the same link.
-        let known = |link: &str| Some(self.shelves.get(kind)?.counts.get_key_value(link)?.0.clone());
-        let links: Box<[Uid]> = links.into_iter().map(|link| known(&link).unwrap_or_else(|| link.into())).collect();
-        let same_summary = self.get(kind, &id).filter(|old| old.summary == summary);
-        // An entry stays on a roster unchanged if it keeps both its summary and the link.
-        let kept = same_summary.iter().flat_map(|old| &old.links).filter(|link| links.contains(link));
-        let untouched: Vec<_> =
-            kept.map(|link| Topic::roster(kind, link)).chain(same_summary.map(|_| Topic::summary(kind, &id))).collect();
+        let id = Name::from(entry.key().id.as_str());
+        let links: Box<[Name]> = links.into_iter().map(|link| self.shared_link(kind, link)).collect();
+        // If the summary is the same, rules that read only summaries need not run again.
+        let mut untouched = Vec::new();
+        if let Some(old) = self.get(kind, &id).filter(|old| old.summary == summary) {
+            let kept_links = old.links.iter().filter(|link| links.contains(link));
+            untouched.extend(kept_links.map(|link| Topic::summaries(kind, link)));
+            untouched.push(Topic::summary(kind, &id));
+        }
         let beat = self.beat(kind, &id).filter(|_| !entry.ended).cloned();
         let mut touched = self.remove(kind, &id);
-        touched.extend(links.iter().flat_map(|link| [Topic::link(kind, link), Topic::roster(kind, link)]));
+        touched.extend(links.iter().flat_map(|link| [Topic::link(kind, link), Topic::summaries(kind, link)]));
         touched.retain(|topic| !untouched.contains(topic));
 
-        let shelf = self.shelves.entry(kind).or_default();
-        shelf.links.extend(links.iter().map(|link| (link.clone(), id.clone())));
-        links.iter().for_each(|link| *shelf.counts.entry(link.clone()).or_default() += 1);
-        shelf.beats.extend(beat.map(|beat| (beat.id.clone(), beat)));
-        // Copied, since the received bytes would keep their whole message alive.
+        let cache = self.kinds.entry(kind).or_default();
+        cache.links.extend(links.iter().map(|link| (link.clone(), id.clone())));
+        links.iter().for_each(|link| *cache.counts.entry(link.clone()).or_default() += 1);
+        cache.beats.extend(beat.map(|beat| (beat.id.clone(), beat)));
+        // The body is copied, because the received bytes would keep their whole gRPC message in memory.
         let body = entry.body[..].into();
         let Entry { revision, ended, update_time, .. } = *entry;
-        shelf.entries.insert(id, Cached { body, revision, ended, update_time, links, summary });
+        cache.entries.insert(id, Cached { body, revision, ended, update_time, links, summary });
         touched
+    }
+
+    /// The one copy of a link's text. Thousands of entries can have the same link.
+    fn shared_link(&self, kind: &str, link: String) -> Name {
+        let known = self.kinds.get(kind).and_then(|cache| cache.counts.get_key_value(link.as_str()));
+        known.map_or_else(|| link.into(), |(known, _count)| known.clone())
     }
 
     /// Forgets an entry, and returns the topics that this touches.
     pub fn remove(&mut self, kind: &str, id: &str) -> Vec<Topic> {
         let mut touched = vec![Topic::entry(kind, id), Topic::summary(kind, id)];
-        if let Some(shelf) = self.shelves.get_mut(kind)
-            && let Some((id, old)) = shelf.entries.remove_entry(id)
+        if let Some(cache) = self.kinds.get_mut(kind)
+            && let Some((id, old)) = cache.entries.remove_entry(id)
         {
-            shelf.beats.remove(&*id);
+            cache.beats.remove(&*id);
             for link in old.links {
-                let left = shelf.counts.remove(&link).unwrap_or(1) - 1;
-                shelf.counts.extend((left > 0).then(|| (link.clone(), left)));
-                touched.extend([Topic::link(kind, &link), Topic::roster(kind, &link)]);
-                shelf.links.remove(&(link, id.clone()));
+                let left = cache.counts.remove(&link).unwrap_or(1) - 1;
+                cache.counts.extend((left > 0).then(|| (link.clone(), left)));
+                touched.extend([Topic::link(kind, &link), Topic::summaries(kind, &link)]);
+                cache.links.remove(&(link, id.clone()));
             }
         }
         touched
     }
 
-    /// Stores the beat of a live entry. Returns its topic, if it is news.
+    /// Stores the beat of a live entry. Returns its topic if the beat is new.
     pub fn hear(&mut self, kind: &str, beat: Beat) -> Option<Topic> {
-        let shelf = self.shelves.get_mut(kind)?;
-        shelf.entries.get(beat.id.as_str()).filter(|cached| !cached.ended)?;
+        let cache = self.kinds.get_mut(kind)?;
+        cache.entries.get(beat.id.as_str()).filter(|cached| !cached.ended)?;
         let (topic, time) = (Topic::beat(kind, &beat.id), beat.time);
-        let before = shelf.beats.insert(beat.id.clone(), Beat { body: beat.body.to_vec().into(), ..beat });
+        let before = cache.beats.insert(beat.id.clone(), Beat { body: beat.body.to_vec().into(), ..beat });
         (before.and_then(|before| before.time) != time).then_some(topic)
     }
 
     pub(crate) fn beat(&self, kind: &str, id: &str) -> Option<&Beat> {
-        self.shelves.get(kind)?.beats.get(id)
+        self.kinds.get(kind)?.beats.get(id)
     }
 
     pub(crate) fn count(&self, kind: &str, link: &str) -> usize {
-        self.shelves.get(kind).and_then(|shelf| shelf.counts.get(link)).copied().unwrap_or(0)
+        self.kinds.get(kind).and_then(|cache| cache.counts.get(link)).copied().unwrap_or(0)
     }
 
     /// The ids of the entries that have a link that starts with `prefix`, in order of link.
-    pub(crate) fn linked_under<'a>(&'a self, kind: &str, prefix: &'a str) -> impl Iterator<Item = &'a Uid> + use<'a> {
-        let from = self.shelves.get(kind).map(|shelf| shelf.links.range((Uid::from(prefix), Uid::default())..));
+    pub(crate) fn linked_under<'a>(&'a self, kind: &str, prefix: &'a str) -> impl Iterator<Item = &'a Name> + use<'a> {
+        let from = self.kinds.get(kind).map(|cache| cache.links.range((Name::from(prefix), Name::default())..));
         from.into_iter().flatten().take_while(move |(found, _)| found.starts_with(prefix)).map(|(_, id)| id)
     }
 
@@ -168,7 +178,7 @@ impl Cache {
 
     /// How many entries are held.
     pub fn size(&self) -> usize {
-        self.shelves.values().map(|shelf| shelf.entries.len()).sum()
+        self.kinds.values().map(|cache| cache.entries.len()).sum()
     }
 
     /// The body of an entry.
@@ -177,19 +187,28 @@ impl Cache {
     }
 
     pub(crate) fn get(&self, kind: &str, id: &str) -> Option<&Cached> {
-        self.shelves.get(kind)?.entries.get(id)
+        self.kinds.get(kind)?.entries.get(id)
     }
 
     /// The ids of the entries that have a link, in order.
-    pub(crate) fn linked(&self, kind: &str, link: &str) -> impl Iterator<Item = &Uid> + use<'_> {
-        let link = Uid::from(link);
-        let from = self.shelves.get(kind).map(|shelf| shelf.links.range((link.clone(), Uid::default())..));
+    pub(crate) fn linked(&self, kind: &str, link: &str) -> impl Iterator<Item = &Name> + use<'_> {
+        let link = Name::from(link);
+        let from = self.kinds.get(kind).map(|cache| cache.links.range((link.clone(), Name::default())..));
         from.into_iter().flatten().take_while(move |(found, _)| *found == link).map(|(_, id)| id)
     }
 
-    /// The id of the feed that covers a kind in a namespace, or would if there were one.
-    pub(crate) fn feed_id(&self, kind: &str, group: &str, namespace: &str) -> String {
-        let everywhere = feed::id(kind, group, "");
-        if self.feeds.contains_key(&everywhere) { everywhere } else { feed::id(kind, group, namespace) }
+    /// The ids of the feeds that cover a kind in a namespace, or in all watched namespaces if `namespace` is empty.
+    /// If no feed does, this is the id that such a feed would have.
+    pub(crate) fn feed_ids(&self, kind: &str, group: &str, namespace: &str) -> Vec<String> {
+        let cluster_wide = feed::id(kind, group, "");
+        if self.feeds.contains_key(&cluster_wide) {
+            return vec![cluster_wide];
+        }
+        if !namespace.is_empty() {
+            return vec![feed::id(kind, group, namespace)];
+        }
+        let of_kind = self.feeds.iter().filter(|(_, feed)| feed.kind == kind && feed.group == group);
+        let ids: Vec<_> = of_kind.map(|(id, _)| id.clone()).collect();
+        if ids.is_empty() { vec![cluster_wide] } else { ids }
     }
 }

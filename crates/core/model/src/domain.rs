@@ -1,23 +1,17 @@
 //! What a domain gives the reconcile loop.
 
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{fmt, hash::Hash};
 
-use muster_api::{
-    Time,
-    store::{Entry, Key, Write},
-};
+use muster_api::store::Entry;
 use prost::Message;
 
-use crate::{Kind, ObjectState, Observed, View, cache::digest};
-
-/// A Kubernetes UID or a record's uid, cheap to copy.
-pub type Uid = Arc<str>;
+use crate::{Decision, Kind, ObjectState, Observed, View, cache::digest};
 
 /// A set of rules over records and observations.
 pub trait Domain: Send + Sync + 'static {
-    /// What is decided as one: its writes commit together, and its failures hold up nothing else.
+    /// The unit of deciding, such as one build. A key's writes commit together, and its failures delay no other key.
     type Key: Clone + Ord + fmt::Debug + Send + Sync + 'static;
-    /// A change to the cluster. It carries all that it needs, since performing it reads nothing from the store.
+    /// A change to the cluster. It carries all the data that it needs, because performing it reads nothing.
     type Effect: Clone + PartialEq + fmt::Debug + Send + Sync + 'static;
 
     /// The kinds that the rules read.
@@ -33,66 +27,24 @@ pub trait Domain: Send + Sync + 'static {
         None
     }
 
-    /// Hears of each change as it happens, with the body that the entry had. It is for metrics and traces alone: a
-    /// change that is made while no replica leads is never heard of.
+    /// Called for each changed entry, with its previous body. Use it only for metrics and traces: it is not called for
+    /// changes that were made while no replica was the leader.
     fn witness(&self, _before: Option<&[u8]>, _after: &Entry) {}
 
-    /// What should change, given how things stand. It runs again whenever anything that it read from `view` changes.
+    /// Decides what should change for a key. The loop calls this again when something that it read from `view` changes.
     fn decide(&self, key: &Self::Key, view: &mut View<'_>) -> Decision<Self::Effect>;
 }
 
-/// What a rule wants done.
-#[derive(Debug)]
-pub struct Decision<E> {
-    /// Committed together, unless something that was read has changed.
-    pub writes: Vec<Write>,
-    /// Performed in order, once the writes are committed.
-    pub effects: Vec<E>,
-    /// Decide again once every feed that was asked about with [`View::proven`] is confirmed through this time.
-    pub deadline: Option<Time>,
-    /// Keeps the last states of the deleted objects that were read, and all later ones, until the next decision. They
-    /// are kept anyway until every feed has passed their time.
-    pub holds_evidence: bool,
-}
-
-impl<E> Default for Decision<E> {
-    fn default() -> Self {
-        Self { writes: Vec::new(), effects: Vec::new(), deadline: None, holds_evidence: false }
-    }
-}
-
-impl<E> Decision<E> {
-    /// Brings the deadline forward to `deadline`, if that is sooner.
-    pub fn wake_at(&mut self, deadline: Option<Time>) {
-        self.deadline = self.deadline.into_iter().chain(deadline).min();
-    }
-}
-
-/// The write that notes one fact about an object, for the rules alone. It is kept for as long as the observation is.
-pub fn note<T: ObjectState>(kind: &str, uid: &str) -> Write {
-    let (key, subject) = (Some(Key::new(kind, uid)), Some(Key::new(T::KIND, uid)));
-    Write::put(Entry { key, subject, ended: true, ..Entry::default() })
-}
-
-/// Why an effect failed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EffectError {
-    /// What went wrong, for people.
-    pub message: String,
-    /// True if trying again cannot help.
-    pub permanent: bool,
-}
-
-/// Where an entry matters.
+/// How the loop files an entry: which keys it wakes, and how rules can find it.
 #[derive(Debug)]
 pub struct Route<K> {
     /// The keys that exist because the entry does.
     pub keys: Vec<K>,
-    /// Names by which rules can find it, such as its owner's UID.
+    /// Names by which rules can look the entry up, such as its owner's UID.
     pub links: Vec<String>,
-    /// A digest of the part that matters to rules which read only its summary.
+    /// A hash of the entry's [summary](Self::summarized_by).
     pub summary: u64,
-    /// True if it need not be kept in memory.
+    /// True if the entry is not cached.
     pub is_idle: bool,
 }
 
@@ -108,14 +60,16 @@ impl<K> Route<K> {
         Self { keys: keys.into_iter().collect(), links: Vec::new(), summary: 0, is_idle: false }
     }
 
-    /// An entry that no rule is expected to read. One that does finds it absent, has its commit refused, and is then
-    /// given it.
+    /// Do not cache this entry. If a rule makes a guarded read of it anyway, the rule's commit conflicts, and the loop
+    /// loads the entry and runs the rule again.
     pub fn nowhere() -> Self {
         Self { is_idle: true, ..Self::default() }
     }
 
-    /// Says which part of the entry matters to rules that read only its summary. Other changes leave them asleep,
-    /// which is what keeps a change to something shared from costing as much as all that share it.
+    /// Sets the entry's summary: the fields that other keys depend on.
+    ///
+    /// A rule that reads the summary is woken only when these fields change. So a new count in a pool's record does
+    /// not wake each of its workers.
     #[must_use]
     pub fn summarized_by(self, part: impl Hash) -> Self {
         Self { summary: digest(part), ..self }
@@ -133,9 +87,9 @@ type Router<K> = Box<dyn Fn(&[u8]) -> Option<Route<K>> + Send + Sync>;
 /// What a kind is to a domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Its own records.
+    /// The domain's own records.
     Record,
-    /// Observations without which its records are stale.
+    /// Observations without which the domain's records are stale.
     Evidence,
     /// Observations that only add detail, or that only some records need.
     Detail,
@@ -177,7 +131,7 @@ impl<K> Follow<K> {
         Self { role: Role::Detail, ..self }
     }
 
-    /// Where an entry with this body matters.
+    /// The route of an entry with this body.
     pub fn route(&self, body: &[u8]) -> Route<K> {
         (self.router)(body).unwrap_or_default()
     }

@@ -1,64 +1,56 @@
 //! Keeping each record's history in order.
 //!
 //! The times of transitions come from many clocks: the API server's, each kubelet's and the store's. Every write of a
-//! record passes through [`in_order`], which holds the time of its transition between the transition before it and the
-//! present. So no rule has to know a record's history, and a clock that is far ahead cannot hold back what follows.
+//! record passes through [`in_order`], which clamps the new transition's time between the previous transition and the
+//! present. So no rule has to know a record's history, and one clock that is far ahead cannot delay later transitions.
 
 use std::time::Duration;
 
 use muster_api::{Time, store::Write};
-use prost::Message;
+
+use crate::trailer::Trailer;
 
 /// How far ahead of the store's clock a time may be and still be taken as it is.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(30);
-
-/// How far a record's history has got. It is appended to the record's stored body, under field numbers that no record
-/// uses. Decoding the record skips it, so the API never shows it.
-#[derive(Message)]
-struct HistoryMark {
-    /// No transition has a later `event_time`.
-    #[prost(message, optional, tag = "10000")]
-    latest_time: Option<Time>,
-    /// False if the last transition has no `event_time`, and in a body that has no mark.
-    #[prost(bool, tag = "10001")]
-    covers_last_transition: bool,
-}
 
 /// A record as the store has it.
 #[derive(Clone, Copy)]
 pub struct StoredRecord<'a> {
     /// The body of its entry.
     pub body: &'a [u8],
-    /// When that was committed.
+    /// When that body was committed.
     pub update_time: Option<Time>,
 }
 
-impl StoredRecord<'_> {
-    /// The earliest time that its next transition may have.
-    fn history_end(self) -> Option<Time> {
-        let mark = HistoryMark::decode(self.body).unwrap_or_default();
-        // A transition with no time of its own is shown at the time when it was stored.
-        if mark.covers_last_transition { mark.latest_time } else { mark.latest_time.max(self.update_time) }
-    }
-}
+/// Finishes the write of a record: places its transition after the history of `stored`, and appends the trailer.
+///
+/// `now` is the store's clock. The record keeps its stored private state, unless `private` gives a new one.
+pub fn in_order(
+    mut write: Write,
+    stored: Option<StoredRecord<'_>>,
+    private: Option<Vec<u8>>,
+    now: Option<Time>,
+) -> Write {
+    let old = stored.map(|stored| Trailer::of(stored.body)).unwrap_or_default();
+    // A transition with no time of its own is shown at the time when it was stored.
+    let untimed_transition = stored.and_then(|stored| stored.update_time).filter(|_| !old.covers_last_transition);
+    let history_end = old.latest_time.max(untimed_transition);
 
-/// The write of a record, with its transition placed after the history of `stored`. `now` is the store's clock.
-pub fn in_order(mut write: Write, stored: Option<StoredRecord<'_>>, now: Option<Time>) -> Write {
-    let history_end = stored.and_then(StoredRecord::history_end);
-    let mut mark = HistoryMark { latest_time: history_end, covers_last_transition: true };
+    let mut trailer =
+        Trailer { latest_time: history_end, covers_last_transition: true, private: private.unwrap_or(old.private) };
     if let Some(transition) = &mut write.transition {
         match transition.event_time {
             Some(reported) => {
                 let is_in_future = now.is_some_and(|now| reported > now + CLOCK_TOLERANCE);
                 let believed = if is_in_future { now } else { Some(reported) };
                 transition.event_time = believed.max(history_end);
-                mark.latest_time = transition.event_time;
+                trailer.latest_time = transition.event_time;
             }
-            None => mark.covers_last_transition = false,
+            None => trailer.covers_last_transition = false,
         }
     }
     if let Some(entry) = &mut write.entry {
-        entry.body = [&entry.body[..], &mark.encode_to_vec()].concat().into();
+        trailer.append_to(entry);
     }
     write
 }
@@ -69,6 +61,7 @@ mod tests {
         store::Entry,
         v1::{Transition, Worker},
     };
+    use prost::Message;
 
     use super::*;
 
@@ -87,7 +80,7 @@ mod tests {
                 let entry = Entry { body: worker.encode_to_vec().into(), ..Entry::default() };
                 let before =
                     stored.as_ref().map(|entry| StoredRecord { body: &entry.body, update_time: entry.update_time });
-                let write = in_order(Write { transition, ..Write::put(entry) }, before, at(now));
+                let write = in_order(Write { transition, ..Write::put(entry) }, before, None, at(now));
                 times.extend(write.transition.map(|transition| transition.event_time));
                 stored = write.entry.map(|entry| Entry { update_time: at(now), ..entry });
                 assert_eq!(Worker::decode(&stored.as_ref().unwrap().body[..]).unwrap(), worker);
@@ -113,8 +106,22 @@ mod tests {
     }
 
     #[test]
-    fn record_with_no_mark_continues_from_its_last_write() {
-        let body = Worker::default().encode_to_vec();
-        assert_eq!(StoredRecord { body: &body, update_time: at(70) }.history_end(), at(70));
+    fn record_with_no_trailer_continues_from_its_last_write() {
+        let stored = StoredRecord { body: &Worker::default().encode_to_vec(), update_time: at(70) };
+        let transition = Some(Transition { event_time: at(5), ..Transition::default() });
+        let write = in_order(Write { transition, ..Write::default() }, Some(stored), None, at(100));
+        assert_eq!(write.transition.unwrap().event_time, at(70));
+    }
+
+    #[test]
+    fn private_state_is_hidden_from_the_record_and_kept_until_it_is_replaced() {
+        let mut body = Vec::new();
+        for (given, expected) in [(None, ""), (Some("a"), "a"), (None, "a"), (Some(""), "")] {
+            let stored = StoredRecord { body: &body, update_time: None };
+            let write = in_order(Write::put(Entry::default()), Some(stored), given.map(Vec::from), None);
+            body = write.entry.unwrap().body.into();
+            assert_eq!(Trailer::of(&body).private, expected.as_bytes());
+            assert_eq!(Worker::decode(&body[..]).unwrap(), Worker::default());
+        }
     }
 }

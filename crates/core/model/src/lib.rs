@@ -3,23 +3,33 @@
 //! Everything here is synchronous and has no I/O and no clock. It may depend on `muster-api` and `muster-filter`.
 
 mod cache;
+mod decision;
 mod domain;
+mod effect;
 pub mod feed;
 pub mod history;
 pub mod host;
 pub mod marks;
 mod observed;
-pub mod pod;
+mod proof;
+mod reason;
 mod record;
 mod target;
 mod track;
+mod trailer;
+mod uid;
 mod view;
 pub mod workload;
 
 pub use cache::{Cache, Topic};
-pub use domain::{Decision, Domain, EffectError, Follow, Role, Route, Uid, note};
+pub use decision::{Decision, note};
+pub use domain::{Domain, Follow, Role, Route};
+pub use effect::{EffectError, Failure};
 pub use observed::{CLUSTER_API, Loss, OPENSHIFT, ObjectState, Observed, Seen};
+pub use proof::Proof;
+pub use reason::TrackingReason;
 pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, set_condition, to_write};
 pub use target::Target;
 pub use track::{Scope, derived_uid, track, tracked_uid};
-pub use view::{Failure, Reads, View};
+pub use uid::{HasObjectUid, ObjectUid, RecordUid};
+pub use view::{LoopStatus, Reads, View};

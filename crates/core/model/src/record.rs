@@ -14,6 +14,8 @@ use prost::Message;
 pub trait Kind: Send + Sync + 'static {
     /// The message.
     type Record: Message + Default + Clone + PartialEq + 'static;
+    /// State that rules keep with a record, and that the API never shows. `()` if there is none.
+    type Private: Message + Default + PartialEq;
     /// The kind's name in the store.
     const NAME: &'static str;
     /// Whether every record has a namespace.

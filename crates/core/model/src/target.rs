@@ -2,7 +2,9 @@
 
 use muster_api::store::Observation;
 
-/// The very object that a rule saw, and not a later one of its name. A lease does not fence Kubernetes, and this does.
+/// The exact object that a rule saw, and not a later object with the same name.
+///
+/// Kubernetes does not check Muster's lease. These preconditions are what stops a former leader's late request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "they are as in Kubernetes")]
 pub struct Target {

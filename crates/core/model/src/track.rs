@@ -4,14 +4,17 @@ use muster_api::store::Observation;
 use muster_filter::Selector;
 use uuid::Uuid;
 
-use crate::{Kind, Loss, ObjectState, Observed, Seen, Update, marks::IGNORE_ANNOTATION};
+use crate::{
+    HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Seen, TrackingReason, Update,
+    marks::IGNORE_ANNOTATION,
+};
 
 /// Which objects are tracked.
 #[derive(Clone, Debug, Default)]
 pub struct Scope(pub Selector);
 
 impl Scope {
-    /// Whether an object asks to be ignored. Any value but `false` does, so that a typo errs on the side of the asker.
+    /// Whether an object asks to be ignored. Any value but `false` counts, so a typo cannot get an object tracked.
     pub fn is_ignored(object: &Observation) -> bool {
         object.annotations.get(IGNORE_ANNOTATION).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
     }
@@ -27,8 +30,8 @@ impl Scope {
 }
 
 /// The uid of the record that tracks an object. It is derived, so that no crash or race can make two.
-pub fn tracked_uid<K: Kind>(object_uid: &str) -> String {
-    derived_uid::<K>(&[object_uid])
+pub fn tracked_uid<K: Kind>(object_uid: &ObjectUid) -> RecordUid {
+    RecordUid::new(&derived_uid::<K>(&[object_uid]))
 }
 
 /// A uid that is the same whenever `parts` are.
@@ -53,12 +56,12 @@ pub fn track<K: Kind, T: ObjectState>(
     match seen {
         Seen::Unknown => record.map(unchanged),
         Seen::Present(object) | Seen::Deleted(object) => Some(follow(adopt::<K, T>(record, object), object)),
-        // A record starts from an observation, and only the observation of an object that is gone is ever pruned.
+        // Every record once had an observation, and only tombstones are pruned. So this record's object is gone.
         Seen::Absent => {
             record.map(|record| if K::is_ended(&record) { unchanged(record) } else { lost(record, Loss::Vanished) })
         }
         Seen::Lost(_, Loss::Excluded(_)) if record.is_none() => None,
-        // The last state may hold an ending. Taking it, even after LOST, makes the outcome the same in any order.
+        // The last seen state may already show an ending. That ending wins over LOST, whichever was seen first.
         Seen::Lost(object, loss) => Some(match follow(adopt::<K, T>(record.clone(), object), object) {
             update if K::is_final(&update.record) => update,
             update => lost(record.filter(K::is_ended).unwrap_or(update.record), *loss),
@@ -71,7 +74,7 @@ fn adopt<K: Kind, T: ObjectState>(record: Option<K::Record>, object: &Observed<T
     let mut record = record.unwrap_or_else(|| {
         let mut record = K::Record::default();
         let header = K::header_mut(&mut record);
-        *header.uid = tracked_uid::<K>(&object.uid);
+        *header.uid = tracked_uid::<K>(&object.object_uid()).to_string();
         header.namespace.clone_from(&object.namespace);
         header.name.clone_from(&object.name);
         *header.create_time = object.create_time;
@@ -83,7 +86,8 @@ fn adopt<K: Kind, T: ObjectState>(record: Option<K::Record>, object: &Observed<T
 
 fn describe<T: ObjectState>(loss: Loss) -> (String, String) {
     let kind = T::KIND;
-    let out_of_scope = |why| ("OutOfScope".to_owned(), format!("Muster stopped tracking the {kind}, because {why}."));
+    let out_of_scope =
+        |why| (TrackingReason::OutOfScope.to_string(), format!("Muster stopped tracking the {kind}, because {why}."));
     match loss {
         Loss::Vanished => (
             format!("{kind}Vanished"),

@@ -51,6 +51,14 @@ pub fn path(namespace: &str, name: &str) -> String {
     if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
 }
 
+/// The sentence "START: DETAIL.", or "START." if `detail` is empty. It always ends with one full stop.
+pub fn sentence(start: impl AsRef<str>, detail: &str) -> String {
+    match detail.trim().trim_end_matches('.') {
+        "" => format!("{}.", start.as_ref()),
+        detail => format!("{}: {detail}.", start.as_ref()),
+    }
+}
+
 /// Bytes as lower-case hexadecimal digits.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

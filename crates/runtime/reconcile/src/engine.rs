@@ -285,7 +285,7 @@ impl<D: Domain> Engine<D> {
             wants_effects || !decision.writes.is_empty() || decision.deadline.is_some() || trouble.is_some();
         self.remember(&key, &reads, decision.deadline, unfinished);
         let is_unstored = !decision.writes.is_empty() || is_refused;
-        match reads.oldest_tombstone.filter(|_| decision.holds_evidence || is_unstored) {
+        match reads.oldest_tombstone.filter(|_| decision.keeps_tombstones || is_unstored) {
             Some(revision) => {
                 let since = self.holds.get(&key).and_then(|hold| hold.since).or(self.mirror.cache.latest);
                 self.holds.insert(key.clone(), Hold { revision, since })

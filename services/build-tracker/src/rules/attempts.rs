@@ -7,7 +7,7 @@ use muster_api::{
     store::{ContainerState, Termination, observation::Presence},
     v1::{Attempt, Build, ContainerRun, attempt::Phase},
 };
-use muster_model::pod;
+use muster_causes::pod;
 
 use super::{Evidence, Pod, deciding::has_failed, nodes, obstacle};
 use crate::record::attempt_count;
@@ -132,5 +132,7 @@ fn telling_exit(pod: &Pod) -> Option<(&ContainerState, &Termination)> {
     // With restartPolicy OnFailure the failure is in a container's last restart.
     let restarts =
         workers().filter_map(|container| Some((container, container.restarts.iter().rfind(|run| is_own(run))?)));
-    pod::culprit(&pod.state).filter(|(_, run)| is_own(run)).or_else(|| restarts.max_by_key(|(_, run)| run.end_time))
+    pod::failed_container(&pod.state)
+        .filter(|(_, run)| is_own(run))
+        .or_else(|| restarts.max_by_key(|(_, run)| run.end_time))
 }

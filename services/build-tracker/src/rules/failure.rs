@@ -4,7 +4,8 @@ use muster_api::{
     Time,
     v1::{Attempt, Build, attempt::Phase, build::FailureClass as Class},
 };
-use muster_model::pod::{exit_sentence, is_start_error, sentence};
+use muster_causes::pod::{exit_sentence, is_start_error};
+use muster_text::sentence;
 
 use super::{
     Reason,

@@ -13,7 +13,8 @@ use muster_api::{
         build::{FailureClass, Phase},
     },
 };
-use muster_model::{EffectError, Kind, Observed, Seen, Target, Update, pod::sentence};
+use muster_model::{EffectError, Kind, Observed, Seen, Target, Update};
+use muster_text::sentence;
 
 use super::{
     Evidence, Job, Reason, enter, follow_job,

@@ -26,11 +26,9 @@ use muster_api::{
         build::{FailureClass, Phase},
     },
 };
-use muster_model::{
-    Kind, Observed, Seen, Update, marks,
-    pod::{self, sentence},
-    track,
-};
+use muster_causes::pod;
+use muster_model::{Kind, Observed, Seen, Update, marks, track};
+use muster_text::sentence;
 
 use self::nodes::{Coverage, Node};
 use crate::record::Builds;

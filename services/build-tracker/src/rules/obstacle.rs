@@ -5,7 +5,7 @@ use muster_api::{
     store::Cause,
     v1::{Build, Obstacle, attempt::Phase},
 };
-use muster_model::pod;
+use muster_causes::pod;
 
 use super::{Evidence, Pod};
 
@@ -30,7 +30,7 @@ pub(super) fn refusal(build: &Build, evidence: &Evidence) -> Option<Obstacle> {
     let reported = evidence
         .refusals
         .iter()
-        .map(|event| Obstacle { last_time: event.state.last_time, ..of(pod::refusal(&event.state)) });
+        .map(|event| Obstacle { last_time: event.state.last_time, ..of(pod::creation_failure(&event.state)) });
     let newest_pod = build.attempts.iter().filter_map(|attempt| attempt.create_time).max();
     let standing: Vec<_> =
         reported.chain(build.pod_refusal.clone()).filter(|refusal| refusal.last_time > newest_pod).collect();

@@ -5,7 +5,8 @@ use muster_api::{
     store::{Cause, JobState},
     v1::{Attempt, Build, Obstacle, attempt, build::Phase},
 };
-use muster_model::{Update, pod::sentence};
+use muster_model::Update;
+use muster_text::sentence;
 
 use super::{Evidence, Job, Reason, Status, enter, hold, obstacle, status};
 

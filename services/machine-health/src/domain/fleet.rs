@@ -9,7 +9,7 @@ use muster_api::{
         machine_set,
     },
 };
-use muster_model::{CLUSTER_API, Decision, Kind, OPENSHIFT, Observed, Scope, View};
+use muster_model::{CLUSTER_API, Decision, Kind, OPENSHIFT, Observed, RecordUid, Scope, View};
 
 use super::{
     MachineDomain,
@@ -19,9 +19,9 @@ use super::{
 };
 use crate::{
     record::{FleetId, Fleets, Hosts, Machines, Sets},
-    rules::effect::Effect,
     rules::{
         control_plane::ControlPlane,
+        effect::Effect,
         fleet::{Census, ESTABLISHED, Roll},
         tracked,
     },
@@ -31,20 +31,20 @@ const SHOWN: usize = 100;
 
 impl MachineDomain {
     pub(super) fn judge_fleet(&self, id: &FleetId, view: &mut View<'_>) -> Decision<Effect> {
-        let record = view.record::<Fleets>(&id.uid());
+        let record = view.guarded_record::<Fleets>(&RecordUid::new(&id.uid()));
         if !id.is_local() && is_empty(id, view) {
             let writes = record.map(|record| Write::delete(Key::new(Fleets::NAME, &record.uid))).into_iter().collect();
             return Decision { writes, ..Decision::default() };
         }
         let proofs = if id.is_local() {
             [
-                view.proven_everywhere::<MachineState>(OPENSHIFT),
-                view.proven_everywhere::<MachineSetState>(OPENSHIFT).min(view.proven::<NodeState>("")),
+                view.proof_in_group::<MachineState>(OPENSHIFT, "").time(),
+                view.proof_in_group::<MachineSetState>(OPENSHIFT, "").time().min(view.proof::<NodeState>("").time()),
             ]
         } else {
             [
-                view.proven_in::<MachineState>(CLUSTER_API, &id.namespace),
-                view.proven_in::<MachineSetState>(CLUSTER_API, &id.namespace),
+                view.proof_in_group::<MachineState>(CLUSTER_API, &id.namespace).time(),
+                view.proof_in_group::<MachineSetState>(CLUSTER_API, &id.namespace).time(),
             ]
         };
         let Some(now) = proofs.into_iter().min().flatten() else {
@@ -61,17 +61,17 @@ impl MachineDomain {
 fn is_empty(id: &FleetId, view: &mut View<'_>) -> bool {
     let all = By::Fleet(id, Group::All).link();
     // A mirror has no record, so this spares a large fleet the reading of its objects.
-    let has_recorded_machine = view.count_objects::<MachineState>(&all) > 0 && view.count::<Machines>(&all) > 0;
+    let has_recorded_machine = view.count_objects::<MachineState>(&all) > 0 && view.count_records::<Machines>(&all) > 0;
     !has_recorded_machine
-        && view.linked::<MachineSetState>(&all).iter().all(|set| is_mirror(set, view))
-        && view.linked::<MachineState>(&all).iter().all(|machine| is_mirror(machine, view))
+        && view.linked_objects::<MachineSetState>(&all).iter().all(|set| is_mirror(set, view))
+        && view.linked_objects::<MachineState>(&all).iter().all(|machine| is_mirror(machine, view))
 }
 
 fn control_plane(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> ControlPlane {
     if id.is_local() || is_latched {
         return ControlPlane::Running;
     }
-    ControlPlane::of(&view.linked::<MachineState>(&By::Fleet(id, Group::All).link()))
+    ControlPlane::of(&view.linked_objects::<MachineState>(&By::Fleet(id, Group::All).link()))
 }
 
 fn census(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Census {
@@ -86,13 +86,13 @@ fn census(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Census {
     Census {
         sets: rolls(id, is_latched, view),
         control_plane: control_plane(id, is_latched, view),
-        total: view.count::<Machines>(&group(Group::All)),
-        running: view.count::<Machines>(&group(Group::Running)),
-        starting: view.count::<Machines>(&group(Group::Starting)),
-        deleting: view.count::<Machines>(&group(Group::Deleting)),
-        healthy: view.count::<Machines>(&group(Group::With(Health::Healthy))),
-        suspect: view.count::<Machines>(&group(Group::With(Health::Suspect))),
-        unhealthy: view.count::<Machines>(&group(Group::With(Health::Unhealthy))),
+        total: view.count_records::<Machines>(&group(Group::All)),
+        running: view.count_records::<Machines>(&group(Group::Running)),
+        starting: view.count_records::<Machines>(&group(Group::Starting)),
+        deleting: view.count_records::<Machines>(&group(Group::Deleting)),
+        healthy: view.count_records::<Machines>(&group(Group::With(Health::Healthy))),
+        suspect: view.count_records::<Machines>(&group(Group::With(Health::Suspect))),
+        unhealthy: view.count_records::<Machines>(&group(Group::With(Health::Unhealthy))),
         not_running: by_name(view.linked_records::<Machines>(&group(Group::NotRunning), SHOWN)),
         not_healthy: sick.into_iter().flatten().take(SHOWN).collect(),
         looping_sets: view
@@ -115,7 +115,7 @@ fn rolls(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Vec<Roll> {
     records.retain(|set| set.phase() == machine_set::Phase::Active && (is_latched || set.managed));
     let mut rolls: Vec<_> = records.iter().map(|set| recorded(set, is_latched, view)).collect();
     if !is_latched {
-        let mut sets = view.linked::<MachineSetState>(&all);
+        let mut sets = view.linked_objects::<MachineSetState>(&all);
         sets.retain(|set| !is_mirror(set, view));
         let gated = sets.iter().filter(|set| set.delete_time.is_none() && !Scope::is_ignored(set));
         rolls.extend(gated.map(|set| observed(set, &sets, view)));
@@ -138,9 +138,9 @@ fn recorded(set: &MachineSet, is_latched: bool, view: &mut View<'_>) -> Roll {
 }
 
 fn observed(set: &Observed<MachineSetState>, all: &[Observed<MachineSetState>], view: &mut View<'_>) -> Roll {
-    let mut machines = view.linked::<MachineState>(&By::Unowned(&set.namespace).link());
+    let mut machines = view.linked_objects::<MachineState>(&By::Unowned(&set.namespace).link());
     machines.retain(|machine| adopter(machine, all).is_some_and(|adopter| adopter.uid == set.uid));
-    machines.extend(view.linked::<MachineState>(&By::Owner(&set.uid).link()));
+    machines.extend(view.linked_objects::<MachineState>(&By::Owner(&set.uid).link()));
     let roll = Roll {
         name: set.name.clone(),
         replicas: size(set.state.replicas),

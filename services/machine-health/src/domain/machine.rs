@@ -6,15 +6,17 @@ use muster_api::{
     v1::{Machine, MachineHealthPolicy, ObjectReference, machine::Health},
 };
 use muster_filter::Selector;
-use muster_model::{Kind, OPENSHIFT, ObjectState, Observed, Scope, Seen, Update, View, tracked_uid};
+use muster_model::{
+    HasObjectUid, Kind, OPENSHIFT, ObjectState, ObjectUid, Observed, RecordUid, Scope, Seen, Update, View, tracked_uid,
+};
 
 use super::{MachineDomain, links::By, nodes, unlinked};
 use crate::{
     record::{Machines, Policies, Sets},
-    rules::effect::Effect,
     rules::{
         BareMetalHost, Reason,
         advice::{self, Circumstances},
+        effect::Effect,
         health::Judge,
         hold::{self, Hold},
         host::claimant,
@@ -48,17 +50,19 @@ pub(super) struct Managed {
 impl Jury {
     pub(super) fn of(machine: &Machine, view: &mut View<'_>) -> Self {
         let [own, everywhere] = [machine.namespace.as_str(), ""].map(|namespace| By::Namespace(namespace).link());
-        let checks = view.linked::<HealthCheckState>(&own);
+        let checks = view.linked_objects::<HealthCheckState>(&own);
         let mut policies = policy::checks_of(machine, &checks);
         if policies.is_empty() {
-            let all = [view.roster::<Policies>(&own), view.roster::<Policies>(&everywhere)].concat();
+            let all =
+                [view.record_summaries::<Policies>(&own), view.record_summaries::<Policies>(&everywhere)].concat();
             policies.extend(policy::choose(machine, &all).cloned());
         }
-        let records = policies.iter().filter_map(|policy| view.record_summary::<Policies>(&policy.uid));
+        let records =
+            policies.iter().filter_map(|policy| view.record_summary::<Policies>(&RecordUid::new(&policy.uid)));
         let paused = checks.iter().filter(|check| check.state.paused);
         let circumstances = Circumstances {
             blocking_policies: records.filter(policy::is_blocking).map(|policy| policy.uid).collect(),
-            paused_checks: paused.map(|check| tracked_uid::<Policies>(&check.uid)).collect(),
+            paused_checks: paused.map(|check| tracked_uid::<Policies>(&check.object_uid()).to_string()).collect(),
             ..Circumstances::default()
         };
         Self { policies, circumstances }
@@ -80,8 +84,8 @@ impl Jury {
 
 /// The time through which all that a managed machine or set in a namespace depends on has been seen.
 pub(super) fn managed_clock(namespace: &str, view: &mut View<'_>) -> Option<Time> {
-    let checks = view.proven_in::<HealthCheckState>(OPENSHIFT, namespace);
-    view.proven::<HostState>(namespace).min(view.proven::<NodeState>("")).min(checks)
+    let checks = view.proof_in_group::<HealthCheckState>(OPENSHIFT, namespace).time();
+    view.proof::<HostState>(namespace).time().min(view.proof::<NodeState>("").time()).min(checks)
 }
 
 /// The set of a Machine that has no owner: the only one whose selector matches, which is about to adopt it.
@@ -102,36 +106,39 @@ pub(super) fn adopter<'a>(
 impl MachineDomain {
     pub(super) fn judge_tracked(
         &self,
-        uid: &str,
+        uid: &ObjectUid,
         view: &mut View<'_>,
     ) -> (Option<Update<Machine>>, Seen<MachineState>) {
-        let seen = view.seen::<MachineState>(uid).unless(|machine| self.scope.exclusion(machine));
-        let (record, mut jury) = (view.record::<Machines>(&tracked_uid::<Machines>(uid)), Jury::default());
+        let seen = view.guarded_object::<MachineState>(uid).unless(|machine| self.scope.exclusion(machine));
+        let (record, mut jury) = (view.guarded_record::<Machines>(&tracked_uid::<Machines>(uid)), Jury::default());
         let update = tracked::decide(record, &seen, |machine, source| {
             jury = Jury::of(machine, view);
             let (group, namespace) = (&source.group, &source.namespace);
             let (tenure, host_namespace) = tracked_host(machine, source, view).unzip();
             let proofs = [
-                view.proven_in::<MachineState>(group, namespace),
-                view.proven_in::<HealthCheckState>(group, namespace),
-                view.proven::<NodeState>(""),
+                view.proof_in_group::<MachineState>(group, namespace).time(),
+                view.proof_in_group::<HealthCheckState>(group, namespace).time(),
+                view.proof::<NodeState>("").time(),
             ];
             let now = proofs
                 .into_iter()
-                .chain(host_namespace.map(|namespace| view.proven::<HostState>(&namespace)))
+                .chain(host_namespace.map(|namespace| view.proof::<HostState>(&namespace).time()))
                 .min()
                 .flatten();
             let set = match &source.owner {
                 Some(_) => source.owner_in(group, MachineSetState::KIND).cloned(),
-                None => adopter(source, &view.linked(&By::Namespace(namespace).link())).map(Observed::reference),
+                None => {
+                    adopter(source, &view.linked_objects(&By::Namespace(namespace).link())).map(Observed::reference)
+                }
             };
-            let set = set.map(|set| (set.name, tracked_uid::<Sets>(&set.uid)));
+            let set = set.map(|set| (set.name.clone(), tracked_uid::<Sets>(&set.object_uid()).to_string()));
             let link = nodes::link(&Claimant::tracked(source), machine, view);
             let unready_since = match &link {
                 Link::Node(node) => node.state.unready_since,
-                Link::Gone(node, _) => {
-                    view.seen::<NodeState>(&node.uid).last().and_then(|node| node.state.unready_since)
-                }
+                Link::Gone(node, _) => view
+                    .guarded_object::<NodeState>(&node.object_uid())
+                    .last()
+                    .and_then(|node| node.state.unready_since),
                 Link::Ambiguous(_) | Link::None => {
                     source.state.reported_node.as_ref().and_then(|node| node.unready_since)
                 }
@@ -147,9 +154,11 @@ impl MachineDomain {
     }
 
     pub(super) fn judge_managed(&self, machine: Machine, view: &mut View<'_>) -> Managed {
-        let (mut jury, set) =
-            (Jury::of(&machine, view), view.record_summary::<Sets>(&machine.machine_set_uid).unwrap_or_default());
-        let mut claimed = view.linked::<HostState>(&By::Claimant(&machine.uid).link());
+        let (mut jury, set) = (
+            Jury::of(&machine, view),
+            view.record_summary::<Sets>(&RecordUid::new(&machine.machine_set_uid)).unwrap_or_default(),
+        );
+        let mut claimed = view.linked_objects::<HostState>(&By::Claimant(&machine.uid).link());
         claimed.retain(|host| machine.claim_time.is_none() && host.namespace == machine.namespace);
         let host = machine
             .host
@@ -193,7 +202,7 @@ impl MachineDomain {
                 Some(Reason::NotManaged)
             },
             effects_paused,
-            acting_since: view.acting_since(),
+            acting_since: view.status().acting_since,
             template: set.template.unwrap_or_default(),
             drain_timeout: duration::from_proto(set.drain_timeout),
             refusal: refusal.map(|error| error.message.clone()).unwrap_or_default(),
@@ -214,9 +223,10 @@ impl MachineDomain {
 }
 
 fn tenure(namespace: &str, reference: ObjectReference, view: &mut View<'_>) -> Tenure {
-    let named = view.linked::<HostState>(&By::HostName(namespace, &reference.name).link());
+    let named = view.linked_objects::<HostState>(&By::HostName(namespace, &reference.name).link());
     let successor = named.into_iter().find(|host| host.is_present() && host.uid != reference.uid);
-    let host = if reference.uid.is_empty() { Seen::Absent } else { view.seen::<HostState>(&reference.uid) };
+    let host =
+        if reference.uid.is_empty() { Seen::Absent } else { view.guarded_object::<HostState>(&reference.object_uid()) };
     Tenure { reference, host, successor }
 }
 
@@ -239,7 +249,7 @@ fn tracked_host(machine: &Machine, source: &Source, view: &mut View<'_>) -> Opti
         ("", "") => {
             let consumer =
                 if source.state.infrastructure.is_empty() { &source.name } else { &source.state.infrastructure };
-            let mut claimed = view.linked::<HostState>(&By::Consumer(namespace, consumer).link());
+            let mut claimed = view.linked_objects::<HostState>(&By::Consumer(namespace, consumer).link());
             claimed.retain(|host| {
                 let is_machine =
                     host.state.consumer.as_ref().is_some_and(|consumer| consumer.kind.ends_with("Machine"));
@@ -247,12 +257,14 @@ fn tracked_host(machine: &Machine, source: &Source, view: &mut View<'_>) -> Opti
             });
             <[_; 1]>::try_from(claimed).ok().map(|[host]| host.reference())?
         }
-        ("", uid) => view.seen::<HostState>(uid).last()?.reference(),
-        (name, "") => {
-            view.linked::<HostState>(&By::HostName(namespace, name).link()).last().map_or(given, Observed::reference)
-        }
+        ("", uid) => view.guarded_object::<HostState>(&ObjectUid::new(uid)).last()?.reference(),
+        (name, "") => view
+            .linked_objects::<HostState>(&By::HostName(namespace, name).link())
+            .last()
+            .map_or(given, Observed::reference),
         _ => given,
     };
     let tenure = tenure(namespace, reference, view);
-    (tenure.host.last().is_some() || view.is_served::<HostState>(namespace)).then(|| (tenure, namespace.to_owned()))
+    (tenure.host.last().is_some() || view.peek_is_served::<HostState>(namespace))
+        .then(|| (tenure, namespace.to_owned()))
 }

@@ -1,7 +1,7 @@
 //! Finding the Machines and MachineSets that only mirror another, and keeping them out of the records.
 
 use muster_api::store::{Key, Write};
-use muster_model::{Decision, Kind, Observed, View, note, tracked_uid};
+use muster_model::{Decision, Kind, ObjectUid, Observed, View, note, tracked_uid};
 
 use super::links::By;
 use crate::rules::{
@@ -13,20 +13,20 @@ use crate::rules::{
 pub(super) const WAS_MIRROR: &str = "was_mirror";
 
 pub(super) fn is_mirror<T: Mirrored>(object: &Observed<T>, view: &mut View<'_>) -> bool {
-    view.linked::<T>(&By::Named(&object.name).link()).iter().any(|namesake| is_mirror_of(object, namesake))
+    view.linked_objects::<T>(&By::Named(&object.name).link()).iter().any(|namesake| is_mirror_of(object, namesake))
 }
 
 /// Decides the record of kind `K` that tracks an object with `decide`, unless the object is a mirror.
 pub(super) fn unless_mirror<K: Kind, T: Mirrored>(
-    uid: &str,
+    uid: &ObjectUid,
     view: &mut View<'_>,
     decide: impl FnOnce(&mut View<'_>) -> Decision<Effect>,
 ) -> Decision<Effect> {
-    let seen = view.seen::<T>(uid);
+    let seen = view.guarded_object::<T>(uid);
     let Some(object) = seen.last() else { return decide(view) };
-    let is_noted = view.is_noted(WAS_MIRROR, uid);
+    let is_noted = view.guarded_note(WAS_MIRROR, uid);
     let record_uid = tracked_uid::<K>(uid);
-    let record = view.record::<K>(&record_uid);
+    let record = view.guarded_record::<K>(&record_uid);
 
     // An object that has a record when it goes must get its ending.
     let is_hidden = if object.is_present() {

@@ -13,7 +13,9 @@ use muster_api::{
     store::{HealthCheckState, HostState, MachineSetState, MachineState, NodeState},
     v1::{MachineHealthPolicy, ObjectReference, machine::Health},
 };
-use muster_model::{Decision, Domain, Follow, Kind, ObjectState, Route, Scope, Uid, View, tracked_uid};
+use muster_model::{
+    Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, View, tracked_uid,
+};
 use prost::Message;
 
 use self::{
@@ -22,8 +24,7 @@ use self::{
 };
 use crate::{
     record::{FleetId, Fleets, Hosts, Machines, Policies, Sets},
-    rules::effect::Effect,
-    rules::{fleet::Gate, host, policy},
+    rules::{effect::Effect, fleet::Gate, host, policy},
 };
 
 #[derive(Default)]
@@ -36,19 +37,24 @@ pub(crate) struct MachineDomain {
 /// What is tracked is decided under its object's UID, and what is managed under its own uid.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
-    Node(Uid),
-    TrackedMachine(Uid),
-    ManagedMachine(Uid),
-    Host(Uid),
-    TrackedSet(Uid),
-    ManagedSet(Uid),
-    Check(Uid),
-    Policy(Uid),
+    Node(ObjectUid),
+    TrackedMachine(ObjectUid),
+    ManagedMachine(RecordUid),
+    Host(ObjectUid),
+    TrackedSet(ObjectUid),
+    ManagedSet(RecordUid),
+    Check(ObjectUid),
+    Policy(RecordUid),
     Fleet(FleetId),
 }
 
-fn key_of(source: Option<&ObjectReference>, uid: &str, tracked: fn(Uid) -> Key, managed: fn(Uid) -> Key) -> Key {
-    source.map_or_else(|| managed(uid.into()), |source| tracked(source.uid.as_str().into()))
+fn key_of(
+    source: Option<&ObjectReference>,
+    uid: &str,
+    tracked: fn(ObjectUid) -> Key,
+    managed: fn(RecordUid) -> Key,
+) -> Key {
+    source.map_or_else(|| managed(RecordUid::new(uid)), |source| tracked(source.object_uid()))
 }
 
 impl Domain for MachineDomain {
@@ -57,24 +63,20 @@ impl Domain for MachineDomain {
 
     fn follows(&self) -> Vec<Follow<Key>> {
         vec![
-            Follow::objects::<NodeState>(|node| {
-                Route::to([Key::Node(node.uid.as_str().into())]).linked(links::of_node(node))
-            }),
+            Follow::objects::<NodeState>(|node| Route::to([Key::Node(node.object_uid())]).linked(links::of_node(node))),
             Follow::objects::<MachineState>(|machine| {
                 let fleet = Key::Fleet(FleetId::of(&machine.namespace, &machine.state.fleet));
-                Route::to([Key::TrackedMachine(machine.uid.as_str().into()), fleet]).linked(links::of_source(machine))
+                Route::to([Key::TrackedMachine(machine.object_uid()), fleet]).linked(links::of_source(machine))
             }),
-            Follow::objects::<HostState>(|host| {
-                Route::to([Key::Host(host.uid.as_str().into())]).linked(links::of_host(host))
-            }),
+            Follow::objects::<HostState>(|host| Route::to([Key::Host(host.object_uid())]).linked(links::of_host(host))),
             Follow::objects::<MachineSetState>(|set| {
                 let fleet = FleetId::of(&set.namespace, &set.state.fleet);
                 let links = [By::Namespace(&set.namespace), By::Fleet(&fleet, Group::All)].map(By::link);
-                Route::to([Key::TrackedSet(set.uid.as_str().into()), Key::Fleet(fleet)])
+                Route::to([Key::TrackedSet(set.object_uid()), Key::Fleet(fleet)])
                     .linked(links.into_iter().filter(|_| set.is_present()).chain([By::Named(&set.name).link()]))
             }),
             Follow::objects::<HealthCheckState>(|check| {
-                Route::to([Key::Check(check.uid.as_str().into())]).linked([By::Namespace(&check.namespace).link()])
+                Route::to([Key::Check(check.object_uid())]).linked([By::Namespace(&check.namespace).link()])
             }),
             Follow::notes(nodes::HAD_MACHINE),
             Follow::notes(mirrors::WAS_MIRROR),
@@ -87,7 +89,7 @@ impl Domain for MachineDomain {
             }),
             Follow::records::<Hosts>(|host| {
                 let failing = host.failing_repeatedly.then(|| By::Fleet(&FleetId::default(), Group::Failing).link());
-                Route::to(host.source.as_ref().map(|source| Key::Host(source.uid.as_str().into()))).linked(failing)
+                Route::to(host.source.as_ref().map(|source| Key::Host(source.object_uid()))).linked(failing)
             }),
             Follow::records::<Sets>(|set| {
                 let fleet = FleetId::of(&set.namespace, &set.fleet);
@@ -118,12 +120,12 @@ impl Domain for MachineDomain {
             Key::TrackedMachine(uid) => mirrors::unless_mirror::<Machines, MachineState>(uid, view, |view| {
                 let (update, source) = self.judge_tracked(uid, view);
                 // Whether it had failed awaits a time of the cluster's clock, which may be ahead of the store's.
-                let holds_evidence =
+                let keeps_tombstones =
                     update.as_ref().is_some_and(|it| Machines::is_ended(&it.record) && it.deadline.is_some());
-                Decision { holds_evidence, ..view.decision::<Machines, _, _>(update, source.last()) }
+                Decision { keeps_tombstones, ..view.decision::<Machines, _, _>(update, source.last()) }
             }),
             Key::ManagedMachine(uid) => {
-                let Some(machine) = view.record::<Machines>(uid) else { return Decision::default() };
+                let Some(machine) = view.guarded_record::<Machines>(uid) else { return Decision::default() };
                 let Managed { update, effect, host, .. } = self.judge_managed(machine, view);
                 Decision {
                     effects: effect.into_iter().collect(),
@@ -136,17 +138,22 @@ impl Domain for MachineDomain {
             }
             Key::ManagedSet(uid) => self.run_set(uid, view),
             Key::Check(uid) => {
-                let (check, record_uid) = (view.seen::<HealthCheckState>(uid), tracked_uid::<Policies>(uid));
-                let now =
-                    check.last().and_then(|check| view.proven_in::<HealthCheckState>(&check.group, &check.namespace));
-                let update =
-                    policy::track_check(view.record::<Policies>(&record_uid), &check, &census(&record_uid, view), now);
+                let (check, record_uid) = (view.guarded_object::<HealthCheckState>(uid), tracked_uid::<Policies>(uid));
+                let now = check
+                    .last()
+                    .and_then(|check| view.proof_in_group::<HealthCheckState>(&check.group, &check.namespace).time());
+                let update = policy::track_check(
+                    view.guarded_record::<Policies>(&record_uid),
+                    &check,
+                    &census(&record_uid, view),
+                    now,
+                );
                 view.decision::<Policies, _, _>(update, check.last())
             }
             Key::Policy(uid) => {
-                let in_force = view.record::<Policies>(uid).filter(|policy| !Policies::is_ended(policy));
-                let update =
-                    in_force.map(|policy| policy::tally(policy, &census(uid, view), view.proven::<NodeState>("")));
+                let in_force = view.guarded_record::<Policies>(uid).filter(|policy| !Policies::is_ended(policy));
+                let update = in_force
+                    .map(|policy| policy::tally(policy, &census(uid, view), view.proof::<NodeState>("").time()));
                 view.decision::<Policies, NodeState, _>(update, None)
             }
             Key::Fleet(id) => self.judge_fleet(id, view),
@@ -172,20 +179,24 @@ fn thresholds_of(policy: &MachineHealthPolicy) -> Vec<u8> {
 fn census(policy_uid: &str, view: &mut View<'_>) -> policy::Census {
     let group = |group| By::Policy(policy_uid, group).link();
     policy::Census {
-        total: view.count::<Machines>(&group(Group::All)),
-        healthy: view.count::<Machines>(&group(Group::With(Health::Healthy))),
+        total: view.count_records::<Machines>(&group(Group::All)),
+        healthy: view.count_records::<Machines>(&group(Group::With(Health::Healthy))),
         others: view.linked_records::<Machines>(&group(Group::NotHealthy), 10),
     }
 }
 
-fn follow_host(uid: &str, view: &mut View<'_>) -> Decision<Effect> {
-    let (seen, record) = (view.seen::<HostState>(uid), view.record::<Hosts>(&tracked_uid::<Hosts>(uid)));
+fn follow_host(uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
+    let (seen, record) =
+        (view.guarded_object::<HostState>(uid), view.guarded_record::<Hosts>(&tracked_uid::<Hosts>(uid)));
     let machines = view.linked_records::<Machines>(&By::OnHost(uid).link(), usize::MAX);
     let is_orphan = seen.last().and_then(|host| host::claimant(&host.state)).is_some_and(|claimant| {
         // A machine that has yet to see a claim of its own will take this one up.
         let will_hold = |machine: muster_api::v1::Machine| machine.claim_time.is_none() || machines.contains(&machine);
-        !view.record_summary::<Machines>(claimant).filter(|machine| !Machines::is_ended(machine)).is_some_and(will_hold)
+        !view
+            .record_summary::<Machines>(&RecordUid::new(claimant))
+            .filter(|machine| !Machines::is_ended(machine))
+            .is_some_and(will_hold)
     });
-    let now = seen.last().and_then(|host| view.proven::<HostState>(&host.namespace));
+    let now = seen.last().and_then(|host| view.proof::<HostState>(&host.namespace).time());
     view.decision::<Hosts, _, _>(host::decide(record, &seen, &machines, is_orphan, now), seen.last())
 }

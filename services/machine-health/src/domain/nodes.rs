@@ -7,7 +7,7 @@ use muster_api::{
     store::{Key, MachineState, NodeState, Write},
     v1::Machine,
 };
-use muster_model::{Decision, Kind, ObjectState, Seen, Update, View, note, tracked_uid};
+use muster_model::{Decision, HasObjectUid, Kind, ObjectUid, Seen, Update, View, note, tracked_uid};
 
 use super::{
     MachineDomain,
@@ -17,9 +17,9 @@ use super::{
 };
 use crate::{
     record::Machines,
-    rules::effect::Effect,
     rules::{
         Node,
+        effect::Effect,
         link::{Claimant, Link},
         node,
     },
@@ -35,11 +35,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 fn claimants(node: &Node, view: &mut View<'_>) -> Vec<(Claimant, Option<Time>)> {
     let mut found = Vec::new();
     for link in links::identity_of_node(node) {
-        let mut tracked = view.linked::<MachineState>(&link);
+        let mut tracked = view.linked_objects::<MachineState>(&link);
         tracked.retain(|machine| !is_mirror(machine, view));
         // The ending of one that a restore of etcd has brought back stands, so its Node must speak for itself.
         tracked.retain(|machine| {
-            let record = view.record_summary::<Machines>(&tracked_uid::<Machines>(&machine.uid));
+            let record = view.record_summary::<Machines>(&tracked_uid::<Machines>(&machine.object_uid()));
             !machine.is_present() || !record.is_some_and(|record| Machines::is_final(&record))
         });
         found.extend(
@@ -69,7 +69,7 @@ pub(super) fn has_machine(node: &Node, view: &mut View<'_>) -> bool {
 
 fn choose(claimant: &Claimant, view: &mut View<'_>) -> Link {
     let mut nodes: Vec<_> =
-        links::identity_of(claimant).iter().flat_map(|link| view.linked::<NodeState>(link)).collect();
+        links::identity_of(claimant).iter().flat_map(|link| view.linked_objects::<NodeState>(link)).collect();
     nodes.sort_by(|a, b| (a.create_time, &a.uid).cmp(&(b.create_time, &b.uid)));
     nodes.dedup_by(|a, b| a.uid == b.uid);
     claimant.choose(nodes, |node| rivals(node, view))
@@ -82,13 +82,13 @@ pub(super) fn link(claimant: &Claimant, machine: &Machine, view: &mut View<'_>) 
         |name: &str| claimant.named.as_ref().is_none_or(|named| named.name.is_empty() || named.name == name);
     let had = machine.node.as_ref().filter(|had| !machine.node_is_remote && is_still_named(&had.name));
     match (link, had) {
-        (Link::None, Some(had)) => match view.seen::<NodeState>(&had.uid) {
+        (Link::None, Some(had)) => match view.guarded_object::<NodeState>(&had.object_uid()) {
             Seen::Present(_) | Seen::Unknown => Link::None,
             gone => {
                 let seen_to_go = gone.last().and_then(|node| node.deletion_began().or(node.observe_time));
                 Link::Gone(
                     had.clone(),
-                    machine.node_delete_time.or(seen_to_go).or_else(|| view.proven::<NodeState>("")),
+                    machine.node_delete_time.or(seen_to_go).or_else(|| view.proof::<NodeState>("").time()),
                 )
             }
         },
@@ -97,23 +97,28 @@ pub(super) fn link(claimant: &Claimant, machine: &Machine, view: &mut View<'_>) 
 }
 
 impl MachineDomain {
-    pub(super) fn judge_node(&self, uid: &str, view: &mut View<'_>) -> (Option<Update<Machine>>, Seen<NodeState>) {
-        let seen = view.seen::<NodeState>(uid).unless(|node| self.scope.exclusion(node));
-        let (record, mut jury) = (view.record::<Machines>(&tracked_uid::<Machines>(uid)), Jury::default());
+    pub(super) fn judge_node(
+        &self,
+        uid: &ObjectUid,
+        view: &mut View<'_>,
+    ) -> (Option<Update<Machine>>, Seen<NodeState>) {
+        let seen = view.guarded_object::<NodeState>(uid).unless(|node| self.scope.exclusion(node));
+        let (record, mut jury) = (view.guarded_record::<Machines>(&tracked_uid::<Machines>(uid)), Jury::default());
         let update = node::decide(record, &seen, |machine| {
             jury = Jury::of(machine, view);
-            jury.judge(view.proven::<NodeState>(""))
+            jury.judge(view.proof::<NodeState>("").time())
         });
         (update.map(|update| jury.sign(update)), seen)
     }
 
-    pub(super) fn follow_node(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
-        let (seen, record) = (view.seen::<NodeState>(uid), view.record::<Machines>(&tracked_uid::<Machines>(uid)));
-        let is_noted = view.is_noted(HAD_MACHINE, uid);
+    pub(super) fn follow_node(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
+        let (seen, record) =
+            (view.guarded_object::<NodeState>(uid), view.guarded_record::<Machines>(&tracked_uid::<Machines>(uid)));
+        let is_noted = view.guarded_note(HAD_MACHINE, uid);
         if let Some(node) = seen.last().filter(|node| node.is_present() || record.is_none()) {
             let is_its = |link| match link {
-                Link::Node(found) => found.uid == uid,
-                Link::Gone(found, _) => found.uid == uid,
+                Link::Node(found) => found.uid == **uid,
+                Link::Gone(found, _) => found.uid == **uid,
                 Link::Ambiguous(_) | Link::None => false,
             };
             let mut owners = claimants(node, view);
@@ -121,7 +126,7 @@ impl MachineDomain {
                 |(claimant, _)| if node.is_present() { is_its(choose(claimant, view)) } else { claimant.matches(node) },
             );
             let has_machine = owners.iter().any(|(_, gone)| gone.is_none() || !node.is_present())
-                || view.count::<Machines>(&By::NodeUid(uid).link()) > 0;
+                || view.count_records::<Machines>(&By::NodeUid(uid).link()) > 0;
             if has_machine || (is_noted && !node.is_present()) {
                 // A record that it had before its machine was known would list it twice. An ending stands, though.
                 let duplicate = record
@@ -133,7 +138,7 @@ impl MachineDomain {
             if let Some(deadline) =
                 record.is_none().then(|| doubt(node, owners.iter().filter_map(|(_, gone)| *gone).max(), view)).flatten()
             {
-                return Decision { deadline: Some(deadline), holds_evidence: true, ..Decision::default() };
+                return Decision { deadline: Some(deadline), keeps_tombstones: true, ..Decision::default() };
             }
         }
         let (update, seen) = self.judge_node(uid, view);
@@ -148,15 +153,13 @@ impl MachineDomain {
 /// The time through which feeds must be confirmed before a Node counts as having no machine. `None` once they are.
 fn doubt(node: &Node, machine_went: Option<Time>, view: &mut View<'_>) -> Option<Time> {
     // A Node is deleted before its Machine, and the feeds may show that the other way round.
-    if machine_went.is_some() && view.proven::<NodeState>("") < machine_went {
+    if machine_went.is_some() && view.proof::<NodeState>("").time() < machine_went {
         return machine_went;
     }
     // A Machine is created before its Node.
-    let needed = if view.is_served::<MachineState>("") { node.create_time.min(node.observe_time) } else { None };
-    let proof = view.unawaited(|view| {
-        MachineState::GROUPS.iter().map(|group| view.proven_everywhere::<MachineState>(group)).min().flatten()
-    });
-    let now = view.proven::<NodeState>("");
+    let needed = if view.peek_is_served::<MachineState>("") { node.create_time.min(node.observe_time) } else { None };
+    let proof = view.without_awaiting(|view| view.proof::<MachineState>("")).time();
+    let now = view.proof::<NodeState>("").time();
     let is_worth_waiting = now < node.observe_time.map(|seen| seen + PATIENCE);
     ((proof.is_none() || proof < needed) && is_worth_waiting)
         .then(|| now.unwrap_or_default() + Duration::from_micros(1))

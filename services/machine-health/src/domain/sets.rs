@@ -4,7 +4,7 @@ use muster_api::{
     store::{HostState, MachineSetState, NodeState},
     v1::{Machine, MachineHealthPolicy, machine_set::Phase},
 };
-use muster_model::{Decision, Kind, ObjectState, Scope, Update, View, tracked_uid};
+use muster_model::{Decision, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Scope, Update, View, tracked_uid};
 
 use super::{
     MachineDomain,
@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     record::{Hosts, Machines, Policies, Sets},
-    rules::effect::Effect,
     rules::{
         BareMetalHost,
+        effect::Effect,
         remediation::{self, Case, Outcome},
         scaling, set,
     },
@@ -25,17 +25,19 @@ fn members(set_uid: &str, view: &mut View<'_>) -> Vec<Machine> {
     view.linked_records::<Machines>(&By::Set(set_uid).link(), usize::MAX)
 }
 
-pub(super) fn follow_tracked(uid: &str, view: &mut View<'_>) -> Decision<Effect> {
-    let (source, set_uid) =
-        (view.seen::<MachineSetState>(uid).unless(|set| Scope::default().exclusion(set)), tracked_uid::<Sets>(uid));
-    let now = source.last().and_then(|set| view.proven_in::<MachineSetState>(&set.group, &set.namespace));
-    let update = set::track_set(view.record::<Sets>(&set_uid), &source, &members(&set_uid, view), now);
+pub(super) fn follow_tracked(uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
+    let (source, set_uid) = (
+        view.guarded_object::<MachineSetState>(uid).unless(|set| Scope::default().exclusion(set)),
+        tracked_uid::<Sets>(uid),
+    );
+    let now = source.last().and_then(|set| view.proof_in_group::<MachineSetState>(&set.group, &set.namespace).time());
+    let update = set::track_set(view.guarded_record::<Sets>(&set_uid), &source, &members(&set_uid, view), now);
     view.decision::<Sets, _, _>(update, source.last())
 }
 
 impl MachineDomain {
-    pub(super) fn run_set(&self, uid: &str, view: &mut View<'_>) -> Decision<Effect> {
-        let Some(mut set) = view.record::<Sets>(uid).filter(|set| !Sets::is_ended(set)) else {
+    pub(super) fn run_set(&self, uid: &RecordUid, view: &mut View<'_>) -> Decision<Effect> {
+        let Some(mut set) = view.guarded_record::<Sets>(uid).filter(|set| !Sets::is_ended(set)) else {
             return Decision::default();
         };
         let (mut members, now) = (members(uid, view), managed_clock(&set.namespace, view));
@@ -48,7 +50,7 @@ impl MachineDomain {
             } else {
                 Vec::new()
             },
-            has_crd: view.is_served::<HostState>(&set.namespace),
+            has_crd: view.peek_is_served::<HostState>(&set.namespace),
             may_write,
             now,
         };
@@ -95,11 +97,11 @@ impl MachineDomain {
     /// After a restart a set may be decided before its machines are, so their records are not good enough to wipe by.
     fn judge_candidate(&self, recorded: &Machine, view: &mut View<'_>) -> Option<(Managed, MachineHealthPolicy)> {
         let policy_uid = recorded.policy_uids.first()?;
-        view.record_summary::<Policies>(policy_uid).filter(|policy| policy.remediate)?;
-        let managed = self.judge_managed(view.record::<Machines>(&recorded.uid)?, view);
+        view.record_summary::<Policies>(&RecordUid::new(policy_uid)).filter(|policy| policy.remediate)?;
+        let managed = self.judge_managed(view.guarded_record::<Machines>(&RecordUid::new(&recorded.uid))?, view);
         let machine = &managed.update.record;
         let policy = view
-            .record::<Policies>(policy_uid)
+            .guarded_record::<Policies>(&RecordUid::new(policy_uid))
             .filter(|_| machine.policy_uids == recorded.policy_uids && remediation::is_candidate(machine))?;
         Some((managed, policy))
     }
@@ -109,19 +111,27 @@ impl MachineDomain {
         let peers = [Group::All, Group::Deleting]
             .map(|group| view.linked_records::<Machines>(&By::Policy(&policy.uid, group).link(), usize::MAX));
         let peers =
-            view.unguarded(|view| peers.into_iter().flatten().map(|peer| self.judge_again(peer, view)).collect());
+            view.without_guards(|view| peers.into_iter().flatten().map(|peer| self.judge_again(peer, view)).collect());
         let other_set = Some(&policy.last_remediated_set_uid)
             .filter(|uid| !uid.is_empty())
-            .and_then(|uid| view.record::<Sets>(uid))
+            .and_then(|uid| view.guarded_record::<Sets>(&RecordUid::new(uid)))
             .filter(|set| set.uid != machine.machine_set_uid && set.phase() == Phase::Active && !set.paused);
         let other_set = other_set.map(|set| (set.clone(), members(&set.uid, view)));
-        Case { machine, policy, hold, peers, other_set, nodes: view.linked(&By::Present.link()), latest: view.latest() }
+        Case {
+            machine,
+            policy,
+            hold,
+            peers,
+            other_set,
+            nodes: view.linked_objects(&By::Present.link()),
+            latest: view.status().latest_commit,
+        }
     }
 
     fn judge_again(&self, machine: Machine, view: &mut View<'_>) -> Machine {
         let update = match &machine.source {
-            Some(source) if source.kind == NodeState::KIND => self.judge_node(&source.uid, view).0,
-            Some(source) => self.judge_tracked(&source.uid, view).0,
+            Some(source) if source.kind == NodeState::KIND => self.judge_node(&source.object_uid(), view).0,
+            Some(source) => self.judge_tracked(&source.object_uid(), view).0,
             None => Some(self.judge_managed(machine.clone(), view).update),
         };
         update.map_or(machine, |update| update.record)
@@ -130,10 +140,10 @@ impl MachineDomain {
 
 /// A host that has failed goes last, so that a replacement gets other hardware if there is any.
 fn free_hosts(namespace: &str, view: &mut View<'_>) -> Vec<BareMetalHost> {
-    let mut hosts = view.linked::<HostState>(&By::Free(namespace).link());
-    hosts.retain(|host| view.count::<Machines>(&By::Holds(&host.uid).link()) == 0);
+    let mut hosts = view.linked_objects::<HostState>(&By::Free(namespace).link());
+    hosts.retain(|host| view.count_records::<Machines>(&By::Holds(&host.uid).link()) == 0);
     hosts.sort_by_cached_key(|host| {
-        let record = view.record_summary::<Hosts>(&tracked_uid::<Hosts>(&host.uid));
+        let record = view.record_summary::<Hosts>(&tracked_uid::<Hosts>(&host.object_uid()));
         (record.and_then(|record| record.failures.last()?.time), host.name.clone())
     });
     hosts

@@ -5,7 +5,7 @@ use muster_api::{
     store::{HostState, NodeState},
     v1::Machine,
 };
-use muster_model::{Seen, View};
+use muster_model::{ObjectUid, Seen, View};
 
 use super::{
     links::{self, By},
@@ -30,7 +30,7 @@ pub(super) fn names(machine: &Machine, host: &BareMetalHost, link: &Link, view: 
     }
     places.extend(nodeless_since.map(|_| By::Anonymous.link()));
 
-    let mut candidates: Vec<_> = places.iter().flat_map(|place| view.linked::<NodeState>(place)).collect();
+    let mut candidates: Vec<_> = places.iter().flat_map(|place| view.linked_objects::<NodeState>(place)).collect();
     candidates.retain(|node| node.is_present() && Some(&node.uid) != linked_uid);
     // The host had no image when it was claimed. Until it is provisioned, only a Node that started since can be its own.
     candidates.retain(|node| machine.provision_time.is_some() || identity::has_started_since(node, machine.claim_time));
@@ -55,11 +55,12 @@ fn not_before_claim(machine: &Machine, time: Time) -> Time {
 
 /// A Node that has never been parsed is indexed by its name, but cannot be read.
 fn has_unparsed_node(place: &str, view: &mut View<'_>) -> bool {
-    view.count_objects::<NodeState>(place) > view.linked::<NodeState>(place).len()
+    view.count_objects::<NodeState>(place) > view.linked_objects::<NodeState>(place).len()
 }
 
 fn names_existing_host(node: &Node, view: &mut View<'_>) -> bool {
-    identity::host_uid(node).is_some_and(|uid| matches!(view.seen::<HostState>(uid), Seen::Present(_)))
+    identity::host_uid(node)
+        .is_some_and(|uid| matches!(view.guarded_object::<HostState>(&ObjectUid::new(uid)), Seen::Present(_)))
 }
 
 /// Whether a Node is called after a host that has an image, and so most likely runs there.

@@ -7,8 +7,8 @@ use muster_api::{
     store::{Cause, NodeState},
     v1::{Machine, MachineFailure, machine::Health},
 };
-use muster_model::{Update, pod::sentence};
-use muster_text::show_duration;
+use muster_model::Update;
+use muster_text::{sentence, show_duration};
 
 use super::{Node, Reason, link::Link, policy::Thresholds};
 

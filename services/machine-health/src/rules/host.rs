@@ -8,7 +8,8 @@ use muster_api::{
     v1::{Host, Machine, MachineFailure, host::Phase},
 };
 use muster_filter::Selector;
-use muster_model::{Kind, Scope, Seen, Update, host::Stage, marks::CLAIM_API_VERSION, pod::sentence, track};
+use muster_model::{Kind, Scope, Seen, Update, host::Stage, marks::CLAIM_API_VERSION, track};
+use muster_text::sentence;
 
 use super::{BareMetalHost, Reason};
 use crate::record::{Hosts, held_host};

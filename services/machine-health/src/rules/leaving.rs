@@ -12,7 +12,8 @@ use muster_api::{
         machine::{Deletion, Health, Phase},
     },
 };
-use muster_model::{Update, pod::sentence};
+use muster_model::Update;
+use muster_text::sentence;
 
 use super::{
     Reason,

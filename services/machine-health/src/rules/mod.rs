@@ -89,11 +89,7 @@ pub(crate) enum Reason {
     UnlinkedNode,
 }
 
-impl PartialEq<Reason> for String {
-    fn eq(&self, reason: &Reason) -> bool {
-        self == <&str>::from(reason)
-    }
-}
+muster_model::compare_with_text!(Reason);
 
 /// Ends a machine as LOST.
 fn lose(machine: Machine, reason: String, message: String) -> Machine {

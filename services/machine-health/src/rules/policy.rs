@@ -8,7 +8,7 @@ use muster_api::{
     v1::{Machine, MachineHealthPolicy, machine_health_policy::Phase},
 };
 use muster_filter::Selector;
-use muster_model::{Kind, OPENSHIFT, Observed, Seen, Update, set_condition, track, tracked_uid};
+use muster_model::{HasObjectUid, Kind, OPENSHIFT, Observed, Seen, Update, set_condition, track, tracked_uid};
 use muster_text::quote;
 
 use super::{count, name_each};
@@ -126,7 +126,7 @@ pub(crate) fn checks_of(machine: &Machine, checks: &[Check]) -> Vec<MachineHealt
         check.is_present() && check.group == group && check.state.fleet == machine.fleet && !check.state.selects_nothing
     };
     let policy = |check: &Check| MachineHealthPolicy {
-        uid: tracked_uid::<Policies>(&check.uid),
+        uid: tracked_uid::<Policies>(&check.object_uid()).to_string(),
         name: check.name.clone(),
         ..check.state.policy.clone().unwrap_or_default()
     };

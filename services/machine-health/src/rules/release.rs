@@ -8,7 +8,8 @@ use muster_api::{
         machine::{Deletion, Health, Phase},
     },
 };
-use muster_model::{Target, Update, host::Stage, marks::DRAINED_ANNOTATION, pod::sentence};
+use muster_model::{Target, Update, host::Stage, marks::DRAINED_ANNOTATION};
+use muster_text::sentence;
 
 use super::{
     BareMetalHost, Node, Reason,

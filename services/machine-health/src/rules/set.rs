@@ -11,7 +11,8 @@ use muster_api::{
         machine_set::{Phase, Replacement},
     },
 };
-use muster_model::{Kind, Observed, Seen, Update, pod::sentence, set_condition, track};
+use muster_model::{Kind, Observed, Seen, Update, set_condition, track};
+use muster_text::sentence;
 
 use super::{Reason, count, health::failure, is_staying, name_each};
 use crate::record::Sets;

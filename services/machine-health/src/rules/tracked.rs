@@ -8,7 +8,8 @@ use muster_api::{
         machine::{Health, Phase},
     },
 };
-use muster_model::{CLUSTER_API, Kind, Observed, Seen, Update, pod::sentence, track};
+use muster_model::{CLUSTER_API, Kind, Observed, Seen, Update, track};
+use muster_text::sentence;
 
 use super::{
     Reason, addresses,

@@ -10,7 +10,7 @@ use muster_api::{
     },
 };
 use muster_domain_service::{Caller, Edit, Right, check_name};
-use muster_model::{Kind, ObjectState, tracked_uid, workload::owning_workload};
+use muster_model::{HasObjectUid, Kind, ObjectState, tracked_uid, workload::owning_workload};
 use muster_text::{clip, quote};
 use prost::Message;
 use tonic::{Request, Status};
@@ -142,7 +142,7 @@ impl Api {
             Some(pod) if self.is_stranger(pod.clone(), &pool).await? => None,
             _ => edit.find_by::<Workers>(By::ClaimPrefix(queue_of(&pool.uid))).await?.pop(),
         };
-        edit.get::<Workers>(&tracked_uid::<Workers>(&pod.uid)).await?;
+        edit.get::<Workers>(&tracked_uid::<Workers>(&pod.object_uid())).await?;
         Ok(arrival::announced(&pool, pod, waiting, edit.now()))
     }
 

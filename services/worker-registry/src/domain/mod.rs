@@ -10,7 +10,10 @@ mod worker;
 use muster_api::store::{
     AutoscalerState, DeploymentState, EventState, NodeState, PodState, ReplicaSetState, StatefulSetState,
 };
-use muster_model::{Decision, Domain, Follow, Kind, ObjectState, Route, Scope, Uid, View, workload::owning_workload};
+use muster_model::{
+    Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, View,
+    workload::owning_workload,
+};
 use prost::Message;
 
 use self::links::links;
@@ -28,19 +31,18 @@ pub(crate) struct WorkerDomain {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
     /// The workers of the pod with this UID.
-    Pod(Uid),
+    Pod(ObjectUid),
     /// The worker with this uid, while it has no pod.
-    Waiting(Uid),
+    Waiting(RecordUid),
     /// The pool of the Deployment with this UID.
-    Deployment(Uid),
+    Deployment(ObjectUid),
     /// The pool of the StatefulSet with this UID.
-    StatefulSet(Uid),
+    StatefulSet(ObjectUid),
 }
 
-fn workload_route<T: ObjectState>(key: fn(Uid) -> Key) -> Follow<Key> {
+fn workload_route<T: ObjectState>(key: fn(ObjectUid) -> Key) -> Follow<Key> {
     Follow::objects::<T>(move |workload| {
-        Route::to([key(workload.uid.as_str().into())])
-            .summarized_by((workload.create_time, Scope::is_ignored(workload)))
+        Route::to([key(workload.object_uid())]).summarized_by((workload.create_time, Scope::is_ignored(workload)))
     })
 }
 
@@ -53,7 +55,7 @@ impl Domain for WorkerDomain {
             Follow::objects::<PodState>(|pod| {
                 let may_be_worker = owning_workload::<ReplicaSetState>(pod).is_some()
                     || owning_workload::<StatefulSetState>(pod).is_some();
-                Route::to(may_be_worker.then(|| Key::Pod(pod.uid.as_str().into())))
+                Route::to(may_be_worker.then(|| Key::Pod(pod.object_uid())))
             }),
             Follow::objects::<ReplicaSetState>(|set| {
                 Route::default().linked(set.owner.iter().map(|owner| owner.uid.clone())).summarized_by((
@@ -75,13 +77,13 @@ impl Domain for WorkerDomain {
                 let key = worker
                     .pod
                     .as_ref()
-                    .map_or_else(|| Key::Waiting(worker.uid.as_str().into()), |pod| Key::Pod(pod.uid.as_str().into()));
+                    .map_or_else(|| Key::Waiting(RecordUid::new(&worker.uid)), |pod| Key::Pod(pod.object_uid()));
                 Route::to([key]).linked(links(worker))
             }),
             Follow::records::<Pools>(|pool| {
                 let key = pool.workload.as_ref().map(|workload| match workload.kind.as_str() {
-                    DeploymentState::KIND => Key::Deployment(workload.uid.as_str().into()),
-                    _ => Key::StatefulSet(workload.uid.as_str().into()),
+                    DeploymentState::KIND => Key::Deployment(workload.object_uid()),
+                    _ => Key::StatefulSet(workload.object_uid()),
                 });
                 Route::to(key).summarized_by((
                     pool.phase,

@@ -7,7 +7,7 @@ use muster_api::{
     store::Cause,
     v1::{ObjectReference, Worker, WorkerPool, worker::Phase},
 };
-use muster_model::{Kind, Update, derived_uid, tracked_uid};
+use muster_model::{HasObjectUid, Kind, Update, derived_uid, tracked_uid};
 use muster_text::show_duration;
 
 use super::{Pod, Reason, enter, pool::is_out_of_scope, settings::Limits, stopping::ask_to_stop};
@@ -50,7 +50,8 @@ pub(crate) fn fits(waiting: &Worker, pod: &Pod) -> bool {
 
 /// The record of a pod that registers before it has one.
 pub(crate) fn announced(pool: &WorkerPool, pod: ObjectReference, waiting: Option<Worker>, now: Time) -> Worker {
-    let worker = waiting.unwrap_or_else(|| of_pool(pool, tracked_uid::<Workers>(&pod.uid), pod.name.clone(), now));
+    let worker = waiting
+        .unwrap_or_else(|| of_pool(pool, tracked_uid::<Workers>(&pod.object_uid()).to_string(), pod.name.clone(), now));
     enter(
         Worker { pod: Some(pod), ..worker },
         (Phase::Starting, Reason::Starting, "The pod is starting.".to_owned(), None),

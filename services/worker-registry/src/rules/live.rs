@@ -7,11 +7,9 @@ use muster_api::{
     store::{Cause, ContainerState},
     v1::{Worker, worker::Phase},
 };
-use muster_model::{
-    Update,
-    pod::{self, sentence},
-};
-use muster_text::show_duration;
+use muster_causes::pod;
+use muster_model::Update;
+use muster_text::{sentence, show_duration};
 
 use super::{Pod, Reason, Situation, Status, enter, is_crash_looping, restarts, settings::Limits, stopping::draining};
 

@@ -20,11 +20,9 @@ use muster_api::{
         worker::{Heartbeat, Phase},
     },
 };
-use muster_model::{
-    Kind, Observed, Seen, Update,
-    pod::{self, is_alive, sentence},
-    track, tracked_uid,
-};
+use muster_causes::pod::{self, is_alive};
+use muster_model::{HasObjectUid, Kind, Observed, Seen, Update, track, tracked_uid};
+use muster_text::sentence;
 use prost::Message;
 
 use crate::{
@@ -179,7 +177,8 @@ fn follow(mut worker: Worker, pod: &Pod, situation: &Situation, silent_since: &m
 
 fn describe(worker: &mut Worker, pod: &Pod, situation: &Situation) {
     if let Owner::Workload(workload) = &situation.owner {
-        (worker.pool, worker.pool_uid) = (workload.name.clone(), tracked_uid::<Pools>(&workload.uid));
+        (worker.pool, worker.pool_uid) =
+            (workload.name.clone(), tracked_uid::<Pools>(&workload.object_uid()).to_string());
         worker.workload = Some(workload.clone());
     }
     if let Some(pool) = situation.pool.as_ref().filter(|pool| !Pools::is_ended(pool)) {
@@ -215,7 +214,7 @@ fn verdict(pod: &Pod) -> Option<Status> {
 /// `ending` has the reason, message and time of the pod's own status.
 fn failure(pod: &Pod, ending: &Cause) -> Status {
     let start = if pod.state.failed.is_some() { "The pod failed" } else { "Kubernetes ended the pod" };
-    let (reason, message) = match (&pod.state.disruption, pod::culprit(&pod.state)) {
+    let (reason, message) = match (&pod.state.disruption, pod::failed_container(&pod.state)) {
         _ if !ending.reason.is_empty() => (Reason::Other(ending.reason.clone()), sentence(start, &ending.message)),
         (Some(cause), _) if cause.reason == NODE_GONE_DISRUPTION => {
             (Reason::NodeLost, sentence(format!("Its Node {} went", pod.state.node), &cause.message))

@@ -8,7 +8,7 @@ use muster_api::{
         worker::{Phase, Restart},
     },
 };
-use muster_model::pod;
+use muster_causes::pod;
 
 use super::{Pod, Reason, Status, is_crash_looping, settings::Limits};
 

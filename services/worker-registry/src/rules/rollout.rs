@@ -1,10 +1,9 @@
 //! Whether a pool's pods have its current template, and what keeps them from getting it.
 
 use muster_api::store::{DeploymentState, EventState, RolloutState, StatefulSetState, rollout_state::Hold};
-use muster_model::{
-    ObjectState,
-    pod::{self, sentence},
-};
+use muster_causes::pod;
+use muster_model::ObjectState;
+use muster_text::sentence;
 
 use super::pool::Trouble;
 
@@ -80,7 +79,7 @@ pub(super) fn progress<T: Workload>(workload: &T) -> Progress {
 /// Why the Deployment's status says that its pods, or its new ReplicaSet, cannot be created.
 pub(super) fn refusal(rollout: &RolloutState) -> Option<Trouble> {
     if let Some(message) = &rollout.pod_refusal {
-        let cause = pod::refusal(&EventState { message: message.clone(), ..EventState::default() });
+        let cause = pod::creation_failure(&EventState { message: message.clone(), ..EventState::default() });
         return Some((cause.reason, cause.message));
     }
     let message = rollout.replica_set_refusal.as_ref()?;

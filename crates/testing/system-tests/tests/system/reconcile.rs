@@ -14,7 +14,10 @@ use muster_api::{
     },
     v1::{Build, build::Phase},
 };
-use muster_model::{Decision, Domain, EffectError, Field, Follow, Kind, Route, Uid, Update, View, record_header};
+use muster_model::{
+    Decision, Domain, EffectError, Field, Follow, HasObjectUid, Kind, ObjectUid, RecordUid, Route, Update, View,
+    record_header,
+};
 use muster_store_client::{Election, LeaseSettings};
 use prost::Message;
 use tokio::task::JoinSet;
@@ -27,6 +30,7 @@ struct Chores;
 
 impl Kind for Chores {
     type Record = Build;
+    type Private = ();
     const NAME: &'static str = "chore";
     const FIELDS: &'static [Field<Build>] = &[];
     record_header!(Phase);
@@ -48,25 +52,25 @@ impl Kind for Chores {
 struct ChoreDomain;
 
 impl Domain for ChoreDomain {
-    type Key = Uid;
-    type Effect = Uid;
+    type Key = ObjectUid;
+    type Effect = ObjectUid;
 
-    fn follows(&self) -> Vec<Follow<Uid>> {
+    fn follows(&self) -> Vec<Follow<ObjectUid>> {
         vec![
-            Follow::objects::<DeploymentState>(|object| Route::to([object.uid.as_str().into()])),
+            Follow::objects::<DeploymentState>(|object| Route::to([object.object_uid()])),
             Follow::records::<Chores>(|_| Route::default()),
         ]
     }
 
-    fn decide(&self, uid: &Uid, view: &mut View<'_>) -> Decision<Uid> {
-        let seen = view.seen::<DeploymentState>(uid);
+    fn decide(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<ObjectUid> {
+        let seen = view.guarded_object::<DeploymentState>(uid);
         let Some(object) = seen.last() else { return Decision::default() };
         let (phase, series) = (Phase::from_str_name(&object.labels["phase"]).unwrap(), object.labels["claim"].clone());
         let chore = Build {
             uid: uid.to_string(),
             phase: phase.into(),
             series,
-            ..view.record::<Chores>(uid).unwrap_or_default()
+            ..view.guarded_record::<Chores>(&RecordUid::new(uid)).unwrap_or_default()
         };
         let effects = Vec::from_iter((phase == Phase::Running).then(|| uid.clone()));
         Decision { effects, ..view.decision::<Chores, _, _>(Some(Update::new(chore, None)), Some(object)) }
@@ -101,7 +105,7 @@ impl Household {
     async fn start() -> Self {
         let (backend, effects) = (Backend::start(&[]).await, Arc::<Mutex<Effects>>::default());
         let (store, shared) = (backend.store.clone(), effects.clone());
-        let performer: muster_reconcile::Performer<Uid> = Arc::new(move |uid| {
+        let performer: muster_reconcile::Performer<ObjectUid> = Arc::new(move |uid| {
             let (store, effects) = (store.clone(), shared.clone());
             let perform = async move {
                 if &*uid == "hanging" {

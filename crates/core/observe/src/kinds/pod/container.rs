@@ -4,7 +4,7 @@ use muster_api::{
     Time,
     store::{Cause, ContainerState, PodState, Termination},
 };
-use muster_model::pod::{is_just_starting, is_start_error};
+use muster_causes::pod::{is_just_starting, is_start_error};
 use muster_text::clip;
 use serde::Deserialize;
 

@@ -8,7 +8,7 @@ use muster_api::{
     Time,
     store::{Cause, ContainerState, PodState, Termination},
 };
-use muster_model::pod::is_stopped_by_signal;
+use muster_causes::pod::is_stopped_by_signal;
 
 use super::{Spec, Status};
 use crate::{fold::Life, object::cause};

@@ -4,27 +4,30 @@ use muster_api::{
     Time,
     store::{Cause, ContainerState, EventState, PodState, Termination},
 };
+use muster_model::Observed;
+use muster_text::sentence;
 
-use crate::Observed;
+use crate::reason::KubeReason::{self, *};
 
 /// Whether a pod has neither ended nor begun to be deleted.
 pub fn is_alive(pod: &Observed<PodState>) -> bool {
     pod.delete_time.is_none() && pod.state.failed.is_none() && pod.state.succeeded.is_none()
 }
 
-/// When a pod's deletion began, if it has. Its `delete_time` alone can be later than the exits that the deletion caused.
+/// When a pod's deletion began, if it has. `delete_time` alone will not do: it can be later than the exits
+/// that the deletion caused.
 pub fn deletion_began(pod: &Observed<PodState>) -> Option<Time> {
     pod.state.kill_time.or(pod.deletion_began())
 }
 
 /// Whether a reason for waiting says only that the container has not started yet.
 pub fn is_just_starting(reason: &str) -> bool {
-    matches!(reason, "" | "ContainerCreating" | "PodInitializing")
+    reason.is_empty() || matches!(KubeReason::of(reason), Some(ContainerCreating | PodInitializing))
 }
 
 /// Whether a reason for an exit says that the container's command could not be started.
 pub fn is_start_error(reason: &str) -> bool {
-    matches!(reason, "StartError" | "ContainerCannotRun")
+    matches!(KubeReason::of(reason), Some(StartError | ContainerCannotRun))
 }
 
 /// Whether a run was ended by SIGKILL or SIGTERM, other than for using too much memory.
@@ -35,29 +38,26 @@ pub fn is_stopped_by_signal(run: &Termination) -> bool {
 /// What keeps a pod from starting, as a reason, a sentence and the time since when. `None` if it is only slow.
 pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
     if let Some(cause) = &pod.state.unscheduled {
-        let reason = if cause.reason.is_empty() { "Unschedulable" } else { &cause.reason }.to_owned();
+        let reason = if cause.reason.is_empty() { Unschedulable.to_string() } else { cause.reason.clone() };
         let message = sentence(format!("The pod {} cannot be scheduled", pod.name), &cause.message);
         return Some(Cause { reason, message, time: cause.time.or(pod.create_time) });
     }
     pod.state.containers.iter().find_map(|container| {
-        let waiting = container.waiting.as_ref()?;
-        let (reason, since) = match waiting.reason.as_str() {
-            reason if is_just_starting(reason) => return None,
-            // The kubelet goes back and forth between these two for one and the same fault.
-            "ErrImagePull" | "ImagePullBackOff" => ("ImagePullBackOff", None),
-            "CrashLoopBackOff" => ("CrashLoopBackOff", container.restarts.last().and_then(|run| run.end_time)),
-            other => (other, None),
-        };
-        let message = match container.restarts.last().filter(|_| reason == "CrashLoopBackOff") {
+        let waiting = container.waiting.as_ref().filter(|waiting| !is_just_starting(&waiting.reason))?;
+        // The kubelet alternates between ErrImagePull and ImagePullBackOff for one and the same fault.
+        let reason = if waiting.reason == ErrImagePull { ImagePullBackOff.to_string() } else { waiting.reason.clone() };
+        let crash = container.restarts.last().filter(|_| reason == CrashLoopBackOff);
+        let message = match crash {
             Some(run) => format!("{} It is waiting to restart.", exit(container, run)),
             None => sentence(format!("The container {} cannot start", container.name), &waiting.message),
         };
-        Some(Cause { reason: reason.to_owned(), message, time: since.or(pod.state.schedule_time).or(pod.create_time) })
+        let time = crash.and_then(|run| run.end_time).or(pod.state.schedule_time).or(pod.create_time);
+        Some(Cause { reason, message, time })
     })
 }
 
 /// Why a controller could not create a pod.
-pub fn refusal(event: &EventState) -> Cause {
+pub fn creation_failure(event: &EventState) -> Cause {
     let text = event.message.trim_start_matches("Error creating: ");
     let reason = match text {
         _ if text.contains("exceeded quota") || text.contains("failed quota") => "QuotaExceeded",
@@ -74,7 +74,7 @@ pub fn restart_count(pod: &PodState) -> i32 {
 
 /// The container whose exit best explains a pod's failure: one that ran out of memory, or else the first to fail.
 /// A sidecar's exit explains nothing, since it is killed when the others end.
-pub fn culprit(pod: &PodState) -> Option<(&ContainerState, &Termination)> {
+pub fn failed_container(pod: &PodState) -> Option<(&ContainerState, &Termination)> {
     let ended =
         pod.containers.iter().filter(|container| !container.sidecar).filter_map(|c| Some((c, c.terminated.as_ref()?)));
     ended.filter(|(_, run)| run.exit_code != 0).min_by_key(|(_, run)| (!is_oom(run), run.end_time))
@@ -82,7 +82,7 @@ pub fn culprit(pod: &PodState) -> Option<(&ContainerState, &Termination)> {
 
 /// Whether a run was killed for using too much memory.
 pub fn is_oom(run: &Termination) -> bool {
-    run.reason == "OOMKilled"
+    run.reason == OOMKilled
 }
 
 /// How a run of a container ended, as a sentence.
@@ -96,13 +96,5 @@ pub fn exit_sentence(name: &str, exit_code: i32, oom_killed: bool, memory_limit:
         _ if !oom_killed => format!("The container {name} exited with code {exit_code}."),
         "" => format!("The container {name} was OOMKilled, with no memory limit of its own."),
         limit => format!("The container {name} was OOMKilled at its memory limit of {limit}."),
-    }
-}
-
-/// `start`, then Kubernetes' own words if it has any, then one full stop.
-pub fn sentence(start: impl AsRef<str>, detail: &str) -> String {
-    match detail.trim().trim_end_matches('.') {
-        "" => format!("{}.", start.as_ref()),
-        detail => format!("{}: {detail}.", start.as_ref()),
     }
 }
