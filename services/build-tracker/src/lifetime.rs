@@ -5,7 +5,7 @@ use muster_api::{
     v1::{Attempt, Build, ContainerRun, attempt, build::Phase},
 };
 use muster_model::Kind;
-use muster_telemetry::past::{KeyValue, Stretch};
+use muster_telemetry::past::{KeyValue, PastSpan};
 
 use crate::record::Builds;
 
@@ -15,14 +15,14 @@ pub(crate) fn is_completed_by(before: Option<&Build>, after: &Build) -> bool {
     ending(after).is_some() && before.and_then(ending) != ending(after)
 }
 
-pub(crate) fn draw(build: &Build) -> Stretch {
+pub(crate) fn draw(build: &Build) -> PastSpan {
     let end = build.end_time.or(build.observe_time).or(build.create_time);
     let queued = stretch("queued", build.create_time, build.schedule_time.or(end));
     let startup = stretch("start-up", build.schedule_time, build.run_start_time.or(end));
     let failure = matches!(build.phase(), Phase::Failed | Phase::Lost).then(|| build.message.clone());
     let error_type = if build.failure_reason.is_empty() { &build.reason } else { &build.failure_reason };
     let attempts = build.attempts.iter().filter_map(|attempt| draw_attempt(attempt, end));
-    Stretch {
+    PastSpan {
         attributes: texts([
             ("k8s.namespace.name", &build.namespace),
             ("muster.name", &build.name),
@@ -34,12 +34,12 @@ pub(crate) fn draw(build: &Build) -> Stretch {
             ("error.type", if failure.is_some() { error_type } else { "" }),
         ]),
         failure,
-        parts: queued.into_iter().chain(startup).chain(attempts).collect(),
+        children: queued.into_iter().chain(startup).chain(attempts).collect(),
         ..stretch(format!("build {}", build.series).trim_end(), build.create_time, end).unwrap_or_default()
     }
 }
 
-fn draw_attempt(attempt: &Attempt, build_end: Option<Time>) -> Option<Stretch> {
+fn draw_attempt(attempt: &Attempt, build_end: Option<Time>) -> Option<PastSpan> {
     let (pod, end) = (attempt.pod.clone().unwrap_or_default(), attempt.end_time.or(build_end));
     let failure = match &attempt.obstacle {
         _ if !attempt.disruption.is_empty() => Some(format!("{}: {}", attempt.disruption, attempt.disruption_message)),
@@ -50,7 +50,7 @@ fn draw_attempt(attempt: &Attempt, build_end: Option<Time>) -> Option<Stretch> {
         Some(obstacle) => Some(format!("{}: {}", obstacle.reason, obstacle.message)),
         None => None,
     };
-    Some(Stretch {
+    Some(PastSpan {
         attributes: texts([
             ("k8s.pod.name", &pod.name),
             ("k8s.pod.uid", &pod.uid),
@@ -58,17 +58,17 @@ fn draw_attempt(attempt: &Attempt, build_end: Option<Time>) -> Option<Stretch> {
             ("muster.phase", attempt.phase().as_str_name()),
         ]),
         failure,
-        parts: attempt.containers.iter().filter_map(|run| draw_container(run, end)).collect(),
+        children: attempt.containers.iter().filter_map(|run| draw_container(run, end)).collect(),
         ..stretch("attempt", attempt.create_time, end)?
     })
 }
 
-fn draw_container(run: &ContainerRun, attempt_end: Option<Time>) -> Option<Stretch> {
+fn draw_container(run: &ContainerRun, attempt_end: Option<Time>) -> Option<PastSpan> {
     let mut attributes = texts([("k8s.container.name", &run.name)]);
     attributes.extend(run.exit_code.map(|code| KeyValue::new("process.exit.code", i64::from(code))));
     // A sidecar is killed when the work is done, and that is no failure.
     let failed = run.exit_code.filter(|code| *code != 0 && !run.sidecar);
-    Some(Stretch {
+    Some(PastSpan {
         attributes,
         failure: failed.map(|code| exit(&run.name, code, &run.exit_reason)),
         ..stretch(&format!("container {}", run.name), run.start_time, run.end_time.or(attempt_end))?
@@ -81,13 +81,13 @@ fn exit(container: &str, code: i32, reason: &str) -> String {
 }
 
 /// `None` for what never began.
-fn stretch(name: &str, start: Option<Time>, end: Option<Time>) -> Option<Stretch> {
+fn stretch(name: &str, start: Option<Time>, end: Option<Time>) -> Option<PastSpan> {
     let start = start?;
-    Some(Stretch {
+    Some(PastSpan {
         name: name.to_owned(),
         start: start.micros(),
         end: end.unwrap_or(start).micros(),
-        ..Stretch::default()
+        ..PastSpan::default()
     })
 }
 
@@ -136,9 +136,11 @@ mod tests {
             attempts: vec![Attempt { create_time: at("13:00:01"), obstacle: Some(obstacle), ..Attempt::default() }],
             ..Build::default()
         });
-        let parts =
-            root.parts.iter().map(|part| (&*part.name, (part.end - part.start) / 1_000_000, part.failure.as_deref()));
+        let children = root
+            .children
+            .iter()
+            .map(|part| (&*part.name, (part.end - part.start) / 1_000_000, part.failure.as_deref()));
         let expected = [("queued", 5, None), ("start-up", 55, None), ("attempt", 59, Some("ErrImagePull: not found"))];
-        assert_eq!((parts.collect::<Vec<_>>(), &*root.name, &root.failure), (expected.into(), "build", &None));
+        assert_eq!((children.collect::<Vec<_>>(), &*root.name, &root.failure), (expected.into(), "build", &None));
     }
 }

@@ -12,7 +12,7 @@ use muster_api::{
     v1::{Build, build::Phase},
 };
 use muster_domain_service::{Service, Tally};
-use muster_telemetry::metrics::{Buckets, Dial, Timings};
+use muster_telemetry::metrics::{Buckets, GaugeSpec, Timings};
 
 use crate::record::Builds;
 
@@ -29,7 +29,7 @@ static DURATIONS: LazyLock<Timings<2>> = LazyLock::new(|| {
 pub(crate) fn add_to(service: &mut Service) {
     TIMED.into_iter().for_each(|phase| time(&Build { phase: phase.into(), ..Build::default() }));
     service.tally::<Builds>(Tally {
-        dial: Dial(
+        dial: GaugeSpec(
             "series_consecutive_failures",
             &["record_namespace", "series"],
             "Failures since a series last succeeded",

@@ -49,7 +49,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let (store, readiness) = (Store::new(&settings.store)?, process.readiness());
     let mut watcher = Watcher::new(Arc::new(settings), store, cluster, KINDS.iter().collect());
     let on_contact = readiness.clone();
-    watcher.election = watcher.election.monitored(move |state| on_contact.hear(state));
+    watcher.election = watcher.election.monitored(move |state| on_contact.set_from_store(state));
     process.spawn("watcher", watcher.run(process.shutdown(), move |reason| readiness.set(Err(reason))).map(Ok));
     process.finish().await
 }

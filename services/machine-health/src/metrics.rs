@@ -2,7 +2,7 @@
 
 use muster_api::store::Filter;
 use muster_domain_service::{Service, Tally};
-use muster_telemetry::metrics::Dial;
+use muster_telemetry::metrics::GaugeSpec;
 
 use crate::record::{Fleets, Hosts, Machines};
 
@@ -11,15 +11,15 @@ fn live() -> Filter {
 }
 
 pub(crate) fn add_to(service: &mut Service) {
-    service.tally_verdicts::<Machines>(Dial("machines", &["health"], "Live machines"), live());
+    service.tally_verdicts::<Machines>(GaugeSpec("machines", &["health"], "Live machines"), live());
     service.tally::<Fleets>(Tally {
-        dial: Dial("fleet_degraded", &["record_namespace", "fleet"], "1 for each fleet that is degraded"),
+        dial: GaugeSpec("fleet_degraded", &["record_namespace", "fleet"], "1 for each fleet that is degraded"),
         by: &["namespace", "name"],
         filter: |_| Filter::equal("degraded", true),
         measure: Default::default(),
     });
     service.tally::<Hosts>(Tally {
-        dial: Dial("host_failing", &["record_namespace", "host"], "1 for each host that fails again and again"),
+        dial: GaugeSpec("host_failing", &["record_namespace", "host"], "1 for each host that fails again and again"),
         by: &["namespace", "name"],
         filter: |_| Filter::all([live(), Filter::equal("failing_repeatedly", true)]),
         measure: Default::default(),

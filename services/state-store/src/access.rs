@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use muster_api::error::Fault;
-use muster_auth::{Auth, Caller, Clientele, Gate};
+use muster_auth::{AllowedCallers, Auth, Caller, Gate};
 use muster_server::GrpcSettings;
 use muster_text::quote;
 use tonic::{Request, Status};
@@ -49,7 +49,7 @@ impl Access {
         let gate = Gate::new(
             &settings.auth,
             &settings.kubernetes,
-            Clientele::Accounts(accounts.collect()),
+            AllowedCallers::Accounts(accounts.collect()),
             grpc.max_open_calls,
         )
         .await?;

@@ -1,7 +1,7 @@
 //! A cluster's row: its place in the log, its incarnation, and the identity that its name is bound to.
 
 use muster_api::{error::Fault, store::Position};
-use muster_store_rules::refusal;
+use muster_store_rules::errors;
 use muster_text::{is_dns_name, quote};
 use sqlx::{PgConnection, PgExecutor};
 
@@ -10,7 +10,7 @@ use crate::{database::Result, pool::Pool};
 /// The end of a cluster's log.
 pub(crate) async fn head(pool: impl PgExecutor<'_>, cluster: &str) -> Result<Position> {
     let query = sqlx::query_as("SELECT incarnation, revision FROM store.clusters WHERE name = $1").bind(cluster);
-    let (incarnation, revision) = query.fetch_optional(pool).await?.ok_or_else(|| refusal::unknown_cluster(cluster))?;
+    let (incarnation, revision) = query.fetch_optional(pool).await?.ok_or_else(|| errors::unknown_cluster(cluster))?;
     Ok(Position { incarnation, revision })
 }
 
@@ -59,7 +59,7 @@ pub(crate) async fn unbind(pool: &Pool, cluster: &str) -> Result<String> {
         .bind(cluster)
         .fetch_optional(pool)
         .await?
-        .ok_or_else(|| refusal::unknown_cluster(cluster))?)
+        .ok_or_else(|| errors::unknown_cluster(cluster))?)
 }
 
 /// Starts a new incarnation for each cluster that was last written to on another server, timeline or copy of the

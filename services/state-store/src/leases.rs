@@ -3,13 +3,13 @@
 use muster_api::store::{
     AcquireLeaseRequest, AcquireLeaseResponse, Fence, GetLeaseResponse, Progress, RenewLeaseRequest, RenewLeaseResponse,
 };
-use muster_store_rules::{refusal, valid};
+use muster_store_rules::{errors, valid};
 use sqlx::{PgExecutor, Row};
 
 use crate::{clusters, database::Result, pool::Pool, rows};
 
 pub(crate) async fn acquire(pool: &Pool, request: AcquireLeaseRequest) -> Result<AcquireLeaseResponse> {
-    let seconds = valid::bid(&request)?.as_secs_f64();
+    let seconds = valid::lease_request(&request)?.as_secs_f64();
     let AcquireLeaseRequest { cluster, lease, holder, follows, .. } = request;
 
     // A standby asks all day, so look before taking any lock.
@@ -66,7 +66,7 @@ pub(crate) async fn renew(pool: &Pool, request: RenewLeaseRequest) -> Result<Ren
         .bind(request.interrupted)
         .fetch_optional(pool)
         .await?;
-    Ok(RenewLeaseResponse { now: rows::time(&row.ok_or_else(|| refusal::lease_lost(&fence))?, "now")? })
+    Ok(RenewLeaseResponse { now: rows::time(&row.ok_or_else(|| errors::lease_lost(&fence))?, "now")? })
 }
 
 pub(crate) async fn interrupt(pool: &Pool, cluster: &str, lease: &str) -> Result<()> {
@@ -86,7 +86,7 @@ pub(crate) async fn get(pool: impl PgExecutor<'_>, cluster: &str, lease: &str) -
         LEFT JOIN store.leases lease ON lease.cluster = cluster.name AND lease.name = $2
         WHERE cluster.name = $1";
     let row = sqlx::query(select).bind(cluster).bind(lease).fetch_optional(pool).await?;
-    let row = row.ok_or_else(|| refusal::unknown_cluster(cluster))?;
+    let row = row.ok_or_else(|| errors::unknown_cluster(cluster))?;
     let progress = Progress {
         settled_revision: row.try_get("settled_revision")?,
         report: row.try_get::<Vec<u8>, _>("report")?.into(),

@@ -6,7 +6,7 @@ use muster_api::{
     error::Fault,
     store::{LogRecord, Position},
 };
-use muster_store_rules::{Logged, refusal};
+use muster_store_rules::{LoggedTransaction, errors};
 use prost::Message;
 use sqlx::Row;
 use tokio::sync::{Mutex, watch};
@@ -24,7 +24,7 @@ struct Recent {
     /// The furthest that the log is known to reach.
     head: Position,
     /// Consecutive transactions of the head's incarnation, each with its size.
-    transactions: VecDeque<(Arc<Logged>, usize)>,
+    transactions: VecDeque<(Arc<LoggedTransaction>, usize)>,
     bytes: usize,
 }
 
@@ -33,7 +33,7 @@ impl Recent {
         self.transactions.back().map_or(0, |(logged, _)| logged.revision)
     }
 
-    fn after(&self, position: Position) -> Option<Vec<Arc<Logged>>> {
+    fn after(&self, position: Position) -> Option<Vec<Arc<LoggedTransaction>>> {
         let (first, _) = self.transactions.front().filter(|_| self.head.incarnation == position.incarnation)?;
         let start = usize::try_from(position.revision + 1 - first.revision).ok()?;
         let mut bytes = 0;
@@ -45,7 +45,7 @@ impl Recent {
         Some(page.map(|(logged, _)| logged.clone()).collect::<Vec<_>>()).filter(|page| !page.is_empty())
     }
 
-    fn push(&mut self, logged: Arc<Logged>) {
+    fn push(&mut self, logged: Arc<LoggedTransaction>) {
         if logged.revision <= self.end() {
             return;
         }
@@ -80,7 +80,11 @@ impl Log {
     }
 
     /// Notes how far the log reaches, with any of its transactions that are at hand.
-    pub(crate) fn append<T: Into<Arc<Logged>>>(&self, head: Position, transactions: impl IntoIterator<Item = T>) {
+    pub(crate) fn append<T: Into<Arc<LoggedTransaction>>>(
+        &self,
+        head: Position,
+        transactions: impl IntoIterator<Item = T>,
+    ) {
         self.recent.send_if_modified(|recent| {
             let before = recent.head;
             if head.incarnation != before.incarnation {
@@ -94,7 +98,7 @@ impl Log {
 
     /// Notes how far the log reaches.
     pub(crate) fn advance(&self, head: Position) {
-        self.append::<Logged>(head, []);
+        self.append::<LoggedTransaction>(head, []);
     }
 
     /// Waits until the log may have something after `position`.
@@ -107,7 +111,7 @@ impl Log {
     }
 
     /// The next transactions after `position`, with none skipped.
-    pub(crate) async fn read_after(&self, position: Position) -> Result<Vec<Arc<Logged>>> {
+    pub(crate) async fn read_after(&self, position: Position) -> Result<Vec<Arc<LoggedTransaction>>> {
         let in_memory = || self.recent.borrow().after(position);
         if let Some(page) = in_memory() {
             return Ok(page);
@@ -120,7 +124,7 @@ impl Log {
         }
     }
 
-    async fn fetch_after(&self, position: Position) -> Result<Vec<Arc<Logged>>> {
+    async fn fetch_after(&self, position: Position) -> Result<Vec<Arc<LoggedTransaction>>> {
         // One statement, so that the rows and the head come from one snapshot.
         let select = "
             SELECT incarnation, cluster.revision AS head, log.revision, coalesce(record, '') AS record
@@ -130,21 +134,21 @@ impl Log {
             WHERE name = $1 ORDER BY log.revision";
         let query = sqlx::query(select).bind(&self.cluster).bind(position.revision).bind(READ_LIMIT as i64);
         let found = query.bind(READ_BYTES as i64).fetch_all(&self.pool).await?;
-        let first = found.first().ok_or_else(|| refusal::unknown_cluster(&self.cluster))?;
+        let first = found.first().ok_or_else(|| errors::unknown_cluster(&self.cluster))?;
         let head = Position { incarnation: first.try_get("incarnation")?, revision: first.try_get("head")? };
         if head.incarnation != position.incarnation || head.revision < position.revision {
             self.advance(head);
-            return Err(refusal::restored().into());
+            return Err(errors::restored().into());
         }
 
         let mut page = Vec::new();
         for (revision, row) in (position.revision + 1..=head.revision).zip(&found) {
             if row.try_get::<Option<i64>, _>("revision")? != Some(revision) {
-                return Err(refusal::position_expired().into());
+                return Err(errors::position_expired().into());
             }
             let record = LogRecord::decode(row.try_get::<&[u8], _>("record")?)
                 .map_err(|error| Fault::Internal.status(format!("revision {revision} cannot be read: {error}")))?;
-            page.push(Arc::new(Logged { revision, record }));
+            page.push(Arc::new(LoggedTransaction { revision, record }));
         }
         self.append(head, page.iter().cloned());
         Ok(page)

@@ -4,7 +4,7 @@
 //! operator decides when to go on. Each change ends the cluster's leases, so that their next holders learn of it.
 
 use muster_api::store::PauseEffectsRequest;
-use muster_store_rules::{OPERATOR_SAID_RESTORED, refusal};
+use muster_store_rules::{OPERATOR_SAID_RESTORED, errors};
 
 use crate::{clusters, database::Result, pool::Pool};
 
@@ -24,7 +24,7 @@ pub(crate) async fn pause(pool: &Pool, request: PauseEffectsRequest) -> Result<(
     let query = sqlx::query_scalar(update).bind(&cluster).bind(&fence.lease).bind(fence.epoch).bind(fence.incarnation);
     let is_paused: bool = query.bind(&reason).bind(ends_incarnation).fetch_one(pool).await?;
     if !is_paused {
-        return Err(refusal::lease_lost(&fence).into());
+        return Err(errors::lease_lost(&fence).into());
     }
     tracing::warn!(cluster, reason, "effects are paused");
     Ok(())

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use async_stream::try_stream;
 use futures::{Stream, StreamExt, stream::BoxStream};
 use muster_api::store::{Entry, Position, Query, WatchResponse, watch_request::Scope, watch_response::Change};
-use muster_store_rules::refusal;
+use muster_store_rules::errors;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
@@ -44,7 +44,7 @@ impl Watch {
         let head = self.head().await?;
         if let Some(after) = after {
             if after.incarnation != head.incarnation || !(0..=head.revision).contains(&after.revision) {
-                return Err(refusal::restored().into());
+                return Err(errors::restored().into());
             }
             if after.revision < head.revision {
                 self.log.read_after(after).await?;
@@ -71,7 +71,7 @@ impl Watch {
                     yield WatchResponse { changes, position: Some(position), synced: false };
                 }
                 let head = self.head().await?;
-                (head.incarnation == position.incarnation).then_some(()).ok_or_else(refusal::restored)?;
+                (head.incarnation == position.incarnation).then_some(()).ok_or_else(errors::restored)?;
                 synced_at = head.revision;
             }
 

@@ -10,12 +10,12 @@ use muster_text::without_nul;
 use prost::Message;
 use uuid::Uuid;
 
-use crate::Proposal;
+use crate::CheckedTransaction;
 
 const GUARDS: usize = 10 * BATCH_ITEMS;
 
 /// The transactions of a call, each checked and made fit to store.
-pub fn proposals(request: CommitRequest) -> impl Iterator<Item = Proposal> {
+pub fn check_transactions(request: CommitRequest) -> impl Iterator<Item = CheckedTransaction> {
     let CommitRequest { incarnation, fence, transactions, .. } = request;
     transactions.into_iter().map(move |mut transaction| {
         let id = check(&transaction);
@@ -24,7 +24,7 @@ pub fn proposals(request: CommitRequest) -> impl Iterator<Item = Proposal> {
         } else {
             transaction = Transaction::default();
         }
-        Proposal { incarnation, fence: fence.clone(), id, transaction }
+        CheckedTransaction { incarnation, fence: fence.clone(), id, transaction }
     })
 }
 

@@ -4,14 +4,14 @@
 //! `muster-filter` and `muster-telemetry`.
 
 mod check;
+pub mod errors;
 mod logged;
 mod plan;
-pub mod refusal;
 pub mod valid;
 
-pub use check::proposals;
-pub use logged::Logged;
-pub use plan::{Facts, HistoryRow, LogRow, Plan, Proposal, Verdict, plan};
+pub use check::check_transactions;
+pub use logged::LoggedTransaction;
+pub use plan::{CheckedTransaction, HistoryRow, LogRow, Plan, StoredState, TransactionResult, plan};
 
 /// Why effects are paused after `muster store restored`.
 pub const OPERATOR_SAID_RESTORED: &str = "an operator ran `muster store restored`";

@@ -3,14 +3,14 @@
 use muster_api::store::{Entry, LogRecord, Query, watch_request::Scope, watch_response::Change};
 
 /// One transaction.
-pub struct Logged {
+pub struct LoggedTransaction {
     /// Its place in the log.
     pub revision: i64,
     /// What it wrote.
     pub record: LogRecord,
 }
 
-impl Logged {
+impl LoggedTransaction {
     /// What a watch is told of it, if anything.
     pub fn in_scope(&self, scope: &Scope) -> Option<Change> {
         let covers = |entry: &&Entry| match scope {

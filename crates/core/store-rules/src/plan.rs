@@ -13,10 +13,10 @@ use muster_api::{
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::{Logged, refusal};
+use crate::{LoggedTransaction, errors};
 
 /// A transaction, with the terms of the call that it came in.
-pub struct Proposal {
+pub struct CheckedTransaction {
     /// The incarnation in which its guards were read.
     pub incarnation: i64,
     /// The lease that it is sent under.
@@ -28,11 +28,11 @@ pub struct Proposal {
 }
 
 /// An error fails the transaction's whole call.
-pub type Verdict = Result<Outcome, Status>;
+pub type TransactionResult = Result<Outcome, Status>;
 
 /// What the database holds that bears on the proposals, read under the cluster's lock.
 #[derive(Default)]
-pub struct Facts {
+pub struct StoredState {
     /// The end of the log.
     pub head: Position,
     /// The store's clock.
@@ -54,7 +54,7 @@ pub struct LogRow {
     /// Its id, by which a repeat is known.
     pub id: Uuid,
     /// Its revision and writes.
-    pub logged: Logged,
+    pub logged: LoggedTransaction,
 }
 
 /// A transition to add to a record's history.
@@ -73,7 +73,7 @@ pub struct Plan {
     /// The end of the log afterwards.
     pub head: Position,
     /// One for each proposal.
-    pub verdicts: Vec<Verdict>,
+    pub results: Vec<TransactionResult>,
     /// The entries to delete, with their history.
     pub deletes: BTreeSet<Key>,
     /// The transitions to add.
@@ -108,17 +108,22 @@ impl Plan {
 }
 
 /// Judges proposals in order, each on top of those before it.
-pub fn plan(mut facts: Facts, proposals: &[Proposal]) -> Plan {
+pub fn plan(mut facts: StoredState, proposals: &[CheckedTransaction]) -> Plan {
     let mut plan = Plan { head: facts.head, ..Plan::default() };
     let mut claims = facts.entries.values().filter_map(claim_of).collect();
     for proposal in proposals {
         let verdict = judge(&mut facts, &mut claims, &mut plan, proposal);
-        plan.verdicts.push(verdict);
+        plan.results.push(verdict);
     }
     plan
 }
 
-fn judge(facts: &mut Facts, claims: &mut HashSet<Key>, plan: &mut Plan, proposal: &Proposal) -> Verdict {
+fn judge(
+    facts: &mut StoredState,
+    claims: &mut HashSet<Key>,
+    plan: &mut Plan,
+    proposal: &CheckedTransaction,
+) -> TransactionResult {
     let id = match &proposal.id {
         Ok(id) => *id,
         Err(rejection) => return Ok(Outcome { rejection: rejection.clone(), ..Outcome::default() }),
@@ -144,12 +149,15 @@ fn judge(facts: &mut Facts, claims: &mut HashSet<Key>, plan: &mut Plan, proposal
     }
 
     if !move_claims(facts, claims, writes) {
-        return Ok(Outcome { rejection: refusal::CLAIM_TAKEN.to_owned(), ..Outcome::default() });
+        return Ok(Outcome { rejection: errors::CLAIM_TAKEN.to_owned(), ..Outcome::default() });
     }
 
     plan.head.revision += 1;
     let items = writes.iter().filter_map(|write| record(facts, plan, write, traceparent)).collect();
-    let logged = Logged { revision: plan.head.revision, record: LogRecord { items, traceparent: traceparent.clone() } };
+    let logged = LoggedTransaction {
+        revision: plan.head.revision,
+        record: LogRecord { items, traceparent: traceparent.clone() },
+    };
     plan.log.push(LogRow { id, logged });
     facts.applied.insert(id, (plan.head.revision, facts.now));
     Ok(done((plan.head.revision, facts.now)))
@@ -163,7 +171,7 @@ fn claim_of(entry: &Entry) -> Option<Key> {
 /// Gives up and takes the claims that `writes` do, unless one is taken already.
 ///
 /// Postgres sees only what a whole batch comes to. It would let a transaction take what a later one gives up.
-fn move_claims(facts: &Facts, claims: &mut HashSet<Key>, writes: &[Write]) -> bool {
+fn move_claims(facts: &StoredState, claims: &mut HashSet<Key>, writes: &[Write]) -> bool {
     let given_up: HashSet<_> = writes.iter().filter_map(|write| claim_of(facts.entries.get(write.key()?)?)).collect();
     let mut taken = HashSet::new();
     for claim in writes.iter().filter(|write| !write.delete).filter_map(|write| claim_of(write.entry.as_ref()?)) {
@@ -178,22 +186,22 @@ fn move_claims(facts: &Facts, claims: &mut HashSet<Key>, writes: &[Write]) -> bo
     true
 }
 
-fn check_terms(facts: &Facts, proposal: &Proposal) -> Result<(), Status> {
+fn check_terms(facts: &StoredState, proposal: &CheckedTransaction) -> Result<(), Status> {
     if let Some(fence) = &proposal.fence {
         let expiry = facts.leases.get(fence).filter(|_| fence.incarnation == facts.head.incarnation);
-        if *expiry.ok_or_else(|| refusal::lease_lost(fence))? <= facts.now {
+        if *expiry.ok_or_else(|| errors::lease_lost(fence))? <= facts.now {
             return Err(Fault::LeaseExpired.status(format!("the lease {:?} has run out; renew it first", fence.lease)));
         }
     }
     let read_something = proposal.transaction.guards.iter().any(|guard| guard.revision != 0);
     if proposal.incarnation != facts.head.incarnation && (proposal.incarnation != 0 || read_something) {
-        return Err(refusal::restored());
+        return Err(errors::restored());
     }
     Ok(())
 }
 
 /// Adds one write to the plan, and returns what the log says of it.
-fn record(facts: &mut Facts, plan: &mut Plan, write: &Write, traceparent: &str) -> Option<Item> {
+fn record(facts: &mut StoredState, plan: &mut Plan, write: &Write, traceparent: &str) -> Option<Item> {
     let mut entry = write.entry.clone()?;
     let key = entry.key().clone();
     let before = facts.entries.remove(&key).map(|old| Entry { listing: plan.listing_of(&old).or(old.listing), ..old });
@@ -230,10 +238,10 @@ mod tests {
 
     use super::*;
 
-    fn proposal(id: u128, expected: i64, write: Write) -> Proposal {
+    fn proposal(id: u128, expected: i64, write: Write) -> CheckedTransaction {
         let guards = vec![Guard { key: write.key().cloned(), revision: expected, quiet_since: None }];
         let transaction = Transaction { guards, writes: vec![write], ..Transaction::default() };
-        Proposal { incarnation: 7, fence: None, id: Ok(Uuid::from_u128(id)), transaction }
+        CheckedTransaction { incarnation: 7, fence: None, id: Ok(Uuid::from_u128(id)), transaction }
     }
 
     fn put(body: &'static str) -> Write {
@@ -241,9 +249,10 @@ mod tests {
         Write { transition: Some(Transition { phase: body.into(), ..Transition::default() }), ..Write::put(entry) }
     }
 
-    fn run(proposals: &[Proposal]) -> (Plan, Vec<i64>) {
-        let plan = plan(Facts { head: Position { incarnation: 7, revision: 10 }, ..Facts::default() }, proposals);
-        let revisions = plan.verdicts.iter().map(|verdict| verdict.as_ref().unwrap().revision).collect();
+    fn run(proposals: &[CheckedTransaction]) -> (Plan, Vec<i64>) {
+        let plan =
+            plan(StoredState { head: Position { incarnation: 7, revision: 10 }, ..StoredState::default() }, proposals);
+        let revisions = plan.results.iter().map(|verdict| verdict.as_ref().unwrap().revision).collect();
         (plan, revisions)
     }
 

@@ -41,7 +41,7 @@ pub fn page_limit(limit: i32) -> Result<usize, Status> {
 }
 
 /// Checks a bid for a lease, and returns the length that it asks for.
-pub fn bid(bid: &AcquireLeaseRequest) -> Result<Duration, Status> {
+pub fn lease_request(bid: &AcquireLeaseRequest) -> Result<Duration, Status> {
     let is_named = !bid.lease.is_empty() && !bid.holder.is_empty();
     require(is_named, "lease", format_args!("both lease and holder are required"))?;
     lease_length(bid.duration)

@@ -29,7 +29,7 @@ const SMALL_REQUEST: u32 = 4 << 10;
 const CALLS: &str = "calls open; close some, or raise MUSTER_MAX_OPEN_CALLS";
 
 /// Whom a service is for.
-pub enum Clientele {
+pub enum AllowedCallers {
     /// Whoever RBAC allows, in the cluster of this name.
     Public {
         #[allow(missing_docs, reason = "see above")]
@@ -43,7 +43,7 @@ pub enum Clientele {
 pub struct Gate {
     /// `None` if callers are not authenticated.
     reviewer: Option<Arc<Reviewer>>,
-    clientele: Clientele,
+    clientele: AllowedCallers,
     methods: HashMap<String, Method>,
     rates: Option<Rates>,
     calls: Shares,
@@ -55,7 +55,7 @@ pub struct Gate {
 
 /// The permission for one call. Dropping it says that the call is over.
 #[derive(Default)]
-pub struct Pass {
+pub struct Admission {
     granted: Option<(Arc<Reviewer>, String, Vec<Right>)>,
     _share: Option<Share>,
 }
@@ -65,7 +65,7 @@ impl Gate {
     pub async fn new(
         settings: &Settings,
         kubernetes: &muster_connect::kubernetes::Settings,
-        clientele: Clientele,
+        clientele: AllowedCallers,
         max_open_calls: u32,
     ) -> anyhow::Result<Self> {
         let failures = Arc::new(Notify::new());
@@ -86,7 +86,7 @@ impl Gate {
         let calls = Shares::new(if reviewer.is_some() { share } else { u32::MAX }, u32::MAX, CALLS);
         let free_calls = Shares::new(share, max_open_calls.div_ceil(10), CALLS);
         let arriving = Shares::new(8 << 20, 64 << 20, "bytes of requests on their way; send fewer at once");
-        let is_public = matches!(clientele, Clientele::Public { .. });
+        let is_public = matches!(clientele, AllowedCallers::Public { .. });
         let methods = if reviewer.is_some() && is_public { methods::all()? } else { HashMap::new() };
         Ok(Self { reviewer, clientele, methods, rates: rate.map(Rates::new), calls, free_calls, arriving, failures })
     }
@@ -97,12 +97,12 @@ impl Gate {
     }
 
     /// Notes that a caller was refused before it reached the gate, through no fault of its own.
-    pub fn turned_away(&self) {
+    pub fn note_dropped_call(&self) {
         self.failures.notify_one();
     }
 
     /// Waits until a caller has been refused because Kubernetes could not be asked, or has been turned away.
-    pub async fn failed(&self) {
+    pub async fn dropped_call(&self) {
         self.failures.notified().await;
     }
 
@@ -111,14 +111,15 @@ impl Gate {
         &self,
         mut request: Request<Body>,
         peer: Option<IpAddr>,
-    ) -> Result<(Request<Body>, Pass), Status> {
+    ) -> Result<(Request<Body>, Admission), Status> {
         let address = peer.map(|peer| peer.to_canonical().to_string()).unwrap_or_default();
         let mut caller = Caller::anonymous(address);
         let path = request.uri().path().to_owned();
         let Some(reviewer) = self.reviewer.as_ref().filter(|_| !path.starts_with("/grpc.health.v1.Health/")) else {
             // Under a key of its own, so that health checks do not use up what the address may ask about new tokens.
             let shares = if self.reviewer.is_some() { &self.free_calls } else { &self.calls };
-            let pass = Pass { granted: None, _share: Some(self.count(shares, format!("from {}", caller.address))?) };
+            let pass =
+                Admission { granted: None, _share: Some(self.count(shares, format!("from {}", caller.address))?) };
             request.extensions_mut().insert(caller);
             return Ok((request, pass));
         };
@@ -134,18 +135,18 @@ impl Gate {
         caller.known = Some((identity.clone(), reviewer.clone()));
         let (rights, share) = match &self.clientele {
             // Not checked again: a service's watch must outlast the token that it was opened with.
-            Clientele::Accounts(accounts) if accounts.contains(&identity.user.name) => {
+            AllowedCallers::Accounts(accounts) if accounts.contains(&identity.user.name) => {
                 request.extensions_mut().insert(caller);
-                return Ok((request, Pass::default()));
+                return Ok((request, Admission::default()));
             }
-            Clientele::Accounts(_) => {
+            AllowedCallers::Accounts(_) => {
                 let problem = format!(
                     "the state-store serves only Muster's own service accounts, and {} is none of them; see MUSTER_SERVICE_ACCOUNTS",
                     identity.user.name.escape_debug()
                 );
                 return Err(Fault::PermissionDenied.status(problem));
             }
-            Clientele::Public { cluster } => {
+            AllowedCallers::Public { cluster } => {
                 let name = format!("{caller} ");
                 match self.methods.get(&path) {
                     Some(method) => {
@@ -164,7 +165,7 @@ impl Gate {
         }
         caller.namespace = rights.first().map(|right| right.namespace.clone()).unwrap_or_default();
         request.extensions_mut().insert(caller);
-        Ok((request, Pass { granted: Some((reviewer.clone(), token, rights)), _share: Some(share) }))
+        Ok((request, Admission { granted: Some((reviewer.clone(), token, rights)), _share: Some(share) }))
     }
 
     fn count(&self, shares: &Shares, caller: String) -> Result<Share, Status> {
@@ -173,7 +174,7 @@ impl Gate {
     }
 }
 
-impl Pass {
+impl Admission {
     /// Checks the token and the rights again and again, and returns why they no longer do.
     pub async fn withdrawn(self) -> Status {
         let Some((reviewer, token, rights)) = &self.granted else { return pending().await };

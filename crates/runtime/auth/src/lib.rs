@@ -16,7 +16,7 @@ use std::time::Duration;
 use muster_text::parse_duration_between;
 
 pub use caller::{Caller, Pod, Right};
-pub use gate::{Clientele, Gate, Pass};
+pub use gate::{Admission, AllowedCallers, Gate};
 
 /// How callers are authenticated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -25,7 +25,7 @@ use muster_api::{
 };
 use muster_model::Kind;
 use muster_store_client::Store;
-use muster_telemetry::metrics::{self, Dial, Reading};
+use muster_telemetry::metrics::{self, GaugeSpec, Reading};
 use tokio::{sync::Mutex, time::timeout};
 use tonic::Status;
 
@@ -35,12 +35,15 @@ use crate::{
     verdicts::Staleness,
 };
 
-const STALE: Dial = Dial("stale", &["component"], "1 while the records are stale or the store cannot be reached");
-const FEED_AGE: Dial = Dial("feed_age_seconds", &["component", "kind"], "Time since a kind was last confirmed");
-const RECORDS: Dial = Dial("records", &["kind", "phase", "reason"], "Live records, and the last 100,000 that ended");
-const LOST: Dial =
-    Dial("lost_records", &["kind"], "Records that became LOST in the last hour, and not by leaving the scope");
-const FAILING: Dial = Dial("failing_records", &["kind"], "Records that have a reconcile_error");
+const STALE: GaugeSpec =
+    GaugeSpec("stale", &["component"], "1 while the records are stale or the store cannot be reached");
+const FEED_AGE: GaugeSpec =
+    GaugeSpec("feed_age_seconds", &["component", "kind"], "Time since a kind was last confirmed");
+const RECORDS: GaugeSpec =
+    GaugeSpec("records", &["kind", "phase", "reason"], "Live records, and the last 100,000 that ended");
+const LOST: GaugeSpec =
+    GaugeSpec("lost_records", &["kind"], "Records that became LOST in the last hour, and not by leaving the scope");
+const FAILING: GaugeSpec = GaugeSpec("failing_records", &["kind"], "Records that have a reconcile_error");
 
 /// Reasons can come from a cluster. Beyond this many pairs of phase and reason, the rarest are `Other`.
 const MOST_REASONS: usize = 100;
@@ -57,7 +60,7 @@ const STAND_IN: Duration = Duration::from_secs(300);
 /// A gauge that counts records in groups. Groups whose figure is zero are left out.
 pub struct Tally {
     /// The gauge.
-    pub dial: Dial,
+    pub dial: GaugeSpec,
     /// The fields that give its labels.
     pub by: &'static [&'static str],
     /// Which records count, given the store's time.
@@ -101,7 +104,7 @@ impl Census {
     }
 
     /// Counts the records that match a filter by their verdict, which is the only label of `dial`.
-    pub(crate) fn tally_verdicts<K: Judged>(&mut self, dial: Dial, filter: Filter) {
+    pub(crate) fn tally_verdicts<K: Judged>(&mut self, dial: GaugeSpec, filter: Filter) {
         self.surveys.push(Box::new(move |store, _, staleness| {
             let filter = Some(filter.clone());
             async move {

@@ -13,7 +13,7 @@ use kube::{
 };
 use muster_api::{DOMAIN, store::EffectMark};
 use muster_connect::kubernetes::explain;
-use muster_reconcile::{KeptMark, MarkKeeper};
+use muster_reconcile::{MarkStorage, VersionedMark};
 use muster_text::{is_dns_name, parse_namespace};
 
 use crate::Mandate;
@@ -70,20 +70,20 @@ impl EffectsLease {
     }
 }
 
-impl MarkKeeper for EffectsLease {
-    fn read(&self) -> BoxFuture<'_, Result<KeptMark, String>> {
+impl MarkStorage for EffectsLease {
+    fn read(&self) -> BoxFuture<'_, Result<VersionedMark, String>> {
         async move {
             // A Lease of another cluster would say nothing about this database.
             self.mandate.client().await.map_err(|status| status.message().to_owned())?;
             let lease = self.send(self.api.get_opt(&self.lease.name)).await?;
             let ObjectMeta { annotations, resource_version, .. } = lease.unwrap_or_default().metadata;
             let mark = annotations.unwrap_or_default().get(&self.annotation).and_then(|text| parse_mark(text));
-            Ok(KeptMark { mark, version: resource_version })
+            Ok(VersionedMark { mark, version: resource_version })
         }
         .boxed()
     }
 
-    fn write(&self, mark: EffectMark, seen: KeptMark) -> BoxFuture<'_, Result<bool, String>> {
+    fn write(&self, mark: EffectMark, seen: VersionedMark) -> BoxFuture<'_, Result<bool, String>> {
         let metadata = ObjectMeta {
             namespace: Some(self.lease.namespace.clone()),
             name: Some(self.lease.name.clone()),

@@ -13,7 +13,7 @@ use muster_api::{
     v1::{CoverageGap, Explanation, Freshness},
 };
 use muster_model::{Kind, feed::GAP};
-use muster_store_client::{Store, unreachable_if_foreign};
+use muster_store_client::{Store, to_store_error};
 use muster_text::path;
 use prost::Message;
 use tonic::Status;
@@ -135,8 +135,7 @@ impl<K: Kind> Records<K> {
         let split = move |response| {
             split::<K>(&store, |position| tokens.write(position), response).map(|parts| stream::iter(parts).map(Ok))
         };
-        let parts =
-            responses.map_err(unreachable_if_foreign).map(move |response| response.and_then(&split)).try_flatten();
+        let parts = responses.map_err(to_store_error).map(move |response| response.and_then(&split)).try_flatten();
         let this = self.clone();
         Ok(parts.and_then(move |mut part: Changes<K::Record>| {
             let (this, Watching { cluster, namespace, .. }) = (this.clone(), request.clone());

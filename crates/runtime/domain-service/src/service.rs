@@ -7,13 +7,13 @@ use muster_api::{
     store::{Filter, InterruptLeaseRequest},
     v1::Selection,
 };
-use muster_auth::{Clientele, Gate};
+use muster_auth::{AllowedCallers, Gate};
 use muster_connect::kubernetes::ManageSettings;
 use muster_model::{Domain, EffectError, Kind, Role};
-use muster_reconcile::{MarkKeeper, Performer, lead};
+use muster_reconcile::{MarkStorage, Performer, lead};
 use muster_server::{AdminSettings, Grpc, GrpcService, GrpcSettings, Process};
 use muster_store_client::{Election, LeaseSettings, Store, Term};
-use muster_telemetry::metrics::Dial;
+use muster_telemetry::metrics::GaugeSpec;
 use muster_text::parse_duration_between;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -93,7 +93,7 @@ impl Service {
         let census = Census { store: mandate.store.clone(), gauge, holder, surveys: Vec::new() };
 
         let keeper = EffectsLease::new(mandate, name, settings.effects_lease.clone());
-        let keeper = keeper.map(|lease| Arc::new(lease) as Arc<dyn MarkKeeper>);
+        let keeper = keeper.map(|lease| Arc::new(lease) as Arc<dyn MarkStorage>);
         let (listens, domain, mandate) = (domain.listens_to().is_some(), Arc::new(domain), mandate.clone());
         let performer: Performer<D::Effect> = Arc::new(move |effect| perform(mandate.clone(), effect).boxed());
         let lead = Box::new(move |term| lead(name, term, domain.clone(), performer.clone(), keeper.clone()).boxed());
@@ -117,7 +117,7 @@ impl Service {
     }
 
     /// Adds a gauge that counts the records which match a filter by their verdict, as Get would show it.
-    pub fn tally_verdicts<K: Judged>(&mut self, dial: Dial, filter: Filter) {
+    pub fn tally_verdicts<K: Judged>(&mut self, dial: GaugeSpec, filter: Filter) {
         self.census.tally_verdicts::<K>(dial, filter);
     }
 
@@ -134,7 +134,7 @@ impl Service {
     ) -> anyhow::Result<()> {
         let (name, store) = (self.census.gauge.lease, self.census.store.clone());
         let mut process = Process::start(name, &settings.admin).await?;
-        let clientele = Clientele::Public { cluster: settings.store.cluster.clone() };
+        let clientele = AllowedCallers::Public { cluster: settings.store.cluster.clone() };
         let gate =
             Arc::new(Gate::new(&settings.auth, &settings.kubernetes, clientele, settings.grpc.max_open_calls).await?);
         let grpc = Grpc::bind(&settings.grpc, gate.clone()).await?;
@@ -142,7 +142,7 @@ impl Service {
             process.spawn_until_shutdown("outage reporter", report_outages(gate, store, name));
         }
         let readiness = process.readiness();
-        let election = self.election.monitored(move |state| readiness.hear(state));
+        let election = self.election.monitored(move |state| readiness.set_from_store(state));
         process.spawn("reconciler", take_turns(election, self.lead, process.shutdown()).map(Ok));
         self.census.publish();
         grpc.serve(api, &mut process)?;
@@ -164,7 +164,7 @@ pub fn kinds_of(domain: &impl Domain) -> Vec<&'static str> {
 /// A beat that was refused because Kubernetes could not be asked about its sender must not count as silence.
 async fn report_outages(gate: Arc<Gate>, store: Store, lease: &'static str) -> anyhow::Result<()> {
     loop {
-        gate.failed().await;
+        gate.dropped_call().await;
         let request = InterruptLeaseRequest { cluster: store.cluster().to_owned(), lease: lease.to_owned() };
         // If the store is away too, the lease is broken anyway.
         store.call(|mut rpc, _| async move { rpc.interrupt_lease(request).await }).await.ok();

@@ -160,7 +160,7 @@ impl<D: Domain> Engine<D> {
     }
 
     /// Lets go of the last states that no feed can bring a use for any more.
-    pub fn release_evidence(&mut self) {
+    pub fn release_tombstones(&mut self) {
         if let Some((revision, decided)) = self.revision.zip(self.decided_through()) {
             self.graves.release(|| self.mirror.proofs(), revision, decided);
         }
@@ -217,13 +217,13 @@ impl<D: Domain> Engine<D> {
         }
     }
 
-    /// The kind of record whose beats must be passed to [`Self::hear`].
+    /// The kind of record whose beats must be passed to [`Self::ingest_beats`].
     pub fn listens_to(&self) -> Option<&'static str> {
         self.domain.listens_to()
     }
 
     /// Takes in beats, and since when they could have been heard with no break.
-    pub fn hear(&mut self, beats: Vec<Beat>, listening_since: Option<Time>) {
+    pub fn ingest_beats(&mut self, beats: Vec<Beat>, listening_since: Option<Time>) {
         let kind = self.listens_to().unwrap_or_default();
         self.mirror.cache.listening_since = listening_since;
         let topics = beats.into_iter().filter_map(|beat| self.mirror.cache.hear(kind, beat)).collect();
@@ -249,7 +249,7 @@ impl<D: Domain> Engine<D> {
     }
 
     /// Takes in an entry that was not in memory, such as an ended record whose object has returned.
-    pub fn recall(&mut self, entry: &Entry) {
+    pub fn load(&mut self, entry: &Entry) {
         let mut stir = Stir::default();
         self.mirror.put(entry, true, &mut stir);
         self.recalled.push(entry.subject.clone().unwrap_or_default());

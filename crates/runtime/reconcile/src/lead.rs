@@ -30,7 +30,7 @@ use tonic::Status;
 use tracing::{Instrument, Span};
 
 use crate::{
-    Engine, MarkKeeper, Proposal,
+    Engine, MarkStorage, Proposal,
     permission::{Permission, State},
     spans,
 };
@@ -60,7 +60,7 @@ pub async fn lead<D: Domain>(
     term: Term,
     domain: Arc<D>,
     performer: Performer<D::Effect>,
-    keeper: Option<Arc<dyn MarkKeeper>>,
+    keeper: Option<Arc<dyn MarkStorage>>,
 ) -> Status {
     LAG.observe([component], None);
     let permission = match Permission::ask(term.clone(), keeper).await {
@@ -218,10 +218,10 @@ impl<D: Domain> Leader<D> {
         if let Ok(lease) = store.lease(self.term.lease()).await
             && let Ok(beats) = store.beats(kind, ids, since).await
         {
-            self.engine.hear(beats, if lease.holder.is_empty() { lease.now } else { lease.unbroken_since });
+            self.engine.ingest_beats(beats, if lease.holder.is_empty() { lease.now } else { lease.unbroken_since });
             self.listened = if is_sweep { lease.now } else { self.listened };
         } else {
-            self.engine.hear(Vec::new(), Some(self.term.clock().now()));
+            self.engine.ingest_beats(Vec::new(), Some(self.term.clock().now()));
         }
     }
 
@@ -259,13 +259,13 @@ impl<D: Domain> Leader<D> {
     async fn recall(&mut self, conflicts: impl Iterator<Item = Key>) -> Result<(), Status> {
         let missing: Vec<_> = conflicts.filter(|key| !self.engine.has(key)).take(BATCH_ITEMS).collect();
         if !missing.is_empty() {
-            self.term.store().get(missing).await?.entries.iter().for_each(|entry| self.engine.recall(entry));
+            self.term.store().get(missing).await?.entries.iter().for_each(|entry| self.engine.load(entry));
         }
         Ok(())
     }
 
     fn report(&mut self) {
-        self.engine.release_evidence();
+        self.engine.release_tombstones();
         let (Some(revision), Some(settled_revision)) = (self.engine.revision(), self.engine.settled_through()) else {
             return;
         };

@@ -14,4 +14,4 @@ mod spans;
 
 pub use engine::{Engine, Proposal};
 pub use lead::{Performer, lead};
-pub use marks::{KeptMark, MarkKeeper};
+pub use marks::{MarkStorage, VersionedMark};

@@ -10,7 +10,7 @@ use tokio::{
 };
 use tonic::Status;
 
-use crate::marks::{self, CheckError, ClusterMark, MarkKeeper, StoredMark};
+use crate::marks::{self, CheckError, ClusterMark, MarkStorage, StoredMark};
 
 /// How long a new leader waits for its first check before it starts to keep records, with effects paused.
 const FIRST_CHECK: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ pub(crate) enum State {
 pub(crate) struct Permission {
     pub state: State,
     term: Term,
-    keeper: Option<Arc<dyn MarkKeeper>>,
+    keeper: Option<Arc<dyn MarkStorage>>,
     /// The check of the marks, while one is under way.
     check: JoinSet<Result<(StoredMark, ClusterMark), CheckError>>,
     backoff: Backoff,
@@ -35,7 +35,7 @@ pub(crate) struct Permission {
 
 impl Permission {
     /// Finds out at the start of a term. With no `keeper` nothing is managed.
-    pub(crate) async fn ask(term: Term, keeper: Option<Arc<dyn MarkKeeper>>) -> Result<Self, Status> {
+    pub(crate) async fn ask(term: Term, keeper: Option<Arc<dyn MarkStorage>>) -> Result<Self, Status> {
         let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
         let mut this = Self { state: State::NotNeeded, term, keeper, check: JoinSet::new(), backoff };
         if this.keeper.is_none() {

@@ -89,7 +89,7 @@ where
         };
         let waiting = self.inner.clone();
         let mut inner = std::mem::replace(&mut self.inner, waiting);
-        let place = places.try_acquire_owned().inspect_err(|_| gate.turned_away());
+        let place = places.try_acquire_owned().inspect_err(|_| gate.note_dropped_call());
         let answer = async move {
             let peer = peer_of(&request);
             let (request, pass) = gate.admit(request, peer).await?;
@@ -223,7 +223,7 @@ mod tests {
         let gate = Gate::new(
             &settings,
             &muster_connect::kubernetes::Settings::default(),
-            muster_auth::Clientele::Accounts(Vec::new()),
+            muster_auth::AllowedCallers::Accounts(Vec::new()),
             1,
         )
         .await;
@@ -289,9 +289,12 @@ mod tests {
     async fn an_open_stream_holds_its_place_until_it_is_dropped() {
         let layer = layer().await;
         let stream = call(&layer, Duration::ZERO, None).await;
-        assert!(layer.gate.failed().now_or_never().is_none());
+        assert!(layer.gate.dropped_call().now_or_never().is_none());
         assert_eq!(fault(call(&layer, Duration::ZERO, None).await.headers()), Some(Fault::Overloaded));
-        assert!(layer.gate.failed().now_or_never().is_some(), "a heartbeat that is turned away must not be silence");
+        assert!(
+            layer.gate.dropped_call().now_or_never().is_some(),
+            "a heartbeat that is turned away must not be silence"
+        );
         drop(stream);
         assert_eq!(fault(call(&layer, Duration::ZERO, None).await.headers()), None);
     }

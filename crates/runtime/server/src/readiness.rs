@@ -36,7 +36,7 @@ impl Readiness {
 
     /// Sets the state from what the store made of a call. A store that says why it is not ready only impairs the
     /// service, which can pass that reason on.
-    pub fn hear(&self, answer: Result<(), Status>) {
+    pub fn set_from_store(&self, answer: Result<(), Status>) {
         match answer {
             Err(status) if Fault::of(&status) == Some(Fault::StoreNotReady) => {
                 self.set_impaired(status.message().to_owned());

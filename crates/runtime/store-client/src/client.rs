@@ -94,7 +94,7 @@ impl Store {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        call(self.rpc.clone(), self.cluster.to_string()).await.map(Response::into_inner).map_err(unreachable_if_foreign)
+        call(self.rpc.clone(), self.cluster.to_string()).await.map(Response::into_inner).map_err(to_store_error)
     }
 
     /// Gets the entries that exist among `keys`.
@@ -158,7 +158,7 @@ impl Store {
         self.call(async |mut rpc, cluster| rpc.get_lease(GetLeaseRequest { cluster, lease }).await).await
     }
 
-    /// Opens a watch. Pass the stream's errors through [`unreachable_if_foreign`].
+    /// Opens a watch. Pass the stream's errors through [`to_store_error`].
     pub async fn watch(&self, request: WatchRequest) -> Result<tonic::Streaming<WatchResponse>, Status> {
         self.call(async |mut rpc, cluster| rpc.watch(WatchRequest { cluster, ..request }).await).await
     }
@@ -184,7 +184,7 @@ pub fn transaction(guards: Vec<Guard>, writes: Vec<Write>) -> Transaction {
 }
 
 /// The store gives a reason with every error, so one without came from the way there.
-pub fn unreachable_if_foreign(status: Status) -> Status {
+pub fn to_store_error(status: Status) -> Status {
     match Fault::of(&status) {
         // It is about this service's token, and must not be taken for a word on that of its caller.
         Some(Fault::Unauthenticated | Fault::PermissionDenied | Fault::AuthUnavailable) => {

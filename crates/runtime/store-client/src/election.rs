@@ -6,7 +6,7 @@ use muster_api::{
     duration,
     store::{AcquireLeaseRequest, CommitResponse, Fence, Progress, RenewLeaseRequest, RenewLeaseResponse, Transaction},
 };
-use muster_telemetry::metrics::{self, Dial};
+use muster_telemetry::metrics::{self, GaugeSpec};
 use muster_text::parse_duration_between;
 use tokio::{
     sync::watch,
@@ -33,8 +33,8 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
 /// How often a standby bids. Every handover waits for the next bid.
 const STANDING_BY: Duration = Duration::from_millis(250);
 
-const LEADER: Dial = Dial("leader", &["component"], "1 on the replica that holds the component's lease");
-const PAUSED: Dial = Dial("effects_paused", &["component"], "1 while the leader may not write to Kubernetes");
+const LEADER: GaugeSpec = GaugeSpec("leader", &["component"], "1 on the replica that holds the component's lease");
+const PAUSED: GaugeSpec = GaugeSpec("effects_paused", &["component"], "1 while the leader may not write to Kubernetes");
 
 type OnContact = Box<dyn Fn(Result<(), Status>) + Send + Sync>;
 

@@ -14,10 +14,10 @@ use muster_api::{
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
-use crate::{Backoff, Store, client::is_passing, unreachable_if_foreign};
+use crate::{Backoff, Store, client::is_passing, to_store_error};
 
 /// The store sends something every five seconds, so this much silence means a dead connection.
-pub const SILENCE: Duration = Duration::from_secs(45);
+pub const WATCH_SILENCE_LIMIT: Duration = Duration::from_secs(45);
 
 impl Store {
     /// The snapshot of these kinds, then every change, resuming after any break. It yields an error, and ends, only
@@ -52,9 +52,9 @@ impl Store {
 }
 
 async fn next(responses: &mut Streaming<WatchResponse>) -> Result<WatchResponse, Status> {
-    match timeout(SILENCE, responses.message()).await {
+    match timeout(WATCH_SILENCE_LIMIT, responses.message()).await {
         Ok(Ok(Some(response))) => Ok(response),
-        Ok(Err(status)) => Err(unreachable_if_foreign(status)),
+        Ok(Err(status)) => Err(to_store_error(status)),
         Ok(Ok(None)) | Err(_) => Err(Fault::StoreUnavailable.status("the store's watch went silent")),
     }
 }

@@ -11,7 +11,7 @@ mod follow;
 mod redial;
 
 pub use backoff::Backoff;
-pub use client::{Rpc, Settings, Store, transaction, unreachable_if_foreign};
+pub use client::{Rpc, Settings, Store, to_store_error, transaction};
 pub use clock::Clock;
 pub use election::{Election, LeaseSettings, Term};
-pub use follow::SILENCE;
+pub use follow::WATCH_SILENCE_LIMIT;

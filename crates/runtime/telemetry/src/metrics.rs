@@ -88,9 +88,9 @@ impl<const N: usize> Timings<N> {
 
 /// A gauge: its name after `muster_`, its labels, and what it means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Dial(pub &'static str, pub &'static [&'static str], pub &'static str);
+pub struct GaugeSpec(pub &'static str, pub &'static [&'static str], pub &'static str);
 
-impl Dial {
+impl GaugeSpec {
     /// Its value for these labels. Those may be any text, and whoever gives them must bound their number.
     pub fn at(self, labels: impl IntoIterator<Item = impl AsRef<str>>, value: f64) -> Reading {
         // The encoder does not escape, so one quote could spoil a whole scrape.
@@ -105,7 +105,7 @@ type Labels = Vec<(&'static str, String)>;
 /// One value of a gauge. Those with the same labels are added up.
 #[derive(Clone, Debug)]
 pub struct Reading {
-    dial: Dial,
+    dial: GaugeSpec,
     labels: Labels,
     value: f64,
 }
@@ -129,12 +129,12 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 /// Every metric, as OpenMetrics text.
 pub async fn render() -> String {
     let readers = lock(&READERS).clone();
-    let mut gauges: BTreeMap<Dial, Family<Labels, Gauge<f64, AtomicU64>>> = BTreeMap::new();
+    let mut gauges: BTreeMap<GaugeSpec, Family<Labels, Gauge<f64, AtomicU64>>> = BTreeMap::new();
     for Reading { dial, labels, value } in join_all(readers.iter().map(|read| read())).await.into_iter().flatten() {
         gauges.entry(dial).or_default().get_or_create(&labels).inc_by(value);
     }
     let (mut read, mut text) = (Registry::with_prefix("muster"), String::new());
-    gauges.into_iter().for_each(|(Dial(name, _, help), family)| read.register(name, help, family));
+    gauges.into_iter().for_each(|(GaugeSpec(name, _, help), family)| read.register(name, help, family));
     // Writing to a String cannot fail.
     encode_registry(&mut text, &lock(&REGISTRY)).and(encode_registry(&mut text, &read)).and(encode_eof(&mut text)).ok();
     text
@@ -150,7 +150,7 @@ mod tests {
 
     #[tokio::test]
     async fn text_from_a_cluster_stays_inside_its_label() {
-        const DIAL: Dial = Dial("things", &["reason"], "Things");
+        const DIAL: GaugeSpec = GaugeSpec("things", &["reason"], "Things");
         on_scrape(|| async { vec![DIAL.at(["a\"} 9\nforged{b=\\"], 1.0), DIAL.at(["a_} 9_forged{b=_"], 2.0)] });
         let text = render().await;
         assert!(text.ends_with("muster_things{reason=\"a_} 9_forged{b=_\"} 3.0\n# EOF\n"), "{text}");

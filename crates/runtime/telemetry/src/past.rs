@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 /// A stretch of time, and those within it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Stretch {
+pub struct PastSpan {
     /// The span's name.
     pub name: String,
     /// Microseconds since 1970.
@@ -24,18 +24,18 @@ pub struct Stretch {
     /// What went wrong, if anything did.
     pub failure: Option<String>,
     /// Its child spans.
-    pub parts: Vec<Stretch>,
+    pub children: Vec<PastSpan>,
 }
 
 /// Exports a trace, whatever the sampler says. Span IDs follow from `trace_id`, `edition` and each span's place, so
 /// sending the same trace twice adds nothing to it.
-pub fn export(trace_id: &str, edition: &str, root: impl FnOnce() -> Stretch) {
+pub fn export(trace_id: &str, edition: &str, root: impl FnOnce() -> PastSpan) {
     if let (Some(queue), Ok(trace)) = (crate::export::queue(), TraceId::from_hex(trace_id)) {
         draw(trace, SpanId::INVALID, &format!("{trace_id}/{edition}"), root(), &mut |span| queue.on_end(span));
     }
 }
 
-fn draw(trace: TraceId, parent: SpanId, place: &str, stretch: Stretch, emit: &mut impl FnMut(SpanData)) {
+fn draw(trace: TraceId, parent: SpanId, place: &str, stretch: PastSpan, emit: &mut impl FnMut(SpanData)) {
     let id = SpanId::from_bytes(Sha256::digest(place).first_chunk().copied().unwrap_or_default());
     let time = |micros: i64| UNIX_EPOCH + Duration::from_micros(micros.try_into().unwrap_or(0));
     emit(SpanData {
@@ -53,7 +53,7 @@ fn draw(trace: TraceId, parent: SpanId, place: &str, stretch: Stretch, emit: &mu
         status: stretch.failure.map_or(Status::Unset, Status::error),
         instrumentation_scope: InstrumentationScope::builder("muster").build(),
     });
-    for (index, part) in stretch.parts.into_iter().enumerate() {
+    for (index, part) in stretch.children.into_iter().enumerate() {
         draw(trace, id, &format!("{place}/{index}"), part, emit);
     }
 }

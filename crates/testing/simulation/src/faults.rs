@@ -28,7 +28,7 @@ impl World {
             Fault::StoreSilence => {
                 self.store.weather.lock().silences += 1;
                 // It lasts until the readers give up.
-                self.network.lock().trouble_for(muster_store_client::SILENCE);
+                self.network.lock().trouble_for(muster_store_client::WATCH_SILENCE_LIMIT);
             }
             Fault::LogPruned => self.store.prune_log(),
             Fault::Skew(seconds) => *self.store.skew.lock() = seconds,

@@ -13,7 +13,7 @@ use muster_api::{
 use muster_model::{Domain, EffectError, Kind, feed, to_write};
 use muster_observe::{KINDS, Sighting};
 use muster_reconcile::Engine;
-use muster_store_rules::{Facts, plan, proposals};
+use muster_store_rules::{StoredState, check_transactions, plan};
 use prost::Message;
 use tokio::time::Instant;
 
@@ -167,7 +167,7 @@ impl<D: Domain> World<D> {
 
     fn listen(&mut self) {
         let beats: Vec<_> = self.beats.values().cloned().collect();
-        self.engine.iter_mut().for_each(|engine| engine.hear(beats.clone(), Some(self.started)));
+        self.engine.iter_mut().for_each(|engine| engine.ingest_beats(beats.clone(), Some(self.started)));
     }
 
     /// Effects are paused, or go on again.
@@ -246,17 +246,17 @@ impl<D: Domain> World<D> {
         let claims: Vec<_> = written().map(|entry| &entry.claim).filter(|claim| !claim.is_empty()).collect();
         let rivals = self.entries.values().filter(|entry| claims.contains(&&entry.claim));
         let read = keys.clone().filter_map(|key| self.entries.get(key)).chain(rivals);
-        let facts = Facts {
+        let facts = StoredState {
             head: Position { incarnation: self.incarnation, revision: self.revision },
             now: self.now,
             entries: read.map(|entry| (entry.key().clone(), entry.clone())).collect(),
             beats: keys.filter_map(|key| Some((key.clone(), self.beats.get(&key.id)?.time?))).collect(),
-            ..Facts::default()
+            ..StoredState::default()
         };
         let transactions = vec![Transaction { id: vec![0; 16].into(), guards, writes, ..Transaction::default() }];
         let request = CommitRequest { incarnation: self.incarnation, transactions, ..CommitRequest::default() };
-        let mut plan = plan(facts, &proposals(request).collect::<Vec<_>>());
-        let outcome = plan.verdicts.remove(0).unwrap();
+        let mut plan = plan(facts, &check_transactions(request).collect::<Vec<_>>());
+        let outcome = plan.results.remove(0).unwrap();
         assert_eq!(outcome.rejection, "", "the store would reject this");
 
         if !plan.log.is_empty() {
@@ -281,7 +281,7 @@ impl<D: Domain> World<D> {
     fn settle(&mut self) -> &mut Self {
         let now = Instant::now();
         for _ in 0..100_000 {
-            self.engine.iter_mut().for_each(Engine::release_evidence);
+            self.engine.iter_mut().for_each(Engine::release_tombstones);
             let Some(engine) = self.engine.as_mut().filter(|engine| engine.has_work()) else { return self };
             self.decisions += 1;
             let Some(proposal) = engine.propose(now) else { continue };
@@ -291,7 +291,7 @@ impl<D: Domain> World<D> {
             }
 
             let engine = self.engine.as_mut().unwrap();
-            outcome.conflicts.iter().filter_map(|key| self.entries.get(key)).for_each(|entry| engine.recall(entry));
+            outcome.conflicts.iter().filter_map(|key| self.entries.get(key)).for_each(|entry| engine.load(entry));
             if engine.conclude(&proposal, &outcome, now) {
                 self.effects.extend(proposal.effects);
                 engine.performed(proposal.key, self.effect_error.clone().map_or(Ok(()), Err), now);

@@ -10,7 +10,7 @@ use std::{
 };
 
 use muster_api::store::{Entry, Key, Position};
-use muster_store_rules::Proposal;
+use muster_store_rules::CheckedTransaction;
 
 use super::facts::{self, Wanted};
 use crate::{clusters, database::Result, pool::Pool};
@@ -24,7 +24,11 @@ pub(super) struct Ahead {
 
 impl Ahead {
     /// Reads what `next` needs and `current` does not write.
-    pub(super) async fn read(pool: Pool, cluster: String, [current, next]: [Arc<Vec<Proposal>>; 2]) -> Result<Self> {
+    pub(super) async fn read(
+        pool: Pool,
+        cluster: String,
+        [current, next]: [Arc<Vec<CheckedTransaction>>; 2],
+    ) -> Result<Self> {
         let (moving, mut wanted): (BTreeSet<_>, Wanted<'_>) =
             (facts::written(&current).collect(), facts::wanted(&next));
         wanted.retain(|key, _| !moving.contains(key));

@@ -8,7 +8,7 @@ use muster_api::{
     Time,
     store::{Entry, Fence, Guard, Key, Position, Write},
 };
-use muster_store_rules::{Facts, Proposal, refusal};
+use muster_store_rules::{CheckedTransaction, StoredState, errors};
 use sqlx::{PgConnection, Row};
 use uuid::Uuid;
 
@@ -24,18 +24,18 @@ pub(super) type Wanted<'a> = BTreeMap<&'a Key, bool>;
 pub(super) async fn read(
     connection: &mut PgConnection,
     cluster: &str,
-    proposals: &[Proposal],
+    proposals: &[CheckedTransaction],
     known: impl FnOnce(Position) -> HashMap<Key, Option<Entry>>,
-) -> Result<Facts> {
+) -> Result<StoredState> {
     // The clock is read after the lock is won, so that commit times follow commit order.
     let lock = "SELECT incarnation, revision, clock_timestamp() AS now
                 FROM (SELECT * FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE) locked";
     let row = sqlx::query(lock).bind(cluster).fetch_optional(&mut *connection).await?;
-    let row = row.ok_or_else(|| refusal::unknown_cluster(cluster))?;
-    let mut facts = Facts {
+    let row = row.ok_or_else(|| errors::unknown_cluster(cluster))?;
+    let mut facts = StoredState {
         head: Position { incarnation: row.try_get("incarnation")?, revision: row.try_get("revision")? },
         now: rows::time(&row, "now")?.unwrap_or_default(),
-        ..Facts::default()
+        ..StoredState::default()
     };
 
     // LATERAL with a LIMIT makes each of these a probe of the index, however stale the statistics are.
@@ -67,15 +67,15 @@ pub(super) async fn read(
     Ok(facts)
 }
 
-fn guards(proposals: &[Proposal]) -> impl Iterator<Item = &Guard> {
+fn guards(proposals: &[CheckedTransaction]) -> impl Iterator<Item = &Guard> {
     proposals.iter().flat_map(|proposal| &proposal.transaction.guards)
 }
 
-pub(super) fn written(proposals: &[Proposal]) -> impl Iterator<Item = &Key> {
+pub(super) fn written(proposals: &[CheckedTransaction]) -> impl Iterator<Item = &Key> {
     proposals.iter().flat_map(|proposal| &proposal.transaction.writes).filter_map(Write::key)
 }
 
-pub(super) fn wanted(proposals: &[Proposal]) -> Wanted<'_> {
+pub(super) fn wanted(proposals: &[CheckedTransaction]) -> Wanted<'_> {
     let mut wanted: Wanted<'_> = guards(proposals).filter_map(|guard| Some((guard.key.as_ref()?, false))).collect();
     wanted.extend(written(proposals).map(|key| (key, true)));
     wanted
@@ -121,7 +121,7 @@ pub(super) async fn entries(
 async fn holders_of_passing_claims(
     connection: &mut PgConnection,
     cluster: &str,
-    proposals: &[Proposal],
+    proposals: &[CheckedTransaction],
 ) -> sqlx::Result<Vec<Key>> {
     let (mut latest, mut passing) = (HashMap::new(), Vec::new());
     for entry in proposals.iter().flat_map(|it| &it.transaction.writes).filter_map(|write| write.entry.as_ref()) {

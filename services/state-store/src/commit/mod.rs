@@ -12,7 +12,7 @@ use muster_api::{
     limits::BATCH_ITEMS,
     store::{CommitRequest, CommitResponse, Position, commit_response::Outcome},
 };
-use muster_store_rules::{Plan, Proposal, Verdict, plan, refusal, valid};
+use muster_store_rules::{CheckedTransaction, Plan, TransactionResult, errors, plan, valid};
 use muster_telemetry::trace;
 use prost::Message;
 use sqlx::{Connection, Postgres, pool::PoolConnection};
@@ -41,10 +41,10 @@ const LINGER: Duration = Duration::from_millis(20);
 const BEGIN: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan";
 
 /// The batch comes with the answer, so that a caller frees it while the next is being applied.
-type Reply = (Result<CommitResponse, Status>, Arc<Vec<Proposal>>);
+type Reply = (Result<CommitResponse, Status>, Arc<Vec<CheckedTransaction>>);
 
 struct Call {
-    proposals: Vec<Proposal>,
+    proposals: Vec<CheckedTransaction>,
     bytes: usize,
     span: Span,
     reply: oneshot::Sender<Reply>,
@@ -64,7 +64,7 @@ impl Committer {
         valid::commit(&request)?;
         let (reply, answer) = oneshot::channel();
         let busy = || Fault::Overloaded.status(format!("{QUEUE} commits are waiting for Postgres; retry later"));
-        let (bytes, proposals) = (request.encoded_len(), muster_store_rules::proposals(request).collect());
+        let (bytes, proposals) = (request.encoded_len(), muster_store_rules::check_transactions(request).collect());
         self.0.try_send(Call { proposals, bytes, span: Span::current(), reply }).map_err(|_| busy())?;
         answer.await.map_err(|_| Fault::ShuttingDown.status("the store is shutting down; retry"))?.0
     }
@@ -72,7 +72,7 @@ impl Committer {
 
 /// Calls that share a Postgres transaction.
 struct Batch {
-    proposals: Arc<Vec<Proposal>>,
+    proposals: Arc<Vec<CheckedTransaction>>,
     /// Each with its number of proposals.
     replies: Vec<(oneshot::Sender<Reply>, usize)>,
     spans: Vec<Span>,
@@ -147,14 +147,14 @@ impl Writer {
     }
 
     /// Applies the proposals in order. If Postgres refuses the data, halves them until the culprit is alone.
-    async fn apply(&mut self, proposals: &[Proposal]) -> (Vec<Verdict>, Position) {
+    async fn apply(&mut self, proposals: &[CheckedTransaction]) -> (Vec<TransactionResult>, Position) {
         let (mut verdicts, mut head) = (Vec::new(), self.log.head());
         let mut parts = vec![proposals];
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
             match unless_silent(self.transact(part)).await {
                 Ok(plan) => {
                     head = plan.head;
-                    verdicts.extend(plan.verdicts);
+                    verdicts.extend(plan.results);
                     self.log.append(head, plan.log.into_iter().map(|row| row.logged));
                 }
                 Err(Error::Postgres(error)) if blames_the_data(&error) && part.len() > 1 => {
@@ -174,7 +174,7 @@ impl Writer {
     }
 
     /// One Postgres transaction: lock, read, plan, write.
-    async fn transact(&mut self, proposals: &[Proposal]) -> database::Result<Plan> {
+    async fn transact(&mut self, proposals: &[CheckedTransaction]) -> database::Result<Plan> {
         let (cluster, known, ahead) = (&self.cluster, self.log.head(), self.ahead.take());
         self.moved = None;
         let read_ahead = |locked| ahead.map(|(ahead, before)| ahead.still_true(&before, locked)).unwrap_or_default();
@@ -187,7 +187,7 @@ impl Writer {
         if clusters::went_back(known, facts.head) {
             clusters::end_incarnation(&mut transaction, cluster, known.incarnation).await?;
             transaction.commit().await?;
-            return Err(refusal::restored().into());
+            return Err(errors::restored().into());
         }
         let (now, start, plan) = (facts.now, facts.head, plan(facts, proposals));
         if plan.log.is_empty() {
@@ -203,7 +203,7 @@ impl Writer {
 
 fn rejection(error: &sqlx::Error) -> String {
     match error.as_database_error().and_then(|error| error.constraint()) {
-        Some("entries_claim") => refusal::CLAIM_TAKEN.to_owned(),
+        Some("entries_claim") => errors::CLAIM_TAKEN.to_owned(),
         _ => format!("Postgres refused it: {error}"),
     }
 }

@@ -14,7 +14,7 @@ use muster_api::{
     v1::Transition,
 };
 use muster_model::to_write;
-use muster_store_client::{Store, unreachable_if_foreign};
+use muster_store_client::{Store, to_store_error};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use tonic::{Status, Streaming};
@@ -118,7 +118,7 @@ impl<K: Judged> Watch<K> {
         try_stream! {
             let mut pending: Option<Switch<K::Record>> = None;
             let mut next_check = Instant::now();
-            while let Some(mut response) = responses.try_next().await.map_err(unreachable_if_foreign)? {
+            while let Some(mut response) = responses.try_next().await.map_err(to_store_error)? {
                 let (is_synced, revision) = (response.synced, response.position.unwrap_or_default().revision);
                 let due = pending.take_if(|switch| switch.position.revision <= revision);
                 if let Some(switch) = &due {
@@ -207,7 +207,7 @@ impl<K: Judged> Watch<K> {
     async fn snapshot(&self, filter: Filter) -> Result<(Vec<Entry>, Position), Status> {
         let mut responses = self.open(Query { kind: K::NAME.to_owned(), filter: Some(filter) }, None, false).await?;
         let mut entries = BTreeMap::new();
-        while let Some(response) = responses.try_next().await.map_err(unreachable_if_foreign)? {
+        while let Some(response) = responses.try_next().await.map_err(to_store_error)? {
             for change in response.changes {
                 entries.retain(|key, _| !change.removed.contains(key));
                 entries.extend(change.entries.into_iter().map(|entry| (entry.key().clone(), entry)));

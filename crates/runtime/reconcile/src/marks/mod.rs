@@ -25,15 +25,15 @@ use self::loss::{Loss, find_loss};
 const WRITE_TRIES: usize = 10;
 
 /// Where the cluster keeps its copy of one service's mark. Errors are sentences for people.
-pub trait MarkKeeper: Send + Sync {
+pub trait MarkStorage: Send + Sync {
     /// Reads the mark.
-    fn read(&self) -> BoxFuture<'_, Result<KeptMark, String>>;
+    fn read(&self) -> BoxFuture<'_, Result<VersionedMark, String>>;
     /// Writes a mark. Returns false, and writes nothing, if the object has changed since `seen` was read.
-    fn write(&self, mark: EffectMark, seen: KeptMark) -> BoxFuture<'_, Result<bool, String>>;
+    fn write(&self, mark: EffectMark, seen: VersionedMark) -> BoxFuture<'_, Result<bool, String>>;
 }
 
 /// The cluster's copy of a mark.
-pub struct KeptMark {
+pub struct VersionedMark {
     /// `None` if the service has never written one.
     pub mark: Option<EffectMark>,
     /// The version of the object that holds it. `None` if there is no such object.
@@ -102,7 +102,7 @@ impl StoredMark {
 ///
 /// Otherwise it stamps both with the current incarnation. A leader from before a failover may still be about to perform
 /// effects whose commit is gone. It will find the new stamp, and stop.
-pub(crate) async fn check(term: Term, keeper: Arc<dyn MarkKeeper>) -> Result<(StoredMark, ClusterMark), CheckError> {
+pub(crate) async fn check(term: Term, keeper: Arc<dyn MarkStorage>) -> Result<(StoredMark, ClusterMark), CheckError> {
     let mut stored = StoredMark::read(term.clone()).await?;
     let (found_in_database, incarnation) = (stored.mark, term.fence().incarnation);
     for _ in 0..WRITE_TRIES {
@@ -139,7 +139,7 @@ async fn pause(term: &Term, Loss { reason, is_news_to_the_store }: Loss) -> Stat
 
 /// The cluster's copy of the mark, for one term. All of the term's effects share it.
 pub(crate) struct ClusterMark {
-    keeper: Arc<dyn MarkKeeper>,
+    keeper: Arc<dyn MarkStorage>,
     /// The latest mark that the cluster is known to have. It is locked while a later one is written.
     latest: Mutex<Option<EffectMark>>,
     /// Why a mark could not be written. The leader must then check both copies again.

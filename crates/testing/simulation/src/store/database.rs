@@ -11,7 +11,7 @@ use muster_api::{
     store::{Beat, CommitRequest, Cursor, Entry, Key, Position, Query, Transaction, Write},
     v1::Transition,
 };
-use muster_store_rules::{Facts, Logged, Proposal, Verdict, plan, refusal};
+use muster_store_rules::{CheckedTransaction, LoggedTransaction, StoredState, TransactionResult, errors, plan};
 use tonic::Status;
 use uuid::Uuid;
 
@@ -30,7 +30,7 @@ pub(crate) struct Database {
     pub entries: BTreeMap<Key, Entry>,
     applied: HashMap<Uuid, (i64, Time)>,
     /// The latest transactions, with none skipped.
-    log: Vec<Arc<Logged>>,
+    log: Vec<Arc<LoggedTransaction>>,
 }
 
 /// An entry as reads return it.
@@ -50,7 +50,7 @@ impl Database {
         Self { head: Position { incarnation, revision: 0 }, ..Self::default() }
     }
 
-    pub(super) fn apply(&mut self, proposal: Proposal, now: Time) -> Verdict {
+    pub(super) fn apply(&mut self, proposal: CheckedTransaction, now: Time) -> TransactionResult {
         let plan = plan(self.facts(&proposal, now), &[proposal]);
         self.head = plan.head;
         for key in &plan.deletes {
@@ -65,12 +65,12 @@ impl Database {
             self.applied.insert(row.id, (row.logged.revision, now));
             self.log.push(Arc::new(row.logged));
         }
-        plan.verdicts.into_iter().next().unwrap_or_else(|| Err(Status::internal("a proposal had no verdict")))
+        plan.results.into_iter().next().unwrap_or_else(|| Err(Status::internal("a proposal had no verdict")))
     }
 
-    fn facts(&self, proposal: &Proposal, now: Time) -> Facts {
+    fn facts(&self, proposal: &CheckedTransaction, now: Time) -> StoredState {
         let Transaction { guards, writes, .. } = &proposal.transaction;
-        let mut facts = Facts { head: self.head, now, ..Facts::default() };
+        let mut facts = StoredState { head: self.head, now, ..StoredState::default() };
         if let Some((name, lease)) = proposal.fence.as_ref().and_then(|fence| self.leases.get_key_value(&fence.lease)) {
             facts.leases.insert(lease.fence(name), lease.expire_time);
             facts.unbroken.insert(name.clone(), lease.unbroken_since);
@@ -91,9 +91,9 @@ impl Database {
         facts
     }
 
-    pub(super) fn log_after(&self, revision: i64) -> Result<&[Arc<Logged>], Status> {
-        let count = usize::try_from(self.head.revision - revision).map_err(|_| refusal::restored())?;
-        Ok(&self.log[self.log.len().checked_sub(count).ok_or_else(refusal::position_expired)?..])
+    pub(super) fn log_after(&self, revision: i64) -> Result<&[Arc<LoggedTransaction>], Status> {
+        let count = usize::try_from(self.head.revision - revision).map_err(|_| errors::restored())?;
+        Ok(&self.log[self.log.len().checked_sub(count).ok_or_else(errors::position_expired)?..])
     }
 
     pub(super) fn prune_log(&mut self) {

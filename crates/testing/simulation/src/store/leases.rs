@@ -1,7 +1,7 @@
 //! Leases.
 
 use muster_api::{Time, store::*};
-use muster_store_rules::{refusal, valid};
+use muster_store_rules::{errors, valid};
 use tonic::Status;
 
 use super::database::Database;
@@ -42,7 +42,7 @@ impl Database {
     }
 
     pub(super) fn acquire(&mut self, bid: AcquireLeaseRequest, now: Time) -> Result<AcquireLeaseResponse, Status> {
-        let expire_time = now + valid::bid(&bid)?;
+        let expire_time = now + valid::lease_request(&bid)?;
         if !["", bid.holder.as_str()].contains(&self.lease(&bid.lease, now).holder.as_str()) {
             return Ok(AcquireLeaseResponse { now: Some(now), ..AcquireLeaseResponse::default() });
         }
@@ -69,7 +69,7 @@ impl Database {
         let (fence, length) = (request.fence.unwrap_or_default(), valid::lease_length(request.duration)?);
         let is_current =
             |lease: &&mut Lease| lease.fence(&fence.lease) == fence && fence.incarnation == self.head.incarnation;
-        let lease = self.leases.get_mut(&fence.lease).filter(is_current).ok_or_else(|| refusal::lease_lost(&fence))?;
+        let lease = self.leases.get_mut(&fence.lease).filter(is_current).ok_or_else(|| errors::lease_lost(&fence))?;
         if request.interrupted || lease.expire_time <= now {
             lease.unbroken_since = now;
         }
@@ -84,7 +84,7 @@ impl Database {
     pub(super) fn pause_effects(&mut self, fence: &Fence, reason: String, now: Time) -> Result<(), Status> {
         let is_held = self.leases.get(&fence.lease).is_some_and(|lease| lease.fence(&fence.lease) == *fence);
         if !is_held || fence.incarnation != self.head.incarnation || self.pause_reason.is_some() {
-            return Err(refusal::lease_lost(fence));
+            return Err(errors::lease_lost(fence));
         }
         self.pause_reason = Some(reason);
         self.end_leases(now);

@@ -14,7 +14,7 @@ use muster_api::{
 };
 use muster_invariants::{Event, Point};
 use muster_store_client::Store;
-use muster_store_rules::refusal;
+use muster_store_rules::errors;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::Status;
@@ -80,7 +80,7 @@ impl ModelStore {
     }
 
     fn with<T>(&self, cluster: &str, work: impl FnOnce(&mut Database, Time) -> Result<T, Status>) -> Result<T, Status> {
-        work(self.clusters.lock().get_mut(cluster).ok_or_else(|| refusal::unknown_cluster(cluster))?, self.now())
+        work(self.clusters.lock().get_mut(cluster).ok_or_else(|| errors::unknown_cluster(cluster))?, self.now())
     }
 
     /// `holder` is the name under which the sender bids for its lease, if the sender is a leader.
@@ -88,7 +88,7 @@ impl ModelStore {
         let answer = self.with(&request.cluster.clone(), |database, now| {
             let by_deposed = holder.is_some_and(|holder| !database.is_held_by(holder));
             let (mut outcomes, first) = (Vec::new(), database.head.revision);
-            for proposal in muster_store_rules::proposals(request) {
+            for proposal in muster_store_rules::check_transactions(request) {
                 outcomes.push(database.apply(proposal, now));
             }
             for refused in outcomes

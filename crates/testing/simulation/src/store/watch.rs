@@ -8,7 +8,7 @@ use muster_api::{
     error::Fault,
     store::{WatchRequest, WatchResponse, watch_request::Scope, watch_response::Change},
 };
-use muster_store_rules::refusal;
+use muster_store_rules::errors;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tonic::Status;
 
@@ -27,7 +27,7 @@ pub(super) fn open(store: Arc<ModelStore>, line: Arc<Line>, request: WatchReques
     let (mut position, snapshot) = store.with(&cluster, |database, _| {
         let position = after.unwrap_or(database.head);
         if position.incarnation != database.head.incarnation || position.revision < 0 {
-            return Err(refusal::restored());
+            return Err(errors::restored());
         }
         database.log_after(position.revision)?;
         let snapshot = match &scope {
@@ -54,7 +54,7 @@ pub(super) fn open(store: Arc<ModelStore>, line: Arc<Line>, request: WatchReques
             weather(&store, &line, opened).await?;
             let changed = store.changed.notified();
             let (head, mut changes) = store.with(&cluster, |database, _| {
-                (database.head.incarnation == position.incarnation).then_some(()).ok_or_else(refusal::restored)?;
+                (database.head.incarnation == position.incarnation).then_some(()).ok_or_else(errors::restored)?;
                 let logged = database.log_after(position.revision)?.iter();
                 Ok((database.head, logged.filter_map(|logged| logged.in_scope(&scope)).collect::<Vec<_>>()))
             })?;

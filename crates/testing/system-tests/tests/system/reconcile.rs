@@ -204,7 +204,7 @@ fn recalled_record_stays_in_memory_while_a_commit_is_unanswered_and_no_longer() 
     };
     let (key, subject) = (Key::new("chore", "old"), Some(Key::new("Deployment", "old")));
     engine.ingest(news(vec![request("dishes", "PENDING", "")]));
-    engine.recall(&Entry { key: Some(key.clone()), subject, ended: true, ..Entry::default() });
+    engine.load(&Entry { key: Some(key.clone()), subject, ended: true, ..Entry::default() });
 
     let proposal = engine.propose(now).unwrap();
     engine.ingest(news(Vec::new()));
@@ -228,7 +228,7 @@ fn key_that_is_stuck_holds_back_pruning_for_two_hours_and_no_longer() {
                 engine.conclude(&proposal, &Outcome { rejection: "never".into(), ..Outcome::default() }, now);
             }
         }
-        engine.release_evidence();
+        engine.release_tombstones();
         engine.settled_through().unwrap()
     };
     let confirmation = |minute| {
