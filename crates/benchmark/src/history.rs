@@ -9,16 +9,16 @@ use muster_api::{
     store::{Entry, Key, Write},
     v1::{ListBuildsRequest, SummarizeBuildsRequest, build_tracker_client::BuildTrackerClient},
 };
-use muster_sandbox::{Service, Yard};
+use muster_sandbox::{Sandbox, Service};
 use muster_store_client::{Store, transaction};
 use tonic::transport::Channel;
 
 use crate::{
-    Size,
     builds::{SERIES, TEAMS, build, creation},
+    installation::Installation,
     load::{percentile, time},
     report::{Report, Target},
-    rig::Rig,
+    size::Size,
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -28,9 +28,9 @@ const SAMPLES: usize = 500;
 type Tracker = BuildTrackerClient<Channel>;
 
 /// What is listed, its filter for each sample, and whether its pages are from all depths or the first.
-type Listing = (&'static str, fn(usize) -> String, bool);
+type ListCase = (&'static str, fn(usize) -> String, bool);
 
-const LISTINGS: [Listing; 8] = [
+const LIST_CASES: [ListCase; 8] = [
     ("by label", |turn| format!("labels.team = team-{}", turn % TEAMS), false),
     ("by phase", |turn| format!("phase = {}", ["FAILED", "SUCCEEDED", "RUNNING"][turn % 3]), false),
     ("by series", |turn| format!("series = series-{}", turn % SERIES), false),
@@ -42,18 +42,18 @@ const LISTINGS: [Listing; 8] = [
 ];
 
 pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
-    let (yard, all) = (Yard::new()?, size.of(1_000_000));
-    let mut rig = Rig::start(&yard, None).await?;
-    rig.replica(Service::StateStore).program.command.env("MUSTER_RETENTION", "3650d");
-    rig.run(&[Service::StateStore, Service::BuildTracker]).await?;
-    let mut tracker = Tracker::new(rig.channel(Service::BuildTracker)?).max_decoding_message_size(usize::MAX);
+    let (sandbox, all) = (Sandbox::new()?, size.of(1_000_000));
+    let mut muster = Installation::start(&sandbox, None).await?;
+    muster.replica(Service::StateStore).program.command.env("MUSTER_RETENTION", "3650d");
+    muster.run(&[Service::StateStore, Service::BuildTracker]).await?;
+    let mut tracker = Tracker::new(muster.channel(Service::BuildTracker)?).max_decoding_message_size(usize::MAX);
     let now = Time::from(jiff::Timestamp::now());
     let first = now - DAY / PER_DAY * u32::try_from(all)?;
 
-    fill(&mut rig, 0..all / 10, first).await?;
-    let (at_a_tenth, memory) = (lists(&mut tracker, size).await?, rig.peak_memory()?);
-    fill(&mut rig, all / 10..all, first).await?;
-    for ((samples, fewer), (what, ..)) in lists(&mut tracker, size).await?.iter().zip(&at_a_tenth).zip(LISTINGS) {
+    fill(&mut muster, 0..all / 10, first).await?;
+    let (at_a_tenth, memory) = (lists(&mut tracker, size).await?, muster.peak_memory()?);
+    fill(&mut muster, all / 10..all, first).await?;
+    for ((samples, fewer), (what, ..)) in lists(&mut tracker, size).await?.iter().zip(&at_a_tenth).zip(LIST_CASES) {
         report.figure(
             &format!("Newest 50 {what}, of {all} builds: p99"),
             percentile(samples, 99)?,
@@ -62,7 +62,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
         report.ratio("… p50", percentile(samples, 50)?, ("of a tenth", percentile(fewer, 50)?), Target::AtMost(2.0));
     }
     let work = "Peak memory of the store and the build-tracker, having taken in those builds";
-    report.ratio(work, rig.peak_memory()?, ("a tenth", memory), Target::AtMost(1.2));
+    report.ratio(work, muster.peak_memory()?, ("a tenth", memory), Target::AtMost(1.2));
 
     // The worst for the index: each has many records, so one's are all read to find that none has the other.
     let filter = "series = series-0 AND namespace = builds-1".to_owned();
@@ -83,21 +83,21 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
         let work = format!("`SummarizeBuilds` over a day{}: p50", if group_by.is_empty() { "" } else { ", by series" });
         report.figure(&work, percentile(&samples, 50)?, Target::AtMost(300.0));
     }
-    report.figure("On disk for a build", rig.bytes_each(&["entries", "terms"], all).await?, Target::None);
-    report.figure("On disk for a transition", rig.bytes_each(&["history"], all).await?, Target::None);
-    prune(&mut rig, report).await
+    report.figure("On disk for a build", muster.bytes_each(&["entries", "terms"], all).await?, Target::None);
+    report.figure("On disk for a transition", muster.bytes_each(&["history"], all).await?, Target::None);
+    prune(&mut muster, report).await
 }
 
 /// Stores builds, and lets Postgres do the housekeeping that it would have spread over weeks.
-async fn fill(rig: &mut Rig, numbers: Range<usize>, first: Time) -> anyhow::Result<()> {
-    let store = rig.store()?;
+async fn fill(muster: &mut Installation, numbers: Range<usize>, first: Time) -> anyhow::Result<()> {
+    let store = muster.store()?;
     let commit = async |numbers: Vec<usize>| {
         let write = |number| Ok(creation(&build(number, first + DAY / PER_DAY * u32::try_from(number)?)));
         put(&store, numbers.into_iter().map(write).collect::<anyhow::Result<_>>()?).await
     };
     stream::iter(numbers).chunks(250).map(commit).buffered(4).try_collect::<()>().await?;
     for statement in ["VACUUM ANALYZE", "CHECKPOINT"] {
-        sqlx::raw_sql(statement).execute(&mut rig.sql).await?;
+        sqlx::raw_sql(statement).execute(&mut muster.sql).await?;
     }
     Ok(())
 }
@@ -111,7 +111,7 @@ async fn put(store: &Store, writes: Vec<Write>) -> anyhow::Result<()> {
 /// The times of each of the listings.
 async fn lists(tracker: &mut Tracker, size: Size) -> anyhow::Result<Vec<Vec<Duration>>> {
     let mut all = Vec::new();
-    for (_, filter, is_deep) in LISTINGS {
+    for (_, filter, is_deep) in LIST_CASES {
         let mut tokens = vec![String::new()];
         while let Some(page_token) = tokens.last().filter(|_| is_deep).cloned() {
             let request = ListBuildsRequest { filter: filter(0), page_size: 1000, page_token, ..Default::default() };
@@ -132,14 +132,14 @@ async fn lists(tracker: &mut Tracker, size: Size) -> anyhow::Result<Vec<Vec<Dura
 }
 
 /// Times commits, a hundred a second, while retention removes every build.
-async fn prune(rig: &mut Rig, report: &mut Report) -> anyhow::Result<()> {
-    rig.replica(Service::StateStore).program.command.env("MUSTER_RETENTION", "1s");
-    rig.run(&[Service::StateStore]).await?;
-    let (store, mut samples) = (rig.store()?, Vec::new());
+async fn prune(muster: &mut Installation, report: &mut Report) -> anyhow::Result<()> {
+    muster.replica(Service::StateStore).program.command.env("MUSTER_RETENTION", "1s");
+    muster.run(&[Service::StateStore]).await?;
+    let (store, mut samples) = (muster.store()?, Vec::new());
     let is_left = "SELECT count(*) FROM (SELECT FROM store.entries WHERE cluster = 'default' AND kind = 'build'
                    AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT 1) newest";
     let pruning = async {
-        while rig.number(is_left).await? > 0 {
+        while muster.number(is_left).await? > 0 {
             for _ in 0..100 {
                 let write = Write::put(Entry { key: Some(Key::new("probe", "probe")), ..Entry::default() });
                 samples.push(time(put(&store, vec![write])).await?);

@@ -5,21 +5,22 @@
 mod builds;
 mod cluster;
 mod history;
+mod installation;
 mod load;
 mod objects;
 mod populate;
 mod report;
-mod rig;
 mod scale;
+mod size;
 mod stand_in;
 mod watching;
 mod writes;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 
-use crate::report::Report;
+use crate::{report::Report, size::Size};
 
 /// The load shares the machine with what it measures.
 #[global_allocator]
@@ -45,20 +46,6 @@ struct Flags {
     /// Make every count and duration this many times smaller. The targets hold only at 1
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
     shrink: u32,
-}
-
-/// How far the run is shrunk.
-#[derive(Clone, Copy)]
-struct Size(u32);
-
-impl Size {
-    fn of(self, count: usize) -> usize {
-        count.div_ceil(self.0 as usize)
-    }
-
-    fn seconds(self, seconds: u64) -> Duration {
-        (Duration::from_secs(seconds) / self.0).max(Duration::from_secs(1))
-    }
 }
 
 /// One thread, since waking another for each call would double what the load takes from the machine.

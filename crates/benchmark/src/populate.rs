@@ -31,12 +31,12 @@ pub async fn populate(cluster: &mut ControlPlane, pods: usize, nodes: usize) -> 
     patch_status(client, 0, &first["status"]).await?;
     let found = call(&etcd, "range", json!({"key": key_of(0)})).await?;
     let stored = STANDARD.decode(found["kvs"][0]["value"].as_str().context("etcd does not have the first pod")?)?;
-    let places = places(&stored, &particulars(&first, &made["metadata"]["uid"]));
+    let offsets = offsets(&stored, &distinct_texts(&first, &made["metadata"]["uid"]));
 
     let copy = |number: usize| {
         let (mut bytes, uid) = (stored.clone(), json!(Uuid::new_v4().to_string()));
-        let own = particulars(&objects::pod(number, &sets[number / POOL]), &uid);
-        for (at, which) in &places {
+        let own = distinct_texts(&objects::pod(number, &sets[number / POOL]), &uid);
+        for (at, which) in &offsets {
             bytes[*at..][..own[*which].len()].copy_from_slice(own[*which].as_bytes());
         }
         json!({"key": key_of(number), "value": STANDARD.encode(bytes)})
@@ -46,7 +46,7 @@ pub async fn populate(cluster: &mut ControlPlane, pods: usize, nodes: usize) -> 
 }
 
 /// What differs between pods. Each is as long in all of them, so it can be written over in protobuf.
-fn particulars(pod: &Value, uid: &Value) -> Vec<String> {
+fn distinct_texts(pod: &Value, uid: &Value) -> Vec<String> {
     let (metadata, owner) = (&pod["metadata"], &pod["metadata"]["ownerReferences"][0]);
     let labels = &metadata["labels"];
     let texts = [&labels["app"], &labels["team"], &metadata["name"], &owner["uid"], &pod["spec"]["nodeName"], uid];
@@ -54,7 +54,7 @@ fn particulars(pod: &Value, uid: &Value) -> Vec<String> {
 }
 
 /// Where each of some texts stands, with its number.
-fn places(bytes: &[u8], texts: &[String]) -> Vec<(usize, usize)> {
+fn offsets(bytes: &[u8], texts: &[String]) -> Vec<(usize, usize)> {
     let pairs = (0..bytes.len()).flat_map(|at| (0..texts.len()).map(move |which| (at, which)));
     pairs.filter(|(at, which)| bytes[*at..].starts_with(texts[*which].as_bytes())).collect()
 }

@@ -48,16 +48,16 @@ impl Report {
 
     pub fn figure(&mut self, work: &str, figure: impl Into<Figure>, target: Target) {
         let figure = figure.into();
-        println!("| {work} | {figure} | | | {} |", self.judge(figure, target));
+        println!("| {work} | {figure} | | | {} |", self.compare(figure, target));
     }
 
     pub fn ratio<F: Into<Figure>>(&mut self, work: &str, figure: F, (name, baseline): (&str, F), target: Target) {
         let (figure, baseline) = (figure.into(), baseline.into());
         let ratio = Figure(figure.0 / baseline.0, "");
-        println!("| {work} | {figure} | {name}: {baseline} | {ratio} | {} |", self.judge(ratio, target));
+        println!("| {work} | {figure} | {name}: {baseline} | {ratio} | {} |", self.compare(ratio, target));
     }
 
-    fn judge(&mut self, Figure(number, unit): Figure, target: Target) -> String {
+    fn compare(&mut self, Figure(number, unit): Figure, target: Target) -> String {
         let (words, bound, is_met) = match target {
             Target::AtLeast(bound) => ("at least", bound, number >= bound),
             Target::AtMost(bound) => ("at most", bound, number <= bound),
@@ -81,7 +81,7 @@ mod tests {
             (f64::NAN, Target::AtMost(4.0), false),
         ] {
             let mut report = Report { missed: 0 };
-            let verdict = report.judge(Figure(number, ""), target);
+            let verdict = report.compare(Figure(number, ""), target);
             assert_eq!((report.all_met(), verdict.ends_with("met")), (is_met, is_met), "{number}");
         }
     }

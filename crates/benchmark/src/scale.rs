@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use muster_sandbox::{Service, Yard};
+use muster_sandbox::{Sandbox, Service};
 
 use crate::{
-    Size,
+    installation::Installation,
     load::time,
     objects::{PODS_PER_NODE, POOL},
     report::{Figure, Report, Target},
-    rig::Rig,
+    size::Size,
     stand_in::StandIn,
 };
 
@@ -32,11 +32,11 @@ struct Cost {
 }
 
 async fn first_sync(pods: usize) -> anyhow::Result<Cost> {
-    let (yard, nodes) = (Yard::new()?, pods / PODS_PER_NODE);
-    let stand_in = StandIn::start(&yard, pods, nodes).await?;
-    let mut rig = Rig::start(&yard, Some(stand_in.kubeconfig.clone())).await?;
-    let time = time(rig.first_sync(pods, nodes)).await?;
+    let (sandbox, nodes) = (Sandbox::new()?, pods / PODS_PER_NODE);
+    let stand_in = StandIn::start(&sandbox, pods, nodes).await?;
+    let mut muster = Installation::start(&sandbox, Some(stand_in.kubeconfig.clone())).await?;
+    let time = time(muster.first_sync(pods, nodes)).await?;
     // The last records have yet to be read back and decided once more.
     tokio::time::sleep(Duration::from_secs(3)).await;
-    Ok(Cost { time, memory: rig.peak_memory()?, peaks: rig.peaks()? })
+    Ok(Cost { time, memory: muster.peak_memory()?, peaks: muster.peaks()? })
 }

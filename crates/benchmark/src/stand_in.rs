@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::Range, path::PathBuf, sync::Arc, time::Duration};
 
 use axum::{Router, body::Body, extract::State, http::Uri};
-use muster_sandbox::{Port, Yard};
+use muster_sandbox::{Port, Sandbox};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
 use uuid::Uuid;
@@ -19,7 +19,7 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    pub async fn start(yard: &Yard, pods: usize, nodes: usize) -> anyhow::Result<Self> {
+    pub async fn start(sandbox: &Sandbox, pods: usize, nodes: usize) -> anyhow::Result<Self> {
         let deployments: Vec<_> = (0..pods / POOL).map(|number| stored(objects::deployment(number))).collect();
         let sets: Vec<_> = deployments.iter().map(|deployment| stored(objects::replica_set(deployment))).collect();
         let texts = |range: Range<usize>, make: &dyn Fn(usize) -> Value| range.map(|it| make(it).to_string()).collect();
@@ -30,7 +30,7 @@ impl StandIn {
             ("nodes", texts(0..nodes, &|number| stored(objects::node(number)))),
         ]);
 
-        let (port, kubeconfig, mut server) = (Port::any()?, yard.files().join("kubeconfig"), JoinSet::new());
+        let (port, kubeconfig, mut server) = (Port::any()?, sandbox.files().join("kubeconfig"), JoinSet::new());
         let config = json!({
             "clusters": [{"name": "stand-in", "cluster": {"server": port.url()}}],
             "contexts": [{"name": "stand-in", "context": {"cluster": "stand-in"}}],

@@ -20,15 +20,15 @@ use serde_json::{Value, json};
 use tokio::{task::JoinHandle, time::timeout};
 
 use crate::{
-    Size,
+    installation::Installation,
     load::{percentile, until},
     objects::{self, POOL},
     report::{Figure, Report, Target},
-    rig::Rig,
+    size::Size,
 };
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
-const PATIENCE: Duration = Duration::from_secs(120);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// When something happened to each pod, by its number.
 type Times = HashMap<usize, Instant>;
@@ -52,13 +52,13 @@ fn number_of(pod_name: &str) -> anyhow::Result<usize> {
 }
 
 /// The pods, each of which can be changed once.
-pub struct Stage {
+pub struct PodChanger {
     pub client: Client,
     pub pods: usize,
     pub next: usize,
 }
 
-impl Stage {
+impl PodChanger {
     /// A pod of each pool in turn.
     fn take(&mut self) -> anyhow::Result<usize> {
         let (turn, pools) = (self.next, self.pods / POOL);
@@ -73,8 +73,8 @@ impl Stage {
     }
 
     /// Waits until a pod's worker shows its change.
-    pub async fn await_worker(rig: &Rig, pod: usize) -> anyhow::Result<()> {
-        let mut registry = WorkerRegistryClient::new(rig.channel(Service::WorkerRegistry)?);
+    pub async fn await_worker(muster: &Installation, pod: usize) -> anyhow::Result<()> {
+        let mut registry = WorkerRegistryClient::new(muster.channel(Service::WorkerRegistry)?);
         let request =
             GetWorkerRequest { namespace: "default".into(), name: objects::pod_name(pod), ..Default::default() };
         until("a worker is unready", Duration::from_millis(50), async || {
@@ -96,9 +96,9 @@ impl Stage {
         stream::iter(plan).map(change).buffer_unordered(200).try_collect().await
     }
 
-    pub async fn latency(&mut self, rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<()> {
+    pub async fn latency(&mut self, muster: &Installation, size: Size, report: &mut Report) -> anyhow::Result<()> {
         let count = 100 * usize::try_from(size.seconds(20).as_secs())?;
-        let arrivals = [self.watch_pods(count).await?, watch_workers(rig, count).await?];
+        let arrivals = [self.watch_pods(count).await?, watch_workers(muster, count).await?];
         let sent = self.change(count, 100).await?;
         let delays = delays(&sent, arrivals).await?;
         for (percent, target) in [(50, Target::None), (99, Target::AtMost(3.0))] {
@@ -110,11 +110,16 @@ impl Stage {
     }
 
     /// A thousand clients watch every worker. One asks for a snapshot too, and never reads.
-    pub async fn crowd(&mut self, rig: &mut Rig, size: Size, report: &mut Report) -> anyhow::Result<()> {
-        let (before, count) = (rig.peak_memory()?, 10 * usize::try_from(size.seconds(40).as_secs())?);
-        let mut stalled = WorkerRegistryClient::new(rig.channel(Service::WorkerRegistry)?);
+    pub async fn many_watchers(
+        &mut self,
+        muster: &mut Installation,
+        size: Size,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
+        let (before, count) = (muster.peak_memory()?, 10 * usize::try_from(size.seconds(40).as_secs())?);
+        let mut stalled = WorkerRegistryClient::new(muster.channel(Service::WorkerRegistry)?);
         let _unread = stalled.watch_workers(WatchWorkersRequest::default()).await?;
-        let watches = stream::iter(1..size.of(1000)).map(|_| watch_workers(rig, count)).buffered(20);
+        let watches = stream::iter(1..size.of(1000)).map(|_| watch_workers(muster, count)).buffered(20);
         let arrivals: Vec<_> = watches.try_collect().await?;
         let sent = self.change(count, 10).await?;
         let slowest = percentile(&delays(&sent, arrivals).await?.concat(), 99)?;
@@ -123,7 +128,7 @@ impl Stage {
             slowest,
             Target::AtMost(1000.0),
         );
-        let growth = Figure(rig.peak_memory()?.0 - before.0, "MiB");
+        let growth = Figure(muster.peak_memory()?.0 - before.0, "MiB");
         report.figure("… growth of peak memory", growth, Target::AtMost(200.0));
         Ok(())
     }
@@ -140,9 +145,9 @@ impl Stage {
     }
 }
 
-async fn watch_workers(rig: &Rig, count: usize) -> anyhow::Result<JoinHandle<anyhow::Result<Times>>> {
+async fn watch_workers(muster: &Installation, count: usize) -> anyhow::Result<JoinHandle<anyhow::Result<Times>>> {
     let request = WatchWorkersRequest { changes_only: true, ..Default::default() };
-    let responses = WorkerRegistryClient::new(rig.channel(Service::WorkerRegistry)?).watch_workers(request).await?;
+    let responses = WorkerRegistryClient::new(muster.channel(Service::WorkerRegistry)?).watch_workers(request).await?;
     let numbers = responses
         .into_inner()
         .err_into::<anyhow::Error>()
@@ -173,7 +178,7 @@ async fn delays(
     sent: &Times,
     arrivals: impl IntoIterator<Item = JoinHandle<anyhow::Result<Times>>>,
 ) -> anyhow::Result<Vec<Vec<Duration>>> {
-    let arrivals = timeout(PATIENCE, try_join_all(arrivals)).await.context("a watcher missed a change")??;
+    let arrivals = timeout(DELIVERY_TIMEOUT, try_join_all(arrivals)).await.context("a watcher missed a change")??;
     let of_one = |arrived: anyhow::Result<Times>| {
         let arrived = arrived?;
         sent.iter().map(|(pod, sent)| Ok(*arrived.get(pod).context("a watcher missed a change")? - *sent)).collect()

@@ -12,47 +12,47 @@ use muster_api::{
     Time,
     store::{Guard, Write},
 };
-use muster_sandbox::{ControlPlane, Service, Yard, manifests};
+use muster_sandbox::{ControlPlane, Sandbox, Service, manifests};
 use muster_store_client::{Store, transaction};
 use serde_json::json;
 use sqlx::{Connection, PgConnection};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::{
-    Size,
     builds::{build, creation},
+    installation::Installation,
     load::{CLIENTS, rate, until},
     report::{Figure, Report, Target},
-    rig::Rig,
+    size::Size,
 };
 
 const BATCH: usize = 256;
-pub const CRD: &str = "the API server's CRD updates";
+pub const CRD_BASELINE: &str = "the API server's CRD updates";
 
 pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
-    let yard = Yard::new()?;
-    let baseline = custom_resource_updates(&ControlPlane::create(&yard).await?.client, size).await?;
-    let mut rig = Rig::start(&yard, None).await?;
-    let mut writers = try_join_all((0..CLIENTS).map(|number| Writer::new(&rig, number))).await?;
+    let sandbox = Sandbox::new()?;
+    let baseline = custom_resource_updates(&ControlPlane::create(&sandbox).await?.client, size).await?;
+    let mut muster = Installation::start(&sandbox, None).await?;
+    let mut writers = try_join_all((0..CLIENTS).map(|number| Writer::new(&muster, number))).await?;
 
     let single = rate(&mut writers, size.seconds(12), async |writer| writer.update(1).await).await?;
-    report.ratio("Commits of one record, 64 clients", single, (CRD, baseline), Target::AtLeast(8.0));
-    let empty = empty_calls(&rig, size).await?;
+    report.ratio("Commits of one record, 64 clients", single, (CRD_BASELINE, baseline), Target::AtLeast(8.0));
+    let empty = empty_calls(&muster, size).await?;
     report.ratio(
         "… calls that do nothing, which is the most that gRPC allows here",
         empty,
-        (CRD, baseline),
+        (CRD_BASELINE, baseline),
         Target::None,
     );
     let batched = rate(&mut writers, size.seconds(12), async |writer| writer.update(BATCH).await).await?;
-    rig.stop().await?;
-    let bare = bare_postgres(&mut rig, size).await?;
+    muster.stop().await?;
+    let bare = bare_postgres(&mut muster, size).await?;
     report.ratio("Commits in batches of 256, 64 clients", batched, ("bare Postgres", bare), Target::AtLeast(0.5));
     Ok(())
 }
 
-async fn empty_calls(rig: &Rig, size: Size) -> anyhow::Result<Figure> {
-    let clients = (0..CLIENTS).map(|_| rig.channel(Service::StateStore).map(HealthClient::new));
+async fn empty_calls(muster: &Installation, size: Size) -> anyhow::Result<Figure> {
+    let clients = (0..CLIENTS).map(|_| muster.channel(Service::StateStore).map(HealthClient::new));
     rate(clients.collect::<anyhow::Result<Vec<_>>>()?, size.seconds(12), async |client| {
         client.check(HealthCheckRequest::default()).await?;
         Ok(1)
@@ -69,8 +69,8 @@ struct Writer {
 }
 
 impl Writer {
-    async fn new(rig: &Rig, number: usize) -> anyhow::Result<Self> {
-        let (store, now) = (rig.store()?, Time::from(jiff::Timestamp::now()));
+    async fn new(muster: &Installation, number: usize) -> anyhow::Result<Self> {
+        let (store, now) = (muster.store()?, Time::from(jiff::Timestamp::now()));
         let records = (0..BATCH).map(|own| (creation(&build(number * BATCH + own, now)), 0)).collect();
         let mut writer = Self { incarnation: store.get(Vec::new()).await?.incarnation, store, records };
         writer.update(BATCH).await?;
@@ -98,12 +98,12 @@ impl Writer {
 
 /// The rows that the store wrote, upserted into the same tables with a row of the log each. They are copied inside
 /// the server, so nothing is sent or parsed, and nothing orders the transactions.
-async fn bare_postgres(rig: &mut Rig, size: Size) -> anyhow::Result<Figure> {
+async fn bare_postgres(muster: &mut Installation, size: Size) -> anyhow::Result<Figure> {
     let prepare = "
         CREATE TABLE seed AS SELECT (row_number() OVER (ORDER BY revision) - 1) / 256 AS client, entry.*, log.record
             FROM store.entries entry JOIN store.log USING (cluster, revision);
         CREATE INDEX ON seed (client); CREATE SEQUENCE revisions CACHE 256; TRUNCATE store.log; ANALYZE seed";
-    sqlx::raw_sql(prepare).execute(&mut rig.sql).await?;
+    sqlx::raw_sql(prepare).execute(&mut muster.sql).await?;
     let upsert = "
         WITH own AS (SELECT *, nextval('revisions') AS next FROM seed WHERE client = $1),
         entries AS (
@@ -114,7 +114,7 @@ async fn bare_postgres(rig: &mut Rig, size: Size) -> anyhow::Result<Figure> {
             SET (revision, update_time, body, labels, fields)
               = (excluded.revision, now(), excluded.body, excluded.labels, excluded.fields))
         INSERT INTO store.log SELECT next, now(), lpad(to_hex(next), 32, '0')::uuid, cluster, record FROM own";
-    let url = rig.postgres.url();
+    let url = muster.postgres.url();
     let connections = try_join_all((0..CLIENTS).map(|_| PgConnection::connect(&url))).await?;
     rate((0_i64..).zip(connections), size.seconds(12), async |(number, connection)| {
         Ok(sqlx::query(upsert).bind(*number).execute(connection).await?.rows_affected().try_into()?)

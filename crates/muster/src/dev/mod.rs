@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow};
 use muster_api::v1::machine_health_client::MachineHealthClient;
 use muster_cli::reach::{Target, dev::Note};
 use muster_connect::kubernetes::Cluster;
-use muster_sandbox::{ControlPlane, Postgres, Program, Replica, Service, Tool, Wiring, Yard, demo, kubelet, metal};
+use muster_sandbox::{ControlPlane, Postgres, Program, Replica, Sandbox, Service, Tool, Wiring, demo, kubelet, metal};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
@@ -42,13 +42,13 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         check(context).await.with_context(|| format!("cannot track the context {context:?}"))?;
     }
     let grpcurl = Tool::Grpcurl.path().await?;
-    let yard = Yard::new()?;
+    let sandbox = Sandbox::new()?;
     let (mut postgres, mut cluster) = if settings.context.is_some() {
         eprintln!("Starting Postgres");
-        (Postgres::create(&yard).await?, None)
+        (Postgres::create(&sandbox).await?, None)
     } else {
         eprintln!("Starting Postgres and Kubernetes");
-        let (postgres, cluster) = tokio::try_join!(Postgres::create(&yard), ControlPlane::create(&yard))?;
+        let (postgres, cluster) = tokio::try_join!(Postgres::create(&sandbox), ControlPlane::create(&sandbox))?;
         (postgres, Some(cluster))
     };
 
@@ -66,8 +66,13 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
 
     eprintln!("Starting Muster");
     let kubeconfig = cluster.as_ref().map(|cluster| cluster.kubeconfig.clone());
-    let wiring =
-        Wiring { yard, binary: std::env::current_exe()?, database_url: postgres.url(), kubeconfig, interactive: true };
+    let wiring = Wiring {
+        sandbox,
+        binary: std::env::current_exe()?,
+        database_url: postgres.url(),
+        kubeconfig,
+        interactive: true,
+    };
     let mut replicas = wiring.replicas()?;
     for Replica { program, .. } in &mut replicas {
         // The sandbox never writes to a cluster that is not its own.
@@ -91,7 +96,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         }
     }
     let note = note(settings, &wiring, &replicas).await?;
-    let _posted = note.post(&wiring.yard.files())?;
+    let _posted = note.post(&wiring.sandbox.files())?;
     welcome::print(settings, &wiring, &replicas, &grpcurl, &note.flag).await?;
 
     let services = replicas.iter_mut().map(|replica| &mut replica.program);

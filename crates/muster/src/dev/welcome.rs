@@ -65,8 +65,10 @@ pub async fn print(
         text += "\nNot everything can be seen yet:\n";
         text.extend(problems.iter().map(|problem| format!("  {}\n", problem.replace(char::is_control, " "))));
     }
-    text +=
-        &format!("\nLogs are in {}. Ctrl-C stops everything and deletes the records.\n", wiring.yard.logs().display());
+    text += &format!(
+        "\nLogs are in {}. Ctrl-C stops everything and deletes the records.\n",
+        wiring.sandbox.logs().display()
+    );
     Ok(std::io::stdout().write_all(text.as_bytes())?)
 }
 

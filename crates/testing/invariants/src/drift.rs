@@ -4,35 +4,39 @@ use muster_api::v1::{Build, Machine, Worker, WorkerPool, machine::Health};
 use serde_json::Value;
 
 use crate::{
-    Invariant, Journal, Violation, blindness,
-    object::{BUILD_LABEL, Life, claimant, holds_since, is_deleting, text},
+    checker::Checker,
+    coverage,
+    object::{BUILD_LABEL, ObjectHistory, consumer_machine, holds_since, is_deleting, text},
     record::{Body, Record},
+    violation::{Invariant, Violation},
 };
 
-impl Journal {
+impl Checker {
     /// How the records and the cluster differ now. It must come to nothing once the cluster is left alone.
     pub fn drift(&self) -> Vec<Violation> {
         let wrong = self.stored().filter_map(|record| Some(format!("{record}: {}", self.compare(record).err()?)));
-        let missing = blindness::unrecorded(self).filter(|life| life.is_present() && !self.is_orphan(life));
-        let present = self.objects.values().filter(|life| life.is_present());
-        let left = present.filter_map(|life| Some(format!("{life} {}", self.leftover(life)?)));
-        let all = wrong.chain(missing.map(|life| format!("{life} has no record"))).chain(left);
+        let missing = coverage::unrecorded(self).filter(|object| object.is_present() && !self.is_orphan(object));
+        let present = self.objects.values().filter(|object| object.is_present());
+        let left = present.filter_map(|object| Some(format!("{object} {}", self.leftover(object)?)));
+        let all = wrong.chain(missing.map(|object| format!("{object} has no record"))).chain(left);
         all.map(|detail| Invariant::Converges.broken(detail)).collect()
     }
 
-    fn is_orphan(&self, life: &Life) -> bool {
-        self.lineage(life).any(|owner| !owner.is_present())
+    fn is_orphan(&self, object: &ObjectHistory) -> bool {
+        self.with_owners(object).any(|owner| !owner.is_present())
     }
 
     fn compare(&self, record: &Record) -> Result<(), String> {
         let subject = self.subject_of(record);
-        let present = subject.filter(|life| life.is_present());
+        let present = subject.filter(|object| object.is_present());
         match (record.is_live(), present) {
             (true, None) if subject.is_some() => return Err("its object has gone".to_owned()),
-            (false, Some(life)) if record.phase == "LOST" && !self.lineage(life).any(Life::was_ever_ignored) => {
+            (false, Some(object))
+                if record.phase == "LOST" && !self.with_owners(object).any(ObjectHistory::was_ever_ignored) =>
+            {
                 // A pod that a restore of etcd has brought back may have a new worker instead.
-                let is_other = |other: &Record| other.uid != record.uid && other.is_about(life.uid());
-                let has_successor = life.rewound && self.stored().any(is_other);
+                let is_other = |other: &Record| other.uid != record.uid && other.is_about(object.uid());
+                let has_successor = object.rewound && self.stored().any(is_other);
                 return has_successor.then_some(()).ok_or_else(|| "its object is there".to_owned());
             }
             (false, _) => return Ok(()),
@@ -47,22 +51,26 @@ impl Journal {
             (Body::Definition(definition), _) if !definition.paused => {
                 let current = definition.current_build.as_ref().ok_or("it has no build")?;
                 let build = self.versions_of("build", &current.uid).iter().rfind(|build| !build.undone);
-                same("the phase of its build", Some(current.phase().as_str_name()), build.map(|build| build.phase))?;
-                same("that its build is superseded", current.phase().as_str_name() == "SUPERSEDED", false)
+                require_equal(
+                    "the phase of its build",
+                    Some(current.phase().as_str_name()),
+                    build.map(|build| build.phase),
+                )?;
+                require_equal("that its build is superseded", current.phase().as_str_name() == "SUPERSEDED", false)
             }
             (Body::Set(set), _) if set.managed && !set.paused => {
                 let is_member =
                     |record: &&Record| matches!(&record.body, Body::Machine(it) if it.machine_set_uid == set.uid);
-                same("its phase", record.phase, "ACTIVE")?;
-                same("its replicas", Ok(set.replicas), self.live().filter(is_member).count().try_into())
+                require_equal("its phase", record.phase, "ACTIVE")?;
+                require_equal("its replicas", Ok(set.replicas), self.live().filter(is_member).count().try_into())
             }
             _ => Ok(()),
         }
     }
 
-    fn compare_build(&self, build: &Build, job: Option<&Life>) -> Result<(), String> {
+    fn compare_build(&self, build: &Build, job: Option<&ObjectHistory>) -> Result<(), String> {
         let job = job.ok_or("it has no Job")?;
-        let has_started = |pod: &Life| {
+        let has_started = |pod: &ObjectHistory| {
             pod.owner() == job.uid() && pod.states().any(|json| !["", "Pending"].contains(&text(json, "/status/phase")))
         };
         let phase = match () {
@@ -72,31 +80,36 @@ impl Journal {
             () if self.of_kind("Pod").any(has_started) => "RUNNING",
             () => "PENDING",
         };
-        same("its phase", build.phase().as_str_name(), phase)
+        require_equal("its phase", build.phase().as_str_name(), phase)
     }
 
-    fn compare_pool(&self, pool: &WorkerPool, workload: &Life) -> Result<(), String> {
+    fn compare_pool(&self, pool: &WorkerPool, workload: &ObjectHistory) -> Result<(), String> {
         let replicas = workload.last()["spec"]["replicas"].as_i64();
-        same("its replicas", Some(pool.replicas.into()), replicas)?;
+        require_equal("its replicas", Some(pool.replicas.into()), replicas)?;
         if !pool.managed || pool.paused || pool.halted {
             return Ok(());
         }
         let is_member = |record: &&Record| matches!(&record.body, Body::Worker(it) if it.pool_uid == pool.uid);
-        same("what is desired", Some(pool.desired.into()), replicas)?;
-        same("what is desired of its workers", Ok(pool.desired), self.live().filter(is_member).count().try_into())
+        require_equal("what is desired", Some(pool.desired.into()), replicas)?;
+        require_equal(
+            "what is desired of its workers",
+            Ok(pool.desired),
+            self.live().filter(is_member).count().try_into(),
+        )
     }
 
-    fn compare_machine(&self, machine: &Machine, source: Option<&Life>) -> Result<(), String> {
+    fn compare_machine(&self, machine: &Machine, source: Option<&ObjectHistory>) -> Result<(), String> {
         let phase = machine.phase().as_str_name();
         if let Some(source) = source.filter(|source| source.kind() == "Machine") {
-            let its_own = if is_deleting(source.last()) { "Deleting" } else { text(source.last(), "/status/phase") };
-            same("its phase", phase, &its_own.to_uppercase())?;
+            let source_phase =
+                if is_deleting(source.last()) { "Deleting" } else { text(source.last(), "/status/phase") };
+            require_equal("its phase", phase, &source_phase.to_uppercase())?;
         }
         if machine.managed {
-            same("that it is being deleted", phase == "DELETING", false)?;
+            require_equal("that it is being deleted", phase == "DELETING", false)?;
             if let Some(host) = machine.host.as_ref().and_then(|host| self.objects.get(&host.uid)) {
-                let has_claim = host.is_present() && claimant(host.last()) == Some(&machine.uid);
-                same("that it has its host", !machine.host_lost, has_claim)?;
+                let has_claim = host.is_present() && consumer_machine(host.last()) == Some(&machine.uid);
+                require_equal("that it has its host", !machine.host_lost, has_claim)?;
             }
         }
         let node = machine.node.as_ref().and_then(|node| self.objects.get(&node.uid));
@@ -108,36 +121,36 @@ impl Journal {
             Some(_) if machine.policies.is_empty() && machine.health() == Health::Suspect => return Ok(()),
             Some(_) => Health::Unhealthy,
         };
-        same("its health", machine.health(), health)
+        require_equal("its health", machine.health(), health)
     }
 
     /// What is wrong with an object that is there, beyond its own record.
-    fn leftover(&self, life: &Life) -> Option<&'static str> {
+    fn leftover(&self, object: &ObjectHistory) -> Option<&'static str> {
         // A restored database knows nothing of what was made after its backup, and leaves that alone.
         let is_known = |kind, uid| self.versions_of(kind, uid).iter().any(|record| !record.undone);
         let holders = || {
             self.live().filter(|record| match &record.body {
                 // One that has lost its host still names the Node that it had, which the host's next machine may take over.
                 Body::Machine(machine) => {
-                    !machine.host_lost && machine.node.as_ref().is_some_and(|node| node.uid == life.uid())
+                    !machine.host_lost && machine.node.as_ref().is_some_and(|node| node.uid == object.uid())
                 }
-                _ => record.is_about(life.uid()),
+                _ => record.is_about(object.uid()),
             })
         };
-        match life.kind() {
+        match object.kind() {
             "Job" => {
-                let is_held = life.last()["metadata"]["annotations"]["muster.dev/held"].is_string();
-                (is_held && is_known("build", life.label(BUILD_LABEL)?)).then_some("is still held")
+                let is_held = object.last()["metadata"]["annotations"]["muster.dev/held"].is_string();
+                (is_held && is_known("build", object.label(BUILD_LABEL)?)).then_some("is still held")
             }
             "BareMetalHost" => {
-                let machine = claimant(life.last()).filter(|machine| is_known("machine", machine) && !life.rewound)?;
-                let has_it =
-                    |record: &Record| record.uid == machine && crate::holdings::held(record) == Some(life.uid());
-                (!self.live().any(has_it)).then_some("has the claim of a machine that does not hold it")
+                let machine = consumer_machine(object.last())
+                    .filter(|machine| is_known("machine", machine) && !object.rewound)?;
+                let holds_host = |record: &Record| record.uid == machine && record.held_object() == Some(object.uid());
+                (!self.live().any(holds_host)).then_some("has the claim of a machine that does not hold it")
             }
             "Node" => (holders().count() > 1).then_some("is listed twice"),
-            "Pod" if holds_since(life.last(), "Ready").is_some() && !is_deleting(life.last()) => {
-                let mut workers = self.stored().filter(|record| record.is_about(life.uid())).peekable();
+            "Pod" if holds_since(object.last(), "Ready").is_some() && !is_deleting(object.last()) => {
+                let mut workers = self.stored().filter(|record| record.is_about(object.uid())).peekable();
                 let is_given_up = |record: &Record| record.reason.ends_with("Timeout") || record.phase == "LOST";
                 (workers.peek().is_some() && !workers.any(|record| record.is_live() || is_given_up(record)))
                     .then_some("is ready, and has no live worker")
@@ -159,9 +172,9 @@ fn compare_worker(worker: &Worker, pod: &Value) -> Result<(), String> {
         .contains(&worker.phase().as_str_name())
         .then_some(())
         .ok_or(format!("its pod makes it one of {phases:?}"))?;
-    same("its Node", worker.node.as_str(), text(pod, "/spec/nodeName"))
+    require_equal("its Node", worker.node.as_str(), text(pod, "/spec/nodeName"))
 }
 
-fn same<T: PartialEq + std::fmt::Debug>(what: &str, recorded: T, actual: T) -> Result<(), String> {
+fn require_equal<T: PartialEq + std::fmt::Debug>(what: &str, recorded: T, actual: T) -> Result<(), String> {
     if recorded == actual { Ok(()) } else { Err(format!("it has {recorded:?} for {what}, and it is {actual:?}")) }
 }

@@ -6,52 +6,51 @@ use muster_api::{
 };
 
 use crate::{
-    Invariant, Journal, Violation,
-    object::{Life, claimant, holds_since, is_deleting, text, time},
+    checker::Checker,
+    object::{ObjectHistory, consumer_machine, holds_since, is_deleting, text, time},
     record::{Body, Record},
+    violation::{Invariant, Violation},
 };
 
 /// Why something is false, if it is.
-type Lie = Result<(), &'static str>;
+type Check = Result<(), &'static str>;
 
-fn require(holds: bool, otherwise: &'static str) -> Lie {
+fn require(holds: bool, otherwise: &'static str) -> Check {
     holds.then_some(()).ok_or(otherwise)
 }
 
-/// No run lasts as long as the retention, so an ended record that goes has lost its ending too.
-pub(crate) fn changed(before: &Record, after: &Record) -> Option<Violation> {
-    let is_same = (before.phase, &before.reason, before.end_time) == (after.phase, &after.reason, after.end_time);
-    let change = if after.removed { "was deleted".to_owned() } else { format!("became {after}") };
-    (before.is_final() && (after.removed || !is_same))
-        .then(|| Invariant::EndingsAreFinal.broken(format!("{before}, ended at {:?}, {change}", before.end_time)))
-}
-
-pub(crate) fn false_ones(journal: &Journal) -> Vec<Violation> {
-    let first_lie = |versions: &Vec<Record>| {
-        versions.iter().find_map(|record| Some(format!("{record}: {}", judge(journal, record).err()?)))
+pub(crate) fn untrue_endings(checker: &Checker) -> Vec<Violation> {
+    let first_falsehood = |versions: &Vec<Record>| {
+        versions.iter().find_map(|record| Some(format!("{record}: {}", check(checker, record).err()?)))
     };
-    journal.records.values().filter_map(first_lie).map(|detail| Invariant::EndingsAreTrue.broken(detail)).collect()
+    checker
+        .records
+        .values()
+        .filter_map(first_falsehood)
+        .map(|detail| Invariant::EndingsAreTrue.broken(detail))
+        .collect()
 }
 
-fn judge(journal: &Journal, record: &Record) -> Lie {
-    let subject = journal.subject_of(record);
+fn check(checker: &Checker, record: &Record) -> Check {
+    let subject = checker.subject_of(record);
     require(subject.is_some() == record.subject.is_some(), "its object never existed")?;
     if let Body::Machine(machine) = &record.body {
-        verdict(journal, machine)?;
+        check_node_timeout(checker, machine)?;
     }
-    let latest = record.at + journal.slack();
+    let latest = record.at + checker.tolerance();
     match (&record.body, subject) {
         _ if !record.is_final() => Ok(()),
-        (Body::Build(build), job) => of_build(journal, record, build, job),
-        (Body::Worker(worker), Some(pod)) => of_worker(journal, record, worker, pod),
+        (Body::Build(build), job) => check_build(checker, record, build, job),
+        (Body::Worker(worker), Some(pod)) => check_worker(checker, record, worker, pod),
         (Body::Worker(_), None) => Ok(()),
-        (_, Some(object)) => require(began_to_go(object, latest), "its object had not been deleted"),
+        (_, Some(object)) => require(deletion_began(object, latest), "its object had not been deleted"),
         (Body::Machine(machine), None) => {
             require(machine.deletion.is_some(), "nobody asked for its deletion")?;
-            let host = machine.host.as_ref().and_then(|host| journal.objects.get(&host.uid));
-            let has_claim = |host: &Life| {
+            let host = machine.host.as_ref().and_then(|host| checker.objects.get(&host.uid));
+            let has_claim = |host: &ObjectHistory| {
                 let then = host.versions.iter().rfind(|version| version.at <= latest);
-                !host.rewound && then.is_some_and(|then| !then.deleted && claimant(&then.json) == Some(&machine.uid))
+                !host.rewound
+                    && then.is_some_and(|then| !then.deleted && consumer_machine(&then.json) == Some(&machine.uid))
             };
             require(!host.is_some_and(has_claim), "its host still had its claim")
         }
@@ -59,19 +58,19 @@ fn judge(journal: &Journal, record: &Record) -> Lie {
     }
 }
 
-fn began_to_go(object: &Life, by: Time) -> bool {
+fn deletion_began(object: &ObjectHistory, by: Time) -> bool {
     object.versions.iter().any(|version| version.at <= by && (version.deleted || is_deleting(&version.json)))
 }
 
-fn of_build(journal: &Journal, record: &Record, build: &Build, job: Option<&Life>) -> Lie {
-    let states = || job.into_iter().flat_map(Life::states);
+fn check_build(checker: &Checker, record: &Record, build: &Build, job: Option<&ObjectHistory>) -> Check {
+    let states = || job.into_iter().flat_map(ObjectHistory::states);
     // Deleting a Job can fail it, and that is no verdict.
     let verdict = states()
         .filter(|json| !is_deleting(json))
         .filter(|_| job.is_some_and(|job| !job.rewound))
         .find_map(|json| holds_since(json, "Complete").or(holds_since(json, "Failed")));
     // A Job that goes while it waits for its pods to stop ends as it had decided to.
-    let went = job.is_some_and(|job| began_to_go(job, record.at + journal.slack()));
+    let went = job.is_some_and(|job| deletion_began(job, record.at + checker.tolerance()));
     let decided_at_end = |condition| {
         went && build.end_time.is_some() && states().any(|json| holds_since(json, condition) == build.end_time)
     };
@@ -100,26 +99,32 @@ fn of_build(journal: &Journal, record: &Record, build: &Build, job: Option<&Life
             require(verdict.is_none() && !had_decided, "its Job had a verdict")
         }
         ("SUPERSEDED", _) => require(
-            build.managed && verdict.is_none_or(|ended| Some(ended + journal.slack()) >= build.end_time),
+            build.managed && verdict.is_none_or(|ended| Some(ended + checker.tolerance()) >= build.end_time),
             "its Job had ended before its inputs changed",
         ),
         _ => require(build.managed, "only a managed build can be cancelled by a caller"),
     }
 }
 
-fn of_worker(journal: &Journal, record: &Record, worker: &Worker, pod: &Life) -> Lie {
+fn check_worker(checker: &Checker, record: &Record, worker: &Worker, pod: &ObjectHistory) -> Check {
     let reached = |phase| pod.states().any(|json| text(json, "/status/phase") == phase);
     let ended = worker.end_time.ok_or("it has no end_time")?;
     match (record.phase, record.reason.as_str()) {
         ("STOPPED", "PodCompleted") => require(reached("Succeeded"), "its pod did not succeed"),
-        ("STOPPED", _) => require(pod.goings().any(|at| at <= record.at + journal.slack()), "its pod was still there"),
+        ("STOPPED", _) => {
+            require(pod.deletion_times().any(|at| at <= record.at + checker.tolerance()), "its pod was still there")
+        }
         (_, "HeartbeatTimeout") => {
-            let silent_since = journal.silences.get(pod.uid()).copied().into_iter().chain(pod.goings()).min();
-            require(silent_since.is_some_and(|since| since <= ended + journal.slack()), "it had not fallen silent")
+            let silent_since =
+                checker.heartbeat_stops.get(pod.uid()).copied().into_iter().chain(pod.deletion_times()).min();
+            require(silent_since.is_some_and(|since| since <= ended + checker.tolerance()), "it had not fallen silent")
         }
         (_, "StartTimeout") => require(
             pod.rewound
-                || !pod.states().filter_map(|json| holds_since(json, "Ready")).any(|at| at + journal.slack() < ended),
+                || !pod
+                    .states()
+                    .filter_map(|json| holds_since(json, "Ready"))
+                    .any(|at| at + checker.tolerance() < ended),
             "its pod had been ready",
         ),
         _ => {
@@ -130,13 +135,13 @@ fn of_worker(journal: &Journal, record: &Record, worker: &Worker, pod: &Life) ->
 }
 
 /// A Node that timed out was unready for the whole timeout, up to the time that is given.
-fn verdict(journal: &Journal, machine: &Machine) -> Lie {
-    let node = machine.node.as_ref().and_then(|node| journal.objects.get(&node.uid)).filter(|node| !node.rewound);
+fn check_node_timeout(checker: &Checker, machine: &Machine) -> Check {
+    let node = machine.node.as_ref().and_then(|node| checker.objects.get(&node.uid)).filter(|node| !node.rewound);
     let is_timeout = machine.health() == Health::Unhealthy && machine.reason == "NodeNotReadyTimeout";
     let Some((node, since)) = node.zip(machine.unready_time).filter(|_| is_timeout) else { return Ok(()) };
     let recovered = node.states().filter_map(|json| holds_since(json, "Ready")).filter(|ready| *ready > since).min();
     require(
-        recovered.is_none_or(|ready| ready + journal.slack() >= since + journal.terms.node_timeout),
+        recovered.is_none_or(|ready| ready + checker.tolerance() >= since + checker.setup.node_timeout),
         "its Node was ready again before the timeout",
     )?;
     require(node.states().any(|json| holds_since(json, "Ready").is_none()), "its Node was always ready")

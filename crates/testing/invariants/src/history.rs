@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use muster_api::{store::Key, v1::Transition};
 
-use crate::{Invariant, Violation};
+use crate::violation::{Invariant, Violation};
 
 /// How far a transition's own time may be ahead of the time when it was stored.
 const MOST_AHEAD: Duration = Duration::from_secs(60);
 
 /// The first fault in the transitions of one record, which are given oldest first.
-pub fn disorder<'a>(record: &Key, transitions: impl IntoIterator<Item = &'a Transition>) -> Option<Violation> {
+pub fn check_history_order<'a>(
+    record: &Key,
+    transitions: impl IntoIterator<Item = &'a Transition>,
+) -> Option<Violation> {
     let mut latest = None;
     for transition in transitions {
         let Transition { event_time, record_time, phase, reason, .. } = transition;
@@ -49,7 +52,7 @@ mod tests {
                 record_time: Some(at(stored)),
                 ..Transition::default()
             });
-            assert_eq!(disorder(&Key::new("worker", "a"), &transitions).is_none(), is_in_order, "{steps:?}");
+            assert_eq!(check_history_order(&Key::new("worker", "a"), &transitions).is_none(), is_in_order, "{steps:?}");
         }
     }
 }

@@ -1,82 +1,41 @@
 //! The checker of Muster's promise. It is told all that happened in a cluster and all that was committed to the store,
 //! and says where the two disagree.
 //!
-//! Put [`Event`]s into a [`Journal`]. Once faults have stopped, wait until [`Journal::drift`] is empty and
-//! [`Journal::last_write`] stands still. Then [`Journal::violations`] must be empty, and [`Journal::outcomes`] must
+//! Put [`Event`]s into a [`Checker`]. Once faults have stopped, wait until [`Checker::drift`] is empty and
+//! [`Checker::last_write`] stands still. Then [`Checker::violations`] must be empty, and [`Checker::outcomes`] must
 //! be those of a run with no faults.
 //!
 //! It reads Kubernetes objects as plain JSON and shares no code with the rules, so it may depend only on `muster-api`.
 
-mod blindness;
+mod checker;
+mod coverage;
 mod drift;
+mod duplicates;
 mod endings;
 mod history;
-mod holdings;
-mod journal;
 mod object;
 mod outcomes;
 mod record;
 #[cfg(test)]
 mod tests;
+mod violation;
 mod writes;
 
-use std::fmt;
-
-pub use history::disorder;
-pub use journal::{Event, Journal, Point, Terms};
+pub use checker::{Checker, Event, Setup};
+pub use history::check_history_order;
 pub use outcomes::Outcomes;
+pub use record::Point;
+pub use violation::{Invariant, Violation};
 
-/// One part of the promise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Invariant {
-    /// An ending other than LOST never changes.
-    EndingsAreFinal,
-    /// What an ending or a timeout says did happen, and at that time.
-    EndingsAreTrue,
-    /// A record's transitions never go back in time, and none is in the future.
-    HistoryInOrder,
-    /// A record is LOST or missing only for a stored gap, and there is a gap only where Kubernetes lost history.
-    LostOnlyWhenBlind,
-    /// No pod or host has two live records.
-    HeldOnce,
-    /// A managed build runs in one Job.
-    RunsOnce,
-    /// Muster writes only to what is its own, and only what it has committed to.
-    WritesOnlyItsOwn,
-    /// Only the holder of a lease commits under it.
-    OneWriter,
-    /// Once faults stop, the records match the cluster and writes cease.
-    Converges,
-    /// Tracked outcomes and times are those of the run with no faults.
-    SameOutcome,
-}
-
-/// A broken promise.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Violation {
-    /// Which.
-    pub invariant: Invariant,
-    /// What was seen.
-    pub detail: String,
-}
-
-impl Invariant {
-    /// A violation of it.
-    pub fn broken(self, detail: impl Into<String>) -> Violation {
-        Violation { invariant: self, detail: detail.into() }
-    }
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.invariant, self.detail)
-    }
-}
-
-impl Journal {
+impl Checker {
     /// What must never happen, and did. Ask once the records have caught up with the cluster.
     pub fn violations(&self) -> Vec<Violation> {
-        let checks = [endings::false_ones, blindness::unexcused, holdings::second_runs, writes::trespasses];
-        self.on_commit.iter().cloned().chain(checks.into_iter().flat_map(|check| check(self))).collect()
+        let checks = [
+            endings::untrue_endings,
+            coverage::unexplained_losses,
+            duplicates::builds_run_twice,
+            writes::forbidden_writes,
+        ];
+        self.commit_violations.iter().cloned().chain(checks.into_iter().flat_map(|check| check(self))).collect()
     }
 }

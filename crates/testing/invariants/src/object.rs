@@ -16,7 +16,7 @@ pub(crate) struct Version {
 }
 
 #[derive(Default)]
-pub(crate) struct Life {
+pub(crate) struct ObjectHistory {
     /// Never empty. After a restore of etcd it goes on from the restored state.
     pub versions: Vec<Version>,
     /// True if a restore of etcd took it back, took it away or brought it back.
@@ -42,11 +42,11 @@ pub(crate) fn is_deleting(json: &Value) -> bool {
 }
 
 /// The uid of the machine that Muster has claimed a host for.
-pub(crate) fn claimant(host: &Value) -> Option<&str> {
+pub(crate) fn consumer_machine(host: &Value) -> Option<&str> {
     (text(host, "/spec/consumerRef/apiVersion") == "muster.dev/v1").then(|| text(host, "/spec/consumerRef/uid"))
 }
 
-impl Life {
+impl ObjectHistory {
     pub(crate) fn last(&self) -> &Value {
         self.versions.last().map_or(&Value::Null, |version| &version.json)
     }
@@ -84,7 +84,7 @@ impl Life {
     }
 
     /// The times at which it went.
-    pub(crate) fn goings(&self) -> impl Iterator<Item = Time> {
+    pub(crate) fn deletion_times(&self) -> impl Iterator<Item = Time> {
         self.versions.iter().filter(|version| version.deleted).map(|version| version.at)
     }
 
@@ -93,7 +93,7 @@ impl Life {
     }
 }
 
-impl fmt::Display for Life {
+impl fmt::Display for ObjectHistory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the {} {}/{} ({})", self.kind(), self.namespace(), self.name(), self.uid())
     }

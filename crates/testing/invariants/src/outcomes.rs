@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Invariant, Journal, Violation,
-    object::{Life, is_deleting},
+    checker::Checker,
+    object::{ObjectHistory, is_deleting},
     record::{Body, Record},
+    violation::{Invariant, Violation},
 };
 
 /// How each tracked record stands, by its kind and its object's UID. Objects must get the same UIDs in both runs.
@@ -16,27 +17,28 @@ pub struct Outcomes {
     excused: BTreeSet<String>,
 }
 
-impl Journal {
+impl Checker {
     /// The outcomes outside the managed namespaces. Inside them, what happens depends on when Muster acts.
     pub fn outcomes(&self) -> Outcomes {
-        let is_tracked = |life: &Life| {
-            !self.terms.managed_namespaces.iter().any(|name| name == life.namespace())
-                && (life.kind() != "Node" || !self.of_kind("BareMetalHost").any(|host| host.name() == life.name()))
+        let is_tracked = |object: &ObjectHistory| {
+            !self.setup.managed_namespaces.iter().any(|name| name == object.namespace())
+                && (object.kind() != "Node" || !self.of_kind("BareMetalHost").any(|host| host.name() == object.name()))
         };
         let mut outcomes = Outcomes::default();
         for record in self.stored() {
-            if let Some(life) = self.subject_of(record).filter(|life| is_tracked(life)) {
-                outcomes.records.insert((record.kind.clone(), life.uid().to_owned()), summary(record, life));
+            if let Some(object) = self.subject_of(record).filter(|object| is_tracked(object)) {
+                outcomes.records.insert((record.kind.clone(), object.uid().to_owned()), summary(record, object));
             }
         }
-        for life in self.objects.values().filter(|life| self.may_have_missed_part_of(life)) {
-            outcomes.excused.extend([life.uid(), life.owner()].map(str::to_owned));
+        for object in self.objects.values().filter(|object| self.may_have_missed_part_of(object)) {
+            outcomes.excused.extend([object.uid(), object.owner()].map(str::to_owned));
         }
         // A machine is judged by its Node, and whether a Node is listed depends on its Machine.
         let names: BTreeSet<_> =
-            outcomes.excused.iter().filter_map(|uid| self.objects.get(uid)).map(Life::name).collect();
-        let namesakes = self.of_kind("Machine").chain(self.of_kind("Node")).filter(|life| names.contains(life.name()));
-        outcomes.excused.extend(namesakes.map(|life| life.uid().to_owned()));
+            outcomes.excused.iter().filter_map(|uid| self.objects.get(uid)).map(ObjectHistory::name).collect();
+        let same_named =
+            self.of_kind("Machine").chain(self.of_kind("Node")).filter(|object| names.contains(object.name()));
+        outcomes.excused.extend(same_named.map(|object| object.uid().to_owned()));
         // What controllers do after a restore of etcd is another history, with nothing to compare it to.
         if !self.cluster_restores.is_empty() {
             outcomes.excused.insert(EVERYTHING.to_owned());
@@ -61,12 +63,12 @@ impl Outcomes {
     }
 }
 
-fn summary(record: &Record, life: &Life) -> String {
+fn summary(record: &Record, object: &ObjectHistory) -> String {
     // For what goes at once, or lingers after its deletion began, Kubernetes keeps no time of the end.
     let has_own_end = match &record.body {
-        Body::Build(_) => record.reason != "JobDeleted" || is_deleting(life.last()),
+        Body::Build(_) => record.reason != "JobDeleted" || is_deleting(object.last()),
         Body::Worker(_) => {
-            record.reason != "HeartbeatTimeout" && (record.phase != "STOPPED" || is_deleting(life.last()))
+            record.reason != "HeartbeatTimeout" && (record.phase != "STOPPED" || is_deleting(object.last()))
         }
         _ => false,
     };

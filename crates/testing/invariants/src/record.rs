@@ -9,7 +9,14 @@ use muster_api::{
 };
 use prost::Message;
 
-use crate::Point;
+/// A state of the database. Each restore begins a new era, which counts on from the revision that was restored.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Point {
+    /// How many restores came before.
+    pub era: usize,
+    /// The revision.
+    pub revision: i64,
+}
 
 #[derive(Clone)]
 pub(crate) enum Body {
@@ -97,6 +104,16 @@ impl Record {
 
     pub(crate) fn is_live(&self) -> bool {
         !self.is_final() && self.phase != "LOST" && !self.removed
+    }
+
+    /// The UID of the pod or host that this record holds. A record that has ended holds nothing.
+    pub(crate) fn held_object(&self) -> Option<&str> {
+        let object = match &self.body {
+            Body::Worker(worker) => worker.pod.as_ref(),
+            Body::Machine(machine) if machine.managed && !machine.host_lost => machine.host.as_ref(),
+            _ => None,
+        };
+        object.filter(|_| self.is_live()).map(|object| object.uid.as_str())
     }
 
     pub(crate) fn is_about(&self, uid: &str) -> bool {

@@ -10,10 +10,10 @@ use muster_api::{
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::{Event, Invariant, Invariant::*, Journal, Point, Terms};
+use crate::{Checker, Event, Invariant, Invariant::*, Point, Setup};
 
 struct Run {
-    journal: Journal,
+    checker: Checker,
     revision: i64,
 }
 
@@ -40,30 +40,30 @@ fn ended_build(phase: build::Phase, end: Option<i64>) -> Build {
 
 impl Run {
     fn new() -> Self {
-        let terms = Terms {
+        let setup = Setup {
             managed_namespaces: vec!["ours".into()],
             node_timeout: Duration::from_secs(30),
             skew: Duration::ZERO,
         };
-        let mut run = Self { journal: Journal::new(terms), revision: 0 };
+        let mut run = Self { checker: Checker::new(setup), revision: 0 };
         run.store(0, "feed", "Job", &Feed { kind: "Job".into(), confirmed_through: Some(at(0)), ..Feed::default() });
         run
     }
 
     fn see(&mut self, second: i64, json: Value, deleted: bool, by_muster: bool) {
-        self.journal.note(at(second), Event::Version { json: Arc::new(json), deleted, by_muster });
+        self.checker.note(at(second), Event::Version { json: Arc::new(json), deleted, by_muster });
     }
 
     fn store(&mut self, second: i64, kind: &str, uid: &str, record: &impl Message) {
         self.revision += 1;
         let entry = Entry { key: Some(Key::new(kind, uid)), body: record.encode_to_vec().into(), ..Entry::default() };
         let commit =
-            Event::Commit { revision: self.revision, written: vec![entry], removed: vec![], by_deposed: false };
-        self.journal.note(at(second), commit);
+            Event::Commit { revision: self.revision, written: vec![entry], removed: vec![], by_replaced_leader: false };
+        self.checker.note(at(second), commit);
     }
 
     fn broken(&self) -> Vec<Invariant> {
-        self.journal.violations().into_iter().map(|violation| violation.invariant).collect()
+        self.checker.violations().into_iter().map(|violation| violation.invariant).collect()
     }
 }
 
@@ -91,23 +91,24 @@ fn ending_may_not_be_taken_back_unless_the_database_was() {
         let mut run = with_completed_job();
         run.store(12, "build", "b", &ended_build(build::Phase::Succeeded, Some(10)));
         if is_restored {
-            run.journal.note(at(13), Event::DatabaseRestored(Point { era: 0, revision: 1 }));
+            run.checker.note(at(13), Event::DatabaseRestored(Point { era: 0, revision: 1 }));
         }
         run.store(14, "build", "b", &ended_build(build::Phase::Running, None));
         assert_eq!(run.broken(), broken);
-        assert_eq!(run.journal.drift().len(), 1);
+        assert_eq!(run.checker.drift().len(), 1);
     }
 }
 
 #[test]
 fn ended_record_may_not_be_deleted_and_a_replaced_leader_may_not_commit() {
-    for (removed, by_deposed, broken) in
+    for (removed, by_replaced_leader, broken) in
         [(None, false, None), (Some("b"), false, Some(EndingsAreFinal)), (None, true, Some(Invariant::OneWriter))]
     {
         let mut run = with_completed_job();
         run.store(12, "build", "b", &ended_build(build::Phase::Succeeded, Some(10)));
         let removed = removed.into_iter().map(|uid| Key::new("build", uid)).collect();
-        run.journal.note(at(13), Event::Commit { revision: run.revision + 1, written: vec![], removed, by_deposed });
+        run.checker
+            .note(at(13), Event::Commit { revision: run.revision + 1, written: vec![], removed, by_replaced_leader });
         assert_eq!(run.broken().first(), broken.as_ref());
     }
 }
@@ -118,7 +119,7 @@ fn lost_needs_a_gap_around_the_deletion_and_the_gap_needs_a_cause() {
         let mut run = Run::new();
         run.see(went, object("Job", "job", json!({}), json!({})), true, false);
         if history_lost {
-            run.journal.note(at(25), Event::HistoryLost);
+            run.checker.note(at(25), Event::HistoryLost);
         }
         let (kind, reason) = ("Job".into(), "HistoryExpired".into());
         let gap = CoverageGap { kind, reason, start_time: Some(at(15)), end_time: Some(at(30)), ..Default::default() };
@@ -195,7 +196,7 @@ fn outcome_that_differs_by_a_second_differs() {
         job["metadata"]["namespace"] = json!("theirs");
         run.see(5, job, false, false);
         run.store(12, "build", "b", &ended_build(build::Phase::Succeeded, Some(end)));
-        run.journal.outcomes()
+        run.checker.outcomes()
     };
     assert_eq!((outcomes(10).differences(&outcomes(10)).len(), outcomes(11).differences(&outcomes(10)).len()), (0, 1));
 }
@@ -205,7 +206,7 @@ fn ending_that_one_restore_took_back_stands_again_once_a_later_backup_is_restore
     let mut run = with_completed_job();
     run.store(12, "build", "b", &ended_build(build::Phase::Succeeded, Some(10)));
     for revision in [1, 100] {
-        run.journal.note(at(13), Event::DatabaseRestored(Point { era: 0, revision }));
+        run.checker.note(at(13), Event::DatabaseRestored(Point { era: 0, revision }));
     }
     run.store(14, "build", "b", &ended_build(build::Phase::Running, None));
     assert_eq!(run.broken(), [EndingsAreFinal]);
@@ -215,7 +216,7 @@ fn ending_that_one_restore_took_back_stands_again_once_a_later_backup_is_restore
 fn restore_of_etcd_excuses_a_loss_outside_a_gap_only_if_it_had_no_bump() {
     for (unbumped_since, count) in [(Some(at(10)), 0), (None, 1)] {
         let mut run = Run::new();
-        run.journal.note(at(15), Event::ClusterRestored { objects: Vec::new(), unbumped_since });
+        run.checker.note(at(15), Event::ClusterRestored { objects: Vec::new(), unbumped_since });
         run.see(20, object("Job", "job", json!({}), json!({})), true, false);
         run.store(50, "build", "b", &ended_build(build::Phase::Lost, None));
         assert_eq!(run.broken(), [LostOnlyWhenBlind].repeat(count));

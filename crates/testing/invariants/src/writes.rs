@@ -4,27 +4,28 @@ use muster_api::{Time, v1::Machine};
 use serde_json::Value;
 
 use crate::{
-    Invariant, Journal, Violation,
-    object::{BUILD_LABEL, Life, Version, claimant, is_deleting, text},
+    checker::Checker,
+    object::{BUILD_LABEL, ObjectHistory, Version, consumer_machine, is_deleting, text},
     record::{Body, Record},
+    violation::{Invariant, Violation},
 };
 
 /// One of Muster's writes, and all that was committed before it.
 struct Write<'a> {
-    journal: &'a Journal,
-    life: &'a Life,
+    checker: &'a Checker,
+    object: &'a ObjectHistory,
     before: Option<&'a Value>,
     version: &'a Version,
 }
 
-pub(crate) fn trespasses(journal: &Journal) -> Vec<Violation> {
+pub(crate) fn forbidden_writes(checker: &Checker) -> Vec<Violation> {
     let mut found = Vec::new();
-    for life in journal.objects.values() {
-        for (index, version) in life.versions.iter().enumerate().filter(|(_, version)| version.by_muster) {
-            let before = index.checked_sub(1).map(|earlier| &*life.versions[earlier].json);
-            if let Err(why) = (Write { journal, life, before, version }).judge() {
+    for object in checker.objects.values() {
+        for (index, version) in object.versions.iter().enumerate().filter(|(_, version)| version.by_muster) {
+            let before = index.checked_sub(1).map(|earlier| &*object.versions[earlier].json);
+            if let Err(why) = (Write { checker, object, before, version }).check() {
                 found.push(
-                    Invariant::WritesOnlyItsOwn.broken(format!("Muster wrote to {life} at {}: {why}", version.at)),
+                    Invariant::WritesOnlyItsOwn.broken(format!("Muster wrote to {object} at {}: {why}", version.at)),
                 );
             }
         }
@@ -33,10 +34,10 @@ pub(crate) fn trespasses(journal: &Journal) -> Vec<Violation> {
 }
 
 impl Write<'_> {
-    fn judge(&self) -> Result<(), &'static str> {
-        let is_managed = self.journal.terms.managed_namespaces.iter().any(|name| name == self.life.namespace());
-        let (is_right, otherwise) = match self.life.kind() {
-            "Node" => (self.is_own_node(self.life), "no machine of its own had that Node"),
+    fn check(&self) -> Result<(), &'static str> {
+        let is_managed = self.checker.setup.managed_namespaces.iter().any(|name| name == self.object.namespace());
+        let (is_right, otherwise) = match self.object.kind() {
+            "Node" => (self.is_own_node(self.object), "no machine of its own had that Node"),
             "Pod" if self.is_eviction() => return Ok(()),
             "Lease" => (self.is_effect_mark(), "it was not a mark on Muster's own Lease, or nothing is managed"),
             _ if !is_managed => return Err("its namespace is not managed"),
@@ -53,11 +54,11 @@ impl Write<'_> {
     }
 
     fn latest(&self) -> Time {
-        self.version.at + self.journal.slack()
+        self.version.at + self.checker.tolerance()
     }
 
     fn committed(&self) -> impl Iterator<Item = &Record> {
-        self.journal.records.values().flatten().filter(|record| record.at <= self.latest())
+        self.checker.records.values().flatten().filter(|record| record.at <= self.latest())
     }
 
     fn machines(&self) -> impl Iterator<Item = &Machine> {
@@ -72,17 +73,17 @@ impl Write<'_> {
         let lease = &self.version.json;
         let annotations = lease["metadata"]["annotations"].as_object();
         let has_only_marks = annotations.is_some_and(|all| all.keys().all(|key| key.starts_with("muster.dev/")));
-        let is_own = self.life.name().contains("-effects") && lease["spec"]["holderIdentity"].is_null();
-        is_own && has_only_marks && !self.journal.terms.managed_namespaces.is_empty()
+        let is_own = self.object.name().contains("-effects") && lease["spec"]["holderIdentity"].is_null();
+        is_own && has_only_marks && !self.checker.setup.managed_namespaces.is_empty()
     }
 
     fn is_own_job(&self) -> bool {
-        let (job, uid) = (&self.version.json, self.life.uid());
-        let versions = self.journal.versions_of("build", self.life.label(BUILD_LABEL).unwrap_or_default());
+        let (job, uid) = (&self.version.json, self.object.uid());
+        let versions = self.checker.versions_of("build", self.object.label(BUILD_LABEL).unwrap_or_default());
         let mut builds = versions
             .iter()
-            .filter(|build| build.at <= self.latest() && build.managed && build.name == self.life.name());
-        let never_ran = self.life.states().all(|json| json["spec"]["suspend"] == true);
+            .filter(|build| build.at <= self.latest() && build.managed && build.name == self.object.name());
+        let never_ran = self.object.states().all(|json| json["spec"]["suspend"] == true);
         builds.any(|build| match () {
             () if self.version.deleted || is_deleting(job) => {
                 if build.is_about(uid) {
@@ -97,18 +98,18 @@ impl Write<'_> {
     }
 
     fn is_scaling(&self) -> bool {
-        let but_replicas = |json: &Value| {
+        let without_replicas = |json: &Value| {
             let mut spec = json["spec"].clone();
             spec["replicas"].take();
             spec
         };
         !self.version.deleted
-            && self.before.map(but_replicas) == Some(but_replicas(&self.version.json))
-            && self.committed().any(|pool| pool.managed && pool.is_about(self.life.uid()))
+            && self.before.map(without_replicas) == Some(without_replicas(&self.version.json))
+            && self.committed().any(|pool| pool.managed && pool.is_about(self.object.uid()))
     }
 
     fn is_chosen_pod(&self) -> bool {
-        self.committed().filter(|record| record.managed && record.is_about(self.life.uid())).any(
+        self.committed().filter(|record| record.managed && record.is_about(self.object.uid())).any(
             |record| matches!(&record.body, Body::Worker(worker) if worker.stop.is_some() || worker.replace_time.is_some()),
         )
     }
@@ -122,15 +123,15 @@ impl Write<'_> {
     }
 
     /// A Node is Muster's own if it has the name of a host that Muster has claimed, and a machine names that very Node.
-    fn is_own_node(&self, node: &Life) -> bool {
-        let hosts = self.journal.of_kind("BareMetalHost").flat_map(Life::states);
-        let mut claimed = hosts.filter(|host| claimant(host).is_some());
-        let only_names_it = self.before.is_some_and(|before| text(before, "/spec/providerID").is_empty())
+    fn is_own_node(&self, node: &ObjectHistory) -> bool {
+        let hosts = self.checker.of_kind("BareMetalHost").flat_map(ObjectHistory::states);
+        let mut claimed = hosts.filter(|host| consumer_machine(host).is_some());
+        let sets_provider_id = self.before.is_some_and(|before| text(before, "/spec/providerID").is_empty())
             && !text(&self.version.json, "/spec/providerID").is_empty();
         claimed.any(|host| text(host, "/status/hardware/hostname") == node.name())
             && self.machines().any(|machine| {
                 machine.node.as_ref().is_some_and(|own| own.uid == node.uid())
-                    && (only_names_it || machine.deletion.is_some())
+                    && (sets_provider_id || machine.deletion.is_some())
             })
     }
 
@@ -144,7 +145,7 @@ impl Write<'_> {
         let is_out_of_reach =
             is_annotated || ["servicing", "detached"].contains(&text(before, "/status/operationalStatus"));
         let was_asked_for = self.machines().any(|machine| {
-            claimant(before) == Some(&machine.uid)
+            consumer_machine(before) == Some(&machine.uid)
                 && machine.deletion.as_ref().is_some_and(|deletion| deletion.reason != "Remediated")
         });
         is_wipe && (is_out_of_reach || (before["spec"]["online"] == false && !was_asked_for))
@@ -152,19 +153,19 @@ impl Write<'_> {
 
     fn is_own_host(&self) -> bool {
         let (Some(before), after) = (self.before, &*self.version.json) else { return false };
-        let has_it = |machine: &Machine, uid| {
-            machine.uid == uid && machine.host.as_ref().is_some_and(|host| host.uid == self.life.uid())
+        let holds_host = |machine: &Machine, uid| {
+            machine.uid == uid && machine.host.as_ref().is_some_and(|host| host.uid == self.object.uid())
         };
-        match (claimant(before), claimant(after)) {
+        match (consumer_machine(before), consumer_machine(after)) {
             _ if self.version.deleted => false,
             (None, Some(uid)) => {
                 before["spec"]["consumerRef"].is_null()
                     && before["spec"]["image"].is_null()
-                    && self.machines().any(|machine| has_it(machine, uid))
+                    && self.machines().any(|machine| holds_host(machine, uid))
             }
             (Some(uid), next) => {
                 next.is_none_or(|next| next == uid)
-                    && self.machines().any(|machine| has_it(machine, uid) && machine.deletion.is_some())
+                    && self.machines().any(|machine| holds_host(machine, uid) && machine.deletion.is_some())
             }
             (None, None) => false,
         }

@@ -11,7 +11,12 @@ use rcgen::KeyPair;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{Port, Program, Tool, Yard, http_get};
+use crate::{
+    port::{Port, http_get},
+    program::Program,
+    sandbox::Sandbox,
+    tools::Tool,
+};
 
 /// Variables that would send a sandbox's loopback traffic somewhere else.
 pub(crate) const PROXY_VARIABLES: [&str; 3] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
@@ -33,8 +38,8 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// Makes an empty one and starts it.
-    pub async fn create(yard: &Yard) -> anyhow::Result<Self> {
-        let folder = yard.files().join("kubernetes");
+    pub async fn create(sandbox: &Sandbox) -> anyhow::Result<Self> {
+        let folder = sandbox.files().join("kubernetes");
         fs::create_dir(&folder)?;
         let (etcd_port, peer_port, api_port) = (Port::any()?, Port::any()?, Port::any()?);
         let (token, accounts) = (Uuid::new_v4().simple().to_string(), KeyPair::generate()?);
@@ -62,7 +67,7 @@ impl ControlPlane {
         }
 
         let program = |tool: Tool, path, flags: String| {
-            let mut program = Program::new(yard, tool.into(), path);
+            let mut program = Program::new(sandbox, tool.into(), path);
             program.hide_variables(&[&PROXY_VARIABLES[..], &["ETCD_", "KUBE"]].concat());
             program.command.current_dir(&folder).args(flags.split_whitespace());
             program

@@ -7,7 +7,7 @@ use muster_api::v1::{CreateMachineSetRequest, HostImage, HostTemplate, MachineSe
 use serde_json::{Value, json};
 
 use crate::{
-    machines::{self, CLUSTER_API_1, Fate, METAL3},
+    machines::{self, CLUSTER_API_1, METAL3, MachineState},
     manifests::{Script, create, job, node, workload},
 };
 
@@ -42,9 +42,13 @@ pub async fn add_machines(client: &Client) -> anyhow::Result<()> {
     for manifest in [
         machines::host("host-1", &[]),
         machines::host("host-2", &[]),
-        machines::machine(&set, "edge-1", Fate::Running(true)),
-        machines::machine(&set, "edge-2", Fate::Failed("CreateError", "the quota of 8 vCPUs is used up")),
-        machines::machine(&set, "edge-3", Fate::Failed("InvalidConfiguration", "the subnet edge-c does not exist")),
+        machines::machine(&set, "edge-1", MachineState::Running(true)),
+        machines::machine(&set, "edge-2", MachineState::Failed("CreateError", "the quota of 8 vCPUs is used up")),
+        machines::machine(
+            &set,
+            "edge-3",
+            MachineState::Failed("InvalidConfiguration", "the subnet edge-c does not exist"),
+        ),
     ] {
         create(client, &manifest).await?;
     }

@@ -13,14 +13,14 @@ pub mod metal;
 mod port;
 mod postgres;
 mod program;
+mod sandbox;
 mod services;
 mod tools;
-mod yard;
 
 pub use control_plane::ControlPlane;
 pub use port::{Port, http_get};
 pub use postgres::Postgres;
 pub use program::Program;
+pub use sandbox::Sandbox;
 pub use services::{Replica, Service, Wiring};
 pub use tools::Tool;
-pub use yard::Yard;

@@ -82,7 +82,7 @@ fn cluster_api_spec(api_version: &str, name: &str) -> Value {
     json!({"clusterName": "edge", "bootstrap": {"dataSecretName": "join"}, "infrastructureRef": infrastructure})
 }
 
-fn selecting(api_version: &str, kind: &str, name: &str, mut spec: Value) -> Value {
+fn with_selector(api_version: &str, kind: &str, name: &str, mut spec: Value) -> Value {
     spec["selector"] = json!({"matchLabels": {"set": name}});
     if api_version != OPENSHIFT {
         spec["clusterName"] = json!("edge");
@@ -93,7 +93,7 @@ fn selecting(api_version: &str, kind: &str, name: &str, mut spec: Value) -> Valu
 /// A MachineSet. No controller makes its machines.
 pub fn machine_set(api_version: &str, name: &str, replicas: u32) -> Value {
     let template = json!({"metadata": {"labels": {"set": name}}, "spec": cluster_api_spec(api_version, name)});
-    selecting(api_version, "MachineSet", name, json!({"replicas": replicas, "template": template}))
+    with_selector(api_version, "MachineSet", name, json!({"replicas": replicas, "template": template}))
 }
 
 /// A MachineHealthCheck for the machines of a set, under which a Node may be unready for so many seconds.
@@ -108,12 +108,12 @@ pub fn health_check(api_version: &str, set: &str, seconds: u32) -> Value {
             "maxUnhealthy": "20%",
         }),
     };
-    selecting(api_version, "MachineHealthCheck", set, spec)
+    with_selector(api_version, "MachineHealthCheck", set, spec)
 }
 
 /// What a controller has made of a Machine.
 #[derive(Clone, Copy)]
-pub enum Fate<'a> {
+pub enum MachineState<'a> {
     /// It has an instance and no Node.
     Provisioned,
     /// It has a Node of its own name, which Cluster API reports as ready or not.
@@ -123,16 +123,16 @@ pub enum Fate<'a> {
 }
 
 /// A Machine of a set that has been created. Its provider ID is that of [`crate::manifests::node`].
-pub fn machine(set: &Value, name: &str, fate: Fate<'_>) -> Value {
+pub fn machine(set: &Value, name: &str, state: MachineState<'_>) -> Value {
     let (api_version, set_name) = (set["apiVersion"].as_str().unwrap_or_default(), &set["metadata"]["name"]);
     let mut spec = cluster_api_spec(api_version, name);
-    if !matches!(fate, Fate::Failed(..)) {
+    if !matches!(state, MachineState::Failed(..)) {
         spec["providerID"] = json!(format!("sandbox://{name}"));
     }
-    let status = match (fate, api_version) {
-        (Fate::Provisioned, _) => json!({"phase": "Provisioned"}),
-        (Fate::Running(_), OPENSHIFT) => json!({"phase": "Running", "nodeRef": {"name": name}}),
-        (Fate::Running(is_ready), _) => {
+    let status = match (state, api_version) {
+        (MachineState::Provisioned, _) => json!({"phase": "Provisioned"}),
+        (MachineState::Running(_), OPENSHIFT) => json!({"phase": "Running", "nodeRef": {"name": name}}),
+        (MachineState::Running(is_ready), _) => {
             let condition = json!({
                 "type": if api_version == CLUSTER_API_1 { "NodeHealthy" } else { "NodeReady" },
                 "status": if is_ready { "True" } else { "False" },
@@ -142,13 +142,13 @@ pub fn machine(set: &Value, name: &str, fate: Fate<'_>) -> Value {
             });
             json!({"phase": "Running", "nodeRef": {"name": name}, "conditions": [condition]})
         }
-        (Fate::Failed(reason, message), OPENSHIFT) => {
+        (MachineState::Failed(reason, message), OPENSHIFT) => {
             json!({"phase": "Failed", "errorReason": reason, "errorMessage": message})
         }
-        (Fate::Failed(reason, message), CLUSTER_API_1) => {
+        (MachineState::Failed(reason, message), CLUSTER_API_1) => {
             json!({"phase": "Failed", "failureReason": reason, "failureMessage": message})
         }
-        (Fate::Failed(reason, message), _) => {
+        (MachineState::Failed(reason, message), _) => {
             json!({"phase": "Provisioning", "deprecated": {"v1beta1": {"failureReason": reason, "failureMessage": message}}})
         }
     };

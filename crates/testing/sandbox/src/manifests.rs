@@ -10,7 +10,8 @@ use kube::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::kubelet::SCRIPT_PREFIX;
+/// The prefix of the annotations that script a pod or a host.
+pub const SCRIPT_PREFIX: &str = "sandbox.muster.dev/";
 
 /// Annotations, without their prefix, that tell the simulation what a pod's container or a host does.
 pub type Script<'a> = &'a [(&'a str, &'a str)];

@@ -15,10 +15,7 @@ use kube::{
 use muster_text::parse_duration;
 use serde_json::{Value, json};
 
-use crate::{
-    kubelet::SCRIPT_PREFIX,
-    manifests::{api_of, create, node, stamp},
-};
+use crate::manifests::{SCRIPT_PREFIX, api_of, create, node, stamp};
 
 /// Runs for ever, through restarts of the API server.
 pub async fn run(client: Client) {
@@ -45,7 +42,7 @@ pub async fn run(client: Client) {
     tokio::join!(follow, work);
 }
 
-fn says<'a>(host: &'a DynamicObject, key: &str) -> Option<&'a str> {
+fn script_value<'a>(host: &'a DynamicObject, key: &str) -> Option<&'a str> {
     host.annotations().get(&format!("{SCRIPT_PREFIX}{key}")).map(String::as_str)
 }
 
@@ -60,15 +57,16 @@ pub fn step(host: &DynamicObject, now: Timestamp) -> Option<Value> {
     let (status, has_image) = (&host.data["status"], host.data["spec"]["image"].is_object());
     let is_left_alone =
         |key: &String| ["baremetalhost.metal3.io/paused", "baremetalhost.metal3.io/detached"].contains(&key.as_str());
-    if says(host, "hold").is_some() || host.annotations().keys().any(is_left_alone) {
+    if script_value(host, "hold").is_some() || host.annotations().keys().any(is_left_alone) {
         return None;
     }
-    let takes = says(host, "takes").and_then(|text| parse_duration(text).ok()).unwrap_or(Duration::from_secs(1));
+    let takes =
+        script_value(host, "takes").and_then(|text| parse_duration(text).ok()).unwrap_or(Duration::from_secs(1));
     let is_due = status["lastUpdated"]
         .as_str()
         .and_then(|time| time.parse::<Timestamp>().ok())
         .is_none_or(|since| since <= now - takes);
-    let error = says(host, "error").filter(|_| has_image);
+    let error = script_value(host, "error").filter(|_| has_image);
     let state = match (status["provisioning"]["state"].as_str().unwrap_or_default(), has_image) {
         ("", _) => "available",
         ("available", true) => "provisioning",
@@ -93,7 +91,7 @@ pub fn step(host: &DynamicObject, now: Timestamp) -> Option<Value> {
 
 /// The Node that joins when a host gets this status, if one does.
 pub fn booted_node(host: &DynamicObject, status: &Value) -> Option<Value> {
-    (status["provisioning"]["state"] == "provisioned" && says(host, "no-node").is_none()).then(|| {
+    (status["provisioning"]["state"] == "provisioned" && script_value(host, "no-node").is_none()).then(|| {
         let mut node = node(&host.name_any(), None);
         node["spec"] = json!({});
         node["status"]["addresses"] =

@@ -10,27 +10,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::{
-    sys::signal::Signal,
-    unistd::{User, geteuid},
-};
+use nix::sys::signal::Signal;
 use uuid::Uuid;
 
-use crate::{Port, Program, Tool, Yard};
-
-/// Who Postgres runs as when we are root, which it refuses to be.
-pub(crate) fn unprivileged() -> Option<(u32, u32)> {
-    let nobody = || {
-        User::from_name("nobody").ok().flatten().map_or((65_534, 65_534), |user| (user.uid.as_raw(), user.gid.as_raw()))
-    };
-    geteuid().is_root().then(nobody)
-}
+use crate::{
+    port::Port,
+    program::Program,
+    sandbox::Sandbox,
+    tools::{Tool, postgres_user},
+};
 
 /// A Postgres server with one superuser, `muster`.
 pub struct Postgres {
     /// The server. Killing it is a crash, from which it recovers at the next start.
     pub program: Program,
-    yard: Yard,
+    sandbox: Sandbox,
     server: PathBuf,
     home: PathBuf,
     port: Port,
@@ -46,9 +40,9 @@ impl Drop for Postgres {
 
 impl Postgres {
     /// Makes an empty one and starts it.
-    pub async fn create(yard: &Yard) -> anyhow::Result<Self> {
+    pub async fn create(sandbox: &Sandbox) -> anyhow::Result<Self> {
         let password = Uuid::new_v4().simple().to_string();
-        let mut postgres = Self::with_no_data(yard, Tool::Postgres.path().await?, password)?;
+        let mut postgres = Self::with_no_data(sandbox, Tool::Postgres.path().await?, password)?;
         let mut initdb = postgres.tool("initdb");
         // It is on loopback, so the server can do the hashing. A debug build takes half a second over each SCRAM login.
         initdb.command.args(["-D", "data", "-U", "muster", "--pwfile=password", "--auth=password"]);
@@ -60,7 +54,7 @@ impl Postgres {
 
     /// Copies it to a standby, and starts that. The standby follows it through `route`, which must lead to it.
     pub async fn standby(&self, route: &Port) -> anyhow::Result<Self> {
-        let mut standby = Self::with_no_data(&self.yard, self.server.clone(), self.password.clone())?;
+        let mut standby = Self::with_no_data(&self.sandbox, self.server.clone(), self.password.clone())?;
         let mut copy = standby.tool("pg_basebackup");
         copy.command.args(["-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]);
         copy.command.args(["-d", &self.url_through(route)]);
@@ -69,22 +63,22 @@ impl Postgres {
         Ok(standby)
     }
 
-    fn with_no_data(yard: &Yard, server: PathBuf, password: String) -> anyhow::Result<Self> {
+    fn with_no_data(sandbox: &Sandbox, server: PathBuf, password: String) -> anyhow::Result<Self> {
         let port = Port::any()?;
-        let home = yard.root().join(format!("postgres-{}", port.address().port()));
+        let home = sandbox.root().join(format!("postgres-{}", port.address().port()));
         let password_file = home.join("password");
         DirBuilder::new().mode(0o700).create(&home)?;
         fs::write(&password_file, &password)?;
-        if let Some((user, group)) = unprivileged() {
+        if let Some((user, group)) = postgres_user() {
             chown(&password_file, Some(user), Some(group))?;
             chown(&home, Some(user), Some(group))?;
         }
 
-        let mut program = program(yard, &server, &home);
-        program.fatal = Signal::SIGQUIT;
+        let mut program = program(sandbox, &server, &home);
+        program.kill_signal = Signal::SIGQUIT;
         program.command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port.address().port().to_string()]);
         program.command.args(["-c", "dynamic_shared_memory_type=mmap"]);
-        Ok(Self { program, yard: yard.clone(), server, home, port, password })
+        Ok(Self { program, sandbox: sandbox.clone(), server, home, port, password })
     }
 
     /// Starts it, and waits until it takes connections.
@@ -117,15 +111,15 @@ impl Postgres {
 
     /// One of the programs that come with it, such as `pg_dump`, to be run beside its data.
     pub fn tool(&self, name: &str) -> Program {
-        program(&self.yard, &self.server.with_file_name(name), &self.home)
+        program(&self.sandbox, &self.server.with_file_name(name), &self.home)
     }
 }
 
-fn program(yard: &Yard, path: &Path, home: &Path) -> Program {
-    let mut program = Program::new(yard, &path.file_name().unwrap_or_default().to_string_lossy(), path);
+fn program(sandbox: &Sandbox, path: &Path, home: &Path) -> Program {
+    let mut program = Program::new(sandbox, &path.file_name().unwrap_or_default().to_string_lossy(), path);
     program.hide_variables(&["PG"]);
     program.command.current_dir(home).env("LC_ALL", "C");
-    if let Some((user, group)) = unprivileged() {
+    if let Some((user, group)) = postgres_user() {
         program.command.uid(user).gid(group);
     }
     program

@@ -15,10 +15,10 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::Yard;
+use crate::sandbox::Sandbox;
 
-const STARTUP: Duration = Duration::from_secs(120);
-const POLL: Duration = Duration::from_millis(25);
+const TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// A program in a sandbox, running or not. Dropping it ends it.
 pub struct Program {
@@ -28,17 +28,24 @@ pub struct Program {
     child: Option<Child>,
     log: PathBuf,
     /// The signal that ends it at once and leaves nothing behind.
-    pub(crate) fatal: Signal,
-    _yard: Yard,
+    pub(crate) kill_signal: Signal,
+    _sandbox: Sandbox,
 }
 
 impl Program {
     /// A program that has not been started. Its output goes to `name.log`.
-    pub fn new(yard: &Yard, name: &str, path: impl AsRef<OsStr>) -> Self {
+    pub fn new(sandbox: &Sandbox, name: &str, path: impl AsRef<OsStr>) -> Self {
         let mut command = Command::new(path);
-        command.process_group(yard.group()).stdin(Stdio::null());
-        let log = yard.logs().join(format!("{name}.log"));
-        Self { name: name.to_owned(), command, child: None, log, fatal: Signal::SIGKILL, _yard: yard.clone() }
+        command.process_group(sandbox.group()).stdin(Stdio::null());
+        let log = sandbox.logs().join(format!("{name}.log"));
+        Self {
+            name: name.to_owned(),
+            command,
+            child: None,
+            log,
+            kill_signal: Signal::SIGKILL,
+            _sandbox: sandbox.clone(),
+        }
     }
 
     /// Keeps this process's variables from the program, if their names start with any of `prefixes`.
@@ -83,7 +90,7 @@ impl Program {
 
     /// Ends it at once, as a crash would, and waits until it has gone.
     pub fn kill(&mut self) {
-        self.signal(self.fatal);
+        self.signal(self.kill_signal);
         self.signal(Signal::SIGCONT);
         if let Some(mut child) = self.child.take() {
             child.wait().ok();
@@ -96,7 +103,7 @@ impl Program {
     }
 
     /// The last lines that it wrote.
-    pub fn last_words(&self) -> String {
+    pub fn log_tail(&self) -> String {
         let output = self.output();
         let lines: Vec<_> = output.lines().collect();
         lines[lines.len().saturating_sub(15)..].join("\n")
@@ -104,29 +111,29 @@ impl Program {
 
     /// Waits until `ready` holds. Fails, with the program's last words, if it exits or takes too long.
     pub async fn wait_until<F: Future<Output = bool>>(&mut self, ready: impl Fn() -> F) -> anyhow::Result<()> {
-        let deadline = Instant::now() + STARTUP;
+        let deadline = Instant::now() + TIMEOUT;
         while !ready().await {
             if let Some(status) = self.exit_status() {
-                bail!("{} ended with {status}:\n{}", self.name, self.last_words());
+                bail!("{} ended with {status}:\n{}", self.name, self.log_tail());
             }
             if Instant::now() > deadline {
-                bail!("{} is not ready after {STARTUP:?}:\n{}", self.name, self.last_words());
+                bail!("{} is not ready after {TIMEOUT:?}:\n{}", self.name, self.log_tail());
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }
 
     /// Waits until it exits.
     pub async fn wait(&mut self) -> anyhow::Result<ExitStatus> {
-        let deadline = Instant::now() + STARTUP;
+        let deadline = Instant::now() + TIMEOUT;
         while Instant::now() < deadline {
             if let Some(status) = self.exit_status() {
                 return Ok(status);
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
-        bail!("{} has not ended after {STARTUP:?}:\n{}", self.name, self.last_words())
+        bail!("{} has not ended after {TIMEOUT:?}:\n{}", self.name, self.log_tail())
     }
 
     /// Runs it to its end, which must be a success.
@@ -134,7 +141,7 @@ impl Program {
         self.start()?;
         match self.wait().await? {
             status if status.success() => Ok(()),
-            status => bail!("{} ended with {status}:\n{}", self.name, self.last_words()),
+            status => bail!("{} ended with {status}:\n{}", self.name, self.log_tail()),
         }
     }
 }

@@ -2,7 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::{Port, Program, Yard, control_plane::PROXY_VARIABLES, http_get};
+use crate::{
+    control_plane::PROXY_VARIABLES,
+    port::{Port, http_get},
+    program::Program,
+    sandbox::Sandbox,
+};
 
 /// One of the five services, in the order of their default ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -26,7 +31,7 @@ impl Service {
 #[derive(Clone)]
 pub struct Wiring {
     /// The sandbox.
-    pub yard: Yard,
+    pub sandbox: Sandbox,
     /// The `muster` binary.
     pub binary: PathBuf,
     /// For the state-store.
@@ -53,7 +58,7 @@ impl Wiring {
         let port = |first: u16| Port::preferring(self.interactive.then_some(first + service as u16));
         let (grpc, admin, name) = (port(7400)?, port(7410)?, <&str>::from(service));
         let log_name = if self.interactive { name.to_owned() } else { format!("{name}-{}", admin.address().port()) };
-        let mut program = Program::new(&self.yard, &log_name, &self.binary);
+        let mut program = Program::new(&self.sandbox, &log_name, &self.binary);
         program.hide_variables(&[
             "PG",
             "DATABASE_URL",

@@ -7,8 +7,9 @@ use std::{
 };
 
 use anyhow::ensure;
+use nix::unistd::{User, geteuid};
 
-use crate::{install, postgres};
+use crate::install;
 
 /// A program from outside Muster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -47,13 +48,13 @@ impl Tool {
             "" | "installed" => false,
             _ => anyhow::bail!("MUSTER_TOOLS must be `installed` or `pinned`"),
         };
-        if !pinned_only && let Some(path) = self.installed().into_iter().find(|path| self.will_do(path)) {
+        if !pinned_only && let Some(path) = self.installed().into_iter().find(|path| self.is_usable(path)) {
             return Ok(path);
         }
         let (package, version, _) = self.source();
         let path = install::package(package, version).await?.join("bin").join(<&str>::from(self));
         ensure!(
-            self.will_do(&path),
+            self.is_usable(&path),
             "{} does not run (as `nobody`, if it is Postgres and you are root); \
              delete its folder to fetch it again, or set MUSTER_CACHE_DIR to a folder that every user can read",
             path.display()
@@ -73,7 +74,7 @@ impl Tool {
         found
     }
 
-    fn will_do(self, path: &Path) -> bool {
+    fn is_usable(self, path: &Path) -> bool {
         let (_, _, oldest) = self.source();
         if self == Self::PythonWithGrpc {
             return Command::new(path)
@@ -85,12 +86,21 @@ impl Tool {
             return path.exists();
         }
         let mut command = Command::new(path);
-        if let Some((user, group)) = postgres::unprivileged().filter(|_| self == Self::Postgres) {
+        if let Some((user, group)) = postgres_user().filter(|_| self == Self::Postgres) {
             command.uid(user).gid(group).current_dir("/");
         }
         let output = command.arg("--version").stdin(Stdio::null()).output();
         output.is_ok_and(|output| version_in(&String::from_utf8_lossy(&output.stdout)) >= Some(oldest))
     }
+}
+
+/// The user and group that Postgres must run as, if this process is root. Postgres refuses to run as root.
+pub(crate) fn postgres_user() -> Option<(u32, u32)> {
+    if !geteuid().is_root() {
+        return None;
+    }
+    let nobody = User::from_name("nobody").ok().flatten();
+    Some(nobody.map_or((65_534, 65_534), |user| (user.uid.as_raw(), user.gid.as_raw())))
 }
 
 /// The major and minor version in what `--version` printed.

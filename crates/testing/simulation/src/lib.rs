@@ -4,21 +4,22 @@
 //! A [`Schedule`] is a workload and the faults that strike it. [`run`] plays one, and `muster-invariants` judges it.
 //! It may depend on any other crate, and only tests depend on it.
 
-mod campaign;
+mod batch;
 mod cluster;
 mod faults;
-mod line;
+mod network;
 mod process;
+mod recorder;
 mod run;
 mod schedule;
-mod stage;
 mod store;
 mod workloads;
+mod world;
 
-pub use campaign::{Campaign, Failure};
-pub use line::{Mishap, Step, Trap};
-pub use process::Part;
+pub use batch::{Batch, Failure};
+pub use network::{FaultPoint, RequestFault, RequestKind};
+pub use process::Component;
 pub use run::{Report, run};
 pub use schedule::{Fault, Schedule};
 pub use store::ModelStore;
-pub use workloads::{Theme, Workload};
+pub use workloads::{Scenario, Workload};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::Parser;
-use muster_simulation::{Campaign, run};
+use muster_simulation::{Batch, run};
 
 /// A third of the time goes to the system's allocator otherwise.
 #[global_allocator]
@@ -34,22 +34,22 @@ struct Flags {
 
 fn main() -> anyhow::Result<ExitCode> {
     let (flags, began, mut out) = (Flags::parse(), Instant::now(), io::stdout());
-    let campaign = match (flags.replay, flags.sweep) {
-        (_, Some(seed)) => Campaign::of_sweep(seed)?,
+    let batch = match (flags.replay, flags.sweep) {
+        (_, Some(seed)) => Batch::of_sweep(seed)?,
         (Some(seed), _) => {
-            let schedule = Campaign::schedule(seed)?;
-            writeln!(out, "{}", run(&schedule, true)?.story.join("\n"))?;
-            Campaign::of_one(&schedule)?
+            let schedule = Batch::schedule(seed)?;
+            writeln!(out, "{}", run(&schedule, true)?.trace.join("\n"))?;
+            Batch::of_one(&schedule)?
         }
-        _ => Campaign::of_seeds(flags.from..flags.from + u64::from(flags.count))?,
+        _ => Batch::of_seeds(flags.from..flags.from + u64::from(flags.count))?,
     };
     let mut broken = BTreeMap::<_, usize>::new();
-    for failure in &campaign.failures {
+    for failure in &batch.failures {
         writeln!(out, "{failure}")?;
         failure.violations.iter().for_each(|violation| *broken.entry(violation.invariant).or_default() += 1);
     }
-    writeln!(out, "Struck: {:?}", campaign.struck)?;
-    let (played, failed, seconds) = (campaign.played, campaign.failures.len(), began.elapsed().as_secs());
+    writeln!(out, "Struck: {:?}", batch.fault_counts)?;
+    let (played, failed, seconds) = (batch.played, batch.failures.len(), began.elapsed().as_secs());
     writeln!(out, "{played} schedules in {seconds} s, of which {failed} failed. Violations: {broken:?}")?;
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

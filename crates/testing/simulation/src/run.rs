@@ -5,24 +5,25 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::future::join_all;
 use muster_api::store::GetHistoryRequest;
 use muster_invariants::{Invariant, Outcomes, Violation};
-use muster_observe::WatchedKind;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Fault, ModelStore, Part, Schedule, Step, Trap,
     cluster::ModelCluster,
-    line::{Line, Network},
-    process::{Replica, Settings, watched_by},
-    stage::Stage,
+    network::{FaultPoint, Link, Network, RequestKind},
+    process::{Component, Replica, watched_by},
+    recorder::Recorder,
+    schedule::{Fault, Schedule},
+    store::ModelStore,
+    world::{Settings, World},
 };
 
 /// Nothing may be written for this long. It is more than a lease and a watch round.
 const QUIET: Duration = Duration::from_secs(25);
 /// How long after the last fault that may take to begin. It is twice the longest back-off.
-const PATIENCE: Duration = Duration::from_secs(600);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(600);
 /// Far less than the default, so that only the reconcilers' word keeps the evidence that they need.
-const EVIDENCE_RETENTION: Duration = Duration::from_secs(3);
+const TOMBSTONE_RETENTION: Duration = Duration::from_secs(3);
 
 /// What became of a schedule.
 #[derive(Clone, Debug)]
@@ -32,62 +33,50 @@ pub struct Report {
     /// What to check that one with.
     pub outcomes: Outcomes,
     /// How many steps of each sort were taken.
-    pub steps: BTreeMap<Step, usize>,
+    pub request_counts: BTreeMap<RequestKind, usize>,
     /// The traps that were reached.
-    pub sprung: Vec<Trap>,
+    pub reached: Vec<FaultPoint>,
     /// A hash of all that was committed, and of when.
     pub digest: u64,
     /// All that happened in words, if that was asked for.
-    pub story: Vec<String>,
-}
-
-/// Everything in one run.
-#[derive(Clone)]
-pub(crate) struct World {
-    pub stage: Arc<Stage>,
-    pub network: Arc<Mutex<Network>>,
-    pub store: Arc<ModelStore>,
-    pub cluster: Arc<ModelCluster>,
-    /// What the watcher watches.
-    pub kinds: Arc<[&'static WatchedKind]>,
-    replicas: Arc<[Arc<Replica>]>,
+    pub trace: Vec<String>,
 }
 
 /// Plays a schedule on this thread. The same one always gives the same report.
-pub fn run(schedule: &Schedule, tell_story: bool) -> anyhow::Result<Report> {
+pub fn run(schedule: &Schedule, keep_trace: bool) -> anyhow::Result<Report> {
     let settings = Settings::get()?;
     fastrand::seed(schedule.seed);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
-    Ok(runtime.block_on(async { World::new(schedule, tell_story).play(schedule, settings).await }))
+    Ok(runtime.block_on(async { World::new(schedule, keep_trace).play(schedule, settings).await }))
 }
 
 impl World {
-    fn new(schedule: &Schedule, tell_story: bool) -> Self {
-        let (stage, parts) = (Arc::new(Stage::new(schedule.skew(), tell_story)), schedule.workload.parts());
-        if !parts.contains(&Part::Machines) {
-            stage.journal.lock().expect_no_records_of("Node");
+    fn new(schedule: &Schedule, keep_trace: bool) -> Self {
+        let (recorder, components) =
+            (Arc::new(Recorder::new(schedule.skew(), keep_trace)), schedule.workload.components());
+        if !components.contains(&Component::Machines) {
+            recorder.checker.lock().expect_no_records_of("Node");
         }
         Self {
-            network: Arc::new(Mutex::new(Network { traps: schedule.traps.clone(), ..Network::default() })),
-            store: ModelStore::new(stage.clone()),
-            cluster: ModelCluster::new(stage.clone(), schedule.bookmarks),
-            kinds: watched_by(&parts).into(),
-            replicas: parts
+            network: Arc::new(Mutex::new(Network {
+                fault_points: schedule.fault_points.clone(),
+                ..Network::default()
+            })),
+            store: ModelStore::new(recorder.clone()),
+            cluster: ModelCluster::new(recorder.clone(), schedule.bookmarks),
+            kinds: watched_by(&components).into(),
+            replicas: components
                 .iter()
-                .flat_map(|part| (0..schedule.replicas).map(|number| Replica::new(*part, number)))
+                .flat_map(|component| (0..schedule.replicas).map(|number| Replica::new(*component, number)))
                 .collect(),
-            stage,
+            recorder,
         }
-    }
-
-    pub(crate) fn replicas(&self, part: Part) -> Vec<Arc<Replica>> {
-        self.replicas.iter().filter(|replica| replica.part == part).cloned().collect()
     }
 
     async fn play(self, schedule: &Schedule, settings: &'static Settings) -> Report {
         let audits = schedule.faults.iter().any(|(_, fault, _)| matches!(fault, Fault::EtcdRestore(_)));
         for replica in self.replicas.iter() {
-            tokio::spawn(replica.clone().run(self.clone(), settings, audits));
+            tokio::spawn(self.clone().run_replica(replica.clone(), settings, audits));
         }
         tokio::spawn(self.cluster.clone().run());
         tokio::spawn(prune(self.store.clone()));
@@ -96,7 +85,7 @@ impl World {
             let world = self.clone();
             tokio::spawn(async move {
                 sleep(at).await;
-                world.suffer(fault, lasts).await;
+                world.inject(fault, lasts).await;
             })
         });
         let faults = join_all(faults);
@@ -104,17 +93,17 @@ impl World {
         faults.await;
 
         let mut violations = self.settle().await;
-        violations.extend(self.disordered_histories().await);
-        let (journal, network) = (self.stage.journal.lock(), self.network.lock());
-        violations.extend(journal.violations());
-        let (steps, sprung) = (network.steps.clone(), network.sprung.clone());
-        let (digest, story) = (self.stage.digest(), self.stage.story());
-        Report { violations, outcomes: journal.outcomes(), steps, sprung, digest, story }
+        violations.extend(self.check_histories().await);
+        let (checker, network) = (self.recorder.checker.lock(), self.network.lock());
+        violations.extend(checker.violations());
+        let (request_counts, reached) = (network.request_counts.clone(), network.reached.clone());
+        let (digest, trace) = (self.recorder.digest(), self.recorder.trace());
+        Report { violations, outcomes: checker.outcomes(), request_counts, reached, digest, trace }
     }
 
     /// Transitions are not in the change log, so they are read from the store, over a line that has no faults.
-    async fn disordered_histories(&self) -> Vec<Violation> {
-        let client = self.store.client(Line::new("checker".to_owned(), self.stage.clone(), Arc::default()));
+    async fn check_histories(&self) -> Vec<Violation> {
+        let client = self.store.client(Link::new("checker".to_owned(), self.recorder.clone(), Arc::default()));
         let kinds = [muster_build_tracker::kinds(), muster_worker_registry::kinds(), muster_machine_health::kinds()];
         let mut violations = Vec::new();
         for entry in kinds.concat().into_iter().flat_map(|kind| self.store.records(kind)) {
@@ -123,7 +112,7 @@ impl World {
                 rpc.get_history(GetHistoryRequest { cluster, key, through_revision: i64::MAX }).await
             });
             violations.extend(match read.await {
-                Ok(history) => muster_invariants::disorder(entry.key(), &history.transitions),
+                Ok(history) => muster_invariants::check_history_order(entry.key(), &history.transitions),
                 Err(status) => Some(Invariant::HistoryInOrder.broken(format!("{} is unread: {status}", entry.key()))),
             });
         }
@@ -134,16 +123,18 @@ impl World {
     async fn settle(&self) -> Vec<Violation> {
         let began = Instant::now();
         loop {
-            let (now, calm_since) = (self.stage.now(), self.network.lock().troubled_until.unwrap_or(self.stage.began));
-            let last_write = self.stage.journal.lock().last_write().cloned().unwrap_or_default();
-            let idle = now.since(last_write.0.max(self.cluster.with(|etcd| etcd.last_write))).min(calm_since.elapsed());
-            let gives_up = calm_since.max(began).elapsed() > PATIENCE;
+            let (now, faults_end) =
+                (self.recorder.now(), self.network.lock().faults_end.unwrap_or(self.recorder.began));
+            let last_write = self.recorder.checker.lock().last_write().cloned().unwrap_or_default();
+            let idle = now.since(last_write.0.max(self.cluster.with(|etcd| etcd.last_write))).min(faults_end.elapsed());
+            let gives_up = faults_end.max(began).elapsed() > SETTLE_TIMEOUT;
             if idle >= QUIET || gives_up {
-                let mut amiss = self.stage.journal.lock().drift();
-                let restless = || Invariant::Converges.broken(format!("writes do not cease; the last: {last_write:?}"));
-                amiss.extend((idle < QUIET).then(restless));
-                if amiss.is_empty() || gives_up {
-                    return amiss;
+                let mut violations = self.recorder.checker.lock().drift();
+                let still_writing =
+                    || Invariant::Converges.broken(format!("writes do not cease; the last: {last_write:?}"));
+                violations.extend((idle < QUIET).then(still_writing));
+                if violations.is_empty() || gives_up {
+                    return violations;
                 }
             }
             sleep(QUIET.checked_sub(idle).filter(|left| !left.is_zero()).unwrap_or(QUIET / 2)).await;
@@ -153,7 +144,7 @@ impl World {
 
 async fn prune(store: Arc<ModelStore>) {
     loop {
-        sleep(EVIDENCE_RETENTION * 2).await;
-        store.prune_evidence(EVIDENCE_RETENTION);
+        sleep(TOMBSTONE_RETENTION * 2).await;
+        store.prune_tombstones(TOMBSTONE_RETENTION);
     }
 }

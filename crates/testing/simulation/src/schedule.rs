@@ -6,9 +6,9 @@ use fastrand::Rng;
 use strum::VariantArray;
 
 use crate::{
-    Part, Workload,
-    line::{Mishap, Step, Trap},
-    process::watched_by,
+    network::{FaultPoint, RequestFault, RequestKind},
+    process::{Component, watched_by},
+    workloads::Workload,
 };
 
 /// How far the store's clock gets from the cluster's, in seconds.
@@ -18,11 +18,11 @@ const SKEW: i64 = 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Fault {
     /// SIGKILL of the replica with this number.
-    Kill(Part, usize),
+    Kill(Component, usize),
     /// SIGTERM.
-    Stop(Part, usize),
+    Stop(Component, usize),
     /// SIGSTOP.
-    Pause(Part, usize),
+    Pause(Component, usize),
     /// The store cannot be reached.
     StoreOutage,
     /// Its watches send nothing, and then catch up.
@@ -30,7 +30,7 @@ pub enum Fault {
     /// Those that are open never send again.
     StoreSilence,
     /// It prunes its whole log.
-    LogPruned,
+    ChangeLogPruned,
     /// Its clock steps to this many seconds ahead of the cluster's.
     Skew(i64),
     /// Its database is backed up, and at the end put back. Ten seconds later an operator resumes effects.
@@ -40,7 +40,7 @@ pub enum Fault {
     /// The same, and it comes back with no watch history.
     ClusterRestart,
     /// The watcher is away, and the history that it needs expires. Then the lists that it makes are cut short.
-    HalfLists,
+    TruncatedLists,
     /// The watches of a kind send nothing, and then catch up.
     FeedLag(&'static str),
     /// Those that are open never send again.
@@ -63,7 +63,7 @@ pub struct Schedule {
     /// Whether the API server ends a watch with a bookmark.
     pub bookmarks: bool,
     /// What happens to particular requests.
-    pub traps: Vec<Trap>,
+    pub fault_points: Vec<FaultPoint>,
     /// Each fault, with when it begins and how long it lasts.
     pub faults: Vec<(Duration, Fault, Duration)>,
 }
@@ -71,11 +71,11 @@ pub struct Schedule {
 impl Schedule {
     /// Nothing goes wrong.
     pub fn faultless(workload: Workload) -> Self {
-        Self { workload, seed: 0, replicas: 1, bookmarks: true, traps: Vec::new(), faults: Vec::new() }
+        Self { workload, seed: 0, replicas: 1, bookmarks: true, fault_points: Vec::new(), faults: Vec::new() }
     }
 
     /// One to five things go wrong. `steps` says how many of each the workload takes when nothing does.
-    pub fn random(workload: Workload, seed: u64, steps: &BTreeMap<Step, usize>) -> Self {
+    pub fn random(workload: Workload, seed: u64, request_counts: &BTreeMap<RequestKind, usize>) -> Self {
         let mut random = Rng::with_seed(seed);
         let (replicas, bookmarks) = (1 + usize::from(random.u8(..3) == 0), random.bool());
         let mut schedule = Self { seed, replicas, bookmarks, ..Self::faultless(workload) };
@@ -84,7 +84,7 @@ impl Schedule {
             let lasts =
                 Duration::from_millis(if random.bool() { random.u64(50..8000) } else { random.u64(11_000..30_000) });
             if random.bool() {
-                schedule.traps.extend(trap(&mut random, steps, lasts));
+                schedule.fault_points.extend(point(&mut random, request_counts, lasts));
             } else {
                 let (at, fault) = (Duration::from_millis(random.u64(1000..45_000)), schedule.fault(&mut random));
                 schedule.faults.push((at, fault, lasts));
@@ -95,15 +95,22 @@ impl Schedule {
 
     /// A crash before, and one after, each commit and each effect of a workload. Each effect is also beaten to its
     /// object by a rival, and sent by a leader that has been replaced.
-    pub fn sweep(workload: Workload, steps: &BTreeMap<Step, usize>) -> Vec<Self> {
+    pub fn sweep(workload: Workload, request_counts: &BTreeMap<RequestKind, usize>) -> Vec<Self> {
         let mut schedules = Vec::new();
-        for step in [Step::Observation, Step::Decision, Step::Edit, Step::Mark, Step::Effect] {
-            for skip in 0..steps.get(&step).copied().unwrap_or(0) {
-                let mishaps = [Mishap::CrashBefore, Mishap::CrashAfter, Mishap::Rival, Mishap::PauseBefore];
-                for mishap in mishaps.into_iter().take(if step == Step::Effect { 4 } else { 2 }) {
-                    let (replicas, seconds) = if mishap == Mishap::PauseBefore { (2, 30) } else { (1, 1) };
-                    let traps = vec![Trap { step, skip, mishap, lasts: Duration::from_secs(seconds) }];
-                    schedules.push(Self { replicas, traps, ..Self::faultless(workload) });
+        for kind in
+            [RequestKind::Observation, RequestKind::Decision, RequestKind::Edit, RequestKind::Mark, RequestKind::Effect]
+        {
+            for skip in 0..request_counts.get(&kind).copied().unwrap_or(0) {
+                let request_faults = [
+                    RequestFault::CrashBefore,
+                    RequestFault::CrashAfter,
+                    RequestFault::Rival,
+                    RequestFault::PauseBefore,
+                ];
+                for fault in request_faults.into_iter().take(if kind == RequestKind::Effect { 4 } else { 2 }) {
+                    let (replicas, seconds) = if fault == RequestFault::PauseBefore { (2, 30) } else { (1, 1) };
+                    let fault_points = vec![FaultPoint { kind, skip, fault, lasts: Duration::from_secs(seconds) }];
+                    schedules.push(Self { replicas, fault_points, ..Self::faultless(workload) });
                 }
             }
         }
@@ -111,23 +118,23 @@ impl Schedule {
     }
 
     fn fault(&self, random: &mut Rng) -> Fault {
-        let parts = self.workload.parts();
-        let (part, replica) = (parts[random.usize(..parts.len())], random.usize(..self.replicas));
-        let kinds = watched_by(&parts);
+        let components = self.workload.components();
+        let (component, replica) = (components[random.usize(..components.len())], random.usize(..self.replicas));
+        let kinds = watched_by(&components);
         let kind = kinds[random.usize(..kinds.len())].kind;
         let all = [
-            Fault::Kill(part, replica),
-            Fault::Stop(part, replica),
-            Fault::Pause(part, replica),
+            Fault::Kill(component, replica),
+            Fault::Stop(component, replica),
+            Fault::Pause(component, replica),
             Fault::StoreOutage,
             Fault::StoreLag,
             Fault::StoreSilence,
-            Fault::LogPruned,
+            Fault::ChangeLogPruned,
             Fault::Skew(random.i64(-SKEW..=SKEW)),
             Fault::DatabaseRestore,
             Fault::ClusterOutage,
             Fault::ClusterRestart,
-            Fault::HalfLists,
+            Fault::TruncatedLists,
             Fault::FeedLag(kind),
             Fault::FeedLag(kind),
             Fault::FeedSilence(kind),
@@ -145,12 +152,17 @@ impl Schedule {
     }
 }
 
-fn trap(random: &mut Rng, steps: &BTreeMap<Step, usize>, lasts: Duration) -> Option<Trap> {
+fn point(random: &mut Rng, request_counts: &BTreeMap<RequestKind, usize>, lasts: Duration) -> Option<FaultPoint> {
     // Effects are few, and the most can go wrong with them.
-    let sorts: Vec<_> =
-        Step::VARIANTS.iter().chain(&[Step::Effect; 4]).filter_map(|step| steps.get_key_value(step)).collect();
-    let (step, count) = random.choice(sorts)?;
-    let mishaps: Vec<_> =
-        Mishap::VARIANTS.iter().filter(|mishap| **mishap != Mishap::Rival || *step == Step::Effect).collect();
-    Some(Trap { step: *step, skip: random.usize(..*count), mishap: *random.choice(mishaps)?, lasts })
+    let kinds: Vec<_> = RequestKind::VARIANTS
+        .iter()
+        .chain(&[RequestKind::Effect; 4])
+        .filter_map(|kind| request_counts.get_key_value(kind))
+        .collect();
+    let (kind, count) = random.choice(kinds)?;
+    let request_faults: Vec<_> = RequestFault::VARIANTS
+        .iter()
+        .filter(|fault| **fault != RequestFault::Rival || *kind == RequestKind::Effect)
+        .collect();
+    Some(FaultPoint { kind: *kind, skip: random.usize(..*count), fault: *random.choice(request_faults)?, lasts })
 }

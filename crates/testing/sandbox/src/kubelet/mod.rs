@@ -1,6 +1,6 @@
 //! A simulated scheduler and kubelet. It runs no containers: it writes the pod statuses that real ones would.
 //!
-//! A pod's annotations under [`SCRIPT_PREFIX`] say what its containers do, and may be changed while it runs.
+//! A pod's annotations under [`crate::manifests::SCRIPT_PREFIX`] say what its containers do, and may be changed while it runs.
 
 mod step;
 
@@ -16,9 +16,6 @@ use kube::{
 use serde_json::{Value, json};
 
 pub use self::step::{Action, step};
-
-/// The prefix of the annotations that script a pod.
-pub const SCRIPT_PREFIX: &str = "sandbox.muster.dev/";
 
 /// Runs for ever, through restarts of the API server.
 pub async fn run(client: Client) {

@@ -8,8 +8,7 @@ use kube::ResourceExt;
 use muster_text::parse_duration;
 use serde_json::{Value, json};
 
-use super::SCRIPT_PREFIX;
-use crate::manifests::stamp;
+use crate::manifests::{SCRIPT_PREFIX, stamp};
 
 const RESTART_DELAY: Duration = Duration::from_secs(2);
 
@@ -31,7 +30,7 @@ struct Script<'a> {
 }
 
 impl Script<'_> {
-    fn says(&self, key: &str) -> Option<&str> {
+    fn value(&self, key: &str) -> Option<&str> {
         self.pod
             .annotations()
             .get(&format!("{SCRIPT_PREFIX}{key}"))
@@ -40,7 +39,7 @@ impl Script<'_> {
     }
 
     /// The number after `word` in the first container's command, so that `sh -c 'sleep 5; exit 3'` does what it says.
-    fn commanded(&self, word: &str) -> Option<u32> {
+    fn number_in_command(&self, word: &str) -> Option<u32> {
         let container = self.spec.containers.first()?;
         let parts = container.command.iter().chain(&container.args).flatten();
         parts.flat_map(|part| part.split([' ', ';'])).skip_while(|found| *found != word).nth(1)?.parse().ok()
@@ -48,7 +47,7 @@ impl Script<'_> {
 
     /// `None` for ever.
     fn run_for(&self) -> Option<Duration> {
-        match (self.says("run-for"), self.commanded("sleep")) {
+        match (self.value("run-for"), self.number_in_command("sleep")) {
             (Some(text), _) => parse_duration(text).ok(),
             (None, Some(seconds)) => Some(Duration::from_secs(seconds.into())),
             (None, None) => {
@@ -58,7 +57,10 @@ impl Script<'_> {
     }
 
     fn exit_code(&self) -> u32 {
-        self.says("exit-code").and_then(|code| code.parse().ok()).or_else(|| self.commanded("exit")).unwrap_or(0)
+        self.value("exit-code")
+            .and_then(|code| code.parse().ok())
+            .or_else(|| self.number_in_command("exit"))
+            .unwrap_or(0)
     }
 
     fn restart_policy(&self) -> &str {
@@ -72,7 +74,7 @@ pub fn step(pod: &Pod, ready_nodes: &[String], now: Timestamp) -> Option<Action>
     let status = pod.status.clone().unwrap_or_default();
 
     let Some(node) = script.spec.node_name.as_ref() else {
-        let obstacle = script.says("unschedulable").or(ready_nodes.is_empty().then_some("no Node is ready"));
+        let obstacle = script.value("unschedulable").or(ready_nodes.is_empty().then_some("no Node is ready"));
         let Some(message) = obstacle else {
             let spread = pod.name_any().bytes().map(usize::from).sum::<usize>();
             return Some(Action::Bind(ready_nodes[spread % ready_nodes.len()].clone()));
@@ -120,14 +122,14 @@ pub fn step(pod: &Pod, ready_nodes: &[String], now: Timestamp) -> Option<Action>
     if let Some(started) = started {
         script.run_for().filter(|length| passed(started, *length))?;
         let code = script.exit_code();
-        let ended = exit(code, script.says("exit-reason"), script.says("exit-message"));
+        let ended = exit(code, script.value("exit-reason"), script.value("exit-message"));
         return match (script.restart_policy(), code) {
             ("Never" | "OnFailure", 0) => report("Succeeded", ended, json!(last), current.restart_count),
             ("Never", _) => report("Failed", ended, json!(last), current.restart_count),
             _ => report("Running", json!({"waiting": {"reason": "CrashLoopBackOff"}}), ended, current.restart_count),
         };
     }
-    if let Some(reason) = script.says("waiting") {
+    if let Some(reason) = script.value("waiting") {
         state.waiting.is_none().then_some(())?;
         return report(
             "Pending",

@@ -12,18 +12,18 @@ use muster_sandbox::machines::{self, METAL3, OPENSHIFT};
 use serde_json::{Value, json};
 
 use super::{
-    Etcd, ModelCluster, Path,
-    etcd::{LEASE, served_kinds, text},
+    etcd::{Etcd, LEASE, Path, served_kinds, text},
+    model::ModelCluster,
     rival, watch,
 };
-use crate::line::{Cut, Line, Peer, Step, is_ahead};
+use crate::network::{Link, NoReply, Peer, RequestKind, is_in_future};
 
 type Chunks = stream::BoxStream<'static, io::Result<Frame<Bytes>>>;
 /// An HTTP status and a message.
-type Refusal = (u16, &'static str);
+type ApiError = (u16, &'static str);
 
-const NOT_FOUND: Refusal = (404, "not found");
-const CONFLICT: Refusal = (409, "the object has been modified");
+const NOT_FOUND: ApiError = (404, "not found");
+const CONFLICT: ApiError = (409, "the object has been modified");
 
 struct Call {
     method: Method,
@@ -54,41 +54,42 @@ impl Call {
         self.query.get(parameter)?.parse().ok()
     }
 
-    fn step(&self) -> Option<Step> {
+    fn kind(&self) -> Option<RequestKind> {
         match self.method {
-            Method::GET => self.query.contains_key("limit").then_some(Step::Page),
-            _ if self.path.as_ref().is_some_and(|path| path.kind == LEASE) => Some(Step::Mark),
-            _ => (!self.query.contains_key("dryRun")).then_some(Step::Effect),
+            Method::GET => self.query.contains_key("limit").then_some(RequestKind::Page),
+            _ if self.path.as_ref().is_some_and(|path| path.kind == LEASE) => Some(RequestKind::Mark),
+            _ => (!self.query.contains_key("dryRun")).then_some(RequestKind::Effect),
         }
     }
 }
 
 impl ModelCluster {
-    pub(crate) fn client(self: &Arc<Self>, line: Arc<Line>) -> kube::Client {
+    pub(crate) fn client(self: &Arc<Self>, link: Arc<Link>) -> kube::Client {
         let cluster = self.clone();
-        kube::Client::new(tower::service_fn(move |request| cluster.clone().serve(line.clone(), request)), "default")
+        kube::Client::new(tower::service_fn(move |request| cluster.clone().serve(link.clone(), request)), "default")
     }
 
     async fn serve(
         self: Arc<Self>,
-        line: Arc<Line>,
+        link: Arc<Link>,
         request: Request<Body>,
     ) -> io::Result<Response<StreamBody<Chunks>>> {
         let (call, reset) = (Call::read(request).await, || io::Error::from(io::ErrorKind::ConnectionReset));
         if let Some(scope) = call.path.clone().filter(|_| call.query.contains_key("watch")) {
-            line.carry(Peer::Cluster, None, drop).await.map_err(|_| reset())?;
+            link.send(Peer::Cluster, None, drop).await.map_err(|_| reset())?;
             let length = Duration::from_secs(call.number("timeoutSeconds").unwrap_or(290));
-            let events = watch::events(self, line, scope, call.number("resourceVersion").unwrap_or(0), length);
+            let events = watch::events(self, link, scope, call.number("resourceVersion").unwrap_or(0), length);
             return Ok(Response::new(StreamBody::new(events.map_ok(Frame::data).boxed())));
         }
 
-        let (step, is_continued) = (call.step(), call.query.contains_key("continue"));
+        let (kind, is_continued) = (call.kind(), call.query.contains_key("continue"));
         let answer =
-            line.carry(Peer::Cluster, step, move |has_rival| self.with(|etcd| answer(etcd, call, has_rival))).await;
-        let is_halved = is_continued && line.network.lock().half_lists.is_some_and(|until| is_ahead(&until));
+            link.send(Peer::Cluster, kind, move |has_rival| self.with(|etcd| answer(etcd, call, has_rival))).await;
+        let may_be_truncated =
+            is_continued && link.network.lock().truncated_lists_until.is_some_and(|until| is_in_future(&until));
         let (answer, is_whole) = match answer {
-            Ok(answer) => (answer, !(is_halved && fastrand::bool())),
-            Err(Cut(Some(answer))) if step == Some(Step::Page) => (answer, false),
+            Ok(answer) => (answer, !(may_be_truncated && fastrand::bool())),
+            Err(NoReply(Some(answer))) if kind == Some(RequestKind::Page) => (answer, false),
             Err(_) => return Err(reset()),
         };
         let (code, mut body) = match answer {
@@ -105,7 +106,7 @@ impl ModelCluster {
     }
 }
 
-fn answer(etcd: &mut Etcd, call: Call, has_rival: bool) -> Result<String, Refusal> {
+fn answer(etcd: &mut Etcd, call: Call, has_rival: bool) -> Result<String, ApiError> {
     let Some(mut path) = call.path.clone() else { return discover(&call.url).map(|json| json.to_string()) };
     if call.method == Method::GET {
         return if path.name.is_empty() {
@@ -122,7 +123,7 @@ fn answer(etcd: &mut Etcd, call: Call, has_rival: bool) -> Result<String, Refusa
         return Ok(call.body.to_string());
     }
     if has_rival {
-        rival::strike(etcd, &path);
+        rival::interfere(etcd, &path);
     }
     etcd.by_muster = true;
     let written = match call.method {
@@ -136,7 +137,7 @@ fn answer(etcd: &mut Etcd, call: Call, has_rival: bool) -> Result<String, Refusa
     Ok(written?.to_string())
 }
 
-fn discover(url: &str) -> Result<Value, Refusal> {
+fn discover(url: &str) -> Result<Value, ApiError> {
     let group = |api: &str| {
         let (name, version) = api.split_once('/').unwrap_or_default();
         json!({"name": name, "versions": [{"groupVersion": api, "version": version}]})
@@ -156,9 +157,9 @@ fn discover(url: &str) -> Result<Value, Refusal> {
 }
 
 /// Every page of a list shows the objects as they were at its first.
-fn list(etcd: &mut Etcd, scope: &Path, call: &Call) -> Result<String, Refusal> {
+fn list(etcd: &mut Etcd, scope: &Path, call: &Call) -> Result<String, ApiError> {
     let (revision, mut items) = match call.number("continue") {
-        Some(token) => etcd.unlisted.get(&token).cloned().ok_or((410, "the continue token is too old"))?,
+        Some(token) => etcd.unfinished_lists.get(&token).cloned().ok_or((410, "the continue token is too old"))?,
         None => {
             let selected = |field| call.query.get("fieldSelector").and_then(|selector| selector.strip_prefix(field));
             let (node, name) = (selected("spec.nodeName="), selected("metadata.name="));
@@ -175,7 +176,7 @@ fn list(etcd: &mut Etcd, scope: &Path, call: &Call) -> Result<String, Refusal> {
         (items.split_off(limit.min(items.len())), json!({"resourceVersion": revision.to_string()}));
     if !rest.is_empty() {
         let token = fastrand::u64(..);
-        etcd.unlisted.insert(token, (revision, rest));
+        etcd.unfinished_lists.insert(token, (revision, rest));
         metadata["continue"] = json!(token.to_string());
     }
     let items: Vec<&Value> = items.iter().map(|json| &**json).collect();
@@ -183,12 +184,12 @@ fn list(etcd: &mut Etcd, scope: &Path, call: &Call) -> Result<String, Refusal> {
 }
 
 /// Refuses a `uid` or a `resourceVersion` that is given and is not the object's.
-fn require(current: &Value, given: &Value) -> Result<(), Refusal> {
+fn require(current: &Value, given: &Value) -> Result<(), ApiError> {
     let differs = |field: &str| given[field].is_string() && given[field] != current["metadata"][field];
     if differs("uid") || differs("resourceVersion") { Err(CONFLICT) } else { Ok(()) }
 }
 
-fn patch(etcd: &mut Etcd, path: &Path, patch: &Value) -> Result<Arc<Value>, Refusal> {
+fn patch(etcd: &mut Etcd, path: &Path, patch: &Value) -> Result<Arc<Value>, ApiError> {
     let mut json = (*etcd.get(path).ok_or(NOT_FOUND)?).clone();
     if let Ok(operations) = serde_json::from_value::<json_patch::Patch>(patch.clone()) {
         json_patch::patch(&mut json, &operations).map_err(|_| (422, "the server rejected our request"))?;
@@ -199,7 +200,7 @@ fn patch(etcd: &mut Etcd, path: &Path, patch: &Value) -> Result<Arc<Value>, Refu
     etcd.update(path, |stored| *stored = json).ok_or(NOT_FOUND)
 }
 
-fn delete(etcd: &mut Etcd, path: &Path, options: &Value) -> Result<Arc<Value>, Refusal> {
+fn delete(etcd: &mut Etcd, path: &Path, options: &Value) -> Result<Arc<Value>, ApiError> {
     let json = etcd.get(path).ok_or(NOT_FOUND)?;
     require(&json, &options["preconditions"])?;
     etcd.delete(path);

@@ -71,7 +71,7 @@ fn job(etcd: &mut Etcd, job: &Value, pods: Vec<Arc<Value>>) -> bool {
     }
     let count = |phase| pods.iter().filter(|pod| !is_deleting(pod) && is_in(pod, phase)).count();
     let (succeeded, failed, is_suspended) = (count("Succeeded"), count("Failed"), job["spec"]["suspend"] == true);
-    let is_spent = u64::try_from(failed).ok() > job["spec"]["backoffLimit"].as_u64();
+    let is_out_of_retries = u64::try_from(failed).ok() > job["spec"]["backoffLimit"].as_u64();
     let condition = |r#type: &str, status: &str, reason: &str| json!({"type": r#type, "status": status, "reason": reason, "lastTransitionTime": now});
     etcd.update(&path, |job| {
         (job["status"]["succeeded"], job["status"]["failed"]) = (json!(succeeded), json!(failed));
@@ -79,7 +79,7 @@ fn job(etcd: &mut Etcd, job: &Value, pods: Vec<Arc<Value>>) -> bool {
         if succeeded > 0 {
             job["status"]["completionTime"] = json!(now);
             merge_condition(job, condition("Complete", "True", "CompletionsReached"));
-        } else if is_spent {
+        } else if is_out_of_retries {
             merge_condition(job, condition("Failed", "True", "BackoffLimitExceeded"));
         } else if is_suspended {
             merge_condition(job, condition("Suspended", "True", "JobSuspended"));
@@ -93,7 +93,7 @@ fn job(etcd: &mut Etcd, job: &Value, pods: Vec<Arc<Value>>) -> bool {
     let mut active = pods.iter().filter(|pod| is_active(pod));
     if is_suspended {
         active.for_each(|pod| etcd.delete(&Path::of(pod)));
-    } else if succeeded == 0 && !is_spent && active.next().is_none() {
+    } else if succeeded == 0 && !is_out_of_retries && active.next().is_none() {
         create_pod(etcd, job);
     }
     false

@@ -9,7 +9,7 @@ use muster_observe::KINDS;
 use muster_sandbox::manifests::stamp;
 use serde_json::{Value, json};
 
-use crate::stage::Stage;
+use crate::recorder::Recorder;
 
 const GRACE: Duration = Duration::from_secs(30);
 /// The one kind that Muster writes and does not watch.
@@ -64,17 +64,17 @@ pub(crate) struct Snapshot {
 }
 
 pub(crate) struct Etcd {
-    stage: Arc<Stage>,
+    recorder: Arc<Recorder>,
     objects: BTreeMap<Path, Arc<Value>>,
     pub revision: u64,
     /// Like the revision, but no restore takes it back.
     pub writes: u64,
     pub last_write: Time,
     /// A watch can start from this revision, and from no earlier one.
-    pub(super) floor: u64,
+    pub(super) oldest_revision: u64,
     pub(super) history: Vec<Change>,
     /// The revision of each unfinished list and what is left of it, by its continue token.
-    pub(super) unlisted: BTreeMap<u64, (u64, Vec<Arc<Value>>)>,
+    pub(super) unfinished_lists: BTreeMap<u64, (u64, Vec<Arc<Value>>)>,
     /// How often each name has been used. UIDs are made of that, so that they are the same whatever Muster does.
     uses: BTreeMap<Path, u32>,
     /// True while a request of Muster's is served.
@@ -82,13 +82,24 @@ pub(crate) struct Etcd {
 }
 
 impl Etcd {
-    pub(super) fn new(stage: Arc<Stage>) -> Self {
-        let (objects, history, unlisted, uses, last_write) = Default::default();
-        Self { stage, objects, revision: 1, writes: 0, last_write, floor: 0, history, unlisted, uses, by_muster: false }
+    pub(super) fn new(recorder: Arc<Recorder>) -> Self {
+        let (objects, history, unfinished_lists, uses, last_write) = Default::default();
+        Self {
+            recorder,
+            objects,
+            revision: 1,
+            writes: 0,
+            last_write,
+            oldest_revision: 0,
+            history,
+            unfinished_lists,
+            uses,
+            by_muster: false,
+        }
     }
 
     pub(crate) fn now(&self) -> Time {
-        self.stage.now()
+        self.recorder.now()
     }
 
     /// The time as Kubernetes writes it.
@@ -172,20 +183,20 @@ impl Etcd {
         } else {
             self.objects.insert(path.clone(), json.clone());
         }
-        self.stage.tell(|| format!("{} {verb} {json}", if by_muster { "MUSTER" } else { "cluster" }));
+        self.recorder.log(|| format!("{} {verb} {json}", if by_muster { "MUSTER" } else { "cluster" }));
         let mut line = format!(r#"{{"type":"{verb}","object":"#).into_bytes();
         serde_json::to_writer(&mut line, &*json).ok();
         line.extend(b"}\n");
         self.history.push(Change { revision: self.revision, path, line: line.into() });
-        self.stage.note(Event::Version { json: json.clone(), deleted, by_muster });
+        self.recorder.note(Event::Version { json: json.clone(), deleted, by_muster });
         json
     }
 
     pub(crate) fn forget_history(&mut self) {
-        self.stage.note(Event::HistoryLost);
+        self.recorder.note(Event::HistoryLost);
         self.history.clear();
-        self.unlisted.clear();
-        self.floor = self.revision;
+        self.unfinished_lists.clear();
+        self.oldest_revision = self.revision;
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -194,7 +205,7 @@ impl Etcd {
 
     /// With `bump`, revisions go on from beyond any that was ever given out, as `etcdutl --bump-revision` has it.
     pub(crate) fn restore(&mut self, Snapshot { objects, revision, taken }: Snapshot, bump: bool) {
-        self.stage.note(Event::ClusterRestored {
+        self.recorder.note(Event::ClusterRestored {
             objects: objects.values().cloned().collect(),
             unbumped_since: (!bump).then_some(taken),
         });

@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::DynamicObject;
 use muster_observe::drop_nulls;
 use muster_sandbox::{
-    kubelet::{self, Action, SCRIPT_PREFIX},
+    kubelet::{self, Action},
+    manifests::SCRIPT_PREFIX,
     metal,
 };
 use serde::de::DeserializeOwned;
@@ -58,7 +59,7 @@ impl Nodes {
         for pod in etcd.all("Pod") {
             let (path, node) = (Path::of(&pod), &pod["spec"]["nodeName"]);
             if node.is_string() && nodes.iter().all(|found| found["metadata"]["name"] != *node) {
-                give_up(etcd, &path);
+                collect_orphan(etcd, &path);
                 continue;
             }
             let is_timed = pod["metadata"]["annotations"][format!("{SCRIPT_PREFIX}run-for")].is_string();
@@ -113,7 +114,7 @@ fn report(pod: &mut Value, mut status: Value) {
 }
 
 /// What the pod garbage collector does with a pod whose Node has gone.
-fn give_up(etcd: &mut Etcd, path: &Path) {
+fn collect_orphan(etcd: &mut Etcd, path: &Path) {
     let cause = json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC", "lastTransitionTime": etcd.stamp()});
     etcd.update(path, |pod| {
         if pod["status"]["phase"] != "Succeeded" && pod["status"]["phase"] != "Failed" {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::etcd::{Etcd, Path};
 
-pub(super) fn strike(etcd: &mut Etcd, path: &Path) {
+pub(super) fn interfere(etcd: &mut Etcd, path: &Path) {
     match path.kind {
         "BareMetalHost" if fastrand::u8(..4) > 0 => take_host(etcd, path),
         "Deployment" if fastrand::bool() => {

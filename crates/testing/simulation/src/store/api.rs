@@ -1,40 +1,63 @@
 //! The store's gRPC handlers, as one process reaches them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use muster_api::{
     Time,
     error::{Fault, required},
-    store::{state_store_server::StateStore, *},
+    store::{
+        state_store_server::{StateStore, StateStoreServer},
+        *,
+    },
 };
+use muster_store_client::Store;
 use muster_store_rules::{OPERATOR_SAID_RESTORED, valid};
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
+use tower::ServiceExt;
 
 use super::{
-    ModelStore,
-    database::{Database, cursor, served},
+    database::{CLUSTER, Database, cursor, served},
+    model::ModelStore,
     watch,
 };
-use crate::line::{Line, Peer, Step};
+use crate::{
+    network::{Link, Peer, RequestKind},
+    recorder::Recorder,
+};
 
 type Reply<T> = Result<Response<T>, Status>;
 
-pub(super) struct Front {
+struct Handlers {
     pub store: Arc<ModelStore>,
-    pub line: Arc<Line>,
+    pub link: Arc<Link>,
     /// The name under which the process bids for its lease.
     pub holder: Mutex<String>,
 }
 
-impl Front {
+impl ModelStore {
+    /// One that is on its own, and a client of it for the cluster `default`.
+    pub fn standalone() -> (Arc<Self>, Store) {
+        let recorder = Arc::new(Recorder::new(Duration::ZERO, false));
+        let store = Self::new(recorder.clone());
+        (store.clone(), store.client(Link::new("client".to_owned(), recorder, Arc::default())))
+    }
+
+    pub(crate) fn client(self: &Arc<Self>, link: Arc<Link>) -> Store {
+        let handlers = Handlers { store: self.clone(), link, holder: Mutex::default() };
+        let server = StateStoreServer::new(handlers).max_decoding_message_size(muster_api::limits::STORE_MESSAGE_BYTES);
+        Store::over(ServiceExt::<http::Request<tonic::body::Body>>::map_err(server, |never| match never {}), CLUSTER)
+    }
+}
+
+impl Handlers {
     async fn serve<T: Send + 'static>(
         &self,
-        step: Option<Step>,
+        kind: Option<RequestKind>,
         work: impl FnOnce(Arc<ModelStore>) -> Result<T, Status> + Send + 'static,
     ) -> Reply<T> {
         let store = self.store.clone();
-        let answer = self.line.carry(Peer::Store, step, |_| work(store)).await;
+        let answer = self.link.send(Peer::Store, kind, |_| work(store)).await;
         answer.map_err(|_| Status::unavailable("connection reset"))?.map(Response::new)
     }
 
@@ -52,27 +75,27 @@ fn found<'a>(database: &Database, entries: impl IntoIterator<Item = &'a Entry>) 
 }
 
 /// Told from what is written, since the fence is one of the things under test.
-fn step_of(request: &CommitRequest, is_watcher: bool) -> Step {
+fn kind_of(request: &CommitRequest, is_watcher: bool) -> RequestKind {
     let mut writes = request.transactions.iter().flat_map(|transaction| &transaction.writes);
     let by_caller = |write: &Write| write.transition.as_ref().is_some_and(|transition| !transition.caller.is_empty());
     match is_watcher {
-        true if writes.all(|write| write.key().is_some_and(|key| key.kind == "feed")) => Step::Confirmation,
-        true => Step::Observation,
-        false if writes.any(by_caller) => Step::Edit,
-        false => Step::Decision,
+        true if writes.all(|write| write.key().is_some_and(|key| key.kind == "feed")) => RequestKind::Confirmation,
+        true => RequestKind::Observation,
+        false if writes.any(by_caller) => RequestKind::Edit,
+        false => RequestKind::Decision,
     }
 }
 
 #[tonic::async_trait]
-impl StateStore for Front {
+impl StateStore for Handlers {
     type WatchStream = watch::Responses;
 
     async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
         let request = request.into_inner();
         valid::commit(&request)?;
-        let step = step_of(&request, self.line.name.starts_with(muster_kube_watcher::LEASE));
-        let holder = Some(self.holder.lock().clone()).filter(|_| step != Step::Edit);
-        self.serve(Some(step), move |store| store.commit(request, holder.as_deref())).await
+        let kind = kind_of(&request, self.link.name.starts_with(muster_kube_watcher::LEASE));
+        let holder = Some(self.holder.lock().clone()).filter(|_| kind != RequestKind::Edit);
+        self.serve(Some(kind), move |store| store.commit(request, holder.as_deref())).await
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
@@ -88,9 +111,9 @@ impl StateStore for Front {
         let FindRequest { cluster, kind, by } = request.into_inner();
         self.on(cluster, move |database, _| match required("by", by)? {
             find_request::By::ClaimPrefix(prefix) => {
-                let has_it =
+                let matches_prefix =
                     |entry: &&Entry| !entry.ended && !entry.claim.is_empty() && entry.claim.starts_with(&prefix);
-                Ok(found(database, database.of_kind(&kind).filter(has_it).min_by_key(|entry| &entry.claim)))
+                Ok(found(database, database.of_kind(&kind).filter(matches_prefix).min_by_key(|entry| &entry.claim)))
             }
             find_request::By::EndedAbout(id) => {
                 let is_about = |entry: &&Entry| entry.ended && entry.subject.as_ref().is_some_and(|it| it.id == id);
@@ -106,13 +129,13 @@ impl StateStore for Front {
         self.on(cluster, move |database, now| {
             let keys: BTreeSet<_> = signs.iter().map(|sign| Key::new(&kind, &sign.id)).collect();
             for put_beats_request::Sign { id, body, namespace, subject_id } in signs {
-                let takes_it = |entry: &Entry| {
+                let accepts_beat = |entry: &Entry| {
                     !entry.ended
                         && (namespace.is_empty() || entry.listing.as_ref().is_some_and(|it| it.namespace == namespace))
                         && (subject_id.is_empty() || entry.subject.as_ref().is_some_and(|it| it.id == subject_id))
                 };
                 let key = Key::new(&kind, &id);
-                if database.entries.get(&key).is_some_and(takes_it) {
+                if database.entries.get(&key).is_some_and(accepts_beat) {
                     database.beats.insert(key, Beat { id, time: Some(now), body });
                 }
             }
@@ -153,7 +176,7 @@ impl StateStore for Front {
         self.on(cluster, move |database, _| {
             let all = key.and_then(|key| database.history.get(&key)).into_iter().flatten();
             let mut transitions: Vec<_> =
-                all.filter(|(revision, _)| *revision <= through_revision).map(|(_, step)| step.clone()).collect();
+                all.filter(|(revision, _)| *revision <= through_revision).map(|(_, kind)| kind.clone()).collect();
             let earlier = transitions.drain(..transitions.len().saturating_sub(500)).count();
             Ok(GetHistoryResponse { transitions, earlier_count: earlier.try_into().unwrap_or(i32::MAX) })
         })
@@ -161,8 +184,8 @@ impl StateStore for Front {
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
-        let (line, request) = (self.line.clone(), request.into_inner());
-        self.serve(None, |store| watch::open(store, line, request)).await
+        let (link, request) = (self.link.clone(), request.into_inner());
+        self.serve(None, |store| watch::open(store, link, request)).await
     }
 
     async fn acquire_lease(&self, request: Request<AcquireLeaseRequest>) -> Reply<AcquireLeaseResponse> {

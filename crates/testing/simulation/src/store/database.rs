@@ -8,14 +8,32 @@ use std::{
 
 use muster_api::{
     Time,
-    store::{Beat, CommitRequest, Cursor, Entry, Key, Position, Query, Transaction, Write},
+    store::{Beat, CommitRequest, Cursor, Entry, Fence, Key, Position, Progress, Query, Transaction, Write},
     v1::Transition,
 };
 use muster_store_rules::{CheckedTransaction, LoggedTransaction, StoredState, TransactionResult, errors, plan};
 use tonic::Status;
 use uuid::Uuid;
 
-use super::{CLUSTER, leases::Lease};
+/// The name of the one cluster that a run has.
+pub(crate) const CLUSTER: &str = "default";
+
+#[derive(Clone, Default)]
+pub(super) struct Lease {
+    pub holder: String,
+    pub epoch: i64,
+    pub incarnation: i64,
+    pub expire_time: Time,
+    pub unbroken_since: Time,
+    pub follows: Vec<String>,
+    pub progress: Progress,
+}
+
+impl Lease {
+    pub(super) fn fence(&self, name: &str) -> Fence {
+        Fence { lease: name.to_owned(), epoch: self.epoch, incarnation: self.incarnation }
+    }
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Database {
@@ -96,7 +114,7 @@ impl Database {
         Ok(&self.log[self.log.len().checked_sub(count).ok_or_else(errors::position_expired)?..])
     }
 
-    pub(super) fn prune_log(&mut self) {
+    pub(super) fn prune_change_log(&mut self) {
         self.log.clear();
         self.applied.clear();
     }

@@ -4,24 +4,7 @@ use muster_api::{Time, store::*};
 use muster_store_rules::{errors, valid};
 use tonic::Status;
 
-use super::database::Database;
-
-#[derive(Clone, Default)]
-pub(super) struct Lease {
-    holder: String,
-    epoch: i64,
-    incarnation: i64,
-    pub expire_time: Time,
-    pub unbroken_since: Time,
-    pub follows: Vec<String>,
-    pub progress: Progress,
-}
-
-impl Lease {
-    pub(super) fn fence(&self, name: &str) -> Fence {
-        Fence { lease: name.to_owned(), epoch: self.epoch, incarnation: self.incarnation }
-    }
-}
+use super::database::{Database, Lease};
 
 impl Database {
     /// Whether this was the last to take some lease.

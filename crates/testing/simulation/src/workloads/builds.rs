@@ -6,11 +6,11 @@ use muster_sandbox::manifests;
 use prost_reflect::{DynamicMessage, ReflectMessage};
 use serde_json::{Value, json};
 
-use super::{Actor, insist, mask, seconds};
+use super::actor::{Actor, call_with_retries, mask, seconds};
 use crate::{
-    Part,
     cluster::Path,
-    stage::{MANAGED, TRACKED},
+    process::Component,
+    recorder::{MANAGED, TRACKED},
 };
 
 fn job(actor: &mut Actor, name: &str) -> Value {
@@ -48,7 +48,7 @@ pub(super) async fn tracked(mut actor: Actor) {
                 actor.create(TRACKED, job);
             }
         }
-        actor.dawdle(7).await;
+        actor.wait_up_to(7).await;
     }
 }
 
@@ -78,7 +78,7 @@ fn definition(actor: &mut Actor, name: &str) -> BuildDefinition {
 }
 
 pub(super) async fn managed(mut actor: Actor) {
-    let mut api = BuildTrackerClient::new(actor.door(Part::Builds));
+    let mut api = BuildTrackerClient::new(actor.api_channel(Component::Builds));
     write_config_map(&mut actor);
     for turn in 0..9 {
         let name = format!("app{}", if turn < 2 { turn } else { actor.random.u8(..2) });
@@ -89,15 +89,15 @@ pub(super) async fn managed(mut actor: Actor) {
         match (actor.random.u8(..8), build.map(|build| build.uid)) {
             _ if !exists => {
                 let request = CreateBuildDefinitionRequest { build_definition, request_id, validate_only: false };
-                insist(async || api.create_build_definition(request.clone()).await).await;
+                call_with_retries(async || api.create_build_definition(request.clone()).await).await;
             }
             (0, Some(uid)) => {
                 let request = CancelBuildRequest { uid, request_id, ..Default::default() };
-                insist(async || api.cancel_build(request.clone()).await).await;
+                call_with_retries(async || api.cancel_build(request.clone()).await).await;
             }
             (1 | 2, Some(uid)) => {
                 let request = RetryBuildRequest { uid, request_id, ..Default::default() };
-                insist(async || api.retry_build(request.clone()).await).await;
+                call_with_retries(async || api.retry_build(request.clone()).await).await;
             }
             (3, _) => {
                 let request = DeleteBuildDefinitionRequest {
@@ -106,7 +106,7 @@ pub(super) async fn managed(mut actor: Actor) {
                     allow_missing: true,
                     ..Default::default()
                 };
-                insist(async || api.delete_build_definition(request.clone()).await).await;
+                call_with_retries(async || api.delete_build_definition(request.clone()).await).await;
             }
             (4, _) => write_config_map(&mut actor),
             (5, _) => actor.pick("Job", MANAGED).into_iter().for_each(|job| actor.etcd(|etcd| etcd.delete(&job))),
@@ -116,9 +116,9 @@ pub(super) async fn managed(mut actor: Actor) {
                     update_mask: mask(&["inputs"]),
                     validate_only: false,
                 };
-                insist(async || api.update_build_definition(request.clone()).await).await;
+                call_with_retries(async || api.update_build_definition(request.clone()).await).await;
             }
         }
-        actor.dawdle(7).await;
+        actor.wait_up_to(7).await;
     }
 }

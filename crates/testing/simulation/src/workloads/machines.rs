@@ -2,52 +2,56 @@
 
 use muster_api::v1::{machine_health_client::MachineHealthClient, machine_health_policy::NodeCondition, *};
 use muster_sandbox::{
-    machines::{self, Fate, OPENSHIFT},
+    machines::{self, MachineState, OPENSHIFT},
     manifests,
 };
 use serde_json::{Value, json};
 
-use super::{Actor, insist, mask, seconds};
+use super::actor::{Actor, call_with_retries, mask, seconds};
 use crate::{
-    Part,
     cluster::{Path, take_host},
-    stage::{MANAGED, NODE_TIMEOUT, TRACKED},
+    process::Component,
+    recorder::{MANAGED, NODE_TIMEOUT, TRACKED},
 };
 
 pub(super) async fn tracked(mut actor: Actor) {
     let Some(set) = actor.create(TRACKED, machines::machine_set(OPENSHIFT, "rack", 2)) else { return };
     actor.create(TRACKED, machines::health_check(OPENSHIFT, "rack", NODE_TIMEOUT.as_secs().try_into().unwrap_or(0)));
     let [first, second, third] = [actor.fork(), actor.fork(), actor.fork()];
-    tokio::join!(live(first, "m0", Some(&set)), live(second, "m1", Some(&set)), live(third, "lone", None));
+    tokio::join!(
+        create_and_delete(first, "m0", Some(&set)),
+        create_and_delete(second, "m1", Some(&set)),
+        create_and_delete(third, "lone", None)
+    );
 }
 
 /// The lives of the machines of one name. With no set, they are Nodes that have no Machine.
-async fn live(mut actor: Actor, name: &str, set: Option<&Value>) {
+async fn create_and_delete(mut actor: Actor, name: &str, set: Option<&Value>) {
     let (machine, node) = (Path::new("Machine", TRACKED, name), Path::new("Node", "", name));
-    let set_fate = |actor: &Actor, fate| {
-        if let Some(wanted) = set.map(|set| machines::machine(set, name, fate)) {
+    let set_state = |actor: &Actor, state| {
+        if let Some(wanted) = set.map(|set| machines::machine(set, name, state)) {
             actor.create(TRACKED, wanted.clone());
             actor.etcd(|etcd| etcd.update(&machine, |it| it["status"] = wanted["status"].clone()));
         }
     };
     for life in 0..2 {
-        actor.dawdle(3).await;
+        actor.wait_up_to(3).await;
         if actor.random.u8(..6) == 0 {
-            set_fate(&actor, Fate::Failed("InsufficientResources", "there is no capacity"));
+            set_state(&actor, MachineState::Failed("InsufficientResources", "there is no capacity"));
         } else {
-            set_fate(&actor, Fate::Provisioned);
-            actor.dawdle(3).await;
+            set_state(&actor, MachineState::Provisioned);
+            actor.wait_up_to(3).await;
             actor.add_node(name, false);
-            set_fate(&actor, Fate::Running(true));
-            actor.dawdle(4).await;
+            set_state(&actor, MachineState::Running(true));
+            actor.wait_up_to(4).await;
             if actor.random.u8(..4) > 0 {
                 actor.etcd(|etcd| etcd.set_condition(&node, "Ready", false));
-                actor.dawdle(if life == 0 { 24 } else { 8 }).await;
+                actor.wait_up_to(if life == 0 { 24 } else { 8 }).await;
                 let recovers = actor.random.u8(..4) > 0;
                 actor.etcd(|etcd| etcd.set_condition(&node, "Ready", recovers));
             }
         }
-        actor.dawdle(5).await;
+        actor.wait_up_to(5).await;
         if actor.random.bool() {
             return;
         }
@@ -55,7 +59,7 @@ async fn live(mut actor: Actor, name: &str, set: Option<&Value>) {
             etcd.update(&machine, |it| it["metadata"]["finalizers"] = json!(["machine.machine.openshift.io"]));
             etcd.delete(&machine);
         });
-        actor.dawdle(2).await;
+        actor.wait_up_to(2).await;
         actor.etcd(|etcd| [&node, &machine].map(|path| etcd.remove(path)));
     }
 }
@@ -76,12 +80,12 @@ async fn maintain(actor: &mut Actor, host: &Path, node: &Path) {
         etcd.update(host, |host| json_patch::merge(host, &begin));
         etcd.set_condition(node, "Ready", false);
     });
-    actor.dawdle(24).await;
+    actor.wait_up_to(24).await;
     actor.etcd(|etcd| etcd.update(host, |host| json_patch::merge(host, &end)));
 }
 
 pub(super) async fn managed(mut actor: Actor) {
-    let mut api = MachineHealthClient::new(actor.door(Part::Machines));
+    let mut api = MachineHealthClient::new(actor.api_channel(Component::Machines));
     ["h0", "h1", "h2"].into_iter().for_each(|name| add_host(&actor, name));
     let (namespace, name) = (MANAGED.to_owned(), "metal".to_owned());
     let unready =
@@ -99,7 +103,7 @@ pub(super) async fn managed(mut actor: Actor) {
         request_id: actor.request_id(),
         validate_only: false,
     };
-    insist(async || api.create_machine_health_policy(request.clone()).await).await;
+    call_with_retries(async || api.create_machine_health_policy(request.clone()).await).await;
 
     let image = HostImage { url: "http://images.example/os".into(), checksum: "0".repeat(64), ..HostImage::default() };
     let template = Some(HostTemplate { image: Some(image), ..HostTemplate::default() });
@@ -116,16 +120,16 @@ pub(super) async fn managed(mut actor: Actor) {
             _ if !exists => {
                 let request =
                     CreateMachineSetRequest { machine_set, request_id: actor.request_id(), validate_only: false };
-                insist(async || api.create_machine_set(request.clone()).await).await;
+                call_with_retries(async || api.create_machine_set(request.clone()).await).await;
             }
             (0, Some(Machine { uid, .. }), _) => {
                 let request = DeleteMachineRequest { uid, keep_host: actor.random.u8(..4) == 0, ..Default::default() };
-                insist(async || api.delete_machine(request.clone()).await).await;
+                call_with_retries(async || api.delete_machine(request.clone()).await).await;
             }
             (1, ..) => {
                 let (namespace, name) = (set.namespace.clone(), set.name.clone());
                 let request = DeleteMachineSetRequest { namespace, name, force: true, ..Default::default() };
-                insist(async || api.delete_machine_set(request.clone()).await).await;
+                call_with_retries(async || api.delete_machine_set(request.clone()).await).await;
             }
             (2, _, Some((host, _))) => actor.etcd(|etcd| take_host(etcd, &host)),
             (3, _, Some((host, node))) => {
@@ -146,9 +150,9 @@ pub(super) async fn managed(mut actor: Actor) {
             _ => {
                 let request =
                     UpdateMachineSetRequest { machine_set, update_mask: mask(&["replicas"]), validate_only: false };
-                insist(async || api.update_machine_set(request.clone()).await).await;
+                call_with_retries(async || api.update_machine_set(request.clone()).await).await;
             }
         }
-        actor.dawdle(9).await;
+        actor.wait_up_to(9).await;
     }
 }

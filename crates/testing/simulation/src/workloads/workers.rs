@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Actor, insist, mask, seconds};
+use super::actor::{Actor, call_with_retries, mask, seconds};
 use crate::{
-    Part,
     cluster::{Etcd, Path, text},
-    stage::{MANAGED, TRACKED},
+    process::Component,
+    recorder::{MANAGED, TRACKED},
 };
 
 const POOL: &str = "pool";
@@ -42,7 +42,7 @@ fn probe(etcd: &mut Etcd, pod: &Path, passes: bool) {
 }
 
 pub(super) async fn tracked(mut actor: Actor) {
-    let has_spare_node = actor.world.replicas(Part::Builds).is_empty();
+    let has_spare_node = actor.world.replicas(Component::Builds).is_empty();
     if has_spare_node {
         actor.add_node("spare", true);
     }
@@ -64,13 +64,13 @@ pub(super) async fn tracked(mut actor: Actor) {
                 _ => drop(etcd.update(&path, |it| it["spec"]["replicas"] = json!(replicas))),
             });
         }
-        actor.dawdle(7).await;
+        actor.wait_up_to(7).await;
     }
 }
 
 pub(super) async fn managed(mut actor: Actor) {
     let (mut api, path) =
-        (WorkerRegistryClient::new(actor.door(Part::Workers)), Path::new("Deployment", MANAGED, POOL));
+        (WorkerRegistryClient::new(actor.api_channel(Component::Workers)), Path::new("Deployment", MANAGED, POOL));
     let silenced = Arc::new(Mutex::new(BTreeSet::new()));
     tokio::spawn(run_workers(actor.fork(), silenced.clone()));
     actor.create(MANAGED, manifests::workload("Deployment", POOL, 2, &[]));
@@ -84,24 +84,24 @@ pub(super) async fn managed(mut actor: Actor) {
     let (namespace, name) = (MANAGED.to_owned(), POOL.to_owned());
     let pool = WorkerPool { namespace, name, managed: true, settings: Some(settings), ..WorkerPool::default() };
     for turn in 0..8 {
-        actor.dawdle(7).await;
+        actor.wait_up_to(7).await;
         let pod = actor.pick("Pod", MANAGED).and_then(|pod| actor.etcd(|etcd| etcd.get(&pod)));
         let is_live = |worker: &Worker| worker.managed && worker.end_time.is_none();
         let worker = actor.records("worker").into_iter().find(is_live);
         match (if turn == 0 { u8::MAX } else { actor.random.u8(..10) }, pod, worker) {
             (0, _, Some(Worker { uid, .. })) => {
                 let request = StopWorkerRequest { uid, ..Default::default() };
-                insist(async || api.stop_worker(request.clone()).await).await;
+                call_with_retries(async || api.stop_worker(request.clone()).await).await;
             }
             (1, ..) => {
                 let (namespace, pool, request_id) = (MANAGED.to_owned(), POOL.to_owned(), actor.request_id());
                 let request = CreateWorkerRequest { namespace, pool, request_id, ..Default::default() };
-                insist(async || api.create_worker(request.clone()).await).await;
+                call_with_retries(async || api.create_worker(request.clone()).await).await;
             }
             (2, Some(pod), _) => {
                 let uid = text(&pod["metadata"]["uid"]);
                 silenced.lock().insert(uid.to_owned());
-                actor.world.stage.note(Event::FellSilent(uid.to_owned()));
+                actor.world.recorder.note(Event::HeartbeatsStopped(uid.to_owned()));
             }
             (3, Some(pod), _) => actor.etcd(|etcd| etcd.delete(&Path::of(&pod))),
             (4, ..) => actor.etcd(|etcd| roll_out(etcd, &path)),
@@ -110,7 +110,7 @@ pub(super) async fn managed(mut actor: Actor) {
                 let worker_pool = Some(WorkerPool { desired: actor.random.i32(0..=3), ..pool.clone() });
                 let update_mask = mask(&["managed", "desired", "settings"]);
                 let request = UpdateWorkerPoolRequest { worker_pool, update_mask, validate_only: false };
-                insist(async || api.update_worker_pool(request.clone()).await).await;
+                call_with_retries(async || api.update_worker_pool(request.clone()).await).await;
             }
         }
     }
@@ -132,7 +132,7 @@ async fn run_workers(mut actor: Actor, silenced: Arc<Mutex<BTreeSet<String>>>) {
 }
 
 async fn work(mut actor: Actor, pod: Arc<Value>, silenced: Arc<Mutex<BTreeSet<String>>>) {
-    let (mut api, path) = (WorkerRegistryClient::new(actor.door(Part::Workers)), Path::of(&pod));
+    let (mut api, path) = (WorkerRegistryClient::new(actor.api_channel(Component::Workers)), Path::of(&pod));
     let (pod_uid, mut uid) = (text(&pod["metadata"]["uid"]).to_owned(), None);
     let (namespace, pool, pod_name) = (MANAGED.to_owned(), POOL.to_owned(), path.name.clone());
     let registration =
@@ -152,9 +152,9 @@ async fn work(mut actor: Actor, pod: Arc<Value>, silenced: Arc<Mutex<BTreeSet<St
                     .map(|it| (it.get_ref().instruction() != Instruction::Ended).then_some(uid))
             }
         };
-        let is_passing = answer.as_ref().is_err_and(|status| status.code() == tonic::Code::Unavailable);
+        let is_transient = answer.as_ref().is_err_and(|status| status.code() == tonic::Code::Unavailable);
         uid = answer.unwrap_or(uid);
-        sleep(Duration::from_secs(if is_passing { 1 } else { HEARTBEAT_PERIOD })).await;
+        sleep(Duration::from_secs(if is_transient { 1 } else { HEARTBEAT_PERIOD })).await;
     }
-    actor.world.stage.note(Event::FellSilent(pod_uid));
+    actor.world.recorder.note(Event::HeartbeatsStopped(pod_uid));
 }

@@ -20,7 +20,7 @@ impl Lab {
 #[tokio::test]
 async fn audit_finds_nothing_while_muster_keeps_up_and_every_difference_while_it_is_blind() {
     let mut lab = Lab::prepare().await;
-    lab.simulation.spawn(metal::run(lab.cluster.client.clone()));
+    lab.simulators.spawn(metal::run(lab.cluster.client.clone()));
     demo::add_machines(&lab.cluster.client).await.unwrap();
     lab.set(Service::MachineHealth, "MUSTER_MANAGE_NAMESPACES", "default");
     lab.start_all().await;
@@ -112,7 +112,7 @@ async fn check_judges_what_kubectl_prints_as_the_services_do() {
     let failed = lab.build_where("failure_reason = OOMKilled AND details_pending = false").await;
     lab.workers_where("phase = READY", 3).await;
 
-    let (kubectl, dump) = (Tool::Kubectl.path().await.unwrap(), lab.backend.wiring.yard.files().join("dump"));
+    let (kubectl, dump) = (Tool::Kubectl.path().await.unwrap(), lab.backend.wiring.sandbox.files().join("dump"));
     for format in ["yaml", "json"] {
         let mut get = Command::new(&kubectl);
         get.args(["get", "nodes,jobs,deployments,replicasets,pods,events", "-A", "-o", format]).env_clear();
@@ -142,7 +142,7 @@ async fn check_judges_what_kubectl_prints_as_the_services_do() {
 
 #[tokio::test]
 async fn audit_takes_a_kubeconfig_beside_an_address_and_shows_nothing_that_its_plugin_prints() {
-    let (folder, port) = (muster_sandbox::Yard::new().unwrap(), muster_sandbox::Port::any().unwrap());
+    let (folder, port) = (muster_sandbox::Sandbox::new().unwrap(), muster_sandbox::Port::any().unwrap());
     let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", "echo hunter2; exit 1"]});
     let config = json!({
         "clusters": [{"name": "own", "cluster": {"server": port.url()}}],

@@ -3,8 +3,8 @@
 use std::process::Stdio;
 
 use muster_sandbox::{
-    Program, Service, Yard,
-    machines::{self, CLUSTER_API_1, Fate, METAL3},
+    Program, Sandbox, Service,
+    machines::{self, CLUSTER_API_1, METAL3, MachineState},
     manifests::{job, workload},
     metal,
 };
@@ -48,7 +48,7 @@ impl Lab {
         let mut lab = Self::prepare().await;
         machines::install(&lab.cluster.client, METAL3).await.unwrap();
         machines::install(&lab.cluster.client, CLUSTER_API_1).await.unwrap();
-        lab.simulation.spawn(metal::run(lab.cluster.client.clone()));
+        lab.simulators.spawn(metal::run(lab.cluster.client.clone()));
         Service::ALL.into_iter().for_each(|service| lab.set(service, "MUSTER_MANAGE_NAMESPACES", "default"));
         lab.start_all().await;
         lab
@@ -67,7 +67,7 @@ impl Lab {
     }
 
     fn in_background(&self, name: &str, line: &str) -> Program {
-        let mut program = Program::new(&self.backend.wiring.yard, name, binary());
+        let mut program = Program::new(&self.backend.wiring.sandbox, name, binary());
         program.command.args(line.split(' ')).env_clear().envs(self.urls());
         program.start().unwrap();
         program
@@ -88,7 +88,7 @@ async fn reading_verbs_name_the_cause() {
     lab.create(&job("good", &[("run-for", "1s")])).await;
     let queue = lab.create(&workload("Deployment", "queue", 2, &[])).await;
     let set = lab.create(&machines::machine_set(CLUSTER_API_1, "edge-workers", 2)).await;
-    lab.create(&machines::machine(&set, "edge-1", Fate::Failed("CreateError", "the quota is used up"))).await;
+    lab.create(&machines::machine(&set, "edge-1", MachineState::Failed("CreateError", "the quota is used up"))).await;
 
     lab.muster("wait build/bad").await.says(3, &["FAILED", "boom", "WORKLOAD"]);
     lab.muster("wait build good").await.says(0, &["SUCCEEDED"]);
@@ -217,8 +217,8 @@ async fn apply_is_idempotent_and_wipes_no_host_unasked() {
 
 #[tokio::test]
 async fn the_kubeconfig_finds_muster_dev_and_never_a_pod_that_only_claims_to_be_muster() {
-    let (yard, lab) = (Yard::new().unwrap(), Lab::prepare().await);
-    let mut dev = Program::new(&yard, "dev", binary());
+    let (sandbox, lab) = (Sandbox::new().unwrap(), Lab::prepare().await);
+    let mut dev = Program::new(&sandbox, "dev", binary());
     dev.command.args(["dev", "--empty"]).env("KUBECONFIG", "/nonexistent");
     dev.start().unwrap();
     let welcome = printed(&dev, "Ctrl-C").await;

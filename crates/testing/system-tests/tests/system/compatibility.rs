@@ -124,7 +124,7 @@ async fn what_each_release_stored_opens_whole() {
 /// Fills a database with every kind of record, and saves it.
 async fn record(folder: &Path) {
     let mut lab = Lab::prepare().await;
-    lab.simulation.spawn(metal::run(lab.cluster.client.clone()));
+    lab.simulators.spawn(metal::run(lab.cluster.client.clone()));
     demo::add_machines(&lab.cluster.client).await.unwrap();
     demo::populate(&lab.cluster.client).await.unwrap();
     Service::ALL.into_iter().for_each(|service| lab.set(service, "MUSTER_MANAGE_NAMESPACES", "default"));

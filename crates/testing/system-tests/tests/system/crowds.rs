@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use muster_api::v1::{WatchBuildsRequest, build_tracker_client::BuildTrackerClient};
-use muster_sandbox::{Program, Service, Yard, http_get};
+use muster_sandbox::{Program, Sandbox, Service, http_get};
 use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     signal::Signal,
@@ -46,11 +46,11 @@ async fn three_thousand_watches_that_open_while_the_store_is_slow_cut_none() {
 async fn idle_connections_shut_out_neither_probes_nor_callers_and_are_closed() {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most_files.min(10_000), most_files).unwrap();
-    let backend = Backend::prepare(Yard::new().unwrap()).await;
+    let backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let (grpc, admin, command) = (&backend.replica.grpc, &backend.replica.admin, &backend.replica.program.command);
 
     // The store may raise its soft limit, but not far enough for all of them.
-    let mut store = Program::new(&backend.wiring.yard, "limited-store", "sh");
+    let mut store = Program::new(&backend.wiring.sandbox, "limited-store", "sh");
     store.command.args(["-c", r#"ulimit -Sn 512; ulimit -Hn 1024; exec "$0" "$@""#]);
     store.command.arg(command.get_program()).args(command.get_args());
     store.command.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -78,5 +78,5 @@ async fn idle_connections_shut_out_neither_probes_nor_callers_and_are_closed() {
             .expect("a silent connection is still open")
             .ok();
     }
-    assert!(!store.output().contains("Too many open files"), "{}", store.last_words());
+    assert!(!store.output().contains("Too many open files"), "{}", store.log_tail());
 }

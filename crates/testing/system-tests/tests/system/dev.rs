@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command};
 
-use muster_sandbox::{Program, Yard, manifests::job};
+use muster_sandbox::{Program, Sandbox, manifests::job};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -11,27 +11,27 @@ use nix::{
 use crate::harness::{FOREVER, Lab, binary, until, until_ok};
 
 /// Starts `muster dev`, and returns it with what it printed once it was up.
-async fn dev(yard: &Yard, arguments: &[&str], kubeconfig: &Path) -> (Program, String) {
-    let mut dev = Program::new(yard, "dev", binary());
-    dev.command.arg("dev").args(arguments).env("KUBECONFIG", kubeconfig).current_dir(yard.files());
+async fn dev(sandbox: &Sandbox, arguments: &[&str], kubeconfig: &Path) -> (Program, String) {
+    let mut dev = Program::new(sandbox, "dev", binary());
+    dev.command.arg("dev").args(arguments).env("KUBECONFIG", kubeconfig).current_dir(sandbox.files());
     dev.start().unwrap();
-    let log = yard.logs().join("dev.log");
+    let log = sandbox.logs().join("dev.log");
     dev.wait_until(async || std::fs::read_to_string(&log).unwrap().contains("Ctrl-C")).await.unwrap();
     let printed = dev.output();
     (dev, printed)
 }
 
 /// Runs, in a shell, the printed line that ends with `ending`.
-fn paste(yard: &Yard, printed: &str, ending: &str) -> Result<String, String> {
+fn paste(sandbox: &Sandbox, printed: &str, ending: &str) -> Result<String, String> {
     let line = printed.lines().find(|line| line.starts_with("  ") && line.ends_with(ending)).expect(ending);
-    let output = Command::new("sh").args(["-c", line]).env("KUBECACHEDIR", yard.files()).output().unwrap();
+    let output = Command::new("sh").args(["-c", line]).env("KUBECACHEDIR", sandbox.files()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
-async fn paste_until(yard: &Yard, printed: &str, ending: &str, wanted: &[&str]) {
+async fn paste_until(sandbox: &Sandbox, printed: &str, ending: &str, wanted: &[&str]) {
     let has_all = |output: &String| wanted.iter().all(|words| output.contains(words));
-    until_ok(async || paste(yard, printed, ending), has_all).await;
+    until_ok(async || paste(sandbox, printed, ending), has_all).await;
 }
 
 /// Every process that runs, as its id, its parent's id and its command line.
@@ -69,37 +69,37 @@ async fn end(mut dev: Program, printed: &str, signal: Signal) {
 
 #[tokio::test]
 async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothing() {
-    let yard = Yard::new().unwrap();
-    let (mut dev, printed) = dev(&yard, &[], Path::new("/nonexistent")).await;
-    paste_until(&yard, &printed, "/ListBuilds", &["\"SUCCEEDED\"", "\"FAILED\""]).await;
-    paste_until(&yard, &printed, "/ListWorkers", &["\"READY\"", "\"queue\""]).await;
+    let sandbox = Sandbox::new().unwrap();
+    let (mut dev, printed) = dev(&sandbox, &[], Path::new("/nonexistent")).await;
+    paste_until(&sandbox, &printed, "/ListBuilds", &["\"SUCCEEDED\"", "\"FAILED\""]).await;
+    paste_until(&sandbox, &printed, "/ListWorkers", &["\"READY\"", "\"queue\""]).await;
     paste_until(
-        &yard,
+        &sandbox,
         &printed,
         "/ListMachines",
         &["\"HEALTHY\"", "\"UNHEALTHY\"", "InsufficientResources", "baremetalhost:///default/host-2/"],
     )
     .await;
-    paste_until(&yard, &printed, "/GetFleetStatus", &["\"DEGRADED\"", "the quota of 8 vCPUs"]).await;
-    paste_until(&yard, &printed, "/ExplainBuild", &["\"transitions\"", "WORKLOAD"]).await;
-    paste_until(&yard, &printed, "/SummarizeBuilds", &["\"consecutiveFailures\""]).await;
-    paste_until(&yard, &printed, "get nodes,jobs,pods", &["node-3"]).await;
+    paste_until(&sandbox, &printed, "/GetFleetStatus", &["\"DEGRADED\"", "the quota of 8 vCPUs"]).await;
+    paste_until(&sandbox, &printed, "/ExplainBuild", &["\"transitions\"", "WORKLOAD"]).await;
+    paste_until(&sandbox, &printed, "/SummarizeBuilds", &["\"consecutiveFailures\""]).await;
+    paste_until(&sandbox, &printed, "get nodes,jobs,pods", &["node-3"]).await;
 
     for (id, _) in descendants(dev.id().unwrap().cast_signed()).iter().filter(|(_, line)| line.contains(" serve ")) {
         kill(Pid::from_raw(*id), Signal::SIGKILL).unwrap();
     }
-    paste(&yard, &printed, "exit 3'").unwrap();
-    paste_until(&yard, &printed, "/ListBuilds", &["\"hello\""]).await;
+    paste(&sandbox, &printed, "exit 3'").unwrap();
+    paste_until(&sandbox, &printed, "/ListBuilds", &["\"hello\""]).await;
     assert_eq!(dev.output().matches("starting it again").count(), 5);
     end(dev, &printed, Signal::SIGINT).await;
 }
 
 #[tokio::test]
 async fn empty_sandbox_has_no_records_and_leaves_nothing_even_when_killed() {
-    let yard = Yard::new().unwrap();
-    let (dev, printed) = dev(&yard, &["--empty"], Path::new("/nonexistent")).await;
+    let sandbox = Sandbox::new().unwrap();
+    let (dev, printed) = dev(&sandbox, &["--empty"], Path::new("/nonexistent")).await;
     for ending in ["/ListBuilds", "/ListWorkers", "/ListMachines"] {
-        let answer = paste(&yard, &printed, ending).unwrap();
+        let answer = paste(&sandbox, &printed, ending).unwrap();
         assert!(answer.contains("confirmedThrough") && !answer.contains("\"uid\""), "{answer}");
     }
     end(dev, &printed, Signal::SIGKILL).await;
@@ -107,10 +107,10 @@ async fn empty_sandbox_has_no_records_and_leaves_nothing_even_when_killed() {
 
 #[tokio::test]
 async fn context_tracks_the_users_own_cluster() {
-    let (lab, yard) = (Lab::prepare().await, Yard::new().unwrap());
+    let (lab, sandbox) = (Lab::prepare().await, Sandbox::new().unwrap());
     lab.create(&job("mine", FOREVER)).await;
-    let (dev, printed) = dev(&yard, &["--context", "muster"], &lab.cluster.kubeconfig).await;
-    paste_until(&yard, &printed, "/ListBuilds", &["\"mine\"", "\"RUNNING\""]).await;
+    let (dev, printed) = dev(&sandbox, &["--context", "muster"], &lab.cluster.kubeconfig).await;
+    paste_until(&sandbox, &printed, "/ListBuilds", &["\"mine\"", "\"RUNNING\""]).await;
     end(dev, &printed, Signal::SIGTERM).await;
 
     let output = Command::new(binary())
@@ -134,8 +134,8 @@ fn examples(page: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn examples_in_the_manual_work() {
-    let yard = Yard::new().unwrap();
-    let (_dev, printed) = dev(&yard, &[], Path::new("/nonexistent")).await;
+    let sandbox = Sandbox::new().unwrap();
+    let (_dev, printed) = dev(&sandbox, &[], Path::new("/nonexistent")).await;
     let grpcurl = muster_sandbox::Tool::Grpcurl.path().await.unwrap();
     for page in ["api.md", "builds.md", "workers.md", "machines.md"] {
         assert_ne!(examples(page), [""; 0], "{page}");

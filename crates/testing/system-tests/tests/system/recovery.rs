@@ -13,7 +13,7 @@ use muster_store_client::transaction;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::harness::{Lab, Mischief, Proxy, assert_times_are_the_jobs, fault, run_fleeting_job, until, until_ok};
+use crate::harness::{Lab, Proxy, ProxyFault, assert_times_are_the_jobs, fault, run_fleeting_job, until, until_ok};
 
 async fn everything(lab: &Lab) -> (Vec<Build>, Vec<Worker>, Vec<Machine>) {
     (
@@ -175,8 +175,8 @@ async fn watcher_that_is_cut_off_from_kubernetes_gives_way_to_one_that_is_not() 
     standby.program.start().unwrap();
     standby.ready().await.unwrap();
 
-    proxy.set(Mischief::RefuseAll);
-    proxy.done(20).await;
+    proxy.set(ProxyFault::RefuseAll);
+    proxy.until_injected(20).await;
     lab.running_job("ci").await;
     assert!(standby.program.output().contains("\"leading\""));
 }

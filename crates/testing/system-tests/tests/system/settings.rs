@@ -1,14 +1,14 @@
 //! A bad setting stops the process at once, and is named.
 
-use muster_sandbox::{Port, Program, Yard};
+use muster_sandbox::{Port, Program, Sandbox};
 
 use crate::harness::binary;
 
 #[tokio::test]
 async fn bad_settings_are_named_and_secrets_are_not_repeated() {
-    let (yard, free, taken) = (Yard::new().unwrap(), Port::any().unwrap(), Port::any().unwrap());
+    let (sandbox, free, taken) = (Sandbox::new().unwrap(), Port::any().unwrap(), Port::any().unwrap());
     let _listener = std::net::TcpListener::bind(taken.address()).unwrap();
-    let (garbled, taken) = (yard.files().join("garbled"), taken.to_string());
+    let (garbled, taken) = (sandbox.files().join("garbled"), taken.to_string());
     std::fs::write(&garbled, "users: [{name: me, user: {token: hunter2}\n").unwrap();
 
     let cases = [
@@ -36,9 +36,13 @@ async fn bad_settings_are_named_and_secrets_are_not_repeated() {
         ("state-store", "MUSTER_RETENTION", "builds=7d", "the kinds are build, worker"),
     ];
     for (number, (service, variable, value, advice)) in cases.into_iter().enumerate() {
-        let mut program = Program::new(&yard, &number.to_string(), binary());
-        let command =
-            program.command.args(["serve", service]).env_clear().env("MUSTER_AUTH", "none").env("HOME", yard.files());
+        let mut program = Program::new(&sandbox, &number.to_string(), binary());
+        let command = program
+            .command
+            .args(["serve", service])
+            .env_clear()
+            .env("MUSTER_AUTH", "none")
+            .env("HOME", sandbox.files());
         command.env("MUSTER_ADMIN_LISTEN", free.to_string()).env("DATABASE_URL", format!("postgres://{taken}"));
         command.env("MUSTER_STORE", format!("http://{taken}")).env(variable, value);
         let printed = program.run().await.unwrap_err().to_string();

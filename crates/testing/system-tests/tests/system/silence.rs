@@ -6,7 +6,7 @@ use muster_api::store::{
     Entry, Key, WatchRequest, Write,
     watch_request::{Scope, WorkingSet},
 };
-use muster_sandbox::Yard;
+use muster_sandbox::Sandbox;
 use tokio::time::timeout;
 
 use crate::harness::{Backend, PATIENCE, Relay, until, until_ok};
@@ -16,7 +16,7 @@ fn put(id: &str) -> Write {
 }
 
 async fn behind_a_relay() -> (Backend, Relay) {
-    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let relay = Relay::start(&[backend.postgres.address()]).await;
     backend.replica.program.command.env("DATABASE_URL", backend.postgres.url_through(&relay.port));
     backend.restart().await;

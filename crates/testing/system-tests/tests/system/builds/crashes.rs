@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::harness::{Mischief, Proxy};
+use crate::harness::{Proxy, ProxyFault};
 
 /// Stops the leader at each step. Another replica finishes the build, and only then does the first one's request land.
 async fn exactly_one_job_runs_if_the_leader_gets(signal: Signal) {
@@ -25,9 +25,9 @@ async fn exactly_one_job_runs_if_the_leader_gets(signal: Signal) {
         lab.crash(Service::BuildTracker).await;
 
         let name = format!("{method}-{after}").to_lowercase();
-        proxy.set(Mischief::Hold { method, after });
+        proxy.set(ProxyFault::Hold { method, after });
         lab.define(definition(&name)).await.unwrap();
-        proxy.done(1).await;
+        proxy.until_injected(1).await;
         leader.program.signal(signal);
         lab.succeed(&name, &image('a')).await;
         lab.no_jobs().await;

@@ -3,7 +3,7 @@
 use muster_api::error::Fault;
 
 use super::*;
-use crate::harness::{Mischief, Proxy, assert_refused};
+use crate::harness::{Proxy, ProxyFault, assert_refused};
 
 #[tokio::test]
 async fn config_map_that_changes_while_tracker_watcher_or_both_are_dead_gives_exactly_one_new_build() {
@@ -140,7 +140,7 @@ async fn failure_degrades_and_stays_until_a_retry_which_is_one_build_after_any_e
 /// Plays Kueue, which resumes a Job as soon as it has admitted it, while Muster's release of the Job is on its way.
 async fn resumed_job_runs_only_once_muster_has_released_it(lab: &Lab, proxy: &Proxy) {
     const QUEUE: &str = "kueue.x-k8s.io/queue-name";
-    proxy.set(Mischief::Hold { method: "PATCH", after: false });
+    proxy.set(ProxyFault::Hold { method: "PATCH", after: false });
     let labels = [(QUEUE.into(), "ci".into())].into();
     lab.define(BuildDefinition { labels, ..definition("queued") }).await.unwrap();
     let job = job_of(&lab.build_where("series = queued AND source.kind = Job").await);
@@ -150,7 +150,7 @@ async fn resumed_job_runs_only_once_muster_has_released_it(lab: &Lab, proxy: &Pr
     // The Job controller sets the start time in the same pass in which it would have made a pod.
     assert!(lab.when_set(&job, "/status/startTime").await["status"]["active"].is_null());
 
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     lab.current("queued", "SUSPENDED").await;
     assert_eq!(lab.get(&job).await.unwrap()["metadata"]["labels"][QUEUE], "ci");
     lab.patch(&job, json!({"spec": {"suspend": false}})).await;
@@ -166,11 +166,11 @@ async fn unavailable_api_server_is_retried_and_a_rejection_for_good_fails_with_i
     for name in ["patient", "early", "banned"] {
         lab.define(BuildDefinition { paused: true, ..definition(name) }).await.unwrap();
     }
-    proxy.set(Mischief::RefuseAll);
+    proxy.set(ProxyFault::RefuseAll);
     lab.redefine("patient", "paused", BuildDefinition::default()).await.unwrap();
     lab.build_where("series = patient AND phase = PENDING AND reconcile_error:*").await;
     lab.crash(Service::BuildTracker).await;
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     lab.build_where("series = patient AND phase = RUNNING AND NOT reconcile_error:*").await;
     resumed_job_runs_only_once_muster_has_released_it(&lab, &proxy).await;
 
@@ -220,10 +220,10 @@ async fn definition_made_again_under_its_name_is_untouched_by_the_old_ones_clean
     let old = lab.current("app", "RUNNING").await;
 
     // The old one's clean-up is held up until the new one is running, and its sender is dead.
-    proxy.set(Mischief::Hold { method: "DELETE", after: false });
+    proxy.set(ProxyFault::Hold { method: "DELETE", after: false });
     let delete = DeleteBuildDefinitionRequest { uid: old.definition_uid.clone(), ..Default::default() };
     lab.tracker().delete_build_definition(delete).await.unwrap();
-    proxy.done(1).await;
+    proxy.until_injected(1).await;
     lab.define(definition("app")).await.unwrap();
     lab.crash(Service::BuildTracker).await;
     let new = lab.current("app", "RUNNING").await;

@@ -3,7 +3,7 @@
 use muster_api::error::Fault;
 
 use super::*;
-use crate::harness::{Mischief, Proxy, fault, next};
+use crate::harness::{Proxy, ProxyFault, fault, next};
 
 /// A Muster that manages `default`, with a proxy between its build-tracker and the cluster.
 async fn behind_a_proxy() -> (Lab, Proxy) {
@@ -35,9 +35,9 @@ async fn switchover_that_loses_nothing_pauses_nothing_and_a_loaded_dump_runs_no_
 
     // The dump has the build, but not its Job. The Job then runs and is removed.
     lab.define(BuildDefinition { paused: true, ..definition("once") }).await.unwrap();
-    proxy.set(Mischief::Hold { method: "POST", after: false });
+    proxy.set(ProxyFault::Hold { method: "POST", after: false });
     lab.redefine("once", "paused", BuildDefinition::default()).await.unwrap();
-    proxy.done(1).await;
+    proxy.until_injected(1).await;
     lab.backend.dump().await;
     let token = resume_token(&lab).await;
     proxy.release().await;
@@ -66,13 +66,13 @@ async fn switchover_that_loses_nothing_pauses_nothing_and_a_loaded_dump_runs_no_
 #[tokio::test]
 async fn no_job_is_made_or_removed_while_the_lease_is_forbidden_or_after_an_operator_says_restored() {
     let (mut lab, proxy) = behind_a_proxy().await;
-    proxy.aim_at("/leases");
-    proxy.set(Mischief::Forbid);
+    proxy.target_path("/leases");
+    proxy.set(ProxyFault::Forbid);
     lab.start_all().await;
     lab.define(definition("old")).await.unwrap();
     lab.own_problem("cannot use the Lease default/muster-effects-default").await;
     assert_eq!(lab.get(&job_of(&lab.build_where("reconcile_error:*").await)).await, None);
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     let old = lab.current("old", "RUNNING").await;
 
     assert!(lab.tell_store("restored").await.contains("Clusters in the database: default."));

@@ -4,7 +4,7 @@ use muster_text::hex;
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::harness::{Collector, Received};
+use crate::harness::{Collector, ReceivedSpan};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const CALLER: &str = "b7ad6b7169203331";
@@ -23,10 +23,10 @@ async fn exporting(delay: &str) -> (Lab, Collector) {
 }
 
 /// Whether there is a path with these titles from `from`, each span being a child of the last or linked with it both ways.
-fn leads(spans: &[Received], from: &Received, titles: &[&str]) -> bool {
+fn leads(spans: &[ReceivedSpan], from: &ReceivedSpan, titles: &[&str]) -> bool {
     let Some((title, rest)) = titles.split_first() else { return true };
-    let links = |a: &Received, b: &Received| a.span.links.iter().any(|link| link.span_id == b.span.span_id);
-    let follows = |next: &Received| {
+    let links = |a: &ReceivedSpan, b: &ReceivedSpan| a.span.links.iter().any(|link| link.span_id == b.span.span_id);
+    let follows = |next: &ReceivedSpan| {
         (next.span.parent_span_id == from.span.span_id && next.span.trace_id == from.span.trace_id)
             || (links(next, from) && links(from, next))
     };
@@ -35,8 +35,8 @@ fn leads(spans: &[Received], from: &Received, titles: &[&str]) -> bool {
 
 impl Collector {
     /// Waits for a span that is as wanted, with all these paths from it.
-    async fn paths(&self, wanted: impl Fn(&Received) -> bool, paths: &[&[&str]]) {
-        let has_all = |spans: &Vec<Received>| {
+    async fn paths(&self, wanted: impl Fn(&ReceivedSpan) -> bool, paths: &[&[&str]]) {
+        let has_all = |spans: &Vec<ReceivedSpan>| {
             spans.iter().any(|span| wanted(span) && paths.iter().all(|path| leads(spans, span, path)))
         };
         until(async || self.spans(), has_all).await;
@@ -55,19 +55,19 @@ async fn one_trace_leads_from_a_call_or_an_observation_through_the_sql_to_the_ef
     let stored = ["state-store: Commit", "state-store: apply batch", "state-store: write entries"];
     let (decided, run) = ("build-tracker: reconcile Definition", "build-tracker: reconcile Managed");
     let decision_stored = [&[decided, "build-tracker: commit decisions"][..], &stored].concat();
-    let is_the_call = |span: &Received| {
+    let is_the_call = |span: &ReceivedSpan| {
         (span.trace_id(), hex(&span.span.parent_span_id), span.attribute("rpc.status_code"))
             == (TRACE.to_owned(), CALLER.to_owned(), "OK".to_owned())
     };
     collector.paths(is_the_call, &[&stored, &decision_stored, &[decided, run, "build-tracker: effect create"]]).await;
     let is_job_seen =
-        |span: &Received| span.title() == "kube-watcher: observe Job" && span.span.parent_span_id.is_empty();
+        |span: &ReceivedSpan| span.title() == "kube-watcher: observe Job" && span.span.parent_span_id.is_empty();
     collector.paths(is_job_seen, &[&stored, &[run, "build-tracker: effect release"]]).await;
 
     let transitions = lab.explain(&build).await.transitions;
     assert_eq!(transitions[0].trace_id, TRACE);
     let last = transitions.last().unwrap();
-    let is_the_ending = |span: &Received| {
+    let is_the_ending = |span: &ReceivedSpan| {
         span.trace_id() == last.trace_id
             && span.attribute("muster.uid") == build.uid
             && span.attribute("muster.phase") == "SUCCEEDED"
@@ -90,7 +90,8 @@ async fn a_batch_continues_one_source_and_is_linked_with_the_others() {
     .await;
     lab.restart(Service::BuildTracker);
 
-    let is_batch = |span: &Received| span.title() == "build-tracker: commit decisions" && span.span.links.len() == 2;
+    let is_batch =
+        |span: &ReceivedSpan| span.title() == "build-tracker: commit decisions" && span.span.links.len() == 2;
     collector.paths(is_batch, &[&["state-store: Commit"]]).await;
     for name in ["a", "b", "c"] {
         let path = [
@@ -169,7 +170,7 @@ async fn leases_confirmations_heartbeats_and_scrapes_make_no_spans() {
     let (lists, roots): (Vec<_>, Vec<_>) = spans
         .iter()
         .filter(|it| it.span.parent_span_id.is_empty())
-        .map(Received::title)
+        .map(ReceivedSpan::title)
         .partition(|title| title.contains(": List"));
     assert_eq!((lists.is_empty(), roots), (false, Vec::<String>::new()));
     assert!(spans.iter().all(|it| !it.span.name.ends_with("Lease") && !it.span.name.ends_with("lease")), "{spans:?}");

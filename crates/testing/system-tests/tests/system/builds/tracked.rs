@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_api::v1::{build::FailureClass, build_tracker_client::BuildTrackerClient};
-use muster_sandbox::{Yard, manifests::job};
+use muster_sandbox::{Sandbox, manifests::job};
 
 use super::*;
 use crate::harness::{Backend, assert_times_are_the_jobs, run_fleeting_job, time_at};
@@ -42,7 +42,7 @@ async fn job_with_no_ttl_is_recorded_whichever_part_is_down_for_a_minute() {
     };
     lab.create(&job("first", &[("run-for", "0s")])).await;
     for _ in 0..=Service::ALL.len() {
-        let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+        let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
         backend.wiring.kubeconfig = Some(lab.cluster.kubeconfig.clone());
         let mut replicas = backend.wiring.replicas().unwrap();
         replicas.iter_mut().for_each(|replica| replica.program.start().unwrap());

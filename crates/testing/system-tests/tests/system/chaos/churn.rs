@@ -11,7 +11,7 @@ use muster_api::v1::{
 };
 use muster_sandbox::{
     Service, demo,
-    machines::{self, CLUSTER_API_1, Fate, METAL3},
+    machines::{self, CLUSTER_API_1, METAL3, MachineState},
     manifests::{api_of, create, job, node, workload},
     metal,
 };
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
 
-use super::dice::Dice;
+use super::random::Random;
 use crate::harness::{Lab, until_ok};
 
 const HOSTS: u32 = 4;
@@ -63,7 +63,7 @@ impl Churn {
     pub async fn prepare(lab: &mut Lab, urls: &[[String; 2]]) -> Self {
         let client = lab.cluster.client.clone();
         tokio::try_join!(machines::install(&client, METAL3), machines::install(&client, CLUSTER_API_1)).unwrap();
-        lab.simulation.spawn(metal::run(client.clone()));
+        lab.simulators.spawn(metal::run(client.clone()));
         for (kind, name) in [("Deployment", "queue"), ("StatefulSet", "db"), ("Deployment", "crew")] {
             lab.create(&workload(kind, name, 1, &[])).await;
         }
@@ -87,22 +87,22 @@ impl Churn {
     }
 
     /// Changes the cluster, for ever.
-    pub async fn in_cluster(&self, mut dice: Dice) {
+    pub async fn in_cluster(&self, mut random: Random) {
         loop {
-            match dice.below(10) {
-                0..4 => self.run_job(&mut dice).await,
-                4..7 => self.change_pool(&mut dice).await,
-                _ => self.change_machine(&mut dice).await,
+            match random.below(10) {
+                0..4 => self.run_job(&mut random).await,
+                4..7 => self.change_pool(&mut random).await,
+                _ => self.change_machine(&mut random).await,
             }
-            dice.wait_up_to(1).await;
+            random.wait_up_to(1).await;
         }
     }
 
     /// Calls either replica of Muster's services, for ever.
-    pub async fn through_api(&self, mut dice: Dice) {
+    pub async fn through_api(&self, mut random: Random) {
         loop {
-            timeout(Duration::from_secs(2), self.call(&mut dice)).await.ok();
-            dice.wait_up_to(2).await;
+            timeout(Duration::from_secs(2), self.call(&mut random)).await.ok();
+            random.wait_up_to(2).await;
         }
     }
 
@@ -130,39 +130,43 @@ impl Churn {
         }
     }
 
-    async fn run_job(&self, dice: &mut Dice) {
-        let script = [("run-for", dice.pick(&["0s", "2s", "5s"])), ("exit-code", dice.pick(&["0", "0", "1"]))];
-        let mut manifest = job(&format!("job-{}", dice.below(10)), &script);
-        manifest["spec"]["ttlSecondsAfterFinished"] = json!(dice.one_in(3).then_some(0));
+    async fn run_job(&self, random: &mut Random) {
+        let script = [("run-for", random.pick(&["0s", "2s", "5s"])), ("exit-code", random.pick(&["0", "0", "1"]))];
+        let mut manifest = job(&format!("job-{}", random.below(10)), &script);
+        manifest["spec"]["ttlSecondsAfterFinished"] = json!(random.one_in(3).then_some(0));
         self.replace(&manifest).await;
     }
 
-    async fn change_pool(&self, dice: &mut Dice) {
-        let (kind, name) = dice.pick(&[("Deployment", "queue"), ("StatefulSet", "db")]);
+    async fn change_pool(&self, random: &mut Random) {
+        let (kind, name) = random.pick(&[("Deployment", "queue"), ("StatefulSet", "db")]);
         let pool = workload(kind, name, 0, &[]);
-        match dice.below(6) {
+        match random.below(6) {
             0 => {
-                let template = json!({"metadata": {"annotations": {"release": dice.below(3).to_string()}}});
+                let template = json!({"metadata": {"annotations": {"release": random.below(3).to_string()}}});
                 self.patch(&pool, json!({"spec": {"template": template}})).await;
             }
             1 | 2 => {
                 let pods = self.list(&pod(""), &ListParams::default().labels("app in (queue, db, crew)")).await;
                 if let Some(pods) = pods.filter(|pods| !pods.is_empty()) {
-                    self.delete(&pod(name_of(&dice.pick(&pods)))).await;
+                    self.delete(&pod(name_of(&random.pick(&pods)))).await;
                 }
             }
-            _ => self.patch(&pool, json!({"spec": {"replicas": dice.below(4)}})).await,
+            _ => self.patch(&pool, json!({"spec": {"replicas": random.below(4)}})).await,
         }
     }
 
-    async fn change_machine(&self, dice: &mut Dice) {
-        let spare = format!("spare-{}", dice.below(3));
-        let mut spare = node(&spare, dice.pick(&[None, None, Some(Duration::ZERO), Some(Duration::from_secs(600))]));
+    async fn change_machine(&self, random: &mut Random) {
+        let spare = format!("spare-{}", random.below(3));
+        let mut spare = node(&spare, random.pick(&[None, None, Some(Duration::ZERO), Some(Duration::from_secs(600))]));
         spare["spec"]["unschedulable"] = json!(true);
-        let fate =
-            dice.pick(&[Fate::Provisioned, Fate::Running(true), Fate::Running(false), Fate::Failed("CreateError", "")]);
-        let machine = machines::machine(&self.set, &format!("edge-{}", dice.below(3)), fate);
-        match dice.below(12) {
+        let state = random.pick(&[
+            MachineState::Provisioned,
+            MachineState::Running(true),
+            MachineState::Running(false),
+            MachineState::Failed("CreateError", ""),
+        ]);
+        let machine = machines::machine(&self.set, &format!("edge-{}", random.below(3)), state);
+        match random.below(12) {
             0..3 => self.replace(&spare).await,
             3..6 => {
                 let status = Patch::Strategic(json!({"status": spare["status"]}));
@@ -173,7 +177,7 @@ impl Churn {
             10 => self.delete(&machine).await,
             // This also frees the hosts whose claims a restore has orphaned.
             _ => {
-                let name = format!("host-{}", dice.below(HOSTS));
+                let name = format!("host-{}", random.below(HOSTS));
                 self.replace(&machines::host(&name, &[])).await;
                 self.delete(&node(&name, None)).await;
             }
@@ -193,16 +197,16 @@ impl Churn {
         }
     }
 
-    async fn call(&self, dice: &mut Dice) -> Result<(), tonic::Status> {
-        let side = dice.pick(&[0, 1]);
+    async fn call(&self, random: &mut Random) -> Result<(), tonic::Status> {
+        let side = random.pick(&[0, 1]);
         let channel = |service: Service| self.channels[service as usize][side].clone();
         let mut tracker = BuildTrackerClient::new(channel(Service::BuildTracker));
         let mut registry = WorkerRegistryClient::new(channel(Service::WorkerRegistry));
         let mut health = MachineHealthClient::new(channel(Service::MachineHealth));
         let live = "managed = true AND NOT end_time:*".to_owned();
-        match dice.below(12) {
+        match random.below(12) {
             0..4 => {
-                let build_definition = definition(dice.pick(&DEFINITIONS), dice.below(1000));
+                let build_definition = definition(random.pick(&DEFINITIONS), random.below(1000));
                 let request = UpdateBuildDefinitionRequest {
                     build_definition,
                     update_mask: mask("inputs"),
@@ -217,7 +221,7 @@ impl Churn {
                 }
             }
             5..8 => {
-                let (worker_pool, update_mask) = (pool(dice.below(5)), mask("desired"));
+                let (worker_pool, update_mask) = (pool(random.below(5)), mask("desired"));
                 registry
                     .update_worker_pool(UpdateWorkerPoolRequest { worker_pool, update_mask, validate_only: false })
                     .await?;
@@ -229,7 +233,7 @@ impl Churn {
                 }
             }
             9 | 10 => {
-                let machine_set = demo::machine_set("metal", dice.below(HOSTS).cast_signed()).machine_set;
+                let machine_set = demo::machine_set("metal", random.below(HOSTS).cast_signed()).machine_set;
                 let request =
                     UpdateMachineSetRequest { machine_set, update_mask: mask("replicas"), validate_only: false };
                 health.update_machine_set(request).await?;

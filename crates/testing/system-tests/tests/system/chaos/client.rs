@@ -25,7 +25,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::archive::{Archive, Era};
+use super::change_log::{ChangeLogCopy, Era};
 
 /// A quiet watch sends a token every five seconds.
 const SILENCE: Duration = Duration::from_secs(8);
@@ -94,17 +94,17 @@ macro_rules! open {
 
 /// From one snapshot until the client is told that the store was restored.
 #[derive(Default)]
-struct Sitting {
+struct Session {
     snapshot: Change,
     changes: Vec<Change>,
 }
 
 #[derive(Default)]
 struct Received {
-    sittings: Vec<Sitting>,
+    sessions: Vec<Session>,
     resumptions: usize,
     /// The errors that a client who did everything right should never get.
-    refusals: Vec<Status>,
+    errors: Vec<Status>,
 }
 
 pub struct Client {
@@ -132,24 +132,24 @@ impl Client {
     }
 
     /// Says what it got, if that is the log up to its end, with nothing left out, repeated or out of order.
-    pub fn judge(&self, archive: &Archive) -> Result<String, String> {
+    pub fn check(&self, change_log: &ChangeLogCopy) -> Result<String, String> {
         let (received, kind) = (self.received.lock().unwrap(), self.kind);
-        if let Some(refusal) = received.refusals.first() {
-            return Err(format!("the watch of {kind}s was refused: {refusal}"));
+        if let Some(error) = received.errors.first() {
+            return Err(format!("the watch of {kind}s was refused: {error}"));
         }
-        let logs: Vec<_> = archive.eras.iter().map(|era| changes_in(era, kind)).collect();
-        let (last, earlier) = received.sittings.split_last().ok_or(format!("no snapshot of {kind}s came"))?;
+        let logs: Vec<_> = change_log.eras.iter().map(|era| changes_in(era, kind)).collect();
+        let (last, earlier) = received.sessions.split_last().ok_or(format!("no snapshot of {kind}s came"))?;
         let mut era = 0;
-        for (number, sitting) in earlier.iter().enumerate() {
-            let verdicts: Vec<_> = logs[era..].iter().map(|log| sitting.unread_of(log)).collect();
+        for (number, session) in earlier.iter().enumerate() {
+            let verdicts: Vec<_> = logs[era..].iter().map(|log| session.unread_of(log)).collect();
             let found = verdicts.iter().position(Result::is_ok);
             era +=
-                found.ok_or_else(|| format!("sitting {number} on {kind}s fits no era from {era} on: {verdicts:?}"))?;
+                found.ok_or_else(|| format!("session {number} on {kind}s fits no era from {era} on: {verdicts:?}"))?;
         }
         match last.unread_of(logs.last().unwrap()).map_err(|problem| format!("the watch of {kind}s {problem}"))? {
             0 => {
-                let changes: usize = received.sittings.iter().map(|sitting| sitting.changes.len()).sum();
-                let (resumptions, snapshots) = (received.resumptions, received.sittings.len());
+                let changes: usize = received.sessions.iter().map(|session| session.changes.len()).sum();
+                let (resumptions, snapshots) = (received.resumptions, received.sessions.len());
                 Ok(format!("watch of {kind}s: {changes} changes, {resumptions} resumptions, {snapshots} snapshots"))
             }
             unread => Err(format!("the watch of {kind}s is {unread} changes behind")),
@@ -168,16 +168,16 @@ async fn follow(open: Open, urls: [String; 2], received: Arc<Mutex<Received>>) {
             // A snapshot counts only once its token has come.
             let mut snapshot = Change::new();
             while let Some((change, next)) = timeout(SILENCE, responses.try_next()).await.map_err(silent)?? {
-                let sittings = &mut received.lock().unwrap().sittings;
+                let sessions = &mut received.lock().unwrap().sessions;
                 if next.is_empty() {
                     snapshot.extend(change);
                     continue;
                 }
                 if std::mem::replace(&mut token, next).is_empty() {
                     snapshot.retain(|_, version| version.is_some());
-                    sittings.push(Sitting { snapshot: std::mem::take(&mut snapshot), changes: Vec::new() });
+                    sessions.push(Session { snapshot: std::mem::take(&mut snapshot), changes: Vec::new() });
                 }
-                sittings.last_mut().unwrap().changes.extend(Some(change).filter(|change| !change.is_empty()));
+                sessions.last_mut().unwrap().changes.extend(Some(change).filter(|change| !change.is_empty()));
                 // Faults alone would try few of the tokens.
                 if rand::random_ratio(1, 20) {
                     break;
@@ -188,9 +188,7 @@ async fn follow(open: Open, urls: [String; 2], received: Arc<Mutex<Received>>) {
         if let Err(status) = watch.await {
             match Fault::of(&status) {
                 Some(Fault::StoreRestored) => token.clear(),
-                Some(fault) if fault.code() != tonic::Code::Unavailable => {
-                    received.lock().unwrap().refusals.push(status)
-                }
+                Some(fault) if fault.code() != tonic::Code::Unavailable => received.lock().unwrap().errors.push(status),
                 _ => {}
             }
         }
@@ -210,7 +208,7 @@ fn changes_in(era: &Era, kind: &str) -> Vec<Change> {
     changes.filter(|change| !change.is_empty()).collect()
 }
 
-impl Sitting {
+impl Session {
     /// How many changes of `log` come after this sitting, if it is the state at some point and an unbroken run from there.
     fn unread_of(&self, log: &[Change]) -> Result<usize, String> {
         let (mut state, mut rest) = (Change::new(), log);
@@ -242,12 +240,12 @@ fn brief(change: &Change) -> Vec<(&String, Option<i64>)> {
 }
 
 #[test]
-fn sitting_that_skips_repeats_or_reorders_a_change_fits_no_log() {
+fn session_that_skips_repeats_or_reorders_a_change_fits_no_log() {
     let change =
         |revision: i64| Change::from([(format!("{}", revision % 2), Some(Version { revision, ..Version::default() }))]);
     let log: Vec<_> = (1..=5).map(change).collect();
     let unread = |revisions: &[i64]| {
-        Sitting { snapshot: change(1), changes: revisions.iter().copied().map(change).collect() }.unread_of(&log).ok()
+        Session { snapshot: change(1), changes: revisions.iter().copied().map(change).collect() }.unread_of(&log).ok()
     };
     assert_eq!([unread(&[2, 3, 4, 5]), unread(&[2, 3])], [Some(0), Some(2)]);
     assert_eq!([unread(&[3, 4]), unread(&[2, 4]), unread(&[2, 2, 3]), unread(&[2, 4, 3])], [None; 4]);

@@ -5,16 +5,16 @@
 //!
 //! `MUSTER_CHAOS_SECONDS` and `MUSTER_CHAOS_SEED` make another run of it.
 
-mod archive;
+mod change_log;
+mod checking;
 mod churn;
 mod client;
-mod dice;
-mod judge;
 mod memory;
 mod network;
+mod object_history;
 mod outages;
 mod processes;
-mod witness;
+mod random;
 
 use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
@@ -23,16 +23,16 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use self::{
-    archive::Archive,
+    change_log::ChangeLogCopy,
+    checking::Checking,
     churn::Churn,
     client::Client,
-    dice::Dice,
-    judge::Judge,
-    memory::{Memory, TELLING},
+    memory::{LEAK_WINDOW, Memory},
     network::Network,
-    outages::{Ground, Outage},
+    object_history::ObjectHistory,
+    outages::{Infrastructure, Outage},
     processes::{Fault, Processes},
-    witness::Witness,
+    random::Random,
 };
 use crate::harness::{Lab, PATIENCE, store_at};
 
@@ -56,12 +56,13 @@ fn setting(name: &str, default: u64) -> u64 {
 /// Side 1, with the settings of both sides made. None has been started.
 fn second_replicas(lab: &mut Lab) -> Vec<Replica> {
     let store = lab.backend.wiring.replica(Service::StateStore, None).unwrap();
-    let mut seconds: Vec<_> = [store].into_iter().chain(Service::ALL[1..].iter().map(|it| lab.another(*it))).collect();
-    for (service, second) in Service::ALL.into_iter().zip(&mut seconds) {
+    let mut second_side: Vec<_> =
+        [store].into_iter().chain(Service::ALL[1..].iter().map(|it| lab.another(*it))).collect();
+    for (service, second) in Service::ALL.into_iter().zip(&mut second_side) {
         lab.replica(service).program.command.envs(SETTINGS);
         second.program.command.envs(SETTINGS);
     }
-    seconds
+    second_side
 }
 
 #[track_caller]
@@ -91,70 +92,74 @@ async fn assert_all_domains_were_busy(lab: &Lab, since: Duration) {
 async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have_missed_nothing() {
     let (seed, length) = (setting("MUSTER_CHAOS_SEED", 8), Duration::from_secs(setting("MUSTER_CHAOS_SECONDS", 120)));
     println!("seed {seed}, faults for {length:?}");
-    let (mut dice, mut lab) = (Dice::new(seed), Lab::prepare().await);
-    let mut seconds = second_replicas(&mut lab);
-    let network = Network::install(&mut lab, &mut seconds).await;
-    let urls = Service::ALL.map(|service| [lab.replica(service).grpc.url(), seconds[service as usize].grpc.url()]);
+    let (mut random, mut lab) = (Random::new(seed), Lab::prepare().await);
+    let mut second_side = second_replicas(&mut lab);
+    let network = Network::install(&mut lab, &mut second_side).await;
+    let urls = Service::ALL.map(|service| [lab.replica(service).grpc.url(), second_side[service as usize].grpc.url()]);
     let churn = Churn::prepare(&mut lab, &urls).await;
-    let mut witness = Witness::start(&lab.cluster.client).await;
-    seconds.iter_mut().for_each(|second| second.program.start().unwrap());
+    let mut objects = ObjectHistory::start(&lab.cluster.client).await;
+    second_side.iter_mut().for_each(|second| second.program.start().unwrap());
     lab.start_all().await;
     churn.hand_over(&lab).await;
     let clients = DOMAINS.map(|service| Client::start(service, urls[service as usize].clone()));
 
-    let (start, mut archive) = (Instant::now(), Archive::new());
-    archive.read(&lab.backend.postgres).await;
-    let is_long = length >= TELLING * 2;
-    let firsts = [&mut lab.backend.replica].into_iter().chain(&mut lab.replicas);
+    let (start, mut change_log) = (Instant::now(), ChangeLogCopy::new());
+    change_log.read(&lab.backend.postgres).await;
+    let is_long = length >= LEAK_WINDOW * 2;
+    let first_side = [&mut lab.backend.replica].into_iter().chain(&mut lab.replicas);
     let mut processes = Processes {
-        programs: [firsts.map(|it| &mut it.program).collect(), seconds.iter_mut().map(|it| &mut it.program).collect()],
+        programs: [
+            first_side.map(|it| &mut it.program).collect(),
+            second_side.iter_mut().map(|it| &mut it.program).collect(),
+        ],
         store: store_at(&network.operator.port),
-        spare_from: start + if is_long { length / 3 } else { length * 2 },
+        spare_side_0_from: start + if is_long { length / 3 } else { length * 2 },
         memory: Memory::default(),
         leaders_hit: 0,
     };
-    let mut ground = Ground {
+    let mut infrastructure = Infrastructure {
         postgres: &mut lab.backend.postgres,
         cluster: &mut lab.cluster,
         network: &network,
-        archive: &mut archive,
+        change_log: &mut change_log,
         churn: &churn,
-        dice: dice.fork(),
+        random: random.fork(),
         recoveries: Vec::new(),
         history_lost: Vec::new(),
     };
-    let (harm, end) = (dice.fork(), start + length);
+    let (process_random, end) = (random.fork(), start + length);
     let (faults, outages) = tokio::select! {
-        caused = async { tokio::join!(processes.harm(harm, end), ground.harm(end)) } => caused,
-        _ = async { tokio::join!(churn.in_cluster(dice.fork()), churn.through_api(dice.fork())) } => unreachable!(),
+        caused = async { tokio::join!(processes.inject_faults(process_random, end), infrastructure.inject_faults(end)) } => caused,
+        _ = async { tokio::join!(churn.in_cluster(random.fork()), churn.through_api(random.fork())) } => unreachable!(),
     };
-    let (stopped, history_lost) = (Instant::now(), ground.history_lost);
+    let (stopped, history_lost) = (Instant::now(), infrastructure.history_lost);
     processes.inspect();
-    ground.recoveries.sort_by_key(|(taken, _)| *taken);
-    println!("confirmed again after outages: {:.0?}", ground.recoveries);
+    infrastructure.recoveries.sort_by_key(|(taken, _)| *taken);
+    println!("confirmed again after outages: {:.0?}", infrastructure.recoveries);
     println!("faults stopped after {:.0?}; {} hit a leader", start.elapsed(), processes.leaders_hit);
     assert_each_happened(&Fault::all(), &faults);
     assert_each_happened(&Outage::all(), &outages);
-    let mut problems = processes.memory.judge(if is_long { TELLING } else { Duration::ZERO });
+    let mut problems = processes.memory.check(if is_long { LEAK_WINDOW } else { Duration::ZERO });
 
-    let mut judge = Judge::new(&history_lost);
-    let unrest = loop {
+    let mut checking = Checking::new(&history_lost);
+    let unsettled = loop {
         churn.collect_orphans().await;
         lab.catch_up().await;
-        archive.read(&lab.backend.postgres).await;
-        judge.hear(&mut witness, &archive);
-        let mut unrest = judge.unrest(QUIET);
-        unrest.extend(clients.iter().filter_map(|client| client.judge(&archive).err()));
-        if unrest.is_empty() || stopped.elapsed() > PATIENCE {
-            break unrest;
+        change_log.read(&lab.backend.postgres).await;
+        checking.catch_up(&mut objects, &change_log);
+        let mut unsettled = checking.unsettled(QUIET);
+        unsettled.extend(clients.iter().filter_map(|client| client.check(&change_log).err()));
+        if unsettled.is_empty() || stopped.elapsed() > PATIENCE {
+            break unsettled;
         }
         sleep(Duration::from_millis(500)).await;
     };
-    let ((versions, writes), commits, undone) = (judge.versions, archive.current().commits.len(), archive.undone());
+    let ((versions, writes), commits, undone) =
+        (checking.versions, change_log.current().commits.len(), change_log.undone());
     println!("{versions} versions of objects, {writes} by Muster; {commits} commits, and {undone} more undone");
     println!("at rest {:.0?} after the faults stopped, {QUIET:?} of that with no write", stopped.elapsed());
-    clients.iter().filter_map(|client| client.judge(&archive).ok()).for_each(|figures| println!("{figures}"));
-    problems.extend(unrest.into_iter().chain(judge.journal.violations().iter().map(ToString::to_string)));
+    clients.iter().filter_map(|client| client.check(&change_log).ok()).for_each(|figures| println!("{figures}"));
+    problems.extend(unsettled.into_iter().chain(checking.checker.violations().iter().map(ToString::to_string)));
     assert!(problems.is_empty(), "with seed {seed}:\n{}", problems.join("\n"));
     assert_eq!(lab.verdict(&["audit"]).await.1["drift"], json!([]));
     assert_all_domains_were_busy(&lab, start.elapsed()).await;

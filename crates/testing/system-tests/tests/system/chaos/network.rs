@@ -6,7 +6,7 @@ use kube::config::Kubeconfig;
 use muster_sandbox::{Replica, Service};
 use serde_json::json;
 
-use super::dice::Dice;
+use super::random::Random;
 use crate::harness::{Lab, Relay, write_kubeconfig};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,11 +26,11 @@ pub struct Network {
 
 impl Network {
     /// Routes the lab's replicas, as side 0, and `seconds`, as side 1. None may have been started.
-    pub async fn install(lab: &mut Lab, seconds: &mut [Replica]) -> Self {
+    pub async fn install(lab: &mut Lab, second_side: &mut [Replica]) -> Self {
         let config = json!(Kubeconfig::read_from(&lab.cluster.kubeconfig).unwrap());
         let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
         let api_server = cluster["server"].as_str().unwrap().trim_start_matches("https://").parse().unwrap();
-        let stores = [lab.backend.replica.grpc.address(), seconds[0].grpc.address()];
+        let stores = [lab.backend.replica.grpc.address(), second_side[0].grpc.address()];
         let pair = async |servers: &[SocketAddr]| [Relay::start(servers).await, Relay::start(servers).await];
         let relays = [pair(&stores).await, pair(&[lab.backend.postgres.address()]).await, pair(&[api_server]).await];
 
@@ -41,7 +41,7 @@ impl Network {
             let kubeconfig = write_kubeconfig(lab, &format!("side-{side}"), cluster, user.clone());
             let database = lab.backend.postgres.url_through(postgres);
             for service in Service::ALL {
-                let replica = if side == 0 { lab.replica(service) } else { &mut seconds[service as usize] };
+                let replica = if side == 0 { lab.replica(service) } else { &mut second_side[service as usize] };
                 let command = replica.program.command.env("KUBECONFIG", &kubeconfig);
                 match service {
                     Service::StateStore => command.env("DATABASE_URL", &database),
@@ -58,17 +58,17 @@ impl Network {
     }
 
     /// Hangs one side's connections, or both sides', for a while. Returns whether there were any.
-    pub async fn hang(&self, link: Link, dice: &mut Dice) -> bool {
-        let relays = &self.relays[link as usize][dice.pick(&[0..1, 1..2, 0..2])];
+    pub async fn hang(&self, link: Link, random: &mut Random) -> bool {
+        let relays = &self.relays[link as usize][random.pick(&[0..1, 1..2, 0..2])];
         let caught: usize = relays.iter().map(Relay::hang).sum();
-        dice.wait(Duration::from_secs(1)..Duration::from_secs(10)).await;
-        let ending: fn(&Relay) = dice.pick(&[Relay::release, Relay::cut, Relay::forget]);
+        random.wait(Duration::from_secs(1)..Duration::from_secs(10)).await;
+        let ending: fn(&Relay) = random.pick(&[Relay::release, Relay::cut, Relay::forget]);
         relays.iter().for_each(ending);
         caught > 0
     }
 
     /// Closes the connections that were left silent.
-    pub fn mend(&self) {
+    pub fn close_forgotten(&self) {
         self.relays.iter().flatten().for_each(Relay::cut_forgotten);
     }
 }

@@ -10,10 +10,10 @@ use tokio::{
 };
 
 use super::{
-    archive::{Archive, connect},
+    change_log::{ChangeLogCopy, connect},
     churn::Churn,
-    dice::Dice,
     network::{Link, Network},
+    random::Random,
 };
 use crate::harness::{Relay, binary, until, until_ok};
 
@@ -36,40 +36,40 @@ impl Outage {
     }
 }
 
-pub struct Ground<'a> {
+pub struct Infrastructure<'a> {
     pub postgres: &'a mut Postgres,
     pub cluster: &'a mut ControlPlane,
     pub network: &'a Network,
-    pub archive: &'a mut Archive,
+    pub change_log: &'a mut ChangeLogCopy,
     pub churn: &'a Churn,
-    pub dice: Dice,
+    pub random: Random,
     /// How long after an outage every feed was confirmed again, while processes were still being harmed.
     pub recoveries: Vec<(Duration, Outage)>,
     /// When the API server was killed, and with it its watch history.
     pub history_lost: Vec<Time>,
 }
 
-impl Ground<'_> {
+impl Infrastructure<'_> {
     /// Returns the outages that it caused. All are then over, and effects are not paused.
-    pub async fn harm(&mut self, end: Instant) -> Vec<Outage> {
+    pub async fn inject_faults(&mut self, end: Instant) -> Vec<Outage> {
         let mut caused = Vec::new();
-        for outage in self.dice.deal(Outage::all(), end) {
-            self.dice.wait(Duration::from_secs(2)..Duration::from_secs(10)).await;
+        for outage in self.random.shuffled_rounds(Outage::all(), end) {
+            self.random.wait(Duration::from_secs(2)..Duration::from_secs(10)).await;
             match outage {
                 Outage::PostgresCrash => self.crash().await,
                 Outage::Failover => self.fail_over().await,
                 Outage::Restore => self.restore().await,
                 Outage::ApiServerRestart => self.restart_api_server().await,
-                Outage::Hang(link) => while !self.network.hang(link, &mut self.dice).await {},
+                Outage::Hang(link) => while !self.network.hang(link, &mut self.random).await {},
             }
-            self.archive.read(self.postgres).await;
+            self.change_log.read(self.postgres).await;
             caused.push(outage);
             // The first round has no time for this. Later it shows that Muster gets over an outage with no help.
-            if caused.len() > Outage::all().len() && !self.dice.one_in(3) {
+            if caused.len() > Outage::all().len() && !self.random.one_in(3) {
                 timeout_at(end, self.await_recovery(outage)).await.ok();
             }
         }
-        self.network.mend();
+        self.network.close_forgotten();
         caused
     }
 
@@ -83,7 +83,7 @@ impl Ground<'_> {
 
     async fn crash(&mut self) {
         self.postgres.program.kill();
-        self.dice.wait_up_to(3).await;
+        self.random.wait_up_to(3).await;
         self.postgres.start().await.unwrap();
     }
 
@@ -94,10 +94,10 @@ impl Ground<'_> {
         let mut sql = connect(self.postgres).await;
         let streaming = "SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming'";
         until_ok(async || sqlx::query_scalar::<_, i64>(streaming).fetch_one(&mut sql).await, |count| *count == 1).await;
-        if !self.dice.one_in(3) {
+        if !self.random.one_in(3) {
             replication.hang();
         }
-        self.dice.wait_up_to(3).await;
+        self.random.wait_up_to(3).await;
 
         self.close_era().await;
         *self.postgres = standby;
@@ -112,13 +112,13 @@ impl Ground<'_> {
     async fn restore(&mut self) {
         let url = self.postgres.url();
         self.run("pg_dump", &["--format=custom", "--compress=0", "--file=dump", &url]).await;
-        self.dice.wait(Duration::from_secs(2)..Duration::from_secs(6)).await;
+        self.random.wait(Duration::from_secs(2)..Duration::from_secs(6)).await;
 
         self.network.point(Link::Store, &[]);
         self.close_era().await;
         self.run("pg_restore", &["--clean", "--single-transaction", "--dbname", &url, "dump"]).await;
         self.open_era().await;
-        if self.dice.one_in(3) {
+        if self.random.one_in(3) {
             self.tell_store("restored").await;
         }
         self.network.point(Link::Store, &self.network.stores);
@@ -131,12 +131,12 @@ impl Ground<'_> {
         let mut sql = connect(self.postgres).await;
         let sessions = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'muster'";
         until_ok(async || sqlx::query_scalar::<_, i64>(sessions).fetch_one(&mut sql).await, |count| *count == 0).await;
-        self.archive.read(self.postgres).await;
+        self.change_log.read(self.postgres).await;
     }
 
     /// Lets the stores back, and waits until one has noticed that the database is another.
     async fn open_era(&mut self) {
-        self.archive.begin_era(self.postgres).await;
+        self.change_log.begin_era(self.postgres).await;
         self.network.point(Link::Postgres, &[self.postgres.address()]);
         let (mut sql, noticed) = (connect(self.postgres).await, "SELECT server = store.server() FROM store.clusters");
         until_ok(async || sqlx::query_scalar::<_, bool>(noticed).fetch_one(&mut sql).await, |is_noticed| *is_noticed)
@@ -144,7 +144,7 @@ impl Ground<'_> {
     }
 
     async fn resume_later(&mut self) {
-        self.dice.wait(Duration::from_secs(1)..Duration::from_secs(5)).await;
+        self.random.wait(Duration::from_secs(1)..Duration::from_secs(5)).await;
         self.tell_store("resume").await;
     }
 

@@ -7,7 +7,7 @@ use muster_store_client::Store;
 use nix::sys::signal::Signal;
 use tokio::time::{Instant, timeout};
 
-use super::{dice::Dice, memory::Memory};
+use super::{memory::Memory, random::Random};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fault(Signal, Service);
@@ -24,7 +24,7 @@ pub struct Processes<'a> {
     /// For asking who leads.
     pub store: Store,
     /// From then on side 0 is only paused, so that it lives long enough to show a leak.
-    pub spare_from: Instant,
+    pub spare_side_0_from: Instant,
     pub memory: Memory,
     /// How many of the faults hit a process that held its lease.
     pub leaders_hit: usize,
@@ -32,12 +32,12 @@ pub struct Processes<'a> {
 
 impl Processes<'_> {
     /// Returns the faults that it caused. All ten are then running.
-    pub async fn harm(&mut self, mut dice: Dice, end: Instant) -> Vec<Fault> {
+    pub async fn inject_faults(&mut self, mut random: Random, end: Instant) -> Vec<Fault> {
         let mut caused = Vec::new();
-        for fault @ Fault(signal, service) in dice.deal(Fault::all(), end) {
-            let (leader, any, wants_leader) = (self.leader(service).await, dice.pick(&[0, 1]), !dice.one_in(4));
+        for fault @ Fault(signal, service) in random.shuffled_rounds(Fault::all(), end) {
+            let (leader, any, wants_leader) = (self.leader(service).await, random.pick(&[0, 1]), !random.one_in(4));
             let side = match signal {
-                Signal::SIGKILL if Instant::now() > self.spare_from => 1,
+                Signal::SIGKILL if Instant::now() > self.spare_side_0_from => 1,
                 _ => leader.filter(|_| wants_leader).unwrap_or(any),
             };
             self.leaders_hit += usize::from(leader == Some(side));
@@ -46,14 +46,14 @@ impl Processes<'_> {
             let program = &mut self.programs[side][service as usize];
             program.signal(signal);
             // Shorter or longer than a lease.
-            dice.wait_up_to(6).await;
+            random.wait_up_to(6).await;
             if signal == Signal::SIGKILL {
                 program.start().unwrap()
             } else {
                 program.signal(Signal::SIGCONT)
             }
             caused.push(fault);
-            dice.wait_up_to(4).await;
+            random.wait_up_to(4).await;
         }
         caused
     }
@@ -62,8 +62,8 @@ impl Processes<'_> {
     pub fn inspect(&mut self) {
         for programs in &mut self.programs {
             for (service, program) in Service::ALL.into_iter().zip(programs) {
-                let Some(id) = program.id() else { panic!("{} has ended:\n{}", program.name(), program.last_words()) };
-                self.memory.enrol(service, id);
+                let Some(id) = program.id() else { panic!("{} has ended:\n{}", program.name(), program.log_tail()) };
+                self.memory.include(service, id);
             }
         }
         self.memory.sample();

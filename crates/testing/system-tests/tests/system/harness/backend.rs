@@ -2,25 +2,25 @@
 
 use std::ops::Deref;
 
-use muster_sandbox::{Port, Postgres, Replica, Service, Wiring, Yard};
+use muster_sandbox::{Port, Postgres, Replica, Sandbox, Service, Wiring};
 use muster_store_client::{Settings, Store};
 use sqlx::{Connection, PgConnection};
 
-use super::{Desk, binary};
+use super::{binary::binary, store_client::StoreClient};
 
 pub struct Backend {
     pub replica: Replica,
     pub postgres: Postgres,
     pub wiring: Wiring,
-    desk: Desk,
+    client: StoreClient,
 }
 
 impl Backend {
     /// Postgres running and empty, and a state-store that has not been started.
-    pub async fn prepare(yard: Yard) -> Self {
-        let postgres = Postgres::create(&yard).await.unwrap();
+    pub async fn prepare(sandbox: Sandbox) -> Self {
+        let postgres = Postgres::create(&sandbox).await.unwrap();
         let wiring = Wiring {
-            yard,
+            sandbox,
             binary: binary().into(),
             database_url: postgres.url(),
             kubeconfig: None,
@@ -28,12 +28,12 @@ impl Backend {
         };
         let replica = wiring.replica(Service::StateStore, None).unwrap();
         let store = store_at(&replica.grpc);
-        Self { desk: Desk { store }, replica, postgres, wiring }
+        Self { client: StoreClient { store }, replica, postgres, wiring }
     }
 
     /// A running store with these variables, which knows the cluster `default`.
     pub async fn start(variables: &[(&str, &str)]) -> Self {
-        let mut backend = Self::prepare(Yard::new().unwrap()).await;
+        let mut backend = Self::prepare(Sandbox::new().unwrap()).await;
         backend.replica.program.command.envs(variables.iter().copied());
         backend.restart().await;
         backend
@@ -86,10 +86,10 @@ impl Backend {
 }
 
 impl Deref for Backend {
-    type Target = Desk;
+    type Target = StoreClient;
 
-    fn deref(&self) -> &Desk {
-        &self.desk
+    fn deref(&self) -> &StoreClient {
+        &self.client
     }
 }
 
@@ -102,7 +102,7 @@ pub fn store_at(port: &Port) -> Store {
 impl Drop for Backend {
     /// Shows the end of Muster's logs when a test fails.
     fn drop(&mut self) {
-        let logs = std::fs::read_dir(self.wiring.yard.logs()).into_iter().flatten().flatten();
+        let logs = std::fs::read_dir(self.wiring.sandbox.logs()).into_iter().flatten().flatten();
         for log in logs.filter(|_| std::thread::panicking()) {
             let text = std::fs::read_to_string(log.path()).unwrap_or_default();
             let ours: Vec<_> =

@@ -17,12 +17,12 @@ use tokio::{net::TcpListener, task::JoinSet};
 use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 
 #[derive(Clone)]
-pub struct Received {
+pub struct ReceivedSpan {
     pub service: String,
     pub span: Span,
 }
 
-impl std::fmt::Debug for Received {
+impl std::fmt::Debug for ReceivedSpan {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}", self.trace_id(), self.title())
     }
@@ -36,7 +36,7 @@ fn text(attributes: &[KeyValue], key: &str) -> String {
     }
 }
 
-impl Received {
+impl ReceivedSpan {
     /// As in `state-store: commit`.
     pub fn title(&self) -> String {
         format!("{}: {}", self.service.trim_start_matches("muster-"), self.span.name.rsplit('/').next().unwrap())
@@ -57,20 +57,20 @@ impl Received {
 }
 
 #[derive(Clone, Default)]
-struct Inbox(Arc<Mutex<Vec<Received>>>);
+struct SpanStore(Arc<Mutex<Vec<ReceivedSpan>>>);
 
-impl Inbox {
+impl SpanStore {
     fn take(&self, request: ExportTraceServiceRequest) {
         for part in request.resource_spans {
             let service = text(&part.resource.unwrap().attributes, "service.name");
             let spans = part.scope_spans.into_iter().flat_map(|scope| scope.spans);
-            self.0.lock().unwrap().extend(spans.map(|span| Received { service: service.clone(), span }));
+            self.0.lock().unwrap().extend(spans.map(|span| ReceivedSpan { service: service.clone(), span }));
         }
     }
 }
 
 #[tonic::async_trait]
-impl TraceService for Inbox {
+impl TraceService for SpanStore {
     async fn export(
         &self,
         request: Request<ExportTraceServiceRequest>,
@@ -83,26 +83,26 @@ impl TraceService for Inbox {
 pub struct Collector {
     pub grpc: String,
     pub http: String,
-    inbox: Inbox,
+    store: SpanStore,
     _servers: JoinSet<()>,
 }
 
 impl Collector {
     pub async fn start() -> Self {
-        let (inbox, mut servers) = (Inbox::default(), JoinSet::new());
+        let (store, mut servers) = (SpanStore::default(), JoinSet::new());
         let listeners =
             (TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
         let [grpc, http] =
             [&listeners.0, &listeners.1].map(|listener| format!("http://{}", listener.local_addr().unwrap()));
-        let server = tonic::transport::Server::builder().add_service(TraceServiceServer::new(inbox.clone()));
+        let server = tonic::transport::Server::builder().add_service(TraceServiceServer::new(store.clone()));
         servers.spawn(async { server.serve_with_incoming(TcpIncoming::from(listeners.0)).await.unwrap() });
-        let posted = inbox.clone();
+        let posted = store.clone();
         let take = async move |body: Bytes| posted.take(ExportTraceServiceRequest::decode(body).unwrap());
         servers.spawn(async { axum::serve(listeners.1, Router::new().route("/v1/traces", post(take))).await.unwrap() });
-        Self { grpc, http, inbox, _servers: servers }
+        Self { grpc, http, store, _servers: servers }
     }
 
-    pub fn spans(&self) -> Vec<Received> {
-        self.inbox.0.lock().unwrap().clone()
+    pub fn spans(&self) -> Vec<ReceivedSpan> {
+        self.store.0.lock().unwrap().clone()
     }
 }

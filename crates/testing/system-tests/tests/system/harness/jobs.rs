@@ -6,7 +6,7 @@ use muster_api::v1::Build;
 use muster_sandbox::manifests::{api_of, job};
 use serde_json::{Value, json};
 
-use super::{Lab, time_at};
+use super::lab::{Lab, time_at};
 
 #[track_caller]
 pub fn assert_times_are_the_jobs(build: &Build, job: &Value) {

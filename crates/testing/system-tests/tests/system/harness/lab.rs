@@ -8,7 +8,7 @@ use muster_api::{
         worker_registry_client::WorkerRegistryClient, *,
     },
 };
-use muster_sandbox::{ControlPlane, Replica, Service, Yard, demo, kubelet, manifests};
+use muster_sandbox::{ControlPlane, Replica, Sandbox, Service, demo, kubelet, manifests};
 use serde_json::{Value, json};
 use tokio::{process::Command, task::JoinSet};
 use tonic::{
@@ -16,7 +16,11 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::{Backend, binary, until, until_ok};
+use super::{
+    backend::Backend,
+    binary::binary,
+    wait::{until, until_ok},
+};
 
 /// The script of a pod that runs until it is told to end.
 pub const FOREVER: &[(&str, &str)] = &[("run-for", "forever")];
@@ -36,7 +40,7 @@ pub fn time_at(object: &Value, pointer: &str) -> Option<Time> {
 pub struct Lab {
     /// All but the state-store, in the order of `Service::ALL`.
     pub replicas: Vec<Replica>,
-    pub simulation: JoinSet<()>,
+    pub simulators: JoinSet<()>,
     pub cluster: ControlPlane,
     pub backend: Backend,
 }
@@ -44,14 +48,14 @@ pub struct Lab {
 impl Lab {
     /// A cluster with two Nodes, and Muster not yet started.
     pub async fn prepare() -> Self {
-        let yard = Yard::new().unwrap();
-        let (mut backend, cluster) = tokio::join!(Backend::prepare(yard.clone()), ControlPlane::create(&yard));
+        let sandbox = Sandbox::new().unwrap();
+        let (mut backend, cluster) = tokio::join!(Backend::prepare(sandbox.clone()), ControlPlane::create(&sandbox));
         let (cluster, mut kubelet) = (cluster.unwrap(), JoinSet::new());
         kubelet.spawn(kubelet::run(cluster.client.clone()));
         demo::add_nodes(&cluster.client).await.unwrap();
         backend.wiring.kubeconfig = Some(cluster.kubeconfig.clone());
 
-        let mut lab = Self { replicas: Vec::new(), simulation: kubelet, cluster, backend };
+        let mut lab = Self { replicas: Vec::new(), simulators: kubelet, cluster, backend };
         lab.replicas = Service::ALL[1..].iter().map(|service| lab.another(*service)).collect();
         lab
     }

@@ -2,59 +2,30 @@
 //! whose connections hang.
 
 mod backend;
+mod binary;
 mod collector;
-mod desk;
 mod jobs;
 mod lab;
 mod pgbouncer;
 mod proxy;
 mod relay;
+mod store_client;
+mod wait;
 
-use std::{fmt::Debug, time::Duration};
+use std::fmt::Debug;
 
 pub use backend::{Backend, store_at};
-pub use collector::{Collector, Received};
-pub use desk::Desk;
+pub use binary::binary;
+pub use collector::{Collector, ReceivedSpan};
 pub use jobs::{assert_times_are_the_jobs, run_fleeting_job};
 pub use lab::{FOREVER, Lab, time_at};
 use muster_api::error::Fault;
 pub use pgbouncer::PgBouncer;
-pub use proxy::{Mischief, Proxy, write_kubeconfig};
+pub use proxy::{Proxy, ProxyFault, write_kubeconfig};
 pub use relay::Relay;
-use tokio::time::{Instant, sleep};
+pub use store_client::StoreClient;
 use tonic::Status;
-
-/// The `muster` that is tested: the one that Cargo built, or the one that `MUSTER_TEST_BINARY` names.
-pub fn binary() -> String {
-    std::env::var("MUSTER_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_muster-under-test").to_owned())
-}
-
-/// Generous, because it is only ever reached by a test that fails.
-pub const PATIENCE: Duration = Duration::from_secs(90);
-
-/// Looks until what it sees is as wanted, and returns that.
-pub async fn until<T: Debug>(mut look: impl AsyncFnMut() -> T, wanted: impl Fn(&T) -> bool) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        let seen = look().await;
-        if wanted(&seen) {
-            return seen;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting; last saw {seen:#?}");
-        sleep(Duration::from_millis(50)).await;
-    }
-}
-
-/// Calls until the call succeeds with a value that is as wanted, and returns that.
-pub async fn until_ok<T: Debug, E: Debug>(look: impl AsyncFnMut() -> Result<T, E>, wanted: impl Fn(&T) -> bool) -> T {
-    until(look, |seen| seen.as_ref().is_ok_and(&wanted)).await.unwrap()
-}
-
-/// The next message of a stream.
-pub async fn next<T>(stream: &mut tonic::Streaming<T>) -> Result<T, Status> {
-    let message = tokio::time::timeout(PATIENCE, stream.message()).await.expect("the stream is silent");
-    message.map(|message| message.expect("the stream ended with no error"))
-}
+pub use wait::{PATIENCE, next, until, until_ok};
 
 /// The fault of a call that must have failed.
 #[track_caller]

@@ -19,10 +19,10 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use super::{Lab, until};
+use super::{lab::Lab, wait::until};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Mischief {
+pub enum ProxyFault {
     #[default]
     None,
     /// Answers 502 to everything, Jobs or not.
@@ -50,9 +50,9 @@ pub enum Mischief {
 
 #[derive(Default)]
 struct Shared {
-    mischief: Mutex<Mischief>,
+    fault: Mutex<ProxyFault>,
     path: OnceLock<&'static str>,
-    spoiled: AtomicUsize,
+    injected: AtomicUsize,
     /// The writes that the API server has answered, as `CODE METHOD path body`.
     delivered: Mutex<Vec<String>>,
     /// The URI of each read.
@@ -87,19 +87,19 @@ impl Proxy {
     }
 
     /// Spoils the answers whose path has this text, instead of those about Jobs.
-    pub fn aim_at(&self, path: &'static str) {
+    pub fn target_path(&self, path: &'static str) {
         self.shared.path.set(path).unwrap();
     }
 
-    pub fn set(&self, mischief: Mischief) {
-        *self.shared.mischief.lock().unwrap() = mischief;
-        self.shared.spoiled.store(0, Ordering::SeqCst);
+    pub fn set(&self, fault: ProxyFault) {
+        *self.shared.fault.lock().unwrap() = fault;
+        self.shared.injected.store(0, Ordering::SeqCst);
     }
 
     /// Lets the write that is held go on, and waits until the API server has answered it.
     pub async fn release(&self) {
         let before = self.writes().len();
-        self.set(Mischief::None);
+        self.set(ProxyFault::None);
         until(async || self.writes().len(), |delivered| *delivered > before).await;
     }
 
@@ -114,19 +114,19 @@ impl Proxy {
     }
 
     /// Whether the current mischief has been done.
-    pub fn has_struck(&self) -> bool {
-        self.shared.spoiled.load(Ordering::SeqCst) > 0
+    pub fn has_injected(&self) -> bool {
+        self.shared.injected.load(Ordering::SeqCst) > 0
     }
 
     /// Waits until the current mischief has been done so many times.
-    pub async fn done(&self, times: usize) {
-        until(async || self.shared.spoiled.load(Ordering::SeqCst), |count| *count >= times).await;
+    pub async fn until_injected(&self, times: usize) {
+        until(async || self.shared.injected.load(Ordering::SeqCst), |count| *count >= times).await;
     }
 }
 
 /// Writes a kubeconfig with one context, called `name`.
 pub fn write_kubeconfig(lab: &Lab, name: &str, cluster: serde_json::Value, user: serde_json::Value) -> PathBuf {
-    let path = lab.backend.wiring.yard.files().join(format!("{name}.kubeconfig"));
+    let path = lab.backend.wiring.sandbox.files().join(format!("{name}.kubeconfig"));
     let config = json!({
         "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": name, "user": user}],
@@ -141,8 +141,8 @@ async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) ->
     let uri = request.uri().to_string();
     let (is_target, is_watch, is_later_page) =
         (uri.contains(shared.path.get().unwrap_or(&"/jobs")), uri.contains("watch=true"), uri.contains("continue="));
-    if *shared.mischief.lock().unwrap() == Mischief::RefuseAll {
-        shared.spoiled.fetch_add(1, Ordering::SeqCst);
+    if *shared.fault.lock().unwrap() == ProxyFault::RefuseAll {
+        shared.injected.fetch_add(1, Ordering::SeqCst);
         return Response::builder().status(502).body(Body::empty()).unwrap();
     }
     if request.method() != "GET" {
@@ -150,20 +150,20 @@ async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) ->
     }
     shared.reads.lock().unwrap().push(uri.clone());
     let watched = shared.clone();
-    let mischief = move || if is_target { *watched.mischief.lock().unwrap() } else { Mischief::None };
-    let count = move || shared.spoiled.fetch_add(1, Ordering::SeqCst);
-    if mischief() == Mischief::Forbid {
+    let fault = move || if is_target { *watched.fault.lock().unwrap() } else { ProxyFault::None };
+    let count = move || shared.injected.fetch_add(1, Ordering::SeqCst);
+    if fault() == ProxyFault::Forbid {
         count();
         return Response::builder().status(403).body(Body::empty()).unwrap();
     }
-    if let Mischief::Throttle { seconds } = mischief() {
+    if let ProxyFault::Throttle { seconds } = fault() {
         count();
         return Response::builder().status(429).header("retry-after", seconds).body(Body::empty()).unwrap();
     }
-    if is_watch && matches!(mischief(), Mischief::SilenceWatches | Mischief::CloseWatches) {
+    if is_watch && matches!(fault(), ProxyFault::SilenceWatches | ProxyFault::CloseWatches) {
         count();
         let silence = stream::pending::<std::io::Result<String>>();
-        return Response::new(if mischief() == Mischief::CloseWatches {
+        return Response::new(if fault() == ProxyFault::CloseWatches {
             Body::empty()
         } else {
             Body::from_stream(silence)
@@ -176,20 +176,20 @@ async fn forward(client: kube::Client, shared: Arc<Shared>, request: Request) ->
     let status = upstream.status();
     let bytes = StreamReader::new(upstream.into_body().into_data_stream().map_err(std::io::Error::other));
     let mut previous = String::new();
-    let spoil = move |line: String| {
-        let spoiled = match mischief() {
-            Mischief::ReplayEvents if is_watch => {
+    let alter = move |line: String| {
+        let altered = match fault() {
+            ProxyFault::ReplayEvents if is_watch => {
                 format!("{line}\n{}\n", std::mem::replace(&mut previous, line.clone()))
             }
-            Mischief::CutLists if is_later_page => line[..line.len() / 2].to_owned(),
-            Mischief::DropEvents(text) if is_watch && line.contains(text) => String::new(),
-            Mischief::Garble(from, to) if line.contains(from) => line.replace(from, to) + "\n",
+            ProxyFault::CutLists if is_later_page => line[..line.len() / 2].to_owned(),
+            ProxyFault::DropEvents(text) if is_watch && line.contains(text) => String::new(),
+            ProxyFault::Garble(from, to) if line.contains(from) => line.replace(from, to) + "\n",
             _ => return line + "\n",
         };
         count();
-        spoiled
+        altered
     };
-    let lines = FramedRead::new(bytes, LinesCodec::new()).map_ok(spoil).boxed();
+    let lines = FramedRead::new(bytes, LinesCodec::new()).map_ok(alter).boxed();
     Response::builder().status(status).body(Body::from_stream(lines)).unwrap()
 }
 
@@ -216,8 +216,8 @@ async fn write(client: kube::Client, shared: Arc<Shared>, request: Request) -> R
 }
 
 async fn hold(shared: &Shared, this: &http::Method, now: bool) {
-    let is_held = || matches!(*shared.mischief.lock().unwrap(), Mischief::Hold { method, after } if (this == method || method == "*") && after == now);
-    shared.spoiled.fetch_add(is_held().into(), Ordering::SeqCst);
+    let is_held = || matches!(*shared.fault.lock().unwrap(), ProxyFault::Hold { method, after } if (this == method || method == "*") && after == now);
+    shared.injected.fetch_add(is_held().into(), Ordering::SeqCst);
     while is_held() {
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     }

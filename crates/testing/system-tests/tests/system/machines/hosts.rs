@@ -8,7 +8,7 @@ use muster_sandbox::{
 use serde_json::json;
 
 use super::{Crds, on_both_crds};
-use crate::harness::{Lab, Mischief, Proxy, until};
+use crate::harness::{Lab, Proxy, ProxyFault, until};
 
 on_both_crds!(
     machine_claims_one_host_and_releases_it_in_order_though_killed_at_every_write,
@@ -19,12 +19,12 @@ on_both_crds!(
 /// Kills machine-health as it sends each write, and lets the write land after its death, until a machine matches.
 async fn kill_at_every_write(lab: &mut Lab, proxy: &Proxy, filter: &str) {
     loop {
-        proxy.set(Mischief::Hold { method: "*", after: false });
+        proxy.set(ProxyFault::Hold { method: "*", after: false });
         lab.restart(Service::MachineHealth);
         let look =
-            async || (proxy.has_struck(), lab.machines(filter).await.is_ok_and(|list| !list.machines.is_empty()));
+            async || (proxy.has_injected(), lab.machines(filter).await.is_ok_and(|list| !list.machines.is_empty()));
         if !until(look, |(struck, done)| *struck || *done).await.0 {
-            return proxy.set(Mischief::None);
+            return proxy.set(ProxyFault::None);
         }
         lab.kill(Service::MachineHealth);
         proxy.release().await;
@@ -57,7 +57,7 @@ async fn machine_claims_one_host_and_releases_it_in_order_though_killed_at_every
     let untouched = lab.get(&spare).await;
 
     // Killed once with its choice stored and nothing sent, and then with the claim on its way.
-    proxy.set(Mischief::RefuseAll);
+    proxy.set(ProxyFault::RefuseAll);
     lab.create_set("metal", 1).await;
     lab.machine_where("reason = ClaimingHost AND reconcile_error != ''").await;
     lab.kill(Service::MachineHealth);
@@ -186,9 +186,9 @@ async fn machine_waits_for_a_host_loses_a_race_and_goes_first_in_a_scale_down(cr
     lab.create_set("metal", 2).await;
     lab.machines_where("phase = PROVISIONING AND reason = InsufficientResources", 2).await;
 
-    proxy.set(Mischief::Hold { method: "PATCH", after: false });
+    proxy.set(ProxyFault::Hold { method: "PATCH", after: false });
     let contested = lab.add_host("contested", &[]).await;
-    proxy.done(1).await;
+    proxy.until_injected(1).await;
     let theirs = json!({"kind": "Metal3Machine", "name": "theirs"});
     lab.patch(&contested, json!({"spec": {"consumerRef": theirs}})).await;
     proxy.release().await;

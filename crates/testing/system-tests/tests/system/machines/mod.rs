@@ -64,7 +64,7 @@ impl Lab {
             .arg("--kubeconfig")
             .arg(&self.cluster.kubeconfig)
             .arg("--cache-dir")
-            .arg(self.backend.wiring.yard.files());
+            .arg(self.backend.wiring.sandbox.files());
         let output =
             kubectl.args(["create", "--validate=false", "-f"]).arg(upstream("crds").join(folder)).output().unwrap();
         assert!(output.status.success(), "{output:?}");
@@ -75,7 +75,7 @@ impl Lab {
     async fn on_metal(crds: Crds) -> (Self, Proxy) {
         let mut lab = Self::prepare().await;
         lab.install(crds, METAL3).await;
-        lab.simulation.spawn(metal::run(lab.cluster.client.clone()));
+        lab.simulators.spawn(metal::run(lab.cluster.client.clone()));
         let proxy = Proxy::start(&lab).await;
         lab.set(Service::MachineHealth, "KUBECONFIG", &proxy.kubeconfig);
         lab.set(Service::MachineHealth, "MUSTER_MANAGE_NAMESPACES", "default");

@@ -6,7 +6,7 @@ use muster_api::{
 };
 use muster_sandbox::{
     Service,
-    machines::{CLUSTER_API_1, CLUSTER_API_2, Fate, OPENSHIFT, crd, health_check, machine, machine_set},
+    machines::{CLUSTER_API_1, CLUSTER_API_2, MachineState, OPENSHIFT, crd, health_check, machine, machine_set},
     manifests::node,
 };
 use serde_json::json;
@@ -45,10 +45,10 @@ async fn stuck_installs_are_explained(crds: Crds, cluster_api: &'static str) {
         let (set, name) = (lab.create(&machine_set(api, prefix, 3)).await, |suffix: &str| format!("{prefix}-{suffix}"));
         let add_node =
             async |suffix| if api == OPENSHIFT { Some(lab.create(&node(&name(suffix), None)).await) } else { None };
-        lab.create(&machine(&set, &name("up"), Fate::Running(true))).await;
+        lab.create(&machine(&set, &name("up"), MachineState::Running(true))).await;
         let its_node = add_node("up").await;
-        let slow = lab.create(&machine(&set, &name("slow"), Fate::Provisioned)).await;
-        lab.create(&machine(&set, &name("failed"), Fate::Failed("CreateError", "no quota"))).await;
+        let slow = lab.create(&machine(&set, &name("slow"), MachineState::Provisioned)).await;
+        lab.create(&machine(&set, &name("failed"), MachineState::Failed("CreateError", "no quota"))).await;
 
         let stuck = lab
             .fleet(fleet, |fleet| {
@@ -65,7 +65,7 @@ async fn stuck_installs_are_explained(crds: Crds, cluster_api: &'static str) {
             ["False", "True", "True", "False", "False"]
         );
 
-        lab.patch(&slow, json!({"status": machine(&set, &name("slow"), Fate::Running(false))["status"]})).await;
+        lab.patch(&slow, json!({"status": machine(&set, &name("slow"), MachineState::Running(false))["status"]})).await;
         add_node("slow").await;
         lab.fleet(fleet, |fleet| fleet.latched).await;
         lab.create(&health_check(api, prefix, 2)).await;
@@ -115,7 +115,7 @@ async fn crd_that_changes_version_is_followed_and_one_that_goes_ends_its_machine
     let mut lab = Lab::prepare().await;
     lab.install(Crds::Minimal, CLUSTER_API_1).await;
     let set = lab.create(&machine_set(CLUSTER_API_1, "workers", 1)).await;
-    lab.create(&machine(&set, "first", Fate::Running(true))).await;
+    lab.create(&machine(&set, "first", MachineState::Running(true))).await;
     lab.start_all().await;
     let first = lab.machine_where("name = first AND health = HEALTHY").await;
 
@@ -132,7 +132,7 @@ async fn crd_that_changes_version_is_followed_and_one_that_goes_ends_its_machine
     until_ok(async || lab.machines("").await, says_so).await;
 
     lab.patch(&definition, serving("v1beta2")).await;
-    let mut second = machine(&set, "second", Fate::Provisioned);
+    let mut second = machine(&set, "second", MachineState::Provisioned);
     second["apiVersion"] = json!(CLUSTER_API_2);
     until_ok(async || muster_sandbox::manifests::create(&lab.cluster.client, &second).await, |_| true).await;
     lab.machine_where("name = second AND phase = PROVISIONED").await;

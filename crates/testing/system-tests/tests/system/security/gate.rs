@@ -11,7 +11,7 @@ use prost_reflect::DescriptorPool;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::*;
-use crate::harness::{Mischief, assert_refused, fault, until};
+use crate::harness::{ProxyFault, assert_refused, fault, until};
 
 /// What a method makes of an empty request.
 async fn knock(connection: Connection, path: &str) -> Option<Fault> {
@@ -54,7 +54,7 @@ async fn no_method_in_the_descriptors_answers_without_authorization() {
     }
 
     let unreviewed = lab.token("default", "boss", json!({})).await;
-    proxy.set(Mischief::RefuseAll);
+    proxy.set(ProxyFault::RefuseAll);
     for (service, path) in &methods {
         assert_eq!(knock(lab.connect(*service, Some(&unreviewed)), path).await, Some(Fault::AuthUnavailable), "{path}");
     }

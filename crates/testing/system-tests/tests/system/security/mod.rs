@@ -71,7 +71,7 @@ impl Lab {
     }
 
     fn file(&self, name: &str) -> PathBuf {
-        self.backend.wiring.yard.files().join(name)
+        self.backend.wiring.sandbox.files().join(name)
     }
 
     /// The certificate is its own authority.

@@ -11,7 +11,7 @@ use muster_sandbox::{
 use muster_testkit::to_struct;
 
 use super::*;
-use crate::harness::{FOREVER, Mischief, assert_refused, fault, next, until};
+use crate::harness::{FOREVER, ProxyFault, assert_refused, fault, next, until};
 
 #[tokio::test]
 async fn rights_hold_in_one_namespace_and_open_calls_end_when_they_are_withdrawn() {
@@ -89,9 +89,9 @@ async fn rights_hold_in_one_namespace_and_open_calls_end_when_they_are_withdrawn
     assert_eq!(fault(until(async || next(&mut stream).await, Result::is_err).await), Fault::PermissionDenied);
 
     let mut stream = boss.watch_builds(watch.clone()).await.unwrap().into_inner();
-    proxy.set(Mischief::RefuseAll);
+    proxy.set(ProxyFault::RefuseAll);
     assert_eq!(fault(until(async || next(&mut stream).await, Result::is_err).await), Fault::AuthUnavailable);
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     let mut stream = until_ok(async || boss.watch_builds(watch.clone()).await, |_| true).await.into_inner();
     lab.delete(&lab.get(&account("default", "boss")).await.unwrap()).await;
     assert_eq!(fault(until(async || next(&mut stream).await, Result::is_err).await), Fault::Unauthenticated);
@@ -362,14 +362,14 @@ async fn pod_bound_token_speaks_for_its_pod_only_and_a_failing_review_counts_aga
     assert_eq!(worker.register_worker(register).await.unwrap().into_inner().worker.unwrap().uid, workers[0].uid);
 
     // For well over the timeout by the Pod feed's own clock, every heartbeat is refused.
-    proxy.set(Mischief::RefuseAll);
+    proxy.set(ProxyFault::RefuseAll);
     let until_then = jiff::Timestamp::now() + std::time::Duration::from_secs(12);
     until(
         async || (worker.heartbeat_worker(beat(&workers[0].uid)).await.is_err(), jiff::Timestamp::now()),
         |(is_refused, now)| *is_refused && *now > until_then,
     )
     .await;
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     until_ok(async || worker.heartbeat_worker(beat(&workers[0].uid)).await, |_| true).await;
     let explained = boss
         .explain_worker(ExplainWorkerRequest { uid: workers[0].uid.clone(), ..Default::default() })

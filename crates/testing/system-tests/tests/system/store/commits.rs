@@ -20,7 +20,7 @@ on_both_stores! {
     claim_cannot_be_taken_before_it_is_given_up_even_in_one_batch,
 }
 
-async fn commit_is_all_or_nothing_and_a_conflict_fails_only_its_own(backend: Subject) {
+async fn commit_is_all_or_nothing_and_a_conflict_fails_only_its_own(backend: StoreUnderTest) {
     let first = backend.write([put("a", "red")]).await;
     let stale = transaction(guard("a", 0), vec![put("a", "green"), put("b", "green")]);
     let current = transaction(guard("a", first), vec![put("a", "blue"), put("c", "blue")]);
@@ -74,7 +74,7 @@ async fn in_a_backlog_of_full_batches_no_guard_passes_on_a_revision_that_was_rep
     assert!(metrics.contains("operation=\"read ahead\""), "{metrics}");
 }
 
-async fn transaction_sent_again_after_a_crash_is_applied_once(mut backend: Subject) {
+async fn transaction_sent_again_after_a_crash_is_applied_once(mut backend: StoreUnderTest) {
     let create = transaction(guard("a", 0), vec![put("a", "red")]);
     let first = backend.send(vec![create.clone()]).await;
     backend.write([put("a", "blue")]).await;
@@ -83,7 +83,7 @@ async fn transaction_sent_again_after_a_crash_is_applied_once(mut backend: Subje
     assert_eq!(body(&backend, key("a")).await.unwrap(), "blue");
 }
 
-async fn claim_is_held_by_one_live_entry_and_a_clash_fails_only_its_own(backend: Subject) {
+async fn claim_is_held_by_one_live_entry_and_a_clash_fails_only_its_own(backend: StoreUnderTest) {
     let claiming = |id, ended| Write::put(Entry { claim: "pod-1".into(), ended, ..thing(id, "red") });
     backend.write([claiming("a", false)]).await;
 
@@ -95,7 +95,7 @@ async fn claim_is_held_by_one_live_entry_and_a_clash_fails_only_its_own(backend:
     backend.write([claiming("b", false), claiming("a", true)]).await;
 }
 
-async fn transaction_that_breaks_a_limit_is_rejected_with_the_limit(backend: Subject) {
+async fn transaction_that_breaks_a_limit_is_rejected_with_the_limit(backend: StoreUnderTest) {
     for (writes, words) in [
         (vec![put("a", &"x".repeat(ENTRY_BYTES))], "over the limit of 1048576"),
         ((0..1001).map(|id| put(&id.to_string(), "red")).collect(), "over the limit of 1000"),
@@ -109,7 +109,7 @@ async fn transaction_that_breaks_a_limit_is_rejected_with_the_limit(backend: Sub
     assert_eq!(backend.store.list(all_things(), 10, None).await.unwrap().entries, []);
 }
 
-async fn history_keeps_any_text_and_the_trace_and_counts_what_it_leaves_out(backend: Subject) {
+async fn history_keeps_any_text_and_the_trace_and_counts_what_it_leaves_out(backend: StoreUnderTest) {
     let nasty = "nul\0 '); DROP TABLE store.entries; --";
     let step = |number: i32| {
         let transition = Some(Transition { phase: number.to_string(), message: nasty.into(), ..Transition::default() });
@@ -132,7 +132,7 @@ async fn history_keeps_any_text_and_the_trace_and_counts_what_it_leaves_out(back
     assert_eq!(body(&backend, key("a")).await.unwrap(), nasty);
 }
 
-async fn clusters_share_a_database_and_nothing_else(backend: Subject) {
+async fn clusters_share_a_database_and_nothing_else(backend: StoreUnderTest) {
     backend.write([put("a", "red")]).await;
     let other = backend.store.for_cluster("other");
     assert_eq!(fault(other.get(Vec::new()).await), Fault::UnknownCluster);
@@ -152,7 +152,7 @@ async fn clusters_share_a_database_and_nothing_else(backend: Subject) {
     assert_eq!((outcomes[0].revision, body(&backend, key("a")).await.unwrap()), (1, "red".into()));
 }
 
-async fn claim_cannot_be_taken_before_it_is_given_up_even_in_one_batch(backend: Subject) {
+async fn claim_cannot_be_taken_before_it_is_given_up_even_in_one_batch(backend: StoreUnderTest) {
     let claiming = |id, ended| vec![Write::put(Entry { claim: "pod-1".into(), ended, ..thing(id, "red") })];
     backend.write(claiming("a", false)).await;
     let batch = [claiming("b", false), claiming("a", true), claiming("c", false)];

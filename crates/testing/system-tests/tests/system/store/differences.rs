@@ -12,12 +12,12 @@ use muster_store_client::transaction;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tonic::Status;
 
-use super::{Desk, Subject, all_things, key, thing};
+use super::{StoreClient, StoreUnderTest, all_things, key, thing};
 use crate::harness::next;
 
 /// Makes calls that depend only on its seed and on the answers that it has had.
 struct Caller<'a> {
-    desk: &'a Desk,
+    client: &'a StoreClient,
     random: StdRng,
     fences: Vec<Fence>,
     sent: Vec<Transaction>,
@@ -57,7 +57,8 @@ impl Caller<'_> {
             return again.clone();
         }
         let read = vec![key(&self.id())];
-        let current = self.desk.store.get(read.clone()).await.unwrap().entries.pop().map_or(0, |entry| entry.revision);
+        let current =
+            self.client.store.get(read.clone()).await.unwrap().entries.pop().map_or(0, |entry| entry.revision);
         let revision = current + i64::from(self.random.random_ratio(1, 6));
         let guards = read.into_iter().map(|key| Guard { key: Some(key), revision, quiet_since: None }).collect();
         let writes = (0..self.random.random_range(0..3)).map(|_| self.write()).collect();
@@ -66,7 +67,7 @@ impl Caller<'_> {
     }
 
     async fn call(&mut self) -> Result<String, Status> {
-        let (store, id, holder) = (&self.desk.store, self.id(), self.pick(&["one", "two"]));
+        let (store, id, holder) = (&self.client.store, self.id(), self.pick(&["one", "two"]));
         let fence = self.fences.iter().rev().nth(self.random.random_range(0..3)).cloned();
         Ok(match self.random.random_range(0..40) {
             0..20 => {
@@ -75,12 +76,12 @@ impl Caller<'_> {
                     transactions.push(self.transaction().await);
                 }
                 let fence = fence.filter(|_| self.random.random());
-                let mut answer = store.commit(self.desk.incarnation().await, fence, transactions).await?;
+                let mut answer = store.commit(self.client.incarnation().await, fence, transactions).await?;
                 answer.outcomes.iter_mut().for_each(|outcome| outcome.time = None);
                 format!("committed {:?}", answer.outcomes)
             }
             20..23 => {
-                let won = self.desk.acquire(&holder, 600, &[]).await;
+                let won = self.client.acquire(&holder, 600, &[]).await;
                 self.fences.extend(won.clone());
                 format!("won {:?}", won.map(|fence| fence.epoch))
             }
@@ -137,10 +138,10 @@ impl Caller<'_> {
 
     /// The snapshot of the working set, or else its changes from the first through a revision.
     async fn watch(&self, through: Option<i64>) -> Result<String, Status> {
-        let after = through.and(Some(Position { incarnation: self.desk.incarnation().await, revision: 0 }));
+        let after = through.and(Some(Position { incarnation: self.client.incarnation().await, revision: 0 }));
         let scope = Some(Scope::WorkingSet(WorkingSet { kinds: vec!["thing".into()] }));
         let (mut stream, mut changes) =
-            (self.desk.store.watch(WatchRequest { scope, after, ..Default::default() }).await?, Vec::new());
+            (self.client.store.watch(WatchRequest { scope, after, ..Default::default() }).await?, Vec::new());
         loop {
             let response = next(&mut stream).await?;
             changes.extend(response.changes);
@@ -154,21 +155,21 @@ impl Caller<'_> {
     }
 }
 
-async fn answers(desk: &Desk) -> Vec<String> {
+async fn answers(client: &StoreClient) -> Vec<String> {
     let random = StdRng::seed_from_u64(2022);
-    let mut caller = Caller { desk, random, fences: Vec::new(), sent: Vec::new(), answers: Vec::new() };
+    let mut caller = Caller { client, random, fences: Vec::new(), sent: Vec::new(), answers: Vec::new() };
     for _ in 0..600 {
         let answer = caller.call().await.unwrap_or_else(|status| format!("{:?}", Fault::of(&status)));
         caller.answers.push(answer);
     }
-    let last = desk.write([super::put("last", "red")]).await;
+    let last = client.write([super::put("last", "red")]).await;
     let log = caller.watch(Some(last)).await.unwrap();
     [caller.answers, vec![log]].concat()
 }
 
 #[tokio::test]
 async fn model_answers_random_calls_as_postgres_does() {
-    let (postgres, model) = (Subject::postgres(&[]).await, Subject::model().await);
+    let (postgres, model) = (StoreUnderTest::postgres(&[]).await, StoreUnderTest::model().await);
     let (real, modelled) = tokio::join!(answers(&postgres), answers(&model));
     for (number, (real, modelled)) in real.iter().zip(&modelled).enumerate() {
         assert_eq!(real, modelled, "call {number}");

@@ -21,19 +21,19 @@ on_both_stores! {
     silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats_move_no_revision,
 }
 
-pub async fn renew(backend: &Desk, fence: &Fence, seconds: u64, settled_revision: i64) -> Result<(), Status> {
+pub async fn renew(backend: &StoreClient, fence: &Fence, seconds: u64, settled_revision: i64) -> Result<(), Status> {
     let (fence, duration) = (Some(fence.clone()), Some(duration::to_proto(Duration::from_secs(seconds))));
     let progress = Some(Progress { settled_revision, ..Progress::default() });
     let request = |cluster| RenewLeaseRequest { cluster, fence, duration, progress, interrupted: false };
     backend.store.call(async |mut rpc, cluster| rpc.renew_lease(request(cluster)).await).await.map(drop)
 }
 
-async fn commit_under(backend: &Desk, fence: &Fence, colour: &str) -> Result<(), Status> {
+async fn commit_under(backend: &StoreClient, fence: &Fence, colour: &str) -> Result<(), Status> {
     let transactions = vec![transaction(Vec::new(), vec![put("a", colour)])];
     backend.store.commit(fence.incarnation, Some(fence.clone()), transactions).await.map(drop)
 }
 
-async fn lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good(backend: Subject) {
+async fn lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good(backend: StoreUnderTest) {
     let first = backend.acquire("first", 600, &[]).await.unwrap();
     assert_eq!(backend.acquire("second", 600, &[]).await, None);
     commit_under(&backend, &first, "red").await.unwrap();
@@ -60,7 +60,7 @@ async fn lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good(back
 }
 
 /// Checks that nothing from before the new incarnation is honoured.
-async fn assert_starts_afresh(backend: &Desk, fence: &Fence, revision: i64) {
+async fn assert_starts_afresh(backend: &StoreClient, fence: &Fence, revision: i64) {
     until(async || backend.incarnation().await, |incarnation| *incarnation != fence.incarnation).await;
     assert_eq!(fault(commit_under(backend, fence, "stale").await), Fault::LeaseLost);
     let guarded = vec![transaction(guard("a", revision), vec![put("a", "stale")])];
@@ -72,13 +72,13 @@ async fn assert_starts_afresh(backend: &Desk, fence: &Fence, revision: i64) {
 }
 
 /// Resumes effects, and says whether they were paused.
-async fn resume(backend: &Desk) -> bool {
+async fn resume(backend: &StoreClient) -> bool {
     let resume =
         async |mut rpc: muster_store_client::Rpc, cluster| rpc.resume_effects(ResumeEffectsRequest { cluster }).await;
     backend.store.call(resume).await.unwrap().were_paused
 }
 
-async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches(backend: Subject) {
+async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches(backend: StoreUnderTest) {
     let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
     let mut watch = backend
         .store
@@ -86,7 +86,7 @@ async fn saying_that_the_store_was_restored_ends_leases_etags_and_watches(backen
         .await
         .unwrap();
 
-    if let Behind::Postgres(real) = &backend.behind {
+    if let Implementation::Postgres(real) = &backend.implementation {
         let line = ["store", "restored", "--store", &real.replica.grpc.url()];
         let output = std::process::Command::new(binary()).args(line).output().unwrap();
         assert!(String::from_utf8_lossy(&output.stdout).contains("Clusters in the database: default."), "{output:?}");
@@ -120,7 +120,7 @@ async fn loaded_dump_is_a_new_incarnation_even_if_it_lacks_nothing_and_the_store
     assert_starts_afresh(&backend, &fence, revision).await;
 }
 
-async fn pausing_takes_a_lease_that_is_held_and_ends_all_leases(backend: Subject) {
+async fn pausing_takes_a_lease_that_is_held_and_ends_all_leases(backend: StoreUnderTest) {
     let pause = async |fence: &Fence, ends_incarnation| {
         let (cluster, fence, reason) = ("default".to_owned(), Some(fence.clone()), "of a test".to_owned());
         let request = PauseEffectsRequest { cluster, fence, reason, ends_incarnation };
@@ -150,7 +150,9 @@ async fn database_that_went_back_on_the_same_timeline_is_a_new_incarnation() {
     assert_starts_afresh(&backend, &fence, revision).await;
 }
 
-async fn silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats_move_no_revision(backend: Subject) {
+async fn silence_is_refused_after_a_newer_beat_or_a_break_in_the_lease_and_beats_move_no_revision(
+    backend: StoreUnderTest,
+) {
     let (fence, revision) = (backend.acquire("first", 600, &[]).await.unwrap(), backend.write([put("a", "red")]).await);
     let beat = async || {
         let sign = Sign { id: "a".into(), body: "hello".into(), ..Sign::default() };

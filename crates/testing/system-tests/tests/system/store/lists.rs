@@ -14,7 +14,7 @@ on_both_stores! {
     lists_by_label_and_indexed_field_follow_every_change,
 }
 
-async fn pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change(backend: Subject) {
+async fn pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change(backend: StoreUnderTest) {
     let made_at = |id: &str, second: i64, sequence: i64| {
         let mut entry = thing(id, "red");
         let listing = entry.listing.as_mut().unwrap();
@@ -39,7 +39,7 @@ async fn pages_are_newest_first_and_neither_repeat_nor_skip_while_records_change
     assert_eq!(ids(&seen), ["a", "b", "d", "c", "e"]);
 }
 
-async fn under_random_concurrent_writes_no_page_repeats_or_skips_a_record_that_stays(backend: Subject) {
+async fn under_random_concurrent_writes_no_page_repeats_or_skips_a_record_that_stays(backend: StoreUnderTest) {
     // Few times and sequences, so that most records tie.
     let made = |id: &str, random: &mut StdRng| {
         let mut entry = thing(id, TEXTS.choose(random).unwrap());
@@ -97,7 +97,7 @@ fn random_filter(random: &mut StdRng, depth: u32) -> String {
     }
 }
 
-async fn sql_and_memory_agree_on_every_filter(backend: Subject) {
+async fn sql_and_memory_agree_on_every_filter(backend: StoreUnderTest) {
     let mut random = StdRng::seed_from_u64(160);
     let mut entries = Vec::new();
     for number in 0..60 {
@@ -131,7 +131,7 @@ async fn sql_and_memory_agree_on_every_filter(backend: Subject) {
     assert!(partial > 200, "only {partial} filters told the records apart");
 }
 
-async fn lists_by_label_and_indexed_field_follow_every_change(backend: Subject) {
+async fn lists_by_label_and_indexed_field_follow_every_change(backend: StoreUnderTest) {
     const TESTS: [&str; 4] = ["labels.team", "phase", "series", "namespace"];
     let (mut random, mut stored) = (StdRng::seed_from_u64(9), BTreeMap::new());
     let fields: Vec<_> = TESTS[1..].iter().map(|name| (*name, FieldType::Text)).collect();
@@ -172,7 +172,7 @@ async fn lists_by_label_and_indexed_field_follow_every_change(backend: Subject) 
         }
     }
 
-    if let Behind::Postgres(postgres) = &backend.behind {
+    if let Implementation::Postgres(postgres) = &backend.implementation {
         backend.write(stored.keys().map(|id| Write::delete(key(id)))).await;
         let left: i64 =
             sqlx::query_scalar("SELECT count(*) FROM store.terms").fetch_one(&mut postgres.sql().await).await.unwrap();

@@ -4,7 +4,7 @@ use muster_api::{
     store::{AcquireLeaseRequest, CommitRequest, state_store_client::StateStoreClient},
     v1::{ListBuildsRequest, build_tracker_client::BuildTrackerClient},
 };
-use muster_sandbox::{Port, Program, Service, Yard, http_get};
+use muster_sandbox::{Port, Program, Sandbox, Service, http_get};
 use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, SqlSafeStr,
     migrate::{Migration, MigrationType, Migrator},
@@ -14,7 +14,7 @@ use super::*;
 use crate::harness::{assert_refused, binary, until};
 
 fn migrator(backend: &Backend, name: &str, url: &str) -> Program {
-    let mut program = Program::new(&backend.wiring.yard, name, binary());
+    let mut program = Program::new(&backend.wiring.sandbox, name, binary());
     program.command.arg("migrate").env("DATABASE_URL", url);
     program
 }
@@ -48,7 +48,7 @@ const SCHEMAS: &str = "SELECT count(*) FROM pg_namespace WHERE nspname = 'store'
 
 #[tokio::test]
 async fn store_told_to_wait_is_live_but_not_ready_until_one_of_twelve_racing_migrators_has_run() {
-    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     backend.replica.program.command.env("MUSTER_MIGRATIONS", "wait");
     backend.replica.program.start().unwrap();
     let admin = backend.replica.admin.address();
@@ -80,7 +80,7 @@ async fn store_told_to_wait_is_live_but_not_ready_until_one_of_twelve_racing_mig
 
 #[tokio::test]
 async fn migrator_that_is_killed_or_fails_half_way_leaves_no_lock_and_no_half_and_is_retried() {
-    let backend = Backend::prepare(Yard::new().unwrap()).await;
+    let backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let (mut sql, mut migrator) =
         (block_half_way(&backend).await, migrator(&backend, "migrate", &backend.postgres.url()));
     migrator.start().unwrap();
@@ -103,7 +103,7 @@ async fn migrator_that_is_killed_or_fails_half_way_leaves_no_lock_and_no_half_an
 
 #[tokio::test]
 async fn slow_migration_outlasts_the_databases_timeouts_logs_its_progress_and_tells_callers_why_they_wait() {
-    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let mut blocker = block_half_way(&backend).await;
     blocker
         .execute(
@@ -147,7 +147,7 @@ async fn slow_migration_outlasts_the_databases_timeouts_logs_its_progress_and_te
 
 #[tokio::test]
 async fn store_whose_schema_is_migrated_by_another_role_can_change_data_and_nothing_else() {
-    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let mut sql = backend.sql().await;
     sql.execute(r#"CREATE ROLE owner LOGIN PASSWORD 'a'; CREATE ROLE "Odd;name" LOGIN PASSWORD 'b'"#).await.unwrap();
     sql.execute("CREATE DATABASE own OWNER owner").await.unwrap();
@@ -202,7 +202,7 @@ async fn first_release(backend: &Backend) -> i64 {
 
 #[tokio::test]
 async fn upgrade_keeps_the_incarnation_and_shuts_out_older_stores_and_services() {
-    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let incarnation = first_release(&backend).await;
     backend.restart().await;
     assert_eq!(backend.incarnation().await, incarnation);
@@ -225,7 +225,7 @@ async fn upgrade_keeps_the_incarnation_and_shuts_out_older_stores_and_services()
 
 #[tokio::test]
 async fn dump_from_before_the_upgrade_is_a_new_incarnation() {
-    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let incarnation = first_release(&backend).await;
     backend.dump().await;
     backend.load_dump().await;
@@ -235,7 +235,7 @@ async fn dump_from_before_the_upgrade_is_a_new_incarnation() {
 
 #[tokio::test]
 async fn ordinary_database_owner_is_enough_and_a_wrong_password_is_named_but_not_shown() {
-    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let mut sql = backend.sql().await;
     sql.execute("CREATE ROLE plain LOGIN PASSWORD 'right-secret'").await.unwrap();
     sql.execute("CREATE DATABASE plain OWNER plain").await.unwrap();

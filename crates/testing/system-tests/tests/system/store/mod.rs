@@ -17,8 +17,8 @@ use muster_api::{
     store::{Entry, Guard, Key, Listing, Query, Write},
 };
 
-use self::subject::{Behind, Subject, on_both_stores};
-use crate::harness::{Backend, Desk};
+use self::subject::{Implementation, StoreUnderTest, on_both_stores};
+use crate::harness::{Backend, StoreClient};
 
 fn key(id: &str) -> Key {
     Key::new("thing", id)
@@ -47,7 +47,7 @@ fn ids(entries: &[Entry]) -> Vec<&str> {
     entries.iter().map(|entry| entry.key().id.as_str()).collect()
 }
 
-async fn body(backend: &Desk, key: Key) -> Option<String> {
+async fn body(backend: &StoreClient, key: Key) -> Option<String> {
     let entry = backend.store.get(vec![key]).await.unwrap().entries.pop()?;
     Some(String::from_utf8(entry.body.to_vec()).unwrap())
 }

@@ -13,7 +13,7 @@ fn ended(kind: &str, id: &str) -> Entry {
 }
 
 /// Waits until retention has made a whole pass since everything written so far became old enough.
-async fn let_retention_run(backend: &Desk) {
+async fn let_retention_run(backend: &StoreClient) {
     for _ in 0..2 {
         backend.write([Write::put(ended("build", "canary"))]).await;
         until(async || body(backend, Key::new("build", "canary")).await, Option::is_none).await;
@@ -64,7 +64,7 @@ async fn store_prunes_only_its_own_cluster_of_a_shared_database() {
     let mut hasty = backend.wiring.replica(Service::StateStore, None).unwrap();
     hasty.program.command.envs([("MUSTER_RETENTION", "1s"), ("MUSTER_LOG_RETENTION", "1s")]);
     hasty.program.start().unwrap();
-    let other = Desk { store: store_at(&hasty.grpc).for_cluster("other") };
+    let other = StoreClient { store: store_at(&hasty.grpc).for_cluster("other") };
     other.reachable().await;
     other.store.for_cluster("default").list(all_things(), 1, None).await.unwrap();
     let_retention_run(&other).await;
@@ -105,7 +105,7 @@ async fn live_record_keeps_its_first_transition_its_latest_hundred_and_all_that_
     }
 }
 
-async fn deleted_objects_last_state_is_kept_until_its_follower_has_settled(backend: Subject) {
+async fn deleted_objects_last_state_is_kept_until_its_follower_has_settled(backend: StoreUnderTest) {
     let fence = backend.acquire("tracker", 1, &["Job"]).await.unwrap();
     let tombstone = |kind, id| [Write::put(Entry { listing: None, ..ended(kind, id) })];
     let first = backend.write(tombstone("Job", "first")).await;
@@ -113,11 +113,11 @@ async fn deleted_objects_last_state_is_kept_until_its_follower_has_settled(backe
     backend.write(tombstone("Node", "unfollowed")).await;
 
     let left_after_pruning = async || {
-        match &backend.behind {
-            Behind::Postgres(_) => let_retention_run(&backend).await,
-            Behind::Model(model) => {
+        match &backend.implementation {
+            Implementation::Postgres(_) => let_retention_run(&backend).await,
+            Implementation::Model(model) => {
                 until_ok(async || backend.store.lease("lease").await, |lease| lease.holder.is_empty()).await;
-                model.prune_evidence(std::time::Duration::ZERO);
+                model.prune_tombstones(std::time::Duration::ZERO);
             }
         }
         let keys = [("Job", "first"), ("Job", "second"), ("Node", "unfollowed")].map(|(kind, id)| Key::new(kind, id));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_api::{error::Fault, store::WatchRequest, store::watch_request::Scope};
-use muster_sandbox::{Service, Yard, manifests};
+use muster_sandbox::{Sandbox, Service, manifests};
 use muster_store_client::transaction;
 use sqlx::Executor;
 use tokio::time::Instant;
@@ -13,7 +13,7 @@ use crate::harness::{FOREVER, Lab, PgBouncer, Relay, fault, next, store_at, unti
 
 #[tokio::test]
 async fn pgbouncer_in_session_mode_works_and_any_other_mode_is_refused_by_name() {
-    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let modes = ["session", "transaction", "statement"];
     for settings in ["server_round_robin = 1\nmin_pool_size = 2", ""] {
         let bouncer = PgBouncer::start(&backend, &modes, settings).await;
@@ -33,7 +33,7 @@ async fn pgbouncer_in_session_mode_works_and_any_other_mode_is_refused_by_name()
 
 #[tokio::test]
 async fn store_works_without_the_wal_functions_and_under_a_serializable_default() {
-    let mut backend = Backend::prepare(Yard::new().unwrap()).await;
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let mut sql = backend.sql().await;
     let restrict = "
         CREATE ROLE plain LOGIN PASSWORD 'a'; ALTER DATABASE postgres OWNER TO plain; GRANT ALL ON SCHEMA public TO plain;
@@ -46,10 +46,10 @@ async fn store_works_without_the_wal_functions_and_under_a_serializable_default(
 
     // Two replicas contend for the cluster's lock. At a stricter level the one that has waited for it fails.
     let (_replica, store) = backend.second().await;
-    let other = Desk { store };
-    let write_many = async |desk: &Desk, id| {
+    let other = StoreClient { store };
+    let write_many = async |client: &StoreClient, id| {
         for _ in 0..50 {
-            desk.write([put(id, "red")]).await;
+            client.write([put(id, "red")]).await;
         }
     };
     tokio::join!(write_many(&backend, "a"), write_many(&other, "b"));

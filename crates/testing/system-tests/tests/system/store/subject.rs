@@ -4,7 +4,7 @@ use std::{ops::Deref, sync::Arc};
 
 use muster_simulation::ModelStore;
 
-use crate::harness::{Backend, Desk};
+use crate::harness::{Backend, StoreClient};
 
 /// Runs each of these functions as two tests: one on Postgres, with the variables given, and one on the model.
 macro_rules! on_both_stores {
@@ -13,54 +13,57 @@ macro_rules! on_both_stores {
             $(#[tokio::test]
             async fn $name() {
                 let variables: &[&[(&str, &str)]] = &[$(&$variables)?];
-                super::$name(super::Subject::postgres(&variables.concat()).await).await;
+                super::$name(super::StoreUnderTest::postgres(&variables.concat()).await).await;
             })*
         }
         mod on_the_model {
             $(#[tokio::test]
             async fn $name() {
-                super::$name(super::Subject::model().await).await;
+                super::$name(super::StoreUnderTest::model().await).await;
             })*
         }
     };
 }
 pub(super) use on_both_stores;
 
-pub struct Subject {
-    desk: Desk,
-    pub behind: Behind,
+pub struct StoreUnderTest {
+    client: StoreClient,
+    pub implementation: Implementation,
 }
 
-pub enum Behind {
+pub enum Implementation {
     Postgres(Box<Backend>),
     Model(Arc<ModelStore>),
 }
 
-impl Subject {
+impl StoreUnderTest {
     pub async fn postgres(variables: &[(&str, &str)]) -> Self {
         let backend = Backend::start(variables).await;
-        Self { desk: Desk { store: backend.store.clone() }, behind: Behind::Postgres(Box::new(backend)) }
+        Self {
+            client: StoreClient { store: backend.store.clone() },
+            implementation: Implementation::Postgres(Box::new(backend)),
+        }
     }
 
     pub async fn model() -> Self {
         let (model, store) = ModelStore::standalone();
-        let desk = Desk { store };
-        desk.reachable().await;
-        Self { desk, behind: Behind::Model(model) }
+        let client = StoreClient { store };
+        client.reachable().await;
+        Self { client, implementation: Implementation::Model(model) }
     }
 
     /// Kills the store's process and starts another. The model has only what a database would keep.
     pub async fn restart(&mut self) {
-        if let Behind::Postgres(backend) = &mut self.behind {
+        if let Implementation::Postgres(backend) = &mut self.implementation {
             backend.restart().await;
         }
     }
 }
 
-impl Deref for Subject {
-    type Target = Desk;
+impl Deref for StoreUnderTest {
+    type Target = StoreClient;
 
-    fn deref(&self) -> &Desk {
-        &self.desk
+    fn deref(&self) -> &StoreClient {
+        &self.client
     }
 }

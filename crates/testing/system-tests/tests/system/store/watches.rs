@@ -88,7 +88,7 @@ fn apply(copy: &mut BTreeMap<String, i64>, response: &WatchResponse) {
     }
 }
 
-async fn snapshot_taken_during_writes_is_exactly_the_state_at_its_position(backend: Subject) {
+async fn snapshot_taken_during_writes_is_exactly_the_state_at_its_position(backend: StoreUnderTest) {
     // Several pages, and more bytes than the connection buffers, so that the snapshot has to wait for its reader.
     let (name, padding) = (|number: usize| format!("{number:04}"), "x".repeat(2000));
     let mut truth = BTreeMap::new();
@@ -124,7 +124,7 @@ async fn snapshot_taken_during_writes_is_exactly_the_state_at_its_position(backe
     }
 }
 
-async fn record_that_stops_matching_is_removed_and_others_are_not_mentioned(backend: Subject) {
+async fn record_that_stops_matching_is_removed_and_others_are_not_mentioned(backend: StoreUnderTest) {
     let red = Scope::Query(Query { filter: Some(Filter::equal("colour", "red")), ..all_things() });
     let after = Position { incarnation: backend.incarnation().await, revision: 0 };
     for writes in
@@ -143,7 +143,7 @@ async fn record_that_stops_matching_is_removed_and_others_are_not_mentioned(back
     assert_eq!(told, [(1, vec!["a"], vec![]), (3, vec!["b"], vec![key("a")]), (4, vec![], vec![key("b")])]);
 }
 
-async fn working_set_has_ended_records_only_while_their_subject_is_there(backend: Subject) {
+async fn working_set_has_ended_records_only_while_their_subject_is_there(backend: StoreUnderTest) {
     let about =
         |id, subject| Write::put(Entry { ended: true, subject: Some(Key::new("Job", subject)), ..thing(id, "red") });
     let job = |id, ended| Write::put(Entry { key: Some(Key::new("Job", id)), ended, ..Entry::default() });
@@ -161,14 +161,14 @@ async fn working_set_has_ended_records_only_while_their_subject_is_there(backend
     assert_eq!(copy.keys().collect::<Vec<_>>(), ["deleted", "live", "of-deleted", "of-live", "open"]);
 }
 
-async fn position_older_than_the_log_is_a_clear_error_and_the_newest_never_is(mut backend: Subject) {
+async fn position_older_than_the_log_is_a_clear_error_and_the_newest_never_is(mut backend: StoreUnderTest) {
     let (old, newest) = (backend.write([put("a", "red")]).await, backend.write([put("a", "blue")]).await);
-    match &backend.behind {
-        Behind::Postgres(real) => {
+    match &backend.implementation {
+        Implementation::Postgres(real) => {
             let (mut sql, count) = (real.sql().await, "SELECT count(*) FROM store.log");
             until(async || sqlx::query_scalar(count).fetch_one(&mut sql).await.unwrap(), |rows: &i64| *rows == 0).await;
         }
-        Behind::Model(model) => model.prune_log(),
+        Implementation::Model(model) => model.prune_change_log(),
     }
     backend.restart().await;
 

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{all_gaps, feed, live_observations, problem};
-use crate::harness::{Lab, Mischief, Proxy, until, until_ok};
+use crate::harness::{Lab, Proxy, ProxyFault, until, until_ok};
 
 fn now() -> Time {
     jiff::Timestamp::now().into()
@@ -68,13 +68,13 @@ async fn no_feed_is_confirmed_while_etcd_is_paused_and_retry_after_is_honoured()
     lab.catch_up().await;
     until_ok(async || lab.machines("reason = NodeNotReadyTimeout").await, |list| list.machines.len() == 1).await;
 
-    proxy.set(Mischief::Throttle { seconds: 3 });
+    proxy.set(ProxyFault::Throttle { seconds: 3 });
     let throttled = Instant::now();
     problem(&lab, "Jobs cannot be followed: the API server answered 429").await;
-    proxy.done(3).await;
+    proxy.until_injected(3).await;
     // The first two refusals may be of a watch and a read that were sent together.
     assert!(throttled.elapsed() >= Duration::from_secs(3), "{:?}", throttled.elapsed());
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     lab.catch_up().await;
 }
 

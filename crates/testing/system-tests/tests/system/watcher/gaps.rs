@@ -3,13 +3,13 @@
 use std::process::Command;
 
 use muster_sandbox::{
-    ControlPlane, Service, Yard, http_get,
+    ControlPlane, Sandbox, Service, http_get,
     manifests::{job, workload},
 };
 use serde_json::json;
 
 use super::{job_gaps, problem};
-use crate::harness::{FOREVER, Lab, Mischief, Proxy, binary, until};
+use crate::harness::{FOREVER, Lab, Proxy, ProxyFault, binary, until};
 
 #[tokio::test]
 async fn after_a_410_a_build_whose_job_is_gone_is_lost_but_a_cut_list_ends_nothing() {
@@ -34,9 +34,9 @@ async fn after_a_410_a_build_whose_job_is_gone_is_lost_but_a_cut_list_ends_nothi
     // A restarted API server has no history, so it answers the old checkpoints with a real 410.
     lab.cluster.start().await.unwrap();
 
-    proxy.set(Mischief::CutLists);
+    proxy.set(ProxyFault::CutLists);
     lab.restart(Service::KubeWatcher);
-    proxy.done(3).await;
+    proxy.until_injected(3).await;
     problem(&lab, "Jobs cannot be followed: a list is cut off").await;
     // What the first page showed counts, and so do the other feeds. What the list never reached is untouched.
     lab.build("a", "SUCCEEDED").await;
@@ -45,7 +45,7 @@ async fn after_a_410_a_build_whose_job_is_gone_is_lost_but_a_cut_list_ends_nothi
 
     // Dying in the middle of a list must not lose the need for one.
     lab.restart(Service::KubeWatcher);
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     let lost = lab.build("gone", "LOST").await;
     assert_eq!((lost.reason.as_str(), lost.end_time), ("JobVanished", None));
     lab.catch_up().await;
@@ -92,7 +92,7 @@ async fn second_cluster_under_the_same_name_is_refused_until_it_is_rebound() {
     lab.running_job("old").await;
     lab.kill(Service::KubeWatcher);
     lab.cluster.stop();
-    let other = ControlPlane::create(&Yard::new().unwrap()).await.unwrap();
+    let other = ControlPlane::create(&Sandbox::new().unwrap()).await.unwrap();
     muster_sandbox::manifests::create(&other.client, &job("new", FOREVER)).await.unwrap();
 
     lab.set(Service::KubeWatcher, "KUBECONFIG", &other.kubeconfig);

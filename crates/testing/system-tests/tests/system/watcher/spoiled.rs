@@ -5,7 +5,7 @@ use muster_sandbox::{Service, http_get, manifests::job};
 use serde_json::json;
 
 use super::{job_gaps, problem};
-use crate::harness::{FOREVER, Lab, Mischief, Proxy, until, until_ok};
+use crate::harness::{FOREVER, Lab, Proxy, ProxyFault, until, until_ok};
 
 async fn lab_with_proxy(variables: &[(Service, &str, &str)]) -> (Lab, Proxy) {
     let mut lab = Lab::prepare().await;
@@ -19,19 +19,19 @@ async fn lab_with_proxy(variables: &[(Service, &str, &str)]) -> (Lab, Proxy) {
 async fn watch_that_is_silent_or_closes_early_proves_nothing_and_misses_nothing() {
     let (lab, proxy) = lab_with_proxy(&[(Service::BuildTracker, "MUSTER_STALE_AFTER", "3s")]).await;
     let job = lab.running_job("ci").await;
-    proxy.set(Mischief::SilenceWatches);
-    proxy.done(1).await;
+    proxy.set(ProxyFault::SilenceWatches);
+    proxy.until_injected(1).await;
     let blind_from = Some(jiff::Timestamp::now().into());
     lab.delete(&job).await;
 
     assert!(problem(&lab, "Jobs cannot be followed: the watch has gone silent").await.stale);
-    proxy.set(Mischief::CloseWatches);
-    proxy.done(2).await;
+    proxy.set(ProxyFault::CloseWatches);
+    proxy.until_injected(2).await;
     assert!(problem(&lab, "closed the watch early").await.confirmed_through < blind_from);
     lab.build("ci", "RUNNING").await;
     assert!(lab.workers("").await.unwrap().freshness.unwrap().confirmed_through > blind_from);
 
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     lab.build("ci", "CANCELLED").await;
     assert_eq!(job_gaps(&lab).await, [""; 0]);
 }
@@ -40,7 +40,7 @@ async fn watch_that_is_silent_or_closes_early_proves_nothing_and_misses_nothing(
 async fn object_that_cannot_be_parsed_is_counted_blocks_nothing_and_ends_nothing() {
     let (mut lab, proxy) = lab_with_proxy(&[]).await;
     let broken = lab.running_job("broken").await;
-    proxy.set(Mischief::Garble(r#""spoil":"yes""#, r#""spoil":["yes"]"#));
+    proxy.set(ProxyFault::Garble(r#""spoil":"yes""#, r#""spoil":["yes"]"#));
     lab.patch(&broken, json!({"metadata": {"labels": {"spoil": "yes"}}})).await;
     let reported = problem(&lab, "1 of the Jobs cannot be parsed, such as default/broken: invalid type").await;
     assert!(!reported.stale);
@@ -59,7 +59,7 @@ async fn object_that_cannot_be_parsed_is_counted_blocks_nothing_and_ends_nothing
     lab.catch_up().await;
     lab.build("broken", "RUNNING").await;
 
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     lab.finish(&broken, "0").await;
     lab.build("broken", "SUCCEEDED").await;
     until_ok(async || lab.builds("").await, |list| list.freshness.as_ref().unwrap().problems.is_empty()).await;
@@ -74,14 +74,14 @@ async fn object_with_no_uid_keeps_any_list_from_proving_absence() {
     lab.build("nameless", "RUNNING").await;
 
     let uid = format!(r#""uid":{}"#, nameless["metadata"]["uid"]).leak();
-    proxy.set(Mischief::Garble(uid, r#""uid":0"#));
+    proxy.set(ProxyFault::Garble(uid, r#""uid":0"#));
     lab.patch(&nameless, json!({"metadata": {"labels": {"spoil": "yes"}}})).await;
     problem(&lab, "an object has no usable UID").await;
-    proxy.done(3).await;
+    proxy.until_injected(3).await;
     lab.running_job("other").await;
     lab.build("nameless", "RUNNING").await;
 
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     lab.catch_up().await;
     assert_eq!(lab.build("nameless", "RUNNING").await.labels["spoil"], "yes");
     assert_eq!(job_gaps(&lab).await, ["UnreadableEvent"]);
@@ -104,7 +104,7 @@ async fn audit_finds_a_lost_event_and_nothing_in_mere_churn() {
         sqlx::query_scalar("SELECT count(*) FROM coverage_gaps").fetch_one(&mut lab.backend.sql().await).await.unwrap();
     assert_eq!(gaps, 0);
 
-    proxy.set(Mischief::DropEvents("DELETED"));
+    proxy.set(ProxyFault::DropEvents("DELETED"));
     lab.delete(&missed).await;
     lab.build("missed", "LOST").await;
     until(async || job_gaps(&lab).await, |gaps| *gaps == ["AuditFoundDrift"]).await;
@@ -133,11 +133,11 @@ async fn machine_turns_unhealthy_with_no_event_and_unknown_when_the_feed_is_stal
 async fn older_state_that_arrives_after_a_newer_one_is_ignored() {
     let (lab, proxy) = lab_with_proxy(&[]).await;
     let job = lab.running_job("ci").await;
-    proxy.set(Mischief::ReplayEvents);
+    proxy.set(ProxyFault::ReplayEvents);
     for count in 1..=20 {
         lab.patch(&job, json!({"metadata": {"labels": {"count": count.to_string()}}})).await;
     }
-    proxy.done(20).await;
+    proxy.until_injected(20).await;
     lab.catch_up().await;
     assert_eq!(lab.build("ci", "RUNNING").await.labels["count"], "20");
 }

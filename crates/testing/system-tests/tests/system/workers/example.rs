@@ -8,17 +8,17 @@ use crate::harness::until;
 /// The example, as the worker of a pod of the pool `queue`. It has not been started.
 pub async fn python_worker(lab: &Lab, pod_name: &str, pod_uid: &str) -> Program {
     let python = Tool::PythonWithGrpc.path().await.unwrap();
-    let (yard, root) = (lab.backend.wiring.yard.clone(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../.."));
-    let mut generate = Program::new(&yard, "protoc", "sh");
+    let (sandbox, root) = (lab.backend.wiring.sandbox.clone(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../.."));
+    let mut generate = Program::new(&sandbox, "protoc", "sh");
     let script =
         r#""$0" -m grpc_tools.protoc -I proto --python_out="$1" --grpc_python_out="$1" proto/muster/v1/*.proto"#;
-    generate.command.args(["-c", script]).arg(&python).arg(yard.files()).current_dir(root);
+    generate.command.args(["-c", script]).arg(&python).arg(sandbox.files()).current_dir(root);
     generate.run().await.unwrap();
 
-    let mut example = Program::new(&yard, "worker", &python);
+    let mut example = Program::new(&sandbox, "worker", &python);
     let command = example.command.arg(format!("{root}/examples/python-worker/worker.py")).env_clear();
     command
-        .env("PYTHONPATH", yard.files())
+        .env("PYTHONPATH", sandbox.files())
         .env("MUSTER_WORKERS", lab.url(Service::WorkerRegistry).replace("http://", ""));
     command.envs([("NAMESPACE", "default"), ("POOL", "queue"), ("POD_NAME", pod_name), ("POD_UID", pod_uid)]);
     example

@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 use muster_api::error::Fault;
 
 use super::*;
-use crate::harness::{Mischief, Proxy, assert_refused, until};
+use crate::harness::{Proxy, ProxyFault, assert_refused, until};
 
 /// A Muster that manages the pool `queue`, and a proxy between its registry and the cluster.
 pub(super) async fn managing(replicas: u32, settings: &[(&str, &str)]) -> (Lab, Proxy, Value) {
@@ -31,15 +31,15 @@ async fn replicas(lab: &Lab, queue: &Value) -> Value {
 #[tokio::test]
 async fn growing_makes_three_records_then_scales_and_a_crash_in_between_makes_no_fourth() {
     let (mut lab, proxy, queue) = managing(0, &[]).await;
-    proxy.set(Mischief::Hold { method: "PATCH", after: false });
+    proxy.set(ProxyFault::Hold { method: "PATCH", after: false });
     desire(&lab, 3).await;
-    proxy.done(1).await;
+    proxy.until_injected(1).await;
     let waiting = lab.workers_where("reason = WaitingForPod", 3).await;
     assert_eq!(replicas(&lab, &queue).await, 0);
 
     // Both the dead leader's request and its successor's arrive.
     lab.crash(Service::WorkerRegistry).await;
-    proxy.done(2).await;
+    proxy.until_injected(2).await;
     proxy.release().await;
     lab.workers_where("phase = READY", 3).await;
     lab.catch_up().await;

@@ -6,7 +6,7 @@ use muster_api::error::Fault;
 use muster_sandbox::Replica;
 
 use super::*;
-use crate::harness::{Mischief, Proxy, assert_refused};
+use crate::harness::{Proxy, ProxyFault, assert_refused};
 
 #[tokio::test]
 async fn waiting_records_outlast_restarts_and_relists_and_one_pod_links_only_the_oldest() {
@@ -112,7 +112,7 @@ async fn registration_before_the_watcher_has_seen_the_pod_is_the_same_record_and
 async fn silent_watch_half_a_list_and_a_forbidden_list_end_nothing_and_show_as_stale() {
     let mut lab = Lab::prepare().await;
     let proxy = Proxy::install(&mut lab).await;
-    proxy.aim_at("/pods");
+    proxy.target_path("/pods");
     lab.set(Service::KubeWatcher, "MUSTER_LIST_PAGE_SIZE", "1");
     lab.set(Service::WorkerRegistry, "MUSTER_STALE_AFTER", "3s");
     lab.start_all().await;
@@ -124,8 +124,8 @@ async fn silent_watch_half_a_list_and_a_forbidden_list_end_nothing_and_show_as_s
         assert_eq!(until_ok(async || lab.workers("phase = READY").await, is_blind).await.workers.len(), 4);
     };
 
-    proxy.set(Mischief::SilenceWatches);
-    proxy.done(1).await;
+    proxy.set(ProxyFault::SilenceWatches);
+    proxy.until_injected(1).await;
     let pods = lab.running_pods(&queue).await;
     lab.scale(&queue, 3).await;
     crate::harness::until(
@@ -137,13 +137,13 @@ async fn silent_watch_half_a_list_and_a_forbidden_list_end_nothing_and_show_as_s
 
     lab.kill(Service::KubeWatcher);
     lab.cluster.start().await.unwrap();
-    proxy.set(Mischief::CutLists);
+    proxy.set(ProxyFault::CutLists);
     lab.restart(Service::KubeWatcher);
     stays_whole(&lab, "a list is cut off").await;
-    proxy.set(Mischief::Forbid);
+    proxy.set(ProxyFault::Forbid);
     lab.crash(Service::WorkerRegistry).await;
     stays_whole(&lab, "answered 403").await;
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     lab.workers_where("phase = LOST", 1).await;
 }
 
@@ -177,20 +177,20 @@ async fn outage_longer_than_the_heartbeat_timeout_fails_nobody_but_silence_after
 async fn rollout_and_a_stateful_pod_made_again_give_each_pod_one_record_in_its_own_pool() {
     let mut lab = Lab::prepare().await;
     let proxy = Proxy::install(&mut lab).await;
-    proxy.aim_at("/replicasets");
+    proxy.target_path("/replicasets");
     lab.start_all().await;
     let (queue, db) =
         (lab.deploy("queue", 3, &[]).await, lab.create(&workload("StatefulSet", "queue-db", 1, &[])).await);
     lab.workers_where("phase = READY", 4).await;
 
     // The new pods are seen before their ReplicaSet is.
-    proxy.set(Mischief::CloseWatches);
-    proxy.done(1).await;
+    proxy.set(ProxyFault::CloseWatches);
+    proxy.until_injected(1).await;
     lab.patch(&queue, json!({"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}})).await;
     lab.workers_where("pool = queue AND phase = STOPPED", 3).await;
     Service::ALL.into_iter().for_each(|service| lab.kill(service));
     lab.delete(&lab.running_pods(&db).await[0]).await;
-    proxy.set(Mischief::None);
+    proxy.set(ProxyFault::None);
     lab.start_all().await;
 
     lab.workers_where("pool = queue AND phase = READY AND labels.version = 2", 3).await;

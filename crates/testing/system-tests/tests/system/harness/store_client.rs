@@ -8,13 +8,13 @@ use muster_api::{
 };
 use muster_store_client::{Store, transaction};
 
-use super::until_ok;
+use super::wait::until_ok;
 
-pub struct Desk {
+pub struct StoreClient {
     pub store: Store,
 }
 
-impl Desk {
+impl StoreClient {
     /// Waits until the store answers, and makes the cluster known to it.
     pub async fn reachable(&self) {
         until_ok(

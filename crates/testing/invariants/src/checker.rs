@@ -15,29 +15,20 @@ use prost::Message;
 use serde_json::Value;
 
 use crate::{
-    Invariant, Violation, endings, holdings,
-    object::{Life, Version, text},
-    record::Record,
+    object::{ObjectHistory, Version, text},
+    record::{Point, Record},
+    violation::{Invariant, Violation},
 };
 
 /// What a run was set up with.
-#[derive(Clone, Debug)]
-pub struct Terms {
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
     /// The namespaces in which Muster may write.
     pub managed_namespaces: Vec<String>,
     /// How long every policy and MachineHealthCheck lets a Node be unready.
     pub node_timeout: Duration,
-    /// How far apart the store's clock, the cluster's and the times given to [`Journal::note`] may be.
+    /// How far apart the store's clock, the cluster's and the times given to [`Checker::note`] may be.
     pub skew: Duration,
-}
-
-/// A state of the database. Each restore begins a new era, which counts on from the revision that was restored.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Point {
-    /// How many restores came before.
-    pub era: usize,
-    /// The revision.
-    pub revision: i64,
 }
 
 /// Something that happened. Versions of one object must come in order, and so must commits and restores of the
@@ -62,7 +53,7 @@ pub enum Event {
         /// Those that it deleted.
         removed: Vec<Key>,
         /// True if it is known to be from a leader whose lease had passed to another.
-        by_deposed: bool,
+        by_replaced_leader: bool,
     },
     /// The API server forgot its watch history, as it does when it restarts.
     HistoryLost,
@@ -77,26 +68,27 @@ pub enum Event {
         unbumped_since: Option<Time>,
     },
     /// The worker in the pod with this UID stopped sending heartbeats.
-    FellSilent(String),
+    HeartbeatsStopped(String),
 }
 
 impl Event {
     /// A transaction of the store's log.
-    pub fn commit(revision: i64, record: &LogRecord, by_deposed: bool) -> Self {
+    pub fn commit(revision: i64, record: &LogRecord, by_replaced_leader: bool) -> Self {
         let written = record.items.iter().filter_map(|item| item.after.clone()).collect();
         let deletes = record.items.iter().filter(|item| item.after.is_none());
         let removed = deletes.filter_map(|item| item.before.as_ref()?.key.clone()).collect();
-        Self::Commit { revision, written, removed, by_deposed }
+        Self::Commit { revision, written, removed, by_replaced_leader }
     }
 }
 
 /// The history of one run.
-pub struct Journal {
-    pub(crate) terms: Terms,
+#[derive(Default)]
+pub struct Checker {
+    pub(crate) setup: Setup,
     /// The Kubernetes kinds whose service is not running.
     pub(crate) untracked: Vec<&'static str>,
     /// By UID.
-    pub(crate) objects: BTreeMap<String, Life>,
+    pub(crate) objects: BTreeMap<String, ObjectHistory>,
     /// Every version of every record, oldest first.
     pub(crate) records: BTreeMap<Key, Vec<Record>>,
     /// The records that are live now.
@@ -104,36 +96,22 @@ pub struct Journal {
     /// Every version of every gap, even if a restore has taken it back.
     pub(crate) gaps: Vec<(Point, CoverageGap)>,
     /// When each feed was first confirmed, by its Kubernetes kind and its id. A restore can make that happen again.
-    pub(crate) first_lists: BTreeMap<(String, String), Vec<(Point, Time)>>,
+    pub(crate) first_proofs: BTreeMap<(String, String), Vec<(Point, Time)>>,
     pub(crate) history_losses: Vec<Time>,
     /// Where each era after the first began.
     database_restores: Vec<Point>,
     /// When etcd was restored, and to what time if that was with no bump.
     pub(crate) cluster_restores: Vec<(Time, Option<Time>)>,
-    pub(crate) silences: BTreeMap<String, Time>,
+    pub(crate) heartbeat_stops: BTreeMap<String, Time>,
     /// What was found wrong with commits as they came.
-    pub(crate) on_commit: Vec<Violation>,
+    pub(crate) commit_violations: Vec<Violation>,
     last_write: Option<(Time, String)>,
 }
 
-impl Journal {
+impl Checker {
     /// An empty one.
-    pub fn new(terms: Terms) -> Self {
-        Self {
-            terms,
-            untracked: Vec::new(),
-            objects: BTreeMap::new(),
-            records: BTreeMap::new(),
-            live: BTreeSet::new(),
-            gaps: Vec::new(),
-            first_lists: BTreeMap::new(),
-            history_losses: Vec::new(),
-            database_restores: Vec::new(),
-            cluster_restores: Vec::new(),
-            silences: BTreeMap::new(),
-            on_commit: Vec::new(),
-            last_write: None,
-        }
+    pub fn new(setup: Setup) -> Self {
+        Self { setup, ..Self::default() }
     }
 
     /// Expects no records of a Kubernetes kind, because the service that would make them is not running.
@@ -145,17 +123,17 @@ impl Journal {
     pub fn note(&mut self, at: Time, event: Event) {
         match event {
             Event::Version { json, deleted, by_muster } => self.version(Version { at, json, deleted, by_muster }),
-            Event::Commit { revision, written, removed, by_deposed } => {
-                if by_deposed {
+            Event::Commit { revision, written, removed, by_replaced_leader } => {
+                if by_replaced_leader {
                     let detail = format!("revision {revision} ({at}) is from a leader that had been replaced");
-                    self.on_commit.push(Invariant::OneWriter.broken(detail));
+                    self.commit_violations.push(Invariant::OneWriter.broken(detail));
                 }
                 self.commit(at, revision, &written, &removed);
             }
             Event::HistoryLost => self.history_losses.push(at),
             Event::DatabaseRestored(point) => self.restore_database(point),
             Event::ClusterRestored { objects, unbumped_since } => self.restore_cluster(at, objects, unbumped_since),
-            Event::FellSilent(pod_uid) => drop(self.silences.entry(pod_uid).or_insert(at)),
+            Event::HeartbeatsStopped(pod_uid) => drop(self.heartbeat_stops.entry(pod_uid).or_insert(at)),
         }
     }
 
@@ -166,10 +144,10 @@ impl Journal {
 
     fn version(&mut self, version: Version) {
         let (at, by_muster) = (version.at, version.by_muster);
-        let life = self.objects.entry(text(&version.json, "/metadata/uid").to_owned()).or_default();
-        life.versions.push(version);
+        let object = self.objects.entry(text(&version.json, "/metadata/uid").to_owned()).or_default();
+        object.versions.push(version);
         if by_muster {
-            self.last_write = self.last_write.take().max(Some((at, life.to_string())));
+            self.last_write = self.last_write.take().max(Some((at, object.to_string())));
         }
     }
 
@@ -191,8 +169,8 @@ impl Journal {
             } else if key.kind == "feed" {
                 let feed = Feed::decode(&entry.body[..]).unwrap_or_default();
                 if feed.confirmed_through.is_some() {
-                    let lists = self.first_lists.entry((feed.kind, key.id.clone())).or_default();
-                    let is_first = !lists.iter().any(|(stored, _)| stands(&self.database_restores, *stored));
+                    let lists = self.first_proofs.entry((feed.kind, key.id.clone())).or_default();
+                    let is_first = !lists.iter().any(|(stored, _)| is_in_database(&self.database_restores, *stored));
                     lists.extend(is_first.then_some((point, at)));
                 }
             }
@@ -200,14 +178,20 @@ impl Journal {
                 self.last_write = self.last_write.take().max(Some((at, key.to_string())));
             }
         }
-        let doubles: Vec<_> =
-            changed.into_iter().filter_map(|key| holdings::double(self, self.current(key)?)).collect();
-        self.on_commit.extend(doubles);
+        let doubles: Vec<_> = changed.into_iter().filter_map(|key| self.check_held_once(self.current(key)?)).collect();
+        self.commit_violations.extend(doubles);
+    }
+
+    /// Reports another live record that holds the same pod or host as `record`.
+    fn check_held_once(&self, record: &Record) -> Option<Violation> {
+        let uid = record.held_object()?;
+        let other = self.live().find(|other| other.uid != record.uid && other.held_object() == Some(uid))?;
+        Some(Invariant::HeldOnce.broken(format!("{uid} is held by {record}, and by {other}")))
     }
 
     fn put(&mut self, key: &Key, record: Record) {
-        let changed = self.current(key).and_then(|before| endings::changed(before, &record));
-        self.on_commit.extend(changed);
+        let changed = self.current(key).and_then(|before| check_ending_is_kept(before, &record));
+        self.commit_violations.extend(changed);
         if record.is_live() {
             self.live.insert(key.clone());
         } else {
@@ -222,14 +206,14 @@ impl Journal {
     }
 
     /// Whether what was committed at a point is in the database now.
-    pub(crate) fn stands(&self, point: Point) -> bool {
-        stands(&self.database_restores, point)
+    pub(crate) fn is_in_database(&self, point: Point) -> bool {
+        is_in_database(&self.database_restores, point)
     }
 
     fn restore_database(&mut self, point: Point) {
         self.database_restores.push(point);
         for record in self.records.values_mut().flatten() {
-            record.undone = !stands(&self.database_restores, record.point);
+            record.undone = !is_in_database(&self.database_restores, record.point);
         }
         let is_live = |key: &&Key| self.current(key).is_some_and(Record::is_live);
         self.live = self.records.keys().filter(is_live).cloned().collect();
@@ -239,13 +223,13 @@ impl Journal {
         self.cluster_restores.push((at, unbumped_since));
         let mut restored: BTreeMap<_, _> =
             objects.into_iter().map(|json| (text(&json, "/metadata/uid").to_owned(), json)).collect();
-        for (uid, life) in &mut self.objects {
-            let before = life.versions.last().filter(|last| !last.deleted).map(|last| last.json.clone());
+        for (uid, object) in &mut self.objects {
+            let before = object.versions.last().filter(|last| !last.deleted).map(|last| last.json.clone());
             let after = restored.remove(uid);
             if before != after {
                 let deleted = after.is_none();
-                life.versions.extend(after.or(before).map(|json| Version { at, json, deleted, by_muster: false }));
-                life.rewound = true;
+                object.versions.extend(after.or(before).map(|json| Version { at, json, deleted, by_muster: false }));
+                object.rewound = true;
             }
         }
     }
@@ -270,27 +254,35 @@ impl Journal {
         self.records.get(&Key::new(kind, uid)).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn subject_of(&self, record: &Record) -> Option<&Life> {
+    pub(crate) fn subject_of(&self, record: &Record) -> Option<&ObjectHistory> {
         self.objects.get(&record.subject.as_ref()?.uid)
     }
 
-    pub(crate) fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Life> {
-        self.objects.values().filter(move |life| life.kind() == kind)
+    pub(crate) fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a ObjectHistory> {
+        self.objects.values().filter(move |object| object.kind() == kind)
     }
 
     /// An object, its owner, and so on up.
-    pub(crate) fn lineage<'a>(&'a self, life: &'a Life) -> impl Iterator<Item = &'a Life> {
-        std::iter::successors(Some(life), |life| self.objects.get(life.owner()))
+    pub(crate) fn with_owners<'a>(&'a self, object: &'a ObjectHistory) -> impl Iterator<Item = &'a ObjectHistory> {
+        std::iter::successors(Some(object), |object| self.objects.get(object.owner()))
     }
 
     /// The skew, and the fraction of a second that Kubernetes drops from its times.
-    pub(crate) fn slack(&self) -> Duration {
-        self.terms.skew + Duration::from_secs(1)
+    pub(crate) fn tolerance(&self) -> Duration {
+        self.setup.skew + Duration::from_secs(1)
     }
 }
 
-fn stands(restores: &[Point], point: Point) -> bool {
+fn is_in_database(restores: &[Point], point: Point) -> bool {
     let now = Point { era: restores.len(), revision: i64::MAX };
     let mut ancestry = std::iter::successors(Some(now), |end| restores.get(end.era.checked_sub(1)?).copied());
     ancestry.any(|end| end.era == point.era && point.revision <= end.revision)
+}
+
+/// No run lasts as long as the retention, so an ended record that goes has lost its ending too.
+fn check_ending_is_kept(before: &Record, after: &Record) -> Option<Violation> {
+    let is_same = (before.phase, &before.reason, before.end_time) == (after.phase, &after.reason, after.end_time);
+    let change = if after.removed { "was deleted".to_owned() } else { format!("became {after}") };
+    (before.is_final() && (after.removed || !is_same))
+        .then(|| Invariant::EndingsAreFinal.broken(format!("{before}, ended at {:?}, {change}", before.end_time)))
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use muster_api::Time;
-use muster_invariants::{Event, Journal, Terms};
+use muster_invariants::{Checker, Event, Setup};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -19,19 +19,19 @@ pub(crate) const NODE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The start of 2026. It is in the past, because a drain compares pods' times with the real clock.
 const EPOCH_SECONDS: i64 = 1_767_225_600;
 
-pub(crate) struct Stage {
+pub(crate) struct Recorder {
     pub began: Instant,
-    pub journal: Mutex<Journal>,
+    pub checker: Mutex<Checker>,
     /// All that happens in words, if that is wanted.
-    story: Option<Mutex<Vec<String>>>,
+    trace: Option<Mutex<Vec<String>>>,
     digest: Mutex<DefaultHasher>,
 }
 
-impl Stage {
-    pub(crate) fn new(skew: Duration, tells_story: bool) -> Self {
-        let terms = Terms { managed_namespaces: vec![MANAGED.to_owned()], node_timeout: NODE_TIMEOUT, skew };
-        let (journal, story) = (Mutex::new(Journal::new(terms)), tells_story.then(Mutex::default));
-        Self { began: Instant::now(), journal, story, digest: Mutex::default() }
+impl Recorder {
+    pub(crate) fn new(skew: Duration, keep_trace: bool) -> Self {
+        let terms = Setup { managed_namespaces: vec![MANAGED.to_owned()], node_timeout: NODE_TIMEOUT, skew };
+        let (checker, trace) = (Mutex::new(Checker::new(terms)), keep_trace.then(Mutex::default));
+        Self { began: Instant::now(), checker, trace, digest: Mutex::default() }
     }
 
     /// The cluster's clock, which is the true one.
@@ -46,17 +46,17 @@ impl Stage {
         if let Event::Commit { written, .. } = &event {
             written.iter().for_each(|entry| entry.body.hash(&mut *digest));
         }
-        self.journal.lock().note(now, event);
+        self.checker.lock().note(now, event);
     }
 
-    pub(crate) fn tell(&self, words: impl FnOnce() -> String) {
-        if let Some(story) = &self.story {
-            story.lock().push(format!("{:8.3} {}", self.began.elapsed().as_secs_f64(), words()));
+    pub(crate) fn log(&self, words: impl FnOnce() -> String) {
+        if let Some(trace) = &self.trace {
+            trace.lock().push(format!("{:8.3} {}", self.began.elapsed().as_secs_f64(), words()));
         }
     }
 
-    pub(crate) fn story(&self) -> Vec<String> {
-        self.story.as_ref().map(|story| story.lock().clone()).unwrap_or_default()
+    pub(crate) fn trace(&self) -> Vec<String> {
+        self.trace.as_ref().map(|trace| trace.lock().clone()).unwrap_or_default()
     }
 
     /// A hash of every event's time and of every byte that was committed.

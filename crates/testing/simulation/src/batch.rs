@@ -7,7 +7,11 @@ use muster_invariants::Violation;
 use parking_lot::Mutex;
 use strum::VariantArray;
 
-use crate::{Report, Schedule, Theme, Workload, run};
+use crate::{
+    run::{Report, run},
+    schedule::Schedule,
+    workloads::{Scenario, Workload},
+};
 
 /// So many seeds in a row share a workload, and with it the run that they are compared with.
 const SEEDS_PER_WORKLOAD: u64 = 20;
@@ -30,32 +34,32 @@ impl fmt::Display for Failure {
 
 /// What many schedules came to.
 #[derive(Debug, Default)]
-pub struct Campaign {
+pub struct Batch {
     /// How many were played, not counting those with no faults.
     pub played: usize,
     /// How often each sort of fault and mishap struck.
-    pub struck: BTreeMap<String, usize>,
+    pub fault_counts: BTreeMap<String, usize>,
     /// Those that failed.
     pub failures: Vec<Failure>,
 }
 
-impl Campaign {
+impl Batch {
     /// Plays the random schedule of each seed.
     pub fn of_seeds(seeds: Range<u64>) -> anyhow::Result<Self> {
         let workloads = seeds.start / SEEDS_PER_WORKLOAD..seeds.end.div_ceil(SEEDS_PER_WORKLOAD);
         Self::play(workloads.map(Workload::numbered), |workload, faultless| {
             let own = workload.seed * SEEDS_PER_WORKLOAD..(workload.seed + 1) * SEEDS_PER_WORKLOAD;
             own.filter(|seed| seeds.contains(seed))
-                .map(|seed| Schedule::random(workload, seed, &faultless.steps))
+                .map(|seed| Schedule::random(workload, seed, &faultless.request_counts))
                 .collect()
         })
     }
 
     /// Plays the [sweep](Schedule::sweep) of one workload for each domain and mode.
     pub fn of_sweep(seed: u64) -> anyhow::Result<Self> {
-        let themes = Theme::VARIANTS.iter().filter(|theme| **theme != Theme::Everything);
-        Self::play(themes.map(|&theme| Workload { theme, seed }), |workload, faultless| {
-            Schedule::sweep(workload, &faultless.steps)
+        let scenarios = Scenario::VARIANTS.iter().filter(|scenario| **scenario != Scenario::Everything);
+        Self::play(scenarios.map(|&scenario| Workload { scenario, seed }), |workload, faultless| {
+            Schedule::sweep(workload, &faultless.request_counts)
         })
     }
 
@@ -67,24 +71,24 @@ impl Campaign {
     /// The random schedule of a seed.
     pub fn schedule(seed: u64) -> anyhow::Result<Schedule> {
         let workload = Workload::numbered(seed / SEEDS_PER_WORKLOAD);
-        Ok(Schedule::random(workload, seed, &run(&Schedule::faultless(workload), false)?.steps))
+        Ok(Schedule::random(workload, seed, &run(&Schedule::faultless(workload), false)?.request_counts))
     }
 
     fn play(
         workloads: impl Iterator<Item = Workload> + Send,
         schedules: impl Fn(Workload, &Report) -> Vec<Schedule> + Sync,
     ) -> anyhow::Result<Self> {
-        let (workloads, campaign) = (Mutex::new(workloads), Mutex::new(Self::default()));
+        let (workloads, batch) = (Mutex::new(workloads), Mutex::new(Self::default()));
         let next = || workloads.lock().next();
         let work = || {
             while let Some(workload) = next() {
                 let faultless = run(&Schedule::faultless(workload), false)?;
-                campaign.lock().judge(Schedule::faultless(workload), &faultless, &faultless);
+                batch.lock().judge(Schedule::faultless(workload), &faultless, &faultless);
                 for schedule in schedules(workload, &faultless) {
                     let report = run(&schedule, false)?;
-                    let mut campaign = campaign.lock();
-                    campaign.played += 1;
-                    campaign.judge(schedule, &report, &faultless);
+                    let mut batch = batch.lock();
+                    batch.played += 1;
+                    batch.judge(schedule, &report, &faultless);
                 }
             }
             anyhow::Ok(())
@@ -93,13 +97,13 @@ impl Campaign {
             let threads: Vec<_> = (0..thread::available_parallelism()?.get()).map(|_| scope.spawn(work)).collect();
             threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a run panicked"))?)
         })?;
-        Ok(campaign.into_inner())
+        Ok(batch.into_inner())
     }
 
     fn judge(&mut self, schedule: Schedule, report: &Report, faultless: &Report) {
         let faults = schedule.faults.iter().map(|(_, fault, _)| <&str>::from(fault).to_owned());
-        for name in faults.chain(report.sprung.iter().map(|trap| format!("{:?}", trap.mishap))) {
-            *self.struck.entry(name).or_default() += 1;
+        for name in faults.chain(report.reached.iter().map(|point| format!("{:?}", point.fault))) {
+            *self.fault_counts.entry(name).or_default() += 1;
         }
         let violations = [report.violations.clone(), report.outcomes.differences(&faultless.outcomes)].concat();
         if !violations.is_empty() {

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use muster_api::store::AcquireLeaseRequest;
-use muster_sandbox::{Postgres, Replica, Service, Wiring, Yard};
+use muster_sandbox::{Postgres, Replica, Sandbox, Service, Wiring};
 use muster_store_client::{Settings, Store};
 use nix::sys::signal::Signal;
 use sqlx::{Connection, PgConnection};
@@ -12,27 +12,27 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::{load::until, report::Figure};
 
-pub const HEAD: &str = "SELECT revision FROM store.clusters";
+pub const HEAD_REVISION: &str = "SELECT revision FROM store.clusters";
 
-pub struct Rig {
+pub struct Installation {
     /// In the order of [`Service::ALL`].
     replicas: Vec<Replica>,
     pub postgres: Postgres,
     pub sql: PgConnection,
 }
 
-impl Rig {
+impl Installation {
     /// An empty database, with the store running on it.
-    pub async fn start(yard: &Yard, kubeconfig: Option<PathBuf>) -> anyhow::Result<Self> {
-        let (postgres, binary) = (Postgres::create(yard).await?, std::env::current_exe()?.with_file_name("muster"));
+    pub async fn start(sandbox: &Sandbox, kubeconfig: Option<PathBuf>) -> anyhow::Result<Self> {
+        let (postgres, binary) = (Postgres::create(sandbox).await?, std::env::current_exe()?.with_file_name("muster"));
         let wiring =
-            Wiring { yard: yard.clone(), binary, database_url: postgres.url(), kubeconfig, interactive: false };
-        let mut rig =
+            Wiring { sandbox: sandbox.clone(), binary, database_url: postgres.url(), kubeconfig, interactive: false };
+        let mut muster =
             Self { replicas: wiring.replicas()?, sql: PgConnection::connect(&postgres.url()).await?, postgres };
-        for replica in &mut rig.replicas {
+        for replica in &mut muster.replicas {
             replica.program.command.env_remove("MUSTER_LEASE_DURATION");
         }
-        rig.run(&[Service::StateStore]).await?;
+        muster.run(&[Service::StateStore]).await?;
         // That makes the cluster known to the store.
         let (lease, holder) = ("benchmark".to_owned(), "benchmark".to_owned());
         let bid = |cluster| AcquireLeaseRequest {
@@ -42,8 +42,8 @@ impl Rig {
             duration: Some(Default::default()),
             follows: Vec::new(),
         };
-        rig.store()?.call(async |mut rpc, cluster| rpc.acquire_lease(bid(cluster)).await).await?;
-        Ok(rig)
+        muster.store()?.call(async |mut rpc, cluster| rpc.acquire_lease(bid(cluster)).await).await?;
+        Ok(muster)
     }
 
     pub fn replica(&mut self, service: Service) -> &mut Replica {
@@ -92,7 +92,7 @@ impl Rig {
                      WHERE cluster = 'default' AND kind IN ('worker', 'machine') AND (ended_at IS NULL OR create_time IS NULL)";
         let all = i64::try_from(pods + nodes)?;
         until("every pod and Node has a record", Duration::from_millis(200), async || {
-            Ok(self.number(HEAD).await? >= all && self.number(count).await? >= all)
+            Ok(self.number(HEAD_REVISION).await? >= all && self.number(count).await? >= all)
         })
         .await
     }

@@ -31,7 +31,7 @@ const KINDS: [(&str, &str); 9] = [
     (CLUSTER_API_1, "MachineSet"),
 ];
 
-pub struct Sighting {
+pub struct ObjectVersion {
     /// etcd's revision, which orders the objects of all kinds.
     version: u64,
     pub time: Time,
@@ -40,31 +40,37 @@ pub struct Sighting {
     pub is_by_muster: bool,
 }
 
-pub struct Witness {
-    sightings: Arc<Mutex<Vec<Sighting>>>,
+pub struct ObjectHistory {
+    seen_versions: Arc<Mutex<Vec<ObjectVersion>>>,
     tasks: JoinSet<()>,
 }
 
-impl Witness {
+impl ObjectHistory {
     pub async fn start(client: &Client) -> Self {
-        let (sightings, mut tasks) = (Arc::<Mutex<Vec<Sighting>>>::default(), JoinSet::new());
+        let (seen_versions, mut tasks) = (Arc::<Mutex<Vec<ObjectVersion>>>::default(), JoinSet::new());
         for (api_version, kind) in KINDS {
-            let (api, sightings) =
-                (api_of(client, &json!({"apiVersion": api_version, "kind": kind})), sightings.clone());
-            let mut feed =
-                Feed { api, types: (api_version, kind), version: 0, heard: now(), objects: Objects::new(), sightings };
-            let (version, objects) = feed.list(&ListParams::default()).await.unwrap();
-            feed.jump(version, objects);
-            tasks.spawn(feed.run());
+            let (api, seen_versions) =
+                (api_of(client, &json!({"apiVersion": api_version, "kind": kind})), seen_versions.clone());
+            let mut watch = KindWatch {
+                api,
+                types: (api_version, kind),
+                version: 0,
+                last_open: now(),
+                objects: Objects::new(),
+                seen_versions,
+            };
+            let (version, objects) = watch.list(&ListParams::default()).await.unwrap();
+            watch.jump(version, objects);
+            tasks.spawn(watch.run());
         }
-        Self { sightings, tasks }
+        Self { seen_versions, tasks }
     }
 
     /// What it has seen since it was last asked, in the order in which it happened.
-    pub fn take(&mut self) -> Vec<Sighting> {
-        assert!(self.tasks.try_join_next().is_none(), "the witness has failed");
-        let mut all = std::mem::take(&mut *self.sightings.lock().unwrap());
-        all.sort_by_key(|sighting| sighting.version);
+    pub fn take(&mut self) -> Vec<ObjectVersion> {
+        assert!(self.tasks.try_join_next().is_none(), "a watch of the object history has failed");
+        let mut all = std::mem::take(&mut *self.seen_versions.lock().unwrap());
+        all.sort_by_key(|seen| seen.version);
         // One kind's watch may lag, but nothing happened after a later revision was heard of.
         for index in (1..all.len()).rev() {
             all[index - 1].time = all[index - 1].time.min(all[index].time);
@@ -76,17 +82,17 @@ impl Witness {
 /// By UID.
 type Objects = BTreeMap<String, Arc<Value>>;
 
-struct Feed {
+struct KindWatch {
     api: Api<DynamicObject>,
     types: (&'static str, &'static str),
     version: u64,
     /// When the watch was last open. What it then missed happened before the API server died, so by about this time.
-    heard: Time,
+    last_open: Time,
     objects: Objects,
-    sightings: Arc<Mutex<Vec<Sighting>>>,
+    seen_versions: Arc<Mutex<Vec<ObjectVersion>>>,
 }
 
-impl Feed {
+impl KindWatch {
     async fn run(mut self) {
         loop {
             let Err(error) = self.watch().await else { continue };
@@ -105,7 +111,7 @@ impl Feed {
         let mut events = self.api.watch(&WatchParams::default().timeout(10), &self.version.to_string()).await?.boxed();
         while let Some(event) = events.next().await {
             if !matches!(event, Ok(WatchEvent::Error(_))) {
-                self.heard = now();
+                self.last_open = now();
             }
             let (object, is_deleted) = match event? {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
@@ -120,7 +126,7 @@ impl Feed {
             self.version = version_of(&object);
             self.note(uid, object, self.version, is_deleted);
         }
-        self.heard = now();
+        self.last_open = now();
         Ok(())
     }
 
@@ -173,8 +179,8 @@ impl Feed {
     fn note(&mut self, uid: String, object: Arc<Value>, version: u64, is_deleted: bool) {
         let before = if is_deleted { self.objects.remove(&uid) } else { self.objects.insert(uid, object.clone()) };
         let is_by_muster = written_by_muster_at(&object) > before.as_deref().and_then(written_by_muster_at);
-        let sighting = Sighting { version, time: self.heard, object, is_deleted, is_by_muster };
-        self.sightings.lock().unwrap().push(sighting);
+        let seen = ObjectVersion { version, time: self.last_open, object, is_deleted, is_by_muster };
+        self.seen_versions.lock().unwrap().push(seen);
     }
 }
 

@@ -16,19 +16,19 @@ use nix::{
 use tempfile::TempDir;
 
 /// Leads the process group, and waits on a pipe that closes when its parent dies, even by SIGKILL.
-const KEEPER: &str =
+const CLEANUP_SCRIPT: &str =
     r#"trap '' INT HUP TERM; read -r _; kill -CONT 0; kill -INT 0; sleep 1; rm -rf -- "$1"; kill -KILL 0"#;
 
 /// Where a sandbox's files and processes live. When the last clone is dropped, none are left.
 #[derive(Clone)]
-pub struct Yard(Arc<Inner>);
+pub struct Sandbox(Arc<Inner>);
 
 struct Inner {
-    keeper: Child,
+    cleaner: Child,
     folder: TempDir,
 }
 
-impl Yard {
+impl Sandbox {
     /// Makes an empty one.
     pub fn new() -> anyhow::Result<Self> {
         // Under root Postgres runs as another user, who must be able to pass through every folder on the way.
@@ -39,15 +39,15 @@ impl Yard {
         let folder = folder.with_context(|| format!("cannot make a folder in {}; set TMPDIR", parent.display()))?;
         fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
 
-        let mut keeper = Command::new("/bin/sh");
-        keeper.args(["-c", KEEPER, "muster-sandbox"]).arg(folder.path()).process_group(0);
-        let keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        let yard = Self(Arc::new(Inner { keeper: keeper.context("cannot run /bin/sh")?, folder }));
-        for private in [yard.files(), yard.logs()] {
+        let mut cleaner = Command::new("/bin/sh");
+        cleaner.args(["-c", CLEANUP_SCRIPT, "muster-sandbox"]).arg(folder.path()).process_group(0);
+        let cleaner = cleaner.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let sandbox = Self(Arc::new(Inner { cleaner: cleaner.context("cannot run /bin/sh")?, folder }));
+        for private in [sandbox.files(), sandbox.logs()] {
             fs::create_dir(&private)?;
             fs::set_permissions(private, Permissions::from_mode(0o700))?;
         }
-        Ok(yard)
+        Ok(sandbox)
     }
 
     /// A folder that only this user can enter.
@@ -65,13 +65,13 @@ impl Yard {
     }
 
     pub(crate) fn group(&self) -> i32 {
-        self.0.keeper.id().cast_signed()
+        self.0.cleaner.id().cast_signed()
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        killpg(Pid::from_raw(self.keeper.id().cast_signed()), Signal::SIGKILL).ok();
-        self.keeper.wait().ok();
+        killpg(Pid::from_raw(self.cleaner.id().cast_signed()), Signal::SIGKILL).ok();
+        self.cleaner.wait().ok();
     }
 }

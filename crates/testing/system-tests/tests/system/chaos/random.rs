@@ -9,9 +9,9 @@ use rand::{
 };
 use tokio::time::{Instant, sleep};
 
-pub struct Dice(StdRng);
+pub struct Random(StdRng);
 
-impl Dice {
+impl Random {
     pub fn new(seed: u64) -> Self {
         Self(StdRng::seed_from_u64(seed))
     }
@@ -42,12 +42,12 @@ impl Dice {
     }
 
     /// All of `cards` in a random order, again and again until `end`. The first round is finished however late it is.
-    pub fn deal<T: Clone>(&mut self, cards: Vec<T>, end: Instant) -> impl Iterator<Item = T> + use<T> {
-        let (mut dice, count) = (self.fork(), cards.len());
-        let rounds = std::iter::repeat(cards).flat_map(move |mut round| {
-            round.shuffle(&mut dice.0);
+    pub fn shuffled_rounds<T: Clone>(&mut self, items: Vec<T>, end: Instant) -> impl Iterator<Item = T> + use<T> {
+        let (mut random, count) = (self.fork(), items.len());
+        let rounds = std::iter::repeat(items).flat_map(move |mut round| {
+            round.shuffle(&mut random.0);
             round
         });
-        rounds.enumerate().take_while(move |(dealt, _)| *dealt < count || Instant::now() < end).map(|(_, card)| card)
+        rounds.enumerate().take_while(move |(taken, _)| *taken < count || Instant::now() < end).map(|(_, item)| item)
     }
 }

@@ -24,11 +24,11 @@ pub struct Era {
     incarnation: Option<i64>,
 }
 
-pub struct Archive {
+pub struct ChangeLogCopy {
     pub eras: Vec<Era>,
 }
 
-impl Archive {
+impl ChangeLogCopy {
     pub fn new() -> Self {
         Self { eras: vec![Era::default()] }
     }

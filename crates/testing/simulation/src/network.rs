@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::stage::Stage;
+use crate::recorder::Recorder;
 
 /// A request that changes something, or that a list is made of. Each sort is counted by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantArray)]
-pub enum Step {
+pub enum RequestKind {
     /// The watcher commits observations.
     Observation,
     /// It commits only how far it has seen.
@@ -29,7 +29,7 @@ pub enum Step {
 
 /// What happens to a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
-pub enum Mishap {
+pub enum RequestFault {
     /// Its process is killed before it is sent.
     CrashBefore,
     /// Its process is killed once it has taken effect.
@@ -52,13 +52,13 @@ pub enum Mishap {
 
 /// A mishap that waits for its step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Trap {
+pub struct FaultPoint {
     /// The sort of step.
-    pub step: Step,
+    pub kind: RequestKind,
     /// How many of that sort pass first.
     pub skip: usize,
     /// What happens.
-    pub mishap: Mishap,
+    pub fault: RequestFault,
     /// How long the process is away, or the request late.
     pub lasts: Duration,
 }
@@ -73,41 +73,41 @@ pub(crate) enum Peer {
 /// What all lines have in common.
 #[derive(Default)]
 pub(crate) struct Network {
-    pub traps: Vec<Trap>,
-    pub steps: BTreeMap<Step, usize>,
-    pub sprung: Vec<Trap>,
+    pub fault_points: Vec<FaultPoint>,
+    pub request_counts: BTreeMap<RequestKind, usize>,
+    pub reached: Vec<FaultPoint>,
     /// Until when each peer refuses connections.
     pub outages: BTreeMap<Peer, Instant>,
     /// Until when the later pages of a list may be cut short.
-    pub half_lists: Option<Instant>,
+    pub truncated_lists_until: Option<Instant>,
     /// Until when all the trouble that has begun lasts.
-    pub troubled_until: Option<Instant>,
+    pub faults_end: Option<Instant>,
 }
 
 impl Network {
-    pub(crate) fn trouble_for(&mut self, length: Duration) -> Instant {
+    pub(crate) fn extend_faults(&mut self, length: Duration) -> Instant {
         let until = Instant::now() + length;
-        self.troubled_until = self.troubled_until.max(Some(until));
+        self.faults_end = self.faults_end.max(Some(until));
         until
     }
 
-    fn spring(&mut self, step: Step) -> Option<Trap> {
-        let count = self.steps.entry(step).or_default();
+    fn count_request(&mut self, kind: RequestKind) -> Option<FaultPoint> {
+        let count = self.request_counts.entry(kind).or_default();
         let passed = std::mem::replace(count, *count + 1);
-        let trap = *self.traps.iter().find(|trap| (trap.step, trap.skip) == (step, passed))?;
-        self.sprung.push(trap);
-        self.trouble_for(trap.lasts);
-        Some(trap)
+        let point = *self.fault_points.iter().find(|point| (point.kind, point.skip) == (kind, passed))?;
+        self.reached.push(point);
+        self.extend_faults(point.lasts);
+        Some(point)
     }
 }
 
 /// A request that came to nothing for its sender. It holds the reply that was lost, if there was one.
-pub(crate) struct Cut<T>(pub Option<T>);
+pub(crate) struct NoReply<T>(pub Option<T>);
 
 /// The connections of one process, from its start to its death.
-pub(crate) struct Line {
+pub(crate) struct Link {
     pub name: String,
-    pub stage: Arc<Stage>,
+    pub recorder: Arc<Recorder>,
     pub network: Arc<Mutex<Network>>,
     /// Cancelled to kill the process.
     pub killed: CancellationToken,
@@ -118,11 +118,11 @@ pub(crate) struct Line {
     paused_until: Mutex<Instant>,
 }
 
-impl Line {
-    pub(crate) fn new(name: String, stage: Arc<Stage>, network: Arc<Mutex<Network>>) -> Arc<Self> {
+impl Link {
+    pub(crate) fn new(name: String, recorder: Arc<Recorder>, network: Arc<Mutex<Network>>) -> Arc<Self> {
         let (killed, shutdown, paused_until) = (CancellationToken::new(), CancellationToken::new(), Instant::now());
         let (down_for, paused_until) = (Mutex::default(), Mutex::new(paused_until));
-        Arc::new(Self { name, stage, network, killed, shutdown, down_for, paused_until })
+        Arc::new(Self { name, recorder, network, killed, shutdown, down_for, paused_until })
     }
 
     pub(crate) fn kill(&self, down_for: Duration) {
@@ -137,7 +137,7 @@ impl Line {
     }
 
     /// Waits while the process is paused, and for ever once it is dead.
-    pub(crate) async fn awake(&self) {
+    pub(crate) async fn until_running(&self) {
         loop {
             let until = *self.paused_until.lock();
             if self.killed.is_cancelled() {
@@ -154,50 +154,51 @@ impl Line {
     }
 
     /// Takes a request to a peer, which does `serve`. That is told whether a rival should get there first.
-    pub(crate) async fn carry<T: Send + 'static>(
+    pub(crate) async fn send<T: Send + 'static>(
         self: &Arc<Self>,
         peer: Peer,
-        step: Option<Step>,
+        kind: Option<RequestKind>,
         serve: impl FnOnce(bool) -> T + Send + 'static,
-    ) -> Result<T, Cut<T>> {
+    ) -> Result<T, NoReply<T>> {
         sleep(Duration::from_millis(fastrand::u64(1..=4))).await;
-        self.awake().await;
+        self.until_running().await;
         if !self.reaches(peer) {
-            return Err(Cut(None));
+            return Err(NoReply(None));
         }
-        let Some(Trap { mishap, lasts, .. }) = step.and_then(|step| self.network.lock().spring(step)) else {
+        let Some(FaultPoint { fault, lasts, .. }) = kind.and_then(|kind| self.network.lock().count_request(kind))
+        else {
             return Ok(serve(false));
         };
-        self.stage.tell(|| format!("FAULT {mishap:?} for {lasts:?} at a {step:?} of {}", self.name));
-        match mishap {
-            Mishap::CrashBefore | Mishap::CrashAfter | Mishap::CrashAndLate => self.kill(lasts),
-            Mishap::PauseBefore | Mishap::PauseAfter => self.pause(lasts),
-            Mishap::LostRequest | Mishap::LostReply | Mishap::Late | Mishap::Rival => {}
+        self.recorder.log(|| format!("FAULT {fault:?} for {lasts:?} at a {kind:?} of {}", self.name));
+        match fault {
+            RequestFault::CrashBefore | RequestFault::CrashAfter | RequestFault::CrashAndLate => self.kill(lasts),
+            RequestFault::PauseBefore | RequestFault::PauseAfter => self.pause(lasts),
+            RequestFault::LostRequest | RequestFault::LostReply | RequestFault::Late | RequestFault::Rival => {}
         }
-        let answer = match mishap {
-            Mishap::CrashBefore | Mishap::LostRequest => Err(Cut(None)),
-            Mishap::CrashAfter | Mishap::LostReply => Err(Cut(Some(serve(false)))),
-            Mishap::PauseAfter | Mishap::Rival => Ok(serve(mishap == Mishap::Rival)),
-            Mishap::Late | Mishap::CrashAndLate | Mishap::PauseBefore => {
+        let answer = match fault {
+            RequestFault::CrashBefore | RequestFault::LostRequest => Err(NoReply(None)),
+            RequestFault::CrashAfter | RequestFault::LostReply => Err(NoReply(Some(serve(false)))),
+            RequestFault::PauseAfter | RequestFault::Rival => Ok(serve(fault == RequestFault::Rival)),
+            RequestFault::Late | RequestFault::CrashAndLate | RequestFault::PauseBefore => {
                 // On a task of its own, so that it arrives whatever becomes of its sender.
-                let line = self.clone();
+                let link = self.clone();
                 let arrival = tokio::spawn(async move {
                     sleep(lasts).await;
-                    line.stage.tell(|| format!("the late request of {} arrives", line.name));
-                    line.reaches(peer).then(|| serve(false))
+                    link.recorder.log(|| format!("the late request of {} arrives", link.name));
+                    link.reaches(peer).then(|| serve(false))
                 });
-                let reply = if mishap == Mishap::PauseBefore { arrival.await.ok().flatten() } else { None };
-                reply.ok_or(Cut(None))
+                let reply = if fault == RequestFault::PauseBefore { arrival.await.ok().flatten() } else { None };
+                reply.ok_or(NoReply(None))
             }
         };
-        self.awake().await;
+        self.until_running().await;
         answer
     }
 }
 
 /// What a server's open watches are subject to.
 #[derive(Default)]
-pub(crate) struct Weather {
+pub(crate) struct WatchFaults {
     /// Counts the times that all of them were cut.
     pub cuts: u32,
     /// Counts the times that all of them went silent for good.
@@ -209,6 +210,6 @@ pub(crate) struct Weather {
 }
 
 /// Whether a time is still to come.
-pub(crate) fn is_ahead(time: &Instant) -> bool {
+pub(crate) fn is_in_future(time: &Instant) -> bool {
     *time > Instant::now()
 }

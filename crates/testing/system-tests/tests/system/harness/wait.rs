@@ -1,0 +1,33 @@
+//! Waiting for a condition.
+
+use std::{fmt::Debug, time::Duration};
+
+use tokio::time::{Instant, sleep};
+use tonic::Status;
+
+/// Generous, because it is only ever reached by a test that fails.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Looks until what it sees is as wanted, and returns that.
+pub async fn until<T: Debug>(mut look: impl AsyncFnMut() -> T, wanted: impl Fn(&T) -> bool) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let seen = look().await;
+        if wanted(&seen) {
+            return seen;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting; last saw {seen:#?}");
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+/// Calls until the call succeeds with a value that is as wanted, and returns that.
+pub async fn until_ok<T: Debug, E: Debug>(look: impl AsyncFnMut() -> Result<T, E>, wanted: impl Fn(&T) -> bool) -> T {
+    until(look, |seen| seen.as_ref().is_ok_and(&wanted)).await.unwrap()
+}
+
+/// The next message of a stream.
+pub async fn next<T>(stream: &mut tonic::Streaming<T>) -> Result<T, Status> {
+    let message = tokio::time::timeout(PATIENCE, stream.message()).await.expect("the stream is silent");
+    message.map(|message| message.expect("the stream ended with no error"))
+}
