@@ -1,25 +1,28 @@
-//! All that the worker-registry does to Kubernetes. Each effect may be repeated, and none reads anything.
+//! Every call that the worker-registry makes to Kubernetes. Each effect is safe to repeat.
 
-use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::Pod};
-use kube::{Api, Client, ResourceExt, api::ListParams};
-use muster_api::{error::Fault, v1::WorkerPool};
+use k8s_openapi::api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch, PatchParams},
+};
+use muster_api::{error::Fault, store::DeploymentState, v1::WorkerPool};
 use muster_connect::kubernetes::explain;
 use muster_domain_service::{Mandate, Refusal, exactly};
-use muster_model::{EffectError, Target, marks::LEAVING_ANNOTATION, workload::is_built_in_workload};
+use muster_model::{EffectError, ObjectState, Target, marks::LEAVING_ANNOTATION, workload::is_built_in_workload};
 use serde_json::json;
 use tonic::Status;
 
 use crate::rules::effect::Effect;
 
 pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
-    let judge = |error: &kube::Error| match error {
-        // This is all that the API server says when a patch's test fails.
+    let classify = |error: &kube::Error| match error {
+        // A failed `test` in a JSON patch gets only this message. The Deployment has changed since the rule read it.
         kube::Error::Api(status) if status.code == 422 && status.message.contains("rejected our request") => {
             Refusal::Overtaken
         }
         _ => Refusal::of(error),
     };
-    mandate.perform(|client| send(client, effect), judge).await
+    mandate.perform(|client| send(client, effect), classify).await
 }
 
 async fn send(client: Client, effect: Effect) -> kube::Result<()> {
@@ -30,12 +33,9 @@ async fn send(client: Client, effect: Effect) -> kube::Result<()> {
                 {"op": "test", "path": "/metadata/generation", "value": generation},
                 {"op": "add", "path": "/spec/replicas", "value": replicas},
             ]);
-            let request = http::Request::patch(format!(
-                "/apis/apps/v1/namespaces/{namespace}/deployments/{name}?fieldManager=muster"
-            ));
-            let request =
-                request.header("content-type", "application/json-patch+json").body(patch.to_string().into_bytes());
-            client.request_text(request.map_err(kube::Error::HttpError)?).await.map(drop)
+            let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
+            let as_muster = PatchParams { field_manager: Some("muster".to_owned()), ..PatchParams::default() };
+            Api::<Deployment>::namespaced(client, &namespace).patch(&name, &as_muster, &patch).await.map(drop)
         }
         Effect::Mark(pod) => {
             let annotations =
@@ -59,7 +59,7 @@ pub(crate) async fn check_no_autoscaler(mandate: &Mandate, pool: &WorkerPool) ->
         let target = autoscaler.spec.as_ref().map(|spec| &spec.scale_target_ref);
         target.is_some_and(|target| {
             let is_built_in = is_built_in_workload(target.api_version.as_deref().unwrap_or_default());
-            is_built_in && target.kind == "Deployment" && target.name == pool.name
+            is_built_in && target.kind == DeploymentState::KIND && target.name == pool.name
         })
     };
     match autoscalers.items.iter().find(targets_pool) {

@@ -23,7 +23,7 @@ use muster_model::{Domain, Scope};
 
 pub use crate::record::{Pools, Workers};
 use crate::{
-    api::{Api, Beats, PoolQueues},
+    api::{Api, BeatBatcher, PoolQueues},
     domain::WorkerDomain,
 };
 
@@ -70,7 +70,7 @@ pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl WorkerR
         .report_selectors(Selection { worker_selector: settings.worker_selector.to_string(), ..Selection::default() });
     metrics::add_to(&mut service);
     let workers = service.records::<record::Workers>();
-    let beats = Beats::start(workers.store().clone());
+    let beats = BeatBatcher::start(workers.store().clone());
     let api = Api { beats, queues: PoolQueues::default(), workers, pools: service.records(), mandate };
     (service, api)
 }

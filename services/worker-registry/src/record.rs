@@ -1,11 +1,11 @@
 //! Workers and pools as the store and filters see them.
 
 use muster_api::{
-    holds,
+    Time, holds,
     store::Key,
     v1::{Worker, WorkerPool, worker::Phase, worker_pool},
 };
-use muster_model::{Field, Kind, record_header};
+use muster_model::{Field, HasObjectUid, Kind, ObjectUid, RecordUid, record_header};
 
 /// The kind of record that a worker is.
 pub struct Workers;
@@ -43,10 +43,10 @@ impl Kind for Workers {
     /// Its pod; or, while it has none, its place in its pool's queue.
     fn claim(worker: &Worker) -> String {
         match &worker.pod {
-            Some(pod) => on_pod(&pod.uid),
+            Some(pod) => on_pod(&pod.object_uid()),
             None => format!(
                 "{}{:020}/{}",
-                queue_of(&worker.pool_uid),
+                queue_of(&RecordUid::new(&worker.pool_uid)),
                 worker.create_time.unwrap_or_default().micros(),
                 worker.uid
             ),
@@ -55,13 +55,22 @@ impl Kind for Workers {
 }
 
 /// The claim on a pod.
-pub(crate) fn on_pod(pod_uid: &str) -> String {
-    format!("pod/{pod_uid}/")
+pub(crate) fn on_pod(pod_uid: &ObjectUid) -> String {
+    format!("pod/{}/", &**pod_uid)
 }
 
 /// How the claims of a pool's waiting records begin. They sort oldest first.
-pub(crate) fn queue_of(pool_uid: &str) -> String {
-    format!("waiting/{pool_uid}/")
+pub(crate) fn queue_of(pool_uid: &RecordUid) -> String {
+    format!("waiting/{}/", &**pool_uid)
+}
+
+/// What a pool's rules remember, and the API does not show.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PoolPrivate {
+    /// The pool has recovered from the failed starts of all pods that were created up to this time.
+    /// Failed pods can stay for weeks, and must not be blamed when the pool later lacks a pod.
+    #[prost(message, optional, tag = "1")]
+    pub recover_time: Option<Time>,
 }
 
 /// The kind of record that a pool is.
@@ -69,7 +78,7 @@ pub struct Pools;
 
 impl Kind for Pools {
     type Record = WorkerPool;
-    type Private = ();
+    type Private = PoolPrivate;
     const NAME: &'static str = "worker_pool";
     const FIELDS: &'static [Field<WorkerPool>] = &[
         Field::Text("workload.kind", |pool| Some(&pool.workload.as_ref()?.kind)),

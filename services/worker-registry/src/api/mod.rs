@@ -1,35 +1,21 @@
-//! The gRPC handlers.
+//! The gRPC handlers. Each parses, authorizes, loads, calls a rule and stores. None has lifecycle of its own.
 
 mod beats;
-mod pools;
+mod context;
 mod presence;
 mod queues;
-mod workers;
+mod requests;
 
 use futures::TryStreamExt;
 use muster_api::v1::{worker_registry_server::WorkerRegistry, *};
-use muster_domain_service::{Caller, Changes, Mandate, Page, Records, Reply, Right};
+use muster_domain_service::{Caller, Changes, Page, Reply};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response};
 
-pub(crate) use self::{beats::Beats, queues::PoolQueues};
-use crate::record::{Pools, Workers};
-
-pub(crate) struct Api {
-    pub workers: Records<Workers>,
-    pub pools: Records<Pools>,
-    pub beats: Beats,
-    pub queues: PoolQueues,
-    pub mandate: Mandate,
-}
-
-/// What a caller must be allowed to do themselves before Muster changes a pool's pods for them.
-fn to_scale(pool: &WorkerPool) -> Right {
-    Right::new("update", "deployments.apps/scale", &pool.namespace, &pool.name)
-}
+pub(crate) use self::{beats::BeatBatcher, context::Api, queues::PoolQueues};
 
 impl Api {
-    async fn reply(&self, mut worker: Worker) -> Reply<Worker> {
+    async fn with_heartbeat(&self, mut worker: Worker) -> Reply<Worker> {
         self.add_heartbeats(std::slice::from_mut(&mut worker)).await?;
         Ok(Response::new(worker))
     }
@@ -46,7 +32,7 @@ impl WorkerRegistry for Api {
     }
 
     async fn get_worker(&self, request: Request<GetWorkerRequest>) -> Reply<Worker> {
-        self.reply(self.workers.get(request.into_inner()).await?).await
+        self.with_heartbeat(self.workers.get(request.into_inner()).await?).await
     }
 
     async fn watch_workers(&self, request: Request<WatchWorkersRequest>) -> Reply<Self::WatchWorkersStream> {
@@ -61,12 +47,12 @@ impl WorkerRegistry for Api {
 
     async fn explain_worker(&self, request: Request<ExplainWorkerRequest>) -> Reply<ExplainWorkerResponse> {
         let (worker, explanation) = self.workers.explain(request.into_inner()).await?;
-        let worker = Some(self.reply(worker).await?.into_inner());
+        let worker = Some(self.with_heartbeat(worker).await?.into_inner());
         Ok(Response::new(ExplainWorkerResponse { worker, explanation: Some(explanation) }))
     }
 
     async fn create_worker(&self, request: Request<CreateWorkerRequest>) -> Reply<Worker> {
-        self.reply(self.create(request).await?).await
+        self.with_heartbeat(self.create(request).await?).await
     }
 
     async fn register_worker(&self, request: Request<RegisterWorkerRequest>) -> Reply<RegisterWorkerResponse> {
@@ -78,7 +64,7 @@ impl WorkerRegistry for Api {
     }
 
     async fn stop_worker(&self, request: Request<StopWorkerRequest>) -> Reply<Worker> {
-        self.reply(self.stop(request).await?).await
+        self.with_heartbeat(self.stop(request).await?).await
     }
 
     async fn get_worker_pool(&self, request: Request<GetWorkerPoolRequest>) -> Reply<WorkerPool> {

@@ -1,4 +1,4 @@
-//! What workers say for themselves: `RegisterWorker` and `HeartbeatWorker`.
+//! The calls that workers make themselves: `RegisterWorker` and `HeartbeatWorker`.
 
 use muster_api::{
     duration,
@@ -6,39 +6,55 @@ use muster_api::{
     store::{Key, Observation, PodState, ReplicaSetState, find_request::By, put_beats_request::Sign},
     v1::{
         HeartbeatWorkerRequest, HeartbeatWorkerResponse, ObjectReference, RegisterWorkerRequest,
-        RegisterWorkerResponse, Worker, WorkerPool, heartbeat_worker_response::Instruction, worker,
+        RegisterWorkerResponse, Worker, worker::Heartbeat,
     },
 };
-use muster_domain_service::{Caller, Edit, Right, check_name};
-use muster_model::{HasObjectUid, Kind, ObjectState, tracked_uid, workload::owning_workload};
+use muster_domain_service::{Caller, Edit, Right};
+use muster_model::{HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, tracked_uid, workload::owning_workload};
 use muster_text::{clip, quote};
 use prost::Message;
 use tonic::{Request, Status};
 use uuid::Uuid;
 
-use super::{Api, beats::Heard};
+use super::{
+    beats::StoredBeat,
+    context::{Api, check_required_name},
+};
 use crate::{
     record::{Workers, on_pod, queue_of},
-    rules::{arrival, heartbeat_of},
+    rules::{arrival, heartbeat, registration, requests},
 };
 
-const NOTE_BYTES: usize = 256;
-const FOREIGN: &str = "is that of a pod in another namespace";
+const MAX_NOTE_BYTES: usize = 256;
 
-fn not_its_own(caller: &Caller) -> Status {
+fn not_callers_worker(caller: &Caller) -> Status {
     Fault::PermissionDenied.status(match caller.pod() {
         Some(pod) => format!("the token is bound to the pod {}/{}, and speaks for no other", pod.namespace, pod.name),
         None => format!("the worker is not in {}", caller.namespace()),
     })
 }
 
-/// A worker that falls silent or says that it is idle can lose its pod, so speaking for another is as good as deleting it.
-async fn may_speak(caller: &Caller) -> Result<(), Status> {
-    if caller.pod().is_some() {
-        Ok(())
-    } else {
-        caller.require(Right::new("delete", "pods", caller.namespace(), "")).await
+/// A worker that falls silent or reports that it is idle can lose its pod. So a caller whose token is not bound to a pod
+/// needs the right to delete pods.
+async fn authorize(caller: &Caller) -> Result<(), Status> {
+    match caller.pod() {
+        Some(_) => Ok(()),
+        None => caller.require(Right::new("delete", "pods", caller.namespace(), "")).await,
     }
+}
+
+/// Fills in the pod that the caller's token is bound to, if any. Refuses a request that names another pod.
+fn fill_in_pod(given: &mut RegisterWorkerRequest, caller: &Caller) -> Result<(), Status> {
+    let Some(pod) = caller.pod() else { return Ok(()) };
+    let fields =
+        [(&mut given.namespace, &pod.namespace), (&mut given.pod_name, &pod.name), (&mut given.pod_uid, &pod.uid)];
+    for (field, value) in fields {
+        if !field.is_empty() && field != value {
+            return Err(not_callers_worker(caller));
+        }
+        field.clone_from(value);
+    }
+    Ok(())
 }
 
 impl Api {
@@ -46,120 +62,68 @@ impl Api {
         &self,
         request: Request<RegisterWorkerRequest>,
     ) -> Result<RegisterWorkerResponse, Status> {
-        let (mut given, caller) = (request.get_ref().clone(), Caller::of(&request)?);
-        if let Some(pod) = caller.pod() {
-            let own = [
-                (&mut given.namespace, &pod.namespace),
-                (&mut given.pod_name, &pod.name),
-                (&mut given.pod_uid, &pod.uid),
-            ];
-            for (field, value) in own {
-                if !field.is_empty() && field != value {
-                    return Err(not_its_own(&caller));
-                }
-                field.clone_from(value);
-            }
-        }
-        may_speak(&caller).await?;
+        let caller = Caller::of(&request)?;
+        let mut given = request.get_ref().clone();
+        fill_in_pod(&mut given, &caller)?;
+        authorize(&caller).await?;
         self.mandate.check_cluster(&given.cluster)?;
-        for (field, value) in [
-            ("namespace", &given.namespace),
-            ("pool", &given.pool),
-            ("pod_name", &given.pod_name),
-            ("pod_uid", &given.pod_uid),
-        ] {
-            check_name(field, value, 253)?;
-            if value.is_empty() {
-                return Err(Fault::InvalidField.in_field(field, "is required"));
-            }
-        }
+        check_required_name("namespace", &given.namespace)?;
+        check_required_name("pool", &given.pool)?;
+        check_required_name("pod_name", &given.pod_name)?;
+        check_required_name("pod_uid", &given.pod_uid)?;
+
         let mut edit = self.workers.edit(&request).await?;
+        let pod_claim = on_pod(&ObjectUid::new(&given.pod_uid));
         let worker = loop {
-            let worker = match edit.find_by::<Workers>(By::ClaimPrefix(on_pod(&given.pod_uid))).await?.pop() {
+            let worker = match edit.find_by::<Workers>(By::ClaimPrefix(pod_claim.clone())).await?.pop() {
                 Some(worker) => worker,
-                None => self.record_for(&mut edit, &given).await?,
+                None => self.new_record(&mut edit, &given).await?,
             };
-            let pod_name = worker.pod.clone().unwrap_or_default().name;
-            if (&worker.namespace, &worker.pool, &pod_name) != (&given.namespace, &given.pool, &given.pod_name) {
-                let problem = if worker.namespace == given.namespace {
-                    format!("is that of the pod {}/{pod_name} in the pool {}", worker.namespace, worker.pool)
-                } else {
-                    FOREIGN.to_owned()
-                };
-                return Err(Fault::InvalidField.in_field("pod_uid", problem));
-            }
             let uid = worker.uid.clone();
-            edit.put::<Workers>(Worker { register_time: worker.register_time.or(Some(edit.now())), ..worker })?;
+            edit.put::<Workers>(registration::register(&given, worker, edit.now())?)?;
             if let Some(worker) = edit.commit::<Workers>(&uid, false).await? {
                 break worker;
             }
         };
-        // A worker that has just started has no work in hand, whatever it had before it restarted.
-        let beat =
-            self.heartbeat(&caller, HeartbeatWorkerRequest { uid: worker.uid.clone(), ..Default::default() }).await?;
-        Ok(RegisterWorkerResponse { worker: Some(worker), heartbeat_period: beat.heartbeat_period })
+        // A worker that has just started is idle, whatever its last heartbeat before a restart said.
+        let idle = HeartbeatWorkerRequest { uid: worker.uid.clone(), ..Default::default() };
+        let heartbeat_period = self.heartbeat(&caller, idle).await?.heartbeat_period;
+        Ok(RegisterWorkerResponse { worker: Some(worker), heartbeat_period })
     }
 
-    /// The record that a pod with no live one should have: the same that it would get if the watcher came first.
-    async fn record_for(&self, edit: &mut Edit, given: &RegisterWorkerRequest) -> Result<Worker, Status> {
-        // A record shows its pod's state, so it must not be a window on another namespace.
-        let observed = self.observation(PodState::KIND, &given.pod_uid).await?;
-        if observed.as_ref().is_some_and(|pod| pod.namespace != given.namespace) {
-            return Err(Fault::InvalidField.in_field("pod_uid", FOREIGN));
-        }
-        let mut earlier = edit.find_by::<Workers>(By::EndedAbout(given.pod_uid.clone())).await?;
-        earlier.retain(|worker| worker.namespace == given.namespace);
-        let last = earlier.into_iter().max_by_key(|worker| worker.create_time);
-        if let Some(last) = last.as_ref().filter(|last| !last.pod_lingers) {
-            return Err(Fault::WrongState.status(format!(
-                "this pod's worker has ended as {}. {}",
-                last.phase().as_str_name(),
-                last.message
-            )));
-        }
-        if let Some(last) = last {
-            let successor = arrival::successor(&last, Some(edit.now()));
+    /// The record for a pod that has no live record. It is the record that the reconciler would give the pod.
+    async fn new_record(&self, edit: &mut Edit, given: &RegisterWorkerRequest) -> Result<Worker, Status> {
+        let RegisterWorkerRequest { namespace, pod_name, pod_uid, .. } = given.clone();
+        let reference = ObjectReference { kind: PodState::KIND.to_owned(), name: pod_name, uid: pod_uid };
+        let pod = self.observation(&reference).await?;
+        registration::check_namespace(given, pod.as_ref())?;
+        let ended = edit.find_by::<Workers>(By::EndedAbout(reference.uid.clone())).await?;
+        if let Some(successor) = registration::successor(given, &ended, edit.now())? {
+            // Reading the new uid makes the commit conflict if the reconciler creates that record first.
             edit.get::<Workers>(&successor.uid).await?;
             return Ok(successor);
         }
 
-        let pool = match self.live_pool(&given.namespace, &given.pool).await {
-            // While Muster is blind, a pool that it does not know may well exist.
-            Err(status)
-                if Fault::of(&status) == Some(Fault::NotFound)
-                    && self.pools.freshness("", &given.namespace).await?.stale =>
-            {
-                WorkerPool { namespace: given.namespace.clone(), name: given.pool.clone(), ..WorkerPool::default() }
-            }
-            pool => pool?,
+        let pool = match self.live_pool(&namespace, &given.pool, "").await? {
+            Some(pool) => pool,
+            None if self.pools.freshness("", &namespace).await?.stale => registration::assumed_pool(given),
+            None => return Err(requests::no_such_pool(&namespace, &given.pool)),
         };
-        let pod = ObjectReference {
-            kind: PodState::KIND.to_owned(),
-            name: given.pod_name.clone(),
-            uid: given.pod_uid.clone(),
+        let replica_set = match pod.as_ref().and_then(owning_workload::<ReplicaSetState>) {
+            Some(owner) => self.observation(owner).await?,
+            None => None,
         };
-        let waiting = match observed {
-            Some(pod) if self.is_stranger(pod.clone(), &pool).await? => None,
-            _ => edit.find_by::<Workers>(By::ClaimPrefix(queue_of(&pool.uid))).await?.pop(),
-        };
-        edit.get::<Workers>(&tracked_uid::<Workers>(&pod.object_uid())).await?;
-        Ok(arrival::announced(&pool, pod, waiting, edit.now()))
+        let mut waiting = None;
+        if registration::may_be_in_pool(&pool, pod.as_ref(), replica_set.as_ref()) {
+            waiting = edit.find_by::<Workers>(By::ClaimPrefix(queue_of(&RecordUid::new(&pool.uid)))).await?.pop();
+        }
+        // As above, this read is only a guard.
+        edit.get::<Workers>(&tracked_uid::<Workers>(&reference.object_uid())).await?;
+        Ok(arrival::registering(&pool, reference, waiting, edit.now()))
     }
 
-    /// Whether a pod is known not to be of a pool, whatever it says. It must not take a record that waits for another.
-    async fn is_stranger(&self, pod: Observation, pool: &WorkerPool) -> Result<bool, Status> {
-        let owner = match owning_workload::<ReplicaSetState>(&pod) {
-            Some(set) => match self.observation(ReplicaSetState::KIND, &set.uid).await? {
-                Some(set) => set.owner,
-                None => return Ok(false),
-            },
-            None => pod.owner,
-        };
-        Ok(owner.map(|owner| owner.uid) != pool.workload.as_ref().map(|workload| workload.uid.clone()))
-    }
-
-    async fn observation(&self, kind: &str, uid: &str) -> Result<Option<Observation>, Status> {
-        let entry = self.workers.store().get(vec![Key::new(kind, uid)]).await?.entries.pop();
+    async fn observation(&self, object: &ObjectReference) -> Result<Option<Observation>, Status> {
+        let entry = self.workers.store().get(vec![Key::new(&object.kind, &object.uid)]).await?.entries.pop();
         Ok(entry.and_then(|entry| Observation::decode(entry.body).ok()))
     }
 
@@ -168,57 +132,48 @@ impl Api {
         caller: &Caller,
         request: HeartbeatWorkerRequest,
     ) -> Result<HeartbeatWorkerResponse, Status> {
-        may_speak(caller).await?;
+        authorize(caller).await?;
         self.mandate.check_cluster(&request.cluster)?;
         let uid = Uuid::try_parse(&request.uid).map_err(|_| {
-            Fault::InvalidField
-                .in_field("uid", format!("{} is not the uid that RegisterWorker returned", quote(&request.uid)))
+            let message = format!("{} is not the uid that RegisterWorker returned", quote(&request.uid));
+            Fault::InvalidField.in_field("uid", message)
         })?;
-        let said = worker::Heartbeat { busy: request.busy, note: clip(request.note, NOTE_BYTES), ..Default::default() };
-        let (worker, period) = self.beat(caller, uid, &said).await?;
-        // Idle is not enough: a worker that was idle and told to carry on may have taken work since.
-        if !said.busy && worker.as_ref().is_some_and(|worker| worker.phase() == worker::Phase::Stopping) {
-            self.beat(caller, uid, &worker::Heartbeat { drained: true, ..said }).await?;
+        let sent = Heartbeat { busy: request.busy, note: clip(request.note, MAX_NOTE_BYTES), ..Default::default() };
+        let StoredBeat { worker, period } = self.store_heartbeat(caller, uid, &sent).await?;
+        let (instruction, reason) = heartbeat::instruction(worker.as_deref());
+        if heartbeat::has_drained(&sent, instruction) {
+            self.store_heartbeat(caller, uid, &Heartbeat { drained: true, ..sent }).await?;
         }
-
-        let (instruction, reason) = match worker {
-            // The record was pruned, or lost in a restore. Either way registering again is the cure.
-            None => (Instruction::Ended, "NoSuchWorker".to_owned()),
-            Some(worker) if Workers::is_ended(&worker) => (Instruction::Ended, worker.reason.clone()),
-            Some(worker) if worker.phase() == worker::Phase::Stopping => (Instruction::Drain, worker.reason.clone()),
-            Some(_) => (Instruction::Continue, String::new()),
-        };
         let heartbeat_period = Some(duration::to_proto(period));
         Ok(HeartbeatWorkerResponse { instruction: instruction.into(), reason, heartbeat_period })
     }
 
-    /// Stores a heartbeat, unless it is another worker's.
-    async fn beat(&self, caller: &Caller, uid: Uuid, said: &worker::Heartbeat) -> Result<Heard, Status> {
+    /// The store drops a heartbeat for a worker that is not the caller's. This function then refuses the call.
+    async fn store_heartbeat(&self, caller: &Caller, uid: Uuid, heartbeat: &Heartbeat) -> Result<StoredBeat, Status> {
         let sign = Sign {
             id: uid.to_string(),
-            body: said.encode_to_vec().into(),
+            body: heartbeat.encode_to_vec().into(),
             namespace: caller.namespace().to_owned(),
             subject_id: caller.pod().map(|pod| pod.uid.clone()).unwrap_or_default(),
         };
-        let (worker, period) = self.beats.put(sign).await?;
-        let is_own = |worker: &Worker| {
+        let stored = self.beats.put(sign).await?;
+        let is_callers = |worker: &Worker| {
             let is_own_pod = caller.pod().is_none_or(|own| worker.pod.as_ref().is_some_and(|pod| pod.uid == own.uid));
             is_own_pod && ["", worker.namespace.as_str()].contains(&caller.namespace())
         };
-        if worker.as_deref().is_none_or(is_own) { Ok((worker, period)) } else { Err(not_its_own(caller)) }
+        if stored.worker.as_deref().is_none_or(is_callers) { Ok(stored) } else { Err(not_callers_worker(caller)) }
     }
 
     /// Fills in the heartbeats of live workers, which are stored apart from their records.
     pub(super) async fn add_heartbeats(&self, workers: &mut [Worker]) -> Result<(), Status> {
-        let mut beating: Vec<_> =
+        let registered: Vec<_> =
             workers.iter_mut().filter(|worker| worker.register_time.is_some() && !Workers::is_ended(worker)).collect();
-        let Some(store) = beating.first().map(|worker| self.workers.store().for_cluster(&worker.cluster)) else {
-            return Ok(());
-        };
-        let beats = store.beats(Workers::NAME, beating.iter().map(|worker| worker.uid.clone()).collect(), None).await?;
-        for worker in &mut beating {
-            worker.heartbeat =
-                beats.binary_search_by(|beat| beat.id.cmp(&worker.uid)).ok().map(|index| heartbeat_of(&beats[index]));
+        let Some(first) = registered.first() else { return Ok(()) };
+        let uids = registered.iter().map(|worker| worker.uid.clone()).collect();
+        let beats = self.workers.store().for_cluster(&first.cluster).beats(Workers::NAME, uids, None).await?;
+        for worker in registered {
+            let index = beats.binary_search_by(|beat| beat.id.cmp(&worker.uid)).ok();
+            worker.heartbeat = index.map(|index| heartbeat::decode(&beats[index]));
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
-//! Lining up the calls that change one pool.
+//! Running the calls that change one pool one after another.
 //!
-//! Each `CreateWorker` in a managed pool writes the pool's record, so of those that run together only one can commit.
-//! Running them one after another saves the rest from trying again and again. It is only for speed: calls to other
-//! replicas are kept apart by the store.
+//! Each `CreateWorker` in a managed pool writes the pool's record, so only one of several concurrent calls can commit.
+//! A queue saves the other calls from retrying again and again. The queue is only for speed: the store's guards keep
+//! calls correct, including calls to other replicas.
 
 use std::{
     collections::HashMap,
@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 pub(crate) struct PoolQueues(parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>);
 
 impl PoolQueues {
-    /// Waits for the calls that came earlier. The next one goes ahead when the guard is dropped.
+    /// Waits for the calls that came earlier. The next call goes ahead when the guard is dropped.
     pub(super) async fn wait_for_turn(&self, pool_uid: &str) -> OwnedMutexGuard<()> {
         self.queue_of(pool_uid).lock_owned().await
     }

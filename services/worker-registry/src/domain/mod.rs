@@ -1,7 +1,7 @@
-//! What each rule reads.
+//! Connects the rules to the reconcile loop: which change wakes which key, and what each rule reads.
 //!
-//! A pool counts its workers through their links and walks them only to choose who goes, and a worker reads only the
-//! summaries of what it shares with the others. So a change costs the same in a pool of any size.
+//! A change costs the same in a pool of any size. A pool counts its workers through their links, and reads them all only
+//! to choose which to stop. A worker reads only the summaries of its pool and its owners, which seldom change.
 
 mod links;
 mod pool;
@@ -16,7 +16,7 @@ use muster_model::{
 };
 use prost::Message;
 
-use self::links::links;
+use self::links::{autoscaler_link, worker_links};
 use crate::{
     record::{Pools, Workers},
     rules::{self, effect::Effect},
@@ -32,7 +32,7 @@ pub(crate) struct WorkerDomain {
 pub(crate) enum Key {
     /// The workers of the pod with this UID.
     Pod(ObjectUid),
-    /// The worker with this uid, while it has no pod.
+    /// The worker with this uid, while that worker has no pod.
     Waiting(RecordUid),
     /// The pool of the Deployment with this UID.
     Deployment(ObjectUid),
@@ -58,11 +58,8 @@ impl Domain for WorkerDomain {
                 Route::to(may_be_worker.then(|| Key::Pod(pod.object_uid())))
             }),
             Follow::objects::<ReplicaSetState>(|set| {
-                Route::default().linked(set.owner.iter().map(|owner| owner.uid.clone())).summarized_by((
-                    set.create_time,
-                    &set.owner,
-                    &set.owner_api_version,
-                ))
+                let owner_uid = set.owner.iter().map(|owner| owner.uid.clone());
+                Route::default().linked(owner_uid).summarized_by((set.create_time, &set.owner, &set.owner_api_version))
             }),
             workload_route::<DeploymentState>(Key::Deployment),
             workload_route::<StatefulSetState>(Key::StatefulSet),
@@ -70,15 +67,15 @@ impl Domain for WorkerDomain {
                 .as_detail(),
             Follow::objects::<NodeState>(|node| Route::default().linked([node.name.clone()])).as_detail(),
             Follow::objects::<AutoscalerState>(|scaler| {
-                Route::default().linked([format!("{}/{}", scaler.namespace, scaler.state.deployment)])
+                Route::default().linked([autoscaler_link(&scaler.namespace, &scaler.state.deployment)])
             })
             .as_detail(),
             Follow::records::<Workers>(|worker| {
-                let key = worker
-                    .pod
-                    .as_ref()
-                    .map_or_else(|| Key::Waiting(RecordUid::new(&worker.uid)), |pod| Key::Pod(pod.object_uid()));
-                Route::to([key]).linked(links(worker))
+                let key = match &worker.pod {
+                    Some(pod) => Key::Pod(pod.object_uid()),
+                    None => Key::Waiting(RecordUid::new(&worker.uid)),
+                };
+                Route::to([key]).linked(worker_links(worker))
             }),
             Follow::records::<Pools>(|pool| {
                 let key = pool.workload.as_ref().map(|workload| match workload.kind.as_str() {
@@ -102,9 +99,9 @@ impl Domain for WorkerDomain {
 
     fn decide(&self, key: &Key, view: &mut View<'_>) -> Decision<Effect> {
         match key {
-            Key::Pod(uid) => self.follow_pod(uid, view),
+            Key::Pod(uid) => worker::follow_pod(uid, &self.scope, &self.managed_namespaces, view),
             Key::Waiting(uid) => worker::await_pod(uid, view),
-            Key::Deployment(uid) => self.follow_deployment(uid, view),
+            Key::Deployment(uid) => pool::follow_deployment(uid, &self.managed_namespaces, view),
             Key::StatefulSet(uid) => pool::follow_stateful_set(uid, view),
         }
     }

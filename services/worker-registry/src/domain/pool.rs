@@ -2,118 +2,134 @@
 
 use muster_api::{
     store::{AutoscalerState, Cause, DeploymentState, EventState, PodState, ReplicaSetState, StatefulSetState},
-    v1::{Worker, WorkerPool, worker::Phase},
+    v1::{WorkerPool, worker::Phase},
 };
 use muster_causes::pod;
-use muster_model::{Decision, ObjectState, ObjectUid, Observed, RecordUid, Scope, Seen, View, tracked_uid};
+use muster_model::{Decision, ObjectUid, Observed, Proof, RecordUid, Scope, View, tracked_uid};
 
-use super::{
-    WorkerDomain,
-    links::{Group, newest_failures_of},
-};
+use super::links::{Group, autoscaler_link, newest_failures_prefix};
 use crate::{
     record::{Pools, Workers},
-    rules::{effect::Effect, heartbeat_of, pool, scaling},
+    rules::{
+        diagnosis::{PoolSituation, REPEATED_FAILURES, Sample},
+        effect::Effect,
+        heartbeat, pool,
+        rollout::Workload,
+        scaling::{self, Plan, ScalingSituation},
+    },
 };
 
-impl WorkerDomain {
-    pub(super) fn follow_deployment(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
-        let (deployment, pool_uid) = (workload::<DeploymentState>(uid, view), tracked_uid::<Pools>(uid));
-        let record = view.guarded_record::<Pools>(&pool_uid);
-        let census = census(uid, deployment.last().map_or("", |deployment| &deployment.namespace), view);
-        let mut plan = scaling::Plan::default();
-        let manage = |pool: &mut WorkerPool, deployment: &Observed<DeploymentState>| {
-            let situation = self.scaling_situation(pool, view);
-            plan = scaling::manage(pool, deployment, &situation);
-            std::mem::take(&mut plan.troubles)
-        };
-        let update = pool::decide(record, &deployment, &census, manage);
-        let mut decision = view.decision::<Pools, _, _>(update, deployment.last());
-        decision.writes.extend(plan.workers.into_iter().filter_map(|worker| view.write_beside::<Workers>(worker)));
-        decision.effects.extend(plan.effect);
-        decision.wake_at(plan.deadline);
-        decision
-    }
+/// The most dead workers, and the most surplus records, that one decision reads.
+const BATCH: usize = 100;
 
-    fn scaling_situation(&self, pool: &WorkerPool, view: &mut View<'_>) -> scaling::Situation {
-        let autoscalers = view.linked_objects::<AutoscalerState>(&format!("{}/{}", pool.namespace, pool.name));
-        let mut situation = scaling::Situation {
-            may_write: self.managed_namespaces.contains(&pool.namespace),
-            incarnation: view.status().incarnation,
-            leading_since: view.status().listening_since,
-            autoscaler: autoscalers.into_iter().find(Observed::is_present).map(|autoscaler| autoscaler.name.clone()),
-            now: view.proof::<DeploymentState>(&pool.namespace).time(),
-            crash_looping: view.linked_records::<Workers>(&Group::CrashLooping.of(&pool.uid), 1).pop(),
-            dead: view.linked_records::<Workers>(&Group::Dead.of(&pool.uid), 100),
-            dead_count: view.count_records::<Workers>(&Group::Dead.of(&pool.uid)),
-            being_replaced: view.count_records::<Workers>(&Group::BeingReplaced.of(&pool.uid)),
-            leaving: view.count_records::<Workers>(&Group::Leaving.of(&pool.uid)),
-            live: Vec::new(),
-            spare: Vec::new(),
-            pods_seen: None,
-        };
-        let [live, stopping] =
-            [Group::Live, Group::In(Phase::Stopping)].map(|it| view.count_records::<Workers>(&it.of(&pool.uid)));
-        let surplus = live.saturating_sub(stopping + usize::try_from(pool.desired).unwrap_or(0));
-        situation.spare = view.linked_records::<Workers>(&Group::Waiting.of(&pool.uid), surplus.min(100));
-        if !situation.spare.is_empty() {
-            situation.pods_seen = view
-                .proof::<PodState>(&pool.namespace)
-                .time()
-                .min(view.proof::<ReplicaSetState>(&pool.namespace).time());
-        }
-        // The one time that a pool walks its workers is to choose who goes.
-        if scaling::shrinks(pool, &situation) {
-            let mut live = view.linked_records::<Workers>(&Group::Live.of(&pool.uid), usize::MAX);
-            live.iter_mut().for_each(|worker| {
-                worker.heartbeat = view.beat::<Workers>(&RecordUid::new(&worker.uid), false).map(heartbeat_of)
-            });
-            situation.live = live;
-        }
-        situation
-    }
+pub(super) fn follow_deployment(
+    uid: &ObjectUid,
+    managed_namespaces: &[String],
+    view: &mut View<'_>,
+) -> Decision<Effect> {
+    follow::<DeploymentState>(uid, view, |pool, deployment, view| {
+        let situation = scaling_situation(pool, managed_namespaces.contains(&pool.namespace), view);
+        scaling::manage(pool, deployment, &situation)
+    })
 }
 
+/// The pool of a StatefulSet is never managed.
 pub(super) fn follow_stateful_set(uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
-    let (set, record) =
-        (workload::<StatefulSetState>(uid, view), view.guarded_record::<Pools>(&tracked_uid::<Pools>(uid)));
-    let census = census(uid, set.last().map_or("", |set| &set.namespace), view);
-    let update = pool::decide(record, &set, &census, |_, _| Vec::new());
-    view.decision::<Pools, _, _>(update, set.last())
+    follow::<StatefulSetState>(uid, view, |_, _, _| Plan::default())
 }
 
-fn workload<T: ObjectState>(uid: &ObjectUid, view: &mut View<'_>) -> Seen<T> {
-    view.guarded_object::<T>(uid).unless(|workload| Scope::default().exclusion(workload))
+fn follow<T: Workload>(
+    uid: &ObjectUid,
+    view: &mut View<'_>,
+    manage: impl FnOnce(&mut WorkerPool, &Observed<T>, &mut View<'_>) -> Plan,
+) -> Decision<Effect> {
+    let workload = view.guarded_object::<T>(uid).unless(|workload| Scope::default().exclusion(workload));
+    let pool_uid = tracked_uid::<Pools>(uid);
+    let record = view.guarded_record::<Pools>(&pool_uid);
+    let mut private = view.guarded_private::<Pools>(&pool_uid);
+    let namespace = workload.last().map_or("", |workload| &workload.namespace);
+    let situation = pool_situation(uid, &pool_uid, namespace, view);
+
+    let mut plan = Plan::default();
+    let update = pool::decide(record, &mut private, &workload, &situation, |pool, workload| {
+        plan = manage(pool, workload, view);
+        std::mem::take(&mut plan.degradations)
+    });
+    let mut decision = view.decision_with_private::<Pools, _, _>(update, Some(private), workload.last());
+    decision.writes.extend(plan.workers.into_iter().filter_map(|worker| view.write_beside::<Workers>(worker)));
+    decision.effects.extend(plan.effect);
+    decision.wake_at(plan.deadline);
+    decision
 }
 
-fn census(workload_uid: &ObjectUid, namespace: &str, view: &mut View<'_>) -> pool::Census {
-    let pool_uid = tracked_uid::<Pools>(workload_uid);
-    let live = [Phase::Starting, Phase::Ready, Phase::Unready, Phase::Stopping];
-    pool::Census {
-        counts: live.map(|phase| (phase, view.count_records::<Workers>(&Group::In(phase).of(&pool_uid)))).into(),
-        waiting: view.count_records::<Workers>(&Group::Waiting.of(&pool_uid)),
-        troubled: sample(&Group::Troubled.of(&pool_uid), 5, view),
-        held_up: sample(&Group::HeldUp.of(&pool_uid), 2, view),
-        failed_to_start: failed_to_start(&pool_uid, view),
-        refusal: refusal(workload_uid, view),
-        now: view.proof::<PodState>(namespace).time(),
+fn pool_situation(
+    workload_uid: &ObjectUid,
+    pool_uid: &RecordUid,
+    namespace: &str,
+    view: &mut View<'_>,
+) -> PoolSituation {
+    let mut count = |group: Group| view.count_records::<Workers>(&group.link(pool_uid));
+    let to_i32 = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
+    let live_phases = [Phase::Starting, Phase::Ready, Phase::Unready, Phase::Stopping];
+    // Peeking does not wake the pool when a worker joins the group, but counting does.
+    let failure_count = count(Group::FailedToStart).min(REPEATED_FAILURES);
+    PoolSituation {
+        phase_counts: live_phases.map(|phase| (phase, to_i32(count(Group::LiveIn(phase))))).into(),
+        pod_count: to_i32(count(Group::Live).saturating_sub(count(Group::Waiting))),
+        degrading: sample(&Group::Degrading.link(pool_uid), 5, view),
+        obstructed: sample(&Group::Obstructed.link(pool_uid), 2, view),
+        failed_to_start: view.peek_records::<Workers>(&newest_failures_prefix(pool_uid)).take(failure_count).collect(),
+        creation_failure: creation_failure(workload_uid, view),
+        pod_proof: view.proof::<PodState>(namespace),
     }
 }
 
-fn sample(link: &str, most: usize, view: &mut View<'_>) -> pool::Sample {
-    pool::Sample { workers: view.linked_records::<Workers>(link, most), count: view.count_records::<Workers>(link) }
+fn scaling_situation(pool: &WorkerPool, may_write: bool, view: &mut View<'_>) -> ScalingSituation {
+    let pool_uid = RecordUid::new(&pool.uid);
+    let autoscalers = view.linked_objects::<AutoscalerState>(&autoscaler_link(&pool.namespace, &pool.name));
+    let mut count = |group: Group| view.count_records::<Workers>(&group.link(&pool_uid));
+    let staying_count = count(Group::Live).saturating_sub(count(Group::LiveIn(Phase::Stopping)));
+    let surplus_count = staying_count.saturating_sub(pool.desired.try_into().unwrap_or(0));
+    let mut situation = ScalingSituation {
+        has_crash_loop: count(Group::CrashLooping) > 0,
+        being_replaced: count(Group::BeingReplaced),
+        leaving: count(Group::Leaving),
+        may_write,
+        incarnation: view.status().incarnation,
+        leading_since: view.status().listening_since,
+        autoscaler: autoscalers.into_iter().find(Observed::is_present).map(|autoscaler| autoscaler.name.clone()),
+        deployment_proof: view.proof::<DeploymentState>(&pool.namespace),
+        dead: sample(&Group::Dead.link(&pool_uid), BATCH, view),
+        surplus: view.linked_records::<Workers>(&Group::Waiting.link(&pool_uid), surplus_count.min(BATCH)),
+        live: Vec::new(),
+        pod_proof: Proof::default(),
+    };
+    if !situation.surplus.is_empty() {
+        situation.pod_proof = owned_pod_proof(&pool.namespace, view);
+    }
+    if scaling::shrinks(pool, &situation) {
+        situation.live = view.linked_records::<Workers>(&Group::Live.link(&pool_uid), usize::MAX);
+        for worker in &mut situation.live {
+            worker.heartbeat = view.beat::<Workers>(&RecordUid::new(&worker.uid), false).map(heartbeat::decode);
+        }
+    }
+    situation
 }
 
-fn failed_to_start(pool_uid: &str, view: &mut View<'_>) -> Vec<Worker> {
-    let count = view.count_records::<Workers>(&Group::FailedToStart.of(pool_uid));
-    view.peek_records::<Workers>(&newest_failures_of(pool_uid)).take(count.min(pool::REPEATED_FAILURES)).collect()
+fn sample(link: &str, limit: usize, view: &mut View<'_>) -> Sample {
+    Sample { workers: view.linked_records::<Workers>(link, limit), count: view.count_records::<Workers>(link) }
 }
 
-/// The latest time that the workload, or one of its ReplicaSets, could not create a pod.
-pub(super) fn refusal(workload_uid: &str, view: &mut View<'_>) -> Option<Cause> {
+/// The proof that a pool has no unseen pod. A pod is known to be in a pool only once its ReplicaSet has been seen too.
+pub(super) fn owned_pod_proof(namespace: &str, view: &mut View<'_>) -> Proof {
+    view.proof::<PodState>(namespace).min(view.proof::<ReplicaSetState>(namespace))
+}
+
+/// The latest failure of a workload, or of one of its ReplicaSets, to create a pod.
+pub(super) fn creation_failure(workload_uid: &ObjectUid, view: &mut View<'_>) -> Option<Cause> {
     let sets = view.linked_objects::<ReplicaSetState>(workload_uid);
-    let creators = sets.iter().map(|set| set.uid.as_str()).chain([workload_uid]);
-    let latest =
-        creators.flat_map(|uid| view.linked_objects::<EventState>(uid)).max_by_key(|event| event.state.last_time)?;
+    let creators = sets.iter().map(|set| set.uid.as_str()).chain([&**workload_uid]);
+    let events = creators.flat_map(|uid| view.linked_objects::<EventState>(uid));
+    let latest = events.max_by_key(|event| event.state.last_time)?;
     Some(Cause { time: latest.state.last_time, ..pod::creation_failure(&latest.state) })
 }

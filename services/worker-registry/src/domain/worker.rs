@@ -6,66 +6,69 @@ use muster_model::{
     workload::owning_workload,
 };
 
-use super::{WorkerDomain, pool::refusal};
+use super::pool::{creation_failure, owned_pod_proof};
 use crate::{
     record::{Pools, Workers, on_pod, queue_of},
-    rules::{self, Owner, Situation, arrival, effect::Effect, heartbeat_of},
+    rules::{
+        self, arrival,
+        effect::Effect,
+        heartbeat,
+        situation::{Owner, WorkerSituation},
+    },
 };
 
-impl WorkerDomain {
-    pub(super) fn follow_pod(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
-        let pod = view.guarded_object::<PodState>(uid).unless(|pod| self.scope.exclusion(pod));
-        let mut earlier = view.linked_records::<Workers>(&on_pod(uid), usize::MAX);
-        earlier.sort_by_key(|worker| (!Workers::is_ended(worker), worker.create_time));
-        let owner = pod.last().map_or(Owner::Unknown, |pod| owner_of(pod, view));
-        let pool_uid = match &owner {
-            Owner::Workload(workload) => tracked_uid::<Pools>(&workload.object_uid()),
-            _ => earlier.last().map(|worker| RecordUid::new(&worker.pool_uid)).unwrap_or_default(),
-        };
-        let pool = view.record_summary::<Pools>(&pool_uid);
-        let worker = match (earlier.pop(), &pod) {
-            (None, Seen::Present(pod) | Seen::Deleted(pod) | Seen::Lost(pod, Loss::Vanished))
-                if matches!(owner, Owner::Workload(_)) =>
-            {
-                view.peek_free_record::<Workers>(&queue_of(&pool_uid)).filter(|waiting| arrival::fits(waiting, pod))
-            }
-            (worker, _) => worker,
-        };
+pub(super) fn follow_pod(
+    uid: &ObjectUid,
+    scope: &Scope,
+    managed_namespaces: &[String],
+    view: &mut View<'_>,
+) -> Decision<Effect> {
+    let pod = view.guarded_object::<PodState>(uid).unless(|pod| scope.exclusion(pod));
+    let owner = pod.last().map_or(Owner::Unknown, |pod| owner_of(pod, view));
 
-        let namespace = pod
-            .last()
-            .map(|pod| &pod.namespace)
-            .or(worker.as_ref().map(|worker| &worker.namespace))
-            .cloned()
-            .unwrap_or_default();
-        let is_troubled = |pod: &&Observed<PodState>| !pod.state.ready && !pod.state.node.is_empty();
-        let is_managed = pool.as_ref().is_some_and(|pool| pool.managed);
-        let situation = Situation {
-            // Only for a pod in trouble, so that a change to a Node does not wake every worker on it.
-            node: pod
-                .last()
-                .filter(is_troubled)
-                .and_then(|pod| view.linked_objects::<NodeState>(&pod.state.node).pop()),
-            heartbeat: worker
-                .as_ref()
-                .and_then(|worker| view.beat::<Workers>(&RecordUid::new(&worker.uid), worker.stop.is_some()))
-                .map(heartbeat_of),
-            now: view.proof::<PodState>(&namespace).time(),
-            listening_since: if is_managed { view.status().acting_since } else { view.status().listening_since },
-            may_write: self.managed_namespaces.contains(&namespace),
-            owner,
-            pool,
-        };
-        let outcome = rules::decide(worker, pod.clone(), &situation);
-        if let Some((update, since)) = outcome.worker.as_ref().zip(outcome.silent_since) {
-            view.guard_silence(&RecordUid::new(&update.record.uid), since);
-        }
-        let mut decision = view.decision::<Workers, _, _>(outcome.worker, pod.last());
-        let succeeded = earlier.into_iter().chain(outcome.predecessor).map(arrival::succeeded);
-        decision.writes.extend(succeeded.filter_map(|worker| view.write_beside::<Workers>(worker)));
-        decision.effects.extend(outcome.effect);
-        decision
+    // The pod's current record is its live record, or else its newest.
+    let mut earlier = view.linked_records::<Workers>(&on_pod(uid), usize::MAX);
+    earlier.sort_by_key(|worker| (!Workers::is_ended(worker), worker.create_time));
+    let mut worker = earlier.pop();
+    let pool_uid = match &owner {
+        Owner::Workload(workload) => tracked_uid::<Pools>(&workload.object_uid()),
+        _ => worker.as_ref().map(|worker| RecordUid::new(&worker.pool_uid)).unwrap_or_default(),
+    };
+    // A pod with no record is offered the oldest record that waits in its pool.
+    if let (None, Owner::Workload(_)) = (&worker, &owner)
+        && let Seen::Present(pod) | Seen::Deleted(pod) | Seen::Lost(pod, Loss::Vanished) = &pod
+    {
+        worker =
+            view.peek_free_record::<Workers>(&queue_of(&pool_uid)).filter(|waiting| arrival::may_take(pod, waiting));
     }
+
+    let pool = view.record_summary::<Pools>(&pool_uid);
+    let is_managed = pool.as_ref().is_some_and(|pool| pool.managed);
+    let namespace = pod.last().map(|pod| &pod.namespace).or(worker.as_ref().map(|worker| &worker.namespace));
+    // Only an unready pod reads its Node, so that a change to a Node does not wake every worker on that Node.
+    let unready_pod = pod.last().filter(|pod| !pod.state.ready && !pod.state.node.is_empty());
+    // A draining worker is decided again at each heartbeat. Others need no decision until their deadline.
+    let beat =
+        worker.as_ref().and_then(|worker| view.beat::<Workers>(&RecordUid::new(&worker.uid), worker.stop.is_some()));
+    let situation = WorkerSituation {
+        owner,
+        pool,
+        node: unready_pod.and_then(|pod| view.linked_objects::<NodeState>(&pod.state.node).pop()),
+        heartbeat: beat.map(heartbeat::decode),
+        pod_proof: view.proof::<PodState>(namespace.map_or("", String::as_str)),
+        available_since: if is_managed { view.status().acting_since } else { view.status().listening_since },
+        may_write: namespace.is_some_and(|namespace| managed_namespaces.contains(namespace)),
+    };
+
+    let outcome = rules::worker::decide(worker, pod.clone(), &situation);
+    if let Some((update, since)) = outcome.worker.as_ref().zip(outcome.silent_since) {
+        view.guard_silence(&RecordUid::new(&update.record.uid), since);
+    }
+    let mut decision = view.decision::<Workers, _, _>(outcome.worker, pod.last());
+    let superseded = earlier.into_iter().chain(outcome.predecessor).map(arrival::superseded);
+    decision.writes.extend(superseded.filter_map(|worker| view.write_beside::<Workers>(worker)));
+    decision.effects.extend(outcome.effect);
+    decision
 }
 
 pub(super) fn await_pod(uid: &RecordUid, view: &mut View<'_>) -> Decision<Effect> {
@@ -73,22 +76,21 @@ pub(super) fn await_pod(uid: &RecordUid, view: &mut View<'_>) -> Decision<Effect
         return Decision::default();
     };
     let pool = view.record_summary::<Pools>(&RecordUid::new(&worker.pool_uid));
-    let refusal = worker.workload.as_ref().and_then(|workload| refusal(&workload.uid, view));
-    // A pod is known to be the pool's only once its ReplicaSet has been seen too.
-    let now =
-        view.proof::<PodState>(&worker.namespace).time().min(view.proof::<ReplicaSetState>(&worker.namespace).time());
-    let update = arrival::wait(worker, pool.as_ref(), refusal, now, view.status().acting_since);
+    let failure = worker.workload.as_ref().and_then(|workload| creation_failure(&workload.object_uid(), view));
+    let proof = owned_pod_proof(&worker.namespace, view);
+    let update = arrival::await_pod(worker, pool.as_ref(), failure, proof, view.status().acting_since);
     view.decision::<Workers, PodState, _>(Some(update), None)
 }
 
 /// Walks up a pod's owners, by UID.
 fn owner_of(pod: &Observed<PodState>, view: &mut View<'_>) -> Owner {
+    /// The error is the pod's `Owner`, if the walk ends here.
     fn parent<T: ObjectState, C>(child: &Observed<C>, view: &mut View<'_>) -> Result<Observed<T>, Owner> {
         let reference = owning_workload::<T>(child).ok_or(Owner::None)?;
         view.object_summary::<T>(&reference.object_uid()).ok_or(Owner::Unknown)
     }
 
-    // Not asked of a ReplicaSet: it gets a copy of its Deployment's annotations, and keeps it when they are removed.
+    // A ReplicaSet's annotations are not checked. They are copied from its Deployment, and stay after removal there.
     fn owner<T: ObjectState>(workload: &Observed<T>) -> Owner {
         if Scope::is_ignored(workload) { Owner::Ignored } else { Owner::Workload(workload.reference()) }
     }

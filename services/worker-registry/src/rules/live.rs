@@ -1,160 +1,115 @@
-//! A worker whose pod is there and not being deleted: how it is doing, and its timeouts.
-
-use std::time::Duration;
+//! A worker whose pod has neither ended nor begun to be deleted: its status and its timeouts.
 
 use muster_api::{
-    Time, duration,
-    store::{Cause, ContainerState},
+    Time,
     v1::{Worker, worker::Phase},
 };
-use muster_causes::pod;
-use muster_model::Update;
-use muster_text::{sentence, show_duration};
+use muster_model::{Kind, Update};
+use muster_text::show_duration;
 
-use super::{Pod, Reason, Situation, Status, enter, is_crash_looping, restarts, settings::Limits, stopping::draining};
+use super::{
+    health, heartbeat, readiness,
+    reason::Reason,
+    restarts,
+    situation::{Pod, WorkerSituation},
+    status::WorkerStatus,
+    stopping,
+};
+use crate::record::Workers;
 
-/// How soon after a pod is scheduled its kubelet has surely reported it as not ready.
-const FIRST_REPORT: Duration = Duration::from_secs(60);
-
-/// Sets `silent_since` if the result holds only while no heartbeat has come since then.
+/// Sets `silent_since` if the result holds only while no heartbeat has come since that time.
 pub(super) fn decide(
     mut worker: Worker,
     pod: &Pod,
-    situation: &Situation,
+    situation: &WorkerSituation,
     silent_since: &mut Option<Time>,
 ) -> Update<Worker> {
-    let Situation { now, listening_since, .. } = *situation;
-    let limits = Limits::of(situation.pool.as_ref());
-    let (quiet_since, silent_at) = silence(&worker, pod, situation, &limits).unzip();
-    let has_passed = |deadline: Option<Time>| deadline.is_some() && deadline <= now;
-
-    if let Some(stop) = &mut worker.stop {
-        let grace_ends = stop.request_time.max(listening_since).map(|since| since + limits.stop_grace);
-        let said_so =
-            situation.heartbeat.as_ref().filter(|heartbeat| heartbeat.drained).and_then(|heartbeat| heartbeat.time);
-        let never_spoke = stop.request_time.filter(|_| worker.register_time.is_none());
-        stop.drain_time = stop.drain_time.or(never_spoke).or(said_so).or(grace_ends.filter(|_| has_passed(grace_ends)));
-        if stop.drain_time.is_none() && has_passed(silent_at) {
-            (stop.drain_time, *silent_since) = (silent_at, quiet_since);
-        }
-        let deadline = grace_ends.into_iter().chain(silent_at).min().filter(|_| stop.drain_time.is_none());
-        let status = draining(stop);
-        return Update { deadline, ..enter(worker, status) };
+    let silence = heartbeat::silence(&worker, pod, situation);
+    if let Some(stop) = worker.stop.take() {
+        return stopping::drain(worker, stop, silence, situation, silent_since);
     }
 
-    let calm_at = restarts::calm_at(&worker, &limits);
-    let (mut status, mut deadline) = match restarts::crash_loop(&worker, pod, now, &limits) {
-        Some(status) => (status, calm_at),
-        None => (readiness(&worker, pod, situation), None),
-    };
-    // The pod's own times are from inside the crash loop that has just ended.
-    if is_crash_looping(&worker) && !matches!(status.1, Reason::CrashLoop) {
-        status.3 = status.3.max(calm_at);
+    let limits = situation.limits();
+    let crash_loop_end = restarts::crash_loop_end(&worker, &limits);
+    let crash_loop = restarts::crash_loop(&worker, pod, situation.pod_proof, &limits);
+    let is_crash_loop = crash_loop.is_some();
+    let mut status = crash_loop.unwrap_or_else(|| readiness::status(&worker, pod, situation));
+    // When a crash loop has just ended, the pod's own times lie inside the loop and are too early.
+    if health::is_crash_looping(&worker) && !is_crash_loop {
+        status.since = status.since.max(crash_loop_end);
     }
-    let timed_out = |worker, reason, start: String, cause: &Status, at| {
-        let cause = if cause.0 == Phase::Ready { "Its pod is still ready." } else { &cause.2 };
-        enter(Worker { pod_lingers: true, ..worker }, (Phase::Failed, reason, format!("{start} {cause}"), at))
-    };
-    if has_passed(silent_at) {
-        *silent_since = quiet_since;
-        let start = format!("It sent no heartbeat for {}.", show_duration(limits.heartbeat_timeout));
-        return timed_out(worker, Reason::HeartbeatTimeout, start, &status, silent_at);
-    }
-    (worker.stalled, worker.stays_unready) = (false, false);
-    if !has_been_ready(&worker, pod) {
-        // Failing it cannot be undone, so that waits for a whole timeout in which Muster was up.
-        let stalls_at = worker.create_time.max(pod.create_time).map(|since| since + limits.start_timeout);
-        let fails_at =
-            stalls_at.max(listening_since.map(|since| since + limits.start_timeout)).filter(|_| worker.managed);
-        let start = format!("It has not become ready in {}.", show_duration(limits.start_timeout));
-        if has_passed(fails_at) {
-            return timed_out(worker, Reason::StartTimeout, start, &status, fails_at);
-        }
-        worker.stalled = has_passed(stalls_at);
-        if worker.stalled {
-            status.2 = format!("{start} {}", status.2);
-        }
-        deadline = deadline.into_iter().chain(if worker.stalled { fails_at } else { stalls_at }).min();
-    } else if !pod.state.ready && !matches!(status.1, Reason::CrashLoop) {
-        let unready_since = pod.state.readiness.as_ref().and_then(|readiness| readiness.time);
-        let overdue_at = unready_since.or(pod.observe_time).map(|since| since + limits.start_timeout);
-        worker.stays_unready = has_passed(overdue_at);
-        if worker.stays_unready {
-            status.2 = format!("It has been unready for over {}. {}", show_duration(limits.start_timeout), status.2);
-        } else {
-            deadline = overdue_at;
-        }
-    }
-    Update { deadline: deadline.into_iter().chain(silent_at).min(), ..enter(worker, status) }
-}
 
-/// Since when a worker has owed a heartbeat, and when it times out. One that is waiting to restart owes none.
-fn silence(worker: &Worker, pod: &Pod, situation: &Situation, limits: &Limits) -> Option<(Time, Time)> {
-    let mut restarted =
-        pod.state.containers.iter().filter(|container| !container.init && !container.restarts.is_empty());
-    let running_since = restarted
-        .try_fold(None, |latest, container| container.waiting.is_none().then(|| container.running_since.max(latest)))?;
-    let heard = situation.heartbeat.as_ref().and_then(|heartbeat| heartbeat.time).max(Some(worker.register_time?))?;
-    let since = Some(heard).max(situation.listening_since).max(running_since)?;
-
-    let control = situation.pool.as_ref().and_then(|pool| pool.control.as_ref());
-    let uninformed = control.filter(|control| control.period_change_time >= Some(heard));
-    let next_beat =
-        uninformed.and_then(|control| duration::from_proto(control.earlier_period)).map(|period| heard + period);
-    Some((since, next_beat.map_or(since, |next| next.max(since)) + limits.heartbeat_timeout))
-}
-
-/// Whether the pod has ever been ready, even if that was over before Muster first saw it.
-///
-/// The kubelet reports a new pod as not ready before it starts any container, and the time of that condition moves
-/// only when its status does. So a later time means that the pod was ready in between.
-fn has_been_ready(worker: &Worker, pod: &Pod) -> bool {
-    if worker.start_time.is_some() {
-        return true;
+    let heartbeat_deadline = silence.map(|silence| silence.deadline);
+    if situation.has_passed(heartbeat_deadline) {
+        *silent_since = silence.map(|silence| silence.since);
+        let summary = format!("It sent no heartbeat for {}.", show_duration(limits.heartbeat_timeout));
+        return time_out(worker, &status, Reason::HeartbeatTimeout, &summary, heartbeat_deadline);
     }
-    let unready_since = pod.state.readiness.as_ref().and_then(|readiness| readiness.time);
-    let Some((unready_since, first_known_start)) = unready_since.zip(pod.state.first_start_time) else { return false };
-    // Kubernetes keeps only a container's last two runs, so the first start may be long before the first known one.
-    let has_forgotten_runs = |container: &ContainerState| {
-        usize::try_from(container.restart_count).is_ok_and(|count| count > container.restarts.len())
-    };
-    let is_after_first_report = pod.state.schedule_time.is_some_and(|time| unready_since > time + FIRST_REPORT);
-    unready_since > first_known_start || (is_after_first_report && pod.state.containers.iter().any(has_forgotten_runs))
-}
 
-/// A container that has crashed again, and that the kubelet has not yet called CrashLoopBackOff.
-fn repeated_crash(pod: &Pod) -> Option<Cause> {
-    pod.state.containers.iter().find_map(|container| {
-        let run = container.terminated.as_ref().filter(|_| container.restart_count > 0)?;
-        let has_done_its_job = container.init && !container.sidecar && run.exit_code == 0;
-        let message = format!("{} It is waiting to restart.", pod::exit(container, run));
-        (!has_done_its_job).then(|| Cause { reason: Reason::CrashLoopBackOff.to_string(), message, time: run.end_time })
-    })
-}
-
-fn readiness(worker: &Worker, pod: &Pod, situation: &Situation) -> Status {
-    let readiness = pod.state.readiness.clone().unwrap_or_default();
-    if pod.state.ready {
-        return (Phase::Ready, Reason::Ready, "The pod is ready.".to_owned(), readiness.time);
-    }
-    let (phase, phase_since) =
-        if has_been_ready(worker, pod) { (Phase::Unready, readiness.time) } else { (Phase::Starting, pod.create_time) };
-    if let Some(node) = situation.node.as_ref().filter(|node| !node.is_present() || node.state.unready_since.is_some())
-    {
-        let (state, lost_since) =
-            if node.is_present() { ("not ready", node.state.unready_since) } else { ("gone", node.deletion_began()) };
-        return (phase, Reason::NodeLost, format!("Its Node {} is {state}.", node.name), lost_since.max(phase_since));
-    }
-    if let Some(Cause { reason, message, time }) = pod::obstacle(pod).or_else(|| repeated_crash(pod)) {
-        return (phase, Reason::Other(reason), message, time.max(phase_since));
-    }
-    // An earlier obstacle ended when the pod was scheduled, or when a container was last started.
-    let last_start = pod.state.containers.iter().filter_map(|container| container.running_since).max();
-    let had_obstacle = worker.phase() == phase && worker.reason != Reason::WaitingForPod.to_string();
-    let since = if had_obstacle { phase_since.max(pod.state.schedule_time).max(last_start) } else { phase_since };
-    if phase == Phase::Starting {
-        (phase, Reason::Starting, "The pod is starting.".to_owned(), since)
+    worker.stalled = false;
+    worker.stays_unready = false;
+    let mut update = if !readiness::has_been_ready(&worker, pod) {
+        await_start(worker, status, pod, situation)
+    } else if !pod.state.ready && !is_crash_loop {
+        await_recovery(worker, status, pod, situation)
     } else {
-        (phase, Reason::NotReady, sentence("The pod is not ready", &readiness.message), since)
+        status.apply(worker)
+    };
+    if !Workers::is_ended(&update.record) {
+        let deadlines = [update.deadline, heartbeat_deadline, crash_loop_end.filter(|_| is_crash_loop)];
+        update.deadline = deadlines.into_iter().flatten().min();
     }
+    update
+}
+
+/// A worker that has never been ready stalls after the start timeout. In a managed pool it also fails.
+fn await_start(mut worker: Worker, mut status: WorkerStatus, pod: &Pod, situation: &WorkerSituation) -> Update<Worker> {
+    let timeout = situation.limits().start_timeout;
+    let starting_since = worker.create_time.max(pod.create_time);
+    let stall_time = starting_since.map(|since| since + timeout);
+    // A failure cannot be undone, so it waits for a whole timeout during which Muster was available.
+    let fail_time =
+        starting_since.max(situation.available_since).map(|since| since + timeout).filter(|_| worker.managed);
+
+    let summary = format!("It has not become ready in {}.", show_duration(timeout));
+    if situation.has_passed(fail_time) {
+        return time_out(worker, &status, Reason::StartTimeout, &summary, fail_time);
+    }
+    if !situation.has_passed(stall_time) {
+        return Update { deadline: stall_time, ..status.apply(worker) };
+    }
+    worker.stalled = true;
+    status.message = format!("{summary} {}", status.message);
+    Update { deadline: fail_time, ..status.apply(worker) }
+}
+
+/// A worker that was once ready degrades its pool after it has been unready for the start timeout.
+fn await_recovery(
+    mut worker: Worker,
+    mut status: WorkerStatus,
+    pod: &Pod,
+    situation: &WorkerSituation,
+) -> Update<Worker> {
+    let timeout = situation.limits().start_timeout;
+    let unready_since = pod.state.readiness.as_ref().and_then(|readiness| readiness.time);
+    let deadline = unready_since.or(pod.observe_time).map(|since| since + timeout);
+    if !situation.has_passed(deadline) {
+        return Update { deadline, ..status.apply(worker) };
+    }
+    worker.stays_unready = true;
+    status.message = format!("It has been unready for over {}. {}", show_duration(timeout), status.message);
+    status.apply(worker)
+}
+
+/// Fails a worker whose pod stays. `status` is what the worker's status would be without the timeout.
+fn time_out(
+    worker: Worker,
+    status: &WorkerStatus,
+    reason: Reason,
+    summary: &str,
+    time: Option<Time>,
+) -> Update<Worker> {
+    let cause = if status.phase == Phase::Ready { "Its pod is still ready." } else { &status.message };
+    let failed = WorkerStatus::new(Phase::Failed, reason, format!("{summary} {cause}"), time);
+    failed.apply(Worker { pod_lingers: true, ..worker })
 }

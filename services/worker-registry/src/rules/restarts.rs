@@ -9,29 +9,33 @@ use muster_api::{
     },
 };
 use muster_causes::pod;
+use muster_model::Proof;
 
-use super::{Pod, Reason, Status, is_crash_looping, settings::Limits};
+use super::{health::is_crash_looping, reason::Reason, settings::Limits, situation::Pod, status::WorkerStatus};
 
 const RESTARTS_KEPT: usize = 16;
 
 /// The latest restarts of a pod's containers, oldest first.
 pub(super) fn of(pod: &Pod) -> Vec<Restart> {
-    let mut restarts: Vec<_> = pod.state.containers.iter().flat_map(|it| of_container(it, pod.create_time)).collect();
+    let containers = pod.state.containers.iter();
+    let mut restarts: Vec<_> = containers.flat_map(|container| of_container(container, pod.create_time)).collect();
     restarts.sort_by_key(|restart| restart.time);
     restarts.drain(..restarts.len().saturating_sub(RESTARTS_KEPT));
     restarts
 }
 
-/// A run cannot have ended after the next one began. If its time says so, the Node's clock was ahead, and that one
-/// time would otherwise pass for the latest restart and hide all that follow.
+/// A container's restarts, with each time capped at the start of the next run.
+///
+/// A later time comes from a Node whose clock was ahead. Left as it is, that time would count as the latest restart and
+/// hide all the restarts that follow.
 fn of_container(container: &ContainerState, pod_created: Option<Time>) -> Vec<Restart> {
-    // A time from before the pod existed comes from a clock that was behind, and sets no limit.
+    // A time from before the pod existed comes from a clock that was behind, and is not used as a cap.
     let plausible = |time: Option<Time>| time.filter(|_| time >= pod_created);
-    let mut limit = plausible(container.running_since);
+    let mut cap = plausible(container.running_since);
     let mut restarts = Vec::new();
     for run in container.restarts.iter().rev() {
-        let time = run.end_time.map(|end| limit.map_or(end, |limit| end.min(limit)));
-        limit = [limit, plausible(time), plausible(run.start_time)].into_iter().flatten().min();
+        let time = run.end_time.map(|end| cap.map_or(end, |cap| end.min(cap)));
+        cap = [cap, plausible(time), plausible(run.start_time)].into_iter().flatten().min();
         restarts.push(Restart {
             container: container.name.clone(),
             time,
@@ -44,23 +48,28 @@ fn of_container(container: &ContainerState, pod_created: Option<Time>) -> Vec<Re
     restarts
 }
 
-/// When a whole window will have passed with no restart.
-pub(super) fn calm_at(worker: &Worker, limits: &Limits) -> Option<Time> {
+/// When a crash loop would end: a whole window after the last restart.
+pub(super) fn crash_loop_end(worker: &Worker, limits: &Limits) -> Option<Time> {
     Some(worker.restarts.last()?.time? + limits.crash_loop_window)
 }
 
-/// The status of a worker in a crash loop. The kubelet's back-off soon spaces restarts too far apart to count, so a
-/// loop lasts until it is [calm](calm_at).
-pub(super) fn crash_loop(worker: &Worker, pod: &Pod, now: Option<Time>, limits: &Limits) -> Option<Status> {
-    let last = worker.restarts.last().filter(|_| calm_at(worker, limits) > now)?;
-    let first = worker.restarts.iter().rev().nth(limits.crash_loop_restarts);
-    let is_dense = first.is_some_and(|first| first.time.map(|time| time + limits.crash_loop_window) > last.time);
-    // Its longest back-off shows a loop that began before Muster was looking.
+/// The status of a worker that is in a crash loop.
+///
+/// A loop begins with too many restarts in one window. The kubelet's back-off soon spaces restarts too far apart to
+/// meet that test, so a loop that has begun lasts until [`crash_loop_end`].
+pub(super) fn crash_loop(worker: &Worker, pod: &Pod, pod_proof: Proof, limits: &Limits) -> Option<WorkerStatus> {
+    if pod_proof.reaches(crash_loop_end(worker, limits)?) {
+        return None;
+    }
+    let last = worker.restarts.last()?;
+    let first_of_too_many = worker.restarts.iter().rev().nth(limits.crash_loop_restarts).and_then(|first| first.time);
+    let has_too_many = first_of_too_many.map(|first| first + limits.crash_loop_window) > last.time;
+    // The kubelet's longest back-off shows a loop that began before Muster was watching.
     let is_backed_off = |container: &ContainerState| {
         let is_longest = container.waiting.as_ref().is_some_and(|waiting| waiting.message.starts_with("back-off 5m0s"));
         is_longest && usize::try_from(container.restart_count).is_ok_and(|count| count > limits.crash_loop_restarts)
     };
-    let is_loop = is_dense || is_crash_looping(worker) || pod.state.containers.iter().any(is_backed_off);
+    let is_loop = has_too_many || is_crash_looping(worker) || pod.state.containers.iter().any(is_backed_off);
     let message = format!("It keeps restarting, {} times so far. {}", worker.restart_count, last.message);
-    is_loop.then_some((Phase::Unready, Reason::CrashLoop, message, last.time))
+    is_loop.then(|| WorkerStatus::new(Phase::Unready, Reason::CrashLoop, message, last.time))
 }

@@ -1,15 +1,15 @@
 //! Whether a pool's pods have its current template, and what keeps them from getting it.
 
 use muster_api::store::{DeploymentState, EventState, RolloutState, StatefulSetState, rollout_state::Hold};
-use muster_causes::pod;
+use muster_causes::{KubeReason, pod};
 use muster_model::ObjectState;
 use muster_text::sentence;
 
-use super::pool::Trouble;
+use super::reason::{Degradation, PoolReason};
 
 /// A Deployment or a StatefulSet.
 pub(crate) trait Workload: ObjectState {
-    /// How many pods it wants.
+    /// How many pods the workload asks for.
     fn replicas(&self) -> i32;
     /// `None` in an observation that release 0.1.0 stored.
     fn rollout(&self) -> Option<&RolloutState>;
@@ -37,9 +37,9 @@ impl Workload for StatefulSetState {
 
 /// A pool's condition `Updated`.
 pub(super) struct Progress {
-    /// `None` if that is not known.
+    /// `None` if the workload's status is not known.
     pub is_updated: Option<bool>,
-    pub reason: &'static str,
+    pub reason: PoolReason,
     pub message: String,
 }
 
@@ -47,11 +47,11 @@ pub(super) fn progress<T: Workload>(workload: &T) -> Progress {
     let kind = T::KIND;
     let Some(rollout) = workload.rollout() else {
         let message = format!("Muster has not read the status of the {kind} yet.");
-        return Progress { is_updated: None, reason: "StatusUnknown", message };
+        return Progress { is_updated: None, reason: PoolReason::StatusUnknown, message };
     };
     if rollout.status_outdated {
         let message = format!("Kubernetes has not acted on the latest change to the {kind} yet.");
-        return Progress { is_updated: Some(false), reason: "RollingOut", message };
+        return Progress { is_updated: Some(false), reason: PoolReason::RollingOut, message };
     }
 
     let RolloutState { updated_count, outdated_count, partition, .. } = *rollout;
@@ -61,33 +61,37 @@ pub(super) fn progress<T: Workload>(workload: &T) -> Progress {
             0 => "Every pod has the current template.".to_owned(),
             kept => format!("The partition keeps {kept} pod(s) on an earlier template."),
         };
-        return Progress { is_updated: Some(true), reason: "AsExpected", message };
+        return Progress { is_updated: Some(true), reason: PoolReason::AsExpected, message };
     }
 
-    let (reason, cause) = match rollout.hold() {
-        Hold::Paused if outdated_count > 0 => ("RolloutPaused", "The Deployment is paused. "),
+    let (reason, explanation) = match rollout.hold() {
+        Hold::Paused if outdated_count > 0 => (PoolReason::RolloutPaused, "The Deployment is paused. "),
         Hold::OnDelete if outdated_count > 0 => {
-            ("RolloutOnDelete", "Its pods are updated only when they are deleted. ")
+            (PoolReason::RolloutOnDelete, "Its pods are updated only when they are deleted. ")
         }
-        _ => ("RollingOut", ""),
+        _ => (PoolReason::RollingOut, ""),
     };
     let message =
-        format!("{cause}{updated_count} of {wanted} pods are updated, and {outdated_count} old pod(s) remain.");
+        format!("{explanation}{updated_count} of {wanted} pods are updated, and {outdated_count} old pod(s) remain.");
     Progress { is_updated: Some(false), reason, message }
 }
 
-/// Why the Deployment's status says that its pods, or its new ReplicaSet, cannot be created.
-pub(super) fn refusal(rollout: &RolloutState) -> Option<Trouble> {
+/// Why a Deployment's pods or its new ReplicaSet cannot be created, according to the Deployment's status.
+pub(super) fn creation_failure(rollout: &RolloutState) -> Option<Degradation> {
     if let Some(message) = &rollout.pod_refusal {
         let cause = pod::creation_failure(&EventState { message: message.clone(), ..EventState::default() });
         return Some((cause.reason, cause.message));
     }
     let message = rollout.replica_set_refusal.as_ref()?;
-    let reason = if message.contains("exceeded quota") { "QuotaExceeded" } else { "FailedCreate" };
-    Some((reason.to_owned(), sentence("The new ReplicaSet cannot be created", message)))
+    let reason = if message.contains("exceeded quota") {
+        PoolReason::QuotaExceeded.to_string()
+    } else {
+        KubeReason::FailedCreate.to_string()
+    };
+    Some((reason, sentence("The new ReplicaSet cannot be created", message)))
 }
 
-pub(super) fn missed_deadline(rollout: &RolloutState) -> Option<Trouble> {
+pub(super) fn missed_deadline(rollout: &RolloutState) -> Option<Degradation> {
     let message = sentence("The rollout is past its progress deadline", rollout.deadline_exceeded.as_ref()?);
-    Some(("ProgressDeadlineExceeded".to_owned(), message))
+    Some((PoolReason::ProgressDeadlineExceeded.to_string(), message))
 }

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
 
-fn create<'a>(world: &'a mut Pool, uid: &str, time: &str) -> &'a mut Pool {
+fn create<'a>(world: &'a mut TestWorld, uid: &str, time: &str) -> &'a mut TestWorld {
     let worker = arrival::waiting(&pool(world), uid.into(), at(time).unwrap());
     world.clock(time).put::<Workers>(&worker)
 }
@@ -23,7 +23,7 @@ fn pod_is_linked_to_the_oldest_waiting_record_at_once_and_is_ready_when_it_is() 
 }
 
 #[test]
-fn waiting_record_is_never_reaped_as_an_orphan() {
+fn waiting_record_outlasts_fresh_lists_and_restarts() {
     let mut world = world();
     create(&mut world, "waiting", "13:00:00");
     for minute in 1..10 {
@@ -119,7 +119,7 @@ fn registration_before_the_pod_is_seen_gives_the_same_record_as_after() {
 }
 
 #[test]
-fn registration_of_a_pod_that_the_feed_has_passed_by_is_lost_until_the_pod_is_seen() {
+fn registration_of_a_pod_that_is_proven_absent_is_lost_until_the_pod_is_seen() {
     let mut world = world();
     register(&mut world, &ready(), "13:00:10");
     assert_eq!(state(world.confirm("13:00:15")), "LOST PodNeverSeen");
@@ -140,7 +140,7 @@ fn container_that_is_oom_killed_and_registers_again_is_the_same_worker() {
 }
 
 #[test]
-fn registered_worker_that_goes_silent_fails_with_its_last_words_and_others_need_no_heartbeat() {
+fn registered_worker_that_goes_silent_fails_with_its_last_note_and_others_need_no_heartbeat() {
     let mut world = world();
     let uid =
         register(world.see(&ready()).see(&numbered(2).created("13:00:02").running("13:00:05")), &ready(), "13:00:10")

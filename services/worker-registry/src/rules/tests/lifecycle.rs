@@ -9,7 +9,7 @@ use super::*;
 fn worker_follows_its_pod_from_start_to_deletion() {
     let mut world = world();
     let unready = ready().condition("Ready=False", "13:01:00", "", "probe failed");
-    // A pod that is deleted fails or succeeds as its container happens to exit.
+    // Whether a deleted pod is Failed or Succeeded depends only on its container's exit code.
     let killed = ready().deleting("13:02:00").exited("13:02:30", 137, "Error", "");
     for (pod, expected) in [
         (starting(), "STARTING Starting"),
@@ -126,7 +126,7 @@ fn pod_seen_before_its_owners_waits_and_its_last_state_is_kept_meanwhile() {
 }
 
 #[test]
-fn pod_whose_owner_is_proven_gone_is_no_worker_and_holds_nothing() {
+fn pod_whose_owner_is_proven_gone_is_no_worker_and_holds_back_no_pruning() {
     let mut world = World::new(WorkerDomain::default());
     world.delete(&ready()).confirm("13:00:10");
     assert_eq!((world.records::<Workers>(), world.engine().settled_through()), (vec![], Some(world.revision())));
@@ -188,12 +188,12 @@ fn owner_that_cannot_be_parsed_still_gives_its_pods_their_pool() {
 }
 
 #[test]
-fn pod_on_a_dead_node_ends_when_it_was_given_up_not_when_its_init_container_did() {
+fn pod_on_a_dead_node_ends_when_it_was_collected_not_when_its_init_container_did() {
     let init = json!([{"name": "setup", "state": {"terminated": {"finishedAt": "2026-03-01T13:00:03Z"}}}]);
     let pod = ready().set("spec/initContainers", json!([{"name": "setup"}])).set("status/initContainerStatuses", init);
-    let given_up =
+    let collected =
         pod.condition("DisruptionTarget=True", "18:00:00", "DeletionByPodGC", "").set("status/phase", "Failed");
-    assert_eq!(world().clock("18:00:00").see(&given_up).only::<Workers>().end_time, at("18:00:00"));
+    assert_eq!(world().clock("18:00:00").see(&collected).only::<Workers>().end_time, at("18:00:00"));
 }
 
 #[test]
@@ -244,7 +244,7 @@ fn linked_pod_that_never_starts_shows_why_at_once_and_later_stalls_its_pool() {
 
 #[test]
 fn six_restarts_in_the_window_are_a_crash_loop_but_five_or_six_far_apart_are_not() {
-    let restarted = |world: &mut Pool, times: &[String]| {
+    let restarted = |world: &mut TestWorld, times: &[String]| {
         times.iter().fold(ready(), |pod, time| {
             let pod = pod.crashed(time, 137, "OOMKilled").running(time);
             world.clock(time).see(&pod);
@@ -280,7 +280,7 @@ fn worker_whose_node_is_lost_says_so() {
 }
 
 #[test]
-fn annotations_override_settings_and_a_bad_one_is_reported_and_passed_over() {
+fn annotations_override_settings_and_a_bad_one_is_reported_and_ignored() {
     let annotated =
         deployment("queue").annotation("muster.dev/start-timeout", "2m").annotation("muster.dev/stop-grace", "soon");
     let mut world = world();
@@ -318,7 +318,7 @@ fn rollout_costs_the_same_for_each_pod_in_a_pool_of_any_size() {
 }
 
 #[test]
-fn crash_loop_that_began_before_muster_was_looking_is_one() {
+fn crash_loop_that_began_before_muster_was_watching_is_recognized() {
     let mut pod = ready()
         .crashed("13:00:10", 1, "Error")
         .waiting("CrashLoopBackOff", "back-off 5m0s restarting failed container");

@@ -3,35 +3,32 @@
 use muster_api::v1::{PoolControl, PoolSettings};
 
 use super::*;
-use crate::{
-    rules::effect::Effect,
-    rules::{Reason, stopping::ask_to_stop},
-};
+use crate::rules::{effect::Effect, reason::Reason, stopping::ask_to_stop};
 
 fn scaled(replicas: i32, generation: i64) -> Object {
     deployment("queue").set("spec/replicas", replicas).set("metadata/generation", generation)
 }
 
-fn up(number: usize) -> Object {
+fn ready_pod(number: usize) -> Object {
     numbered(number).running("13:00:05")
 }
 
-/// A managed pool with so many ready workers.
-fn managed(size: usize) -> Pool {
+/// A managed pool with `size` ready workers.
+fn managed(size: usize) -> TestWorld {
     let (mut world, replicas) = (world(), size.try_into().unwrap());
     world.see(&scaled(replicas, 1)).confirm("13:00:00");
-    (0..size).for_each(|number| _ = world.see(&up(number)));
+    (0..size).for_each(|number| _ = world.see(&ready_pod(number)));
     let control = Some(PoolControl { recorded: replicas, ..PoolControl::default() });
     world.put::<Pools>(&WorkerPool { managed: true, control, ..pool(&world) });
     world
 }
 
-fn desire(world: &mut Pool, desired: i32) -> &mut Pool {
+fn desire(world: &mut TestWorld, desired: i32) -> &mut TestWorld {
     world.put::<Pools>(&WorkerPool { desired, ..pool(world) })
 }
 
-/// The effects since this was last asked, as words.
-fn effects(world: &mut Pool) -> Vec<String> {
+/// Takes the effects that have been asked for since the last call, as words.
+fn effects(world: &mut TestWorld) -> Vec<String> {
     let words = |effect| match effect {
         Effect::Scale { replicas, .. } => format!("scale {replicas}"),
         Effect::Mark(pod) => format!("mark {}", pod.name),
@@ -45,18 +42,18 @@ fn growing_makes_the_records_then_scales_then_links_and_a_crash_makes_no_fourth(
     let mut world = managed(0);
     assert_eq!((phases(desire(&mut world, 3)), effects(&mut world)), (vec!["STARTING"; 3], vec!["scale 3".to_owned()]));
     assert_eq!((phases(world.stop().start()).len(), effects(&mut world)), (3, vec!["scale 3".to_owned()]));
-    world.see(&scaled(3, 2)).see(&up(0)).stop().see(&up(1)).see(&up(2)).start();
+    world.see(&scaled(3, 2)).see(&ready_pod(0)).stop().see(&ready_pod(1)).see(&ready_pod(2)).start();
     assert_eq!((phases(&world), effects(&mut world)), (vec!["READY"; 3], vec![]));
 }
 
 #[test]
 fn shrinking_prefers_unstarted_then_unready_then_idle() {
     let mut world = managed(4);
-    let uid = register(&mut world, &up(3), "13:00:10").unwrap();
-    beat(&mut world, &uid, "13:00:20", true).see(&up(1).condition("Ready=False", "13:00:30", "", ""));
-    world.delete(&up(0)).see(&numbered(4));
-    for (desired, victim) in [(3, 4), (2, 1), (1, 2)] {
-        assert_eq!(effects(desire(&mut world, desired)), [format!("mark queue-abc-{victim}")]);
+    let uid = register(&mut world, &ready_pod(3), "13:00:10").unwrap();
+    beat(&mut world, &uid, "13:00:20", true).see(&ready_pod(1).condition("Ready=False", "13:00:30", "", ""));
+    world.delete(&ready_pod(0)).see(&numbered(4));
+    for (desired, chosen) in [(3, 4), (2, 1), (1, 2)] {
+        assert_eq!(effects(desire(&mut world, desired)), [format!("mark queue-abc-{chosen}")]);
     }
 }
 
@@ -64,21 +61,21 @@ fn shrinking_prefers_unstarted_then_unready_then_idle() {
 fn shrinking_scales_only_once_the_pod_is_marked_and_the_record_that_ends_is_the_pod_that_went() {
     let mut world = managed(3);
     assert_eq!(effects(desire(&mut world, 2)), ["mark queue-abc-0"]);
-    let marked = up(0).annotation("muster.dev/leaving", "true");
+    let marked = ready_pod(0).annotation("muster.dev/leaving", "true");
     assert_eq!(effects(world.see(&marked)), ["scale 2"]);
 
-    // Kubernetes takes another after all. The drained one is then replaced.
-    world.see(&scaled(2, 2)).delete(&up(1));
+    // Kubernetes removes a pod other than the marked pod. The drained pod is then replaced.
+    world.see(&scaled(2, 2)).delete(&ready_pod(1));
     assert_eq!((phases(&world), effects(&mut world)), (vec!["STOPPING", "STOPPED", "READY"], vec![]));
     assert_eq!(effects(world.confirm("13:00:30")), ["delete queue-abc-0"]);
     assert_eq!(records_of(world.delete(&marked), &marked)[0].reason, "ScaledDown");
 }
 
 #[test]
-fn record_that_no_pod_will_come_for_is_withdrawn_and_does_not_time_out() {
+fn record_that_no_pod_will_come_for_is_stopped_and_does_not_time_out() {
     let mut world = managed(1);
     // While the watcher is away the pool grows and shrinks. Only the growth reaches the cluster.
-    desire(desire(&mut world, 2), 1).see(&scaled(2, 2)).see(&up(1));
+    desire(desire(&mut world, 2), 1).see(&scaled(2, 2)).see(&ready_pod(1));
     assert_eq!(phases(desire(&mut world, 2)).iter().filter(|phase| **phase == "STARTING").count(), 1);
     assert!(phases(world.confirm("13:00:09")).contains(&"STARTING"));
 
@@ -91,7 +88,12 @@ fn record_that_no_pod_will_come_for_is_withdrawn_and_does_not_time_out() {
 #[test]
 fn surge_of_a_rollout_is_left_alone() {
     let mut world = managed(2);
-    assert_eq!(effects(world.see(&scaled(2, 2)).see(&up(2)).see(&up(3)).delete(&up(0)).delete(&up(1))), [""; 0]);
+    assert_eq!(
+        effects(
+            world.see(&scaled(2, 2)).see(&ready_pod(2)).see(&ready_pod(3)).delete(&ready_pod(0)).delete(&ready_pod(1))
+        ),
+        [""; 0]
+    );
     assert_eq!(phases(&world), ["STOPPED", "STOPPED", "READY", "READY"]);
 }
 
@@ -99,7 +101,7 @@ fn surge_of_a_rollout_is_left_alone() {
 fn busy_worker_that_is_stopped_is_replaced_once_it_is_idle_or_its_grace_ends() {
     for goes_idle in [true, false] {
         let mut world = managed(1);
-        let uid = register(&mut world, &up(0), "13:00:10").unwrap();
+        let uid = register(&mut world, &ready_pod(0), "13:00:10").unwrap();
         world.put::<Workers>(&ask_to_stop(worker(&world), Reason::StopRequested, at("13:00:20")).record);
         for minute in 1..=10 {
             let time = format!("13:{minute:02}:00");
@@ -114,7 +116,7 @@ fn busy_worker_that_is_stopped_is_replaced_once_it_is_idle_or_its_grace_ends() {
             world.confirm("13:10:20")
         };
         assert_eq!(effects(&mut world), ["delete queue-abc-0"]);
-        assert_eq!(state(world.delete(&up(0))), "STOPPED StopRequested");
+        assert_eq!(state(world.delete(&ready_pod(0))), "STOPPED StopRequested");
     }
 }
 
@@ -123,7 +125,7 @@ fn worker_that_times_out_is_replaced_with_growing_back_off() {
     let mut world = managed(1);
     let settings =
         PoolSettings { start_timeout: Some(prost_types::Duration { seconds: 1, nanos: 0 }), ..PoolSettings::default() };
-    world.put::<Pools>(&WorkerPool { settings: Some(settings), ..pool(&world) }).delete(&up(0));
+    world.put::<Pools>(&WorkerPool { settings: Some(settings), ..pool(&world) }).delete(&ready_pod(0));
     let (mut deleted_at, mut number) = (Vec::new(), 1);
     world.see(&numbered(number));
     for second in 1..80 {
@@ -157,10 +159,10 @@ fn pause_of_effects_does_not_hide_the_silence_of_a_worker_that_is_only_tracked()
 #[test]
 fn when_every_worker_times_out_at_once_deletions_are_limited_and_the_pool_says_why() {
     let mut world = managed(10);
-    (0..10).for_each(|number| _ = register(&mut world, &up(number), "13:00:10"));
+    (0..10).for_each(|number| _ = register(&mut world, &ready_pod(number), "13:00:10"));
     assert_eq!((effects(world.confirm("13:02:10")).len(), phases(&world)), (2, vec!["FAILED"; 10]));
     assert_says(&degraded(&world), &["True ReplacementsLimited", "8 dead", "at most 2", "no heartbeat", "And 5 more"]);
-    // No more go while those two are still there.
+    // No more pods are deleted while the first two still exist.
     world.confirm("13:10:00");
     assert_eq!(world.records::<Workers>().iter().filter(|worker| worker.replace_time.is_some()).count(), 2);
 }
@@ -174,9 +176,9 @@ fn crash_loop_halts_the_pool_until_the_template_changes_or_it_is_resumed() {
                 .annotation("muster.dev/halt-on-crash-loop", "true")
                 .annotation("muster.dev/crash-loop-restarts", "0")
         };
-        world.see(&halting(scaled(1, 2))).see(&up(0).crashed("13:01:00", 1, "Error"));
+        world.see(&halting(scaled(1, 2))).see(&ready_pod(0).crashed("13:01:00", 1, "Error"));
         assert_eq!((effects(&mut world), pool(&world).reason.as_str()), (vec!["scale 0".to_owned()], "Halted"));
-        assert_eq!(effects(world.see(&halting(scaled(0, 3))).delete(&up(0)).confirm("20:00:00")), [""; 0]);
+        assert_eq!(effects(world.see(&halting(scaled(0, 3))).delete(&ready_pod(0)).confirm("20:00:00")), [""; 0]);
 
         if changes_template {
             world.see(&halting(scaled(0, 4)).set("spec/template", "fixed"));
@@ -194,8 +196,10 @@ fn upgrade_of_kubernetes_does_not_resume_a_halted_pool() {
     let after = serde_json::json!({"metadata": {"labels": {"app": "queue"}}});
     let mut world = managed(1);
     let halting = version(2, before).set("spec/replicas", 1).annotation("muster.dev/halt-on-crash-loop", "true");
-    world.see(&halting.annotation("muster.dev/crash-loop-restarts", "0")).see(&up(0).crashed("13:01:00", 1, "Error"));
-    assert!(pool(world.delete(&up(0))).halted);
+    world
+        .see(&halting.annotation("muster.dev/crash-loop-restarts", "0"))
+        .see(&ready_pod(0).crashed("13:01:00", 1, "Error"));
+    assert!(pool(world.delete(&ready_pod(0))).halted);
     assert!(pool(world.see(&version(3, after.clone()))).halted);
 
     // This is how release 0.1.0 stored it: the hash of the text that Kubernetes 1.33 gives.
@@ -265,14 +269,14 @@ fn musters_own_earlier_scale_is_no_reset() {
 fn shrinking_takes_a_pod_that_is_dead_or_already_draining_before_any_other() {
     for is_dead in [true, false] {
         let mut world = managed(3);
-        let uid = register(&mut world, &up(1), "13:00:10").unwrap();
+        let uid = register(&mut world, &ready_pod(1), "13:00:10").unwrap();
         if is_dead {
-            // Paused, so that it is not replaced first.
+            // The pool is paused, so that the dead worker is not replaced before the scale-down.
             world.put::<Pools>(&WorkerPool { paused: true, ..pool(&world) }).confirm("13:05:00");
         } else {
             beat(&mut world, &uid, "13:00:15", true);
             world.put::<Workers>(
-                &ask_to_stop(records_of(&world, &up(1)).remove(0), Reason::StopRequested, at("13:00:20")).record,
+                &ask_to_stop(records_of(&world, &ready_pod(1)).remove(0), Reason::StopRequested, at("13:00:20")).record,
             );
         }
         world.put::<Pools>(&WorkerPool { paused: false, desired: 2, ..pool(&world) });
@@ -281,15 +285,18 @@ fn shrinking_takes_a_pod_that_is_dead_or_already_draining_before_any_other() {
             beat(&mut world, &uid, "13:00:30", false);
         }
         assert_eq!(effects(&mut world)[0], "mark queue-abc-1");
-        assert_eq!(effects(world.see(&up(1).annotation("muster.dev/leaving", "true"))).pop().unwrap(), "scale 2");
+        assert_eq!(
+            effects(world.see(&ready_pod(1).annotation("muster.dev/leaving", "true"))).pop().unwrap(),
+            "scale 2"
+        );
         assert_eq!(pool(&world).phase_counts["READY"], 2);
     }
 }
 
 #[test]
-fn worker_has_not_drained_by_an_idle_heartbeat_that_was_told_to_carry_on_nor_by_a_silence_that_was_not_one() {
+fn neither_an_idle_heartbeat_from_before_the_stop_nor_an_unheard_heartbeat_counts_as_drained() {
     let mut world = managed(1);
-    let uid = register(&mut world, &up(0), "13:00:10").unwrap();
+    let uid = register(&mut world, &ready_pod(0), "13:00:10").unwrap();
     beat(&mut world, &uid, "13:00:21", false);
     world.put::<Workers>(&ask_to_stop(worker(&world), Reason::StopRequested, at("13:00:20")).record);
     world.clock("13:02:00").beat(&uid, &Heartbeat { busy: true, ..Heartbeat::default() }, false).confirm("13:03:00");

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::*;
 
-/// A workload at generation 2, whose controller has seen that and counts so many updated and old pods.
+/// A workload at generation 2, whose controller has seen that generation and counts these updated and old pods.
 fn rolling(workload: Object, updated: i32, old: i32) -> Object {
     let status = json!({"observedGeneration": 2, "replicas": updated + old, "updatedReplicas": updated});
     workload.set("metadata/generation", 2).set("spec/replicas", 2).set("status", status)
@@ -15,15 +15,10 @@ fn queue(updated: i32, old: i32) -> Object {
     rolling(deployment("queue"), updated, old)
 }
 
-fn with_two_ready_workers() -> Pool {
+fn with_two_ready_workers() -> TestWorld {
     let mut world = world();
     world.see(&queue(2, 0)).see(&numbered(1).running("13:00:05")).see(&numbered(2).running("13:00:05"));
     world
-}
-
-fn refused(number: usize, time: &str) -> Object {
-    let status = json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "GPU is lost"});
-    numbered(number).created(time).set("status", status)
 }
 
 #[test]
@@ -104,7 +99,7 @@ fn pods_that_the_kubelet_keeps_refusing_degrade_their_pool_until_one_is_let_in()
             assert_says(&degraded(world.confirm("13:02:02")), &["False AsExpected"]);
         }
         assert_says(&degraded(world.see(&replacement.running("13:00:20"))), &["False", "No worker is in trouble"]);
-        // The failed pods are still there, and are not why a larger pool lacks a pod.
+        // The failed pods are still there, but must not be blamed when a larger pool lacks a pod.
         world.see(&deployment("queue").set("spec/replicas", 2));
         assert_says(&degraded(&world), &["False", "No worker is in trouble"]);
     }

@@ -1,4 +1,4 @@
-//! History is in order and true, whatever the clocks say and whenever Muster began to look.
+//! A worker's history is true and in order, even if clocks are wrong or Muster began to watch late.
 
 use std::time::Duration;
 
@@ -9,17 +9,17 @@ use serde_json::json;
 use super::*;
 
 /// The worker's transitions, as reason and time.
-fn steps(world: &Pool) -> Vec<(String, Option<Time>)> {
+fn steps(world: &TestWorld) -> Vec<(String, Option<Time>)> {
     world.history::<Workers>().into_iter().map(|step| (step.reason, step.event_time.or(step.record_time))).collect()
 }
 
 #[track_caller]
-fn assert_in_order(world: &Pool) {
+fn assert_in_order(world: &TestWorld) {
     assert!(steps(world).is_sorted_by_key(|(_, time)| *time), "{:#?}", steps(world));
 }
 
 /// Shows the pod crashing at the start of each minute, and ready ten seconds later.
-fn crash_each_minute(world: &mut Pool, mut pod: Object, minutes: std::ops::RangeInclusive<u32>) -> Object {
+fn crash_each_minute(world: &mut TestWorld, mut pod: Object, minutes: std::ops::RangeInclusive<u32>) -> Object {
     for minute in minutes {
         let (crash, restart) = (format!("13:{minute:02}:00"), format!("13:{minute:02}:10"));
         pod = pod.crashed(&crash, 1, "Error");
@@ -97,7 +97,7 @@ fn one_exit_time_in_the_future_hides_no_later_crash_loop_and_spoils_no_later_tim
 #[test]
 fn pod_that_was_ready_before_muster_first_saw_it_is_not_said_never_to_have_been() {
     let failing_probe = ready().condition("Ready=False", "13:30:00", "", "");
-    // It was last ready long before the only runs that its status still has.
+    // This pod was last ready long before the earliest run that its status still shows.
     let mut restarted = ready().running("13:40:00").crashed("13:41:00", 1, "Error");
     restarted.0["status"]["containerStatuses"][0]["restartCount"] = json!(4);
     let restarted = restarted.condition("Ready=False", "13:30:00", "", "");

@@ -1,0 +1,40 @@
+//! What the handlers share.
+
+use muster_api::{error::Fault, v1::WorkerPool};
+use muster_domain_service::{Lookup, Mandate, Records, Right, check_name};
+use muster_model::Kind;
+use tonic::Status;
+
+use super::{beats::BeatBatcher, queues::PoolQueues};
+use crate::record::{Pools, Workers};
+
+pub(crate) struct Api {
+    pub workers: Records<Workers>,
+    pub pools: Records<Pools>,
+    pub beats: BeatBatcher,
+    pub queues: PoolQueues,
+    pub mandate: Mandate,
+}
+
+impl Api {
+    /// The pool with this name, unless it has ended. Its counts change all the time, so the read guards no commit.
+    ///
+    /// A Deployment and a StatefulSet can share a name. If `uid` is empty, the newer workload's pool is returned.
+    pub(super) async fn live_pool(&self, namespace: &str, name: &str, uid: &str) -> Result<Option<WorkerPool>, Status> {
+        check_required_name("pool", name)?;
+        let [namespace, name, uid] = [namespace, name, uid].map(str::to_owned);
+        match self.pools.get(Lookup { namespace, name, uid, ..Lookup::default() }).await {
+            Err(status) if Fault::of(&status) == Some(Fault::NotFound) => Ok(None),
+            found => Ok(Some(found?).filter(|pool| !Pools::is_ended(pool))),
+        }
+    }
+}
+
+pub(super) fn check_required_name(field: &str, name: &str) -> Result<(), Status> {
+    if name.is_empty() { Err(Fault::InvalidField.in_field(field, "is required")) } else { check_name(field, name, 253) }
+}
+
+/// The right that a caller must hold before Muster changes a pool's pods on the caller's behalf.
+pub(super) fn right_to_scale(pool: &WorkerPool) -> Right {
+    Right::new("update", "deployments.apps/scale", &pool.namespace, &pool.name)
+}
