@@ -20,8 +20,8 @@ use crate::{
 pub(crate) async fn run(pool: &Pool, request: &AggregateRequest) -> Result<AggregateResponse> {
     let AggregateRequest { group_by, measures, limit, after, .. } = request;
     let limit = usize::try_from(*limit).unwrap_or(0);
-    let fits = after.as_ref().is_none_or(|after| after.parts.len() == group_by.len());
-    if group_by.len() > 4 || measures.len() > 64 || !(1..=PAGE_RECORDS).contains(&limit) || !fits {
+    let cursor_fits = after.as_ref().is_none_or(|after| after.parts.len() == group_by.len());
+    if group_by.len() > 4 || measures.len() > 64 || !(1..=PAGE_RECORDS).contains(&limit) || !cursor_fits {
         let rule = "give at most 4 groupings and 64 measures, a limit from 1 to 1000, and a part for each grouping";
         return Err(Fault::InvalidField.status(rule).into());
     }
@@ -32,7 +32,7 @@ pub(crate) async fn run(pool: &Pool, request: &AggregateRequest) -> Result<Aggre
     Ok(AggregateResponse { groups, next })
 }
 
-/// Something that is worked out for each record.
+/// A column that the inner query computes for each record.
 #[derive(PartialEq)]
 enum Input<'a> {
     Matches(&'a Filter),
@@ -40,11 +40,13 @@ enum Input<'a> {
     Number(&'a str),
 }
 
-/// Reading jsonb is most of the work, so measures share their inputs. Postgres then shares sorts between them too.
+/// The inner query's columns. Reading jsonb is most of the cost, so measures with the same input share a column.
+/// Postgres then also shares a sort between them.
 #[derive(Default)]
 struct Inputs<'a>(Vec<Input<'a>>);
 
 impl<'a> Inputs<'a> {
+    /// The name of the column for `input`, which is added if it is new.
     fn column(&mut self, input: Input<'a>) -> String {
         let number = self.0.iter().position(|known| *known == input).unwrap_or_else(|| {
             self.0.push(input);
@@ -53,7 +55,7 @@ impl<'a> Inputs<'a> {
         format!("input{number}")
     }
 
-    /// Appends a test that is true of the records that match, and false or NULL of the others.
+    /// Appends a condition that is true for matching records, and false or NULL for the others.
     fn push_test<'s>(&mut self, sql: &'s mut Sql, filter: Option<&'a Filter>) -> &'s mut Sql {
         match filter.map(|filter| (filter, filter_sql::member_equality(filter))) {
             Some((_, Some((field, text)))) => sql.push(self.column(Input::Text(field))).push(" = ").push_bind(text),
@@ -73,7 +75,8 @@ impl<'a> Inputs<'a> {
                 sql.push("percentile_disc(").push_bind(f64::from(*percent) / 100.0);
                 sql.push(format_args!(") WITHIN GROUP (ORDER BY {}) FILTER (WHERE ", self.column(Input::Number(field))))
             }
-            // The place of the first stop among those that count or stop the count, newest first.
+            // Takes the records that match the measure's filter or `stop`, newest first, and counts those before the
+            // first that matches `stop`. The appended `true` covers a group in which none does.
             Some(Function::CountSince(stop)) => {
                 let stops = self.column(Input::Matches(stop));
                 end = ") || true, true)::bigint - 1";
@@ -98,18 +101,20 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// Two levels: each record's key and inputs, then the figures.
+/// The inner query computes each record's group key and inputs. The outer query computes the measures.
 fn statement(request: &AggregateRequest, limit: usize) -> Sql {
-    // Columns sort faster than an array does, and a part that is always empty needs no sorting.
+    // Group by separate columns, which sort faster than an array. An unset grouping is constant and gets no column.
     let part = |(n, grouping): (_, &Grouping)| grouping.by.as_ref().map(|_| format!("key{n}"));
     let parts: Vec<_> = request.group_by.iter().enumerate().map(part).collect();
     let key = parts.iter().map(|part| part.as_deref().unwrap_or("''")).collect::<Vec<_>>().join(", ");
     let key = format!(r#"ARRAY[{key}]::text[] COLLATE "C""#);
-    let (mut sql, mut inputs) = (Sql::new(format!("SELECT {key}")), Inputs::default());
+    let mut sql = Sql::new(format!("SELECT {key}"));
+    let mut inputs = Inputs::default();
     request.measures.iter().for_each(|measure| inputs.push_measure(sql.push(", "), measure));
 
     sql.push(" FROM (SELECT create_time, sequence");
-    for (by, part) in request.group_by.iter().zip(&parts).filter_map(|(it, part)| it.by.as_ref().zip(part.as_ref())) {
+    for (grouping, part) in request.group_by.iter().zip(&parts) {
+        let (Some(by), Some(part)) = (&grouping.by, part) else { continue };
         push_grouping(sql.push(", "), by);
         sql.push(format_args!(r#"::text COLLATE "C" AS {part}"#));
     }
@@ -119,7 +124,7 @@ fn statement(request: &AggregateRequest, limit: usize) -> Sql {
         0 => filter_sql::push_from(&mut sql, &request.cluster, &query),
         limit => filter_sql::push_from_recent(&mut sql, &request.cluster, &query, limit),
     }
-    // The fence keeps Postgres from carrying each record's whole jsonb through the sort.
+    // `OFFSET 0` keeps Postgres from carrying each record's whole jsonb through the sort.
     sql.push(" OFFSET 0) records");
     if let Some(after) = &request.after {
         sql.push(format_args!(" WHERE {key} > ")).push_bind(&after.parts);

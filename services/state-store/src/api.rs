@@ -10,13 +10,13 @@ use muster_api::{
 };
 use muster_server::{Readiness, Responses, cut_off_if_slow};
 use muster_store_rules::valid;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, TryAcquireError};
 use tonic::{Request, Response, Status};
 
 use crate::{
     access::{Access, Need},
     aggregate, beats, clusters,
-    database::{Error, timed, unless_silent},
+    database::{Error, timed, with_timeout},
     leases, list, pause, read,
     store::Store,
     watch::Watch,
@@ -29,7 +29,7 @@ pub(crate) struct Api {
     pub store: Arc<OnceLock<Store>>,
     pub access: Access,
     pub readiness: Readiness,
-    /// Places for the watches of API clients, which must never crowd out commits and leases.
+    /// Limits the watches of API clients, so that they leave open calls for commits and leases.
     pub client_watches: Arc<Semaphore>,
 }
 
@@ -41,7 +41,8 @@ impl Api {
 
     /// The store, for a call that writes entries or holds a lease.
     ///
-    /// An older Muster drops the fields that it does not know when it rewrites an entry, so it may not write at all.
+    /// A service with an older schema version is refused, because it would drop the fields that it does not know when
+    /// it rewrites an entry.
     fn store_for_writer<T>(&self, request: &Request<T>) -> Result<&Store, Status> {
         let store = self.store()?;
         let header = request.metadata().get(SCHEMA_VERSION_HEADER);
@@ -57,7 +58,7 @@ impl Api {
         Ok(store)
     }
 
-    /// A lease's state, with why nothing can be stored if that is so.
+    /// Adds to a lease's state the reason why Postgres cannot store changes, if there is one.
     fn with_health(&self, lease: GetLeaseResponse) -> GetLeaseResponse {
         let write_failure = self.store.get().and_then(|store| store.health.borrow().write_failure.clone());
         GetLeaseResponse { write_failure: write_failure.unwrap_or_default(), ..lease }
@@ -68,21 +69,20 @@ fn not_ready(reason: String) -> Status {
     Fault::StoreNotReady.status(format!("the store is not ready: {reason}"))
 }
 
+fn too_many(_: TryAcquireError) -> Status {
+    Fault::Overloaded.status("too many watches are open; retry later, or raise the store's MUSTER_MAX_OPEN_CALLS")
+}
+
 #[tonic::async_trait]
 impl StateStore for Api {
     type WatchStream = Responses<WatchResponse>;
 
     async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
         let CommitRequest { cluster, fence, transactions, .. } = request.get_ref();
-        let kinds = transactions
-            .iter()
-            .flat_map(|transaction| &transaction.writes)
-            .filter_map(Write::key)
-            .map(|key| Need::Kind(&key.kind));
-        self.access.check(
-            &request,
-            kinds.chain(fence.iter().map(|fence| Need::Lease(&fence.lease))).chain([Need::Cluster(cluster)]),
-        )?;
+        let keys = transactions.iter().flat_map(|transaction| &transaction.writes).filter_map(Write::key);
+        let kinds = keys.map(|key| Need::Kind(&key.kind));
+        let lease = fence.as_ref().map(|fence| Need::Lease(&fence.lease));
+        self.access.check(&request, kinds.chain(lease).chain([Need::Cluster(cluster)]))?;
         let store = self.store_for_writer(&request)?;
         let open = store.cluster(cluster).await?;
         store.note_served(cluster);
@@ -90,7 +90,8 @@ impl StateStore for Api {
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
-        let (pool, GetRequest { cluster, keys }) = (&self.store()?.queries, request.into_inner());
+        let pool = &self.store()?.queries;
+        let GetRequest { cluster, keys } = request.into_inner();
         valid::keys(&keys)?;
         let mut connection = pool.acquire().await.map_err(Error::from)?;
         let incarnation = clusters::head(&mut *connection, &cluster).await?.incarnation;
@@ -99,7 +100,8 @@ impl StateStore for Api {
     }
 
     async fn find(&self, request: Request<FindRequest>) -> Reply<GetResponse> {
-        let (pool, FindRequest { cluster, kind, by }) = (&self.store()?.queries, request.into_inner());
+        let pool = &self.store()?.queries;
+        let FindRequest { cluster, kind, by } = request.into_inner();
         let incarnation = clusters::head(pool, &cluster).await?.incarnation;
         let entries = match required("by", by)? {
             find_request::By::ClaimPrefix(prefix) => {
@@ -126,8 +128,8 @@ impl StateStore for Api {
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
-        let (pool, ListRequest { cluster, query, limit, after, lease }) =
-            (&self.store()?.queries, request.into_inner());
+        let pool = &self.store()?.queries;
+        let ListRequest { cluster, query, limit, after, lease } = request.into_inner();
         let (query, limit) = (required("query", query)?, valid::page_limit(limit)?);
         let list = async {
             let mut connection = pool.acquire().await?;
@@ -147,28 +149,27 @@ impl StateStore for Api {
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
-        let (store, WatchRequest { cluster, scope, after, changes_only }) = (self.store()?, request.into_inner());
+        let store = self.store()?;
+        let WatchRequest { cluster, scope, after, changes_only } = request.into_inner();
         let log = store.cluster(&cluster).await?.log.clone();
         let watch = Watch { pool: store.queries.clone(), cluster, log, scope: required("scope", scope)? };
-        let place = matches!(watch.scope, watch_request::Scope::Query(_))
-            .then(|| self.client_watches.clone().try_acquire_owned());
-        let full = |_| {
-            Fault::Overloaded
-                .status("too many watches are open; retry later, or raise the store's MUSTER_MAX_OPEN_CALLS")
+        let permit = match watch.scope {
+            watch_request::Scope::Query(_) => Some(self.client_watches.clone().try_acquire_owned().map_err(too_many)?),
+            watch_request::Scope::WorkingSet(_) => None,
         };
-        let place = place.transpose().map_err(full)?;
-        // A watch that is well sends at least its position every few seconds.
+        // A healthy watch yields every few seconds, so a long wait means a dead connection to Postgres.
         let responses = stream::try_unfold(Box::pin(watch.open(after, changes_only).await?), async |mut responses| {
-            Ok::<_, Error>(unless_silent(responses.try_next()).await?.map(|response| (response, responses)))
+            Ok::<_, Error>(with_timeout(responses.try_next()).await?.map(|response| (response, responses)))
         });
-        // A replica that has lost Postgres hears of no commit, so its watchers must move to one that has not.
+        // A replica that has lost Postgres learns of no more commits. End its watches, so that their clients move to
+        // another.
         let readiness = self.readiness.clone();
         let responses = responses.and_then(move |response| {
             let answer = readiness.routable().map(|()| response);
             std::future::ready(answer.map_err(|reason| not_ready(reason).into()))
         });
         let responses = responses.map_err(move |error| {
-            let _held_while_open = &place;
+            let _held_while_open = &permit;
             Status::from(error)
         });
         Ok(Response::new(cut_off_if_slow(responses)))
@@ -185,9 +186,8 @@ impl StateStore for Api {
 
     async fn renew_lease(&self, request: Request<RenewLeaseRequest>) -> Reply<RenewLeaseResponse> {
         let RenewLeaseRequest { cluster, fence, duration, .. } = request.get_ref();
-        self.access
-            .check(&request, [Need::Cluster(cluster), Need::Lease(fence.as_ref().map_or("", |fence| &fence.lease))])?;
-        // An older leader may still give its lease up, so that an upgraded one takes over at once.
+        self.access.check(&request, Need::fenced(cluster, fence.as_ref()))?;
+        // An outdated leader may still release its lease, so that an upgraded replica takes over at once.
         let is_giving_up = valid::lease_length(*duration)?.is_zero();
         let store = if is_giving_up { self.store()? } else { self.store_for_writer(&request)? };
         let cluster = cluster.clone();
@@ -230,8 +230,7 @@ impl StateStore for Api {
 
     async fn pause_effects(&self, request: Request<PauseEffectsRequest>) -> Reply<PauseEffectsResponse> {
         let PauseEffectsRequest { cluster, fence, .. } = request.get_ref();
-        let lease = fence.as_ref().map_or("", |fence| &fence.lease);
-        self.access.check(&request, [Need::Cluster(cluster), Need::Lease(lease)])?;
+        self.access.check(&request, Need::fenced(cluster, fence.as_ref()))?;
         timed("pause effects", pause::pause(&self.store()?.commits, request.into_inner())).await?;
         Ok(Response::new(PauseEffectsResponse {}))
     }

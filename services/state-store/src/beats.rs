@@ -1,4 +1,4 @@
-//! Signs of life, kept apart from the entries so that they cost no revision and wake no watcher.
+//! Heartbeats. They are stored apart from entries, so that they use no revision and wake no watch.
 
 use muster_api::store::{Beat, Entry, ListBeatsRequest, ListBeatsResponse, PutBeatsRequest};
 use muster_store_rules::valid;
@@ -10,12 +10,12 @@ use crate::{
     rows::{self, column},
 };
 
-const PAGE: usize = 5000;
+const PAGE_SIZE: usize = 5000;
 
-/// Stores beats, and returns their entries.
+/// Stores heartbeats, and returns their entries.
 ///
-/// A commit that rests on an entry's silence locks the entry, so a beat lands either before it or after. Both lock in
-/// order of id, so they cannot deadlock.
+/// A commit that depends on an entry's silence locks the entry, and so does this statement. A heartbeat therefore lands
+/// either before that commit or after it. Both lock in order of id, so they cannot deadlock.
 pub(crate) async fn put(pool: &Pool, request: &PutBeatsRequest) -> Result<Vec<Entry>> {
     valid::signs(&request.signs)?;
     let mut signs: Vec<_> = request.signs.iter().collect();
@@ -46,19 +46,16 @@ pub(crate) async fn put(pool: &Pool, request: &PutBeatsRequest) -> Result<Vec<En
 
 pub(crate) async fn list(pool: &Pool, request: &ListBeatsRequest) -> Result<ListBeatsResponse> {
     let mut sql = QueryBuilder::new("SELECT id, time, body FROM store.beats WHERE cluster = ");
-    sql.push_bind(&request.cluster)
-        .push(" AND kind = ")
-        .push_bind(&request.kind)
-        .push(" AND id > ")
-        .push_bind(&request.after_id);
+    sql.push_bind(&request.cluster).push(" AND kind = ").push_bind(&request.kind);
+    sql.push(" AND id > ").push_bind(&request.after_id);
     if !request.ids.is_empty() {
         sql.push(" AND id = ANY (").push_bind(&request.ids).push(")");
     }
     if let Some(since) = request.since {
         sql.push(" AND time > ").push_bind(rows::timestamp(since));
     }
-    sql.push(format_args!(" ORDER BY id LIMIT {}", PAGE + 1));
-    let (page, more) = rows::page(sql.build().fetch(pool), PAGE, "body").await?;
+    sql.push(format_args!(" ORDER BY id LIMIT {}", PAGE_SIZE + 1));
+    let (page, more) = rows::page(sql.build().fetch(pool), PAGE_SIZE).await?;
     let beat = |row: &_| {
         Ok(Beat {
             time: rows::time(row, "time")?,
@@ -69,7 +66,7 @@ pub(crate) async fn list(pool: &Pool, request: &ListBeatsRequest) -> Result<List
     Ok(ListBeatsResponse { beats: page.iter().map(beat).collect::<sqlx::Result<_>>()?, more })
 }
 
-/// Removes the beats of entries that have ended or gone.
+/// Removes the heartbeats of entries that have ended or been deleted.
 pub(crate) async fn prune(pool: &Pool, cluster: &str) -> sqlx::Result<()> {
     let delete = "DELETE FROM store.beats beat WHERE cluster = $1 AND NOT EXISTS (
                       SELECT FROM store.entries WHERE (cluster, kind, id) = (beat.cluster, beat.kind, beat.id) AND ended_at IS NULL)";

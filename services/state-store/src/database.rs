@@ -1,4 +1,4 @@
-//! Running SQL: giving up on silence, timing it, and what Postgres's errors mean to a caller.
+//! Running SQL: timeouts, metrics, and turning Postgres's errors into gRPC statuses.
 
 use std::{
     sync::LazyLock,
@@ -17,22 +17,22 @@ use tracing::Instrument;
 
 use crate::write_failure;
 
-/// Longer than Postgres's own statement timeout, so that it passes only when a connection has gone silent.
-const PATIENCE: Duration = Duration::from_secs(35);
+/// Longer than Postgres's statement timeout, so that it is reached only when the connection is dead.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
 
-/// Gives up on work whose connection has gone silent. Nothing else would: sqlx has no timeout on reads.
-pub(crate) async fn unless_silent<T, E: Into<Error>>(
+/// Fails `work` if Postgres stops answering. sqlx itself has no timeout on reads.
+pub(crate) async fn with_timeout<T, E: Into<Error>>(
     work: impl Future<Output = std::result::Result<T, E>>,
 ) -> Result<T> {
     let silent = |_| Fault::StoreUnavailable.status("Postgres did not answer; retry");
-    timeout(PATIENCE, work).await.map_err(silent)?.map_err(Into::into)
+    timeout(SILENCE_TIMEOUT, work).await.map_err(silent)?.map_err(Into::into)
 }
 
 static DURATIONS: LazyLock<Timings<1>> = LazyLock::new(|| {
     Timings::new("sql_duration_seconds", ["operation"], LATENCY, "Time in Postgres, with the wait for a connection")
 });
 
-/// Times some SQL, and gives it a span if its caller has one. The statement's values are in neither.
+/// Records the duration of some SQL, with a span if the caller is traced. Neither includes the statement's values.
 pub(crate) async fn timed<T, E: Into<Error>>(
     operation: &'static str,
     sql: impl Future<Output = std::result::Result<T, E>>,
@@ -71,7 +71,7 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         match error {
             Error::Refused(status) => status,
-            Error::Postgres(error) if blames_the_data(&error) => {
+            Error::Postgres(error) if is_data_error(&error) => {
                 Fault::InvalidField.status(format!("Postgres refused a value: {}", describe(&error)))
             }
             Error::Postgres(error @ (sqlx::Error::ColumnDecode { .. } | sqlx::Error::ColumnNotFound(_))) => {
@@ -88,6 +88,6 @@ pub(crate) fn sqlstate(error: &sqlx::Error) -> Option<String> {
 }
 
 /// Whether the same statement would fail again on a healthy server: bad data, a constraint, a size limit.
-pub(crate) fn blames_the_data(error: &sqlx::Error) -> bool {
+pub(crate) fn is_data_error(error: &sqlx::Error) -> bool {
     sqlstate(error).is_some_and(|code| ["22", "23", "54"].iter().any(|class| code.starts_with(class)))
 }

@@ -20,38 +20,39 @@ use crate::rows;
 pub(crate) type Sql = QueryBuilder<Postgres>;
 
 /// The order of a list.
-pub(crate) const NEWEST: &str = " ORDER BY create_time DESC, sequence DESC, id DESC";
+pub(crate) const NEWEST_FIRST: &str = " ORDER BY create_time DESC, sequence DESC, id DESC";
 const TEXT_COLUMNS: [&str; 3] = ["uid", "namespace", "name"];
 
-/// Appends the FROM and WHERE that give a query's records.
+/// Appends the FROM and WHERE clauses that select a query's records.
 pub(crate) fn push_from(sql: &mut Sql, cluster: &str, query: &Query) {
     sql.push(" FROM (SELECT * FROM store.entries WHERE cluster = ").push_bind(cluster);
     sql.push(" AND kind = ").push_bind(&query.kind);
-    // With stale statistics Postgres would walk the whole kind for the sake of its order, but for the fences.
-    match TEXT_COLUMNS.map(|field| given(query.filter.as_ref()?, field)) {
+    // Look a uid or a name up first, behind `OFFSET 0`. With stale statistics, Postgres would otherwise scan the whole
+    // kind in list order to avoid a sort.
+    match TEXT_COLUMNS.map(|field| required_text(query.filter.as_ref()?, field)) {
         [Some(uid), ..] => sql.push(" AND id = ").push_bind(uid).push(" OFFSET 0"),
         [_, namespace, Some(name)] => {
             sql.push(" AND name = ").push_bind(name);
             if let Some(namespace) = namespace {
                 sql.push(" AND namespace = ").push_bind(namespace);
             }
-            sql.push(NEWEST).push(" OFFSET 0")
+            sql.push(NEWEST_FIRST).push(" OFFSET 0")
         }
         _ => sql,
     };
     push_where(sql, query);
 }
 
-/// The same, but for the ended records before the last `ended_limit`. It costs the same however many those are.
+/// Like [`push_from`], but only over the live records and the `ended_limit` that ended last. The cost therefore does
+/// not grow with history.
 pub(crate) fn push_from_recent(sql: &mut Sql, cluster: &str, query: &Query, ended_limit: u32) {
-    let parts = [
-        (" FROM (", "NULL OFFSET 0".to_owned()),
-        (" UNION ALL ", format!("NOT NULL ORDER BY ended_at DESC LIMIT {ended_limit}")),
-    ];
-    for (start, end) in parts {
-        sql.push(start).push("(SELECT * FROM store.entries WHERE cluster = ").push_bind(cluster);
-        sql.push(" AND kind = ").push_bind(&query.kind).push(format_args!(" AND ended_at IS {end})"));
-    }
+    let select = |sql: &mut Sql| {
+        sql.push("(SELECT * FROM store.entries WHERE cluster = ").push_bind(cluster);
+        sql.push(" AND kind = ").push_bind(&query.kind);
+    };
+    select(sql.push(" FROM ("));
+    select(sql.push(" AND ended_at IS NULL OFFSET 0) UNION ALL "));
+    sql.push(format_args!(" AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT {ended_limit})"));
     push_where(sql, query);
 }
 
@@ -63,29 +64,26 @@ fn push_where(sql: &mut Sql, query: &Query) {
     push_period(sql, query);
 }
 
-/// The text that a filter requires a field to be.
-pub(crate) fn given<'a>(filter: &'a Filter, field: &str) -> Option<&'a str> {
-    match filter.form.as_ref()? {
-        Form::All(group) => group.filters.iter().find_map(|filter| given(filter, field)),
-        Form::Test(test) => match (&test.target, operand(test)) {
-            (Some(Target::Field(name)), (Operator::Equal, Some(Value::Text(text)))) if name == field => Some(text),
-            _ => None,
-        },
-        Form::Any(_) | Form::None(_) => None,
-    }
+/// The target and the text, if a filter is a single test that they are equal.
+pub(crate) fn text_equality(filter: &Filter) -> Option<(&Target, &str)> {
+    let Some(Form::Test(test)) = &filter.form else { return None };
+    let (Operator::Equal, Some(Value::Text(text))) = operand(test) else { return None };
+    Some((test.target.as_ref()?, text))
 }
 
-/// The member of `fields` and the text, if a filter asks only that they be equal.
-pub(crate) fn member_equality(filter: &Filter) -> Option<(&str, &str)> {
-    let Some(Form::Test(test)) = &filter.form else { return None };
-    match (&test.target, operand(test)) {
-        (Some(Target::Field(name)), (Operator::Equal, Some(Value::Text(text))))
-            if !TEXT_COLUMNS.contains(&name.as_str()) =>
-        {
-            Some((name, text))
-        }
-        _ => None,
+/// The text that `field` must equal in every record that matches a filter.
+pub(crate) fn required_text<'a>(filter: &'a Filter, field: &str) -> Option<&'a str> {
+    if let Some(Form::All(group)) = &filter.form {
+        return group.filters.iter().find_map(|filter| required_text(filter, field));
     }
+    let (Target::Field(name), text) = text_equality(filter)? else { return None };
+    (name == field).then_some(text)
+}
+
+/// The key and the text, if a filter is a single test that a key of the `fields` column equals a text.
+pub(crate) fn member_equality(filter: &Filter) -> Option<(&str, &str)> {
+    let (Target::Field(name), text) = text_equality(filter)? else { return None };
+    (!TEXT_COLUMNS.contains(&name.as_str())).then_some((name, text))
 }
 
 /// Appends the bounds on `create_time` that a query implies, in a form that an index can use.
@@ -112,10 +110,10 @@ pub(crate) fn push(sql: &mut Sql, filter: &Filter) {
     }
 }
 
-fn push_group(sql: &mut Sql, group: &Group, when_empty: &'static str, joint: &'static str) {
+fn push_group(sql: &mut Sql, group: &Group, when_empty: &'static str, separator: &'static str) {
     sql.push("(").push(when_empty);
     for filter in &group.filters {
-        push(sql.push(joint), filter);
+        push(sql.push(separator), filter);
     }
     sql.push(")");
 }
@@ -139,7 +137,7 @@ fn operand(test: &Test) -> (Operator, Option<&Value>) {
     (test.operator(), test.value.as_ref().and_then(|value| value.value.as_ref()))
 }
 
-fn sign(operator: Operator) -> &'static str {
+fn comparison(operator: Operator) -> &'static str {
     match operator {
         Operator::Less => " < ",
         Operator::Greater => " > ",
@@ -160,7 +158,7 @@ fn push_time_column<'a>(sql: &'a mut Sql, column: &'static str, test: &Test) -> 
     match operand(test) {
         (Operator::Present, _) => sql.push("TRUE"),
         (operator @ (Operator::Equal | Operator::Less | Operator::Greater), Some(Value::Number(micros))) => {
-            sql.push(column).push(sign(operator)).push_bind(rows::timestamp(Time::from_micros(*micros)))
+            sql.push(column).push(comparison(operator)).push_bind(rows::timestamp(Time::from_micros(*micros)))
         }
         _ => sql.push("FALSE"),
     }
@@ -176,12 +174,10 @@ fn push_member<'a>(sql: &'a mut Sql, column: &'static str, key: &str, test: &Tes
     match operand(test) {
         (Operator::Present, _) => sql.push(column).push(" ? ").push_bind(key),
         (Operator::Equal, Some(_)) => sql.push(column).push(" @> ").push_bind(serde_json::json!({ key: json })),
-        (operator @ (Operator::Less | Operator::Greater), Some(Value::Number(_))) => typed(sql, column, key, "number")
-            .push(column)
-            .push(" -> ")
-            .push_bind(key)
-            .push(sign(operator))
-            .push_bind(json),
+        (operator @ (Operator::Less | Operator::Greater), Some(Value::Number(_))) => {
+            typed(sql, column, key, "number").push(column).push(" -> ").push_bind(key);
+            sql.push(comparison(operator)).push_bind(json)
+        }
         (Operator::Prefix, Some(Value::Text(text))) => {
             typed(sql, column, key, "string").push(column).push(" ->> ").push_bind(key).push(" ^@ ").push_bind(text)
         }

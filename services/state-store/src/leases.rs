@@ -12,15 +12,15 @@ pub(crate) async fn acquire(pool: &Pool, request: AcquireLeaseRequest) -> Result
     let seconds = valid::lease_request(&request)?.as_secs_f64();
     let AcquireLeaseRequest { cluster, lease, holder, follows, .. } = request;
 
-    // A standby asks all day, so look before taking any lock.
+    // Standbys ask several times a second, so check for a holder before taking any lock.
     clusters::register(pool, &cluster).await?;
     let state = get(pool, &cluster, &lease).await?.0;
-    let lost = AcquireLeaseResponse { now: state.now, ..AcquireLeaseResponse::default() };
+    let not_acquired = AcquireLeaseResponse { now: state.now, ..AcquireLeaseResponse::default() };
     if !state.holder.is_empty() && state.holder != holder {
-        return Ok(lost);
+        return Ok(not_acquired);
     }
 
-    // Taking the cluster's lock means that no commit of the last holder is still under way.
+    // Taking the cluster's lock waits for any commit of the previous holder to finish.
     let take = "
         WITH cluster AS (SELECT * FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE)
         INSERT INTO store.leases AS lease (cluster, name, holder, epoch, incarnation, expire_time, follows)
@@ -33,7 +33,7 @@ pub(crate) async fn acquire(pool: &Pool, request: AcquireLeaseRequest) -> Result
                   (SELECT resumed_incarnation = incarnation FROM cluster)";
     let query = sqlx::query_as(take).bind(&cluster).bind(&lease).bind(&holder).bind(seconds).bind(&follows);
     let won: Option<(i64, i64, Option<String>, bool)> = query.fetch_optional(pool).await?;
-    let Some((epoch, incarnation, pause_reason, was_resumed)) = won else { return Ok(lost) };
+    let Some((epoch, incarnation, pause_reason, was_resumed)) = won else { return Ok(not_acquired) };
     Ok(AcquireLeaseResponse {
         fence: Some(Fence { lease, epoch, incarnation }),
         now: state.now,
@@ -45,7 +45,7 @@ pub(crate) async fn acquire(pool: &Pool, request: AcquireLeaseRequest) -> Result
 
 pub(crate) async fn renew(pool: &Pool, request: RenewLeaseRequest) -> Result<RenewLeaseResponse> {
     let fence = request.fence.unwrap_or_default();
-    // Giving up also ends the epoch, so that a renewal still on its way cannot bring the lease back.
+    // Releasing a lease also ends its epoch, so that a delayed renewal cannot revive it.
     let update = "
         UPDATE store.leases lease
         SET expire_time = clock_timestamp() + make_interval(secs => $5), epoch = epoch + ($5 = 0)::integer,
@@ -69,6 +69,7 @@ pub(crate) async fn renew(pool: &Pool, request: RenewLeaseRequest) -> Result<Ren
     Ok(RenewLeaseResponse { now: rows::time(&row.ok_or_else(|| errors::lease_lost(&fence))?, "now")? })
 }
 
+/// Notes that heartbeats may just have been dropped, so that silence counts only from this moment.
 pub(crate) async fn interrupt(pool: &Pool, cluster: &str, lease: &str) -> Result<()> {
     let update = "UPDATE store.leases SET unbroken_since = clock_timestamp() WHERE cluster = $1 AND name = $2";
     sqlx::query(update).bind(cluster).bind(lease).execute(pool).await?;

@@ -1,4 +1,4 @@
-//! Bringing the schema up to date, whoever else is trying to.
+//! Migrating the schema. Any number of processes may try at once.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -13,39 +13,46 @@ use sqlx::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{database::sqlstate, pool::Pool, pooler, settings::Migrations};
+use crate::{
+    database::sqlstate,
+    pool::Pool,
+    pooler,
+    settings::{DatabaseSettings, Migrations},
+};
 
 /// Every file of `migrations/`, in order. A released one is never edited.
 const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [
     ("0001_store.sql", include_str!("../migrations/0001_store.sql")),
     ("0002_restores_and_history.sql", include_str!("../migrations/0002_restores_and_history.sql")),
 ];
-/// "muster" in ASCII.
-const LOCK: i64 = 0x6d75_7374_6572;
+/// The key of the advisory lock on migrations: "muster" in ASCII.
+const ADVISORY_LOCK: i64 = 0x6d75_7374_6572;
 const UNDEFINED_TABLE: &str = "42P01";
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
-const CONNECTING: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
-/// Nothing may cut a migration short. But if its process dies or freezes, Postgres must notice even in the middle of a
-/// long statement, and let go of the locks.
-/// The first migration has a function whose body names others that some servers lack. The second replaces it.
+/// The settings of the migrating session. No timeout may interrupt a migration. But if the process dies or freezes,
+/// Postgres must notice and release the locks, even during a long statement.
+///
+/// Function bodies are not checked, because one in the first migration calls functions that some servers lack. The
+/// second migration replaces it.
 const SESSION: &str = "
     SET default_transaction_isolation = 'read committed'; SET check_function_bodies = off;
     SET statement_timeout = 0; SET lock_timeout = 0;
     SET idle_in_transaction_session_timeout = '30s'; SET idle_session_timeout = '30s';
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3";
-/// Apart from the rest, because a server on Windows refuses it.
-const NOTICE_DEATH: &str = "SET client_connection_check_interval = '1s'";
+/// Separate from [`SESSION`], because Postgres on Windows rejects it.
+const CHECK_CLIENT_CONNECTION: &str = "SET client_connection_check_interval = '1s'";
 
-/// What to do about the schema, and as whom.
-pub(crate) struct Plan {
-    pub options: PgConnectOptions,
+/// Whether to migrate the schema or wait for it, and as which role.
+pub(crate) struct MigrationPlan {
+    options: PgConnectOptions,
     /// Every URL that was given, with the name of its setting.
-    pub urls: Vec<(&'static str, PgConnectOptions)>,
-    /// The role that the store runs as, if that is another.
-    pub grantee: Option<String>,
-    pub mode: Migrations,
+    urls: Vec<(&'static str, PgConnectOptions)>,
+    /// The role that the store runs as, if it differs from the migrating role. It is granted rights on the data.
+    grantee: Option<String>,
+    mode: Migrations,
 }
 
 enum Attempt {
@@ -54,18 +61,28 @@ enum Attempt {
     Refused(String),
 }
 
-const SILENT: Attempt = Attempt::Waiting("waiting for Postgres: no answer");
+const NO_ANSWER: Attempt = Attempt::Waiting("waiting for Postgres: no answer");
 
-impl Plan {
-    /// Returns once the schema is one that this binary can use. It fails only where waiting cannot help.
+impl MigrationPlan {
+    pub(crate) fn new(settings: &DatabaseSettings, mode: Migrations) -> anyhow::Result<Self> {
+        let user = settings.options()?;
+        let mut urls = vec![("DATABASE_URL", user.clone())];
+        let owner = if mode == Migrations::Apply { settings.owner_options()? } else { None };
+        let Some(owner) = owner else { return Ok(Self { options: user, urls, grantee: None, mode }) };
+        urls.push(("MUSTER_MIGRATION_DATABASE_URL", owner.clone()));
+        let grantee = (owner.get_username() != user.get_username()).then(|| user.get_username().to_owned());
+        Ok(Self { options: owner, urls, grantee, mode })
+    }
+
+    /// Returns once this binary can use the schema. Fails only on errors that waiting cannot fix.
     pub(crate) async fn wait_for_schema(&self, readiness: &Readiness) -> anyhow::Result<()> {
         loop {
             let reason = match self.attempt(readiness).await {
                 Ok(Attempt::Done) => return Ok(()),
                 Ok(Attempt::Waiting(reason)) => reason.to_owned(),
-                Ok(Attempt::Refused(refusal)) => bail!(refusal),
+                Ok(Attempt::Refused(reason)) => bail!(reason),
                 Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
-                    if self.may_pass(&error) =>
+                    if self.is_transient(&error) =>
                 {
                     format!("waiting for Postgres: {}", describe(&error))
                 }
@@ -76,9 +93,9 @@ impl Plan {
         }
     }
 
-    /// Whether an error may go away by itself: the network, a server that is starting, busy or still a standby, or
-    /// rights that the migrator is about to give.
-    fn may_pass(&self, error: &sqlx::Error) -> bool {
+    /// Whether an error may clear by itself: a network failure, a server that is starting, busy or still a standby, or
+    /// a missing right that the migrating process is about to grant.
+    fn is_transient(&self, error: &sqlx::Error) -> bool {
         sqlstate(error).is_none_or(|code| {
             (code == INSUFFICIENT_PRIVILEGE && self.mode == Migrations::Wait)
                 || ["08", "25", "40", "53", "55", "57"].iter().any(|class| code.starts_with(class))
@@ -87,25 +104,31 @@ impl Plan {
 
     async fn attempt(&self, readiness: &Readiness) -> Result<Attempt, MigrateError> {
         for (setting, options) in &self.urls {
-            let Ok(is_shared) = timeout(CONNECTING, pooler::shares_sessions(options)).await else { return Ok(SILENT) };
+            let Ok(is_shared) = timeout(CONNECT_TIMEOUT, pooler::shares_sessions(options)).await else {
+                return Ok(NO_ANSWER);
+            };
             if is_shared? {
-                return Ok(Attempt::Refused(pooler::refusal(setting)));
+                return Ok(Attempt::Refused(pooler::explanation(setting)));
             }
         }
-        // A connection of its own, so that the lock goes with it whatever happens.
-        let look = async {
+        // A dedicated connection, so that closing it always releases the advisory lock.
+        let query_once = async {
             let mut connection = PgConnection::connect_with(&self.options).await?;
             versions(&mut connection).await.map(|versions| (connection, versions))
         };
-        let Ok(looked) = timeout(CONNECTING, look).await else { return Ok(SILENT) };
-        let (mut connection, (newest, oldest)) = looked?;
-        let attempt = if let Some(refusal) = refusal(oldest) {
-            Attempt::Refused(refusal)
+        let Ok(answer) = timeout(CONNECT_TIMEOUT, query_once).await else { return Ok(NO_ANSWER) };
+        let (mut connection, (newest, oldest)) = answer?;
+        let attempt = if let Some(reason) = incompatibility(oldest) {
+            Attempt::Refused(reason)
         } else if newest >= SCHEMA_VERSION && self.grantee.is_none() {
             Attempt::Done
         } else if self.mode == Migrations::Wait {
             Attempt::Waiting("waiting for the schema to be migrated; run `muster migrate`")
-        } else if sqlx::query_scalar("SELECT pg_try_advisory_lock($1)").bind(LOCK).fetch_one(&mut connection).await? {
+        } else if sqlx::query_scalar("SELECT pg_try_advisory_lock($1)")
+            .bind(ADVISORY_LOCK)
+            .fetch_one(&mut connection)
+            .await?
+        {
             self.apply(&mut connection, readiness).await?;
             Attempt::Done
         } else {
@@ -118,9 +141,9 @@ impl Plan {
 
     async fn apply(&self, connection: &mut PgConnection, readiness: &Readiness) -> Result<(), MigrateError> {
         connection.execute(SESSION).await?;
-        connection.execute(NOTICE_DEATH).await.ok();
+        connection.execute(CHECK_CLIENT_CONNECTION).await.ok();
         let backend: i32 = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut *connection).await?;
-        // Asked again, since whoever had the lock a moment ago may have done it all.
+        // Read the version again, because the lock's previous holder may have applied everything.
         let (applied, _) = versions(connection).await?;
         for (version, (name, _)) in (1..).zip(FILES).filter(|(version, _)| *version > applied) {
             let what = format!("migrating the schema to version {version} of {SCHEMA_VERSION} ({name})");
@@ -128,7 +151,7 @@ impl Plan {
             let migrator = migrator();
             tokio::select! {
                 done = migrator.run_direct(Some(version), &mut *connection, false) => done?,
-                never = self.report(&what, backend, readiness) => match never {},
+                never = self.report_progress(&what, backend, readiness) => match never {},
             }
             tracing::info!(version, "migrated the schema");
         }
@@ -139,24 +162,24 @@ impl Plan {
         Ok(())
     }
 
-    /// Says again and again how long a migration has taken, and what Postgres is doing about it.
-    async fn report(&self, what: &str, backend: i32, readiness: &Readiness) -> Infallible {
+    /// Keeps the readiness message up to date with how long a migration has run, and what Postgres is doing.
+    async fn report_progress(&self, what: &str, backend: i32, readiness: &Readiness) -> Infallible {
         let began = Instant::now();
         loop {
             sleep(PROGRESS_INTERVAL).await;
-            let look = async {
+            let query_once = async {
                 let mut connection = PgConnection::connect_with(&self.options).await?;
                 let activity: String = sqlx::query_scalar(ACTIVITY).bind(backend).fetch_one(&mut connection).await?;
                 connection.close().await.map(|()| activity)
             };
-            let activity = timeout(PROGRESS_INTERVAL, look).await.ok().and_then(Result::ok).unwrap_or_default();
+            let activity = timeout(PROGRESS_INTERVAL, query_once).await.ok().and_then(Result::ok).unwrap_or_default();
             let elapsed = show_duration(Duration::from_secs(began.elapsed().as_secs()));
             readiness.set(Err(format!("{what}, for {elapsed} so far{activity}")));
         }
     }
 }
 
-/// Postgres quotes the role's name.
+/// Builds the GRANT statements in Postgres, so that Postgres quotes the role's name.
 const GRANTS: &str = "
     SELECT format('GRANT USAGE ON SCHEMA store TO %1$I;
                    GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA store TO %1$I;
@@ -170,7 +193,7 @@ const ACTIVITY: &str = "
          FROM pg_stat_progress_create_index WHERE pid = $1),
         '')";
 
-/// The newest migration applied, and the oldest that a binary must know.
+/// The newest version that has been applied, and the oldest version that a binary must know.
 async fn versions(connection: &mut PgConnection) -> sqlx::Result<(i64, i64)> {
     let query = "SELECT (SELECT coalesce(max(version), 0) FROM _sqlx_migrations WHERE success), oldest_version
                  FROM store.compatibility";
@@ -180,8 +203,8 @@ async fn versions(connection: &mut PgConnection) -> sqlx::Result<(i64, i64)> {
     }
 }
 
-/// Why this binary may not use a schema with this oldest version, if it may not.
-pub(crate) fn refusal(oldest: i64) -> Option<String> {
+/// Why this binary is too old for a schema that requires version `oldest`, if it is.
+pub(crate) fn incompatibility(oldest: i64) -> Option<String> {
     (oldest > SCHEMA_VERSION).then(|| {
         format!("the database needs a Muster that knows schema version {oldest}, and this one knows only {SCHEMA_VERSION}; run a newer Muster, or restore a backup from before the upgrade")
     })

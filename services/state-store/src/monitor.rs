@@ -1,10 +1,9 @@
-//! Keeping up with Postgres: whether it answers, and what other replicas have committed.
+//! Monitoring Postgres: whether it answers, and what other replicas have committed.
 //!
-//! Polling is what makes this right. NOTIFY only makes it quick, since notifications can be lost.
+//! Correctness rests on polling. NOTIFY only lowers the latency, because notifications can be lost.
 
 use std::time::Duration;
 
-use muster_api::store::Position;
 use muster_server::Readiness;
 use muster_text::describe;
 use sqlx::{
@@ -15,33 +14,22 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     clusters,
-    database::{Result, unless_silent},
-    migrate,
+    database::{Result, with_timeout},
+    incarnation, migrate, notification,
     store::{Health, Store},
     write_failure,
 };
 
-pub(crate) const CHANNEL: &str = "muster";
-const POLL: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(6);
-
-/// The notification for a commit.
-pub(crate) fn hint(cluster: &str, head: Position) -> String {
-    format!("{cluster} {} {}", head.incarnation, head.revision)
-}
-
-fn read_hint(hint: &str) -> Option<(&str, Position)> {
-    let mut words = hint.split(' ');
-    Some((words.next()?, Position { incarnation: words.next()?.parse().ok()?, revision: words.next()?.parse().ok()? }))
-}
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub(crate) async fn run(store: &Store, readiness: &Readiness) {
     let polling = async {
         loop {
             let state = check(store).await;
-            let pause = if state.is_ok() { POLL } else { POLL / 4 };
+            let pause = if state.is_ok() { POLL_INTERVAL } else { POLL_INTERVAL / 4 };
             match state.map(|()| store.health.borrow().write_failure.clone()) {
-                // Reads still work, and carry the cause to the user.
+                // Keep taking calls: reads still work, and they tell users why writes fail.
                 Ok(Some(failure)) => readiness.set_impaired(failure),
                 state => readiness.set(state.map(drop)),
             }
@@ -53,27 +41,27 @@ pub(crate) async fn run(store: &Store, readiness: &Readiness) {
             if let Err(error) = listen(store).await {
                 tracing::debug!(%error, "not listening for commits");
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     };
     tokio::join!(polling, listening);
 }
 
-/// Says why the store cannot serve, if it cannot.
+/// Checks the database and updates `store.health`. The error says why the store cannot serve.
 async fn check(store: &Store) -> std::result::Result<(), String> {
-    let look = async {
+    let checks = async {
         let oldest_version = migrate::oldest_version(&store.commits).await?;
-        if let Some(refusal) = migrate::refusal(oldest_version) {
-            return Ok(Err(refusal));
+        if let Some(reason) = migrate::incompatibility(oldest_version) {
+            return Ok(Err(reason));
         }
-        // A dump can be loaded under connections that stay open.
-        clusters::notice_new_server(&mut *store.commits.acquire().await?).await?;
+        // New connections check this too, but a dump can be loaded while the old ones stay open.
+        incarnation::notice_new_server(&mut *store.commits.acquire().await?).await?;
         poll(store).await?;
         let write_failure = write_failure::current(&store.commits).await?;
         store.health.send_replace(Health { oldest_version, write_failure });
         Ok(Ok(()))
     };
-    let cause = match timeout(PATIENCE, look).await {
+    let cause = match timeout(CHECK_TIMEOUT, checks).await {
         Ok(Ok(state)) => return state,
         Ok(Err(sqlx::Error::PoolTimedOut)) | Err(_) => match probe(store).await {
             Ok(()) => return Ok(()),
@@ -85,11 +73,12 @@ async fn check(store: &Store) -> std::result::Result<(), String> {
     Err(format!("waiting for Postgres: {cause}{earlier}"))
 }
 
+/// Reads the end of each cluster's change log, to wake watches and to notice lost commits.
 async fn poll(store: &Store) -> sqlx::Result<()> {
     let known = store.heads();
     for (name, head) in clusters::heads(&store.commits).await? {
-        if known.get(&name).is_some_and(|known| clusters::went_back(*known, head)) {
-            clusters::end_incarnation(&mut *store.commits.acquire().await?, &name, head.incarnation).await?;
+        if known.get(&name).is_some_and(|known| incarnation::went_back(*known, head)) {
+            incarnation::end(&mut *store.commits.acquire().await?, &name, head.incarnation).await?;
         } else if let Some(cluster) = store.opened(&name) {
             cluster.log.advance(head);
         }
@@ -97,7 +86,7 @@ async fn poll(store: &Store) -> sqlx::Result<()> {
     Ok(())
 }
 
-/// The pool hides why it has no connection to give. If a fresh one works, the store is only busy.
+/// Tries a fresh connection, because the pool does not say why it timed out. If that works, the store is only busy.
 async fn probe(store: &Store) -> std::result::Result<(), String> {
     let check = async {
         let mut connection = PgConnection::connect_with(&store.commits.options()).await?;
@@ -105,23 +94,26 @@ async fn probe(store: &Store) -> std::result::Result<(), String> {
         sqlx::query("SELECT store.server()").execute(&mut connection).await?;
         connection.close().await
     };
-    timeout(PATIENCE, check).await.map_err(|_| "no answer".to_owned())?.map_err(|error| describe(&error))
+    timeout(CHECK_TIMEOUT, check).await.map_err(|_| "no answer".to_owned())?.map_err(|error| describe(&error))
 }
 
 async fn listen(store: &Store) -> Result<()> {
-    // A listener that is dropped waits on its connection with no limit, so that must not be one of the store's.
+    // The listener gets its own pool. When dropped, it may wait on its connection for ever, and would keep a place in
+    // the store's.
     let own = PgPoolOptions::new().max_connections(1).connect_lazy_with((*store.commits.options()).clone());
     let mut listener = PgListener::connect_with(&own).await?;
-    unless_silent(listener.listen(CHANNEL)).await?;
+    with_timeout(listener.listen(notification::CHANNEL)).await?;
     loop {
-        // A watcher commits every few seconds. With none running this reconnects needlessly, which costs little.
-        let notification = unless_silent(listener.recv()).await?;
-        // Any user of the database can notify, so a hint only prompts a look at the real head.
-        if let Some((name, hinted)) = read_hint(notification.payload())
+        // The kube-watcher commits every few seconds, so a timeout usually means a dead connection. If no kube-watcher
+        // runs, the needless reconnection costs little.
+        let received = with_timeout(listener.recv()).await?;
+        // Any database user can send a notification, so the payload is not trusted. It only triggers a poll.
+        if let Some((name, notified)) = notification::decode(received.payload())
             && let Some(cluster) = store.opened(name)
-            && (hinted.incarnation != cluster.log.head().incarnation || hinted.revision > cluster.log.head().revision)
+            && (notified.incarnation != cluster.log.head().incarnation
+                || notified.revision > cluster.log.head().revision)
         {
-            unless_silent(poll(store)).await?;
+            with_timeout(poll(store)).await?;
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Pausing and resuming a cluster's effects.
 //!
-//! The store only keeps the flag. Reconcilers find out whether the database has lost commits that matter, and an
-//! operator decides when to go on. Each change ends the cluster's leases, so that their next holders learn of it.
+//! The store only keeps the flag. Reconcilers detect that the database has lost commits which led to effects, and an
+//! operator decides when to resume. Pausing and resuming both end the cluster's leases, because leaders read the flag
+//! when they acquire one.
 
 use muster_api::store::PauseEffectsRequest;
 use muster_store_rules::{OPERATOR_SAID_RESTORED, errors};
@@ -40,10 +41,10 @@ pub(crate) async fn mark_restored(pool: &Pool) -> sqlx::Result<Vec<String>> {
     sqlx::query_scalar(update).bind(OPERATOR_SAID_RESTORED).fetch_all(pool).await
 }
 
-/// Lifts the pause, and says whether there was one.
+/// Resumes effects, and returns whether they were paused.
 ///
-/// It also notes that the operator accepts this incarnation as it is. A reconciler that starts later, and only then
-/// finds that commits are missing, does not pause again.
+/// This also records that the operator accepts the current incarnation. A reconciler that starts later and finds
+/// commits missing therefore does not pause effects again.
 pub(crate) async fn resume(pool: &Pool, cluster: &str) -> Result<bool> {
     clusters::head(pool, cluster).await?;
     let update = "

@@ -1,4 +1,4 @@
-//! Connections to Postgres: how each is set up, how callers queue for one, and how fast new ones are tried.
+//! The pool of connections to Postgres: session settings, queueing, and the pace of reconnecting.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -15,7 +15,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::clusters;
+use crate::incarnation;
 
 const SESSION: &str = "
     -- A replica that freezes inside a commit holds its cluster's lock, so Postgres must be able to end it.
@@ -32,20 +32,21 @@ const SESSION: &str = "
 
 /// How long a ping may take when a caller is waiting for the connection.
 const PING_BEFORE_USE: Duration = Duration::from_secs(2);
-/// How long it may take otherwise. Closing connections that are merely slow would add to the load that made them so.
+/// How long a ping may take when a connection is returned. It is generous, because closing connections that are only
+/// slow would add to the load.
 const PING_AFTER_USE: Duration = Duration::from_secs(10);
-/// After a connection fails to open, its place in the pool is not tried again for this long.
+/// After a connection fails to open, its slot in the pool stays unused for this long.
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
-/// A pool whose every connection has checked which Postgres it reached.
+/// A connection pool with its own queue in front of sqlx's.
 ///
-/// sqlx's own pool fails a caller that has queued for five seconds, so a burst of calls would fail although Postgres is
-/// well. It also dials again for each caller when connections are being refused. So callers queue here first.
+/// sqlx fails a caller that has queued for five seconds, so a burst of calls would fail although Postgres is healthy.
+/// While Postgres refuses connections, sqlx also tries a new one for every caller. The extra queue prevents both.
 #[derive(Clone, Debug)]
 pub(crate) struct Pool {
     connections: PgPool,
-    /// One for each caller that may be asking sqlx for a connection.
-    turns: Arc<Semaphore>,
+    /// One permit for each caller that may be waiting on sqlx's pool.
+    permits: Arc<Semaphore>,
 }
 
 impl Pool {
@@ -58,27 +59,27 @@ impl Pool {
                 let was_idle = usage.idle_for > Duration::from_millis(500);
                 Box::pin(async move { if was_idle { ping(connection, PING_BEFORE_USE).await } else { Ok(true) } })
             })
-            // The pool pings too, but would wait for ever on a silent connection, which would keep its place.
+            // sqlx pings here too, but with no timeout, so a dead connection would keep its slot for ever.
             .after_release(|connection, _| {
-                // Each would otherwise keep room for the largest batch that it ever sent.
+                // Otherwise each connection keeps a buffer as large as the largest batch that it ever sent.
                 connection.shrink_buffers();
                 Box::pin(ping(connection, PING_AFTER_USE))
             })
             .after_connect(|connection, _| Box::pin(set_up(connection)))
             .connect_lazy_with(options);
-        Self { connections, turns: Arc::new(Semaphore::new(size as usize)) }
+        Self { connections, permits: Arc::new(Semaphore::new(size as usize)) }
     }
 
     pub(crate) fn options(&self) -> Arc<PgConnectOptions> {
         self.connections.connect_options()
     }
 
-    /// Waits for a connection, in order of asking.
+    /// Waits for a connection. Callers are served in order of arrival.
     pub(crate) async fn acquire(&self) -> sqlx::Result<PoolConnection<Postgres>> {
-        let turn = self.turns.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)?;
+        let permit = self.permits.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)?;
         let connection = self.connections.acquire().await;
         if connection.is_err() {
-            tokio::spawn(sleep(RECONNECT_PAUSE).map(|()| drop(turn)));
+            tokio::spawn(sleep(RECONNECT_PAUSE).map(|()| drop(permit)));
         }
         connection
     }
@@ -86,17 +87,17 @@ impl Pool {
 
 async fn set_up(connection: &mut PgConnection) -> sqlx::Result<()> {
     connection.execute(SESSION).await?;
-    // The database refuses the writes of a store that is too old for it.
-    let name_version = sqlx::query("SELECT set_config('muster.schema_version', $1::text, false)").bind(SCHEMA_VERSION);
-    name_version.execute(&mut *connection).await?;
-    clusters::notice_new_server(connection).await
+    // A trigger reads this setting, and rejects writes from a store that is too old for the schema.
+    let set_version = sqlx::query("SELECT set_config('muster.schema_version', $1::text, false)").bind(SCHEMA_VERSION);
+    set_version.execute(&mut *connection).await?;
+    incarnation::notice_new_server(connection).await
 }
 
-async fn ping(connection: &mut PgConnection, patience: Duration) -> sqlx::Result<bool> {
-    timeout(patience, connection.ping()).await.map_err(io::Error::from)?.map(|()| true)
+async fn ping(connection: &mut PgConnection, limit: Duration) -> sqlx::Result<bool> {
+    timeout(limit, connection.ping()).await.map_err(io::Error::from)?.map(|()| true)
 }
 
-/// Lets a statement be run on the pool itself, as on one of sqlx's.
+/// Lets statements run directly on the pool, as they can on sqlx's.
 impl<'p> Executor<'p> for &'_ Pool {
     type Database = Postgres;
 

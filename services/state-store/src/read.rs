@@ -19,7 +19,7 @@ pub(crate) async fn get(connection: &mut PgConnection, cluster: &str, keys: &[Ke
     sql.build().fetch_all(connection).await?.iter().map(rows::entry).collect()
 }
 
-/// The live entry with the first claim that starts with `prefix`.
+/// The live entry whose unique claim sorts first among those that start with `prefix`.
 pub(crate) async fn claimant(pool: &Pool, cluster: &str, kind: &str, prefix: &str) -> sqlx::Result<Vec<Entry>> {
     let mut sql = Sql::new(format!("SELECT {} FROM store.entries WHERE ended_at IS NULL", rows::ENTRY));
     sql.push(" AND cluster = ").push_bind(cluster).push(" AND kind = ").push_bind(kind);
@@ -48,31 +48,28 @@ pub(crate) async fn scan(
     const LIMIT: usize = 1000;
     let mut sql = Sql::new(format!("SELECT {} FROM ", rows::ENTRY));
     match which {
-        Scan::Working => sql
-            .push("store.entries WHERE (ended_at IS NULL OR create_time IS NULL) AND cluster = ")
-            .push_bind(cluster)
-            .push(" AND "),
+        Scan::Working => {
+            sql.push("store.entries WHERE (ended_at IS NULL OR create_time IS NULL)");
+            sql.push(" AND cluster = ").push_bind(cluster).push(" AND ")
+        }
         Scan::EndedAbout(ids) => push_ended_about(&mut sql, cluster, ids).push(" WHERE "),
     };
     sql.push("kind = ").push_bind(kind).push(" AND id > ").push_bind(after_id);
     sql.push(format_args!(" ORDER BY id LIMIT {}", LIMIT + 1));
-    let (page, more) = rows::page(sql.build().fetch(pool), LIMIT, "body").await?;
+    let (page, more) = rows::page(sql.build().fetch(pool), LIMIT).await?;
     Ok((page.iter().map(rows::entry).collect::<Result<_, _>>()?, more))
 }
 
-/// The kinds for which [`Scan::EndedAbout`] these ids would find anything.
+/// The kinds that have an ended record whose subject has one of these ids.
 pub(crate) async fn kinds_ended_about(pool: &Pool, cluster: &str, ids: &[String]) -> sqlx::Result<Vec<String>> {
-    push_ended_about(&mut Sql::new("SELECT DISTINCT kind FROM "), cluster, ids)
-        .build_query_scalar()
-        .fetch_all(pool)
-        .await
+    let mut sql = Sql::new("SELECT DISTINCT kind FROM ");
+    push_ended_about(&mut sql, cluster, ids).build_query_scalar().fetch_all(pool).await
 }
 
-/// The fence makes each id a probe of the index, however stale the statistics are.
+/// Appends a table of the ended entries about these subjects. `OFFSET 0` forces one index lookup for each id.
 fn push_ended_about<'a>(sql: &'a mut Sql, cluster: &str, ids: &[String]) -> &'a mut Sql {
-    sql.push("unnest(")
-        .push_bind(ids)
-        .push(") wanted (subject), LATERAL (SELECT * FROM store.entries WHERE cluster = ");
+    sql.push("unnest(").push_bind(ids).push(") wanted (subject), ");
+    sql.push("LATERAL (SELECT * FROM store.entries WHERE cluster = ");
     sql.push_bind(cluster).push(" AND ended_at IS NOT NULL AND subject_id = wanted.subject OFFSET 0) found")
 }
 

@@ -1,4 +1,4 @@
-//! Between messages and columns.
+//! Converting between protobuf messages and Postgres rows.
 
 use futures::{Stream, TryStreamExt};
 use jiff_sqlx::ToSqlx;
@@ -57,24 +57,23 @@ pub(crate) fn listing(row: &PgRow) -> sqlx::Result<Option<Listing>> {
     }))
 }
 
-/// Takes rows until `limit` or until their `column` adds up to a page's bytes. Says whether any were left.
+/// Takes rows until there are `limit`, or until their bodies fill a page. Also returns whether more rows follow.
 pub(crate) async fn page(
     mut rows: impl Stream<Item = sqlx::Result<PgRow>> + Unpin,
     limit: usize,
-    column: &str,
 ) -> sqlx::Result<(Vec<PgRow>, bool)> {
     let (mut page, mut bytes) = (Vec::new(), 0);
     while let Some(row) = rows.try_next().await? {
         if page.len() == limit || bytes >= PAGE_BYTES {
             return Ok((page, true));
         }
-        bytes += row.try_get::<&[u8], _>(column)?.len();
+        bytes += row.try_get::<&[u8], _>("body")?.len();
         page.push(row);
     }
     Ok((page, false))
 }
 
-/// One array of an `unnest`.
+/// Collects one column of `rows`, to bind as an argument of `unnest`.
 pub(crate) fn column<R, T>(rows: impl IntoIterator<Item = R>, value: impl Fn(R) -> T) -> Vec<T> {
     rows.into_iter().map(value).collect()
 }

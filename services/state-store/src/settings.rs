@@ -7,8 +7,6 @@ use muster_server::{AdminSettings, GrpcSettings};
 use muster_text::{is_dns_name, parse_cluster, parse_duration_between};
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 
-use crate::migrate::Plan;
-
 /// Settings of the state-store.
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -59,15 +57,14 @@ pub(crate) struct AccessSettings {
     pub kubernetes: muster_connect::kubernetes::Settings,
 }
 
-/// Returns how the accounts' user names begin.
+/// Returns the common prefix of the accounts' user names.
 fn parse_accounts(text: &str) -> Result<String, &'static str> {
-    let parts = text
-        .trim()
-        .split_once('/')
-        .filter(|(namespace, prefix)| is_dns_name(namespace, 63) && is_dns_name(prefix, 200));
-    parts
-        .map(|(namespace, prefix)| format!("system:serviceaccount:{namespace}:{prefix}-"))
-        .ok_or("expected NAMESPACE/PREFIX, such as muster/muster")
+    match text.trim().split_once('/') {
+        Some((namespace, prefix)) if is_dns_name(namespace, 63) && is_dns_name(prefix, 200) => {
+            Ok(format!("system:serviceaccount:{namespace}:{prefix}-"))
+        }
+        _ => Err("expected NAMESPACE/PREFIX, such as muster/muster"),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -82,10 +79,11 @@ pub(crate) enum Migrations {
 #[derive(clap::Args)]
 pub(crate) struct DatabaseSettings {
     /// Postgres URL, as postgres://user:password@host/database
-    // Parsed later, because clap would repeat a bad value, password and all.
+    // Parsed later, because clap would print a bad value, including its password.
     #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
     database_url: String,
-    /// The URL of a role that owns the schema and migrates it. That of DATABASE_URL is then given only rights on data
+    /// The URL of a role that owns the schema and migrates it. The role in DATABASE_URL then gets rights on the data
+    /// only
     #[arg(long, env = "MUSTER_MIGRATION_DATABASE_URL", hide_env_values = true)]
     migration_database_url: Option<String>,
 }
@@ -101,17 +99,10 @@ impl DatabaseSettings {
         options("DATABASE_URL", &self.database_url)
     }
 
-    pub(crate) fn migration(&self, mode: Migrations) -> anyhow::Result<Plan> {
-        let user = self.options()?;
-        let owner = self.migration_database_url.as_deref().filter(|url| !url.is_empty() && mode == Migrations::Apply);
-        let owner = owner.map(|url| options("MUSTER_MIGRATION_DATABASE_URL", url)).transpose()?;
-        let grantee = owner
-            .as_ref()
-            .filter(|owner| owner.get_username() != user.get_username())
-            .map(|_| user.get_username().to_owned());
-        let mut urls = vec![("DATABASE_URL", user.clone())];
-        urls.extend(owner.clone().map(|owner| ("MUSTER_MIGRATION_DATABASE_URL", owner)));
-        Ok(Plan { options: owner.unwrap_or(user), urls, grantee, mode })
+    /// The options of the role that owns the schema, if a separate URL is given for it.
+    pub(crate) fn owner_options(&self) -> anyhow::Result<Option<PgConnectOptions>> {
+        let url = self.migration_database_url.as_deref().filter(|url| !url.is_empty());
+        url.map(|url| options("MUSTER_MIGRATION_DATABASE_URL", url)).transpose()
     }
 }
 

@@ -98,7 +98,7 @@ pub(crate) fn ways(cluster: &str, query: &Query) -> Vec<Vec<i64>> {
 
 /// Whether a filter gives a uid or a name. Those have better indexes.
 fn names_one(filter: &Filter) -> bool {
-    ["uid", "name"].into_iter().any(|field| filter_sql::given(filter, field).is_some())
+    ["uid", "name"].into_iter().any(|field| filter_sql::required_text(filter, field).is_some())
 }
 
 fn implied(filter: &Filter) -> Vec<Vec<Fact<'_>>> {

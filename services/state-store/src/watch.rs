@@ -1,8 +1,8 @@
-//! Watches: a snapshot, then the log.
+//! Watches: a snapshot, followed by the change log.
 //!
-//! A snapshot holds no Postgres transaction open, so a slow client costs nothing. It is read page by page and
-//! leaves out whatever was written after it began. The log then supplies exactly that, and the watch is in sync once
-//! it has reached the point where the snapshot ended.
+//! A snapshot is read page by page, with no Postgres transaction held open, so a slow client blocks nothing. It leaves
+//! out entries written after it began, because the change log supplies exactly those. The watch is *synced* once it has
+//! replayed the change log up to the moment when the snapshot ended.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,29 +13,29 @@ use muster_store_rules::errors;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
+    change_log::ChangeLog,
     clusters,
     database::Result,
     list,
-    log::Log,
     pool::Pool,
     read::{self, Scan},
 };
 
-/// A quiet watch still gets its position this often, which keeps it resumable and shows that the store is there.
-const BOOKMARK: Duration = Duration::from_secs(5);
+/// An idle watch is sent its position this often. That keeps its resume token valid, and shows that the store is alive.
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A client that stops reading holds a few pages of its snapshot in memory, so those are small.
+/// The size of a snapshot's page for an API client. It is small, because a stalled client keeps a few pages in memory.
 const CLIENT_PAGE: usize = 100;
 
 pub(crate) struct Watch {
     pub pool: Pool,
     pub cluster: String,
-    pub log: Arc<Log>,
+    pub log: Arc<ChangeLog>,
     pub scope: Scope,
 }
 
 impl Watch {
-    /// Checks that the watch can start, so that a position that is too old fails the call itself.
+    /// Checks the starting position before streaming, so that an expired position fails the call itself.
     pub(crate) async fn open(
         self,
         after: Option<Position>,
@@ -75,19 +75,25 @@ impl Watch {
                 synced_at = head.revision;
             }
 
-            let (mut changes, mut announced, mut bookmark_at) = (Vec::new(), false, Instant::now() + BOOKMARK);
+            let mut changes = Vec::new();
+            let mut has_sent_synced = false;
+            let mut bookmark_at = Instant::now() + BOOKMARK_INTERVAL;
             loop {
                 let synced = position.revision >= synced_at;
-                // A reconciler waits for the revision of its own commits, in scope or not.
-                let eager = matches!(self.scope, Scope::WorkingSet(_));
-                if eager || !changes.is_empty() || (synced && !announced) || Instant::now() >= bookmark_at {
+                // A reconciler gets every new position, because it waits for the revisions of its own commits even if
+                // they are out of scope.
+                let is_reconciler = matches!(self.scope, Scope::WorkingSet(_));
+                if is_reconciler || !changes.is_empty() || (synced && !has_sent_synced) || Instant::now() >= bookmark_at {
                     yield WatchResponse { changes: std::mem::take(&mut changes), position: Some(position), synced };
-                    (announced, bookmark_at) = (synced, Instant::now() + BOOKMARK);
+                    has_sent_synced = synced;
+                    bookmark_at = Instant::now() + BOOKMARK_INTERVAL;
                 }
-                if timeout_at(bookmark_at, self.log.passes(position)).await.is_ok() {
-                    // Stop at the point of sync: no position before it can be resumed from.
+                if timeout_at(bookmark_at, self.log.wait_beyond(position)).await.is_ok() {
+                    // Stop exactly where the watch becomes synced, since that is the first position that a client can
+                    // resume from.
                     let last = if synced { i64::MAX } else { synced_at };
-                    for logged in self.log.read_after(position).await?.iter().take_while(|logged| logged.revision <= last) {
+                    let page = self.log.read_after(position).await?;
+                    for logged in page.iter().take_while(|logged| logged.revision <= last) {
                         position.revision = logged.revision;
                         changes.extend(logged.in_scope(&self.scope));
                     }
@@ -110,7 +116,10 @@ impl Watch {
         try_stream! {
             let mut after = None;
             loop {
-                let (page, next) = list::page(&mut *self.pool.acquire().await?, &self.cluster, query, after.as_ref(), CLIENT_PAGE).await?;
+                let mut connection = self.pool.acquire().await?;
+                let (page, next) = list::page(&mut connection, &self.cluster, query, after.as_ref(), CLIENT_PAGE).await?;
+                // A slow client must not hold a connection.
+                drop(connection);
                 yield page;
                 after = next;
                 if after.is_none() {
@@ -120,7 +129,8 @@ impl Watch {
         }
     }
 
-    /// Ended records are reached through their subjects, so the cost follows the cluster and not its history.
+    /// The live entries and tombstones of these kinds, and the ended records about them. Ended records are found
+    /// through their subjects, so the cost follows the size of the cluster and not of its history.
     fn working_set<'a>(&'a self, kinds: &'a [String]) -> impl Stream<Item = Result<Vec<Entry>>> {
         try_stream! {
             for kind in kinds {
@@ -128,7 +138,8 @@ impl Watch {
                     let page = page?;
                     let ids: Vec<_> = page.iter().map(|entry| entry.key().id.clone()).collect();
                     yield page;
-                    // Few kinds have any, and every new leader waits for this.
+                    // Find the few kinds with such records in one query, because a new leader is waiting for this
+                    // snapshot.
                     let found = read::kinds_ended_about(&self.pool, &self.cluster, &ids).await?;
                     for record_kind in kinds.iter().filter(|kind| found.contains(kind)) {
                         for await records in self.scan(record_kind, Scan::EndedAbout(&ids)) {

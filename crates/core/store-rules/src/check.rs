@@ -1,4 +1,4 @@
-//! What a transaction must be like, whatever the database holds.
+//! Checks of a transaction that need no database.
 
 use std::{borrow::Cow, collections::HashSet, fmt::Display};
 
@@ -10,17 +10,17 @@ use muster_text::without_nul;
 use prost::Message;
 use uuid::Uuid;
 
-use crate::CheckedTransaction;
+use crate::plan::CheckedTransaction;
 
-const GUARDS: usize = 10 * BATCH_ITEMS;
+const MAX_GUARDS: usize = 10 * BATCH_ITEMS;
 
-/// The transactions of a call, each checked and made fit to store.
+/// Checks each transaction of a request, and removes the NULs that Postgres cannot store from its texts.
 pub fn check_transactions(request: CommitRequest) -> impl Iterator<Item = CheckedTransaction> {
     let CommitRequest { incarnation, fence, transactions, .. } = request;
     transactions.into_iter().map(move |mut transaction| {
         let id = check(&transaction);
         if id.is_ok() {
-            transaction.writes.iter_mut().for_each(make_storable);
+            transaction.writes.iter_mut().for_each(remove_nuls);
         } else {
             transaction = Transaction::default();
         }
@@ -29,33 +29,33 @@ pub fn check_transactions(request: CommitRequest) -> impl Iterator<Item = Checke
 }
 
 fn check(transaction: &Transaction) -> Result<Uuid, String> {
-    within("the transaction's size in bytes", transaction.encoded_len(), TRANSACTION_BYTES)?;
-    within("the number of writes", transaction.writes.len(), BATCH_ITEMS)?;
-    within("the number of guards", transaction.guards.len(), GUARDS)?;
+    check_limit("the transaction's size in bytes", transaction.encoded_len(), TRANSACTION_BYTES)?;
+    check_limit("the number of writes", transaction.writes.len(), BATCH_ITEMS)?;
+    check_limit("the number of guards", transaction.guards.len(), MAX_GUARDS)?;
     for guard in &transaction.guards {
-        valid(guard.key.as_ref())?;
+        check_key(guard.key.as_ref())?;
     }
     let mut written = HashSet::new();
     for write in &transaction.writes {
-        let key = valid(write.key())?;
+        let key = check_key(write.key())?;
         if !written.insert(key) {
             return Err(format!("{key} is written twice"));
         }
-        within(format_args!("the size of {key} in bytes"), write.encoded_len(), ENTRY_BYTES)?;
+        check_limit(format_args!("the size of {key} in bytes"), write.encoded_len(), ENTRY_BYTES)?;
     }
     Uuid::from_slice(&transaction.id).map_err(|_| "the id must be a UUID of 16 bytes".to_owned())
 }
 
-fn within(what: impl Display, actual: usize, limit: usize) -> Result<(), String> {
+fn check_limit(what: impl Display, actual: usize, limit: usize) -> Result<(), String> {
     if actual > limit { Err(format!("{what} is {actual}, over the limit of {limit}")) } else { Ok(()) }
 }
 
-fn valid(key: Option<&Key>) -> Result<&Key, String> {
+fn check_key(key: Option<&Key>) -> Result<&Key, String> {
     key.filter(|key| Key::can_hold(&key.kind) && Key::can_hold(&key.id))
         .ok_or_else(|| format!("a key needs a kind and an id, each of at most {KEY_BYTES} bytes and with no NUL"))
 }
 
-fn make_storable(write: &mut Write) {
+fn remove_nuls(write: &mut Write) {
     let clean = |text: &mut String| {
         if let Cow::Owned(cleaned) = without_nul(text) {
             *text = cleaned;

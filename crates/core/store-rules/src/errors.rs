@@ -4,7 +4,7 @@ use muster_api::{error::Fault, store::Fence};
 use muster_text::quote;
 use tonic::Status;
 
-/// Why a transaction that takes what another entry holds is rejected.
+/// The rejection of a transaction that needs a unique claim which another live entry holds.
 pub const CLAIM_TAKEN: &str = "another live entry of this kind has the same claim";
 
 /// No cluster has that name.
@@ -12,17 +12,17 @@ pub fn unknown_cluster(cluster: &str) -> Status {
     Fault::UnknownCluster.in_field("cluster", format!("this store has no cluster named {}", quote(cluster)))
 }
 
-/// What was read belongs to an earlier incarnation.
+/// The caller's revisions belong to an earlier incarnation of the database.
 pub fn restored() -> Status {
     Fault::StoreRestored.status("the store's database was restored or failed over; start again from a fresh read")
 }
 
-/// The lease has passed to another.
+/// The caller no longer holds the lease.
 pub fn lease_lost(fence: &Fence) -> Status {
     Fault::LeaseLost.status(format!("epoch {} of the lease {:?} is over", fence.epoch, fence.lease))
 }
 
-/// The log has been pruned beyond a position.
+/// The change log has been pruned past the caller's position.
 pub fn position_expired() -> Status {
     Fault::PositionExpired.status("the change log no longer reaches back that far; watch again without a resume token")
 }

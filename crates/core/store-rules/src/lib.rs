@@ -1,16 +1,16 @@
-//! What the state-store decides with no I/O: which transactions go through, and what a watch is told of them.
+//! The state-store's logic that needs no I/O: which transactions are applied, and what each watch is told about them.
 //!
-//! The store on Postgres and the simulation's model of it both run this. It may depend on `muster-api`,
-//! `muster-filter` and `muster-telemetry`.
+//! The real store and the simulation's in-memory store both run this code. This crate may depend only on other core
+//! crates.
 
+mod change_log;
 mod check;
 pub mod errors;
-mod logged;
 mod plan;
 pub mod valid;
 
+pub use change_log::LoggedTransaction;
 pub use check::check_transactions;
-pub use logged::LoggedTransaction;
 pub use plan::{CheckedTransaction, HistoryRow, LogRow, Plan, StoredState, TransactionResult, plan};
 
 /// Why effects are paused after `muster store restored`.

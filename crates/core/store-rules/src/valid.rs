@@ -1,4 +1,4 @@
-//! What a request must be like, whatever the database holds.
+//! Checks of requests that need no database.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use muster_api::{
 };
 use tonic::Status;
 
-const BEAT_BYTES: usize = 1024;
+const MAX_BEAT_BYTES: usize = 1024;
 const LONGEST_LEASE: Duration = Duration::from_secs(3600);
 
 fn require(holds: bool, field: &str, rule: std::fmt::Arguments<'_>) -> Result<(), Status> {
@@ -28,26 +28,26 @@ pub fn keys(keys: &[Key]) -> Result<(), Status> {
     require(keys.len() <= BATCH_ITEMS, "keys", format_args!("give at most {BATCH_ITEMS}"))
 }
 
-/// Checks the beats to put.
+/// Checks the heartbeats to store.
 pub fn signs(signs: &[Sign]) -> Result<(), Status> {
-    let is_valid = signs.len() <= BATCH_ITEMS && signs.iter().all(|sign| sign.body.len() <= BEAT_BYTES);
-    require(is_valid, "signs", format_args!("give at most {BATCH_ITEMS}, each of at most {BEAT_BYTES} bytes"))
+    let is_valid = signs.len() <= BATCH_ITEMS && signs.iter().all(|sign| sign.body.len() <= MAX_BEAT_BYTES);
+    require(is_valid, "signs", format_args!("give at most {BATCH_ITEMS}, each of at most {MAX_BEAT_BYTES} bytes"))
 }
 
-/// The size of a list's page.
+/// Checks the page size of a list, and returns it.
 pub fn page_limit(limit: i32) -> Result<usize, Status> {
     let limit = usize::try_from(limit).unwrap_or(0);
     require((1..=PAGE_RECORDS).contains(&limit), "limit", format_args!("give 1 to {PAGE_RECORDS}")).map(|()| limit)
 }
 
-/// Checks a bid for a lease, and returns the length that it asks for.
-pub fn lease_request(bid: &AcquireLeaseRequest) -> Result<Duration, Status> {
-    let is_named = !bid.lease.is_empty() && !bid.holder.is_empty();
+/// Checks a request to acquire a lease, and returns the duration that it asks for.
+pub fn lease_request(request: &AcquireLeaseRequest) -> Result<Duration, Status> {
+    let is_named = !request.lease.is_empty() && !request.holder.is_empty();
     require(is_named, "lease", format_args!("both lease and holder are required"))?;
-    lease_length(bid.duration)
+    lease_length(request.duration)
 }
 
-/// The length of a lease.
+/// Checks the duration of a lease, and returns it.
 pub fn lease_length(given: Option<prost_types::Duration>) -> Result<Duration, Status> {
     let length = duration::from_proto(given).filter(|length| *length <= LONGEST_LEASE);
     length.ok_or_else(|| Fault::InvalidField.in_field("duration", "must be from 0 to 1 hour"))

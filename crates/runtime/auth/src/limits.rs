@@ -1,36 +1,39 @@
-//! How much one caller may ask, so that none can crowd out the rest.
+//! Per-caller limits, so that no caller can starve the others.
 
 use std::{
     collections::HashMap,
     num::NonZeroU32,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicU32, Ordering},
     },
 };
 
-use governor::{DefaultKeyedRateLimiter, Quota};
+use governor::DefaultKeyedRateLimiter;
 use muster_api::error::Fault;
+use parking_lot::Mutex;
 use tonic::Status;
 
-/// Callers that have gone quiet are forgotten once in so many calls.
-const SWEEP: u32 = 4096;
+/// After this many calls, the rate limiter drops the state of idle callers.
+const CALLS_BETWEEN_SWEEPS: u32 = 4096;
 
-pub(crate) struct Rates {
+pub(crate) struct RateLimiter {
     per_second: NonZeroU32,
     limiter: DefaultKeyedRateLimiter<String>,
     calls: AtomicU32,
 }
 
-impl Rates {
-    /// A caller may also make two seconds' worth at once.
+impl RateLimiter {
+    /// Allows bursts of twice `per_second`.
     pub(crate) fn new(per_second: NonZeroU32) -> Self {
-        let quota = Quota::per_second(per_second).allow_burst(per_second.saturating_add(per_second.get()));
+        let burst = per_second.saturating_add(per_second.get());
+        let quota = governor::Quota::per_second(per_second).allow_burst(burst);
         Self { per_second, limiter: DefaultKeyedRateLimiter::keyed(quota), calls: AtomicU32::new(0) }
     }
 
+    /// Counts one call, and fails if the caller is over the rate.
     pub(crate) fn count(&self, caller: &String) -> Result<(), Status> {
-        if self.calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(SWEEP) {
+        if self.calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(CALLS_BETWEEN_SWEEPS) {
             self.limiter.retain_recent();
         }
         self.limiter.check_key(caller).map_err(|_| {
@@ -42,48 +45,55 @@ impl Rates {
     }
 }
 
-/// How much of something each caller holds.
-#[derive(Clone)]
-pub(crate) struct Shares {
-    /// The most for one caller, and for all together.
-    most: (u32, u32),
-    /// What is held, as in "2 calls open; close some".
-    what: &'static str,
-    held: Arc<Mutex<(HashMap<String, u32>, u32)>>,
+/// Limits how much of a resource, such as open calls, is in use at once.
+pub(crate) struct Quota {
+    caller_limit: u32,
+    total_limit: u32,
+    /// Ends the error message "one caller may have 200 ...": the unit, then advice.
+    unit_and_advice: &'static str,
+    usage: Arc<Mutex<Usage>>,
 }
 
-/// A part that is held until this is dropped.
-pub(crate) struct Share {
-    shares: Shares,
+#[derive(Debug, Default, PartialEq)]
+struct Usage {
+    by_caller: HashMap<String, u32>,
+    total: u32,
+}
+
+/// An amount taken from a [`Quota`]. Dropping the permit gives the amount back.
+pub(crate) struct Permit {
+    usage: Arc<Mutex<Usage>>,
     caller: String,
     amount: u32,
 }
 
-impl Shares {
-    pub(crate) fn new(each: u32, all: u32, what: &'static str) -> Self {
-        Self { most: (each, all), what, held: Arc::default() }
+impl Quota {
+    pub(crate) fn new(caller_limit: u32, total_limit: u32, unit_and_advice: &'static str) -> Self {
+        Self { caller_limit, total_limit, unit_and_advice, usage: Arc::default() }
     }
 
-    pub(crate) fn take(&self, caller: String, amount: u32) -> Result<Share, Status> {
-        let (by_caller, all) = &mut *self.held.lock().unwrap_or_else(PoisonError::into_inner);
-        let own = by_caller.get(&caller).copied().unwrap_or(0);
-        for (who, held, most) in [("one caller", own, self.most.0), ("all callers together", *all, self.most.1)] {
-            if held.checked_add(amount).is_none_or(|wanted| wanted > most) {
-                return Err(Fault::Overloaded.status(format!("{who} may have {most} {}", self.what)));
+    pub(crate) fn take(&self, caller: String, amount: u32) -> Result<Permit, Status> {
+        let mut usage = self.usage.lock();
+        let own = usage.by_caller.get(&caller).copied().unwrap_or(0);
+        let limits = [("one caller", own, self.caller_limit), ("all callers together", usage.total, self.total_limit)];
+        for (who, used, limit) in limits {
+            if used.checked_add(amount).is_none_or(|wanted| wanted > limit) {
+                return Err(Fault::Overloaded.status(format!("{who} may have {limit} {}", self.unit_and_advice)));
             }
         }
-        by_caller.insert(caller.clone(), own + amount);
-        *all += amount;
-        Ok(Share { shares: self.clone(), caller, amount })
+        usage.by_caller.insert(caller.clone(), own + amount);
+        usage.total += amount;
+        Ok(Permit { usage: self.usage.clone(), caller, amount })
     }
 }
 
-impl Drop for Share {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let (by_caller, all) = &mut *self.shares.held.lock().unwrap_or_else(PoisonError::into_inner);
-        *all -= self.amount;
-        if let Some((caller, own)) = by_caller.remove_entry(&self.caller).filter(|(_, own)| *own > self.amount) {
-            by_caller.insert(caller, own - self.amount);
+        let mut usage = self.usage.lock();
+        usage.total -= self.amount;
+        match usage.by_caller.get_mut(&self.caller) {
+            Some(own) if *own > self.amount => *own -= self.amount,
+            _ => drop(usage.by_caller.remove(&self.caller)),
         }
     }
 }
@@ -93,14 +103,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_callers_share_is_its_own_and_comes_back() {
-        let shares = Shares::new(3, 5, "bytes");
-        let open = [("a", 1), ("a", 2), ("b", 1)].map(|(caller, amount)| shares.take(caller.into(), amount).unwrap());
-        let refusal = |caller: &str, amount| shares.take(caller.into(), amount).err().map(|it| it.message().to_owned());
-        assert_eq!(refusal("a", 1).unwrap(), "one caller may have 3 bytes");
-        assert_eq!(refusal("c", 2).unwrap(), "all callers together may have 5 bytes");
-        assert_eq!(refusal("c", 1), None);
+    fn each_caller_has_its_own_limit_and_dropped_permits_come_back() {
+        let quota = Quota::new(3, 5, "bytes");
+        let open = [("a", 1), ("a", 2), ("b", 1)].map(|(caller, amount)| quota.take(caller.into(), amount).unwrap());
+        let error =
+            |caller: &str, amount| quota.take(caller.into(), amount).err().map(|status| status.message().to_owned());
+        assert_eq!(error("a", 1).unwrap(), "one caller may have 3 bytes");
+        assert_eq!(error("c", 2).unwrap(), "all callers together may have 5 bytes");
+        assert_eq!(error("c", 1), None);
         drop(open);
-        assert_eq!(*shares.held.lock().unwrap(), (HashMap::new(), 0));
+        assert_eq!(*quota.usage.lock(), Usage::default());
     }
 }

@@ -6,7 +6,7 @@ use muster_api::{DOMAIN, error::Fault};
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 use tonic::Status;
 
-use crate::{Pod, Right};
+use crate::{identity::Pod, right::Right};
 
 pub(crate) struct Method {
     verb: String,

@@ -1,17 +1,21 @@
-//! Asking Kubernetes whose a token is and what a user may do. An answer is kept briefly, and a failure never.
+//! Asking Kubernetes whose a token is and what a user may do. Answers are cached briefly, and errors are not cached.
 
 use std::{
+    fmt::Debug,
     hash::Hash,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use k8s_openapi::api::{
-    authentication::v1::{TokenReview, TokenReviewSpec},
-    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+use k8s_openapi::{
+    api::{
+        authentication::v1::{TokenReview, TokenReviewSpec},
+        authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    },
+    serde::{Serialize, de::DeserializeOwned},
 };
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, Resource, api::PostParams};
 use moka::{Expiry, future::Cache};
 use muster_api::{DOMAIN, error::Fault};
 use muster_connect::kubernetes::explain;
@@ -21,24 +25,25 @@ use tokio::sync::Notify;
 use tonic::Status;
 
 use crate::{
-    Right,
-    caller::{Identity, User},
+    identity::{Identity, User},
+    right::Right,
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
-/// A refusal is kept for less, so that a right which has just been given is soon felt.
-const REFUSAL_KEPT: Duration = Duration::from_secs(1);
-const FAMILIAR: Duration = Duration::from_secs(3600);
-const ANSWERS_KEPT: u64 = 200_000;
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
+/// Denials expire sooner than approvals, so that a newly granted right takes effect quickly.
+const DENIAL_CACHE_TIME: Duration = Duration::from_secs(1);
+const VALID_TOKEN_MEMORY: Duration = Duration::from_secs(3600);
+const CACHE_CAPACITY: u64 = 200_000;
 
-/// `None` is a refusal.
+/// A cache of reviews, in which `None` is a denial.
 type Answers<K, V> = Cache<K, Option<V>>;
 
+/// Expires approvals after this duration, and denials after [`DENIAL_CACHE_TIME`].
 struct Lifetime(Duration);
 
 impl<K, V> Expiry<K, Option<V>> for Lifetime {
     fn expire_after_create(&self, _: &K, answer: &Option<V>, _: Instant) -> Option<Duration> {
-        Some(if answer.is_some() { self.0 } else { REFUSAL_KEPT })
+        Some(if answer.is_some() { self.0 } else { DENIAL_CACHE_TIME })
     }
 
     fn expire_after_update(&self, key: &K, answer: &Option<V>, now: Instant, _: Option<Duration>) -> Option<Duration> {
@@ -46,38 +51,45 @@ impl<K, V> Expiry<K, Option<V>> for Lifetime {
     }
 }
 
-fn answers<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static>(kept: Duration) -> Answers<K, V> {
-    Cache::builder().max_capacity(ANSWERS_KEPT).expire_after(Lifetime(kept)).build()
+fn answers<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static>(
+    cache_time: Duration,
+) -> Answers<K, V> {
+    Cache::builder().max_capacity(CACHE_CAPACITY).expire_after(Lifetime(cache_time)).build()
 }
 
 pub(crate) struct Reviewer {
     client: Client,
-    /// By the digest of the token, so that the cache holds no token.
+    /// Keyed by the token's digest, so that the cache holds no token.
     identities: Answers<[u8; 32], Arc<Identity>>,
-    /// The tokens that were good when they were last reviewed.
-    familiar: Cache<[u8; 32], ()>,
+    /// The digests of tokens that were valid at their last review.
+    recently_valid: Cache<[u8; 32], ()>,
     rights: Answers<(Arc<User>, Right), ()>,
-    pub kept: Duration,
-    failures: Arc<Notify>,
+    pub cache_time: Duration,
+    dropped_calls: Arc<Notify>,
 }
 
 impl Reviewer {
-    pub(crate) fn new(client: Client, kept: Duration, failures: Arc<Notify>) -> Self {
-        let familiar = Cache::builder().max_capacity(ANSWERS_KEPT).time_to_live(FAMILIAR).build();
-        Self { client, identities: answers(kept), familiar, rights: answers(kept), kept, failures }
+    pub(crate) fn new(client: Client, cache_time: Duration, dropped_calls: Arc<Notify>) -> Self {
+        let recently_valid = Cache::builder().max_capacity(CACHE_CAPACITY).time_to_live(VALID_TOKEN_MEMORY).build();
+        Self {
+            client,
+            identities: answers(cache_time),
+            recently_valid,
+            rights: answers(cache_time),
+            cache_time,
+            dropped_calls,
+        }
     }
 
-    /// Whether a token was good lately. Bad ones from the same address must not keep it from being reviewed again.
-    pub(crate) fn knows(&self, token: &str) -> bool {
-        self.familiar.contains_key(&digest(token))
+    /// Whether a token was valid at its last review, within the past hour. Such a token is exempt from the limit by
+    /// address, so bad tokens from the same address cannot lock its owner out.
+    pub(crate) fn was_valid_recently(&self, token: &str) -> bool {
+        self.recently_valid.contains_key(&digest(token))
     }
 
     pub(crate) async fn identify(&self, token: &str) -> Result<Arc<Identity>, Status> {
-        let identity = self
-            .identities
-            .try_get_with(digest(token), self.review_token(token))
-            .await
-            .map_err(Arc::unwrap_or_clone)?;
+        let answer = self.identities.try_get_with(digest(token), self.review_token(token)).await;
+        let identity = answer.map_err(Arc::unwrap_or_clone)?;
         identity.ok_or_else(|| {
             Fault::Unauthenticated
                 .status("Kubernetes does not accept the token; it may have expired, or be another cluster's")
@@ -95,48 +107,44 @@ impl Reviewer {
             spec: TokenReviewSpec { token: Some(token.to_owned()), audiences: audiences.clone() },
             ..Default::default()
         };
-        let status = self
-            .ask(Api::all(self.client.clone()).create(&PostParams::default(), &review))
-            .await?
-            .status
-            .unwrap_or_default();
-        let is_good = status.authenticated == Some(true) && (audiences.is_none() || status.audiences == audiences);
-        if is_good {
-            self.familiar.insert(digest(token), ()).await;
+        let status = self.submit(&review).await?.status.unwrap_or_default();
+        let is_valid = status.authenticated == Some(true) && (audiences.is_none() || status.audiences == audiences);
+        if is_valid {
+            self.recently_valid.insert(digest(token), ()).await;
         } else {
-            self.familiar.invalidate(&digest(token)).await;
+            self.recently_valid.invalidate(&digest(token)).await;
         }
-        Ok(status.user.filter(|_| is_good).map(|user| {
-            let (name, groups, extra) =
-                (user.username.unwrap_or_default(), user.groups.unwrap_or_default(), user.extra.unwrap_or_default());
-            Arc::new(User { name, uid: user.uid, groups, extra }.into())
-        }))
+        let Some(info) = status.user.filter(|_| is_valid) else { return Ok(None) };
+        let user = User {
+            name: info.username.unwrap_or_default(),
+            uid: info.uid,
+            groups: info.groups.unwrap_or_default(),
+            extra: info.extra.unwrap_or_default(),
+        };
+        Ok(Some(Arc::new(user.into())))
     }
 
     async fn review_access(&self, user: &User, right: &Right) -> Result<Option<()>, Status> {
-        let Right { verb, group, resource, subresource, namespace, name } = right.clone();
-        let [verb, group, resource, subresource, namespace, name] =
-            [verb, group, resource, subresource, namespace, name].map(Some);
+        let attributes = ResourceAttributes {
+            verb: Some(right.verb.clone()),
+            group: Some(right.group.clone()),
+            resource: Some(right.resource.clone()),
+            subresource: Some(right.subresource.clone()),
+            namespace: Some(right.namespace.clone()),
+            name: Some(right.name.clone()),
+            ..Default::default()
+        };
         let spec = SubjectAccessReviewSpec {
             user: Some(user.name.clone()),
             uid: user.uid.clone(),
             groups: Some(user.groups.clone()),
             extra: Some(user.extra.clone()),
-            resource_attributes: Some(ResourceAttributes {
-                verb,
-                group,
-                resource,
-                subresource,
-                namespace,
-                name,
-                ..Default::default()
-            }),
+            resource_attributes: Some(attributes),
             ..Default::default()
         };
         let review = SubjectAccessReview { spec, ..Default::default() };
-        let status = self.ask(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await?.status;
-        let status = status.unwrap_or_default();
-        // An authorizer that failed might have allowed the call, so its silence is no refusal.
+        let status = self.submit(&review).await?.status.unwrap_or_default();
+        // An authorizer that failed might have allowed the call, so this is an outage and not a denial.
         match status.evaluation_error.filter(|error| !error.is_empty()) {
             Some(error) if !status.allowed => {
                 Err(self.unavailable(&format!("one of its authorizers failed: {}", clip(error, 256))))
@@ -145,8 +153,13 @@ impl Reviewer {
         }
     }
 
-    async fn ask<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Status> {
-        let cause = match tokio::time::timeout(PATIENCE, request).await {
+    /// Sends a TokenReview or a SubjectAccessReview, and returns it with its status filled in.
+    async fn submit<R>(&self, review: &R) -> Result<R, Status>
+    where
+        R: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
+    {
+        let api = Api::all(self.client.clone());
+        let cause = match tokio::time::timeout(REVIEW_TIMEOUT, api.create(&PostParams::default(), review)).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
                 "Muster may not review tokens and access; bind its service account to system:auth-delegator".to_owned()
@@ -157,9 +170,9 @@ impl Reviewer {
         Err(self.unavailable(&cause))
     }
 
-    /// Reports that a review failed, and returns the caller's error.
+    /// Notes that a call is dropped because a review failed, and returns the error for the caller.
     fn unavailable(&self, cause: &str) -> Status {
-        self.failures.notify_one();
+        self.dropped_calls.notify_one();
         Fault::AuthUnavailable
             .status(format!("Kubernetes cannot be asked about the caller, so the call is refused: {cause}"))
     }
@@ -169,7 +182,8 @@ fn digest(token: &str) -> [u8; 32] {
     Sha256::digest(token).into()
 }
 
-/// Whether a token says that it is for Muster. This only picks the question; Kubernetes checks the claim.
+/// Whether a JWT names Muster as an audience. The signature is not checked here: the result only selects the audience
+/// for the TokenReview.
 fn is_for_muster(token: &str) -> bool {
     let claims = token.split('.').nth(1).and_then(|claims| URL_SAFE_NO_PAD.decode(claims).ok());
     let claims: serde_json::Value = claims.and_then(|claims| serde_json::from_slice(&claims).ok()).unwrap_or_default();
@@ -188,7 +202,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn an_authorizer_that_fails_is_an_outage_and_no_missing_right() {
+    async fn an_authorizer_that_fails_is_an_outage_and_not_a_denial() {
         let statuses = Mutex::new(vec![
             json!({"allowed": false, "evaluationError": "the webhook timed out"}),
             json!({"allowed": true, "evaluationError": "the webhook timed out"}),
@@ -198,16 +212,16 @@ mod tests {
             let review = json!({"metadata": {}, "spec": {}, "status": statuses.lock().unwrap().remove(0)});
             std::future::ready(Ok::<_, Infallible>(http::Response::new(Body::from(review.to_string().into_bytes()))))
         });
-        let failures = Arc::new(Notify::new());
-        let reviewer = Reviewer::new(Client::new(server, "default"), Duration::from_secs(60), failures.clone());
+        let dropped_calls = Arc::new(Notify::new());
+        let reviewer = Reviewer::new(Client::new(server, "default"), Duration::from_secs(60), dropped_calls.clone());
         let user = Arc::new(User { name: "ada".into(), uid: None, groups: Vec::new(), extra: Default::default() });
         let [get, delete] = ["get", "delete"].map(|verb| Right::new(verb, "jobs.batch", "ci", ""));
 
         let outage = reviewer.allows(&user, &get).await.unwrap_err();
         assert_eq!(Fault::of(&outage), Some(Fault::AuthUnavailable));
         assert!(outage.message().ends_with("the webhook timed out"), "{outage:?}");
-        assert!(failures.notified().now_or_never().is_some());
-        // The failure was not kept, and another authorizer's consent is enough.
+        assert!(dropped_calls.notified().now_or_never().is_some());
+        // The error was not cached, and approval by another authorizer is enough.
         assert!(reviewer.allows(&user, &get).await.unwrap());
         assert!(!reviewer.allows(&user, &delete).await.unwrap());
     }

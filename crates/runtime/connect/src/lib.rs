@@ -1,6 +1,6 @@
 //! Connections: gRPC with TLS and tokens, and Kubernetes through a kubeconfig or a service account.
 //!
-//! It may depend on the core crates and on `muster-telemetry`.
+//! This crate may depend on the core crates and on `muster-telemetry`.
 
 pub mod grpc;
 pub mod kubernetes;

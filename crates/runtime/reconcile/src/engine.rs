@@ -1,4 +1,5 @@
-//! The loop's bookkeeping, with no I/O: changes go in, proposals come out, and their outcomes go in again.
+//! The reconcile loop's state, with no I/O. The engine takes in changes, returns proposals, and takes in their
+//! outcomes.
 
 use std::{
     collections::BTreeMap,
@@ -11,25 +12,23 @@ use muster_api::{
     store::{Beat, Entry, Feed, Guard, Key, WatchResponse, Write, commit_response::Outcome},
 };
 use muster_model::{Domain, EffectError, Failure, Reads, Topic, View};
-use muster_store_client::Backoff;
 use muster_telemetry::metrics::Counters;
 use muster_text::clip;
 use tokio::time::Instant;
 
 use crate::{
-    agenda::{Agenda, Interest, Prompt},
-    graves::Graves,
-    mirror::{Mirror, Stir},
+    agenda::{Agenda, Interest, Trigger},
+    mirror::{Mirror, Wakeups},
+    retry::{LONGEST_BACKOFF, RetryState},
+    tombstones::Tombstones,
 };
 
-/// How long the watch gets to show an effect's result before the effect is repeated.
-const CONFIRMATION: Duration = Duration::from_secs(10);
-/// Conflicts are normal. This many in a row are treated as a failure, so that they cannot spin.
-const CONFLICTS: u32 = 20;
-/// The longest wait before a failed commit or effect is tried again.
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+/// How long to wait for a successful effect to show in the observations, before repeating the effect.
+const EFFECT_REPEAT_DELAY: Duration = Duration::from_secs(10);
+/// Conflicts are normal. This many in a row count as a failure, so that the key backs off.
+const MAX_CONFLICTS: u32 = 20;
 
-/// A hold lapses after this long, so that one stuck key cannot stop pruning for all. Rules give up waiting sooner.
+/// A hold expires after this long, so that one stuck key cannot stop all pruning. Rules give up waiting sooner.
 const LONGEST_HOLD: Duration = Duration::from_secs(2 * 3600);
 
 static FAILURES: LazyLock<Counters> = LazyLock::new(|| {
@@ -37,58 +36,41 @@ static FAILURES: LazyLock<Counters> = LazyLock::new(|| {
         .starting(&["commit", "effect"])
 });
 
-/// What one key wants done.
+/// The result of deciding one key: a transaction to commit, and the effects that follow it.
 #[derive(Debug)]
 pub struct Proposal<D: Domain> {
     /// The key.
     pub key: D::Key,
-    /// What it read.
+    /// The guarded reads of the decision.
     pub guards: Vec<Guard>,
-    /// What it writes.
+    /// The writes of the decision.
     pub writes: Vec<Write>,
     /// What to perform once the store has accepted the guards and writes.
     pub effects: Vec<D::Effect>,
+    /// The keys of `writes`, which the caller takes out of the proposal before it concludes it.
     written: Vec<Key>,
-    prompt: Prompt,
+    trigger: Trigger,
+    /// True if the rule asked for effects, even if they are held back.
     wants_effects: bool,
 }
 
 impl<D: Domain> Proposal<D> {
-    /// The trace of the change that prompted it.
+    /// The trace of the change that triggered the decision.
     pub fn traceparent(&self) -> &str {
-        &self.prompt.traceparent
+        &self.trigger.traceparent
     }
 
-    /// When the change that prompted it was committed.
-    pub fn prompt_time(&self) -> Option<Time> {
-        self.prompt.time
-    }
-}
-
-/// Kept only for keys that are failing or have effects under way.
-struct Trouble<E> {
-    failure: Option<Failure>,
-    backoff: Backoff,
-    conflicts: u32,
-    /// When to try again.
-    retry_at: Option<Instant>,
-    /// The effects last begun. They are not begun again before `retry_at`.
-    attempted: Vec<E>,
-    performing: bool,
-}
-
-impl<E> Default for Trouble<E> {
-    fn default() -> Self {
-        let backoff = Backoff::new(Duration::from_millis(250), LONGEST_BACKOFF);
-        Self { failure: None, backoff, conflicts: 0, retry_at: None, attempted: Vec::new(), performing: false }
+    /// When the change that triggered the decision was committed.
+    pub fn trigger_time(&self) -> Option<Time> {
+        self.trigger.time
     }
 }
 
-/// A key's need for the last states of deleted objects. The store prunes none from its revision on, for any key.
+/// Keeps the store from pruning tombstones that a key still needs. It covers every tombstone from `revision` on.
 struct Hold {
-    /// The revision of the oldest that it needs.
+    /// The revision of the oldest tombstone that the key needs.
     revision: i64,
-    /// The store's time when the key began to need any.
+    /// When the hold began, by the store's clock.
     since: Option<Time>,
 }
 
@@ -97,31 +79,31 @@ pub struct Engine<D: Domain> {
     domain: Arc<D>,
     mirror: Mirror<D::Key>,
     agenda: Agenda<D::Key>,
-    troubles: BTreeMap<D::Key, Trouble<D::Effect>>,
-    /// For keys with unfinished business, the tombstones that they still need.
+    retries: BTreeMap<D::Key, RetryState<D::Effect>>,
+    /// The holds of keys whose decisions are not finished or not stored.
     holds: BTreeMap<D::Key, Hold>,
-    graves: Graves,
-    /// The subjects of recalled records, which are dropped again once nothing is going on.
-    recalled: Vec<Key>,
+    tombstones: Tombstones,
+    /// The subjects of the records that [`Self::load`] added. Those records are evicted when the engine is next idle.
+    loaded_subjects: Vec<Key>,
     /// How many proposals the store has yet to answer.
-    unanswered: usize,
+    uncommitted: usize,
     /// The revision that the cache stands at, once the snapshot is whole.
     revision: Option<i64>,
 }
 
 impl<D: Domain> Engine<D> {
-    /// An engine that has seen nothing.
+    /// An engine with an empty cache.
     pub fn new(domain: Arc<D>) -> Self {
         LazyLock::force(&FAILURES);
         Self {
             mirror: Mirror::new(domain.follows()),
             domain,
             agenda: Agenda::new(),
-            troubles: BTreeMap::new(),
+            retries: BTreeMap::new(),
             holds: BTreeMap::new(),
-            graves: Graves::default(),
-            recalled: Vec::new(),
-            unanswered: 0,
+            tombstones: Tombstones::default(),
+            loaded_subjects: Vec::new(),
+            uncommitted: 0,
             revision: None,
         }
     }
@@ -143,7 +125,7 @@ impl<D: Domain> Engine<D> {
 
     /// How many entries and keys are held in memory.
     pub fn size(&self) -> usize {
-        self.mirror.cache.size() + self.agenda.size() + self.troubles.len() + self.holds.len()
+        self.mirror.cache.size() + self.agenda.size() + self.retries.len() + self.holds.len()
     }
 
     /// Every change through this revision has been decided.
@@ -151,83 +133,94 @@ impl<D: Domain> Engine<D> {
         self.revision.map(|revision| self.agenda.oldest_due().map_or(revision, |due| revision.min(due - 1)))
     }
 
-    /// No observation through this revision is needed after its object has gone.
+    /// The store may prune tombstones through this revision.
     pub fn settled_through(&self) -> Option<i64> {
-        let is_in_force =
-            |hold: &&Hold| hold.since.is_none_or(|since| self.mirror.cache.latest < Some(since + LONGEST_HOLD));
-        let held = self.holds.values().filter(is_in_force).map(|hold| hold.revision).chain(self.graves.oldest());
-        self.decided_through().map(|decided| held.map(|held| held - 1).fold(decided, i64::min))
+        let now = self.mirror.cache.latest;
+        let is_in_force = |hold: &&Hold| hold.since.is_none_or(|since| now < Some(since + LONGEST_HOLD));
+        let held = self.holds.values().filter(is_in_force).map(|hold| hold.revision);
+        let oldest_needed = held.chain(self.tombstones.oldest()).min();
+        let decided = self.decided_through()?;
+        Some(oldest_needed.map_or(decided, |needed| decided.min(needed - 1)))
     }
 
-    /// Lets go of the last states that no feed can bring a use for any more.
+    /// Releases the tombstones that no feed can need any more.
     pub fn release_tombstones(&mut self) {
         if let Some((revision, decided)) = self.revision.zip(self.decided_through()) {
-            self.graves.release(|| self.mirror.proofs(), revision, decided);
+            self.tombstones.release(|| self.mirror.proofs(), revision, decided);
         }
     }
 
-    /// Whether [`Self::propose`] has anything to look at.
+    /// Whether any key is due.
     pub fn has_work(&self) -> bool {
         self.revision.is_some() && self.agenda.oldest_due().is_some()
     }
 
     /// When [`Self::wake_retries`] next has something to do.
     pub fn next_retry(&self) -> Option<Instant> {
-        self.troubles.values().filter_map(|trouble| trouble.retry_at).min()
+        self.retries.values().filter_map(|retry| retry.retry_at).min()
     }
 
     /// Takes in one message of the watch.
     pub fn ingest(&mut self, response: WatchResponse) {
-        if !self.has_work() && self.troubles.is_empty() && self.unanswered == 0 {
-            // Nobody is woken: those who asked for these records have had their answer.
-            std::mem::take(&mut self.recalled)
-                .iter()
-                .for_each(|subject| self.mirror.evict_about(subject, &mut Stir::default()));
+        if !self.has_work() && self.retries.is_empty() && self.uncommitted == 0 {
+            // The evictions wake nobody, because the keys that needed these records have been decided.
+            for subject in std::mem::take(&mut self.loaded_subjects) {
+                self.mirror.evict_about(&subject, &mut Wakeups::default());
+            }
         }
         for change in response.changes {
             let traceparent: Arc<str> = change.traceparent.into();
             for entry in &change.entries {
-                let (mut stir, time) = (Stir::default(), self.revision.and(entry.update_time));
-                if self.revision.is_some() {
-                    self.domain.witness(self.mirror.cache.body(entry.key()), entry);
-                }
-                self.mirror.put(entry, false, &mut stir);
-                if self.mirror.is_tombstone(entry) {
-                    self.graves.add(entry.revision, entry.update_time.unwrap_or_default());
-                }
-                if entry.ended && self.revision.is_some() {
-                    self.mirror.evict_about(entry.subject.as_ref().unwrap_or(&Key::default()), &mut stir);
-                }
-                self.wake(stir, &Prompt { revision: entry.revision, traceparent: traceparent.clone(), time });
+                self.ingest_entry(entry, &traceparent);
             }
-            let mut stir = Stir::default();
-            change.removed.iter().for_each(|key| self.mirror.remove(key, &mut stir));
-            self.wake(stir, &Prompt { revision: change.revision, traceparent, time: None });
+            let mut wakeups = Wakeups::default();
+            change.removed.iter().for_each(|key| self.mirror.remove(key, &mut wakeups));
+            self.wake(wakeups, &Trigger { revision: change.revision, traceparent, time: None });
         }
         if response.synced {
-            if self.revision.is_none() {
-                // Nothing has been decided yet, so there is nobody to wake.
-                self.mirror.evict_all(&mut Stir::default());
-            }
+            let ends_snapshot = self.revision.is_none();
             self.mirror.cache.incarnation = response.position.unwrap_or_default().incarnation;
-            let position = response.position.map(|position| position.revision);
-            if std::mem::replace(&mut self.revision, position).is_none() {
-                self.wake(Stir { keys: self.domain.standing_keys(), ..Stir::default() }, &self.own_prompt());
+            self.revision = response.position.map(|position| position.revision);
+            if ends_snapshot {
+                // No key has been decided yet, so the evictions wake nobody.
+                self.mirror.evict_all(&mut Wakeups::default());
+                self.wake(
+                    Wakeups { keys: self.domain.standing_keys(), ..Wakeups::default() },
+                    &self.internal_trigger(),
+                );
             }
         }
     }
 
-    /// The kind of record whose beats must be passed to [`Self::ingest_beats`].
+    fn ingest_entry(&mut self, entry: &Entry, traceparent: &Arc<str>) {
+        let is_synced = self.revision.is_some();
+        if is_synced {
+            self.domain.witness(self.mirror.cache.body(entry.key()), entry);
+        }
+        let mut wakeups = Wakeups::default();
+        self.mirror.put(entry, false, &mut wakeups);
+        if self.mirror.is_tombstone(entry) {
+            self.tombstones.add(entry.revision, entry.update_time.unwrap_or_default());
+        }
+        // During the snapshot the subject may be yet to come, so eviction waits until the snapshot is complete.
+        if entry.ended && is_synced {
+            self.mirror.evict_about(entry.subject.as_ref().unwrap_or(&Key::default()), &mut wakeups);
+        }
+        let time = entry.update_time.filter(|_| is_synced);
+        self.wake(wakeups, &Trigger { revision: entry.revision, traceparent: traceparent.clone(), time });
+    }
+
+    /// The kind of record whose heartbeats must be passed to [`Self::ingest_beats`].
     pub fn listens_to(&self) -> Option<&'static str> {
         self.domain.listens_to()
     }
 
-    /// Takes in beats, and since when they could have been heard with no break.
+    /// Takes in heartbeats. Since `listening_since`, none can have been missed.
     pub fn ingest_beats(&mut self, beats: Vec<Beat>, listening_since: Option<Time>) {
         let kind = self.listens_to().unwrap_or_default();
         self.mirror.cache.listening_since = listening_since;
         let topics = beats.into_iter().filter_map(|beat| self.mirror.cache.hear(kind, beat)).collect();
-        self.wake(Stir { topics, ..Stir::default() }, &self.own_prompt());
+        self.wake(Wakeups { topics, ..Wakeups::default() }, &self.internal_trigger());
     }
 
     /// Takes in whether effects are paused. `now` is the store's clock.
@@ -235,10 +228,10 @@ impl<D: Domain> Engine<D> {
         if std::mem::replace(&mut self.mirror.cache.effects_paused, are_paused) == are_paused {
             return;
         }
-        self.wake(Stir { topics: vec![Topic::pause()], ..Stir::default() }, &self.own_prompt());
+        self.wake(Wakeups { topics: vec![Topic::pause()], ..Wakeups::default() }, &self.internal_trigger());
         if !are_paused {
             self.mirror.cache.effects_resume_time = Some(now);
-            // The effects that the pause held back need not wait out their back-off.
+            // Retry at once the effects that failed because of the pause.
             self.wake_retries(Instant::now() + LONGEST_BACKOFF);
         }
     }
@@ -248,43 +241,42 @@ impl<D: Domain> Engine<D> {
         self.mirror.cache.revision(&key.kind, &key.id).is_some()
     }
 
-    /// Takes in an entry that was not in memory, such as an ended record whose object has returned.
+    /// Adds an entry that a rule needed and the cache did not have, such as an ended record whose object has returned.
     pub fn load(&mut self, entry: &Entry) {
-        let mut stir = Stir::default();
-        self.mirror.put(entry, true, &mut stir);
-        self.recalled.push(entry.subject.clone().unwrap_or_default());
-        self.wake(stir, &self.own_prompt());
+        let mut wakeups = Wakeups::default();
+        self.mirror.put(entry, true, &mut wakeups);
+        self.loaded_subjects.push(entry.subject.clone().unwrap_or_default());
+        self.wake(wakeups, &self.internal_trigger());
     }
 
-    /// Makes the keys due whose back-off is over.
+    /// Wakes the keys whose backoff is over.
     pub fn wake_retries(&mut self, now: Instant) {
-        let prompt = self.own_prompt();
-        for (key, trouble) in &mut self.troubles {
-            if trouble.retry_at.take_if(|retry_at| *retry_at <= now).is_some() {
-                trouble.attempted.clear();
-                trouble.failure.take_if(|failure| matches!(failure, Failure::Commit(_)));
-                self.agenda.wake(key.clone(), &prompt);
+        let trigger = self.internal_trigger();
+        for (key, retry) in &mut self.retries {
+            if retry.retry_at.take_if(|retry_at| *retry_at <= now).is_some() {
+                retry.attempted.clear();
+                retry.failure.take_if(|failure| matches!(failure, Failure::Commit(_)));
+                self.agenda.wake(key.clone(), &trigger);
             }
         }
     }
 
-    /// Decides the key that has waited longest. `None` if it wants nothing done, or if none is due.
+    /// Decides the key that has been due longest. `None` if there is nothing to commit or perform, or if no key is due.
     pub fn propose(&mut self, now: Instant) -> Option<Proposal<D>> {
-        let (key, prompt) = self.revision.and_then(|_| self.agenda.take_due())?;
-        let trouble = self.troubles.get(&key);
-        let mut view = View::new(&self.mirror.cache, trouble.and_then(|trouble| trouble.failure.as_ref()));
+        let (key, trigger) = self.revision.and_then(|_| self.agenda.take_due())?;
+        let retry = self.retries.get(&key);
+        let mut view = View::new(&self.mirror.cache, retry.and_then(|retry| retry.failure.as_ref()));
         let decision = self.domain.decide(&key, &mut view);
         let reads = view.into_reads();
 
-        // Effects follow from the writes, so none are performed while those cannot be stored.
-        let is_refused = trouble.is_some_and(|trouble| matches!(trouble.failure, Some(Failure::Commit(_))));
-        let held_back =
-            is_refused || trouble.is_some_and(|trouble| trouble.performing || trouble.attempted == decision.effects);
+        // Effects depend on the decision's writes, so none are performed while those cannot be stored.
+        let commit_failed = retry.is_some_and(RetryState::commit_failed);
+        let is_repeat = retry.is_some_and(|retry| retry.performing || retry.attempted == decision.effects);
+        let held_back = commit_failed || is_repeat;
         let wants_effects = !decision.effects.is_empty();
-        let unfinished =
-            wants_effects || !decision.writes.is_empty() || decision.deadline.is_some() || trouble.is_some();
-        self.remember(&key, &reads, decision.deadline, unfinished);
-        let is_unstored = !decision.writes.is_empty() || is_refused;
+        let unfinished = wants_effects || !decision.writes.is_empty() || decision.deadline.is_some() || retry.is_some();
+        self.register_interest(&key, &reads, decision.deadline, unfinished);
+        let is_unstored = !decision.writes.is_empty() || commit_failed;
         match reads.oldest_tombstone.filter(|_| decision.keeps_tombstones || is_unstored) {
             Some(revision) => {
                 let since = self.holds.get(&key).and_then(|hold| hold.since).or(self.mirror.cache.latest);
@@ -299,19 +291,27 @@ impl<D: Domain> Engine<D> {
 
         let effects = if held_back { Vec::new() } else { decision.effects };
         if decision.writes.is_empty() && effects.is_empty() {
-            self.recover(&key, wants_effects);
+            self.clear_retry(&key, wants_effects);
             return None;
         }
         let written: Vec<_> = decision.writes.iter().filter_map(Write::key).cloned().collect();
         self.mirror.cache.in_flight.extend(written.iter().cloned());
-        self.unanswered += 1;
-        Some(Proposal { key, written, guards: reads.guards(), writes: decision.writes, effects, prompt, wants_effects })
+        self.uncommitted += 1;
+        Some(Proposal {
+            key,
+            written,
+            guards: reads.guards(),
+            writes: decision.writes,
+            effects,
+            trigger,
+            wants_effects,
+        })
     }
 
-    /// Takes in what the store made of a proposal. Returns true if its effects should now be performed.
+    /// Takes in the outcome of a proposal's commit. Returns true if its effects should now be performed.
     pub fn conclude(&mut self, proposal: &Proposal<D>, outcome: &Outcome, now: Instant) -> bool {
         let key = proposal.key.clone();
-        self.unanswered = self.unanswered.saturating_sub(1);
+        self.uncommitted = self.uncommitted.saturating_sub(1);
         for written in &proposal.written {
             self.mirror.cache.in_flight.remove(written);
         }
@@ -320,36 +320,38 @@ impl<D: Domain> Engine<D> {
             return false;
         }
         if let Some(conflict) = outcome.conflicts.first() {
-            let trouble = self.troubles.entry(key.clone()).or_default();
-            trouble.conflicts += 1;
-            if trouble.conflicts < CONFLICTS {
-                self.agenda.wake(key, &proposal.prompt);
+            let retry = self.retries.entry(key.clone()).or_default();
+            retry.conflicts += 1;
+            if retry.conflicts < MAX_CONFLICTS {
+                self.agenda.wake(key, &proposal.trigger);
             } else {
                 self.fail(key, Failure::Commit(format!("{conflict} keeps changing under the reconciler")), now);
             }
             return false;
         }
-        if let Some(trouble) = self.troubles.get_mut(&key) {
-            trouble.conflicts = 0;
+        if let Some(retry) = self.retries.get_mut(&key) {
+            retry.conflicts = 0;
         }
         if proposal.effects.is_empty() {
-            self.recover(&key, proposal.wants_effects);
+            self.clear_retry(&key, proposal.wants_effects);
             return false;
         }
-        let trouble = self.troubles.entry(key).or_default();
-        (trouble.attempted, trouble.performing, trouble.retry_at) = (proposal.effects.clone(), true, None);
+        let retry = self.retries.entry(key).or_default();
+        retry.attempted.clone_from(&proposal.effects);
+        retry.performing = true;
+        retry.retry_at = None;
         true
     }
 
     /// Takes in the result of a key's effects.
     pub fn performed(&mut self, key: D::Key, result: Result<(), EffectError>, now: Instant) {
-        let trouble = self.troubles.entry(key.clone()).or_default();
-        trouble.performing = false;
+        let retry = self.retries.entry(key.clone()).or_default();
+        retry.performing = false;
         match result {
             Ok(()) => {
-                let attempted = std::mem::take(&mut trouble.attempted);
-                *trouble = Trouble { attempted, retry_at: Some(now + CONFIRMATION), ..Trouble::default() };
-                self.agenda.wake(key, &self.own_prompt());
+                let attempted = std::mem::take(&mut retry.attempted);
+                *retry = RetryState { attempted, retry_at: Some(now + EFFECT_REPEAT_DELAY), ..RetryState::default() };
+                self.agenda.wake(key, &self.internal_trigger());
             }
             Err(error) => {
                 self.fail(key, Failure::Effect(EffectError { message: clip(error.message, 2048), ..error }), now)
@@ -360,49 +362,50 @@ impl<D: Domain> Engine<D> {
     fn fail(&mut self, key: D::Key, failure: Failure, now: Instant) {
         FAILURES.inc(if matches!(failure, Failure::Commit(_)) { "commit" } else { "effect" });
         tracing::warn!(?key, error = failure.message(), "cannot reconcile; will try again");
-        let prompt = self.own_prompt();
-        let trouble = self.troubles.entry(key.clone()).or_default();
-        trouble.retry_at = Some(now + trouble.backoff.delay());
-        // Decide once more to put the error on the record, unless that is the very write that failed.
-        if !matches!(trouble.failure.replace(failure), Some(Failure::Commit(_))) {
-            self.agenda.wake(key, &prompt);
+        let trigger = self.internal_trigger();
+        let retry = self.retries.entry(key.clone()).or_default();
+        retry.retry_at = Some(now + retry.backoff.delay());
+        // Decide again, so that the rule can put the error on the record. But if the previous failure was a commit,
+        // that very write is what failed this time, so wait for the backoff.
+        if !retry.commit_failed() {
+            self.agenda.wake(key, &trigger);
+        }
+        retry.failure = Some(failure);
+    }
+
+    /// Drops a key's retry state once there is nothing left to retry.
+    fn clear_retry(&mut self, key: &D::Key, wants_effects: bool) {
+        let is_over = |retry: &RetryState<_>| !wants_effects && !retry.performing && !retry.commit_failed();
+        if self.retries.get(key).is_some_and(is_over) {
+            self.retries.remove(key);
+            // Decide again, to take the error off the record and to release the key's hold.
+            self.agenda.wake(key.clone(), &self.internal_trigger());
         }
     }
 
-    /// Forgets a key's trouble once there is nothing left to retry.
-    fn recover(&mut self, key: &D::Key, wants_effects: bool) {
-        let is_over = |trouble: &Trouble<_>| {
-            !wants_effects && !trouble.performing && !matches!(trouble.failure, Some(Failure::Commit(_)))
-        };
-        if self.troubles.get(key).is_some_and(is_over) {
-            self.troubles.remove(key);
-            // Once more, to take the error off the record and release what the key held.
-            self.agenda.wake(key.clone(), &self.own_prompt());
-        }
-    }
-
-    fn remember(&mut self, key: &D::Key, reads: &Reads, deadline: Option<Time>, unfinished: bool) {
-        let through = |id: &String| self.mirror.cache.feeds.get(id).and_then(|feed| feed.confirmed_through);
-        let proof = reads.feeds.iter().min_by_key(|id| through(id)).cloned().zip(deadline);
+    /// Records what wakes a key next. A key that found no entry and has nothing left to do is forgotten.
+    fn register_interest(&mut self, key: &D::Key, reads: &Reads, deadline: Option<Time>, unfinished: bool) {
+        let slowest_feed = reads.feeds.iter().min_by_key(|id| self.mirror.proof_of(id));
+        let proof = slowest_feed.cloned().zip(deadline);
         let interest = Interest { topics: reads.topics.iter().copied().collect(), proof };
         self.agenda.set_interest(key, (reads.found_any || unfinished).then_some(interest));
     }
 
-    fn wake(&mut self, stir: Stir<D::Key>, prompt: &Prompt) {
-        stir.keys.into_iter().for_each(|key| self.agenda.wake(key, prompt));
-        stir.topics.into_iter().for_each(|topic| self.agenda.wake_readers(topic, prompt));
-        for id in stir.feeds {
-            if let Some(through) = self.mirror.cache.feeds.get(&id).and_then(|feed| feed.confirmed_through) {
-                self.agenda.wake_proven(&id, through, prompt);
+    fn wake(&mut self, wakeups: Wakeups<D::Key>, trigger: &Trigger) {
+        wakeups.keys.into_iter().for_each(|key| self.agenda.wake(key, trigger));
+        wakeups.topics.into_iter().for_each(|topic| self.agenda.wake_readers(topic, trigger));
+        for id in wakeups.feeds {
+            if let Some(through) = self.mirror.proof_of(&id) {
+                self.agenda.wake_proven(&id, through, trigger);
             }
         }
-        if stir.feeds_reshaped {
-            self.agenda.wake_all_awaiting_proof(prompt);
+        if wakeups.feeds_added_or_removed {
+            self.agenda.wake_all_awaiting_proof(trigger);
         }
     }
 
-    /// A prompt that no change caused. It goes behind all that did.
-    fn own_prompt(&self) -> Prompt {
-        Prompt { revision: self.revision.unwrap_or_default() + 1, ..Prompt::default() }
+    /// The trigger for a wakeup that no change caused. Such keys are decided after those that changes woke.
+    fn internal_trigger(&self) -> Trigger {
+        Trigger { revision: self.revision.unwrap_or_default() + 1, ..Trigger::default() }
     }
 }

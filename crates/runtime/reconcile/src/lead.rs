@@ -2,17 +2,20 @@
 
 use std::{
     convert::Infallible,
-    future::pending,
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture},
+    stream::BoxStream,
+};
 use muster_api::{
     Time,
     error::Fault,
     limits::{BATCH_ITEMS, TRANSACTION_BYTES},
-    store::{EffectMark, Feed, Key, Progress, ReconcilerReport, WatchResponse, commit_response::Outcome},
+    store::{EffectMark, Feed, Key, Progress, ReconcilerReport, Transaction, WatchResponse, commit_response::Outcome},
 };
 use muster_model::{Domain, EffectError};
 use muster_store_client::{Term, transaction};
@@ -30,40 +33,38 @@ use tonic::Status;
 use tracing::{Instrument, Span};
 
 use crate::{
-    Engine, MarkStorage, Proposal,
+    engine::{Engine, Proposal},
+    marks::MarkStorage,
     permission::{Permission, State},
     spans,
 };
 
-/// The most keys that are decided between two looks at the watch.
-const KEYS_PER_PASS: usize = 250;
-/// How often beats are fetched at most, and how long one may take from its stamp to being visible.
-const LISTENING: Duration = Duration::from_secs(2);
+/// The most keys that are decided before the watch is read again.
+const KEYS_PER_BATCH: usize = 250;
+/// The least time between two fetches of heartbeats. Fetches also overlap by this much, because a heartbeat becomes
+/// visible a moment after its timestamp.
+const BEAT_FETCH_INTERVAL: Duration = Duration::from_secs(2);
 const CONCURRENT_EFFECTS: usize = 16;
 
 static LAG: LazyLock<Timings<1>> = LazyLock::new(|| {
-    Timings::new(
-        "reconcile_lag_seconds",
-        ["component"],
-        LATENCY,
-        "Time from a change until the decision on it is stored",
-    )
+    let help = "Time from a change until the decision on it is stored";
+    Timings::new("reconcile_lag_seconds", ["component"], LATENCY, help)
 });
 
-/// Carries out one effect.
+/// Performs one effect.
 pub type Performer<E> = Arc<dyn Fn(E) -> BoxFuture<'static, Result<(), EffectError>> + Send + Sync>;
 
-/// Reconciles a domain until the term must end, and returns why. `component` labels its metrics. A service that manages
-/// nothing has no `keeper`.
+/// Reconciles a domain until the term must end, and returns why. `component` labels the metrics. `storage` is `None`
+/// for a service that manages nothing.
 pub async fn lead<D: Domain>(
     component: &'static str,
     term: Term,
     domain: Arc<D>,
     performer: Performer<D::Effect>,
-    keeper: Option<Arc<dyn MarkStorage>>,
+    storage: Option<Arc<dyn MarkStorage>>,
 ) -> Status {
     LAG.observe([component], None);
-    let permission = match Permission::ask(term.clone(), keeper).await {
+    let permission = match Permission::ask(term.clone(), storage).await {
         Ok(permission) => permission,
         Err(status) => return status,
     };
@@ -76,9 +77,9 @@ pub async fn lead<D: Domain>(
         permission,
         performer,
         effects: JoinSet::new(),
-        turns: Arc::new(Semaphore::new(CONCURRENT_EFFECTS)),
+        effect_permits: Arc::new(Semaphore::new(CONCURRENT_EFFECTS)),
         unreported: None,
-        listened: None,
+        beats_fetched_at: None,
     };
     let Err(status) = leader.run().await;
     status
@@ -91,13 +92,14 @@ struct Leader<D: Domain> {
     permission: Permission,
     changes: BoxStream<'static, Result<WatchResponse, Status>>,
     performer: Performer<D::Effect>,
-    /// At most one task for each key. They are dropped with the term.
+    /// The running effects, with at most one task for each key. They are aborted when the term ends.
     effects: JoinSet<(D::Key, Result<(), EffectError>)>,
-    turns: Arc<Semaphore>,
-    /// The feeds as they stood at a revision. They are reported once the records have caught up with it.
+    effect_permits: Arc<Semaphore>,
+    /// The feeds as of a revision. Their proofs are reported only once every change through that revision has been
+    /// decided, so that the records are never less fresh than the report says.
     unreported: Option<(i64, Vec<Feed>)>,
-    /// When beats were last fetched, by the store's clock.
-    listened: Option<Time>,
+    /// When all new heartbeats were last fetched, by the store's clock.
+    beats_fetched_at: Option<Time>,
 }
 
 impl<D: Domain> Leader<D> {
@@ -108,7 +110,7 @@ impl<D: Domain> Leader<D> {
             }
             self.permission.changed().now_or_never().transpose()?;
             self.engine.set_effects_paused(self.permission.pause().is_some(), self.term.clock().now());
-            for _ in 0..KEYS_PER_PASS {
+            for _ in 0..KEYS_PER_BATCH {
                 let Some(response) = self.changes.next().now_or_never() else { break };
                 self.ingest(response)?;
             }
@@ -116,30 +118,25 @@ impl<D: Domain> Leader<D> {
                 self.engine.performed(key, result, Instant::now());
             }
             self.engine.wake_retries(Instant::now());
-            if self.listened.is_none_or(|last| self.term.clock().now().since(last) >= LISTENING) {
-                self.listen(Vec::new()).await;
+            if self.beats_fetched_at.is_none_or(|last| self.term.clock().now().since(last) >= BEAT_FETCH_INTERVAL) {
+                self.fetch_beats(Vec::new()).await;
             }
-            self.pass().await?;
+            self.decide_and_commit().await?;
             self.report();
-            // The lease is renewed on this same task.
+            // Yield, because the lease is renewed on this same task.
             tokio::task::yield_now().await;
         }
     }
 
+    /// Waits until something may have made a key due.
     async fn wait(&mut self) -> Result<(), Status> {
-        let retry_at = self.engine.next_retry();
-        let retry = async {
-            match retry_at {
-                Some(instant) => sleep_until(instant).await,
-                None => pending().await,
-            }
-        };
+        let retry = OptionFuture::from(self.engine.next_retry().map(sleep_until));
         tokio::select! {
             biased;
             response = self.changes.next() => self.ingest(response)?,
             Some(Ok((key, result))) = self.effects.join_next() => self.engine.performed(key, result, Instant::now()),
             changed = self.permission.changed() => changed?,
-            () = retry => {}
+            Some(()) = retry => {}
         }
         Ok(())
     }
@@ -149,10 +146,10 @@ impl<D: Domain> Leader<D> {
         Ok(())
     }
 
-    /// Decides some keys and commits what they want, each in its own transaction of one call.
-    async fn pass(&mut self) -> Result<(), Status> {
+    /// Decides some of the due keys. Returns each proposal with its span, and a transaction for each.
+    fn decide(&mut self) -> (Vec<(Proposal<D>, Span)>, Vec<Transaction>) {
         let (mut proposals, mut transactions, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for _ in 0..KEYS_PER_PASS {
+        for _ in 0..KEYS_PER_BATCH {
             if !self.engine.has_work() || bytes > TRANSACTION_BYTES {
                 break;
             }
@@ -160,7 +157,7 @@ impl<D: Domain> Leader<D> {
             let span = spans::decision(&proposal);
             let (guards, writes) = (std::mem::take(&mut proposal.guards), std::mem::take(&mut proposal.writes));
             let transaction = span.in_scope(|| transaction(guards, writes));
-            // The store would reject this too, but first it could make the whole call too large.
+            // Reject it here, because it could make the whole request too large for the store to accept.
             if transaction.encoded_len() > TRANSACTION_BYTES {
                 let rejection = format!("the change is over the limit of {TRANSACTION_BYTES} bytes");
                 self.engine.conclude(&proposal, &Outcome { rejection, ..Outcome::default() }, Instant::now());
@@ -170,6 +167,12 @@ impl<D: Domain> Leader<D> {
             transactions.push(transaction);
             proposals.push((proposal, span));
         }
+        (proposals, transactions)
+    }
+
+    /// Decides some keys, commits their transactions in one call, and starts their effects.
+    async fn decide_and_commit(&mut self) -> Result<(), Status> {
+        let (proposals, mut transactions) = self.decide();
         if transactions.is_empty() {
             return Ok(());
         }
@@ -179,7 +182,9 @@ impl<D: Domain> Leader<D> {
         if let State::Granted { stored, .. } = &self.permission.state
             && proposals.iter().any(|(proposal, _)| !proposal.effects.is_empty())
         {
-            transactions.push(stored.transaction(*mark.insert(stored.next())));
+            let next = stored.next();
+            transactions.push(stored.transaction(next));
+            mark = Some(next);
         }
         let span = spans::commit(proposals.iter().map(|(_, span)| span));
         let response = self.term.commit(transactions).instrument(span).await?;
@@ -192,7 +197,7 @@ impl<D: Domain> Leader<D> {
             self.ingest(next)?;
         }
         for ((proposal, span), outcome) in proposals.into_iter().zip(&response.outcomes) {
-            LAG.observe([self.component], outcome.time.zip(proposal.prompt_time()).map(|(now, then)| now.since(then)));
+            LAG.observe([self.component], outcome.time.zip(proposal.trigger_time()).map(|(now, then)| now.since(then)));
             if !outcome.rejection.is_empty() {
                 trace::fail(&span, "rejected", &outcome.rejection);
             }
@@ -201,47 +206,51 @@ impl<D: Domain> Leader<D> {
             }
         }
         let conflicts: Vec<_> = response.outcomes.into_iter().flat_map(|outcome| outcome.conflicts).collect();
+        // A conflict on an entry with heartbeats may mean that one arrived, so fetch it before deciding again.
         let listened_to = conflicts.iter().filter(|key| Some(key.kind.as_str()) == self.engine.listens_to());
         let ids: Vec<_> = listened_to.map(|key| key.id.clone()).collect();
         if !ids.is_empty() {
-            self.listen(ids).await;
+            self.fetch_beats(ids).await;
         }
-        self.recall(conflicts.into_iter()).await
+        self.load_missing(conflicts).await
     }
 
-    /// Fetches the beats of `ids`, or else all that are new. While that fails, or the lease has run out,
-    /// nobody is being listened to.
-    async fn listen(&mut self, ids: Vec<String>) {
+    /// Fetches the heartbeats of `ids`, or all new heartbeats if `ids` is empty. If that fails, or the lease has
+    /// expired, heartbeats may have been missed, so silence counts only from now.
+    async fn fetch_beats(&mut self, ids: Vec<String>) {
         let Some(kind) = self.engine.listens_to().filter(|_| self.engine.revision().is_some()) else { return };
-        let (store, is_sweep) = (self.term.store(), ids.is_empty());
-        let since = self.listened.filter(|_| is_sweep).map(|last| last - LISTENING);
+        let (store, is_full_fetch) = (self.term.store(), ids.is_empty());
+        let since = self.beats_fetched_at.filter(|_| is_full_fetch).map(|last| last - BEAT_FETCH_INTERVAL);
         if let Ok(lease) = store.lease(self.term.lease()).await
             && let Ok(beats) = store.beats(kind, ids, since).await
         {
             self.engine.ingest_beats(beats, if lease.holder.is_empty() { lease.now } else { lease.unbroken_since });
-            self.listened = if is_sweep { lease.now } else { self.listened };
+            if is_full_fetch {
+                self.beats_fetched_at = lease.now;
+            }
         } else {
             self.engine.ingest_beats(Vec::new(), Some(self.term.clock().now()));
         }
     }
 
-    /// `mark` was committed with the proposal.
+    /// Starts a proposal's effects, in order. `mark` was committed with the proposal, and is copied to the cluster
+    /// first.
     fn perform(&mut self, proposal: Proposal<D>, mark: Option<EffectMark>, span: Span) {
-        let passing = |message| EffectError { message, permanent: false };
+        let transient = |message| EffectError { message, permanent: false };
         let in_cluster = match &self.permission.state {
             State::Withheld(message) => {
-                return self.engine.performed(proposal.key, Err(passing(message.clone())), Instant::now());
+                return self.engine.performed(proposal.key, Err(transient(message.clone())), Instant::now());
             }
             State::Granted { in_cluster, .. } => Some(in_cluster.clone()),
             State::NotNeeded => None,
         };
-        let (performer, turns) = (self.performer.clone(), self.turns.clone());
+        let (performer, effect_permits) = (self.performer.clone(), self.effect_permits.clone());
         let effects = async move {
-            let _turn = turns.acquire().await;
+            let _permit = effect_permits.acquire().await;
             if let Some((in_cluster, mark)) = in_cluster.zip(mark)
                 && let Err(message) = in_cluster.raise_to(mark).await
             {
-                return (proposal.key, Err(passing(message)));
+                return (proposal.key, Err(transient(message)));
             }
             for effect in proposal.effects {
                 let span = spans::effect(&effect);
@@ -255,15 +264,17 @@ impl<D: Domain> Leader<D> {
         self.effects.spawn(effects.instrument(span));
     }
 
-    /// A conflict on something that is not in memory shows that a rule needs it after all.
-    async fn recall(&mut self, conflicts: impl Iterator<Item = Key>) -> Result<(), Status> {
-        let missing: Vec<_> = conflicts.filter(|key| !self.engine.has(key)).take(BATCH_ITEMS).collect();
+    /// Loads the conflicting entries that are not cached. Such a conflict means that a rule took an entry for absent
+    /// when it was only left out of the cache.
+    async fn load_missing(&mut self, conflicts: Vec<Key>) -> Result<(), Status> {
+        let missing: Vec<_> = conflicts.into_iter().filter(|key| !self.engine.has(key)).take(BATCH_ITEMS).collect();
         if !missing.is_empty() {
             self.term.store().get(missing).await?.entries.iter().for_each(|entry| self.engine.load(entry));
         }
         Ok(())
     }
 
+    /// Updates the progress that the lease's next renewal reports.
     fn report(&mut self) {
         self.engine.release_tombstones();
         let (Some(revision), Some(settled_revision)) = (self.engine.revision(), self.engine.settled_through()) else {

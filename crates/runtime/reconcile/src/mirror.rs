@@ -9,26 +9,26 @@ use muster_api::{
 use muster_model::{Cache, Follow, Role, Topic, feed::FEED};
 use prost::Message;
 
-/// What a change to the cache may matter to.
-pub(crate) struct Stir<K> {
+/// Whom a change to the cache may make due.
+pub(crate) struct Wakeups<K> {
     pub keys: Vec<K>,
     pub topics: Vec<Topic>,
-    /// The ids of feeds that moved.
+    /// The ids of the feeds that changed.
     pub feeds: Vec<String>,
-    /// True if a feed came or went, so that another may now cover a namespace.
-    pub feeds_reshaped: bool,
+    /// True if a feed was added or removed, so that a different feed may now cover a namespace.
+    pub feeds_added_or_removed: bool,
 }
 
-impl<K> Default for Stir<K> {
+impl<K> Default for Wakeups<K> {
     fn default() -> Self {
-        Self { keys: Vec::new(), topics: Vec::new(), feeds: Vec::new(), feeds_reshaped: false }
+        Self { keys: Vec::new(), topics: Vec::new(), feeds: Vec::new(), feeds_added_or_removed: false }
     }
 }
 
 pub(crate) struct Mirror<K> {
     pub cache: Cache,
     follows: Vec<Follow<K>>,
-    /// Pairs of a subject and an ended record about it. The record is dropped when its subject is.
+    /// Each ended record as `(subject, record)`. The record is evicted together with its subject.
     ended: BTreeSet<(Key, Key)>,
     /// The subject of each ended record.
     subjects: BTreeMap<Key, Key>,
@@ -43,12 +43,18 @@ impl<K> Mirror<K> {
         self.follows.iter().map(|follow| follow.kind).chain([FEED]).map(str::to_owned).collect()
     }
 
-    /// Whether an entry is the last state of an object that has gone.
+    /// Whether an entry is the last observation of a deleted object.
     pub(crate) fn is_tombstone(&self, entry: &Entry) -> bool {
         entry.ended && self.follows.iter().any(|follow| follow.kind == entry.key().kind && follow.role != Role::Record)
     }
 
-    /// How far each feed of evidence is confirmed. A kind that has no feed counts as one that never was.
+    /// The proof of the feed with this id.
+    pub(crate) fn proof_of(&self, feed: &str) -> Option<Time> {
+        self.cache.feeds.get(feed)?.confirmed_through
+    }
+
+    /// The proof of each feed that the domain's records depend on. A kind with no feed counts as one feed with no
+    /// proof.
     pub(crate) fn proofs(&self) -> Vec<Option<Time>> {
         let mut proofs = Vec::new();
         for follow in self.follows.iter().filter(|follow| follow.role == Role::Evidence) {
@@ -59,25 +65,25 @@ impl<K> Mirror<K> {
         proofs
     }
 
-    /// Takes in an entry. One that a rule has `asked` for is kept whatever its route says.
-    pub(crate) fn put(&mut self, entry: &Entry, asked: bool, stir: &mut Stir<K>) {
+    /// Caches an entry. If `is_needed`, the entry is cached even if its route says to leave it out.
+    pub(crate) fn put(&mut self, entry: &Entry, is_needed: bool, wakeups: &mut Wakeups<K>) {
         let key = entry.key();
         self.cache.latest = self.cache.latest.max(entry.update_time);
         if key.kind == FEED {
-            return self.put_feed(entry, stir);
+            return self.put_feed(entry, wakeups);
         }
         let Some(follow) = self.follows.iter().find(|follow| follow.kind == key.kind) else { return };
-        // A recalled entry can be ahead of the watch.
-        let held = self.cache.revision(follow.kind, &key.id);
-        if held >= Some(entry.revision) {
+        // An entry that was loaded on demand can be newer than the one from the watch.
+        let cached_revision = self.cache.revision(follow.kind, &key.id);
+        if cached_revision >= Some(entry.revision) {
             return;
         }
         let route = follow.route(&entry.body);
-        if route.is_idle && held.is_none() && !asked {
+        if route.is_idle && cached_revision.is_none() && !is_needed {
             return;
         }
-        stir.keys.extend(route.keys);
-        stir.topics.extend(self.cache.insert(follow.kind, entry, route.links, route.summary));
+        wakeups.keys.extend(route.keys);
+        wakeups.topics.extend(self.cache.insert(follow.kind, entry, route.links, route.summary));
         if follow.role == Role::Record {
             self.set_subject(key, entry.ended.then(|| entry.subject.clone().unwrap_or_default()));
         }
@@ -93,41 +99,41 @@ impl<K> Mirror<K> {
         }
     }
 
-    fn put_feed(&mut self, entry: &Entry, stir: &mut Stir<K>) {
+    fn put_feed(&mut self, entry: &Entry, wakeups: &mut Wakeups<K>) {
         if let Ok(feed) = Feed::decode(&entry.body[..])
             && self.follows.iter().any(|follow| follow.kind == feed.kind)
         {
-            stir.feeds_reshaped |= self.cache.feeds.insert(entry.key().id.clone(), feed).is_none();
-            stir.feeds.push(entry.key().id.clone());
-            stir.topics.push(Topic::entry(FEED, &entry.key().id));
+            wakeups.feeds_added_or_removed |= self.cache.feeds.insert(entry.key().id.clone(), feed).is_none();
+            wakeups.feeds.push(entry.key().id.clone());
+            wakeups.topics.push(Topic::entry(FEED, &entry.key().id));
         }
     }
 
-    pub(crate) fn remove(&mut self, key: &Key, stir: &mut Stir<K>) {
+    pub(crate) fn remove(&mut self, key: &Key, wakeups: &mut Wakeups<K>) {
         if key.kind == FEED {
-            stir.feeds_reshaped |= self.cache.feeds.remove(&key.id).is_some();
+            wakeups.feeds_added_or_removed |= self.cache.feeds.remove(&key.id).is_some();
         } else {
-            stir.topics.extend(self.cache.remove(&key.kind, &key.id));
+            wakeups.topics.extend(self.cache.remove(&key.kind, &key.id));
             self.set_subject(key, None);
-            self.evict_about(key, stir);
+            self.evict_about(key, wakeups);
         }
     }
 
-    /// Drops the ended records about a subject that is not here. This is what keeps history out of memory.
-    pub(crate) fn evict_about(&mut self, subject: &Key, stir: &mut Stir<K>) {
+    /// Evicts the ended records about `subject`, unless the subject is cached. This keeps history out of memory.
+    pub(crate) fn evict_about(&mut self, subject: &Key, wakeups: &mut Wakeups<K>) {
         if self.cache.revision(&subject.kind, &subject.id).is_some() {
             return;
         }
         let about = self.ended.range((subject.clone(), Key::default())..).take_while(|(found, _)| found == subject);
         for record in about.map(|(_, record)| record.clone()).collect::<Vec<_>>() {
-            stir.topics.extend(self.cache.remove(&record.kind, &record.id));
+            wakeups.topics.extend(self.cache.remove(&record.kind, &record.id));
             self.set_subject(&record, None);
         }
     }
 
-    pub(crate) fn evict_all(&mut self, stir: &mut Stir<K>) {
+    pub(crate) fn evict_all(&mut self, wakeups: &mut Wakeups<K>) {
         for subject in self.ended.iter().map(|(subject, _)| subject.clone()).collect::<Vec<_>>() {
-            self.evict_about(&subject, stir);
+            self.evict_about(&subject, wakeups);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a leader may perform effects, through its term.
+//! Whether a leader may perform effects. The answer can change during its term.
 
 use std::{future::pending, sync::Arc, time::Duration};
 
@@ -12,33 +12,33 @@ use tonic::Status;
 
 use crate::marks::{self, CheckError, ClusterMark, MarkStorage, StoredMark};
 
-/// How long a new leader waits for its first check before it starts to keep records, with effects paused.
-const FIRST_CHECK: Duration = Duration::from_secs(5);
+/// How long a new leader waits for the first comparison of marks. After that, it starts deciding with effects paused.
+const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) enum State {
     /// The service manages nothing, so it has no effects and keeps no mark.
     NotNeeded,
-    /// Effects may be performed, each after its mark.
+    /// Effects may be performed, once their mark has been copied to the cluster.
     Granted { stored: Box<StoredMark>, in_cluster: Arc<ClusterMark> },
-    /// Effects are paused. The text says so, and why.
+    /// Effects are paused. The text is the message for users.
     Withheld(String),
 }
 
 pub(crate) struct Permission {
     pub state: State,
     term: Term,
-    keeper: Option<Arc<dyn MarkStorage>>,
-    /// The check of the marks, while one is under way.
+    storage: Option<Arc<dyn MarkStorage>>,
+    /// The comparison of the marks, while one is running.
     check: JoinSet<Result<(StoredMark, ClusterMark), CheckError>>,
     backoff: Backoff,
 }
 
 impl Permission {
-    /// Finds out at the start of a term. With no `keeper` nothing is managed.
-    pub(crate) async fn ask(term: Term, keeper: Option<Arc<dyn MarkStorage>>) -> Result<Self, Status> {
+    /// Determines the state at the start of a term. `storage` is `None` if the service manages nothing.
+    pub(crate) async fn ask(term: Term, storage: Option<Arc<dyn MarkStorage>>) -> Result<Self, Status> {
         let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
-        let mut this = Self { state: State::NotNeeded, term, keeper, check: JoinSet::new(), backoff };
-        if this.keeper.is_none() {
+        let mut this = Self { state: State::NotNeeded, term, storage, check: JoinSet::new(), backoff };
+        if this.storage.is_none() {
             return Ok(this);
         }
         if let Some(reason) = this.term.pause_reason() {
@@ -48,7 +48,7 @@ impl Permission {
             return Ok(this);
         }
         this.start_check(Duration::ZERO);
-        match timeout(FIRST_CHECK, this.changed()).await {
+        match timeout(FIRST_CHECK_TIMEOUT, this.changed()).await {
             Ok(outcome) => outcome?,
             Err(_) => this.withhold("the API server has not answered yet"),
         }
@@ -60,7 +60,7 @@ impl Permission {
         if let State::Withheld(message) = &self.state { Some(message) } else { None }
     }
 
-    /// Waits until the state has changed. An error ends the term. Nothing is lost if this is dropped meanwhile.
+    /// Waits until the state changes. An error ends the term. This is safe to cancel.
     pub(crate) async fn changed(&mut self) -> Result<(), Status> {
         let outcome = if let State::Granted { in_cluster, .. } = &self.state {
             Err(in_cluster.failure().await)
@@ -84,10 +84,10 @@ impl Permission {
     }
 
     fn start_check(&mut self, delay: Duration) {
-        let (term, Some(keeper)) = (self.term.clone(), self.keeper.clone()) else { return };
+        let (term, Some(storage)) = (self.term.clone(), self.storage.clone()) else { return };
         self.check.spawn(async move {
             sleep(delay).await;
-            marks::check(term, keeper).await
+            marks::check(term, storage).await
         });
     }
 

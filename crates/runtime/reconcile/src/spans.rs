@@ -1,4 +1,4 @@
-//! What a reconciler shows of itself in traces.
+//! The reconcile loop's spans.
 
 use std::fmt::Debug;
 
@@ -7,9 +7,9 @@ use muster_model::Domain;
 use muster_telemetry::trace;
 use tracing::{Span, field::Empty};
 
-use crate::Proposal;
+use crate::engine::Proposal;
 
-/// The span of a decision, in the trace of the change that prompted it. It names the first record that is written.
+/// The span of a decision, in the trace of the change that triggered it. Its attributes describe the first write.
 pub(crate) fn decision<D: Domain>(proposal: &Proposal<D>) -> Span {
     let (write, name) = (proposal.writes.first(), format!("reconcile {}", variant(&proposal.key)));
     let listing = write.and_then(|write| write.entry.as_ref()?.listing.as_ref());
@@ -37,7 +37,7 @@ pub(crate) fn commit<'a>(decisions: impl ExactSizeIterator<Item = &'a Span>) -> 
     trace::batch(span, decisions)
 }
 
-/// The span of an effect. Only its variant is shown, since a Job's template may hold secrets.
+/// The span of an effect. It shows only the name of the enum variant, because a Job's template may hold secrets.
 pub(crate) fn effect(effect: &impl Debug) -> Span {
     let name = format!("effect {}", variant(effect).to_lowercase());
     trace::adopt(tracing::info_span!("effect", otel.name = name, otel.kind = "client", trace_id = Empty), "")

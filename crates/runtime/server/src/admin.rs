@@ -4,7 +4,7 @@ use axum::{Router, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
 use muster_telemetry::metrics;
 
-use crate::{Readiness, listener::Listener};
+use crate::{listener::Listener, readiness::Readiness};
 
 pub(crate) async fn serve(listener: Listener, readiness: Readiness) -> anyhow::Result<()> {
     let routes = Router::new()

@@ -1,8 +1,8 @@
-//! What every call gets: a span, a deadline, a place under the limit, a check of its caller, a reason for its error, and an end at shutdown.
+//! What applies to every gRPC call: a span, a deadline, the limit on open calls, the check of its caller, a reason on
+//! each error, and interruption at shutdown.
 
 use std::{
     convert::Infallible,
-    future::pending,
     net::IpAddr,
     pin::Pin,
     sync::Arc,
@@ -11,7 +11,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture},
+};
 use http::{HeaderMap, Request, Response};
 use http_body::Frame;
 use muster_api::error::Fault;
@@ -26,102 +29,84 @@ use tonic::{
     body::Body,
     transport::server::{TcpConnectInfo, TlsConnectInfo},
 };
-use tower::{Layer, Service};
+use tower::{Service, ServiceExt};
 use tracing::{Instrument, Span};
 
 use crate::report::Report;
 
-/// The longest that a call may take to begin its answer, whatever the caller allows. Methods named `Wait…`
-/// are exempt, and are interrupted like streams instead.
+/// The longest that a call may take to start its response, even if the caller's deadline is later. Methods named
+/// `Wait…` are exempt: like streams, they end only at the caller's deadline or at shutdown.
 const LONGEST_ANSWER: Duration = Duration::from_secs(30);
 
-#[derive(Clone)]
-pub(crate) struct CallLayer {
-    limit: u32,
-    places: Arc<Semaphore>,
+/// The limits and checks that apply to every call of one server.
+pub(crate) struct CallPolicy {
+    max_open_calls: u32,
+    open_calls: Arc<Semaphore>,
     gate: Arc<Gate>,
     shutdown: CancellationToken,
 }
 
-impl CallLayer {
-    pub(crate) fn new(limit: u32, gate: Arc<Gate>, shutdown: CancellationToken) -> Self {
-        Self { limit, places: Arc::new(Semaphore::new(limit as usize)), gate, shutdown }
-    }
-}
-
-impl<S> Layer<S> for CallLayer {
-    type Service = Calls<S>;
-
-    fn layer(&self, inner: S) -> Calls<S> {
-        Calls { inner, rules: self.clone() }
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Calls<S> {
-    inner: S,
-    rules: CallLayer,
-}
-
-impl<S> Service<Request<Body>> for Calls<S>
-where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + 'static,
-    S::Future: Send + 'static,
-{
-    type Response = Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        self.inner.poll_ready(context)
+impl CallPolicy {
+    pub(crate) fn new(max_open_calls: u32, gate: Arc<Gate>, shutdown: CancellationToken) -> Self {
+        Self { max_open_calls, open_calls: Arc::new(Semaphore::new(max_open_calls as usize)), gate, shutdown }
     }
 
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
+    /// Runs one call through `handler`, and reports the call in traces, metrics and logs.
+    pub(crate) fn apply<S>(
+        self: &Arc<Self>,
+        handler: S,
+        request: Request<Body>,
+    ) -> BoxFuture<'static, Result<Response<Body>, Infallible>>
+    where
+        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send> + Send + 'static,
+    {
+        let policy = self.clone();
         let report = Report::begin(&request);
-        let (span, started) = (report.span.clone(), report.started);
-        let deadline = timeout_of(request.headers()).map(|timeout| started + timeout);
-        let CallLayer { limit, places, gate, shutdown } = self.rules.clone();
-        let unanswered = if request.uri().path().contains("/Wait") {
-            interruption(deadline, shutdown.clone())
-        } else {
-            // A short call is left to finish at shutdown.
-            interruption(deadline.into_iter().chain([started + LONGEST_ANSWER]).min(), CancellationToken::new())
-        };
-        let waiting = self.inner.clone();
-        let mut inner = std::mem::replace(&mut self.inner, waiting);
-        let place = places.try_acquire_owned().inspect_err(|_| gate.note_dropped_call());
-        let answer = async move {
-            let peer = peer_of(&request);
-            let (request, pass) = gate.admit(request, peer).await?;
-            let mut withdrawn = pass.withdrawn().boxed();
-            tokio::select! {
-                Ok(response) = inner.call(request) => Ok((response, withdrawn)),
-                status = &mut withdrawn => Err(status),
-            }
-        };
-
+        let span = report.span.clone();
         let call = async move {
-            let place = place.map_err(|_| {
-                Fault::Overloaded.status(format!("{limit} calls are open; retry later, or raise MUSTER_MAX_OPEN_CALLS"))
-            })?;
-            let (response, withdrawn) = tokio::select! {
-                answer = answer => answer?,
-                status = unanswered => return Err(status),
-            };
-            match Status::from_header_map(response.headers()) {
-                Some(status) if status.code() != Code::Ok => Err(with_reason(status)),
-                _ => {
-                    let end = Some(interruption(deadline, shutdown).boxed());
-                    Ok(response
-                        .map(|body| Body::new(Bounded { body, end, withdrawn, _place: place, _span: Span::current() })))
-                }
-            }
-        };
-        let finish = move |result: Result<_, Status>| {
+            let result = policy.run(handler, request, report.started).await;
             report.end(result.as_ref().err());
             Ok(result.unwrap_or_else(Status::into_http))
         };
-        call.map(finish).instrument(span).boxed()
+        call.instrument(span).boxed()
+    }
+
+    async fn run<S>(&self, handler: S, request: Request<Body>, started: Instant) -> Result<Response<Body>, Status>
+    where
+        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+    {
+        let permit = self.open_calls.clone().try_acquire_owned().map_err(|_| {
+            self.gate.note_dropped_call();
+            let limit = self.max_open_calls;
+            Fault::Overloaded.status(format!("{limit} calls are open; retry later, or raise MUSTER_MAX_OPEN_CALLS"))
+        })?;
+        let deadline = timeout_of(request.headers()).map(|timeout| started + timeout);
+        let too_late = if request.uri().path().contains("/Wait") {
+            interruption(deadline, self.shutdown.clone())
+        } else {
+            // Shutdown does not interrupt a short call, so this token is never cancelled.
+            let latest = started + LONGEST_ANSWER;
+            interruption(Some(deadline.unwrap_or(latest).min(latest)), CancellationToken::new())
+        };
+        let answer = async {
+            let peer = peer_of(&request);
+            let (request, admission) = self.gate.admit(request, peer).await?;
+            let mut revoked = admission.revoked().boxed();
+            tokio::select! {
+                Ok(response) = handler.oneshot(request) => Ok((response, revoked)),
+                status = &mut revoked => Err(status),
+            }
+        };
+        let (response, revoked) = tokio::select! {
+            answer = answer => answer?,
+            status = too_late => return Err(status),
+        };
+        if let Some(error) = Status::from_header_map(response.headers()).filter(|status| status.code() != Code::Ok) {
+            return Err(with_reason(error));
+        }
+        let end = Some(interruption(deadline, self.shutdown.clone()).boxed());
+        Ok(response
+            .map(|body| Body::new(InterruptibleBody { body, end, revoked, _permit: permit, _span: Span::current() })))
     }
 }
 
@@ -146,22 +131,18 @@ fn timeout_of(headers: &HeaderMap) -> Option<Duration> {
     unit.checked_mul(count.parse().ok()?)
 }
 
+/// Waits for the deadline or for shutdown, and returns the error to end the call with.
 async fn interruption(deadline: Option<Instant>, shutdown: CancellationToken) -> Status {
-    let expiry = async {
-        match deadline {
-            Some(deadline) => sleep_until(deadline).await,
-            None => pending().await,
-        }
-    };
+    let expiry = OptionFuture::from(deadline.map(sleep_until));
     tokio::select! {
-        () = expiry => Fault::DeadlineExceeded.status("the deadline passed before the call finished"),
+        Some(()) = expiry => Fault::DeadlineExceeded.status("the deadline passed before the call finished"),
         () = shutdown.cancelled() => {
             Fault::ShuttingDown.status("the server is shutting down; call again, with your resume token if you have one")
         }
     }
 }
 
-/// Gives a reason to the errors that tonic makes before any handler runs.
+/// Adds a [`Fault`] reason to the errors that tonic itself returns before any handler runs.
 fn with_reason(status: Status) -> Status {
     if !status.details().is_empty() {
         return status;
@@ -179,25 +160,26 @@ fn with_reason(status: Status) -> Status {
     }
 }
 
-/// A response body that is interrupted, between two messages, by the deadline, by shutdown or by the loss of a right.
-struct Bounded {
+/// A response body that ends with an error, between two messages, at the deadline, at shutdown, or when the caller
+/// loses a right.
+struct InterruptibleBody {
     body: Body,
-    /// `None` once the interruption has been sent.
+    /// Resolves at the deadline or at shutdown. `None` once the error has been sent.
     end: Option<BoxFuture<'static, Status>>,
-    withdrawn: BoxFuture<'static, Status>,
-    _place: OwnedSemaphorePermit,
+    revoked: BoxFuture<'static, Status>,
+    _permit: OwnedSemaphorePermit,
     _span: Span,
 }
 
-impl http_body::Body for Bounded {
+impl http_body::Body for InterruptibleBody {
     type Data = Bytes;
     type Error = Status;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let this = self.get_mut();
         let Some(end) = &mut this.end else { return Poll::Ready(None) };
-        // Asked first, since a stream that always has more to send must end too.
-        let status = match this.withdrawn.poll_unpin(context) {
+        // Revocation is polled first, so that it also ends a stream that always has a message ready.
+        let status = match this.revoked.poll_unpin(context) {
             Poll::Ready(status) => status,
             Poll::Pending => match Pin::new(&mut this.body).poll_frame(context) {
                 Poll::Ready(frame) => return Poll::Ready(frame),
@@ -213,11 +195,11 @@ impl http_body::Body for Bounded {
 #[cfg(test)]
 mod tests {
     use http_body_util::{BodyExt, StreamBody};
-    use tower::{ServiceExt, service_fn};
+    use tower::service_fn;
 
     use super::*;
 
-    async fn layer() -> CallLayer {
+    async fn policy() -> Arc<CallPolicy> {
         let settings =
             muster_auth::Settings { auth: muster_auth::Auth::None, auth_cache: Duration::ZERO, rate_limit: None };
         let gate = Gate::new(
@@ -227,15 +209,20 @@ mod tests {
             1,
         )
         .await;
-        CallLayer::new(1, Arc::new(gate.unwrap()), CancellationToken::new())
+        Arc::new(CallPolicy::new(1, Arc::new(gate.unwrap()), CancellationToken::new()))
     }
 
     /// Calls a service that answers after `delay` with a stream that never ends.
-    async fn call(layer: &CallLayer, delay: Duration, timeout: Option<&str>) -> Response<Body> {
-        call_method("/Tracker/ListBuilds", layer, delay, timeout).await
+    async fn call(policy: &Arc<CallPolicy>, delay: Duration, timeout: Option<&str>) -> Response<Body> {
+        call_method("/Tracker/ListBuilds", policy, delay, timeout).await
     }
 
-    async fn call_method(path: &str, layer: &CallLayer, delay: Duration, timeout: Option<&str>) -> Response<Body> {
+    async fn call_method(
+        path: &str,
+        policy: &Arc<CallPolicy>,
+        delay: Duration,
+        timeout: Option<&str>,
+    ) -> Response<Body> {
         let service = service_fn(move |_| async move {
             tokio::time::sleep(delay).await;
             Ok(Response::new(Body::new(StreamBody::new(futures::stream::pending::<Result<Frame<Bytes>, Status>>()))))
@@ -244,7 +231,7 @@ mod tests {
         request
             .headers_mut()
             .extend(timeout.map(|t| ("grpc-timeout".parse::<http::HeaderName>().unwrap(), t.parse().unwrap())));
-        layer.layer(service).oneshot(request).await.unwrap()
+        policy.apply(service, request).await.unwrap()
     }
 
     fn fault(headers: &HeaderMap) -> Option<Fault> {
@@ -257,45 +244,45 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_answer_exceeds_the_callers_deadline_or_else_ours() {
-        let layer = layer().await;
+        let policy = policy().await;
         let (short, long) = (Duration::from_secs(2), LONGEST_ANSWER * 2);
-        assert_eq!(fault(call(&layer, short, Some("1500m")).await.headers()), Some(Fault::DeadlineExceeded));
-        assert_eq!(fault(call(&layer, short, Some("99999999H")).await.headers()), None);
-        assert_eq!(fault(call(&layer, long, None).await.headers()), Some(Fault::DeadlineExceeded));
+        assert_eq!(fault(call(&policy, short, Some("1500m")).await.headers()), Some(Fault::DeadlineExceeded));
+        assert_eq!(fault(call(&policy, short, Some("99999999H")).await.headers()), None);
+        assert_eq!(fault(call(&policy, long, None).await.headers()), Some(Fault::DeadlineExceeded));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_wait_may_take_as_long_as_it_likes_but_not_past_shutdown() {
-        let layer = layer().await;
+        let policy = policy().await;
         let wait =
-            async || fault(call_method("/Tracker/WaitBuild", &layer, LONGEST_ANSWER * 100, None).await.headers());
+            async || fault(call_method("/Tracker/WaitBuild", &policy, LONGEST_ANSWER * 100, None).await.headers());
         assert_eq!(wait().await, None);
-        layer.shutdown.cancel();
+        policy.shutdown.cancel();
         assert_eq!(wait().await, Some(Fault::ShuttingDown));
-        assert_eq!(fault(call(&layer, Duration::from_secs(1), None).await.headers()), None);
+        assert_eq!(fault(call(&policy, Duration::from_secs(1), None).await.headers()), None);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_stream_ends_at_its_deadline_or_at_shutdown() {
-        let layer = layer().await;
-        assert_eq!(ending(call(&layer, Duration::ZERO, Some("5M")).await).await, Some(Fault::DeadlineExceeded));
+        let policy = policy().await;
+        assert_eq!(ending(call(&policy, Duration::ZERO, Some("5M")).await).await, Some(Fault::DeadlineExceeded));
 
-        let stream = call(&layer, Duration::ZERO, None).await;
-        layer.shutdown.cancel();
+        let stream = call(&policy, Duration::ZERO, None).await;
+        policy.shutdown.cancel();
         assert_eq!(ending(stream).await, Some(Fault::ShuttingDown));
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_open_stream_holds_its_place_until_it_is_dropped() {
-        let layer = layer().await;
-        let stream = call(&layer, Duration::ZERO, None).await;
-        assert!(layer.gate.dropped_call().now_or_never().is_none());
-        assert_eq!(fault(call(&layer, Duration::ZERO, None).await.headers()), Some(Fault::Overloaded));
+        let policy = policy().await;
+        let stream = call(&policy, Duration::ZERO, None).await;
+        assert!(policy.gate.dropped_call().now_or_never().is_none());
+        assert_eq!(fault(call(&policy, Duration::ZERO, None).await.headers()), Some(Fault::Overloaded));
         assert!(
-            layer.gate.dropped_call().now_or_never().is_some(),
+            policy.gate.dropped_call().now_or_never().is_some(),
             "a heartbeat that is turned away must not be silence"
         );
         drop(stream);
-        assert_eq!(fault(call(&layer, Duration::ZERO, None).await.headers()), None);
+        assert_eq!(fault(call(&policy, Duration::ZERO, None).await.headers()), None);
     }
 }

@@ -1,6 +1,6 @@
-//! What makes a Muster service a well-behaved process: its gRPC stack, its probes and its shutdown.
+//! What every Muster service needs as a process: the gRPC server, probes, metrics and graceful shutdown.
 //!
-//! It may depend on `muster-api`, `muster-auth`, `muster-telemetry` and `muster-transport`.
+//! This crate may depend on the core crates, `muster-auth`, `muster-connect` and `muster-telemetry`.
 
 mod admin;
 mod call;
@@ -10,9 +10,11 @@ mod process;
 mod readiness;
 mod reflection;
 mod report;
+mod service;
 mod stream;
 
-pub use grpc::{Grpc, GrpcService, GrpcSettings};
+pub use grpc::{Grpc, GrpcSettings};
 pub use process::{AdminSettings, Process};
 pub use readiness::Readiness;
+pub use service::GrpcService;
 pub use stream::{Responses, cut_off_if_slow};

@@ -1,13 +1,14 @@
-//! Accepting connections within a limit, and closing those that stay silent.
+//! Accepting connections up to a limit, and closing idle ones.
 //!
-//! Each connection takes an open file. With none left, a process can neither answer its probes nor reach the store.
+//! Each connection uses a file descriptor. A process that runs out of them can neither answer its probes nor reach the
+//! store.
 
 use std::{
     collections::BTreeMap,
     io,
     net::SocketAddr,
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -15,6 +16,7 @@ use std::{
 use anyhow::Context as _;
 use futures::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
@@ -24,108 +26,76 @@ use tokio::{
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 /// How long a new connection may send nothing.
-const FIRST_SILENCE: Duration = Duration::from_secs(10);
-/// How long any may. The gRPC server pings every 20 s, so a client that is there is never silent for this long.
-const LATER_SILENCE: Duration = Duration::from_secs(60);
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection may be idle after its first bytes. The gRPC server pings every 20 s, so a live client never
+/// reaches this.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-const MOST_ADMIN_CONNECTIONS: usize = 64;
-const MOST_GRPC_CONNECTIONS: u64 = 50_000;
+const MAX_ADMIN_CONNECTIONS: usize = 64;
+const MAX_GRPC_CONNECTIONS: u64 = 50_000;
 /// Open files that the gRPC port leaves for the admin port, Postgres, Kubernetes, certificates and the runtime.
 const RESERVED_FILES: u64 = 256;
 
 /// Raises the soft limit of open files as far as is useful and allowed.
 pub(crate) fn raise_file_limit() -> nix::Result<()> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, hard.min(MOST_GRPC_CONNECTIONS + RESERVED_FILES).max(soft), hard)
+    setrlimit(Resource::RLIMIT_NOFILE, hard.min(MAX_GRPC_CONNECTIONS + RESERVED_FILES).max(soft), hard)
 }
 
-/// Which open connection is closed to make room for a new one. It is always the oldest of its sort.
+/// Which connections may be closed when the listener is full. The oldest of them is closed first.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Expendable {
+enum Evictable {
     Any,
-    /// One that has never sent anything. If there is none, the new one is closed instead.
+    /// Only those that have never sent anything. If there is none, the new connection is closed instead.
     Silent,
 }
 
 /// The connections that may be closed to make room, by order of arrival. Sending on the channel closes one.
 type Candidates = Arc<Mutex<BTreeMap<u64, oneshot::Sender<()>>>>;
 
-fn lock(candidates: &Candidates) -> MutexGuard<'_, BTreeMap<u64, oneshot::Sender<()>>> {
-    candidates.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A bound port.
 pub(crate) struct Listener {
     socket: TcpListener,
-    places: Arc<Semaphore>,
-    expendable: Expendable,
+    permits: Arc<Semaphore>,
+    evictable: Evictable,
     candidates: Candidates,
     accepted: u64,
-    /// When it last logged that it is full.
+    /// When the warning about being full was last logged.
     warned: Option<Instant>,
 }
 
 impl Listener {
     /// The port for probes and metrics. Its requests are short, and a probe must always get in.
     pub(crate) async fn admin(address: SocketAddr) -> anyhow::Result<Self> {
-        Self::bind(address, "MUSTER_ADMIN_LISTEN", MOST_ADMIN_CONNECTIONS, Expendable::Any).await
+        Self::bind(address, "MUSTER_ADMIN_LISTEN", MAX_ADMIN_CONNECTIONS, Evictable::Any).await
     }
 
     /// The port for gRPC.
     pub(crate) async fn grpc(address: SocketAddr) -> anyhow::Result<Self> {
         let (files, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        let limit = files.saturating_sub(RESERVED_FILES).max(files / 4).min(MOST_GRPC_CONNECTIONS);
-        Self::bind(address, "MUSTER_LISTEN", limit.try_into()?, Expendable::Silent).await
+        let limit = files.saturating_sub(RESERVED_FILES).max(files / 4).min(MAX_GRPC_CONNECTIONS);
+        Self::bind(address, "MUSTER_LISTEN", limit.try_into()?, Evictable::Silent).await
     }
 
-    async fn bind(address: SocketAddr, setting: &str, limit: usize, expendable: Expendable) -> anyhow::Result<Self> {
+    async fn bind(address: SocketAddr, setting: &str, limit: usize, evictable: Evictable) -> anyhow::Result<Self> {
         let socket = TcpListener::bind(address).await;
         let socket = socket.with_context(|| format!("cannot listen on {address}; free it or change {setting}"))?;
-        let places = Arc::new(Semaphore::new(limit));
-        Ok(Self { socket, places, expendable, candidates: Candidates::default(), accepted: 0, warned: None })
+        let permits = Arc::new(Semaphore::new(limit));
+        Ok(Self { socket, permits, evictable, candidates: Candidates::default(), accepted: 0, warned: None })
     }
 
-    pub(crate) fn address(&self) -> io::Result<SocketAddr> {
-        self.socket.local_addr()
-    }
-
-    /// The next connection that there is room for.
-    pub(crate) async fn next(&mut self) -> (Connection, SocketAddr) {
+    /// Finds room for a new connection, by closing an old one if necessary.
+    async fn make_room(&self) -> Option<OwnedSemaphorePermit> {
         loop {
-            // Unlike the socket's own, this accept waits a second after an error instead of spinning.
-            let (stream, peer) = axum::serve::Listener::accept(&mut self.socket).await;
-            let Some(place) = self.find_place().await else {
-                self.warn_full();
-                continue;
-            };
-            stream.set_nodelay(true).ok();
-            self.accepted += 1;
-            let (close, closed) = oneshot::channel();
-            lock(&self.candidates).insert(self.accepted, close);
-            let connection = Connection {
-                stream,
-                number: self.accepted,
-                candidates: self.candidates.clone(),
-                expendable: self.expendable,
-                closed: Some(closed),
-                silence: Box::pin(sleep(FIRST_SILENCE)),
-                _place: place,
-            };
-            return (connection, peer);
-        }
-    }
-
-    async fn find_place(&self) -> Option<OwnedSemaphorePermit> {
-        loop {
-            if let Ok(place) = self.places.clone().try_acquire_owned() {
-                return Some(place);
+            if let Ok(permit) = self.permits.clone().try_acquire_owned() {
+                return Some(permit);
             }
-            let (_, close) = lock(&self.candidates).pop_first()?;
-            close.send(()).ok();
-            // A connection closes when it is next read. One that is busy writing is passed over.
-            let freed = tokio::time::timeout(Duration::from_millis(100), self.places.clone().acquire_owned());
-            if let Ok(place) = freed.await {
-                return place.ok();
+            let (_, evict) = self.candidates.lock().pop_first()?;
+            evict.send(()).ok();
+            // A connection closes when it is next read. If it is busy writing instead, try the next candidate.
+            let freed = tokio::time::timeout(Duration::from_millis(100), self.permits.clone().acquire_owned());
+            if let Ok(permit) = freed.await {
+                return permit.ok();
             }
         }
     }
@@ -144,39 +114,61 @@ impl axum::serve::Listener for Listener {
     type Io = Connection;
     type Addr = SocketAddr;
 
+    /// Waits for a connection that there is room for. Others are closed at once.
     async fn accept(&mut self) -> (Connection, SocketAddr) {
-        self.next().await
+        loop {
+            // Unlike `TcpListener::accept`, axum's accept waits a second after an error instead of spinning.
+            let (stream, peer) = axum::serve::Listener::accept(&mut self.socket).await;
+            let Some(permit) = self.make_room().await else {
+                self.warn_full();
+                continue;
+            };
+            stream.set_nodelay(true).ok();
+            self.accepted += 1;
+            let (evict, eviction) = oneshot::channel();
+            self.candidates.lock().insert(self.accepted, evict);
+            let connection = Connection {
+                stream,
+                number: self.accepted,
+                candidates: self.candidates.clone(),
+                evictable: self.evictable,
+                eviction: Some(eviction),
+                idle_timer: Box::pin(sleep(FIRST_BYTE_TIMEOUT)),
+                _permit: permit,
+            };
+            return (connection, peer);
+        }
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.address()
+        self.socket.local_addr()
     }
 }
 
-/// An accepted connection. Reading it fails once it has been silent for too long, or must make room.
+/// An accepted connection. Reads fail once it has been idle for too long, or has been evicted.
 pub(crate) struct Connection {
     stream: TcpStream,
     number: u64,
     candidates: Candidates,
-    expendable: Expendable,
-    /// `None` once it can no longer be told to make room.
-    closed: Option<oneshot::Receiver<()>>,
-    silence: Pin<Box<Sleep>>,
-    _place: OwnedSemaphorePermit,
+    evictable: Evictable,
+    /// Signals eviction. `None` once the connection can no longer be evicted.
+    eviction: Option<oneshot::Receiver<()>>,
+    idle_timer: Pin<Box<Sleep>>,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Connection {
     fn note_activity(&mut self) {
-        self.silence.as_mut().reset(Instant::now() + LATER_SILENCE);
-        if self.expendable == Expendable::Silent && self.closed.take().is_some() {
-            lock(&self.candidates).remove(&self.number);
+        self.idle_timer.as_mut().reset(Instant::now() + IDLE_TIMEOUT);
+        if self.evictable == Evictable::Silent && self.eviction.take().is_some() {
+            self.candidates.lock().remove(&self.number);
         }
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        lock(&self.candidates).remove(&self.number);
+        self.candidates.lock().remove(&self.number);
     }
 }
 
@@ -190,8 +182,9 @@ impl AsyncRead for Connection {
             self.note_activity();
             return Poll::Ready(result);
         }
-        if self.closed.take_if(|closed| closed.poll_unpin(context).is_ready()).is_none() {
-            ready!(self.silence.poll_unpin(context));
+        let is_evicted = self.eviction.take_if(|eviction| eviction.poll_unpin(context).is_ready()).is_some();
+        if !is_evicted {
+            ready!(self.idle_timer.poll_unpin(context));
         }
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }

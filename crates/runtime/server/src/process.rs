@@ -1,4 +1,4 @@
-//! A service's life: its tasks, and how it stops.
+//! Starting a service's tasks, and stopping them together.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -10,12 +10,13 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Readiness, admin,
+    admin,
     listener::{Listener, raise_file_limit},
+    readiness::Readiness,
 };
 
 /// How long tasks get to finish after SIGTERM.
-const GRACE: Duration = Duration::from_secs(5);
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 /// Where the probes and metrics are served.
 #[derive(Clone, Debug, clap::Args)]
@@ -28,7 +29,7 @@ pub struct AdminSettings<const PORT: u16> {
     pub telemetry: muster_telemetry::Settings,
 }
 
-/// The tasks of one service. When any of them ends, all do.
+/// The tasks of one service. When any task ends, the process shuts down.
 #[derive(Default)]
 pub struct Process {
     tasks: JoinSet<anyhow::Result<()>>,
@@ -40,7 +41,7 @@ impl Process {
     /// Sets up telemetry, serves the probes, and shuts down on SIGTERM or SIGINT.
     pub async fn start<const PORT: u16>(service: &str, settings: &AdminSettings<PORT>) -> anyhow::Result<Self> {
         muster_telemetry::init(service, &settings.telemetry)?;
-        // Every service recovers from a crash, and none can be trusted with one of its tasks missing.
+        // Exit on any panic. A restart is always safe, while running on without one of the tasks is not.
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!(%panic, "stopping after a panic");
             std::process::exit(101);
@@ -51,7 +52,8 @@ impl Process {
         }
 
         let mut process = Self::default();
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let shutdown = process.shutdown();
         process.spawn_until_shutdown("signal handler", async move {
             tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () }
@@ -74,7 +76,7 @@ impl Process {
         self.readiness.clone()
     }
 
-    /// Runs a task that watches [`Self::shutdown`] and tidies up by itself.
+    /// Runs a task that watches [`Self::shutdown`] and returns by itself.
     pub fn spawn(&mut self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
         let shutdown = self.shutdown();
         self.tasks.spawn(async move {
@@ -93,7 +95,8 @@ impl Process {
         self.spawn(name, async move { shutdown.run_until_cancelled(task).await.unwrap_or(Ok(())) });
     }
 
-    /// Waits for shutdown or for a task to fail, then gives the rest a bounded time to finish, and sends the last spans.
+    /// Waits for shutdown or for a task to fail. Then gives the other tasks five seconds to finish, and exports the
+    /// remaining spans.
     pub async fn finish(mut self) -> anyhow::Result<()> {
         let first = tokio::select! {
             ended = self.tasks.join_next() => ended,
@@ -101,8 +104,8 @@ impl Process {
         };
         self.shutdown.cancel();
         let rest = async { while self.tasks.join_next().await.is_some() {} };
-        if tokio::time::timeout(GRACE, rest).await.is_err() {
-            tracing::warn!("some work was still under way after {GRACE:?}; stopping anyway");
+        if tokio::time::timeout(GRACE_PERIOD, rest).await.is_err() {
+            tracing::warn!("some work was still under way after {GRACE_PERIOD:?}; stopping anyway");
         }
         muster_telemetry::flush().await;
         first.transpose()?.unwrap_or(Ok(()))

@@ -11,31 +11,31 @@ pub struct Readiness(watch::Sender<State>);
 #[derive(PartialEq)]
 pub(crate) struct State {
     /// Why the service is not ready. `None` if it is.
-    pub problem: Option<String>,
-    /// True if calls should reach it all the same.
+    pub unready_reason: Option<String>,
+    /// True if calls should be routed to the service, even if it is not ready.
     takes_calls: bool,
 }
 
 impl Default for Readiness {
     fn default() -> Self {
-        Self(watch::Sender::new(State { problem: Some("starting".to_owned()), takes_calls: false }))
+        Self(watch::Sender::new(State { unready_reason: Some("starting".to_owned()), takes_calls: false }))
     }
 }
 
 impl Readiness {
-    /// Says that the service is ready, or why it cannot take calls.
+    /// Marks the service as ready, or as unable to take calls for the given reason.
     pub fn set(&self, state: Result<(), String>) {
-        self.update(State { takes_calls: state.is_ok(), problem: state.err() });
+        self.update(State { takes_calls: state.is_ok(), unready_reason: state.err() });
     }
 
-    /// Says that the service cannot do all of its job, but that its callers are better served by what it can still
-    /// answer than by a refused connection.
-    pub fn set_impaired(&self, problem: String) {
-        self.update(State { problem: Some(problem), takes_calls: true });
+    /// Marks the service as not ready, but keeps it taking calls. Use this when a partial answer, or an error that
+    /// explains itself, helps callers more than a refused connection.
+    pub fn set_impaired(&self, reason: String) {
+        self.update(State { unready_reason: Some(reason), takes_calls: true });
     }
 
-    /// Sets the state from what the store made of a call. A store that says why it is not ready only impairs the
-    /// service, which can pass that reason on.
+    /// Sets the state from the result of a call to the store. If the store answers that it is not ready, the service
+    /// keeps taking calls, so that it can pass the store's reason on.
     pub fn set_from_store(&self, answer: Result<(), Status>) {
         match answer {
             Err(status) if Fault::of(&status) == Some(Fault::StoreNotReady) => {
@@ -45,13 +45,13 @@ impl Readiness {
         }
     }
 
-    /// Logs the state if it is new.
+    /// Stores the state, and logs it if it has changed.
     fn update(&self, state: State) {
         self.0.send_if_modified(|current| {
             if *current == state {
                 return false;
             }
-            match &state.problem {
+            match &state.unready_reason {
                 None => tracing::info!("ready"),
                 Some(reason) => tracing::warn!(reason, "not ready"),
             }
@@ -62,13 +62,13 @@ impl Readiness {
 
     /// Why the service is not ready, if it is not.
     pub fn get(&self) -> Result<(), String> {
-        self.0.borrow().problem.clone().map_or(Ok(()), Err)
+        self.0.borrow().unready_reason.clone().map_or(Ok(()), Err)
     }
 
     /// Why the service cannot take calls, if it cannot.
     pub fn routable(&self) -> Result<(), String> {
-        let takes_calls = self.0.borrow().takes_calls;
-        if takes_calls { Ok(()) } else { self.get() }
+        let state = self.0.borrow();
+        state.unready_reason.as_ref().filter(|_| !state.takes_calls).cloned().map_or(Ok(()), Err)
     }
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<State> {

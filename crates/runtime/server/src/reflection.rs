@@ -1,4 +1,4 @@
-//! Server reflection, built when it is first asked for. Decoded descriptors take megabytes, and most replicas never are.
+//! Server reflection, built on first use. The decoded descriptors take megabytes, and most replicas never need them.
 
 use std::{
     convert::Infallible,
@@ -14,20 +14,20 @@ use tonic::{body::Body, server::NamedService};
 use tonic_reflection::server::{Builder, Error};
 use tower::{Service, ServiceExt};
 
-use crate::GrpcService;
+use crate::service::GrpcService;
 
 /// One version of the reflection service.
 #[derive(Clone)]
 pub(crate) struct Reflection<S> {
-    /// The name of the service that it describes.
-    subject: &'static str,
+    /// The name of the gRPC service to describe.
+    service_name: &'static str,
     build: fn(Builder<'static>) -> Result<S, Error>,
     built: Arc<OnceLock<Result<S, Error>>>,
 }
 
 impl<S> Reflection<S> {
-    pub(crate) fn new(subject: &'static str, build: fn(Builder<'static>) -> Result<S, Error>) -> Self {
-        Self { subject, build, built: Arc::default() }
+    pub(crate) fn new(service_name: &'static str, build: fn(Builder<'static>) -> Result<S, Error>) -> Self {
+        Self { service_name, build, built: Arc::default() }
     }
 
     fn builder(&self) -> Builder<'static> {
@@ -35,7 +35,7 @@ impl<S> Reflection<S> {
             .register_encoded_file_descriptor_set(muster_api::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
-            .with_service_name(self.subject)
+            .with_service_name(self.service_name)
             .with_service_name("grpc.health.v1.Health")
     }
 }

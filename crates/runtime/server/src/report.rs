@@ -1,4 +1,4 @@
-//! What is said about a call: its span, its metrics and, if it failed, its log line.
+//! The telemetry of one call: its span, its metrics and, if it failed, its log line.
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
@@ -20,19 +20,20 @@ static DURATIONS: LazyLock<Timings<2>> = LazyLock::new(|| {
     Timings::new("rpc_duration_seconds", ["method", "code"], LATENCY, "Time until the answer to a call began")
 });
 
-/// Muster's own methods. No other text from a caller becomes a label or a span's name.
+/// The names of Muster's RPCs. Only these become metric labels or span names, so a caller cannot add its own.
 static METHODS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
-    let files = FileDescriptorSet::decode(muster_api::DESCRIPTORS).unwrap_or_default().file;
-    let services = files.iter().flat_map(|file| file.service.iter().map(move |service| (file.package(), service)));
-    services
-        .flat_map(|(package, service)| {
-            service.method.iter().map(move |method| format!("{package}.{}/{}", service.name(), method.name()))
-        })
-        .collect()
+    let mut methods = BTreeSet::new();
+    for file in FileDescriptorSet::decode(muster_api::DESCRIPTORS).unwrap_or_default().file {
+        for service in &file.service {
+            let name = format!("{}.{}", file.package(), service.name());
+            methods.extend(service.method.iter().map(|method| format!("{name}/{}", method.name())));
+        }
+    }
+    methods
 });
 const OTHER: &str = "_OTHER";
 
-/// The names of the codes, by number.
+/// The names of gRPC's status codes, indexed by number.
 const CODES: [&str; 17] = [
     "OK",
     "CANCELLED",
@@ -81,7 +82,7 @@ impl Report {
         Self { span, started: Instant::now(), method }
     }
 
-    /// Notes that the answer has begun, or that this error is the answer.
+    /// Records that the response has started, or that the call failed with `error`.
     pub(crate) fn end(&self, error: Option<&Status>) {
         let code = CODES.get(error.map_or(Code::Ok, Status::code) as usize).copied().unwrap_or("UNKNOWN");
         self.span.record("rpc.status_code", code);
@@ -91,7 +92,7 @@ impl Report {
         let Some(status) = error else { return };
         let fault = Fault::of(status);
         FAILURES.inc(fault.map_or("OTHER", Into::into));
-        // The conventions do not count a caller's own mistake against the server.
+        // By OpenTelemetry's conventions, a caller's own mistake does not mark the server's span as failed.
         if matches!(status.code(), Code::Unknown | Code::DeadlineExceeded | Code::Internal | Code::Unavailable) {
             trace::fail(&self.span, code, status.message());
         }
@@ -103,7 +104,7 @@ impl Report {
     }
 }
 
-/// Calls that are made all day with nothing happening would bury the traces that matter.
+/// Whether a call gets a span. Routine calls, such as lease renewals and heartbeats, would bury the traces that matter.
 fn is_traced(method: &str, has_parent: bool) -> bool {
     if method == OTHER || method.ends_with("Lease") {
         return false;

@@ -10,13 +10,13 @@ use tonic::Status;
 use tracing::Instrument;
 
 /// How long a client may leave a message unread.
-const PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The body of a streaming call.
 pub type Responses<T> = BoxStream<'static, Result<T, Status>>;
 
-/// Passes `source` on one message at a time. If the client stops reading, `source` is dropped with all that it
-/// holds, and the client finds the reason when it reads again.
+/// Forwards `source` one message at a time. If the client stops reading, `source` is dropped to free its memory, and
+/// the client gets a `SlowReader` error when it reads again.
 pub fn cut_off_if_slow<T: Send + 'static>(
     source: impl Stream<Item = Result<T, Status>> + Send + 'static,
 ) -> Responses<T> {
@@ -27,7 +27,7 @@ pub fn cut_off_if_slow<T: Send + 'static>(
             () = sender.closed() => false,
         };
         if slow {
-            let reason = format!("nothing was read for {PATIENCE:?}; watch again from your last resume token");
+            let reason = format!("nothing was read for {READ_TIMEOUT:?}; watch again from your last resume token");
             sender.send(Err(Fault::SlowReader.status(reason))).await.ok();
         }
     };
@@ -35,11 +35,11 @@ pub fn cut_off_if_slow<T: Send + 'static>(
     ReceiverStream::new(receiver).boxed()
 }
 
-/// Returns true if it gave up on the client.
+/// Returns true if the client left a message unread for too long.
 async fn forward<T>(source: impl Stream<Item = T>, sender: &mpsc::Sender<T>) -> bool {
     let mut source = pin!(source);
     while let Some(item) = source.next().await {
-        if sender.send_timeout(item, PATIENCE).await.is_err() {
+        if sender.send_timeout(item, READ_TIMEOUT).await.is_err() {
             return true;
         }
     }
@@ -54,7 +54,7 @@ mod tests {
     async fn a_reader_that_stalls_is_cut_off_with_nothing_skipped() {
         let mut responses = cut_off_if_slow(futures::stream::iter(0..).map(Ok));
         assert_eq!(responses.next().await.unwrap().unwrap(), 0);
-        tokio::time::sleep(PATIENCE * 2).await;
+        tokio::time::sleep(READ_TIMEOUT * 2).await;
         assert_eq!(responses.next().await.unwrap().unwrap(), 1);
         assert_eq!(Fault::of(&responses.next().await.unwrap().unwrap_err()), Some(Fault::SlowReader));
         assert!(responses.next().await.is_none());

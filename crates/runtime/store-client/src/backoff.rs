@@ -1,10 +1,10 @@
-//! Waiting longer after each failure.
+//! Exponential backoff.
 
 use std::time::Duration;
 
-/// Delays that double up to a limit, with jitter so that those who failed together do not retry together.
+/// Delays that double up to a limit. Jitter keeps clients that failed together from retrying together.
 ///
-/// The jitter comes from a generator that the simulation can seed.
+/// The jitter comes from `fastrand`'s generator for the thread, which the simulation seeds.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     next: Duration,
@@ -17,7 +17,7 @@ impl Backoff {
         Self { next: first, longest }
     }
 
-    /// For reaching another process. It stays short, because recovery waits for it.
+    /// Delays for reconnecting to another process. They stay short, because they add to the length of an outage.
     pub const fn reconnecting() -> Self {
         Self::new(Duration::from_millis(50), Duration::from_secs(1))
     }

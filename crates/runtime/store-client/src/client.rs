@@ -1,4 +1,4 @@
-//! The connection, and single calls.
+//! The connection to the store, and a method for each common call.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -18,7 +18,7 @@ use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use tracing::Span;
 use uuid::Uuid;
 
-use crate::redial::Redialling;
+use crate::redial::ReconnectingChannel;
 
 /// Where the store is, and which cluster this process serves.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -30,7 +30,7 @@ pub struct Settings {
     /// Where to ask why the state-store is not ready, if nothing answers at its URL
     #[arg(long, env = "MUSTER_STORE_FALLBACK", value_parser = parse_url)]
     pub store_fallback: Option<Uri>,
-    /// The authorities that may have signed the state-store's certificate, in PEM [default: the system's]
+    /// The certificate authorities to trust for the state-store, in PEM [default: the system's]
     #[arg(long, env = "MUSTER_TLS_CA")]
     pub tls_ca: Option<PathBuf>,
     /// A file with the token to show to the state-store. It is read again when it changes
@@ -44,7 +44,7 @@ pub struct Settings {
 /// The generated client.
 pub type Rpc = StateStoreClient<BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>>;
 
-/// One cluster's part of the store. It connects on first use, and again whenever it must.
+/// A client for one cluster's entries. It connects on first use, and reconnects by itself.
 #[derive(Clone)]
 pub struct Store {
     rpc: Rpc,
@@ -60,21 +60,21 @@ impl Store {
             authorities: settings.tls_ca.clone().map(|path| ("MUSTER_TLS_CA", path)),
             token: settings.token_file.clone().map(|path| ("MUSTER_TOKEN_FILE", path)),
         };
-        let connection = Redialling::new(destination)?;
+        let connection = ReconnectingChannel::new(destination)?;
         Ok(Self::over(tower::service_fn(move |request| connection.clone().call(request)), &settings.cluster))
     }
 
-    /// A client of whatever answers as the store does.
+    /// A client over any transport, such as the simulation's in-memory store.
     pub fn over<S>(service: S, cluster: &str) -> Self
     where
         S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Status, Future: Send>,
         S: Clone + Send + Sync + 'static,
     {
-        let name_version = |mut request: http::Request<Body>| {
+        let add_schema_version = |mut request: http::Request<Body>| {
             request.headers_mut().insert(SCHEMA_VERSION_HEADER, SCHEMA_VERSION.into());
             request
         };
-        let rpc = StateStoreClient::new(BoxCloneSyncService::new(service.map_request(name_version)));
+        let rpc = StateStoreClient::new(BoxCloneSyncService::new(service.map_request(add_schema_version)));
         Self { rpc: rpc.max_decoding_message_size(STORE_MESSAGE_BYTES), cluster: cluster.into() }
     }
 
@@ -89,7 +89,7 @@ impl Store {
         Self { rpc: self.rpc.clone(), cluster: cluster.into() }
     }
 
-    /// Makes one call with the generated client and the cluster's name.
+    /// Makes a call that has no method here. `call` is given the generated client and the cluster's name.
     pub async fn call<T, F>(&self, call: impl FnOnce(Rpc, String) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<Response<T>, Status>>,
@@ -119,25 +119,21 @@ impl Store {
         self.call(async |mut rpc, cluster| rpc.list(ListRequest { cluster, query, limit, after, lease }).await).await
     }
 
-    /// Stores signs of life from entries of a kind, and gets those entries.
+    /// Stores heartbeats for entries of a kind, and returns those entries.
     pub async fn put_beats(&self, kind: &str, signs: Vec<put_beats_request::Sign>) -> Result<Vec<Entry>, Status> {
         let request = PutBeatsRequest { cluster: self.cluster.to_string(), kind: kind.to_owned(), signs };
         Ok(self.call(|mut rpc, _| async move { rpc.put_beats(request).await }).await?.entries)
     }
 
-    /// Gets the beats of a kind: of `ids`, or of all if that is empty, and only those after `since`.
+    /// Gets the latest heartbeats of the entries with these `ids`, or of the whole kind if `ids` is empty. With
+    /// `since`, older heartbeats are left out.
     pub async fn beats(&self, kind: &str, ids: Vec<String>, since: Option<Time>) -> Result<Vec<Beat>, Status> {
         let mut beats: Vec<Beat> = Vec::new();
         loop {
             let after_id = beats.last().map(|beat| beat.id.clone()).unwrap_or_default();
-            let request = ListBeatsRequest {
-                cluster: self.cluster.to_string(),
-                kind: kind.to_owned(),
-                ids: ids.clone(),
-                since,
-                after_id,
-            };
-            let page = self.call(|mut rpc, _| async move { rpc.list_beats(request).await }).await?;
+            let (kind, ids) = (kind.to_owned(), ids.clone());
+            let request = |cluster| ListBeatsRequest { cluster, kind, ids, since, after_id };
+            let page = self.call(async |mut rpc, cluster| rpc.list_beats(request(cluster)).await).await?;
             beats.extend(page.beats);
             if !page.more {
                 return Ok(beats);
@@ -145,11 +141,10 @@ impl Store {
         }
     }
 
-    /// Binds the cluster's name to its identity. It fails if the name is bound to another.
+    /// Binds the cluster's name to `identity`. Fails if the name is bound to another identity.
     pub async fn bind(&self, identity: String) -> Result<(), Status> {
-        self.call(async |mut rpc, cluster| rpc.bind_cluster(BindClusterRequest { cluster, identity }).await)
-            .await
-            .map(drop)
+        self.call(async |mut rpc, cluster| rpc.bind_cluster(BindClusterRequest { cluster, identity }).await).await?;
+        Ok(())
     }
 
     /// Gets the state of a lease.
@@ -183,10 +178,12 @@ pub fn transaction(guards: Vec<Guard>, writes: Vec<Write>) -> Transaction {
     Transaction { id, guards, writes, traceparent: trace::traceparent(&Span::current()) }
 }
 
-/// The store gives a reason with every error, so one without came from the way there.
+/// Turns an error from the transport, or about this service's own token, into `StoreUnavailable`.
+///
+/// The store gives a [`Fault`] reason with every error, so an error without one did not come from the store.
 pub fn to_store_error(status: Status) -> Status {
     match Fault::of(&status) {
-        // It is about this service's token, and must not be taken for a word on that of its caller.
+        // Passed on unchanged, this would tell the service's own caller that the caller's token is bad.
         Some(Fault::Unauthenticated | Fault::PermissionDenied | Fault::AuthUnavailable) => {
             return Fault::StoreUnavailable
                 .status(format!("the state-store did not accept MUSTER_TOKEN_FILE: {}", status.message()));
@@ -199,7 +196,7 @@ pub fn to_store_error(status: Status) -> Status {
 }
 
 /// Whether the same call may succeed later.
-pub(crate) fn is_passing(status: &Status) -> bool {
+pub(crate) fn is_transient(status: &Status) -> bool {
     status.code() == Code::Unavailable
         || matches!(Fault::of(status), Some(Fault::Overloaded | Fault::DeadlineExceeded | Fault::SlowReader))
 }

@@ -1,12 +1,15 @@
 //! The store's clock, as seen from another process.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use muster_api::Time;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// The time that the store last gave, plus what has passed since. The reply took time to arrive, so this errs
-/// early, which is the safe side for a claim to have seen everything up to a time.
+/// The time in the store's last reply, plus the time since that reply arrived.
+///
+/// This clock is slightly behind the store's, because the reply took time to arrive. That is the safe side for a feed's
+/// proof, which must never claim a time that has not been seen.
 #[derive(Clone, Debug)]
 pub struct Clock(Arc<Mutex<(Time, Instant)>>);
 
@@ -16,13 +19,13 @@ impl Clock {
         Self(Arc::new(Mutex::new((now, Instant::now()))))
     }
 
-    /// The time.
+    /// The current time.
     pub fn now(&self) -> Time {
-        let (time, at) = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (time, at) = *self.0.lock();
         time + at.elapsed()
     }
 
     pub(crate) fn set(&self, now: Time) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (now, Instant::now());
+        *self.0.lock() = (now, Instant::now());
     }
 }

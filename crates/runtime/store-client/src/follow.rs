@@ -1,4 +1,4 @@
-//! A watch on a working set that outlasts its connections.
+//! A watch of a reconciler's working set that resumes after a broken connection.
 
 use std::time::Duration;
 
@@ -14,19 +14,24 @@ use muster_api::{
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
-use crate::{Backoff, Store, client::is_passing, to_store_error};
+use crate::{
+    backoff::Backoff,
+    client::{Store, is_transient, to_store_error},
+};
 
 /// The store sends something every five seconds, so this much silence means a dead connection.
 pub const WATCH_SILENCE_LIMIT: Duration = Duration::from_secs(45);
 
 impl Store {
-    /// The snapshot of these kinds, then every change, resuming after any break. It yields an error, and ends, only
-    /// when the reader must forget what it has and start afresh.
+    /// Streams a snapshot of these kinds, and then every change. An error is the stream's last item, and means that the
+    /// reader must discard its state and start again.
     pub fn follow(&self, kinds: Vec<String>) -> BoxStream<'static, Result<WatchResponse, Status>> {
         let store = self.clone();
         let scope = Some(Scope::WorkingSet(WorkingSet { kinds }));
         let stream = try_stream! {
-            let (mut after, mut in_snapshot, mut backoff) = (None, false, Backoff::reconnecting());
+            let mut after = None;
+            let mut in_snapshot = false;
+            let mut backoff = Backoff::reconnecting();
             loop {
                 let broken = match store.watch(WatchRequest { scope: scope.clone(), after, ..WatchRequest::default() }).await {
                     Err(status) => status,
@@ -34,14 +39,16 @@ impl Store {
                         match next(&mut responses).await {
                             Err(status) => break status,
                             Ok(response) => {
-                                (after, in_snapshot) = (response.position, !response.synced);
+                                after = response.position;
+                                in_snapshot = !response.synced;
                                 backoff = Backoff::reconnecting();
                                 yield response;
                             }
                         }
                     },
                 };
-                if in_snapshot || !is_passing(&broken) {
+                // A position inside a snapshot cannot be resumed from.
+                if in_snapshot || !is_transient(&broken) {
                     Err(broken)?;
                 }
                 backoff.wait().await;

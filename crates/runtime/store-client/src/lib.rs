@@ -1,7 +1,7 @@
-//! How the other services talk to the state-store: calls, commits that are retried until their outcome is known,
-//! leases, the store's clock, and a watch that resumes by itself.
+//! The client of the state-store: single calls, leader election, commits that are retried until their outcome is known,
+//! the store's clock, and a watch that resumes by itself.
 //!
-//! It may depend on `muster-api`, `muster-telemetry` and `muster-transport`.
+//! This crate may depend on the core crates, `muster-connect` and `muster-telemetry`.
 
 mod backoff;
 mod client;

@@ -1,7 +1,7 @@
 //! Sending spans to an OTLP collector.
 //!
-//! Spans wait in a bounded queue that a thread of its own empties, and are dropped when it is full. So no service ever
-//! waits for the collector.
+//! Spans wait in a bounded queue, which a separate thread exports. When the queue is full, new spans are dropped, so no
+//! service ever waits for the collector.
 
 use std::{
     sync::{
@@ -26,20 +26,16 @@ use opentelemetry_sdk::{
 use tokio::runtime::Handle;
 use tonic::transport::ClientTlsConfig;
 
-/// How long the collector gets at shutdown.
-const LAST_CALL: Duration = Duration::from_secs(2);
+/// How long shutdown waits for the last export.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-static QUEUE: OnceLock<BatchSpanProcessor> = OnceLock::new();
+/// The queue of finished spans. It is unset if no collector is configured.
+pub(crate) static QUEUE: OnceLock<BatchSpanProcessor> = OnceLock::new();
 
-/// Where finished spans go, if they go anywhere.
-pub(crate) fn queue() -> Option<&'static BatchSpanProcessor> {
-    QUEUE.get()
-}
-
-/// Sends the spans that are still waiting. Later ones are dropped.
+/// Exports the queued spans. Spans that end later are dropped.
 pub async fn flush() {
-    if let Some(queue) = queue() {
-        tokio::task::spawn_blocking(|| queue.shutdown_with_timeout(LAST_CALL)).await.ok();
+    if let Some(queue) = QUEUE.get() {
+        tokio::task::spawn_blocking(|| queue.shutdown_with_timeout(FLUSH_TIMEOUT)).await.ok();
     }
 }
 
@@ -62,10 +58,11 @@ pub(crate) fn provider(service: &str) -> anyhow::Result<SdkTracerProvider> {
     let mut otlp = collector.exporter()?;
     otlp.set_resource(&resource);
     let exporter = Exporter { otlp: Arc::new(otlp), runtime: Handle::try_current()?, failing: AtomicBool::new(false) };
-    Ok(builder.with_span_processor(Shared(QUEUE.get_or_init(|| BatchSpanProcessor::builder(exporter).build()))).build())
+    let queue = QUEUE.get_or_init(|| BatchSpanProcessor::builder(exporter).build());
+    Ok(builder.with_span_processor(SharedQueue(queue)).build())
 }
 
-/// The few settings that the SDK leaves to its user. It reads the rest itself.
+/// The few `OTEL_*` settings that the SDK does not read by itself.
 #[derive(Debug, PartialEq)]
 struct Collector {
     is_grpc: bool,
@@ -74,15 +71,16 @@ struct Collector {
 }
 
 impl Collector {
+    /// Returns `None` if traces are not to be exported.
     fn read(variable: impl Fn(&str) -> Option<String>) -> anyhow::Result<Option<Self>> {
-        let word = |name| variable(name).map(|value| value.trim().to_lowercase());
+        let lowercase = |name| variable(name).map(|value| value.trim().to_lowercase());
         let setting = |name: &str| {
             let names = [format!("OTEL_EXPORTER_OTLP_TRACES_{name}"), format!("OTEL_EXPORTER_OTLP_{name}")];
             names.into_iter().find_map(|name| Some((variable(&name)?.trim().to_lowercase(), name)))
         };
         let endpoint = setting("ENDPOINT");
-        match word("OTEL_TRACES_EXPORTER").as_deref() {
-            _ if word("OTEL_SDK_DISABLED").as_deref() == Some("true") => return Ok(None),
+        match lowercase("OTEL_TRACES_EXPORTER").as_deref() {
+            _ if lowercase("OTEL_SDK_DISABLED").as_deref() == Some("true") => return Ok(None),
             Some("none") => return Ok(None),
             None if endpoint.is_none() => return Ok(None),
             None | Some("otlp") => {}
@@ -125,7 +123,8 @@ impl Collector {
     }
 }
 
-/// Runs exports on the runtime, which the queue's thread has none of, and logs when they begin and cease to fail.
+/// Runs each export on the Tokio runtime, because the queue's thread has none. Logs when exports start and stop
+/// failing.
 #[derive(Debug)]
 struct Exporter {
     otlp: Arc<opentelemetry_otlp::SpanExporter>,
@@ -149,11 +148,11 @@ impl SpanExporter for Exporter {
     }
 }
 
-/// The queue, as the tracer sees it. Traces of the past go into the same one.
+/// Lets the tracer use [`QUEUE`] without owning it, because the `past` module adds spans to the same queue.
 #[derive(Debug)]
-struct Shared(&'static BatchSpanProcessor);
+struct SharedQueue(&'static BatchSpanProcessor);
 
-impl SpanProcessor for Shared {
+impl SpanProcessor for SharedQueue {
     fn on_start(&self, _: &mut Span, _: &Context) {}
 
     fn on_end(&self, span: SpanData) {
@@ -164,7 +163,7 @@ impl SpanProcessor for Shared {
         self.0.force_flush()
     }
 
-    /// [`flush`] does that.
+    /// Does nothing, because [`flush`] shuts the queue down.
     fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
         Ok(())
     }

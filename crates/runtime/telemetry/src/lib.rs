@@ -1,6 +1,6 @@
 //! Logs, trace context and metrics, set up once for every service.
 //!
-//! It depends on no other Muster crate.
+//! This crate depends on no other Muster crate.
 
 mod export;
 pub mod metrics;
@@ -22,7 +22,7 @@ pub struct Settings {
 }
 
 fn parse_directives(text: &str) -> Result<String, String> {
-    // EnvFilter would take a mistyped level for a target's name, and silently log nothing.
+    // `EnvFilter` would read a mistyped level as the name of a target, and silently log nothing.
     for directive in text.split(',') {
         let level = directive.rsplit('=').next().unwrap_or_default();
         if level.parse::<tracing::level_filters::LevelFilter>().is_err() {
@@ -32,8 +32,8 @@ fn parse_directives(text: &str) -> Result<String, String> {
     EnvFilter::try_new(text).map(|_| text.to_owned()).map_err(|error| error.to_string())
 }
 
-/// Sends JSON logs to standard error, gives every span a trace ID, and exports spans if `OTEL_*` says where to.
-/// Later calls do nothing.
+/// Sends JSON logs to standard error, gives every span a trace ID, and exports spans if the `OTEL_*` variables name a
+/// collector. Later calls do nothing.
 pub fn init(service: &str, settings: &Settings) -> anyhow::Result<()> {
     let logs = tracing_subscriber::fmt::layer()
         .json()
@@ -41,7 +41,7 @@ pub fn init(service: &str, settings: &Settings) -> anyhow::Result<()> {
         .with_span_list(false)
         .with_writer(std::io::stderr)
         .with_filter(EnvFilter::new(&settings.log));
-    // Filtered apart from the logs, because history needs trace IDs at any log level.
+    // Spans have their own filter, because a record's history needs trace IDs at any log level.
     let traces = tracing_opentelemetry::layer()
         .with_tracer(export::provider(service)?.tracer("muster"))
         .with_threads(false)

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use opentelemetry::{
     Context,
     propagation::TextMapPropagator,
-    trace::{SpanContext, Status, TraceContextExt},
+    trace::{Status, TraceContextExt},
 };
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
@@ -16,19 +16,23 @@ pub const HEADER: &str = "traceparent";
 
 /// Makes a new span continue `traceparent`, if that is valid, and fills in its `trace_id` field for the logs.
 pub fn adopt(span: Span, traceparent: &str) -> Span {
-    let parent = extract(traceparent);
+    let headers = HashMap::from([(HEADER.to_owned(), traceparent.to_owned())]);
+    let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
     if parent.span().span_context().is_valid() {
         // This fails only when tracing is not set up.
         span.set_parent(parent).ok();
     }
-    if let Some(id) = valid_id(span.context().span().span_context()) {
-        span.record("trace_id", id);
+    let own = span.context().span().span_context().clone();
+    if own.is_valid() {
+        span.record("trace_id", own.trace_id().to_string());
     }
     span
 }
 
-/// Places a new span that works for several others at once. It continues the first that is being recorded, and is
-/// linked both ways with the rest, so that it can be reached from every one of their traces.
+/// Creates a span for work that serves several `sources` at once, such as a batch of commits.
+///
+/// The span continues the trace of the first sampled source, and is linked both ways with the other sampled sources. It
+/// can therefore be reached from each of their traces. If no source is sampled, there is no span.
 pub fn batch<'a>(new: impl FnOnce() -> Span, sources: impl IntoIterator<Item = &'a Span>) -> Span {
     let context_of = |span: &Span| span.context().span().span_context().clone();
     let mut recorded = sources.into_iter().filter(|source| context_of(source).is_sampled());
@@ -41,7 +45,7 @@ pub fn batch<'a>(new: impl FnOnce() -> Span, sources: impl IntoIterator<Item = &
     span
 }
 
-/// A new span if there is a current one. Routine work has none, and what it calls should then make none either.
+/// Creates a span only inside another, so that untraced routine work starts no traces.
 pub fn if_traced(new: impl FnOnce() -> Span) -> Span {
     if Span::current().is_none() { Span::none() } else { new() }
 }
@@ -52,20 +56,11 @@ pub fn fail(span: &Span, error_type: &str, message: &str) {
     span.set_status(Status::error(message.to_owned()));
 }
 
-/// The `traceparent` that makes `span` the parent. Empty if it is not being traced.
+/// The `traceparent` for children of `span`. Empty if `span` is not traced.
 pub fn traceparent(span: &Span) -> String {
     let mut headers = HashMap::new();
     TraceContextPropagator::new().inject_context(&span.context(), &mut headers);
     headers.remove(HEADER).unwrap_or_default()
-}
-
-fn extract(traceparent: &str) -> Context {
-    let headers = HashMap::from([(HEADER.to_owned(), traceparent.to_owned())]);
-    TraceContextPropagator::new().extract_with_context(&Context::new(), &headers)
-}
-
-fn valid_id(context: &SpanContext) -> Option<String> {
-    context.is_valid().then(|| context.trace_id().to_string())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Storing what a batch comes to. Each table is given its rows as one array for each column.
+//! Writing a batch's plan. Each table gets its rows as one array for each column.
 
 use std::collections::BTreeSet;
 
@@ -12,14 +12,14 @@ use prost::Message;
 use sqlx::{PgConnection, Postgres, postgres::PgArguments, types::Json};
 
 use crate::{
-    monitor,
+    notification,
     rows::{self, column},
     terms,
 };
 
 type Query<'a> = sqlx::query::Query<'a, Postgres, PgArguments>;
 
-/// One statement, since each round trip is time for which the cluster's lock is held.
+/// A single statement, because the cluster's lock is held during every round trip.
 const WRITE: &str = "
     WITH entries AS (
         INSERT INTO store.entries AS old (cluster, update_time, ended_at, kind, id, revision, subject_kind, subject_id,
@@ -49,17 +49,19 @@ const WRITE: &str = "
     SELECT pg_notify($43, $44)";
 
 pub(super) async fn store(connection: &mut PgConnection, cluster: &str, now: Time, plan: &Plan) -> sqlx::Result<()> {
-    // By itself, because an entry may be deleted and made again in one batch.
+    // Deletes need their own statement, because a batch may delete an entry and then create it again.
     delete(connection, cluster, &plan.deletes).await?;
     let query = sqlx::query(WRITE).bind(cluster).bind(rows::timestamp(now));
-    let query = bind_history(bind_entries(query, now, plan.puts().collect()), &plan.history);
-    let query = (terms::changes(cluster, plan).iter().fold(query, |query, rows| bind_terms(query, rows)))
+    let query = bind_entries(query, now, plan.puts().collect());
+    let query = bind_history(query, &plan.history);
+    let [old_terms, new_terms] = terms::changes(cluster, plan);
+    let query = bind_terms(bind_terms(query, &old_terms), &new_terms)
         .bind(column(&plan.log, |row| row.logged.revision))
         .bind(column(&plan.log, |row| row.id))
         .bind(column(&plan.log, |row| row.logged.record.encode_to_vec()))
         .bind(plan.head.revision)
-        .bind(monitor::CHANNEL)
-        .bind(monitor::hint(cluster, plan.head));
+        .bind(notification::CHANNEL)
+        .bind(notification::encode(cluster, plan.head));
     query.execute(connection).await.map(drop)
 }
 
@@ -67,7 +69,7 @@ async fn delete(connection: &mut PgConnection, cluster: &str, keys: &BTreeSet<Ke
     if keys.is_empty() {
         return Ok(());
     }
-    // The fences make each a probe of the index.
+    // `OFFSET 0` forces one index lookup for each key.
     let delete = "
         WITH gone (kind, id) AS (SELECT * FROM unnest($2, $3)),
         history AS (
@@ -83,7 +85,7 @@ fn bind_entries<'q>(query: Query<'q>, now: Time, mut entries: Vec<&Entry>) -> Qu
     fn listed<'a, T>(entries: &[&'a Entry], value: impl Fn(&'a Listing) -> T) -> Vec<Option<T>> {
         column(entries, |entry| entry.listing.as_ref().map(&value))
     }
-    // Claims are checked row by row, so those that are given up must go first.
+    // Postgres checks unique claims row by row, so entries that hold no claim any more must be written first.
     entries.sort_by_key(|entry| (!entry.ended && !entry.claim.is_empty(), entry.revision));
     query
         .bind(column(&entries, |entry| entry.ended.then(|| rows::timestamp(now))))

@@ -1,30 +1,30 @@
 //! Bounding the history of records that stay live for a long time, such as a crash-looping worker's.
 //!
-//! An ended record's history goes with the record. A live one's old transitions go by themselves. They are outside the
-//! change log, so removing them needs no commit.
+//! An ended record's history is deleted with the record. A live record's old transitions are deleted here. History is
+//! not part of the change log, so this needs no commit.
 
 use std::time::Duration;
 
 use crate::{
-    database::{Result, unless_silent},
+    database::{Result, with_timeout},
     pool::Pool,
     settings::RetentionSettings,
 };
 
-/// A record keeps this many of its latest transitions, and its first, however old they are.
+/// A record always keeps its first transition and this many of its latest, however old they are.
 const LATEST_KEPT: i64 = 100;
 /// How many records one statement looks at.
-const PAGE: i64 = 1000;
+const RECORDS_PER_PAGE: i64 = 1000;
 /// How many transitions one statement removes.
-const BATCH: i64 = 5000;
+const TRANSITIONS_PER_DELETE: i64 = 5000;
 
 /// Removes the transitions of a cluster's live records that are older than their kind's retention.
 pub(super) async fn trim(pool: &Pool, cluster: &str, settings: &RetentionSettings) -> Result<()> {
     let mut after = (String::new(), String::new());
     loop {
-        let page = unless_silent(live_entries(pool, cluster, &after)).await?;
+        let page = with_timeout(live_entries(pool, cluster, &after)).await?;
         for (kind, id, _) in page.iter().filter(|(.., has_long_history)| *has_long_history) {
-            while unless_silent(trim_record(pool, cluster, kind, id, settings.of_kind(kind))).await? {}
+            while with_timeout(trim_record(pool, cluster, kind, id, settings.of_kind(kind))).await? {}
         }
         let Some((kind, id, _)) = page.into_iter().next_back() else { return Ok(()) };
         after = (kind, id);
@@ -44,10 +44,11 @@ async fn live_entries(
         WHERE cluster = $1 AND (kind, id) > ($2, $3) AND (ended_at IS NULL OR create_time IS NULL)
         ORDER BY kind, id LIMIT $5";
     let query = sqlx::query_as(select).bind(cluster).bind(&after.0).bind(&after.1);
-    query.bind(LATEST_KEPT).bind(PAGE).fetch_all(pool).await
+    query.bind(LATEST_KEPT).bind(RECORDS_PER_PAGE).fetch_all(pool).await
 }
 
-/// Removes one batch, and counts it on the record's first transition. Returns true if there may be more.
+/// Removes one batch of transitions, and adds their number to `pruned_count` on the record's first transition. Returns
+/// true if there may be more.
 async fn trim_record(pool: &Pool, cluster: &str, kind: &str, id: &str, period: Duration) -> sqlx::Result<bool> {
     let delete = "
         WITH own AS NOT MATERIALIZED (
@@ -64,5 +65,5 @@ async fn trim_record(pool: &Pool, cluster: &str, kind: &str, id: &str, period: D
         UPDATE store.history SET pruned_count = pruned_count + (SELECT count(*) FROM removed)
         WHERE cluster = $1 AND kind = $2 AND id = $3 AND revision = (TABLE first) AND EXISTS (TABLE removed)";
     let query = sqlx::query(delete).bind(cluster).bind(kind).bind(id).bind(period.as_secs_f64());
-    Ok(query.bind(LATEST_KEPT).bind(BATCH).execute(pool).await?.rows_affected() > 0)
+    Ok(query.bind(LATEST_KEPT).bind(TRANSITIONS_PER_DELETE).execute(pool).await?.rows_affected() > 0)
 }

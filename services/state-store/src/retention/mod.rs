@@ -1,9 +1,10 @@
-//! Pruning ended records, evidence that nobody needs, old transitions and the old end of the log.
+//! Pruning ended records, tombstones, old transitions and the old end of the change log.
 //!
-//! Every replica does this. Deletes are ordinary guarded commits, so watchers hear of them and races are harmless.
+//! Every replica prunes. Entries are deleted by ordinary guarded commits, so watches see the deletions, and races
+//! between replicas are harmless.
 //!
-//! Several installs can share a database, each with its own retention. So a replica prunes only its own clusters: the
-//! one that `MUSTER_CLUSTER` names, and those whose services write through it.
+//! Several installs can share a database, each with its own retention. A replica therefore prunes only its own
+//! clusters: the one that `MUSTER_CLUSTER` names, and those whose services write through the replica.
 
 mod history;
 
@@ -16,24 +17,25 @@ use uuid::Uuid;
 
 use crate::{
     beats, clusters,
-    database::{Result, unless_silent},
+    database::{Result, with_timeout},
     pool::Pool,
     rows,
     settings::RetentionSettings,
     store::Store,
 };
 
-/// Small, so that other commits get their turn.
-const BATCH: i64 = 200;
-/// Pruning the log holds up no commit.
-const LOG_BATCH: i64 = 5000;
-/// A follower that has been away this long is taken to be gone for good, and holds no evidence back.
-const ABANDONED: Duration = Duration::from_secs(30 * 86_400);
+/// Small, so that other commits do not wait long.
+const ENTRIES_PER_COMMIT: i64 = 200;
+/// Larger, because pruning the change log blocks no commit.
+const LOG_ROWS_PER_DELETE: i64 = 5000;
+/// A tombstone is deleted after this long even if a reconciler has not settled it, since that reconciler may be gone
+/// for good.
+const LONGEST_TOMBSTONE_WAIT: Duration = Duration::from_secs(30 * 86_400);
 
 /// Prunes for ever. `named_cluster` is `MUSTER_CLUSTER`, if that is set.
 pub(crate) async fn run(store: &Store, named_cluster: Option<&str>, settings: &RetentionSettings) {
     let own_clusters = async || {
-        let all = unless_silent(clusters::heads(&store.queries)).await;
+        let all = with_timeout(clusters::heads(&store.queries)).await;
         let mut clusters = all.inspect_err(|error| tracing::warn!(%error, "cannot prune; will try again")).ok()?;
         clusters.retain(|(name, _)| named_cluster == Some(name) || store.serves(name));
         Some(clusters)
@@ -51,7 +53,7 @@ pub(crate) async fn run(store: &Store, named_cluster: Option<&str>, settings: &R
             }
         }
     };
-    // Less often, because it looks at every live record.
+    // Trimming history runs less often, because it visits every live record.
     let trimming = async {
         loop {
             sleep((settings.shortest_of_records() / 2).min(Duration::from_secs(3600))).await;
@@ -64,16 +66,17 @@ pub(crate) async fn run(store: &Store, named_cluster: Option<&str>, settings: &R
 }
 
 async fn prune(store: &Store, cluster: &str, head: Position, settings: &RetentionSettings) -> Result<()> {
-    // The log goes first. Pruning it needs no commit, so it can free room in a database that has none.
-    while unless_silent(prune_log(&store.queries, cluster, settings.log_retention)).await? {}
-    for (kind, is_record) in unless_silent(ended_kinds(&store.queries, cluster)).await? {
+    // Prune the change log first. That needs no commit, so it can free space in a database that is full.
+    while with_timeout(prune_change_log(&store.queries, cluster, settings.log_retention)).await? {}
+    for (kind, is_record) in with_timeout(ended_kinds(&store.queries, cluster)).await? {
         let period = if is_record { settings.of_kind(&kind) } else { settings.evidence_retention };
-        while unless_silent(prune_entries(store, cluster, head, &kind, period)).await? {}
+        while with_timeout(prune_entries(store, cluster, head, &kind, period)).await? {}
     }
-    unless_silent(beats::prune(&store.queries, cluster)).await
+    with_timeout(beats::prune(&store.queries, cluster)).await
 }
 
-/// The kinds that have ended entries, and whether those are records. It hops through the index from kind to kind.
+/// The kinds that have ended entries, and whether each is a kind of record. The query skips through the index from one
+/// kind to the next.
 async fn ended_kinds(pool: &Pool, cluster: &str) -> sqlx::Result<Vec<(String, bool)>> {
     let select = r#"
         WITH RECURSIVE kinds (kind, is_record) AS (
@@ -86,7 +89,10 @@ async fn ended_kinds(pool: &Pool, cluster: &str) -> sqlx::Result<Vec<(String, bo
     sqlx::query_as(select).bind(cluster).fetch_all(pool).await
 }
 
-/// Deletes one batch. Returns true if there may be more.
+/// Deletes one batch of entries that ended more than `period` ago. Returns true if there may be more.
+///
+/// An entry stays while its subject exists. A tombstone also stays until every reconciler that follows its kind has
+/// settled past it.
 async fn prune_entries(store: &Store, cluster: &str, head: Position, kind: &str, period: Duration) -> Result<bool> {
     let select = "
         SELECT kind, id, revision, subject_kind, subject_id FROM store.entries entry
@@ -96,19 +102,21 @@ async fn prune_entries(store: &Store, cluster: &str, head: Position, kind: &str,
           AND (create_time IS NOT NULL OR ended_at < now() - make_interval(secs => $4)
                OR revision <= ALL (SELECT settled_revision FROM store.leases WHERE cluster = $1 AND $2 = ANY (follows)))
         ORDER BY ended_at LIMIT $5";
-    let query = sqlx::query(select).bind(cluster).bind(kind).bind(period.as_secs_f64()).bind(ABANDONED.as_secs_f64());
-    let due = query.bind(BATCH).fetch_all(&store.queries).await?;
+    let query = sqlx::query(select)
+        .bind(cluster)
+        .bind(kind)
+        .bind(period.as_secs_f64())
+        .bind(LONGEST_TOMBSTONE_WAIT.as_secs_f64());
+    let due = query.bind(ENTRIES_PER_COMMIT).fetch_all(&store.queries).await?;
     if due.is_empty() {
         return Ok(false);
     }
 
     let mut transaction = Transaction { id: Uuid::now_v7().as_bytes().to_vec().into(), ..Transaction::default() };
     for row in &due {
-        transaction.guards.push(Guard {
-            key: Some(rows::key(row)?),
-            revision: row.try_get("revision")?,
-            quiet_since: None,
-        });
+        let revision = row.try_get("revision")?;
+        transaction.guards.push(Guard { key: Some(rows::key(row)?), revision, quiet_since: None });
+        // The subject must still be absent.
         transaction.guards.extend(rows::subject(row)?.map(|subject| Guard { key: Some(subject), ..Guard::default() }));
         transaction.writes.push(Write::delete(rows::key(row)?));
     }
@@ -123,12 +131,13 @@ async fn prune_entries(store: &Store, cluster: &str, head: Position, kind: &str,
 }
 
 /// Deletes one batch. Returns true if there may be more.
-async fn prune_log(pool: &Pool, cluster: &str, period: Duration) -> sqlx::Result<bool> {
+async fn prune_change_log(pool: &Pool, cluster: &str, period: Duration) -> sqlx::Result<bool> {
     let delete = "
         DELETE FROM store.log WHERE cluster = $1 AND revision <= (
             SELECT max(revision) FROM (
                 SELECT revision, commit_time FROM store.log WHERE cluster = $1 ORDER BY revision LIMIT $3) oldest
             WHERE commit_time < now() - make_interval(secs => $2))";
-    let deleted = sqlx::query(delete).bind(cluster).bind(period.as_secs_f64()).bind(LOG_BATCH).execute(pool).await?;
+    let deleted =
+        sqlx::query(delete).bind(cluster).bind(period.as_secs_f64()).bind(LOG_ROWS_PER_DELETE).execute(pool).await?;
     Ok(deleted.rows_affected() > 0)
 }

@@ -1,56 +1,47 @@
-//! The server's end.
+//! Accepting TLS connections.
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use futures::{Stream, StreamExt};
 use rustls::{
     ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{PrivateKeyDer, pem::PemObject},
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use crate::grpc::{HTTP2, provider, reload::Reloading};
+use crate::grpc::{
+    reload::Reloading,
+    tls::{HTTP2, certificates, provider},
+};
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
-const HANDSHAKES_AT_ONCE: usize = 4096;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_CONCURRENT_HANDSHAKES: usize = 4096;
 
-/// Answers TLS handshakes with the certificate that is in its files now.
+/// Answers TLS handshakes with the certificate that its files currently hold.
 pub struct Acceptor(Reloading<TlsAcceptor, 2>);
 
 impl Acceptor {
-    /// Fails if the files cannot be used now.
+    /// Loads the certificate and its key, and fails if they are unusable.
     pub fn new(certificate: PathBuf, key: PathBuf) -> anyhow::Result<Self> {
         Reloading::new([("MUSTER_TLS_CERT", certificate), ("MUSTER_TLS_KEY", key)], parse).map(Self)
     }
 
-    /// The connections whose handshakes succeed. One that stalls holds up no other.
+    /// Performs the handshakes concurrently, so that a stalled client delays no other. Failed connections are dropped.
     pub fn secure<S: AsyncRead + AsyncWrite + Unpin>(
         self,
-        plain: impl Stream<Item = io::Result<S>>,
+        plain: impl Stream<Item = S>,
     ) -> impl Stream<Item = io::Result<TlsStream<S>>> {
-        let handshake = move |connection: io::Result<S>| {
-            let acceptor = self.0.get();
+        let handshake = move |connection| {
+            let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.0.get().accept(connection));
             async move {
-                match connection {
-                    Err(error) => Some(Err(error)),
-                    Ok(connection) => {
-                        let secured = tokio::time::timeout(HANDSHAKE, acceptor.accept(connection)).await.ok()?;
-                        secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok().map(Ok)
-                    }
-                }
+                let result = handshake.await.ok()?;
+                result.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok()
             }
         };
-        plain.map(handshake).buffer_unordered(HANDSHAKES_AT_ONCE).filter_map(std::future::ready)
+        plain.map(handshake).buffer_unordered(MAX_CONCURRENT_HANDSHAKES).filter_map(std::future::ready).map(Ok)
     }
-}
-
-/// The parser's own errors quote lines of the file, so none of them is passed on.
-pub(crate) fn certificates(text: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
-    ensure!(!found.is_empty(), "expected a certificate in PEM, which begins with -----BEGIN CERTIFICATE-----");
-    Ok(found)
 }
 
 fn parse([chain, key]: [&str; 2]) -> anyhow::Result<TlsAcceptor> {

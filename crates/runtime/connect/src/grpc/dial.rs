@@ -1,4 +1,4 @@
-//! The client's end.
+//! Connecting to a gRPC service, with TLS and a bearer token if they are configured.
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
@@ -22,42 +22,41 @@ use tonic::{
 use tracing::Span;
 
 use crate::grpc::{
-    HTTP2,
-    accept::certificates,
-    provider,
     reload::{Reloading, Source},
+    tls::{HTTP2, certificates, provider},
 };
 
-const CONNECTING: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Reads the URL of a service.
+/// Parses the URL of a service.
 pub fn parse_url(text: &str) -> Result<Uri, &'static str> {
-    let url = text.trim().parse::<Uri>().ok();
-    let has_valid_port = |url: &Uri| url.port_u16().is_some() || url.authority().map(|a| a.as_str()) == url.host();
-    url.filter(|url| {
-        matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty())
-    })
-    .filter(has_valid_port)
-    .ok_or("expected a URL such as http://127.0.0.1:7400, or one with https")
+    let is_valid = |url: &Uri| {
+        let has_scheme = matches!(url.scheme_str(), Some("http" | "https"));
+        let has_host = url.host().is_some_and(|host| !host.is_empty());
+        let is_only_host = url.authority().map(|authority| authority.as_str()) == url.host();
+        has_scheme && has_host && (is_only_host || url.port_u16().is_some())
+    };
+    text.trim().parse().ok().filter(is_valid).ok_or("expected a URL such as http://127.0.0.1:7400, or one with https")
 }
 
-/// A service, and how to be known to it. Each file comes with the name of the setting that gave it.
+/// A service's address, and the credentials for it. Each path is paired with the name of its setting, for error
+/// messages.
 #[derive(Clone, Debug, Default)]
 pub struct Destination {
-    /// With `https`, its certificate must be for this host.
+    /// The service's URL. With `https`, the server's certificate must be valid for this host.
     pub url: Uri,
-    /// Where to connect if nothing answers at `url`. The certificate must still be for that.
+    /// Where to connect if nothing answers at `url`. The certificate must still be valid for the host of `url`.
     pub fallback: Option<Uri>,
-    /// The authorities to trust. With none, the system's.
+    /// The certificate authorities to trust, in place of the system's.
     pub authorities: Option<(&'static str, PathBuf)>,
     /// The bearer token.
     pub token: Option<(&'static str, PathBuf)>,
 }
 
-/// What a generated client is made from.
+/// The transport for a generated tonic client.
 pub type Connection = InterceptedService<Channel, Credentials>;
 
-/// Puts the token, and the current span's trace context, on a call.
+/// Adds the bearer token and the current span's trace context to each call.
 #[derive(Clone)]
 pub struct Credentials(Option<Arc<Reloading<AsciiMetadataValue, 1>>>);
 
@@ -82,7 +81,7 @@ fn bearer([token]: [&str; 1]) -> anyhow::Result<AsciiMetadataValue> {
     Ok(value)
 }
 
-fn trusting(authorities: Vec<CertificateDer<'static>>) -> anyhow::Result<TlsConnector> {
+fn connector_for(authorities: Vec<CertificateDer<'static>>) -> anyhow::Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     ensure!(roots.add_parsable_certificates(authorities).0 > 0, "there is no certificate authority to trust");
     let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
@@ -91,16 +90,17 @@ fn trusting(authorities: Vec<CertificateDer<'static>>) -> anyhow::Result<TlsConn
     Ok(Arc::new(config).into())
 }
 
+/// Returns a connector that trusts the current certificate authorities.
 type Trust = Box<dyn Fn() -> TlsConnector + Send + Sync>;
 
 fn trust(authorities: Option<Source>) -> anyhow::Result<Trust> {
     Ok(match authorities {
         Some(source) => {
-            let given = Reloading::new([source], |[text]| trusting(certificates(text)?))?;
+            let given = Reloading::new([source], |[text]| connector_for(certificates(text)?))?;
             Box::new(move || given.get())
         }
         None => {
-            let system = trusting(rustls_native_certs::load_native_certs().certs)?;
+            let system = connector_for(rustls_native_certs::load_native_certs().certs)?;
             Box::new(move || system.clone())
         }
     })
@@ -112,7 +112,7 @@ fn host_of(url: &Uri) -> &str {
 
 async fn open(url: &Uri) -> io::Result<TcpStream> {
     let port = url.port_u16().unwrap_or(if url.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 });
-    let stream = timeout(CONNECTING, TcpStream::connect((host_of(url), port))).await??;
+    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect((host_of(url), port))).await??;
     stream.set_nodelay(true)?;
     Ok(stream)
 }
@@ -131,23 +131,26 @@ impl Dialer {
         };
         let Some(trust) = &self.trust else { return Ok(TokioIo::new(Either::Left(stream))) };
         let name = ServerName::try_from(host_of(&self.url).to_owned()).map_err(io::Error::other)?;
-        Ok(TokioIo::new(Either::Right(timeout(CONNECTING, trust().connect(name, stream)).await??)))
+        Ok(TokioIo::new(Either::Right(timeout(CONNECT_TIMEOUT, trust().connect(name, stream)).await??)))
     }
 }
 
 impl Destination {
-    /// Reads the files. It connects on first use, and again whenever it must.
-    pub fn connection(self, tune: impl FnOnce(Endpoint) -> Endpoint) -> anyhow::Result<Connection> {
+    /// Reads the credentials, and returns a connection that is opened on first use and reopened after it breaks.
+    /// `configure` sets its timeouts and windows.
+    pub fn connection(self, configure: impl FnOnce(Endpoint) -> Endpoint) -> anyhow::Result<Connection> {
         let Self { url, fallback, authorities, token } = self;
         let is_secure = url.scheme() == Some(&Scheme::HTTPS);
         if let Some((setting, _)) = authorities.as_ref().filter(|_| !is_secure) {
             return Err(anyhow!("{setting} is set, so the URL must begin with https://, and {url} does not"));
         }
         let token = token.map(|source| Reloading::new([source], bearer)).transpose()?.map(Arc::new);
-        // The dialer does the TLS, so tonic must not think that it has to.
+        // `Dialer` handles TLS. With an `http` URL here, tonic does not try to as well.
         let endpoint = Endpoint::from_static("http://unused").origin(url.clone());
-        let dialer = Arc::new(Dialer { trust: is_secure.then(|| trust(authorities)).transpose()?, url, fallback });
-        let channel = tune(endpoint).connect_with_connector_lazy(tower::service_fn(move |_| dialer.clone().dial()));
+        let trust = is_secure.then(|| trust(authorities)).transpose()?;
+        let dialer = Arc::new(Dialer { url, fallback, trust });
+        let channel =
+            configure(endpoint).connect_with_connector_lazy(tower::service_fn(move |_| dialer.clone().dial()));
         Ok(InterceptedService::new(channel, Credentials(token)))
     }
 }

@@ -10,16 +10,16 @@ use kube::{
 };
 use muster_text::quote;
 
-use crate::kubernetes::{explain, retry_after::HonourRetryAfter};
+use crate::kubernetes::{error::explain, retry_after::HonourRetryAfter};
 
-/// Whether `KUBECONFIG` is set, so that nothing else may stand in for it.
+/// Whether `KUBECONFIG` is set. If so, the user chose that cluster, and falling back to another would be wrong.
 pub fn is_named_by_variable() -> bool {
     std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty())
 }
 
-/// A context of a kubeconfig, and its name. The defaults are those of kubectl.
+/// Loads one context of a kubeconfig, and returns it with its name. The defaults are kubectl's.
 pub async fn load(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<(Config, String)> {
-    // The parser's own message quotes the file, and with it perhaps a token.
+    // The parser's message quotes the file, which may hold a token.
     let kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| match error {
         KubeconfigError::Parse(_) => anyhow!("the kubeconfig cannot be parsed (`kubectl config view` says where)"),
         other => anyhow!("the kubeconfig cannot be read ({other})"),
@@ -34,9 +34,10 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<
     Ok((config.map_err(|error| anyhow!("the kubeconfig cannot be used ({error})"))?, wanted))
 }
 
-/// A client that never retries by itself, and does not let its users retry sooner than the API server asks.
+/// A client that never retries by itself, and that enforces the API server's `Retry-After` on its users.
 pub fn client(mut config: Config) -> anyhow::Result<Client> {
-    (config.default_retry, config.connect_timeout) = (false, Some(Duration::from_secs(5)));
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(5));
     let builder = ClientBuilder::try_from(config)
         .map_err(|error| anyhow!("the kubeconfig cannot be used ({})", explain(&error)))?;
     Ok(builder.with_layer(&tower::layer::layer_fn(HonourRetryAfter::new)).build())

@@ -1,12 +1,14 @@
 //! Honouring `Retry-After` for every user of a client.
 //!
-//! When the API server refuses a request and says how long to stay away, the client remembers the refusal. Until that
-//! time has passed, it answers the same method and path with the same refusal and sends nothing. So every caller keeps
-//! its own way of retrying, and no request is held back and then sent after its caller's decision has gone out of date.
+//! When the API server throttles a request with `Retry-After`, the client caches the response. Until the wait is over,
+//! requests with the same method and path get the cached response and are not sent.
+//!
+//! Failing at once, instead of delaying the request, lets each caller keep its own retry policy. It also means that no
+//! request is sent after the decision behind it has gone out of date.
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -17,13 +19,14 @@ use http::{HeaderMap, Method, Request, Response, StatusCode, header::RETRY_AFTER
 use http_body_util::{BodyExt, Either, Full, Limited};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::client::{Body, DynBody};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
 /// The longest wait that is honoured, so that one mistaken header cannot stop Muster for a day.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(300);
-const MOST_REFUSALS: usize = 1024;
-const REFUSAL_BYTES: usize = 16 << 10;
+const MAX_CACHED_RESPONSES: usize = 1024;
+const MAX_BODY_BYTES: usize = 16 << 10;
 
 /// How long a response's `Retry-After` asks the client to wait. It may be a number of seconds or a date.
 pub fn wait_in(headers: &HeaderMap) -> Option<Duration> {
@@ -40,14 +43,14 @@ pub fn wait_in(headers: &HeaderMap) -> Option<Duration> {
 
 type Answer = Response<Either<Box<DynBody>, Full<Bytes>>>;
 
-struct Refusal {
+struct Throttled {
     status: StatusCode,
     body: Bytes,
     until: Instant,
 }
 
-impl Refusal {
-    /// The refusal as a response, with the time that is left as its `Retry-After`.
+impl Throttled {
+    /// Rebuilds the response, with the remaining wait as its `Retry-After`.
     fn answer(&self) -> Answer {
         let left = self.until.saturating_duration_since(Instant::now());
         let whole_seconds = left.as_secs() + u64::from(left.subsec_nanos() > 0);
@@ -58,28 +61,29 @@ impl Refusal {
     }
 }
 
-/// The refusals that still stand, by method and path.
+/// The cached responses, by method and path.
 #[derive(Clone, Default)]
-struct Refusals(Arc<Mutex<HashMap<(Method, String), Refusal>>>);
+struct ThrottleCache(Arc<Mutex<HashMap<(Method, String), Throttled>>>);
 
-impl Refusals {
-    fn standing(&self) -> MutexGuard<'_, HashMap<(Method, String), Refusal>> {
-        let mut refusals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+impl ThrottleCache {
+    /// Locks the cache, and drops the responses whose wait is over.
+    fn current(&self) -> MutexGuard<'_, HashMap<(Method, String), Throttled>> {
+        let mut cache = self.0.lock();
         let now = Instant::now();
-        refusals.retain(|_, refusal| now < refusal.until);
-        refusals
+        cache.retain(|_, throttled| now < throttled.until);
+        cache
     }
 }
 
-/// The layer of a client that does this.
+/// The middleware that caches and replays throttled responses.
 pub(crate) struct HonourRetryAfter<S> {
     inner: S,
-    refusals: Refusals,
+    cache: ThrottleCache,
 }
 
 impl<S> HonourRetryAfter<S> {
     pub(crate) fn new(inner: S) -> Self {
-        Self { inner, refusals: Refusals::default() }
+        Self { inner, cache: ThrottleCache::default() }
     }
 }
 
@@ -98,10 +102,11 @@ where
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let key = (request.method().clone(), request.uri().path().to_owned());
-        if let Some(refusal) = self.refusals.standing().get(&key) {
-            return std::future::ready(Ok(refusal.answer())).boxed();
+        if let Some(throttled) = self.cache.current().get(&key) {
+            return std::future::ready(Ok(throttled.answer())).boxed();
         }
-        let (sent, refusals) = (self.inner.call(request), self.refusals.clone());
+        let sent = self.inner.call(request);
+        let cache = self.cache.clone();
         async move {
             let response = sent.await?;
             let status = response.status();
@@ -110,11 +115,11 @@ where
                 return Ok(response.map(Either::Left));
             };
             let until = Instant::now() + wait;
-            let refusal = Refusal { status, body: short_body(response.into_body()).await, until };
-            let answer = refusal.answer();
-            let mut standing = refusals.standing();
-            if standing.len() < MOST_REFUSALS {
-                standing.insert(key, refusal);
+            let throttled = Throttled { status, body: short_body(response.into_body()).await, until };
+            let answer = throttled.answer();
+            let mut current = cache.current();
+            if current.len() < MAX_CACHED_RESPONSES {
+                current.insert(key, throttled);
             }
             Ok(answer)
         }
@@ -122,9 +127,9 @@ where
     }
 }
 
-/// The whole of a body, or nothing if it is long or cut off.
+/// Reads a whole body. One that is too long or cut off counts as empty.
 fn short_body(body: Box<DynBody>) -> BoxFuture<'static, Bytes> {
-    let collected = Limited::new(body, REFUSAL_BYTES).collect();
+    let collected = Limited::new(body, MAX_BODY_BYTES).collect();
     collected.map(|body| body.map(|body| body.to_bytes()).unwrap_or_default()).boxed()
 }
 
@@ -144,9 +149,9 @@ mod tests {
     #[tokio::test]
     async fn a_refused_request_is_not_sent_again_before_its_time_and_others_are() {
         let sent = Arc::new(Mutex::new(Vec::new()));
-        let log = sent.clone();
+        let requests = sent.clone();
         let server = tower::service_fn(move |request: Request<Body>| {
-            log.lock().unwrap().push((request.uri().path().to_owned(), Instant::now()));
+            requests.lock().push((request.uri().path().to_owned(), Instant::now()));
             let status = r#"{"kind": "Status", "status": "Failure", "code": 429, "message": "slow down"}"#;
             let body: Box<DynBody> = Box::new(Full::new(Bytes::from(status)).map_err(BoxError::from));
             let response = Response::builder().status(429).header(RETRY_AFTER, "2").body(body).unwrap();
@@ -157,11 +162,11 @@ mod tests {
 
         post("/jobs").await;
         post("/pods").await;
-        while sent.lock().unwrap().len() < 3 {
-            assert_eq!(crate::kubernetes::explain(&post("/jobs").await), "slow down");
+        while sent.lock().len() < 3 {
+            assert_eq!(crate::kubernetes::error::explain(&post("/jobs").await), "slow down");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        let sent = sent.lock().unwrap();
+        let sent = sent.lock();
         assert_eq!(sent.iter().map(|(path, _)| path).collect::<Vec<_>>(), ["/jobs", "/pods", "/jobs"]);
         assert!(sent[2].1 - sent[0].1 >= Duration::from_secs(2));
     }

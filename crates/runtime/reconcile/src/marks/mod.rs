@@ -1,9 +1,10 @@
-//! Knowing whether the database still holds every commit that led to an effect.
+//! Detecting that the database has lost commits which led to effects.
 //!
-//! A database that has been restored, or has failed over to a standby that was behind, may ask for things that have
-//! already been done, such as running a build. The database cannot know what it has lost, so something outside it must
-//! remember. Each decision that has effects commits a new *mark*, and the mark is copied to the cluster before the
-//! effects are performed. Each new leader compares the two copies. If the cluster's is ahead, effects pause.
+//! After a restore, or a failover to a standby that was behind, the database may ask for something that was already
+//! done, such as running a build. The database cannot know what it has lost, so something outside it must remember.
+//!
+//! Each decision that has effects commits a new *mark*, which is copied to the cluster before the effects are
+//! performed. Each new leader compares the two copies. If the cluster's copy is ahead, effects are paused.
 
 mod loss;
 
@@ -21,10 +22,10 @@ use tonic::Status;
 
 use self::loss::{Loss, find_loss};
 
-/// How often a write of the cluster's copy is tried while other services' writes come between.
-const WRITE_TRIES: usize = 10;
+/// How many times to try writing the cluster's copy. Other services write the same Lease, so conflicts are normal.
+const MAX_WRITE_ATTEMPTS: usize = 10;
 
-/// Where the cluster keeps its copy of one service's mark. Errors are sentences for people.
+/// Where the cluster keeps its copy of one service's mark. Errors are messages for users.
 pub trait MarkStorage: Send + Sync {
     /// Reads the mark.
     fn read(&self) -> BoxFuture<'_, Result<VersionedMark, String>>;
@@ -32,9 +33,9 @@ pub trait MarkStorage: Send + Sync {
     fn write(&self, mark: EffectMark, seen: VersionedMark) -> BoxFuture<'_, Result<bool, String>>;
 }
 
-/// The cluster's copy of a mark.
+/// The cluster's copy of a mark, with the version that a write must match.
 pub struct VersionedMark {
-    /// `None` if the service has never written one.
+    /// `None` if the service has never written a mark.
     pub mark: Option<EffectMark>,
     /// The version of the object that holds it. `None` if there is no such object.
     pub version: Option<String>,
@@ -64,7 +65,7 @@ pub(crate) struct StoredMark {
 }
 
 impl StoredMark {
-    /// The entry's kind is the service's name, which the store lets no other service write.
+    /// The entry's kind is the service's name, so the store lets no other service write the entry.
     fn key(term: &Term) -> Key {
         Key::new(term.lease(), "effect-mark")
     }
@@ -88,8 +89,8 @@ impl StoredMark {
         transaction(vec![guard], vec![Write::put(Entry { key, body: mark.encode_to_vec().into(), ..Entry::default() })])
     }
 
-    /// Takes in the outcome of that transaction. Only the leader writes the entry, so a conflict means that the
-    /// database has gone back during the term.
+    /// Takes in the outcome of [`Self::transaction`]. Only the leader writes this entry, so a conflict means that the
+    /// database lost commits during the term.
     pub(crate) fn conclude(&mut self, mark: EffectMark, outcome: Option<&Outcome>) -> Result<(), Status> {
         let revision = outcome.map(|outcome| outcome.revision).filter(|revision| *revision != 0);
         self.revision = revision.ok_or_else(|| Fault::StoreRestored.status("the database has lost commits"))?;
@@ -100,24 +101,25 @@ impl StoredMark {
 
 /// Compares the two copies before a leader's first effect, and pauses effects if the database has lost commits.
 ///
-/// Otherwise it stamps both with the current incarnation. A leader from before a failover may still be about to perform
-/// effects whose commit is gone. It will find the new stamp, and stop.
-pub(crate) async fn check(term: Term, keeper: Arc<dyn MarkStorage>) -> Result<(StoredMark, ClusterMark), CheckError> {
+/// Otherwise both copies are rewritten with the current incarnation. That stops a leader from before a failover, which
+/// may be about to perform effects whose commit is lost: it finds the new incarnation when it copies its own mark.
+pub(crate) async fn check(term: Term, storage: Arc<dyn MarkStorage>) -> Result<(StoredMark, ClusterMark), CheckError> {
     let mut stored = StoredMark::read(term.clone()).await?;
-    let (found_in_database, incarnation) = (stored.mark, term.fence().incarnation);
-    for _ in 0..WRITE_TRIES {
-        let kept = keeper.read().await.map_err(CheckError::Unreachable)?;
-        if let Some(loss) = find_loss(found_in_database, kept.mark, incarnation, term.was_resumed()) {
+    let found_in_database = stored.mark;
+    let incarnation = term.fence().incarnation;
+    for _ in 0..MAX_WRITE_ATTEMPTS {
+        let in_cluster = storage.read().await.map_err(CheckError::Unreachable)?;
+        if let Some(loss) = find_loss(found_in_database, in_cluster.mark, incarnation, term.was_resumed()) {
             return Err(CheckError::TermOver(pause(&term, loss).await));
         }
-        let latest = [stored.mark, kept.mark].into_iter().flatten().filter_map(|mark| mark.time).max();
+        let latest = [stored.mark, in_cluster.mark].into_iter().flatten().filter_map(|mark| mark.time).max();
         let mark = EffectMark { time: latest.or(Some(term.clock().now())), incarnation };
         if stored.mark != Some(mark) {
             let answer = term.commit(vec![stored.transaction(mark)]).await?;
             stored.conclude(mark, answer.outcomes.first())?;
         }
-        if kept.mark == Some(mark) || keeper.write(mark, kept).await.map_err(CheckError::Unreachable)? {
-            return Ok((stored, ClusterMark { keeper, latest: Mutex::new(None), failure: SetOnce::new() }));
+        if in_cluster.mark == Some(mark) || storage.write(mark, in_cluster).await.map_err(CheckError::Unreachable)? {
+            return Ok((stored, ClusterMark { storage, latest: Mutex::new(None), failure: SetOnce::new() }));
         }
     }
     Err(CheckError::Unreachable(KEEPS_CHANGING.to_owned()))
@@ -125,13 +127,13 @@ pub(crate) async fn check(term: Term, keeper: Arc<dyn MarkStorage>) -> Result<(S
 
 const KEEPS_CHANGING: &str = "the Lease in which Muster marks its writes keeps changing";
 
-/// Has the store pause the cluster's effects. That ends the term, and this returns why.
-async fn pause(term: &Term, Loss { reason, is_news_to_the_store }: Loss) -> Status {
+/// Asks the store to pause the cluster's effects. That ends the term, and the returned error says why.
+async fn pause(term: &Term, Loss { reason, needs_new_incarnation }: Loss) -> Status {
     let request = PauseEffectsRequest {
         cluster: term.store().cluster().to_owned(),
         fence: Some(term.fence().clone()),
         reason: reason.clone(),
-        ends_incarnation: is_news_to_the_store,
+        ends_incarnation: needs_new_incarnation,
     };
     let answer = term.store().call(|mut rpc, _| async move { rpc.pause_effects(request).await }).await;
     answer.err().unwrap_or_else(|| Fault::StoreRestored.status(reason))
@@ -139,8 +141,8 @@ async fn pause(term: &Term, Loss { reason, is_news_to_the_store }: Loss) -> Stat
 
 /// The cluster's copy of the mark, for one term. All of the term's effects share it.
 pub(crate) struct ClusterMark {
-    keeper: Arc<dyn MarkStorage>,
-    /// The latest mark that the cluster is known to have. It is locked while a later one is written.
+    storage: Arc<dyn MarkStorage>,
+    /// The latest mark that the cluster is known to have. The lock is held while a newer mark is written.
     latest: Mutex<Option<EffectMark>>,
     /// Why a mark could not be written. The leader must then check both copies again.
     failure: SetOnce<CheckError>,
@@ -153,7 +155,7 @@ impl ClusterMark {
         if covers(*latest, mark) {
             return Ok(());
         }
-        // The effects that queued behind a failed write do not each wait for one of their own.
+        // After one write has failed, the effects that were waiting for the lock fail without trying again.
         if self.failure.get().is_none() {
             match self.write(mark).await {
                 Ok(()) => *latest = Some(mark),
@@ -173,12 +175,14 @@ impl ClusterMark {
     }
 
     async fn write(&self, mark: EffectMark) -> Result<(), CheckError> {
-        for _ in 0..WRITE_TRIES {
-            let kept = self.keeper.read().await.map_err(CheckError::Unreachable)?;
-            if kept.mark.is_none_or(|kept| kept.incarnation != mark.incarnation) {
+        for _ in 0..MAX_WRITE_ATTEMPTS {
+            let in_cluster = self.storage.read().await.map_err(CheckError::Unreachable)?;
+            if in_cluster.mark.is_none_or(|in_cluster| in_cluster.incarnation != mark.incarnation) {
                 return Err(Fault::LeaseLost.status("another leader has marked the Lease, or it was removed").into());
             }
-            if covers(kept.mark, mark) || self.keeper.write(mark, kept).await.map_err(CheckError::Unreachable)? {
+            if covers(in_cluster.mark, mark)
+                || self.storage.write(mark, in_cluster).await.map_err(CheckError::Unreachable)?
+            {
                 return Ok(());
             }
         }
@@ -186,6 +190,7 @@ impl ClusterMark {
     }
 }
 
+/// Whether the `known` mark is at least as new as the `wanted` one.
 fn covers(known: Option<EffectMark>, wanted: EffectMark) -> bool {
     known.is_some_and(|known| known.time >= wanted.time)
 }

@@ -2,16 +2,17 @@
 
 use muster_api::store::{Entry, LogRecord, Query, watch_request::Scope, watch_response::Change};
 
-/// One transaction.
+/// A transaction that was applied.
 pub struct LoggedTransaction {
-    /// Its place in the log.
+    /// Its position in the change log.
     pub revision: i64,
     /// What it wrote.
     pub record: LogRecord,
 }
 
 impl LoggedTransaction {
-    /// What a watch is told of it, if anything.
+    /// The part of this transaction that a watch of `scope` sees, if any. An entry that leaves the scope is reported as
+    /// removed.
     pub fn in_scope(&self, scope: &Scope) -> Option<Change> {
         let covers = |entry: &&Entry| match scope {
             Scope::WorkingSet(set) => set.kinds.contains(&entry.key().kind),
@@ -29,7 +30,7 @@ impl LoggedTransaction {
                 (None, None) => {}
             }
         }
-        let worth_telling = !change.entries.is_empty() || !change.removed.is_empty();
-        worth_telling.then(|| Change { traceparent: self.record.traceparent.clone(), ..change })
+        let is_visible = !change.entries.is_empty() || !change.removed.is_empty();
+        is_visible.then(|| Change { traceparent: self.record.traceparent.clone(), ..change })
     }
 }

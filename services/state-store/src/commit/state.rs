@@ -1,6 +1,9 @@
-//! Taking a cluster's lock, and reading all that bears on a batch.
+//! Taking a cluster's lock, and reading everything that a batch depends on.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use futures::TryStreamExt;
 use jiff_sqlx::Timestamp;
@@ -17,67 +20,72 @@ use crate::{
     rows::{self, column},
 };
 
-/// The entries that a batch rests on, and whether it writes each.
+/// The transactions of a batch, shared between the writer and the prefetch.
+pub(super) type SharedTransactions = Arc<Vec<CheckedTransaction>>;
+
+/// The keys that a batch guards or writes. The value is true for those that it writes.
 pub(super) type Wanted<'a> = BTreeMap<&'a Key, bool>;
 
-/// `known` is told the head under the lock, and gives the entries that need no reading.
+/// Locks the cluster and reads the state for a batch. `prefetched` is called with the head of the change log once the
+/// lock is held, and returns the entries that need not be read again.
 pub(super) async fn read(
     connection: &mut PgConnection,
     cluster: &str,
-    proposals: &[CheckedTransaction],
-    known: impl FnOnce(Position) -> HashMap<Key, Option<Entry>>,
+    transactions: &[CheckedTransaction],
+    prefetched: impl FnOnce(Position) -> HashMap<Key, Option<Entry>>,
 ) -> Result<StoredState> {
     // The clock is read after the lock is won, so that commit times follow commit order.
     let lock = "SELECT incarnation, revision, clock_timestamp() AS now
                 FROM (SELECT * FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE) locked";
     let row = sqlx::query(lock).bind(cluster).fetch_optional(&mut *connection).await?;
     let row = row.ok_or_else(|| errors::unknown_cluster(cluster))?;
-    let mut facts = StoredState {
+    let mut state = StoredState {
         head: Position { incarnation: row.try_get("incarnation")?, revision: row.try_get("revision")? },
         now: rows::time(&row, "now")?.unwrap_or_default(),
         ..StoredState::default()
     };
 
-    // LATERAL with a LIMIT makes each of these a probe of the index, however stale the statistics are.
+    // LATERAL with a LIMIT forces one index lookup for each id.
     let select = "
         SELECT ARRAY(SELECT (name, epoch, incarnation, expire_time, unbroken_since) FROM store.leases WHERE cluster = $1),
                ARRAY(SELECT (id, revision, commit_time) FROM unnest($2) id, LATERAL (
                          SELECT * FROM store.log WHERE transaction_id = id AND cluster = $1 LIMIT 1) found)";
-    let ids: Vec<Uuid> = proposals.iter().filter_map(|proposal| proposal.id.clone().ok()).collect();
+    let ids: Vec<Uuid> = transactions.iter().filter_map(|checked| checked.id.clone().ok()).collect();
     type Lease = (String, i64, i64, Timestamp, Timestamp);
     let (leases, applied): (Vec<Lease>, Vec<(Uuid, i64, Timestamp)>) =
         sqlx::query_as(select).bind(cluster).bind(ids).fetch_one(&mut *connection).await?;
     for (lease, epoch, incarnation, expiry, unbroken_since) in leases {
-        facts.unbroken.insert(lease.clone(), unbroken_since.to_jiff().into());
-        facts.leases.insert(Fence { lease, epoch, incarnation }, expiry.to_jiff().into());
+        state.unbroken.insert(lease.clone(), unbroken_since.to_jiff().into());
+        state.leases.insert(Fence { lease, epoch, incarnation }, expiry.to_jiff().into());
     }
-    facts.applied.extend(applied.into_iter().map(|(id, revision, time)| (id, (revision, time.to_jiff().into()))));
+    state.applied.extend(applied.into_iter().map(|(id, revision, time)| (id, (revision, time.to_jiff().into()))));
 
-    let (rivals, mut wanted) = (holders_of_passing_claims(connection, cluster, proposals).await?, wanted(proposals));
-    for key in &rivals {
+    let claim_holders = holders_of_replaced_claims(connection, cluster, transactions).await?;
+    let mut wanted = wanted(transactions);
+    for key in &claim_holders {
         wanted.entry(key).or_default();
     }
-    let known = known(facts.head);
-    wanted.retain(|key, _| !known.contains_key(key));
-    facts.entries = entries(connection, cluster, &wanted).await?;
-    facts.entries.extend(known.into_iter().filter_map(|(key, entry)| Some((key, entry?))));
+    let prefetched = prefetched(state.head);
+    wanted.retain(|key, _| !prefetched.contains_key(key));
+    state.entries = entries(connection, cluster, &wanted).await?;
+    state.entries.extend(prefetched.into_iter().filter_map(|(key, entry)| Some((key, entry?))));
 
-    let silent = guards(proposals).filter_map(|guard| guard.quiet_since.and(guard.key.as_ref()));
-    facts.beats = latest_beats(connection, cluster, silent.collect()).await?;
-    Ok(facts)
+    let silent = guards(transactions).filter_map(|guard| guard.quiet_since.and(guard.key.as_ref()));
+    state.beats = latest_beats(connection, cluster, silent.collect()).await?;
+    Ok(state)
 }
 
-fn guards(proposals: &[CheckedTransaction]) -> impl Iterator<Item = &Guard> {
-    proposals.iter().flat_map(|proposal| &proposal.transaction.guards)
+fn guards(transactions: &[CheckedTransaction]) -> impl Iterator<Item = &Guard> {
+    transactions.iter().flat_map(|checked| &checked.transaction.guards)
 }
 
-pub(super) fn written(proposals: &[CheckedTransaction]) -> impl Iterator<Item = &Key> {
-    proposals.iter().flat_map(|proposal| &proposal.transaction.writes).filter_map(Write::key)
+pub(super) fn written(transactions: &[CheckedTransaction]) -> impl Iterator<Item = &Key> {
+    transactions.iter().flat_map(|checked| &checked.transaction.writes).filter_map(Write::key)
 }
 
-pub(super) fn wanted(proposals: &[CheckedTransaction]) -> Wanted<'_> {
-    let mut wanted: Wanted<'_> = guards(proposals).filter_map(|guard| Some((guard.key.as_ref()?, false))).collect();
-    wanted.extend(written(proposals).map(|key| (key, true)));
+pub(super) fn wanted(transactions: &[CheckedTransaction]) -> Wanted<'_> {
+    let mut wanted: Wanted<'_> = guards(transactions).filter_map(|guard| Some((guard.key.as_ref()?, false))).collect();
+    wanted.extend(written(transactions).map(|key| (key, true)));
     wanted
 }
 
@@ -117,27 +125,37 @@ pub(super) async fn entries(
     Ok(entries)
 }
 
-/// Postgres checks the claims that a batch ends with. It never sees one that a later write to the same entry replaces.
-async fn holders_of_passing_claims(
+/// The current holders of unique claims that the batch takes and then replaces by a later write to the same entry.
+/// Postgres sees only the batch's net result, so its unique index would miss a conflict with these.
+async fn holders_of_replaced_claims(
     connection: &mut PgConnection,
     cluster: &str,
-    proposals: &[CheckedTransaction],
+    transactions: &[CheckedTransaction],
 ) -> sqlx::Result<Vec<Key>> {
-    let (mut latest, mut passing) = (HashMap::new(), Vec::new());
-    for entry in proposals.iter().flat_map(|it| &it.transaction.writes).filter_map(|write| write.entry.as_ref()) {
-        passing.extend(latest.insert(entry.key(), entry).filter(|replaced| !replaced.claim.is_empty()));
+    let (mut latest, mut replaced_entries) = (HashMap::new(), Vec::new());
+    for entry in
+        transactions.iter().flat_map(|checked| &checked.transaction.writes).filter_map(|write| write.entry.as_ref())
+    {
+        replaced_entries.extend(latest.insert(entry.key(), entry).filter(|replaced| !replaced.claim.is_empty()));
     }
-    if passing.is_empty() {
+    if replaced_entries.is_empty() {
         return Ok(Vec::new());
     }
     let select = "SELECT found.* FROM unnest($2, $3) wanted (kind, claim), LATERAL (
                       SELECT kind, id FROM store.entries
                       WHERE cluster = $1 AND kind = wanted.kind AND claim = wanted.claim AND ended_at IS NULL LIMIT 1) found";
-    let query = sqlx::query(select).bind(cluster).bind(column(&passing, |entry| &entry.key().kind));
-    query.bind(column(&passing, |entry| &entry.claim)).fetch_all(connection).await?.iter().map(rows::key).collect()
+    let query = sqlx::query(select).bind(cluster).bind(column(&replaced_entries, |entry| &entry.key().kind));
+    query
+        .bind(column(&replaced_entries, |entry| &entry.claim))
+        .fetch_all(connection)
+        .await?
+        .iter()
+        .map(rows::key)
+        .collect()
 }
 
-/// Locking the entries first keeps any further beat waiting until the commit is through.
+/// The time of each entry's latest heartbeat. The entries are locked first, so new heartbeats wait until the commit
+/// ends.
 async fn latest_beats(
     connection: &mut PgConnection,
     cluster: &str,
@@ -146,14 +164,14 @@ async fn latest_beats(
     if keys.is_empty() {
         return Ok(HashMap::new());
     }
-    let about =
+    let for_keys =
         |sql| sqlx::query(sql).bind(cluster).bind(column(&keys, |key| &key.kind)).bind(column(&keys, |key| &key.id));
     let lock = "SELECT FROM unnest($2, $3) wanted (kind, id), LATERAL (
                     SELECT FROM store.entries WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id FOR UPDATE) found";
-    about(lock).execute(&mut *connection).await?;
+    for_keys(lock).execute(&mut *connection).await?;
     let select = "SELECT found.* FROM unnest($2, $3) wanted (kind, id), LATERAL (
                       SELECT kind, id, time FROM store.beats
                       WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id LIMIT 1) found";
-    let beats = about(select).fetch_all(connection).await?;
+    let beats = for_keys(select).fetch_all(connection).await?;
     beats.iter().map(|row| Ok((rows::key(row)?, rows::time(row, "time")?.unwrap_or_default()))).collect()
 }

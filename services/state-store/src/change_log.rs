@@ -1,4 +1,5 @@
-//! Reading a cluster's change log. Its latest part is kept in memory, so that many watchers cost one query or none.
+//! Reading a cluster's change log. The newest transactions are cached, so that many watches together cost at most one
+//! query.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -13,26 +14,27 @@ use tokio::sync::{Mutex, watch};
 
 use crate::{database::Result, pool::Pool};
 
-/// The encoded size of what is kept in memory.
-const RECENT_BYTES: usize = 1 << 20;
-/// Each watcher that is behind holds a few pages, decoded and encoded.
+/// The encoded size of the cache.
+const CACHE_BYTES: usize = 1 << 20;
+/// The limits of one page. They are small, because each watch that is behind holds a few pages in memory.
 const READ_LIMIT: usize = 250;
 const READ_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
-struct Recent {
-    /// The furthest that the log is known to reach.
+struct Cache {
+    /// The latest known end of the change log.
     head: Position,
     /// Consecutive transactions of the head's incarnation, each with its size.
     transactions: VecDeque<(Arc<LoggedTransaction>, usize)>,
     bytes: usize,
 }
 
-impl Recent {
+impl Cache {
     fn end(&self) -> i64 {
         self.transactions.back().map_or(0, |(logged, _)| logged.revision)
     }
 
+    /// A page of the transactions after `position`, if the cache has the first of them.
     fn after(&self, position: Position) -> Option<Vec<Arc<LoggedTransaction>>> {
         let (first, _) = self.transactions.front().filter(|_| self.head.incarnation == position.incarnation)?;
         let start = usize::try_from(position.revision + 1 - first.revision).ok()?;
@@ -50,74 +52,76 @@ impl Recent {
             return;
         }
         if logged.revision != self.end() + 1 {
-            (self.transactions, self.bytes) = (VecDeque::new(), 0);
+            // The cache must have no gaps.
+            self.transactions = VecDeque::new();
+            self.bytes = 0;
         }
         let size = logged.record.encoded_len() + 64;
         self.bytes += size;
         self.transactions.push_back((logged, size));
-        while self.bytes > RECENT_BYTES && self.transactions.len() > 1 {
+        while self.bytes > CACHE_BYTES && self.transactions.len() > 1 {
             self.bytes -= self.transactions.pop_front().map_or(0, |(_, size)| size);
         }
     }
 }
 
-pub(crate) struct Log {
+pub(crate) struct ChangeLog {
     pool: Pool,
     cluster: String,
-    recent: watch::Sender<Recent>,
-    /// Held while fetching the newest transactions, which every watcher wants at the same moment.
+    cache: watch::Sender<Cache>,
+    /// Held while fetching the newest transactions. All watches want those at the same moment, and one query serves
+    /// them all.
     fetching: Mutex<()>,
 }
 
-impl Log {
+impl ChangeLog {
     pub(crate) fn new(pool: Pool, cluster: String, head: Position) -> Self {
-        let recent = watch::Sender::new(Recent { head, ..Recent::default() });
-        Self { pool, cluster, recent, fetching: Mutex::new(()) }
+        let cache = watch::Sender::new(Cache { head, ..Cache::default() });
+        Self { pool, cluster, cache, fetching: Mutex::new(()) }
     }
 
     pub(crate) fn head(&self) -> Position {
-        self.recent.borrow().head
+        self.cache.borrow().head
     }
 
-    /// Notes how far the log reaches, with any of its transactions that are at hand.
+    /// Notes the end of the change log, and caches `transactions`.
     pub(crate) fn append<T: Into<Arc<LoggedTransaction>>>(
         &self,
         head: Position,
         transactions: impl IntoIterator<Item = T>,
     ) {
-        self.recent.send_if_modified(|recent| {
-            let before = recent.head;
+        self.cache.send_if_modified(|cache| {
+            let before = cache.head;
             if head.incarnation != before.incarnation {
-                *recent = Recent { head, ..Recent::default() };
+                *cache = Cache { head, ..Cache::default() };
             }
-            recent.head.revision = recent.head.revision.max(head.revision);
-            transactions.into_iter().for_each(|logged| recent.push(logged.into()));
-            recent.head != before
+            cache.head.revision = cache.head.revision.max(head.revision);
+            transactions.into_iter().for_each(|logged| cache.push(logged.into()));
+            cache.head != before
         });
     }
 
-    /// Notes how far the log reaches.
+    /// Notes the end of the change log.
     pub(crate) fn advance(&self, head: Position) {
         self.append::<LoggedTransaction>(head, []);
     }
 
-    /// Waits until the log may have something after `position`.
-    pub(crate) async fn passes(&self, position: Position) {
-        let passed = |recent: &Recent| {
-            recent.head.incarnation != position.incarnation || recent.head.revision > position.revision
-        };
+    /// Waits until the change log has grown past `position`, or the incarnation has changed.
+    pub(crate) async fn wait_beyond(&self, position: Position) {
+        let passed =
+            |cache: &Cache| cache.head.incarnation != position.incarnation || cache.head.revision > position.revision;
         // The sender lives as long as `self`.
-        self.recent.subscribe().wait_for(passed).await.ok();
+        self.cache.subscribe().wait_for(passed).await.ok();
     }
 
     /// The next transactions after `position`, with none skipped.
     pub(crate) async fn read_after(&self, position: Position) -> Result<Vec<Arc<LoggedTransaction>>> {
-        let in_memory = || self.recent.borrow().after(position);
+        let in_memory = || self.cache.borrow().after(position);
         if let Some(page) = in_memory() {
             return Ok(page);
         }
-        let wants_newest = position.revision >= self.recent.borrow().end();
-        let _turn = if wants_newest { Some(self.fetching.lock().await) } else { None };
+        let wants_newest = position.revision >= self.cache.borrow().end();
+        let _guard = if wants_newest { Some(self.fetching.lock().await) } else { None };
         match in_memory() {
             Some(page) => Ok(page),
             None => self.fetch_after(position).await,
