@@ -1,4 +1,4 @@
-//! All that the build-tracker does to Kubernetes. Each effect may be repeated, and none reads anything.
+//! The build-tracker's requests to Kubernetes. Every effect is safe to repeat, and reads nothing.
 
 use std::time::Duration;
 
@@ -13,16 +13,16 @@ use tonic::Status;
 
 use crate::rules::effect::Effect;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const VALIDATION_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
     let is_create = matches!(effect, Effect::Create(_));
-    let judge = |error: &kube::Error| match error {
+    let classify = |error: &kube::Error| match error {
         kube::Error::Api(status) if status.code == 409 || (status.code == 404 && !is_create) => Refusal::Overtaken,
-        _ if is_create && is_for_good(error) => Refusal::Permanent,
+        _ if is_create && is_job_rejected(error) => Refusal::Permanent,
         _ => Refusal::Passing,
     };
-    mandate.perform(|client| send(client, &effect), judge).await
+    mandate.perform(|client| send(client, &effect), classify).await
 }
 
 async fn send(client: Client, effect: &Effect) -> kube::Result<()> {
@@ -35,7 +35,7 @@ async fn send(client: Client, effect: &Effect) -> kube::Result<()> {
     }
 }
 
-/// Sent by hand, because a typed Job would drop the misspelt fields that strict validation is there to name.
+/// Sends raw JSON. A typed Job would silently drop misspelt fields, and strict validation should report them.
 async fn create(client: &Client, job: &Value, options: &str) -> kube::Result<()> {
     let namespace = job["metadata"]["namespace"].as_str().unwrap_or_default();
     let path =
@@ -45,8 +45,9 @@ async fn create(client: &Client, job: &Value, options: &str) -> kube::Result<()>
     client.request_text(request.map_err(kube::Error::HttpError)?).await.map(drop)
 }
 
-/// Whether it is the Job that is refused. Muster's rights, a quota or a missing namespace can all be put right.
-fn is_for_good(error: &kube::Error) -> bool {
+/// Whether the API server rejects the Job itself, so that trying again cannot help.
+/// Missing rights, a full quota and a missing namespace do not count, because an administrator can fix them.
+fn is_job_rejected(error: &kube::Error) -> bool {
     let kube::Error::Api(status) = error else { return false };
     let is_denied = status.code == 403 && status.message.contains("denied");
     (matches!(status.code, 400 | 413 | 422) || is_denied) && !is_admission_unready(&status.message)
@@ -68,10 +69,10 @@ pub(crate) async fn validate(mandate: &Mandate, job: &Value) -> Result<(), Statu
     let client = mandate.client().await?;
     let unavailable =
         |cause: String| Fault::KubernetesUnavailable.status(format!("the template cannot be checked: {cause}"));
-    let answer = tokio::time::timeout(PATIENCE, create(&client, job, "&dryRun=All")).await;
+    let answer = tokio::time::timeout(VALIDATION_TIMEOUT, create(&client, job, "&dryRun=All")).await;
     match answer.map_err(|_| unavailable("the API server does not answer".to_owned()))? {
         Ok(()) => Ok(()),
-        Err(error) if is_for_good(&error) => {
+        Err(error) if is_job_rejected(&error) => {
             Err(Fault::InvalidTemplate.in_field("build_definition.job_template", explain(&error)))
         }
         // Quota is checked last, so the Job itself has passed.

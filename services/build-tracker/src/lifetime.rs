@@ -1,4 +1,4 @@
-//! The trace of a build's whole life, drawn from its own times once it has ended.
+//! The trace of a build's whole life. It is made from the record's times, once the build has ended.
 
 use muster_api::{
     Time,
@@ -9,21 +9,21 @@ use muster_telemetry::past::{KeyValue, PastSpan};
 
 use crate::record::Builds;
 
-/// Whether a change is the one that completes a build's story. A LOST build that is put right has a second.
+/// Whether a change gives a build an ending with all its details. This happens twice if a LOST build is corrected.
 pub(crate) fn is_completed_by(before: Option<&Build>, after: &Build) -> bool {
     let ending = |build: &Build| (Builds::is_ended(build) && !build.details_pending).then(|| build.phase());
     ending(after).is_some() && before.and_then(ending) != ending(after)
 }
 
-pub(crate) fn draw(build: &Build) -> PastSpan {
+pub(crate) fn root_span(build: &Build) -> PastSpan {
     let end = build.end_time.or(build.observe_time).or(build.create_time);
     let queued = stretch("queued", build.create_time, build.schedule_time.or(end));
     let startup = stretch("start-up", build.schedule_time, build.run_start_time.or(end));
     let failure = matches!(build.phase(), Phase::Failed | Phase::Lost).then(|| build.message.clone());
     let error_type = if build.failure_reason.is_empty() { &build.reason } else { &build.failure_reason };
-    let attempts = build.attempts.iter().filter_map(|attempt| draw_attempt(attempt, end));
+    let attempts = build.attempts.iter().filter_map(|attempt| attempt_span(attempt, end));
     PastSpan {
-        attributes: texts([
+        attributes: text_attributes([
             ("k8s.namespace.name", &build.namespace),
             ("muster.name", &build.name),
             ("muster.uid", &build.uid),
@@ -39,48 +39,49 @@ pub(crate) fn draw(build: &Build) -> PastSpan {
     }
 }
 
-fn draw_attempt(attempt: &Attempt, build_end: Option<Time>) -> Option<PastSpan> {
-    let (pod, end) = (attempt.pod.clone().unwrap_or_default(), attempt.end_time.or(build_end));
+fn attempt_span(attempt: &Attempt, build_end: Option<Time>) -> Option<PastSpan> {
+    let pod = attempt.pod.clone().unwrap_or_default();
+    let end = attempt.end_time.or(build_end);
     let failure = match &attempt.obstacle {
         _ if !attempt.disruption.is_empty() => Some(format!("{}: {}", attempt.disruption, attempt.disruption_message)),
         _ if attempt.phase() == attempt::Phase::Failed => Some(match attempt.exit_code {
-            Some(code) => exit(&attempt.container, code, &attempt.exit_reason),
+            Some(code) => describe_exit(&attempt.container, code, &attempt.exit_reason),
             None => "The pod failed.".to_owned(),
         }),
         Some(obstacle) => Some(format!("{}: {}", obstacle.reason, obstacle.message)),
         None => None,
     };
     Some(PastSpan {
-        attributes: texts([
+        attributes: text_attributes([
             ("k8s.pod.name", &pod.name),
             ("k8s.pod.uid", &pod.uid),
             ("k8s.node.name", &attempt.node),
             ("muster.phase", attempt.phase().as_str_name()),
         ]),
         failure,
-        children: attempt.containers.iter().filter_map(|run| draw_container(run, end)).collect(),
+        children: attempt.containers.iter().filter_map(|run| container_span(run, end)).collect(),
         ..stretch("attempt", attempt.create_time, end)?
     })
 }
 
-fn draw_container(run: &ContainerRun, attempt_end: Option<Time>) -> Option<PastSpan> {
-    let mut attributes = texts([("k8s.container.name", &run.name)]);
+fn container_span(run: &ContainerRun, attempt_end: Option<Time>) -> Option<PastSpan> {
+    let mut attributes = text_attributes([("k8s.container.name", &run.name)]);
     attributes.extend(run.exit_code.map(|code| KeyValue::new("process.exit.code", i64::from(code))));
     // A sidecar is killed when the work is done, and that is no failure.
     let failed = run.exit_code.filter(|code| *code != 0 && !run.sidecar);
     Some(PastSpan {
         attributes,
-        failure: failed.map(|code| exit(&run.name, code, &run.exit_reason)),
+        failure: failed.map(|code| describe_exit(&run.name, code, &run.exit_reason)),
         ..stretch(&format!("container {}", run.name), run.start_time, run.end_time.or(attempt_end))?
     })
 }
 
-fn exit(container: &str, code: i32, reason: &str) -> String {
+fn describe_exit(container: &str, code: i32, reason: &str) -> String {
     let reason = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
     format!("Container {container} exited with code {code}{reason}.")
 }
 
-/// `None` for what never began.
+/// `None` if the stage never began.
 fn stretch(name: &str, start: Option<Time>, end: Option<Time>) -> Option<PastSpan> {
     let start = start?;
     Some(PastSpan {
@@ -91,12 +92,9 @@ fn stretch(name: &str, start: Option<Time>, end: Option<Time>) -> Option<PastSpa
     })
 }
 
-fn texts<const N: usize>(pairs: [(&'static str, &str); N]) -> Vec<KeyValue> {
-    pairs
-        .into_iter()
-        .filter(|(_, text)| !text.is_empty())
-        .map(|(key, text)| KeyValue::new(key, text.to_owned()))
-        .collect()
+fn text_attributes<const N: usize>(pairs: [(&'static str, &str); N]) -> Vec<KeyValue> {
+    let non_empty = pairs.into_iter().filter(|(_, text)| !text.is_empty());
+    non_empty.map(|(key, text)| KeyValue::new(key, text.to_owned())).collect()
 }
 
 #[cfg(test)]
@@ -107,12 +105,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_ending_is_told_once_when_its_detail_is_in() {
+    fn each_ending_is_traced_once_when_its_details_have_arrived() {
         let build = |phase: Phase, details_pending| Build { phase: phase.into(), details_pending, ..Build::default() };
         let [running, pending, failed, lost] =
             [(Phase::Running, false), (Phase::Failed, true), (Phase::Failed, false), (Phase::Lost, false)]
                 .map(|(phase, pending)| build(phase, pending));
-        for (before, after, is_told) in [
+        for (before, after, is_traced) in [
             (None, &running, false),
             (None, &failed, true),
             (Some(&running), &pending, false),
@@ -121,14 +119,14 @@ mod tests {
             (Some(&running), &lost, true),
             (Some(&lost), &failed, true),
         ] {
-            assert_eq!(is_completed_by(before, after), is_told, "{before:?} to {after:?}");
+            assert_eq!(is_completed_by(before, after), is_traced, "{before:?} to {after:?}");
         }
     }
 
     #[test]
     fn a_build_that_never_ran_spent_its_life_starting_and_says_why() {
         let obstacle = Obstacle { reason: "ErrImagePull".into(), message: "not found".into(), ..Obstacle::default() };
-        let root = draw(&Build {
+        let root = root_span(&Build {
             phase: Phase::Cancelled.into(),
             create_time: at("13:00:00"),
             schedule_time: at("13:00:05"),

@@ -1,4 +1,4 @@
-//! The link to a build's logs. It is made when a build is read, so that changing the template rewrites no record.
+//! The link to a build's logs. The link is not stored, so a change of MUSTER_LOGS_URL rewrites no record.
 
 use std::{str::FromStr, sync::Arc};
 
@@ -9,7 +9,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 
 type Placeholder = (&'static str, fn(&Build) -> String);
 
-/// An open build has no end, and "now" is what Grafana and Kibana take for that.
+/// The end of an open build is "now", which Grafana and Kibana both understand.
 const PLACEHOLDERS: [Placeholder; 10] = [
     ("cluster", |build| build.cluster.clone()),
     ("namespace", |build| build.namespace.clone()),
@@ -23,7 +23,7 @@ const PLACEHOLDERS: [Placeholder; 10] = [
     ("end_ms", |build| end(build).map_or("now".to_owned(), |end| (end.micros() / 1000).to_string())),
 ];
 
-/// Kubernetes drops the fraction of a second, and the last lines of a log fall in it.
+/// A second after the build's end. Kubernetes rounds the end down, which would cut off the log's last lines.
 fn end(build: &Build) -> Option<Time> {
     Some(build.end_time? + std::time::Duration::from_secs(1))
 }
@@ -52,16 +52,14 @@ impl FromStr for LogsUrl {
 }
 
 impl LogsUrl {
-    /// A build with its link.
+    /// Sets a build's `logs_url`. An empty template gives an empty link.
     pub(crate) fn added_to(&self, build: Build) -> Build {
         let fill = |url: String, (name, value): &Placeholder| {
             url.replace(&format!("{{{name}}}"), &utf8_percent_encode(&value(&build), ESCAPED).to_string())
         };
-        if self.0.is_empty() {
-            build
-        } else {
-            Build { logs_url: PLACEHOLDERS.iter().fold(self.0.to_string(), fill), ..build }
-        }
+        let logs_url =
+            if self.0.is_empty() { String::new() } else { PLACEHOLDERS.iter().fold(self.0.to_string(), fill) };
+        Build { logs_url, ..build }
     }
 }
 

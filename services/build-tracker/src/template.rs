@@ -1,4 +1,4 @@
-//! A definition's template and inputs: hashing them, and making a Job of them. No I/O.
+//! Hashes a definition's template and inputs, and turns them into a Job's manifest.
 
 use muster_api::v1::{Build, BuildDefinition};
 use muster_model::marks::BUILD_LABEL;
@@ -7,12 +7,13 @@ use prost_types::{Struct, value::Kind};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-const DEPTH: usize = 24;
+const MAX_DEPTH: usize = 24;
 
+/// Converts a protobuf object to JSON. `depth` is how deep the object is nested, so callers pass 0.
 pub(crate) fn to_json(object: &Struct, depth: usize) -> Result<Value, String> {
     fn convert(value: &prost_types::Value, depth: usize) -> Result<Value, String> {
-        if depth > DEPTH {
-            return Err(format!("it is nested more than {DEPTH} deep"));
+        if depth > MAX_DEPTH {
+            return Err(format!("it is nested more than {MAX_DEPTH} deep"));
         }
         Ok(match &value.kind {
             None | Some(Kind::NullValue(_)) => Value::Null,
@@ -31,12 +32,12 @@ pub(crate) fn to_json(object: &Struct, depth: usize) -> Result<Value, String> {
     object.fields.iter().map(|(key, value)| Ok((key, convert(value, depth + 1)?))).collect()
 }
 
-/// The template of a definition that has passed [`check`].
+/// A definition's template as JSON. The handlers store only templates that convert, so this cannot fail.
 fn template_of(definition: &BuildDefinition) -> Value {
     definition.job_template.as_ref().and_then(|template| to_json(template, 0).ok()).unwrap_or_default()
 }
 
-/// What tells one set of inputs from another. It is stored, so changing how it is made would rebuild everything.
+/// Identifies a set of inputs. Builds store this hash, so changing the formula would rebuild every definition.
 pub(crate) fn input_hash(definition: &BuildDefinition, config_map_hash: &str) -> String {
     let mut inputs =
         json!([template_of(definition)["spec"], definition.inputs, definition.input_config_map, config_map_hash]);
@@ -44,12 +45,12 @@ pub(crate) fn input_hash(definition: &BuildDefinition, config_map_hash: &str) ->
     hex(&Sha256::digest(inputs.to_string())[..16])
 }
 
-/// The Job of a build, suspended.
+/// The manifest of a build's Job. The Job is suspended.
 pub(crate) fn job(definition: &BuildDefinition, build: &Build) -> Value {
     let template = template_of(definition);
     let object = |value: &Value| value.as_object().cloned().unwrap_or_default();
-    let (mut labels, annotations) =
-        (object(&template["metadata"]["labels"]), object(&template["metadata"]["annotations"]));
+    let annotations = object(&template["metadata"]["annotations"]);
+    let mut labels = object(&template["metadata"]["labels"]);
     labels.extend(build.labels.iter().map(|(key, value)| (key.clone(), json!(value))));
     labels.insert(BUILD_LABEL.to_owned(), json!(build.uid));
 
@@ -60,23 +61,22 @@ pub(crate) fn job(definition: &BuildDefinition, build: &Build) -> Value {
     let mut spec = Value::Object(spec);
     for list in ["initContainers", "containers"] {
         let containers = spec.pointer_mut(&format!("/template/spec/{list}")).and_then(Value::as_array_mut);
-        containers
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_object_mut)
-            .for_each(|container| give_inputs(container, definition));
+        for container in containers.into_iter().flatten().filter_map(Value::as_object_mut) {
+            add_inputs(container, definition);
+        }
     }
     let metadata =
         json!({"namespace": build.namespace, "name": build.name, "labels": labels, "annotations": annotations});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
 }
 
-/// Inputs go first, so that the container's own variables can refer to them, and replace any of the same name.
-fn give_inputs(container: &mut Map<String, Value>, definition: &BuildDefinition) {
+/// Adds the inputs to a container's environment, replacing variables of the same name.
+/// The inputs go first, so that the container's own variables can refer to them.
+fn add_inputs(container: &mut Map<String, Value>, definition: &BuildDefinition) {
     let own = match container.get("env") {
         Some(Value::Array(own)) => own.clone(),
         None | Some(Value::Null) => Vec::new(),
-        // The API server will say what is wrong with it.
+        // Leave a malformed `env` for the API server to report.
         Some(_) => return,
     };
     // Kubernetes would expand $(NAME) in a value, and turn $$ into $.

@@ -1,4 +1,4 @@
-//! What a pod's state says about why it is not running. Builds and workers read it the same way.
+//! What a pod's state says about why it is not running. Builds and workers share these rules.
 
 use muster_api::{
     Time,
@@ -14,8 +14,9 @@ pub fn is_alive(pod: &Observed<PodState>) -> bool {
     pod.delete_time.is_none() && pod.state.failed.is_none() && pod.state.succeeded.is_none()
 }
 
-/// When a pod's deletion began, if it has. `delete_time` alone will not do: it can be later than the exits
-/// that the deletion caused.
+/// When a pod's deletion began, if it has.
+///
+/// This prefers `kill_time`, because Kubernetes can move `delete_time` to after the exits that the deletion caused.
 pub fn deletion_began(pod: &Observed<PodState>) -> Option<Time> {
     pod.state.kill_time.or(pod.deletion_began())
 }
@@ -35,7 +36,7 @@ pub fn is_stopped_by_signal(run: &Termination) -> bool {
     matches!(run.exit_code, 137 | 143) && !is_oom(run)
 }
 
-/// What keeps a pod from starting, as a reason, a sentence and the time since when. `None` if it is only slow.
+/// What keeps a pod from starting, and since when. `None` if the pod has started or is merely slow.
 pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
     if let Some(cause) = &pod.state.unscheduled {
         let reason = if cause.reason.is_empty() { Unschedulable.to_string() } else { cause.reason.clone() };
@@ -44,7 +45,7 @@ pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
     }
     pod.state.containers.iter().find_map(|container| {
         let waiting = container.waiting.as_ref().filter(|waiting| !is_just_starting(&waiting.reason))?;
-        // The kubelet alternates between ErrImagePull and ImagePullBackOff for one and the same fault.
+        // The kubelet alternates between ErrImagePull and ImagePullBackOff for the same fault, so report only one.
         let reason = if waiting.reason == ErrImagePull { ImagePullBackOff.to_string() } else { waiting.reason.clone() };
         let crash = container.restarts.last().filter(|_| reason == CrashLoopBackOff);
         let message = match crash {
@@ -56,27 +57,28 @@ pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
     })
 }
 
-/// Why a controller could not create a pod.
+/// Why a controller could not create a pod, from the controller's FailedCreate Event.
 pub fn creation_failure(event: &EventState) -> Cause {
     let text = event.message.trim_start_matches("Error creating: ");
     let reason = match text {
         _ if text.contains("exceeded quota") || text.contains("failed quota") => "QuotaExceeded",
         _ if text.contains("service account") && text.contains("not found") => "ServiceAccountMissing",
-        _ => "FailedCreate",
+        _ => FailedCreate.into(),
     };
     Cause { reason: reason.to_owned(), message: sentence("A pod cannot be created", text), time: event.first_time }
 }
 
-/// How often a pod's containers have restarted, added up.
+/// The total number of restarts of a pod's containers.
 pub fn restart_count(pod: &PodState) -> i32 {
     pod.containers.iter().fold(0, |sum, container| sum.saturating_add(container.restart_count))
 }
 
-/// The container whose exit best explains a pod's failure: one that ran out of memory, or else the first to fail.
-/// A sidecar's exit explains nothing, since it is killed when the others end.
+/// The container whose exit best explains a pod's failure: a container that ran out of memory, or else the first to fail.
+///
+/// Sidecars are left out, because the kubelet kills them when the other containers end.
 pub fn failed_container(pod: &PodState) -> Option<(&ContainerState, &Termination)> {
-    let ended =
-        pod.containers.iter().filter(|container| !container.sidecar).filter_map(|c| Some((c, c.terminated.as_ref()?)));
+    let containers = pod.containers.iter().filter(|container| !container.sidecar);
+    let ended = containers.filter_map(|container| Some((container, container.terminated.as_ref()?)));
     ended.filter(|(_, run)| run.exit_code != 0).min_by_key(|(_, run)| (!is_oom(run), run.end_time))
 }
 
@@ -90,7 +92,7 @@ pub fn exit(container: &ContainerState, run: &Termination) -> String {
     exit_sentence(&container.name, run.exit_code, is_oom(run), &container.memory_limit)
 }
 
-/// How a container ended, as a sentence.
+/// The sentence of [`exit`], for callers that have a record and no pod.
 pub fn exit_sentence(name: &str, exit_code: i32, oom_killed: bool, memory_limit: &str) -> String {
     match memory_limit {
         _ if !oom_killed => format!("The container {name} exited with code {exit_code}."),

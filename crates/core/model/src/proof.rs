@@ -15,6 +15,11 @@ impl Proof {
         Self(time.into())
     }
 
+    /// Whether there is any proof at all. There is none until every feed has delivered a complete list.
+    pub fn exists(self) -> bool {
+        self.0.is_some()
+    }
+
     /// Whether every change up to `time` has been seen.
     pub fn reaches(self, time: Time) -> bool {
         self.0 >= Some(time)

@@ -2,10 +2,7 @@
 
 use muster_api::{
     error::{Fault, required},
-    v1::{
-        Build, BuildDefinition, CreateBuildDefinitionRequest, DeleteBuildDefinitionRequest,
-        UpdateBuildDefinitionRequest,
-    },
+    v1::{BuildDefinition, CreateBuildDefinitionRequest, DeleteBuildDefinitionRequest, UpdateBuildDefinitionRequest},
 };
 use muster_domain_service::{Lookup, masked};
 use muster_model::Kind;
@@ -16,13 +13,14 @@ use super::{Api, on_jobs};
 use crate::{
     effects,
     record::{Builds, Definitions},
-    rules::{Reason, definition, managed},
+    rules::{definition::begin_build, requests},
     template,
 };
 
-/// The Job that the next build would have, but for its name.
+/// The Job that the definition's next build would have, apart from its name.
 fn sample_job(definition: &BuildDefinition) -> serde_json::Value {
-    template::job(definition, &definition::begin(&mut definition.clone(), Uuid::nil().to_string(), Default::default()))
+    let build = begin_build(&mut definition.clone(), Uuid::nil().to_string(), Default::default());
+    template::job(definition, &build)
 }
 
 impl Api {
@@ -42,7 +40,7 @@ impl Api {
             name: given.name.clone(),
             ..BuildDefinition::default()
         };
-        let new = definition::submitted(masked(named, &given, &[])?, edit.now());
+        let new = requests::create_definition(masked(named, &given, &[])?, edit.now());
         effects::validate(&self.mandate, &sample_job(&new)).await?;
         edit.create::<Definitions>(new, &request_id, validate_only).await
     }
@@ -53,7 +51,8 @@ impl Api {
     ) -> Result<BuildDefinition, Status> {
         let mut edit = self.definitions.edit(&request).await?;
         let UpdateBuildDefinitionRequest { build_definition, update_mask, validate_only } = request.into_inner();
-        let (given, paths) = (required("build_definition", build_definition)?, update_mask.unwrap_or_default().paths);
+        let given = required("build_definition", build_definition)?;
+        let paths = update_mask.unwrap_or_default().paths;
         self.mandate.check_cluster(&given.cluster)?;
         self.mandate.check_namespace(&given.namespace)?;
         loop {
@@ -61,33 +60,17 @@ impl Api {
             self.mandate.check_namespace(&old.namespace)?;
             edit.caller().require(on_jobs("create", &old.namespace)).await?;
             edit.check_etag::<Definitions>(&old, &given.etag)?;
-            if Definitions::is_ended(&old) {
-                return Err(Fault::WrongState.status("the definition has been deleted"));
-            }
-            let mut new = masked(old.clone(), &given, &paths)?;
+            requests::check_can_update(&old).map_err(|why| Fault::WrongState.status(why))?;
+            let new = masked(old.clone(), &given, &paths)?;
             super::check::definition(&new)?;
-            // Only then, so that pausing works while the API server is away.
+            // Validate only a changed Job, so that pausing works while the API server is down.
             if sample_job(&new) != sample_job(&old) {
                 effects::validate(&self.mandate, &sample_job(&new)).await?;
             }
-            if new != old {
-                new.edit_time = Some(edit.now());
-            }
-            let has_new_inputs = template::input_hash(&new, "") != template::input_hash(&old, "");
-            // Each of these can make Muster delete a Job.
-            if has_new_inputs
-                || new.input_config_map != old.input_config_map
-                || new.failed_job_retention != old.failed_job_retention
-            {
+            if requests::update_may_delete_job(&old, &new) {
                 edit.caller().require(on_jobs("delete", &old.namespace)).await?;
             }
-            if has_new_inputs {
-                new.input_change_time = Some(edit.now());
-            }
-            if new.input_config_map != old.input_config_map {
-                new.config_map_hash.clear();
-            }
-            edit.put::<Definitions>(new)?;
+            edit.put::<Definitions>(requests::update_definition(&old, new, edit.now()))?;
             if let Some(definition) = edit.commit::<Definitions>(&old.uid, validate_only).await? {
                 return Ok(definition);
             }
@@ -110,18 +93,16 @@ impl Api {
             edit.caller().require(on_jobs("delete", &definition.namespace)).await?;
             edit.check_etag::<Definitions>(&definition, &request.etag)?;
             if let Some(current) = &definition.current_build
-                && let Some(mut build) = edit.get::<Builds>(&current.uid).await?
+                && let Some(build) = edit.get::<Builds>(&current.uid).await?
             {
+                // Cancelling a build deletes its Job. With no open build, the namespace need not be managed any more.
                 if !Builds::is_ended(&build) {
-                    // Only this needs the namespace. Letting go must be possible in one that is no longer managed.
                     self.mandate.check_namespace(&definition.namespace)?;
-                    build =
-                        managed::cancel(build, Reason::DefinitionDeleted, "Its definition was deleted.", edit.now());
                 }
-                edit.put::<Builds>(Build { current: false, ..build })?;
+                edit.put::<Builds>(requests::detach_build(build, edit.now()))?;
             }
             let uid = definition.uid.clone();
-            edit.put::<Definitions>(definition::deleted(definition))?;
+            edit.put::<Definitions>(requests::delete_definition(definition))?;
             if let Some(ended) = edit.commit::<Definitions>(&uid, false).await? {
                 return Ok(ended);
             }

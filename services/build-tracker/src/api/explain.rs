@@ -1,4 +1,4 @@
-//! `ExplainBuild`: the shared explanation, with the evidence and what else the Node took.
+//! `ExplainBuild`: the explanation that every record has, plus the attempts and the other builds that the Node failed.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use tonic::Status;
 use super::Api;
 use crate::rules::failure;
 
-/// Builds that a Node takes with it do not all fail in the same second.
+/// Failures on one Node count as one incident if they are at most this far apart.
 const SAME_INCIDENT: Duration = Duration::from_secs(600);
 
 impl Api {
@@ -28,23 +28,17 @@ impl Api {
         let (build, mut explanation) = self.builds.explain(request).await?;
         let mut evidence = Vec::new();
         if build.phase() == Phase::Failed {
-            evidence.push(format!(
-                "It is classed as {}. {}",
-                build.failure_class().as_str_name(),
-                failure::judge(&build).because
-            ));
+            let class = build.failure_class().as_str_name();
+            evidence.push(format!("It is classed as {class}. {}", failure::diagnose(&build).message));
         }
         let others = self.others_failed_on_node(caller, &build).await?;
         if let Some(others) = others {
-            let toll = format!(
-                "The Node {} took {others} other build{} with it.",
-                build.failure_node,
-                if others == 1 { "" } else { "s" }
-            );
-            explanation.summary = format!("{} {toll}", explanation.summary);
-            evidence.push(toll);
+            let plural = if others == 1 { "" } else { "s" };
+            let sentence = format!("The Node {} took {others} other build{plural} with it.", build.failure_node);
+            explanation.summary = format!("{} {sentence}", explanation.summary);
+            evidence.push(sentence);
         }
-        evidence.extend(build.attempts.iter().map(failure::account));
+        evidence.extend(build.attempts.iter().map(failure::describe_attempt));
         Ok(ExplainBuildResponse {
             build: Some(self.logs_url.added_to(build)),
             explanation: Some(explanation),
@@ -53,7 +47,8 @@ impl Api {
         })
     }
 
-    /// `None` unless the infrastructure failed the build on some Node. Only builds that the caller may get count.
+    /// Counts the other builds that failed in the same incident, among those that the caller may get.
+    /// `None` unless `build` is an infrastructure failure on a Node.
     async fn others_failed_on_node(&self, caller: &Caller, build: &Build) -> Result<Option<i32>, Status> {
         let Build { cluster, uid, failure_node, end_time, .. } = build;
         let blames_node =

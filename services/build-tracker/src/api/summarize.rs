@@ -1,6 +1,6 @@
-//! `SummarizeBuilds`: what to ask the store to measure, and reading its figures.
+//! `SummarizeBuilds`: builds the store's aggregate query, and turns the answer into summaries.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use muster_api::{
     Time, duration,
@@ -29,13 +29,8 @@ const DURATIONS: [&str; 4] = ["duration", "queue_duration", "startup_duration", 
 impl Api {
     pub(super) async fn summarize(&self, request: SummarizeBuildsRequest) -> Result<SummarizeBuildsResponse, Status> {
         let SummarizeBuildsRequest { cluster, namespace, filter, group_by, by_day, page_size, page_token } = request;
-        let listing = Listing {
-            cluster,
-            namespace,
-            filter,
-            page_size: if page_size == 0 { i32::MAX } else { page_size },
-            page_token,
-        };
+        let page_size = if page_size == 0 { i32::MAX } else { page_size };
+        let listing = Listing { cluster, namespace, filter, page_size, page_token };
         let Aggregated { groups, next_page_token, coverage_gaps, freshness } =
             self.builds.aggregate(listing, groupings(&group_by, by_day)?, measures()).await?;
         Ok(SummarizeBuildsResponse {
@@ -47,10 +42,11 @@ impl Api {
     }
 }
 
-/// Always a namespace, a key and a day. One that is not grouped by is empty.
+/// Returns three groupings: the namespace, the key and the day. Those that the caller did not ask for are empty.
 fn groupings(group_by: &str, by_day: bool) -> Result<Vec<Grouping>, Status> {
     let field = |name: &str| Some(By::Field(name.to_owned()));
-    let (namespace, key) = match (group_by, group_by.strip_prefix("labels.").map(|key| key.trim_matches('"'))) {
+    let label = group_by.strip_prefix("labels.").map(|key| key.trim_matches('"'));
+    let (namespace, key) = match (group_by, label) {
         ("", _) => (None, None),
         // Two namespaces may each have a series of the same name.
         ("series" | "namespace", _) => (field("namespace"), field(group_by)),
@@ -63,7 +59,7 @@ fn groupings(group_by: &str, by_day: bool) -> Result<Vec<Grouping>, Status> {
     Ok([namespace, key, by_day.then_some(By::Day(true))].map(|by| Grouping { by }).into())
 }
 
-/// In the order that [`summary`] reads them.
+/// The figures to compute for each group. [`summary`] reads them in this order.
 fn measures() -> Vec<Measure> {
     let count = |field, value: &str| Measure { filter: Some(Filter::equal(field, value)), function: None };
     let of_successes = |field: &str, percent| Measure {
@@ -78,19 +74,17 @@ fn measures() -> Vec<Measure> {
 }
 
 fn summary(group: Group) -> BuildSummary {
-    let small = |count: Option<i64>| i32::try_from(count.unwrap_or(0)).unwrap_or(i32::MAX);
+    let to_count = |count: Option<i64>| i32::try_from(count.unwrap_or(0)).unwrap_or(i32::MAX);
+    let to_duration = |micros: i64| Some(duration::to_proto(Duration::from_micros(micros.try_into().ok()?)));
     let mut figures = group.figures.iter().map(Value::number);
     let mut next = || figures.next().flatten();
     let [phase_counts, failure_class_counts] = [Builds::PHASES, FAILURE_CLASSES].map(|names| {
-        names
-            .iter()
-            .map(|name| ((*name).to_owned(), small(next())))
-            .filter(|(_, count)| *count > 0)
-            .collect::<std::collections::BTreeMap<_, _>>()
+        let counts = names.iter().map(|name| ((*name).to_owned(), to_count(next())));
+        counts.filter(|(_, count)| *count > 0).collect::<BTreeMap<_, _>>()
     });
     let [duration, queue_duration, startup_duration, run_duration] = DURATIONS.map(|_| {
-        let [p50, p95] =
-            [next(), next()].map(|micros| Some(duration::to_proto(Duration::from_micros(micros?.try_into().ok()?))));
+        let p50 = next().and_then(to_duration);
+        let p95 = next().and_then(to_duration);
         p50.is_some().then_some(Percentiles { p50, p95 })
     });
     let [namespace, key, day] = group.key.unwrap_or_default().parts.try_into().unwrap_or_default();
@@ -106,6 +100,6 @@ fn summary(group: Group) -> BuildSummary {
         startup_duration,
         run_duration,
         last_success_time: next().map(Time::from_micros),
-        consecutive_failures: small(next()),
+        consecutive_failures: to_count(next()),
     }
 }

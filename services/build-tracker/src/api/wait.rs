@@ -1,4 +1,4 @@
-//! `WaitBuild`. It looks again whenever a watch says that something changed, and outlasts the store's absence.
+//! `WaitBuild`. The handler reads the build again whenever a watch reports a change, and survives a store outage.
 
 use std::{pin::pin, time::Duration};
 
@@ -9,7 +9,7 @@ use muster_api::{
     v1::{Build, WaitBuildRequest},
 };
 use muster_domain_service::{Listing, Lookup, Watching};
-use muster_model::Kind;
+use muster_model::{Kind, Proof};
 use muster_store_client::Backoff;
 use muster_text::is_dns_name;
 use tokio::time::Instant;
@@ -18,17 +18,25 @@ use tonic::{Code, Status};
 use super::Api;
 use crate::record::Builds;
 
-/// How long to wait for a build to appear while Muster cannot tell whether it will.
-const APPEARANCE: Duration = Duration::from_secs(120);
+/// How long to wait for a build to appear while the feeds are too far behind to prove that it does not exist.
+const APPEARANCE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long to wait, after the end, for the pods' last states.
-const DETAILS: Duration = Duration::from_secs(20);
+const DETAILS_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Wait {
     lookup: Lookup,
     source_uid: String,
-    /// When the call first reached the store, by its clock and by ours.
+    /// When the call first reached the store, by the store's clock and by this process's clock.
     began: Option<(Time, Instant)>,
+    /// When the build was first seen to have ended with its details pending.
     ended: Option<Instant>,
+}
+
+/// Whether a new watch may succeed: the store is unavailable, or the old watch fell too far behind.
+fn is_transient(status: &Status) -> bool {
+    let fault = Fault::of(status);
+    status.code() == Code::OutOfRange
+        || matches!(fault, Some(Fault::StoreUnavailable | Fault::StoreNotReady | Fault::ShuttingDown))
 }
 
 impl Api {
@@ -37,43 +45,31 @@ impl Api {
         if !source_uid.is_empty() && !is_dns_name(&source_uid, 128) {
             return Err(Fault::InvalidField.in_field("source_uid", "is not a Kubernetes UID"));
         }
-        let (mut wait, mut backoff) =
-            (Wait { lookup: request.into(), source_uid, began: None, ended: None }, Backoff::reconnecting());
+        let mut wait = Wait { lookup: request.into(), source_uid, began: None, ended: None };
+        let mut backoff = Backoff::reconnecting();
         loop {
             match self.wait_while_connected(&mut wait).await {
-                Err(status) if status.code() == Code::OutOfRange => {}
-                Err(status)
-                    if matches!(
-                        Fault::of(&status),
-                        Some(Fault::StoreUnavailable | Fault::StoreNotReady | Fault::ShuttingDown)
-                    ) => {}
-                Ok(None) => {}
                 Ok(Some(build)) => return Ok(build),
-                Err(status) => return Err(status),
+                Err(status) if !is_transient(&status) => return Err(status),
+                Ok(None) | Err(_) => {}
             }
             backoff.wait().await;
         }
     }
 
     async fn wait_while_connected(&self, wait: &mut Wait) -> Result<Option<Build>, Status> {
-        // Looking first also checks the request, before any of it goes into a filter.
-        if let Some(build) = self.look(wait).await? {
+        // This first read also validates the request, before the request's fields go into a filter.
+        if let Some(build) = self.poll(wait).await? {
             return Ok(Some(build));
         }
         let Lookup { cluster, namespace, name, uid } = wait.lookup.clone();
-        let picks = [("uid", uid), ("source.uid", wait.source_uid.clone()), ("name", name)];
-        let filter =
-            picks.iter().find(|(_, value)| !value.is_empty()).map(|(field, value)| format!("{field} = '{value}'"));
-        let watching = Watching {
-            cluster,
-            namespace,
-            filter: filter.unwrap_or_default(),
-            changes_only: true,
-            ..Watching::default()
-        };
+        let identifiers = [("uid", uid), ("source.uid", wait.source_uid.clone()), ("name", name)];
+        let identifier = identifiers.iter().find(|(_, value)| !value.is_empty());
+        let filter = identifier.map(|(field, value)| format!("{field} = '{value}'")).unwrap_or_default();
+        let watching = Watching { cluster, namespace, filter, changes_only: true, ..Watching::default() };
         let mut changes = pin!(self.builds.watch(watching).await?);
         while changes.try_next().await?.is_some() {
-            if let Some(build) = self.look(wait).await? {
+            if let Some(build) = self.poll(wait).await? {
                 return Ok(Some(build));
             }
         }
@@ -81,33 +77,28 @@ impl Api {
     }
 
     /// The build, if the wait is over.
-    async fn look(&self, wait: &mut Wait) -> Result<Option<Build>, Status> {
+    async fn poll(&self, wait: &mut Wait) -> Result<Option<Build>, Status> {
         let (began, since) = match wait.began {
             Some(began) => began,
             None => *wait.began.insert((self.builds.now().await?, Instant::now())),
         };
         let freshness = self.builds.freshness(&wait.lookup.cluster, &wait.lookup.namespace).await?;
+        // A record's uid comes only from an existing record, so waiting cannot make such a build appear.
+        let may_yet_appear = wait.lookup.uid.is_empty() && !Proof::through(freshness.confirmed_through).reaches(began);
         let build = match self.find(wait).await {
-            // Muster's own uid can only have come from a record, so there is no waiting for one.
-            Err(status)
-                if status.code() == Code::NotFound
-                    && wait.lookup.uid.is_empty()
-                    && freshness.confirmed_through < Some(began) =>
-            {
-                let blind =
-                    format!("Muster cannot tell whether there is such a build. {}", freshness.problems.join(" "));
-                return if since.elapsed() < APPEARANCE {
-                    Ok(None)
-                } else {
-                    Err(Fault::KubernetesUnavailable.status(blind))
-                };
+            Err(status) if status.code() == Code::NotFound && may_yet_appear => {
+                if since.elapsed() < APPEARANCE_TIMEOUT {
+                    return Ok(None);
+                }
+                let why = format!("Muster cannot tell whether there is such a build. {}", freshness.problems.join(" "));
+                return Err(Fault::KubernetesUnavailable.status(why));
             }
             found => found?,
         };
-        // From here on it is this build, whatever later takes its name.
+        // Keep waiting for this build, even if a later build takes its name.
         wait.lookup.uid.clone_from(&build.uid);
         let is_over = Builds::is_ended(&build)
-            && (!build.details_pending || wait.ended.get_or_insert_with(Instant::now).elapsed() > DETAILS);
+            && (!build.details_pending || wait.ended.get_or_insert_with(Instant::now).elapsed() > DETAILS_TIMEOUT);
         Ok(is_over.then_some(build))
     }
 
@@ -116,13 +107,8 @@ impl Api {
             return self.builds.get(wait.lookup.clone()).await;
         }
         let Lookup { cluster, namespace, .. } = wait.lookup.clone();
-        let listing = Listing {
-            cluster,
-            namespace,
-            filter: format!("source.uid = '{}'", wait.source_uid),
-            page_size: 1,
-            ..Listing::default()
-        };
+        let filter = format!("source.uid = '{}'", wait.source_uid);
+        let listing = Listing { cluster, namespace, filter, page_size: 1, ..Listing::default() };
         let missing = || Fault::NotFound.status(format!("no build has the source {}", wait.source_uid));
         self.builds.list(listing).await?.records.pop().ok_or_else(missing)
     }

@@ -1,30 +1,35 @@
-//! A build's pods, as attempts. The record keeps them after the pods have gone.
+//! A build's pods, as attempts. The record keeps an attempt after its pod is gone.
 
 use std::cmp::Reverse;
 
 use muster_api::{
     Time,
-    store::{ContainerState, Termination, observation::Presence},
+    store::{Cause, ContainerState, Termination},
     v1::{Attempt, Build, ContainerRun, attempt::Phase},
 };
 use muster_causes::pod;
 
-use super::{Evidence, Pod, deciding::has_failed, nodes, obstacle};
+use super::{
+    deciding_attempt::has_failed,
+    nodes,
+    observations::{Observations, Pod},
+    obstacle,
+};
 use crate::record::attempt_count;
 
-const KEPT: usize = 20;
-const CONTAINERS_KEPT: usize = 50;
+const MAX_ATTEMPTS: usize = 20;
+const MAX_CONTAINERS: usize = 50;
 
-/// Brings the attempts in line with the pods. `counted` is how many have ended by the Job's own count.
-pub(super) fn merge(build: &mut Build, evidence: &Evidence, counted: i32) {
+/// Brings a build's attempts up to date with its pods. `ended_pod_count` is the Job's own count.
+pub(super) fn merge(build: &mut Build, observed: &Observations, ended_pod_count: i32) {
     let total_before = attempt_count(build);
     let stored = std::mem::take(&mut build.attempts);
     let pod_of = |attempt: &Attempt| {
         let uid = &attempt.pod.as_ref()?.uid;
-        evidence.pods.iter().find(|pod| pod.uid == *uid)
+        observed.pods.iter().find(|pod| pod.uid == *uid)
     };
     let outlived_their_pods = stored.iter().filter(|attempt| pod_of(attempt).is_none()).cloned();
-    let mut attempts: Vec<_> = evidence.pods.iter().map(attempt).chain(outlived_their_pods).collect();
+    let mut attempts: Vec<_> = observed.pods.iter().map(attempt_of).chain(outlived_their_pods).collect();
 
     let earliest =
         |known: Option<Time>, time: fn(&Attempt) -> Option<Time>| attempts.iter().filter_map(time).chain(known).min();
@@ -32,43 +37,47 @@ pub(super) fn merge(build: &mut Build, evidence: &Evidence, counted: i32) {
     build.run_start_time = earliest(build.run_start_time, |attempt| attempt.start_time);
 
     let count = |attempts: &[Attempt]| i32::try_from(attempts.len()).unwrap_or(i32::MAX);
-    let total = count(&attempts).max(total_before).max(counted);
-    // The newest is always kept, since it may be the one that succeeded.
-    attempts.sort_by_cached_key(|attempt| Reverse(age(attempt)));
+    let total = count(&attempts).max(total_before).max(ended_pod_count);
+    // Keep the newest attempt, which may be the success. Then prefer failed attempts, and newer to older.
+    attempts.sort_by_cached_key(|attempt| Reverse(chronological(attempt)));
     if let Some(older) = attempts.get_mut(1..) {
         older.sort_by_key(|attempt| !has_failed(attempt));
     }
-    attempts.truncate(KEPT);
-    attempts.sort_by_cached_key(age);
+    attempts.truncate(MAX_ATTEMPTS);
+    attempts.sort_by_cached_key(chronological);
     for attempt in &mut attempts {
         if let Some(pod) = pod_of(attempt) {
             let before = stored.iter().find(|before| before.pod == attempt.pod).cloned().unwrap_or_default();
-            nodes::note(attempt, &before, pod, evidence);
+            nodes::add_node_facts(attempt, &before, pod, observed);
         }
     }
-    (build.omitted_attempt_count, build.attempts) = (total - count(&attempts), attempts);
+    build.omitted_attempt_count = total - count(&attempts);
+    build.attempts = attempts;
 }
 
-/// Orders attempts, the same whichever was seen first.
-fn age(attempt: &Attempt) -> (Option<Time>, bool, Option<Time>, String) {
+/// A sort key, oldest first, that does not depend on the order in which the pods were seen.
+fn chronological(attempt: &Attempt) -> (Option<Time>, bool, Option<Time>, String) {
     let name = attempt.pod.as_ref().map(|pod| pod.name.clone()).unwrap_or_default();
     (attempt.create_time, attempt.end_time.is_none(), attempt.end_time, name)
 }
 
-fn attempt(pod: &Pod) -> Attempt {
+fn attempt_of(pod: &Pod) -> Attempt {
     let state = &pod.state;
     let (phase, end_time) = match (&state.succeeded, &state.failed, pod::deletion_began(pod)) {
         (Some(succeeded), ..) => (Phase::Succeeded, succeeded.time),
         (_, Some(failed), _) => (Phase::Failed, failed.time),
-        (.., Some(deleted)) => (if state.disruption.is_some() { Phase::Failed } else { Phase::Deleted }, Some(deleted)),
-        _ if pod.presence() != Presence::Present => (Phase::Lost, None),
+        (.., Some(deleted)) if state.disruption.is_some() => (Phase::Failed, Some(deleted)),
+        (.., Some(deleted)) => (Phase::Deleted, Some(deleted)),
+        _ if !pod.is_present() => (Phase::Lost, None),
         _ if state.first_start_time.is_some() => (Phase::Running, None),
         _ => (Phase::Pending, None),
     };
     // The pod's own reason (Evicted) says more than its condition's (TerminationByKubelet).
     let own_reason = state.failed.as_ref().filter(|failed| !failed.reason.is_empty());
-    let disruption =
-        own_reason.or(state.disruption.as_ref()).filter(|_| phase == Phase::Failed).cloned().unwrap_or_default();
+    let disruption = match own_reason.or(state.disruption.as_ref()) {
+        Some(disruption) if phase == Phase::Failed => disruption.clone(),
+        _ => Cause::default(),
+    };
     let mut attempt = Attempt {
         pod: Some(pod.reference()),
         node: state.node.clone(),
@@ -80,21 +89,23 @@ fn attempt(pod: &Pod) -> Attempt {
         restart_count: pod::restart_count(state),
         disruption: disruption.reason,
         disruption_message: disruption.message,
-        obstacle: pod::obstacle(pod).map(obstacle::of),
-        containers: state.containers.iter().filter_map(last_run).take(CONTAINERS_KEPT).collect(),
+        obstacle: obstacle::of_pod(pod),
+        containers: state.containers.iter().filter_map(last_run).take(MAX_CONTAINERS).collect(),
         ..Attempt::default()
     };
     attempt.unready_time = unready_while_running(pod, &attempt);
-    if let Some((container, run)) = telling_exit(pod) {
+    if let Some((container, run)) = reported_exit(pod) {
         attempt.container.clone_from(&container.name);
         attempt.memory_limit.clone_from(&container.memory_limit);
-        (attempt.exit_code, attempt.oom_killed) = (Some(run.exit_code), pod::is_oom(run));
-        (attempt.exit_reason, attempt.termination_message) = (run.reason.clone(), run.message.clone());
+        attempt.exit_code = Some(run.exit_code);
+        attempt.oom_killed = pod::is_oom(run);
+        attempt.exit_reason.clone_from(&run.reason);
+        attempt.termination_message.clone_from(&run.message);
     }
     attempt
 }
 
-/// When a pod lost its readiness, if that was after it started and before anything of it ended.
+/// When a pod stopped being ready, if all its main containers were running then. That hints at a failed Node.
 fn unready_while_running(pod: &Pod, attempt: &Attempt) -> Option<Time> {
     let unready = pod.state.readiness.as_ref().filter(|_| !pod.state.ready)?.time?;
     let main_runs = || attempt.containers.iter().filter(|run| !run.init);
@@ -103,36 +114,38 @@ fn unready_while_running(pod: &Pod, attempt: &Attempt) -> Option<Time> {
     (started < unready && first_end.is_none_or(|end| unready < end)).then_some(unready)
 }
 
+/// A container's latest run. `None` if the container has never started.
 fn last_run(container: &ContainerState) -> Option<ContainerRun> {
-    let exit =
-        container.terminated.as_ref().or(container.restarts.last().filter(|_| container.running_since.is_none()));
+    let crash = container.restarts.last().filter(|_| container.running_since.is_none());
+    let exit = container.terminated.as_ref().or(crash);
+    let start_time = exit.map_or(container.running_since, |exit| exit.start_time.or(exit.end_time))?;
     Some(ContainerRun {
         name: container.name.clone(),
         init: container.init,
         sidecar: container.sidecar,
-        start_time: Some(exit.map_or(container.running_since, |exit| exit.start_time.or(exit.end_time))?),
+        start_time: Some(start_time),
         end_time: exit.and_then(|exit| exit.end_time),
         exit_code: exit.map(|exit| exit.exit_code),
         exit_reason: exit.map(|exit| exit.reason.clone()).unwrap_or_default(),
     })
 }
 
-/// The exit that says most about a pod.
-fn telling_exit(pod: &Pod) -> Option<(&ContainerState, &Termination)> {
-    let workers = || pod.state.containers.iter().filter(|container| !container.sidecar);
+/// The exit that an attempt reports: the exit that failed the pod, or after a success an exit that left a message.
+fn reported_exit(pod: &Pod) -> Option<(&ContainerState, &Termination)> {
+    let containers = || pod.state.containers.iter().filter(|container| !container.sidecar);
     if pod.state.succeeded.is_some() {
-        let exits = workers().filter_map(|container| Some((container, container.terminated.as_ref()?)));
+        let exits = containers().filter_map(|container| Some((container, container.terminated.as_ref()?)));
         return exits.max_by_key(|(container, run)| (!run.message.is_empty(), !container.init));
     }
     // Deleting a pod kills its containers, and those exits say nothing about the work.
     let deleted = pod.state.kill_time.or(pod.delete_time);
-    let is_own = |run: &Termination| {
+    let is_own_exit = |run: &Termination| {
         pod.state.failed.is_some() || deleted.is_none() || (run.end_time.is_some() && run.end_time < deleted)
     };
     // With restartPolicy OnFailure the failure is in a container's last restart.
-    let restarts =
-        workers().filter_map(|container| Some((container, container.restarts.iter().rfind(|run| is_own(run))?)));
+    let restarts = containers()
+        .filter_map(|container| Some((container, container.restarts.iter().rfind(|run| is_own_exit(run))?)));
     pod::failed_container(&pod.state)
-        .filter(|(_, run)| is_own(run))
+        .filter(|(_, run)| is_own_exit(run))
         .or_else(|| restarts.max_by_key(|(_, run)| run.end_time))
 }

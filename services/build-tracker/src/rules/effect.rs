@@ -7,7 +7,7 @@ use serde_json::Value;
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Effect {
-    /// Creates this Job, which is held.
+    /// Creates a held Job from this manifest.
     Create(Value),
     /// Ends the hold on a Job with this merge patch.
     Release(Target, Value),
@@ -16,7 +16,7 @@ pub(crate) enum Effect {
 }
 
 impl fmt::Debug for Effect {
-    /// It leaves out the manifest, which can hold secrets.
+    /// Leaves out the manifest, which can contain secrets.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Create(job) => write!(f, "create {}", job["metadata"]["name"].as_str().unwrap_or_default()),

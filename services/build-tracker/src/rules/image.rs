@@ -2,31 +2,30 @@
 
 use muster_api::v1::{Attempt, Build, attempt::Phase};
 
-use super::Pod;
+use super::observations::Pod;
 
-/// Notes the image of a build that has succeeded, or says that there is none where one was to be expected.
-pub(super) fn note(build: &mut Build, pods: &[Pod]) {
-    let succeeded = pods.iter().rev().filter(|pod| pod.state.succeeded.is_some());
-    // A pod's last state may be pruned before its Job's verdict arrives, and then only its attempt is left.
-    let is_of_a_pod = |attempt: &Attempt| pods.iter().any(|pod| attempt.pod == Some(pod.reference()));
-    let kept =
-        build.attempts.iter().rev().filter(|attempt| attempt.phase() == Phase::Succeeded && !is_of_a_pod(attempt));
-    let mut messages = succeeded
-        .flat_map(|pod| pod.state.containers.iter().rev())
-        .filter_map(|container| Some(&container.terminated.as_ref()?.message))
-        .chain(kept.filter(|_| build.output_image.is_empty()).map(|attempt| &attempt.termination_message));
-    if let Some(image) = messages.find_map(|message| named_in(message)).map(str::to_owned) {
-        build.output_image = image;
+/// Sets the image of a successful build. If an image was expected and there is none, the build's message says why.
+pub(super) fn set_output_image(build: &mut Build, pods: &[Pod]) {
+    let succeeded = pods.iter().filter(|pod| pod.state.succeeded.is_some());
+    let exits = succeeded.flat_map(|pod| &pod.state.containers).filter_map(|container| container.terminated.as_ref());
+    if let Some(image) = exits.rev().find_map(|exit| named_in(&exit.message)) {
+        build.output_image = image.to_owned();
+    } else if build.output_image.is_empty() {
+        // A pod's tombstone may be pruned before its Job's verdict arrives, and then only the pod's attempt is left.
+        let has_pod = |attempt: &Attempt| pods.iter().any(|pod| attempt.pod == Some(pod.reference()));
+        let pruned = build.attempts.iter().filter(|attempt| attempt.phase() == Phase::Succeeded && !has_pod(attempt));
+        let image = pruned.rev().find_map(|attempt| named_in(&attempt.termination_message));
+        build.output_image = image.unwrap_or_default().to_owned();
     }
-    let tried = build.attempts.iter().any(|attempt| attempt.termination_message.contains("sha256:"));
+    let mentions_digest = build.attempts.iter().any(|attempt| attempt.termination_message.contains("sha256:"));
     build.message += match build.output_image.is_empty() {
-        true if tried => " There is no image: the digest in its termination message is malformed.",
+        true if mentions_digest => " There is no image: the digest in its termination message is malformed.",
         true if build.managed => " There is no image: its termination message has no digest.",
         _ => "",
     };
 }
 
-/// The last line that is a digest, or an image name with a digest, and nothing else.
+/// The last line of `message` that is exactly `DIGEST` or `NAME@DIGEST`.
 fn named_in(message: &str) -> Option<&str> {
     message.trim_start_matches('\u{feff}').lines().map(str::trim).rfind(|line| match line.split_once('@') {
         Some((name, digest)) => is_name(name) && is_digest(digest),
@@ -35,16 +34,20 @@ fn named_in(message: &str) -> Option<&str> {
 }
 
 fn is_digest(text: &str) -> bool {
-    let is_hex = |digits: &str| digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
-    matches!(text.split_once(':'), Some((algorithm, digits)) if is_hex(digits) && matches!((algorithm, digits.len()), ("sha256", 64) | ("sha512", 128)))
+    let (algorithm, digits) = text.split_once(':').unwrap_or_default();
+    let is_hex = digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    is_hex && matches!((algorithm, digits.len()), ("sha256", 64) | ("sha512", 128))
 }
 
-/// `[host[:port]/]path[:tag]`
+/// Whether `text` has the form `[host[:port]/]path[:tag]`.
 fn is_name(text: &str) -> bool {
-    let made_of = |part: &str, inner: &str| {
-        let edge = |c: char| c.is_ascii_alphanumeric();
-        part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || inner.contains(c))
+    let made_of = |part: &str, separators: &str| {
+        let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
+        part.starts_with(is_alphanumeric)
+            && part.ends_with(is_alphanumeric)
+            && part.chars().all(|c| is_alphanumeric(c) || separators.contains(c))
     };
+    // A valid stand-in takes the place of each optional part that is missing.
     let (host, rest) =
         text.split_once('/').filter(|(first, _)| first.contains(['.', ':'])).unwrap_or(("localhost", text));
     let (host, port) = host.split_once(':').unwrap_or((host, "443"));

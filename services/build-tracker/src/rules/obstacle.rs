@@ -7,37 +7,41 @@ use muster_api::{
 };
 use muster_causes::pod;
 
-use super::{Evidence, Pod};
+use super::observations::{Observations, Pod};
 
-pub(super) fn of(Cause { reason, message, time }: Cause) -> Obstacle {
-    Obstacle { reason, message, start_time: time, last_time: None }
+pub(super) fn new(reason: impl ToString, message: String, start_time: Option<Time>) -> Obstacle {
+    Obstacle { reason: reason.to_string(), message, start_time, last_time: None }
 }
 
-/// What is in the way of an open build. Nothing is, while any of its pods is at work.
-pub(super) fn current(build: &Build, resume_time: Option<Time>, evidence: &Evidence) -> Option<Obstacle> {
-    let is_live = |pod: &&Pod| pod.is_present() && pod::is_alive(pod);
-    let obstacles: Option<Vec<_>> = evidence.pods.iter().filter(is_live).map(pod::obstacle).collect();
-    let of_live_pod = obstacles?.into_iter().next().map(of);
+/// What keeps a pod from starting, if anything does.
+pub(super) fn of_pod(pod: &Pod) -> Option<Obstacle> {
+    pod::obstacle(pod).map(|Cause { reason, message, time }| new(reason, message, time))
+}
 
-    // Deleting a pod that is held up removes nothing from the way. A Job does that just before it fails.
+/// What keeps an open build waiting. A build has no obstacle while any of its live pods has none.
+pub(super) fn current(build: &Build, resume_time: Option<Time>, observed: &Observations) -> Option<Obstacle> {
+    let live_pods = observed.pods.iter().filter(|pod| pod.is_present() && pod::is_alive(pod));
+    let of_live_pods: Vec<Obstacle> = live_pods.map(of_pod).collect::<Option<_>>()?;
+
+    // A Job deletes a stuck pod just before it fails. That does not remove the obstacle.
     let newest = build.attempts.last().filter(|attempt| attempt.create_time >= resume_time);
-    let of_deleted_pod = newest.filter(|attempt| attempt.phase() == Phase::Deleted).and_then(|it| it.obstacle.clone());
-    of_live_pod.or_else(|| build.pod_refusal.clone()).or(of_deleted_pod)
+    let deleted = newest.filter(|attempt| attempt.phase() == Phase::Deleted);
+    let of_deleted_pod = deleted.and_then(|attempt| attempt.obstacle.as_ref());
+    of_live_pods.first().or(build.pod_refusal.as_ref()).or(of_deleted_pod).cloned()
 }
 
-/// The API server's latest refusal of a pod, if none has been made since. Events expire, so the record keeps it.
-pub(super) fn refusal(build: &Build, evidence: &Evidence) -> Option<Obstacle> {
-    let reported = evidence
-        .refusals
-        .iter()
-        .map(|event| Obstacle { last_time: event.state.last_time, ..of(pod::creation_failure(&event.state)) });
-    let newest_pod = build.attempts.iter().filter_map(|attempt| attempt.create_time).max();
-    let standing: Vec<_> =
-        reported.chain(build.pod_refusal.clone()).filter(|refusal| refusal.last_time > newest_pod).collect();
-    let latest = standing.iter().max_by_key(|refusal| (refusal.last_time, &refusal.message))?;
-    let same_reason = standing.iter().filter(|refusal| refusal.reason == latest.reason);
-    Some(Obstacle {
-        start_time: same_reason.filter_map(|refusal| refusal.start_time).min().max(newest_pod),
-        ..latest.clone()
-    })
+/// The API server's latest refusal to create a pod, unless a pod has been created since.
+/// The record's own `pod_refusal` counts too, because the Events that report a refusal expire.
+pub(super) fn pod_refusal(build: &Build, observed: &Observations) -> Option<Obstacle> {
+    let reported = observed.failed_creates.iter().map(|event| {
+        let Cause { reason, message, time } = pod::creation_failure(&event.state);
+        Obstacle { reason, message, start_time: time, last_time: event.state.last_time }
+    });
+    let last_pod_created = build.attempts.iter().filter_map(|attempt| attempt.create_time).max();
+    let refusals: Vec<_> =
+        reported.chain(build.pod_refusal.clone()).filter(|refusal| refusal.last_time > last_pod_created).collect();
+    let latest = refusals.iter().max_by_key(|refusal| (refusal.last_time, &refusal.message))?;
+    let same_reason = refusals.iter().filter(|refusal| refusal.reason == latest.reason);
+    let first_reported = same_reason.filter_map(|refusal| refusal.start_time).min();
+    Some(Obstacle { start_time: first_reported.max(last_pod_created), ..latest.clone() })
 }

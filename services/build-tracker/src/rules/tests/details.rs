@@ -1,4 +1,4 @@
-//! How long an ended build waits for its details, and what it keeps from being pruned meanwhile.
+//! How long an ended build waits for its details, and which tombstones it keeps meanwhile.
 
 use muster_api::store::{Key, Observation, Write, observation::Presence};
 use muster_model::feed;
@@ -17,7 +17,7 @@ fn shard(number: usize) -> Object {
     pod(&format!("ci-{number}")).owned_by(&done()).running("13:20:00").exited("13:22:00", 0, "Completed", "")
 }
 
-/// Stores what the watcher does when the namespace of these objects is taken out of MUSTER_NAMESPACES.
+/// Stores what the watcher writes when the namespace of these objects is taken out of MUSTER_NAMESPACES.
 fn stop_watching(world: &mut World<BuildDomain>, objects: &[Object]) {
     let sighting = Sighting { group: "", deleted: false, listed: true, now: at("13:40:00").unwrap(), annotations: &[] };
     let out_of_scope = |object: &Object| {
@@ -29,8 +29,8 @@ fn stop_watching(world: &mut World<BuildDomain>, objects: &[Object]) {
     world.commit(objects.iter().map(out_of_scope));
 }
 
-fn holds_nothing(world: &mut World<BuildDomain>) -> bool {
-    // Last states are kept for up to an hour in any case, for a feed that is behind.
+fn keeps_no_tombstones(world: &mut World<BuildDomain>) -> bool {
+    // A feed that is behind keeps tombstones for up to an hour in any case, so go past that hour.
     world.confirm_kind("Job", "15:00:00").engine().settled_through() == Some(world.revision())
 }
 
@@ -56,7 +56,7 @@ fn dropping_a_namespace_neither_reopens_details_nor_holds_back_pruning() {
         }
         assert_eq!(build(&world).details_pending, !was_confirmed);
         stop_watching(&mut world, &objects);
-        assert!(!build(&world).details_pending && holds_nothing(&mut world), "{seen_pods} {was_confirmed}");
+        assert!(!build(&world).details_pending && keeps_no_tombstones(&mut world), "{seen_pods} {was_confirmed}");
     }
 }
 
@@ -72,6 +72,6 @@ fn build_whose_pods_cannot_be_watched_waits_for_them_an_hour_at_most() {
             world.delete(&done());
         }
         assert!(build(world.confirm_kind("Job", "14:22:00")).details_pending);
-        assert!(holds_nothing(&mut world) && !build(&world).details_pending);
+        assert!(keeps_no_tombstones(&mut world) && !build(&world).details_pending);
     }
 }

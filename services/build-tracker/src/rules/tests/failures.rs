@@ -1,4 +1,4 @@
-//! Was it our code or our infrastructure?
+//! The class and the cause of a failure.
 
 use muster_testkit::{at, node, refusal};
 use serde_json::json;
@@ -23,7 +23,7 @@ fn pod_that_exits_3_is_the_workloads_fault_with_its_container_and_node() {
         (build.attempts[0].exit_code, build.attempts[0].termination_message.as_str()),
         (Some(3), "2 tests failed\n")
     );
-    assert_says(&failure::account(&build.attempts[0]), &["ci-1", "FAILED", "code 3", "2 tests failed"]);
+    assert_says(&failure::describe_attempt(&build.attempts[0]), &["ci-1", "FAILED", "code 3", "2 tests failed"]);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn failure_in_a_restart_counts_although_the_job_then_deletes_the_pod() {
 }
 
 #[test]
-fn sidecar_that_is_killed_at_the_end_is_not_the_culprit() {
+fn sidecar_that_is_killed_at_the_end_is_not_blamed() {
     let sidecar =
         json!([{"name": "proxy", "state": {"terminated": {"exitCode": 137, "finishedAt": "2026-03-01T13:19:59Z"}}}]);
     let pod = running()
@@ -163,7 +163,7 @@ fn bad_command_is_configuration_and_a_pods_own_storage_limit_is_the_workload() {
 }
 
 #[test]
-fn with_no_evidence_the_class_is_unknown_and_details_are_awaited_only_until_the_pod_feed_catches_up() {
+fn with_no_pod_seen_the_class_is_unknown_and_details_are_awaited_only_until_the_pod_feed_catches_up() {
     let mut world = world();
     assert_eq!(
         (class(world.clock("13:20:03").see(&gave_up())).as_str(), build(&world).details_pending),
@@ -202,7 +202,7 @@ fn pod_that_passes_its_own_deadline_before_starting_is_judged_by_its_obstacle() 
 
 #[test]
 fn shard_that_fails_decides_over_a_pod_that_was_made_before_the_job_knew() {
-    let culprit = running().exited("13:20:00", 3, "Error", "");
+    let failed_shard = running().exited("13:20:00", 3, "Error", "");
     for (backoff_limit, reason, made, expected) in [
         (json!(0), "BackoffLimitExceeded", "13:20:00", "WORKLOAD NonZeroExit"),
         (json!(0), "BackoffLimitExceeded", "13:20:02", "WORKLOAD NonZeroExit"),
@@ -211,14 +211,14 @@ fn shard_that_fails_decides_over_a_pod_that_was_made_before_the_job_knew() {
         (json!(null), "BackoffLimitExceeded", "13:20:02", "WORKLOAD NonZeroExit"),
         (json!(6), "PodFailurePolicy", "13:20:40", "WORKLOAD NonZeroExit"),
         (json!(i32::MAX), "MaxFailedIndexesExceeded", "13:20:40", "WORKLOAD NonZeroExit"),
-        // Here the Job outlived the failure, and it was the deletion of its retry that ended it.
+        // Here the Job tolerated the failure, and the deletion of its retry ended it.
         (json!(1), "BackoffLimitExceeded", "13:20:40", "UNKNOWN PodDeleted"),
         (json!(null), "BackoffLimitExceeded", "13:20:40", "UNKNOWN PodDeleted"),
     ] {
         let job = started().set("spec/backoffLimit", backoff_limit).set("status/failed", 2).failed("13:20:45", reason);
         let other = pod("ci-2").owned_by(&job).created(made).scheduled("node-2", made).deleting("13:20:41");
         let mut world = world();
-        assert_eq!(class(world.see(&culprit).delete(&other).see(&job)), expected, "{reason} {made}");
+        assert_eq!(class(world.see(&failed_shard).delete(&other).see(&job)), expected, "{reason} {made}");
         assert_says(&build(&world).message, &[if expected.starts_with("WORKLOAD") { "ci-1" } else { "ci-2" }]);
     }
 }
@@ -234,7 +234,7 @@ fn pod_that_someone_deleted_is_named_and_not_the_sibling_that_the_job_then_delet
 }
 
 #[test]
-fn deadline_is_judged_by_the_pod_that_tells_most_and_not_by_the_newest() {
+fn deadline_is_judged_by_the_pod_in_trouble_and_not_by_the_newest() {
     let just_made = pod("ci-2").owned_by(&job("ci")).created("13:29:17").deleting("13:29:19");
     let stuck = its_pod().waiting("ErrImagePull", "not found").deleting("13:29:19");
     for (older, newer, expected) in [

@@ -1,4 +1,4 @@
-//! The hold on a managed build's Job, which must stand whoever resumes the Job.
+//! The hold on a managed build's Job, which must keep the Job from running even if someone resumes it.
 
 use serde_json::{Value, json};
 

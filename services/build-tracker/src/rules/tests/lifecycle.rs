@@ -180,7 +180,7 @@ fn suspended_job_that_resumes_runs_again_and_keeps_its_first_start() {
 }
 
 #[test]
-fn same_name_with_a_new_uid_is_another_build_and_nothing_reaches_across() {
+fn same_name_with_a_new_uid_is_another_build_and_shares_nothing_with_the_first() {
     let (mut world, old) = (world(), started().failed("13:20:00", "BackoffLimitExceeded"));
     world
         .see(&job("ci").set("metadata/uid", "new").created("13:30:00"))
@@ -201,7 +201,7 @@ fn older_state_after_a_newer_one_changes_no_ending() {
 }
 
 #[test]
-fn ended_build_is_pinned_by_its_job_and_does_not_return_as_new() {
+fn ended_build_is_kept_with_its_jobs_observation_and_does_not_return_as_new() {
     let (mut world, done) = (world(), started().completed("13:22:18"));
     let before = build(world.see(&done).confirm("13:30:00"));
     assert_eq!(<Builds as muster_model::Kind>::subject(&before), Some(muster_api::store::Key::new("Job", done.uid())));
@@ -213,7 +213,7 @@ fn ended_build_is_pinned_by_its_job_and_does_not_return_as_new() {
 }
 
 #[test]
-fn every_step_goes_to_history_with_its_own_time_and_the_three_waits_are_apart() {
+fn every_step_goes_to_history_with_its_own_time_and_the_three_stages_are_timed_separately() {
     let mut world = world();
     world.clock("13:30:00").see(&started()).see(&its_pod()).see(&running()).see(&started().completed("13:22:18"));
     let history = world.history::<Builds>();
@@ -316,13 +316,13 @@ fn plain_pod_is_a_build_if_a_selector_chooses_it() {
 }
 
 #[test]
-fn deleted_jobs_last_state_is_kept_until_its_pods_have_been_seen_to_go() {
+fn deleted_jobs_tombstone_is_kept_until_its_pods_have_been_seen_to_go() {
     let mut world = world();
     world.see(&started()).see(&running()).clock("13:20:00").delete(&started());
     let tombstone = world.revision();
-    let is_held = |world: &World<BuildDomain>| world.engine().settled_through() < Some(tombstone - 1);
-    assert!(is_held(world.confirm("13:20:10")));
-    assert!(!is_held(world.see(&running().deleting("13:20:11"))));
+    let is_kept = |world: &World<BuildDomain>| world.engine().settled_through() < Some(tombstone - 1);
+    assert!(is_kept(world.confirm("13:20:10")));
+    assert!(!is_kept(world.see(&running().deleting("13:20:11"))));
     assert_eq!(build(&world).attempts[0].phase(), muster_api::v1::attempt::Phase::Deleted);
 }
 
@@ -334,7 +334,7 @@ fn image_outlasts_a_pod_that_is_pruned_before_its_jobs_verdict_arrives() {
 }
 
 #[test]
-fn last_state_of_a_pod_is_kept_until_its_job_is_seen_or_proven_gone() {
+fn tombstone_of_a_pod_is_kept_until_its_job_is_seen_or_proven_gone() {
     let mut world = world();
     world.clock("13:20:00").delete(&running());
     let tombstone = world.revision();

@@ -8,8 +8,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     record::Definitions,
-    rules::effect::Effect,
-    rules::{Reason, definition, managed},
+    rules::{effect::Effect, requests},
 };
 
 type Managed = World<BuildDomain>;
@@ -24,7 +23,10 @@ pub(super) fn submitted(uid: &str, config_map: &str) -> BuildDefinition {
         inputs,
         ..Default::default()
     };
-    definition::submitted(BuildDefinition { input_config_map: config_map.into(), ..given }, at("13:00:00").unwrap())
+    requests::create_definition(
+        BuildDefinition { input_config_map: config_map.into(), ..given },
+        at("13:00:00").unwrap(),
+    )
 }
 
 pub(super) fn watched() -> Managed {
@@ -62,7 +64,7 @@ fn set_input<'a>(world: &'a mut Managed, value: &str, time: &str) -> &'a mut Man
     world.clock(time).put::<Definitions>(&changed)
 }
 
-/// The effects since this was last asked, as words.
+/// Takes the effects since the last call, as text.
 fn effects(world: &mut Managed) -> Vec<String> {
     std::mem::take(&mut world.effects).iter().map(|effect| format!("{effect:?}")).collect()
 }
@@ -86,7 +88,7 @@ fn pod_of(job: &Object, time: &str) -> Object {
     pod(&format!("{}-pod", job.uid())).owned_by(job).running(time)
 }
 
-/// Plays Kubernetes until the current build is running.
+/// Acts as Kubernetes until the current build is running.
 fn run(world: &mut Managed, time: &str) -> Object {
     let held = created(world);
     let job = released(&held, time);
@@ -161,7 +163,7 @@ fn config_map_that_changes_twice_while_the_watcher_is_down_gives_exactly_one_new
         .see(&config_map("recipe", "FROM c", "13:11:00"));
     assert_eq!(phases(&world), ["SUCCEEDED"]);
     assert_eq!(phases(world.confirm("13:20:00")), ["SUCCEEDED", "PENDING"]);
-    // Its first content was built undisturbed, so that build is reused.
+    // The first content did not change while it was being built, so that build is reused.
     world.see(&config_map("recipe", "FROM a", "13:21:00")).confirm("13:22:00");
     assert_eq!((phases(&world), current(&world).output_image), (vec!["SUCCEEDED", "SUPERSEDED"], image()));
 }
@@ -235,7 +237,7 @@ fn after_a_crash_the_same_job_is_asked_for_and_one_made_late_is_removed_without_
     let first = created(&mut world);
     assert_eq!(created(world.stop().start()).0, first.0);
 
-    // The build runs and is cleared away. Only then does the request of a paused leader arrive.
+    // The build runs and its Job is removed. Only then does a former leader's request arrive.
     let mut world = built();
     let late = first.set("metadata/uid", "late");
     assert_eq!((effects(world.see(&late)), phases(&world)), (vec!["remove late".to_owned()], vec!["SUCCEEDED"]));
@@ -245,7 +247,7 @@ fn after_a_crash_the_same_job_is_asked_for_and_one_made_late_is_removed_without_
 fn job_that_appears_for_a_build_that_was_cancelled_and_forgotten_is_removed() {
     let mut world = defined();
     let held = created(&mut world);
-    let cancelled = managed::cancel(current(&world), Reason::CancelRequested, "", at("13:00:05").unwrap());
+    let cancelled = requests::cancel_build(current(&world), at("13:00:05").unwrap()).unwrap();
     assert_eq!(world.put::<Builds>(&cancelled).state::<Definitions>(), "WAITING BuildCancelled");
     set_input(&mut world, "b", "13:01:00").effects.clear();
     assert_eq!(
@@ -267,7 +269,7 @@ fn copy_of_a_managed_job_is_only_tracked() {
 }
 
 #[test]
-fn template_rejected_for_good_fails_the_build_and_an_unavailable_api_server_is_retried() {
+fn template_rejected_permanently_fails_the_build_and_an_unavailable_api_server_is_retried() {
     let mut world = watched();
     world.effect_error = Some(EffectError { message: "connection refused".into(), permanent: false });
     world.put::<Definitions>(&submitted("first", "")).retry();
@@ -306,12 +308,7 @@ fn success_with_no_digest_or_a_malformed_one_says_that_there_is_no_image() {
 fn definition_made_again_under_its_name_is_untouched_by_the_old_ones_clean_up() {
     let mut world = defined();
     let old = run(&mut world, "13:00:01");
-    let cancelled = managed::cancel(
-        Build { current: false, ..current(&world) },
-        Reason::DefinitionDeleted,
-        "",
-        at("13:00:05").unwrap(),
-    );
+    let cancelled = requests::detach_build(current(&world), at("13:00:05").unwrap());
     world
         .stop()
         .put::<Builds>(&cancelled)

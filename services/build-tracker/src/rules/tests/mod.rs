@@ -1,4 +1,4 @@
-//! The rules on Kubernetes JSON, through the real fold and the real engine.
+//! Tests of the rules. They start from Kubernetes JSON, and use the watcher's real parsing and the real reconcile engine.
 
 mod details;
 mod failures;
@@ -9,6 +9,7 @@ mod managed;
 mod nodes;
 mod orders;
 mod pods;
+mod requests;
 
 use muster_api::v1::Build;
 use muster_testkit::{Object, World, job, pod};
@@ -39,6 +40,7 @@ fn state(world: &World<BuildDomain>) -> String {
     world.state::<Builds>()
 }
 
+/// The Job that most tests use. The builders below are later states of this Job and its pods.
 fn started() -> Object {
     job("ci").started("13:19:19")
 }
@@ -61,6 +63,7 @@ fn evicted() -> Object {
         .deleting("13:20:00")
 }
 
+/// The Job after it has used up its retries.
 fn gave_up() -> Object {
     started().set("status/failed", 1).failed("13:20:02", "BackoffLimitExceeded")
 }

@@ -1,4 +1,4 @@
-//! The Nodes' part in a failure, and what is said when the Nodes are not known.
+//! The Nodes' part in a failure, and what a build says when Muster has not seen the Nodes.
 
 use muster_testkit::node;
 use serde_json::json;
@@ -35,14 +35,17 @@ fn timed_out(pod: &Object, nodes: &[Object]) -> World<BuildDomain> {
 fn job_that_times_out_because_no_node_is_in_order_is_the_infrastructures_fault() {
     let control_plane = || tainted(ready("master"), "node-role.kubernetes.io/control-plane");
     let cordoned = || ready("b").set("spec/unschedulable", true);
-    let pressed = |status: &str, time| ready("c").condition(&format!("DiskPressure={status}"), time, "", "");
+    let with_disk_pressure = |status: &str, time| ready("c").condition(&format!("DiskPressure={status}"), time, "", "");
     for (nodes, words) in [
-        (vec![unready("a"), cordoned(), pressed("True", "13:10:00")], "1 cordoned, 1 not ready, 1 under disk pressure"),
+        (
+            vec![unready("a"), cordoned(), with_disk_pressure("True", "13:10:00")],
+            "1 cordoned, 1 not ready, 1 under disk pressure",
+        ),
         (vec![control_plane(), unready("a")], ": 1 not ready."),
         (vec![tainted(ready("a"), "node.kubernetes.io/out-of-service")], "1 tainted"),
         // These recovered after the Job had failed, and before Muster looked.
         (vec![node("a").condition("Ready=True", "13:35:00", "", "")], "1 not ready"),
-        (vec![pressed("False", "13:35:00")], "1 under disk pressure"),
+        (vec![with_disk_pressure("False", "13:35:00")], "1 under disk pressure"),
     ] {
         let world = timed_out(&unscheduled(SOME_TAINT), &nodes);
         assert_eq!(class(&world), "INFRASTRUCTURE Unschedulable", "{words}");
@@ -53,7 +56,7 @@ fn job_that_times_out_because_no_node_is_in_order_is_the_infrastructures_fault()
         vec![ready("a"), cordoned()],
         // These failed only after the Job had.
         vec![node("a").condition("Ready=False", "13:35:00", "", "")],
-        vec![pressed("True", "13:35:00")],
+        vec![with_disk_pressure("True", "13:35:00")],
     ] {
         assert_eq!(class(&timed_out(&unscheduled(SOME_TAINT), &nodes)), "CONFIGURATION Unschedulable", "{nodes:?}");
     }
@@ -99,8 +102,8 @@ fn details_wait_for_a_node_feed_that_is_behind_but_not_for_ever() {
 }
 
 #[test]
-fn without_a_list_of_nodes_the_schedulers_words_decide_only_if_they_are_enough() {
-    for (refusals, expected) in [
+fn without_a_list_of_nodes_the_schedulers_message_decides_only_if_it_is_conclusive() {
+    for (rejections, expected) in [
         ("2 node(s) were unschedulable", "INFRASTRUCTURE"),
         (
             "1 node(s) had untolerated taint {node-role.kubernetes.io/control-plane: }, \
@@ -113,11 +116,11 @@ fn without_a_list_of_nodes_the_schedulers_words_decide_only_if_they_are_enough()
         ("2 node(s) had untolerated taint {dedicated: gpu}", "CONFIGURATION"),
     ] {
         let pod =
-            unscheduled(&format!("0/2 nodes are available: {refusals}. preemption: 0/2 nodes are available: no."));
+            unscheduled(&format!("0/2 nodes are available: {rejections}. preemption: 0/2 nodes are available: no."));
         // The one Node that was seen need not be the only one.
         let mut world = world();
         world.see(&unready("a")).delete(&pod).see(&out_of_time());
-        assert_eq!(class(&world), format!("{expected} Unschedulable"), "{refusals}");
+        assert_eq!(class(&world), format!("{expected} Unschedulable"), "{rejections}");
         assert!(!build(&world).details_pending);
     }
 }
@@ -131,17 +134,17 @@ fn failure_that_a_node_may_have_caused_is_unknown_until_the_nodes_are_seen() {
         (out_of_time(), running().deleting("13:29:19"), "WORKLOAD DeadlineExceeded"),
         (out_of_time(), running(), "WORKLOAD DeadlineExceeded"),
     ] {
-        let blind = || {
+        let without_nodes = || {
             let mut world = world();
             world.see(&ready("another")).see(&job).see(&pod).confirm_kind("Pod", "13:40:00");
             world
         };
-        assert_eq!(class(&blind()), "UNKNOWN NodeUnknown");
-        assert_says(&build(&blind()).message, &["Whether its Node had failed is not known"]);
-        assert_eq!(build(&blind()).attempts[0].node_delete_time, None);
-        assert_eq!(class(blind().see(&unready("node-1"))), "INFRASTRUCTURE NodeNotReady");
-        assert_eq!(class(blind().see(&ready("node-1"))), if_node_was_well);
-        assert_eq!(class(blind().confirm("13:41:00")), if_node_was_well);
+        assert_eq!(class(&without_nodes()), "UNKNOWN NodeUnknown");
+        assert_says(&build(&without_nodes()).message, &["Whether its Node had failed is not known"]);
+        assert_eq!(build(&without_nodes()).attempts[0].node_delete_time, None);
+        assert_eq!(class(without_nodes().see(&unready("node-1"))), "INFRASTRUCTURE NodeNotReady");
+        assert_eq!(class(without_nodes().see(&ready("node-1"))), if_node_was_well);
+        assert_eq!(class(without_nodes().confirm("13:41:00")), if_node_was_well);
     }
 }
 

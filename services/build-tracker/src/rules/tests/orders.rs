@@ -1,14 +1,14 @@
-//! Feeds race, repeat and coalesce. None of that may change how a build ends.
+//! Feeds deliver versions in any order between objects, repeat some and skip others. The build must end the same.
 
 use muster_testkit::{node, refusal};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::*;
 
-/// The versions of one object, in order, and whether the last is its deletion.
+/// The versions of one object, in order, and whether the last version is its deletion.
 type Life = (Vec<Object>, bool);
 
-/// A pod that lives in the given minute and comes to a random end. Says whether it succeeded.
+/// A pod that runs in the given minute and ends at random. Also returns whether the pod succeeded.
 fn random_pod(random: &mut StdRng, minute: usize) -> (Life, bool) {
     let time = |second: u32| format!("13:{}:{second:02}", 20 + minute);
     let new = pod(&format!("ci-{minute}")).owned_by(&job("ci")).created(&time(0));
@@ -72,7 +72,7 @@ fn random_lives(random: &mut StdRng) -> Vec<Life> {
     lives
 }
 
-/// Shows every version, each object's in order but the objects interleaved as `choose` says.
+/// Delivers every version. Each object's versions stay in order, and `choose` picks which object goes next.
 fn play(
     lives: &[Life],
     mut choose: impl FnMut(usize) -> usize,
@@ -80,7 +80,7 @@ fn play(
 ) -> Build {
     let (mut world, mut left) =
         (world(), lives.iter().map(|(versions, deleted)| (&versions[..], *deleted)).collect::<Vec<_>>());
-    // The watcher sees all this at one moment, so that when Muster saw a thing is the same in every order.
+    // The clock stands still, so that observation times are the same in every order.
     world.clock("14:00:00");
     while !left.is_empty() {
         let index = choose(left.len());

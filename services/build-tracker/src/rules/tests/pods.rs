@@ -1,4 +1,4 @@
-//! What is made of the versions of a pod that a real kubelet writes, and of its Node's clock.
+//! How the rules read the pod versions that a real kubelet writes, also when the Node's clock is wrong.
 
 use muster_api::v1::attempt::Phase;
 use muster_model::Scope;
@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::*;
 
-/// The version after the kubelet's final delete, which moves the deletion time to its own.
+/// A pod after the kubelet's final delete, which moves `deletionTimestamp` to `time`.
 fn finally_deleted(pod: Object, time: &str) -> Object {
     pod.set("metadata/deletionTimestamp", at(time).unwrap().to_string()).set("metadata/deletionGracePeriodSeconds", 0)
 }
@@ -69,7 +69,7 @@ fn build_that_its_deadline_kills_gains_no_step_before_its_end() {
 }
 
 #[test]
-fn cause_for_waiting_is_over_once_the_container_is_started() {
+fn obstacle_is_over_once_the_container_is_started() {
     let mut world = world();
     world.see(&gave_up()).see(&its_pod().waiting("ErrImagePull", "slow registry"));
     assert_eq!(class(world.see(&its_pod().exited("13:20:00", 128, "StartError", "mkae"))), "CONFIGURATION StartError");
@@ -87,7 +87,7 @@ fn pod_first_listed_after_its_final_delete_is_not_blamed_for_its_own_kill() {
         (seen_by_kubelet(exited(0, "Completed"), 2), "13:20:01", (Phase::Deleted, None)),
         (seen_by_kubelet(exited(1, "Error"), 2), "13:20:01", (Phase::Deleted, None)),
         (exited(0, "Completed").set("spec/restartPolicy", "Always"), "13:20:01", (Phase::Deleted, None)),
-        // These ended by themselves, and were then cleared away.
+        // These ended by themselves, and were deleted afterwards.
         (seen_by_kubelet(exited(137, "Error"), 1), "13:20:01", (Phase::Failed, Some(137))),
         (exited(3, "Error"), "13:20:01", (Phase::Failed, Some(3))),
         (exited(137, "OOMKilled"), "13:20:01", (Phase::Failed, Some(137))),

@@ -1,0 +1,85 @@
+//! How long an ended build waits for its pods' last states.
+//!
+//! Jobs and pods come through separate feeds, so a Job's verdict can arrive before the states of the pods behind it.
+
+use std::time::Duration;
+
+use muster_api::{
+    Time,
+    v1::{
+        Build, attempt,
+        build::{FailureClass, Phase},
+    },
+};
+use muster_causes::{KubeReason, pod};
+use muster_model::Proof;
+
+use super::observations::{Job, NodeCoverage, Observations};
+
+/// How long to wait for a Node feed that is behind. Builds must end even when Nodes cannot be watched.
+const NODE_WAIT: Duration = Duration::from_secs(60);
+/// How long Kubernetes may take to delete the pods of a deleted Job.
+const GARBAGE_COLLECTION: Duration = Duration::from_secs(60);
+/// The limit on all waiting. The pod feed may be broken for good, and waiting keeps tombstones from being pruned.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+/// If a build with a verdict still lacks details: the time that the pod feed's proof must reach to end the wait.
+pub(super) fn deadline(
+    build: &Build,
+    verdict_seen: Time,
+    ended_pod_count: i32,
+    observed: &Observations,
+) -> Option<Time> {
+    if !matches!(build.phase(), Phase::Succeeded | Phase::Failed) {
+        return None;
+    }
+    let needs_nodes =
+        build.failure_class() == FailureClass::Unknown && build.failure_reason == KubeReason::Unschedulable;
+    // The record keeps a limited number of attempts, so there may be more pods than attempts.
+    let seen_count = build.attempts.len().max(observed.pods.len());
+    let has_unseen_pods = i32::try_from(seen_count).is_ok_and(|seen| seen < ended_pod_count.max(1));
+    let has_live_pods = observed.pods.iter().any(|pod| pod.is_present() && pod::is_alive(pod));
+
+    let deadline = match observed.node_coverage {
+        NodeCoverage::Listed(_) if needs_nodes => verdict_seen + NODE_WAIT,
+        _ if has_unseen_pods || has_live_pods || has_open_attempt(build) => verdict_seen,
+        _ => return None,
+    };
+    (!observed.pod_proof.reaches(deadline)).then_some(deadline)
+}
+
+/// What a decision must ask of the reconcile loop while its build waits for pods.
+#[derive(Default)]
+pub(crate) struct PodWait {
+    pub deadline: Option<Time>,
+    /// Pods are found through their Job, so the tombstone of a deleted Job must outlast the wait.
+    pub keeps_job_tombstone: bool,
+}
+
+/// Waits for a build's details, and for the pods of a deleted Job to go. Gives up after [`LONGEST_WAIT`].
+///
+/// `job_proof` is called only while the build waits, because reading it makes each Job feed update run the rule again.
+pub(crate) fn wait_for_pods(
+    build: &mut Build,
+    job: &Job,
+    pod_proof: Proof,
+    job_proof: impl FnOnce() -> Proof,
+) -> PodWait {
+    let job_gone = job.observe_time.filter(|_| !job.is_present() && has_open_attempt(build));
+    let pods_gone = job_gone.map(|gone| if pod_proof.exists() { gone + GARBAGE_COLLECTION } else { gone });
+    let deadline = pods_gone.filter(|time| !pod_proof.reaches(*time));
+    if deadline.is_none() && !build.details_pending {
+        return PodWait::default();
+    }
+    let job_proof = job_proof();
+    if job.observe_time.is_some_and(|changed| job_proof.reaches(changed + LONGEST_WAIT)) {
+        build.details_pending = false;
+        return PodWait::default();
+    }
+    // With no proof at all, the namespace may no longer be watched, and then no pod will ever be seen.
+    PodWait { deadline, keeps_job_tombstone: !job.is_present() && pod_proof.exists() }
+}
+
+fn has_open_attempt(build: &Build) -> bool {
+    build.attempts.iter().any(|attempt| matches!(attempt.phase(), attempt::Phase::Pending | attempt::Phase::Running))
+}

@@ -1,0 +1,162 @@
+//! How a build follows its source, which is a Job or a plain pod, from the first observation to the ending.
+
+use muster_api::{
+    store::{Cause, JobState, Observation, PodState, observation::Presence},
+    v1::{Build, build::Phase},
+};
+use muster_causes::pod;
+use muster_model::{Kind, Seen, Update, marks, track};
+use muster_text::sentence;
+
+use super::{
+    attempts, details, failure, hold, image,
+    observations::{Job, Observations, Pod},
+    obstacle, progress,
+    status::{Reason, Status, enter, set_durations, status},
+};
+use crate::record::Builds;
+
+/// Decides the build of a Job that Muster did not create. Returns `None` if the Job should have no build.
+pub(crate) fn decide_job(
+    build: Option<Build>,
+    job: &Seen<JobState>,
+    observed: &Observations,
+    series_label: &str,
+) -> Option<Update<Build>> {
+    track_job(build, job, |build, job| follow_job(with_series(build, job, series_label), job, observed))
+}
+
+/// Decides the build of a plain pod. Returns `None` if the pod should have no build.
+pub(crate) fn decide_pod(
+    build: Option<Build>,
+    pod: &Seen<PodState>,
+    observed: &Observations,
+    series_label: &str,
+) -> Option<Update<Build>> {
+    track::<Builds, _>(build, pod, |build, pod| follow_pod(with_series(build, pod, series_label), pod, observed), lose)
+}
+
+/// Calls `follow` with the Job's last state, and ends the build as LOST if the Job went out of sight before it ended.
+pub(super) fn track_job(
+    build: Option<Build>,
+    job: &Seen<JobState>,
+    follow: impl FnOnce(Build, &Job) -> Update<Build>,
+) -> Option<Update<Build>> {
+    let mut update = track::<Builds, _>(build, job, follow, lose)?;
+    // Pods are found through their Job, so no more details can come once the Job's observation is gone.
+    update.record.details_pending &= job.last().is_some();
+    Some(update)
+}
+
+/// Brings a build up to date with its Job.
+pub(super) fn follow_job(mut build: Build, job: &Job, observed: &Observations) -> Update<Build> {
+    let ended_pod_count = job.state.succeeded_count.saturating_add(job.state.failed_count);
+    let was_final = Builds::is_final(&build);
+    // A caller of WaitBuild reads the details only once, so they must never become pending again.
+    let had_details = was_final && !build.details_pending;
+    let verdict_seen = if was_final { build.observe_time } else { job.observe_time };
+
+    build.source = Some(job.reference());
+    build.backoff_limit = job.state.backoff_limit;
+    copy_details(&mut build, job, observed, ended_pod_count);
+    if !was_final {
+        build.start_time = build.start_time.or(job.state.first_start_time);
+    }
+    let mut update = match job_ending(job) {
+        Some(ending) => end(build, ending, observed),
+        None if was_final => Update::new(build, None),
+        None => progress::follow(build, Some(job), observed),
+    };
+
+    if !had_details && job.presence() != Presence::OutOfScope {
+        update.deadline =
+            verdict_seen.and_then(|seen| details::deadline(&update.record, seen, ended_pod_count, observed));
+    }
+    update.record.details_pending = update.deadline.is_some();
+    update
+}
+
+fn follow_pod(mut build: Build, pod: &Pod, observed: &Observations) -> Update<Build> {
+    build.source = Some(pod.reference());
+    build.start_time = pod.create_time;
+    copy_details(&mut build, pod, observed, 1);
+    match pod_ending(pod) {
+        Some(ending) => end(build, ending, observed),
+        None if Builds::is_final(&build) => Update::new(build, None),
+        None => progress::follow(build, None, observed),
+    }
+}
+
+/// How a Job has ended, if it has.
+pub(super) fn job_ending(job: &Job) -> Option<Status> {
+    let success = |condition: &Cause, message| status(Phase::Succeeded, Reason::Completed, message, condition.time);
+    let failure = |Cause { reason, message, time }: &Cause| {
+        let reason: &str = if reason.is_empty() { Reason::Failed.into() } else { reason };
+        status(Phase::Failed, reason, sentence("The Job failed", message), *time)
+    };
+    let deleted = job.deletion_began();
+    let is_going = deleted.is_some() || job.presence() == Presence::Vanished;
+    Some(match &job.state {
+        JobState { completed: Some(condition), .. } => success(condition, "The Job completed."),
+        JobState { failed: Some(condition), .. } => failure(condition),
+        _ if !is_going => return None,
+        // A Job that is deleted while its pods stop never gets a verdict, but it had already decided on one.
+        JobState { failing: Some(condition), .. } => failure(condition),
+        JobState { completing: Some(condition), .. } => success(condition, "The Job met its success criteria."),
+        _ => {
+            status(Phase::Cancelled, Reason::JobDeleted, "The Job was deleted before it had a verdict.", Some(deleted?))
+        }
+    })
+}
+
+/// How a plain pod has ended, if it has.
+fn pod_ending(pod: &Pod) -> Option<Status> {
+    if let Some(succeeded) = &pod.state.succeeded {
+        return Some(status(Phase::Succeeded, Reason::Completed, "The pod completed.", succeeded.time));
+    }
+    let failure = |time| status(Phase::Failed, Reason::PodFailed, "The pod failed.", time);
+    if let Some(failed) = &pod.state.failed {
+        return Some(failure(failed.time));
+    }
+    let deleted = pod::deletion_began(pod)?;
+    Some(match pod.state.disruption {
+        Some(_) => failure(Some(deleted)),
+        None => status(Phase::Cancelled, Reason::PodDeleted, "The pod was deleted before it ended.", Some(deleted)),
+    })
+}
+
+/// Ends a build. If it already has this ending, only the details change. If it has another, that ending stays.
+fn end(build: Build, mut ending: Status, observed: &Observations) -> Update<Build> {
+    if Builds::is_final(&build) {
+        if build.reason != ending.reason {
+            return Update::new(build, None);
+        }
+        ending.since = build.end_time;
+    }
+    let mut update = enter(build, ending);
+    match update.record.phase() {
+        Phase::Succeeded => image::set_output_image(&mut update.record, &observed.pods),
+        Phase::Failed => failure::classify(&mut update.record),
+        _ => {}
+    }
+    update
+}
+
+fn lose(build: Build, reason: String, message: String) -> Build {
+    enter(build, status(Phase::Lost, reason, message, None)).record
+}
+
+fn with_series(build: Build, source: &Observation, series_label: &str) -> Build {
+    let cron_job = source.owner_in("batch", "CronJob").map(|owner| &owner.name);
+    let series = source.labels.get(series_label).or(cron_job).cloned();
+    Build { series: series.unwrap_or(build.series), ..build }
+}
+
+/// Updates the fields that do not depend on the phase.
+fn copy_details(build: &mut Build, source: &Observation, observed: &Observations, ended_pod_count: i32) {
+    build.annotations.clone_from(&source.annotations);
+    build.annotations.retain(|key, _| key != marks::IGNORE_ANNOTATION && !hold::is_hold_annotation(key));
+    attempts::merge(build, observed, ended_pod_count);
+    build.pod_refusal = obstacle::pod_refusal(build, observed);
+    set_durations(build);
+}
