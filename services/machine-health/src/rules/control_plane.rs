@@ -1,19 +1,22 @@
 //! Whether a Cluster API cluster has a running control plane, without which its fleet is not available.
 
-use muster_api::{Time, store::MachineState, v1::machine::Phase};
-use muster_model::Observed;
 
-use super::tracked::phase_of;
+
+use muster_api::{Time, v1::machine::Phase};
+
+use super::objects::{MachineObject, PENDING, phase_of};
+
+
+
+
 
 /// What a fleet's Machines show of its control plane.
-#[derive(Default)]
 pub(crate) enum ControlPlane {
-    /// It runs, or it is this cluster's own.
-    #[default]
+    /// A Machine of the control plane is running, or the workers show that the control plane is up.
     Running,
-    /// It has these Machines, and none of them is running.
+    /// The control plane has these Machines, and none is running.
     Down { names: Vec<String>, have_all_failed: bool, start_time: Option<Time> },
-    /// It has no Machines, as when it is hosted, and no other Machine has got past waiting for it.
+    /// The control plane has no Machines, as when it is hosted, and every worker is still waiting for it.
     Awaited { start_time: Option<Time> },
     /// The fleet has no Machines at all.
     Unknown,
@@ -21,15 +24,15 @@ pub(crate) enum ControlPlane {
 
 impl ControlPlane {
     /// `machines` are those of a Cluster API cluster.
-    pub(crate) fn of(machines: &[Observed<MachineState>]) -> Self {
-        let staying = machines.iter().filter(|machine| phase_of(machine) != Phase::Deleting);
-        let (members, workers): (Vec<_>, Vec<_>) = staying.partition(|machine| is_control_plane(machine));
-        let first_start = |machines: &[&Observed<MachineState>]| {
+    pub(crate) fn of(machines: &[MachineObject]) -> Self {
+        let active = machines.iter().filter(|machine| phase_of(machine) != Phase::Deleting);
+        let (members, workers): (Vec<_>, Vec<_>) = active.partition(|machine| is_control_plane(machine));
+        let first_start = |machines: &[&MachineObject]| {
             machines.iter().filter_map(|machine| machine.state.start_time.or(machine.create_time)).min()
         };
         // Cluster API keeps a worker Pending until the control plane has been initialized.
-        let is_pending = |machine: &&Observed<MachineState>| {
-            machine.state.provision_time.is_none() && ["", "Pending"].contains(&machine.state.phase.as_str())
+        let is_pending = |machine: &&MachineObject| {
+            machine.state.provision_time.is_none() && ["", PENDING].contains(&machine.state.phase.as_str())
         };
         if members.iter().any(|member| phase_of(member) == Phase::Running) {
             Self::Running
@@ -48,8 +51,8 @@ impl ControlPlane {
         }
     }
 
-    /// Why it keeps the gate from passing, if it does.
-    pub(super) fn problem(&self) -> Option<&'static str> {
+    /// Why the control plane keeps the bootstrap from being over, if it does.
+    pub(super) fn obstacle(&self) -> Option<&'static str> {
         match self {
             Self::Down { .. } => Some("No machine of its control plane is running."),
             Self::Awaited { .. } => {
@@ -59,11 +62,12 @@ impl ControlPlane {
         }
     }
 
-    pub(super) fn has_member(&self, name: &String) -> bool {
+    /// Whether the control plane is down and has a Machine of this name.
+    pub(super) fn has(&self, name: &String) -> bool {
         matches!(self, Self::Down { names, .. } if names.contains(name))
     }
 
-    /// Since when it has been waited for.
+    /// When the wait for the control plane began.
     pub(super) fn start_time(&self) -> Option<Time> {
         match self {
             Self::Down { start_time, .. } | Self::Awaited { start_time } => *start_time,
@@ -72,7 +76,7 @@ impl ControlPlane {
     }
 }
 
-fn is_control_plane(machine: &Observed<MachineState>) -> bool {
+fn is_control_plane(machine: &MachineObject) -> bool {
     machine.labels.contains_key("cluster.x-k8s.io/control-plane")
         || machine.owner_api_version.starts_with("controlplane.cluster.x-k8s.io/")
 }

@@ -1,4 +1,4 @@
-//! What the rules can ask to have done to Kubernetes.
+//! The changes to Kubernetes that a rule can ask for.
 
 use muster_api::{
     store::Observation,
@@ -8,27 +8,28 @@ use muster_model::Target;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Effect {
-    /// Claims a host for a machine, and has it provisioned if there is a template.
+    /// Writes a machine's host lease. With a template, also has the host provisioned.
     Claim {
         host: Target,
         machine: String,
         machine_uid: String,
         template: Option<HostTemplate>,
     },
-    /// Takes a host's image away, which makes its operator wipe it.
+    /// Removes a host's image, which makes the bare-metal operator wipe the host.
     Wipe {
         host: Target,
         has_user_data: bool,
         /// Whether to set `online` to false as well.
         power_off: bool,
     },
+    /// Removes a host lease.
     Unclaim(Target),
     SetProviderId {
         node: Target,
         provider_id: String,
     },
     Cordon(Target),
-    /// Evicts a Node's pods, and annotates it once they have gone.
+    /// Evicts a Node's pods, and annotates the Node once the pods are gone.
     Drain {
         node: Target,
         machine_uid: String,

@@ -1,40 +1,69 @@
-//! Verdicts, and the timeouts that turn a suspicion into one.
+//! A machine's health. A fault makes a machine SUSPECT, and UNHEALTHY once the fault has outlasted its timeout.
 
 use std::time::Duration;
 
 use muster_api::{
     Time,
     store::{Cause, NodeState},
-    v1::{Machine, MachineFailure, machine::Health},
+    v1::{Machine, machine::Health},
 };
-use muster_model::Update;
+use muster_model::{Proof, Update};
 use muster_text::{sentence, show_duration};
 
-use super::{Node, Reason, link::Link, policy::Thresholds};
+use super::{
+    machine::failure,
+    node_link::NodeLink,
+    objects::{FAILED, MachineObject, Node, ready_condition},
+    reason::{ConditionType, Reason},
+    thresholds::Thresholds,
+};
 
-/// A cloud provider puts this on a Node whose instance has been stopped, and takes it off once the Node is ready again.
+/// A cloud provider puts this taint on a Node whose instance is stopped, and removes it once the Node is ready again.
 const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Verdict {
+/// A health, with the reason for it.
+pub(crate) struct HealthStatus {
     pub health: Health,
     pub reason: String,
     pub message: String,
     pub since: Option<Time>,
+    /// When the health will change if nothing else happens.
     pub deadline: Option<Time>,
 }
 
-impl Verdict {
+impl HealthStatus {
     pub(super) fn new(health: Health, reason: impl ToString, message: impl Into<String>, since: Option<Time>) -> Self {
         Self { health, reason: reason.to_string(), message: message.into(), since, deadline: None }
+    }
+
+    pub(super) fn unhealthy(reason: impl ToString, message: String, since: Option<Time>) -> Self {
+        Self::new(Health::Unhealthy, reason, message, since)
     }
 
     pub(super) fn unknown(reason: Reason, message: impl Into<String>) -> Self {
         Self::new(Health::Unknown, reason, message, None)
     }
 
-    /// Gives a machine this verdict.
-    pub(super) fn on(self, mut machine: Machine) -> Update<Machine> {
+    /// UNHEALTHY, if a tracked Machine's controller reports an error or a lack of hosts.
+    pub(super) fn of_controller_error(source: &MachineObject) -> Option<Self> {
+        let state = &source.state;
+        let lacks_host = |cause: &&Cause| {
+            cause.reason == Reason::InsufficientResources || cause.message.to_lowercase().contains("no available host")
+        };
+        let obstacle = state.obstacle.iter().filter(|_| state.provision_time.is_none());
+        if let Some(cause) = state.error.iter().chain(obstacle).find(lacks_host) {
+            let message = sentence("There is no host or capacity for it", &cause.message);
+            return Some(Self::unhealthy(Reason::InsufficientResources, message, cause.time));
+        }
+        let unexplained = || Cause { reason: String::new(), ..state.obstacle.clone().unwrap_or_default() };
+        let cause = state.error.clone().or_else(|| (state.phase == FAILED).then(unexplained))?;
+        let is_word = !cause.reason.is_empty() && cause.reason.chars().all(|c| c.is_ascii_alphanumeric());
+        let reason = if is_word { cause.reason } else { Reason::MachineFailed.to_string() };
+        let message = sentence("Its controller reports that it has failed", &cause.message);
+        Some(Self::unhealthy(reason, message, cause.time.or(source.create_time)))
+    }
+
+    pub(super) fn apply_to(self, mut machine: Machine) -> Update<Machine> {
         let Self { health, reason, message, since, deadline } = self;
         if machine.health() != health {
             machine.health_time = since;
@@ -47,103 +76,105 @@ impl Verdict {
     }
 }
 
-pub(super) fn failure(machine: &Machine, reason: &str, message: &str, time: Option<Time>) -> MachineFailure {
-    let (reason, message) = (reason.to_owned(), message.to_owned());
-    MachineFailure { time, reason, message, machine: machine.name.clone(), machine_uid: machine.uid.clone() }
-}
-
-/// Judges by a machine's thresholds. `now` is the time through which all that it depends on has been seen.
-pub(crate) struct Judge {
+/// Applies one machine's timeouts.
+pub(crate) struct HealthEvaluator {
     pub thresholds: Thresholds,
-    pub now: Option<Time>,
+    /// The proof of every feed that the machine depends on.
+    pub proof: Proof,
 }
 
-impl Judge {
-    /// A machine that is not provisioned yet, for the reason in `cause`.
-    pub(super) fn provisioning(&self, reason: Reason, what: &str, cause: Cause) -> Verdict {
-        self.timed([reason, Reason::ProvisioningTimeout], what, cause, self.thresholds.provision)
+impl HealthEvaluator {
+    /// The health of a machine that is not provisioned yet. The timeout starts at the time of `cause`.
+    pub(super) fn provisioning(&self, reason: Reason, what: &str, cause: Cause) -> HealthStatus {
+        self.with_timeout([reason, Reason::ProvisioningTimeout], what, cause, self.thresholds.provision)
     }
 
-    /// A provisioned machine. It notes on the machine what became of its Node.
-    pub(super) fn linked(&self, machine: &mut Machine, link: &Link) -> Verdict {
-        (machine.unready_time, machine.node_is_remote) = (None, false);
+    /// The health of a provisioned machine. Also records the machine's Node, and when that Node was deleted.
+    pub(super) fn provisioned(&self, machine: &mut Machine, link: &NodeLink) -> HealthStatus {
+        machine.unready_time = None;
+        machine.node_is_remote = false;
         match link {
-            Link::Node(node) => {
-                (machine.node, machine.node_delete_time) = (Some(node.reference()), None);
-                self.local(machine, node)
+            NodeLink::Node(node) => {
+                machine.node = Some(node.reference());
+                machine.node_delete_time = None;
+                self.local_node(machine, node)
             }
-            Link::Gone(node, time) => {
-                (machine.node, machine.node_delete_time) = (Some(node.clone()), *time);
-                let message = format!("Its Node {} no longer exists.", node.name);
-                Verdict::new(Health::Unhealthy, Reason::NodeDeleted, message, *time)
+            NodeLink::Gone(node, time) => {
+                machine.node = Some(node.clone());
+                machine.node_delete_time = *time;
+                HealthStatus::unhealthy(Reason::NodeDeleted, format!("Its Node {} no longer exists.", node.name), *time)
             }
-            Link::Ambiguous(message) => Verdict::unknown(Reason::AmbiguousNode, message),
-            Link::None => {
+            NodeLink::Ambiguous(message) => HealthStatus::unknown(Reason::AmbiguousNode, message),
+            NodeLink::None => {
                 let cause = Cause { time: machine.provision_time, ..Cause::default() };
                 let reasons = [Reason::AwaitingNode, Reason::NodeStartupTimeout];
-                self.timed(reasons, "It is provisioned, but no Node has joined", cause, self.thresholds.startup)
+                self.with_timeout(reasons, "It is provisioned, but no Node has joined", cause, self.thresholds.startup)
             }
         }
     }
 
-    pub(super) fn local(&self, machine: &mut Machine, node: &Node) -> Verdict {
+    /// The health of a Node in this cluster.
+    pub(super) fn local_node(&self, machine: &mut Machine, node: &Node) -> HealthStatus {
         if node.unreadable.is_empty() {
-            self.node(machine, &node.state)
+            self.node_conditions(machine, &node.state)
         } else {
-            Verdict::unknown(Reason::NodeNotSeen, sentence("Its Node cannot be parsed", &node.unreadable))
+            HealthStatus::unknown(Reason::NodeNotSeen, sentence("Its Node cannot be parsed", &node.unreadable))
         }
     }
 
-    /// The worst of a Node's conditions, and of equally bad ones the first to time out.
-    pub(super) fn node(&self, machine: &mut Machine, node: &NodeState) -> Verdict {
+    /// The health by a Node's worst condition. Of equally bad conditions, the first to time out counts.
+    pub(super) fn node_conditions(&self, machine: &mut Machine, node: &NodeState) -> HealthStatus {
         machine.unready_time = node.unready_since;
         if node.unready_since.is_some() && node.taints.iter().any(|taint| taint.key == SHUTDOWN_TAINT) {
             let message =
                 "Its cloud provider reports that it was shut down, so it is not judged until it starts again.";
-            return Verdict::new(Health::Unknown, Reason::NodeShutDown, message, node.unready_since);
+            return HealthStatus::new(Health::Unknown, Reason::NodeShutDown, message, node.unready_since);
         }
-        let ready = node.conditions.iter().find(|condition| condition.r#type == "Ready");
-        let cause = ready.and_then(|ready| ready.cause.clone()).unwrap_or_default();
-        // A Node that is left from the host's last life has been unready for long, through no fault of this machine.
-        let born = machine.provision_time.filter(|_| machine.managed);
+        let ready = ready_condition(node);
+        let ready_cause = ready.and_then(|ready| ready.cause.clone()).unwrap_or_default();
+        // A Node may be left over from the host's previous machine. Its earlier faults are not this machine's.
+        let earliest_start = machine.provision_time.filter(|_| machine.managed);
 
         let unready = node.unready_since.map(|since| {
             let status = ready.map_or("Unknown", |ready| &ready.status);
-            let state = ready.map_or_else(|| "it has never reported".to_owned(), |_| format!("Ready is {status}"));
-            let timeout = self.thresholds.of("Ready", status);
-            let timeout =
-                if born > Some(since) { timeout.zip(self.thresholds.startup).map(|(a, b)| a.max(b)) } else { timeout };
-            let (what, cause) =
-                (format!("The Node is not ready ({state})"), Cause { time: born.max(Some(since)), ..cause.clone() });
-            self.timed([Reason::NodeNotReady, Reason::NodeNotReadyTimeout], &what, cause, timeout)
+            let detail = ready.map_or_else(|| "it has never reported".to_owned(), |_| format!("Ready is {status}"));
+            let mut timeout = self.thresholds.for_ready(status);
+            if earliest_start > Some(since) {
+                // The host is still booting, so the longer of the two timeouts applies.
+                timeout = timeout.zip(self.thresholds.startup).map(|(unready, startup)| unready.max(startup));
+            }
+            let what = format!("The Node is not ready ({detail})");
+            let cause = Cause { time: earliest_start.max(Some(since)), ..ready_cause.clone() };
+            self.with_timeout([Reason::NodeNotReady, Reason::NodeNotReadyTimeout], &what, cause, timeout)
         });
-        let others = node.conditions.iter().filter(|condition| condition.r#type != "Ready").filter_map(|condition| {
-            let timeout = self.thresholds.of(&condition.r#type, &condition.status)?;
-            let cause = condition.cause.clone().unwrap_or_default();
+        let other_conditions = node.conditions.iter().filter(|condition| condition.r#type != ConditionType::Ready);
+        let other_faults = other_conditions.filter_map(|condition| {
+            let timeout = self.thresholds.for_condition(&condition.r#type, &condition.status)?;
             let what = format!("The Node's {} is {}", condition.r#type, condition.status);
-            let cause = Cause { time: cause.time.or(machine.create_time).max(born), ..cause };
-            Some(self.timed([Reason::NodeCondition, Reason::NodeConditionTimeout], &what, cause, Some(timeout)))
+            let mut cause = condition.cause.clone().unwrap_or_default();
+            cause.time = cause.time.or(machine.create_time).max(earliest_start);
+            Some(self.with_timeout([Reason::NodeCondition, Reason::NodeConditionTimeout], &what, cause, Some(timeout)))
         });
-        let urgency = |verdict: &Verdict| match verdict.health {
-            Health::Unhealthy => (0, verdict.since),
-            _ => (if verdict.deadline.is_some() { 1 } else { 2 }, verdict.deadline),
-        };
-        let worst = unready.into_iter().chain(others).min_by_key(urgency);
-        worst.unwrap_or_else(|| Verdict::new(Health::Healthy, Reason::NodeReady, "The Node is ready.", cause.time))
+        let worst = unready.into_iter().chain(other_faults).min_by_key(|fault| match fault.health {
+            Health::Unhealthy => (0, fault.since),
+            _ if fault.deadline.is_some() => (1, fault.deadline),
+            _ => (2, None),
+        });
+        let healthy = || HealthStatus::new(Health::Healthy, Reason::NodeReady, "The Node is ready.", ready_cause.time);
+        worst.unwrap_or_else(healthy)
     }
 
-    /// SUSPECT for the first reason until `timeout` after the cause began, and then UNHEALTHY for the second.
-    fn timed(&self, [before, after]: [Reason; 2], what: &str, cause: Cause, timeout: Option<Duration>) -> Verdict {
+    /// SUSPECT for the first reason until `timeout` after the cause began. Then UNHEALTHY for the second reason.
+    fn with_timeout(&self, reasons: [Reason; 2], what: &str, cause: Cause, timeout: Option<Duration>) -> HealthStatus {
+        let [before, after] = reasons;
         let deadline = cause.time.zip(timeout).map(|(since, timeout)| since + timeout);
-        match timeout {
-            Some(timeout) if deadline.is_some() && (self.now >= deadline || timeout.is_zero()) => {
-                let what = format!("{what}, and its timeout of {} has passed", show_duration(timeout));
-                Verdict::new(Health::Unhealthy, after, sentence(what, &cause.message), deadline)
-            }
-            _ => Verdict {
-                deadline,
-                ..Verdict::new(Health::Suspect, before, sentence(what, &cause.message), cause.time)
-            },
+        if let Some((deadline, timeout)) = deadline.zip(timeout)
+            && (self.proof.reaches(deadline) || timeout.is_zero())
+        {
+            let what = format!("{what}, and its timeout of {} has passed", show_duration(timeout));
+            return HealthStatus::unhealthy(after, sentence(what, &cause.message), Some(deadline));
         }
+        let message = sentence(what, &cause.message);
+        HealthStatus { deadline, ..HealthStatus::new(Health::Suspect, before, message, cause.time) }
     }
 }

@@ -1,10 +1,13 @@
-//! What keeps Muster from wiping a managed machine's host. Remediation asks before it begins a deletion, and every
-//! deletion asks again at each step up to the wipe.
+//! What forbids wiping a managed machine's host.
+//!
+//! Remediation checks this before it begins a deletion. Every deletion checks it again at each step up to the wipe.
 
 use muster_api::{Time, v1::Machine};
 use muster_model::host::Maintenance;
 
-use super::{Reason, enumerate, identity::HOST_UID_LABEL, link::Link, managed::Situation};
+use super::{identity::HOST_UID_LABEL, node_link::NodeLink, reason::Reason, situation::ManagedSituation, summary::short_list};
+
+
 
 /// Who wants the host wiped.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,7 +18,7 @@ pub(super) enum WantedBy {
     Caller,
 }
 
-/// Why a host may not be wiped now.
+/// Why a host must not be wiped yet.
 #[derive(Clone, Debug)]
 pub(crate) struct Hold {
     pub reason: Reason,
@@ -30,23 +33,23 @@ impl Hold {
     }
 }
 
-/// Why a machine's host may not be wiped. `None` if it may, or if the machine has no host with an image to wipe.
-pub(super) fn find(machine: &Machine, situation: &Situation, wanted_by: WantedBy) -> Option<Hold> {
-    let host = situation.own_host(machine).filter(|host| host.state.has_image)?;
-    if let Some(maintenance) = Maintenance::of(&host.state).filter(|found| stops(*found, wanted_by)) {
+/// The hold on a machine's host. `None` if nothing forbids a wipe, or the machine has no host with an image to wipe.
+pub(super) fn find(machine: &Machine, situation: &ManagedSituation, wanted_by: WantedBy) -> Option<Hold> {
+    let host = situation.leased_host(machine).filter(|host| host.state.has_image)?;
+    if let Some(maintenance) = Maintenance::of(&host.state).filter(|found| forbids_wipe(*found, wanted_by)) {
         let message = format!("Its host {} {}.", host.name, describe(maintenance));
         return Some(Hold::indefinite(Reason::HostOnHold, message));
     }
-    match &situation.link {
-        Link::Ambiguous(message) => return Some(Hold::indefinite(Reason::AmbiguousNode, message.clone())),
-        Link::Node(node) if situation.node_is_shared => {
+    match &situation.node_link {
+        NodeLink::Ambiguous(message) => return Some(Hold::indefinite(Reason::AmbiguousNode, message.clone())),
+        NodeLink::Node(node) if situation.node_is_shared => {
             let message = format!("Its Node {} is also another machine's, so it cannot be drained.", node.name);
             return Some(Hold::indefinite(Reason::AmbiguousNode, message));
         }
         _ => {}
     }
     if !situation.unlinked_nodes.is_empty() {
-        let names = enumerate(situation.unlinked_nodes.iter().cloned(), situation.unlinked_nodes.len());
+        let names = short_list(situation.unlinked_nodes.iter().cloned(), situation.unlinked_nodes.len());
         let message = format!(
             "A Node that is not linked to it may be running on its host {}: {names}. Label that Node {HOST_UID_LABEL} \
              with the UID of its host, or drain and delete it.",
@@ -57,24 +60,27 @@ pub(super) fn find(machine: &Machine, situation: &Situation, wanted_by: WantedBy
     None
 }
 
-/// The same for a remediation that has not begun. The time that a host spent in maintenance does not count against it,
-/// so afterwards its machine gets a whole timeout in which to recover.
-pub(crate) fn before_remediation(machine: &Machine, situation: &Situation) -> Option<Hold> {
-    let recovering = || {
-        let host = situation.own_host(machine).filter(|host| host.state.has_image)?;
-        let until = host.state.resume_time? + situation.judge.thresholds.to_recover(machine);
+/// The hold on a remediation that has not begun. Besides what [`find`] checks, a machine whose host has just left
+/// maintenance gets a whole timeout in which to recover.
+pub(crate) fn before_remediation(machine: &Machine, situation: &ManagedSituation) -> Option<Hold> {
+    find(machine, situation, WantedBy::Remediation).or_else(|| {
+        let host = situation.leased_host(machine).filter(|host| host.state.has_image)?;
+        let until = host.state.resume_time? + situation.evaluator.thresholds.for_recovery(machine);
         let message =
             format!("Its host {} has just come back from maintenance, and has until {until} to recover.", host.name);
-        (situation.judge.now < Some(until)).then_some(Hold { reason: Reason::HostOnHold, message, until: Some(until) })
-    };
-    find(machine, situation, WantedBy::Remediation).or_else(recovering)
+        let hold = Hold { reason: Reason::HostOnHold, message, until: Some(until) };
+        (!situation.evaluator.proof.reaches(until)).then_some(hold)
+    })
 }
 
-fn stops(maintenance: Maintenance, wanted_by: WantedBy) -> bool {
-    // The operator would wipe such a host only later, at a moment that nobody chose.
-    let is_out_of_reach = matches!(maintenance, Maintenance::Paused | Maintenance::Detached | Maintenance::Servicing);
-    // The rest explain why a Node is down. They do not stop someone who deletes a host that they have powered off.
-    is_out_of_reach || wanted_by == WantedBy::Remediation
+fn forbids_wipe(maintenance: Maintenance, wanted_by: WantedBy) -> bool {
+    match maintenance {
+        // The operator would put off the wipe, and carry it out later at a moment that nobody chose.
+        Maintenance::Paused | Maintenance::Detached | Maintenance::Servicing => true,
+        // The other sorts explain why a Node is down, so they stop remediation.
+        // A caller may still delete a machine whose host they have powered off.
+        _ => wanted_by == WantedBy::Remediation,
+    }
 }
 
 fn describe(maintenance: Maintenance) -> &'static str {

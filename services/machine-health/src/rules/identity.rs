@@ -1,29 +1,32 @@
 //! The signs that a Node runs on a BareMetalHost: its label, its provider ID, its names and its addresses.
 //!
-//! A host's name and addresses date from its inspection, so its Node may have others.
+//! A host's name and addresses were recorded at its inspection, so its Node may have different ones.
 
 use std::{net::IpAddr, time::Duration};
 
 use muster_api::Time;
 
-use super::{BareMetalHost, Node, link::internal_ips, provider_id};
+use super::{objects::{BareMetalHost, HOSTNAME, Node, internal_ips, ready_condition}, provider_id};
+
+
+
 
 /// The label in which a Node gives the UID of its host.
 pub(super) const HOST_UID_LABEL: &str = "metal3.io/uuid";
 
-/// Allows for the cluster's clock and the store's to differ, and for the time that a Node takes to be found unready.
+/// Allows for skew between the cluster's clock and the store's, and for the delay before a Node is marked unready.
 const MARGIN: Duration = Duration::from_secs(60);
 
 /// The UID of the host that a Node says it runs on, by its label or by its provider ID.
 pub(crate) fn host_uid(node: &Node) -> Option<&str> {
-    // Muster writes IDs of the other form itself, and those outlive a host that is made again.
+    // Only `metal3://UID` counts. Muster writes the form with a name, and that ID stays when the host is recreated.
     let from_id = provider_id::host_in(&node.state.provider_id).filter(|id| id.name.is_empty()).map(|id| id.uid);
     node.labels.get(HOST_UID_LABEL).map(String::as_str).filter(|uid| !uid.is_empty()).or(from_id)
 }
 
 /// A Node's own name, and the host names that it reports.
 pub(crate) fn names(node: &Node) -> impl Iterator<Item = &str> {
-    let reported = node.state.addresses.iter().filter(|found| found.r#type == "Hostname").map(|found| &found.address);
+    let reported = node.state.addresses.iter().filter(|found| found.r#type == HOSTNAME).map(|found| &found.address);
     let labelled = node.labels.get("kubernetes.io/hostname");
     [&node.name].into_iter().chain(reported).chain(labelled).map(String::as_str)
 }
@@ -35,7 +38,7 @@ pub(crate) fn short_name(name: &str) -> Option<String> {
     Some(short.to_ascii_lowercase()).filter(|short| !["", "localhost"].contains(&short.as_str()))
 }
 
-/// Whether a Node has a host name. Either of the two may leave out the domain.
+/// Whether a Node has a host name. The Node's name or `hostname` may leave out the domain.
 pub(super) fn has_name(node: &Node, hostname: &str) -> bool {
     let Some(short) = short_name(hostname) else { return false };
     names(node).any(|name| {
@@ -44,9 +47,9 @@ pub(super) fn has_name(node: &Node, hostname: &str) -> bool {
     })
 }
 
-/// Whether a Node was created or last became ready after `time`, or nearly so.
+/// Whether a Node was created or last became ready after `time`, less the [`MARGIN`].
 pub(crate) fn has_started_since(node: &Node, time: Option<Time>) -> bool {
-    let ready = node.state.conditions.iter().find(|found| found.r#type == "Ready" && found.status == "True");
+    let ready = ready_condition(&node.state).filter(|ready| ready.status == "True");
     let ready_time = ready.and_then(|ready| ready.cause.as_ref()?.time);
     node.create_time.max(ready_time) >= time.map(|time| time - MARGIN)
 }
@@ -59,15 +62,16 @@ pub(crate) fn is_anonymous(node: &Node) -> bool {
 /// What a Node has in common with a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Resemblance {
-    /// Its label or its provider ID names the host.
+    /// The Node's label or provider ID names the host.
     Identity,
-    /// It has the host name from the inspection, or the name of the BareMetalHost.
+    /// The Node has the host name from the inspection, or the name of the BareMetalHost.
     Name,
-    /// It has an address from the inspection. Or it is anonymous, and joined while the host had no working Node.
-    Circumstance,
+    /// The Node has an address from the inspection. Or it is anonymous, and joined while the host had no working Node.
+    AddressOrTiming,
 }
 
-/// The strongest sign that a Node runs on a host. `nodeless_since` is set if the host is not known to have a working Node.
+/// The strongest sign that a Node runs on a host.
+/// `nodeless_since` is the time since which the host has had no known working Node.
 pub(crate) fn resemblance(node: &Node, host: &BareMetalHost, nodeless_since: Option<Time>) -> Option<Resemblance> {
     let id = provider_id::host_in(&node.state.provider_id).unwrap_or_default();
     let id_names_host = id.namespace == host.namespace && id.name == host.name;
@@ -81,5 +85,5 @@ pub(crate) fn resemblance(node: &Node, host: &BareMetalHost, nodeless_since: Opt
     let names_another_host = !id.name.is_empty();
     let has_address = !names_another_host && internal_ips(&node.state.addresses).any(|ip| host.state.ips.contains(ip));
     let joined_meanwhile = nodeless_since.is_some_and(|since| node.create_time >= Some(since - MARGIN));
-    (has_address || (is_anonymous(node) && joined_meanwhile)).then_some(Resemblance::Circumstance)
+    (has_address || (is_anonymous(node) && joined_meanwhile)).then_some(Resemblance::AddressOrTiming)
 }

@@ -1,221 +1,181 @@
-//! A managed machine, from the moment that its set has chosen a host for it until its deletion begins.
-
-use std::time::Duration;
+//! A managed machine, from when its set has chosen a host until its deletion begins: claim the host, wait for it to be
+//! provisioned, wait for a Node, and watch that Node.
 
 use muster_api::{
-    Time,
     store::Cause,
     v1::{
         HostTemplate, Machine,
         machine::{Address, Health, Phase},
     },
 };
-use muster_model::{Kind, Scope, Target, Update, host::Stage, marks::DELETE_MACHINE_ANNOTATION};
+use muster_model::{Kind, Target, Update, host::Stage, marks::DELETE_MACHINE_ANNOTATION};
 
 use super::{
-    BareMetalHost, Reason,
-    health::{Judge, Verdict},
+    effect::Effect,
+    health::HealthStatus,
     host,
-    link::Link,
-    provider_id, release,
-    tenure::Tenure,
+    host_link::HostLink,
+    node_link::NodeLink,
+    objects::{BareMetalHost, HOSTNAME, INTERNAL_IP},
+    provider_id,
+    reason::Reason,
+    release,
+    situation::{ManagedSituation, NODE_IGNORED, describe_block},
 };
-use crate::{record::Machines, rules::effect::Effect};
+use crate::record::Machines;
 
-pub(crate) struct Situation {
-    pub judge: Judge,
-    /// Its host; or, while it has seen no claim of its own, one that has such a claim.
-    pub tenure: Option<Tenure>,
-    pub link: Link,
-    /// True if another machine that works has the same Node.
-    pub node_is_shared: bool,
-    /// The names of the Nodes that may be running on its host, but are not linked to it. They are looked for only
-    /// while it is UNHEALTHY or being deleted.
-    pub unlinked_nodes: Vec<String>,
-    /// Why Muster may not write for it now, if it may not.
-    pub restraint: Option<Reason>,
-    /// Whether Muster may write nothing at all just now. Its effects are still asked for, and wait.
-    pub effects_paused: bool,
-    /// When such a pause last ended. Time before that does not count against a claim.
-    pub acting_since: Option<Time>,
-    /// Its set's, as it is now.
-    pub template: HostTemplate,
-    pub drain_timeout: Option<Duration>,
-    /// Why its last effect failed. Empty while effects are paused, since none is tried.
-    pub refusal: String,
-}
-
-impl Situation {
-    pub(super) fn host(&self) -> Option<&BareMetalHost> {
-        self.tenure.as_ref()?.present()
-    }
-
-    pub(super) fn is_node_ignored(&self) -> bool {
-        matches!(&self.link, Link::Node(node) if Scope::is_ignored(node))
-    }
-
-    /// Its host, if that has its claim.
-    pub(super) fn own_host(&self, machine: &Machine) -> Option<&BareMetalHost> {
-        self.host().filter(|host| host::claimant(&host.state) == Some(&machine.uid))
-    }
-}
-
-pub(super) const NODE_IGNORED: &str = "Its Node has the annotation muster.dev/ignore.";
-
-pub(super) fn restrained(reason: Reason) -> &'static str {
-    match reason {
-        Reason::Paused => "Its set is paused.",
-        _ => "Its namespace is not in MUSTER_MANAGE_NAMESPACES.",
-    }
-}
-
-pub(crate) fn decide(mut machine: Machine, situation: &Situation) -> (Update<Machine>, Option<Effect>) {
+pub(crate) fn decide(mut machine: Machine, situation: &ManagedSituation) -> (Update<Machine>, Option<Effect>) {
     if Machines::is_ended(&machine) {
         return (Update::new(machine, None), None);
     }
-    let had_identity = !machine.provider_id.is_empty();
-    take_note(&mut machine, situation);
-    if !had_identity && !machine.provider_id.is_empty() {
-        // Its Node is found by what was just noted, so nothing may be done before that has been looked for.
+    let had_provider_id = !machine.provider_id.is_empty();
+    copy_from_host(&mut machine, situation);
+    if !had_provider_id && !machine.provider_id.is_empty() {
+        // The Node is found by the provider ID and addresses that were just copied, so `situation` cannot have it yet.
+        // Store them and do nothing else. The next run looks for the Node.
         if machine.phase() == Phase::Provisioning {
             machine.set_phase(Phase::Provisioned);
-            return (situation.judge.linked(&mut machine, &Link::None).on(machine), None);
+            return (situation.evaluator.provisioned(&mut machine, &NodeLink::None).apply_to(machine), None);
         }
         return (Update::new(machine, None), None);
     }
     if machine.deletion.is_some() {
         return release::step(machine, situation);
     }
-    let (update, effect) = match &situation.tenure {
+    let (update, effect) = match &situation.host_link {
         None => (Update::new(machine, None), None),
-        Some(tenure) if machine.claim_time.is_none() => claim(machine, tenure, situation),
-        Some(tenure) => run(machine, tenure, situation),
+        Some(link) if machine.claim_time.is_none() => claim(machine, link, situation),
+        Some(link) => follow_leased_host(machine, link, situation),
     };
-    (update, effect.filter(|_| situation.restraint.is_none()))
+    (update, effect.filter(|_| situation.blocked_by.is_none()))
 }
 
-/// Notes what its host says, whatever its phase.
-fn take_note(machine: &mut Machine, situation: &Situation) {
-    let Some(tenure) = situation.tenure.as_ref().filter(|tenure| !tenure.is_unseen()) else { return };
-    machine.host_state = tenure.present().map(|host| host.state.state.clone()).unwrap_or_default();
-    let Some(host) = situation.own_host(machine) else {
+/// Updates the fields that come from the host. This happens in every phase.
+fn copy_from_host(machine: &mut Machine, situation: &ManagedSituation) {
+    let Some(link) = situation.host_link.as_ref().filter(|link| !link.is_unseen()) else { return };
+    machine.host_state = link.host_state();
+    let Some(host) = situation.leased_host(machine) else {
         machine.host_lost = machine.claim_time.is_some();
         return;
     };
-    (machine.host, machine.host_lost) = (Some(host.reference()), false);
+    machine.host = Some(host.reference());
+    machine.host_lost = false;
     machine.claim_time = machine.claim_time.or(host.observe_time);
-    let node = if let Link::Node(node) = &situation.link { Some(&node.annotations) } else { None };
-    machine.marked_for_deletion =
-        node.into_iter().chain([&host.annotations]).any(|marks| marks.contains_key(DELETE_MACHINE_ANNOTATION));
+    machine.marked_for_deletion = host.annotations.contains_key(DELETE_MACHINE_ANNOTATION)
+        || situation.node_link.present().is_some_and(|node| node.annotations.contains_key(DELETE_MACHINE_ANNOTATION));
 
     if !host.state.has_image {
-        // They may be given to another machine now, whose Node must not be taken for this one's.
+        // The addresses may go to another machine, whose Node must not be linked to this machine.
         machine.addresses.clear();
     } else if Stage::of(&host.state.state) == Stage::Provisioned && machine.phase() != Phase::Failed {
         machine.provision_time = machine.provision_time.or(host.state.provision_time);
         if machine.provider_id.is_empty() {
             machine.provider_id = provider_id::of(host);
         }
-        let ips = host.state.ips.iter().map(|ip| ("InternalIP", ip));
-        let names = ["Hostname", "InternalDNS"].map(|kind| (kind, &host.state.hostname));
-        machine.addresses.clear();
-        for (kind, address) in ips.chain(names).filter(|(_, address)| !address.is_empty()) {
-            let address = Address { r#type: kind.to_owned(), address: address.clone() };
-            if !machine.addresses.contains(&address) {
-                machine.addresses.push(address);
-            }
-        }
+        machine.addresses = addresses_of(host);
     }
 }
 
-/// The chosen host is given up only in a version that no claim was sent for, so a late claim cannot land on it.
-fn claim(mut machine: Machine, tenure: &Tenure, situation: &Situation) -> (Update<Machine>, Option<Effect>) {
-    // A claim may be refused for its image, which the set can put right. The selector stays, so that the choice does.
-    let template =
-        HostTemplate { selector: machine.template.take().unwrap_or_default().selector, ..situation.template.clone() };
-    let name = &tenure.reference.name;
+fn addresses_of(host: &BareMetalHost) -> Vec<Address> {
+    let ips = host.state.ips.iter().map(|ip| (INTERNAL_IP, ip));
+    let names = [HOSTNAME, "InternalDNS"].map(|kind| (kind, &host.state.hostname));
+    let mut addresses = Vec::new();
+    for (kind, address) in ips.chain(names).filter(|(_, address)| !address.is_empty()) {
+        let address = Address { r#type: kind.to_owned(), address: address.clone() };
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    addresses
+}
+
+/// Claims the chosen host, or gives it up if it is no longer free.
+///
+/// A claim applies only to the version of the host that was seen free. The host is given up only at a later version,
+/// so a delayed claim cannot succeed afterwards.
+fn claim(mut machine: Machine, link: &HostLink, situation: &ManagedSituation) -> (Update<Machine>, Option<Effect>) {
+    // Use the set's current image, in case a bad image got the claim refused. Keep the selector that chose the host.
+    let selector = machine.template.take().unwrap_or_default().selector;
+    let template = HostTemplate { selector, ..situation.template.clone() };
     machine.template = Some(template.clone());
-    let suspect = |reason, message: String| Verdict::new(Health::Suspect, reason, message, situation.judge.now);
-    match tenure.present().filter(|host| host::is_free(host) && host::is_selected(host, &template.selector)) {
-        Some(host) => {
-            let verdict = match situation.restraint {
-                Some(reason) => {
-                    suspect(reason, format!("The host {name} is not being claimed. {}", restrained(reason)))
-                }
-                None if machine.reason == Reason::ProvisioningTimeout => {
-                    return (Update::new(machine.clone(), None), Some(Effect::claim(host, &machine, Some(template))));
-                }
-                None if !situation.refusal.is_empty() => {
-                    let since = machine.health_time.max(situation.acting_since);
-                    let cause = Cause { message: situation.refusal.clone(), time: since, ..Cause::default() };
-                    situation.judge.provisioning(
-                        Reason::ClaimingHost,
-                        &format!("The host {name} cannot be claimed"),
-                        cause,
-                    )
-                }
-                None => suspect(Reason::ClaimingHost, format!("The host {name} is being claimed.")),
-            };
-            let effect = Effect::claim(host, &machine, Some(template));
-            (verdict.on(machine), Some(effect))
-        }
-        None if tenure.is_unseen() => {
-            let message = format!("The host {name} is ignored or not watched, or cannot be parsed.");
-            (Verdict::unknown(Reason::HostStateUnknown, message).on(machine), None)
-        }
-        None => {
-            (machine.host, machine.host_state) = (None, String::new());
-            (suspect(Reason::FindingHost, format!("The host {name} was no longer free.")).on(machine), None)
-        }
+    let name = &link.reference.name;
+    let evaluator = &situation.evaluator;
+    let suspect = |reason, message: String| HealthStatus::new(Health::Suspect, reason, message, evaluator.proof.time());
+
+    if link.is_unseen() {
+        let message = format!("The host {name} is ignored or not watched, or cannot be parsed.");
+        return (HealthStatus::unknown(Reason::HostStateUnknown, message).apply_to(machine), None);
     }
+    let is_claimable = |host: &&BareMetalHost| host::is_free(host) && host::is_selected(host, &template.selector);
+    let Some(host) = link.present().filter(is_claimable) else {
+        machine.host = None;
+        machine.host_state.clear();
+        return (suspect(Reason::FindingHost, format!("The host {name} was no longer free.")).apply_to(machine), None);
+    };
+    let effect = Some(Effect::claim(host, &machine, Some(template)));
+    let status = match situation.blocked_by {
+        Some(reason) => suspect(reason, format!("The host {name} is not being claimed. {}", describe_block(reason))),
+        None if machine.reason == Reason::ProvisioningTimeout => return (Update::new(machine, None), effect),
+        None if !situation.effect_error.is_empty() => {
+            let time = machine.health_time.max(situation.acting_since);
+            let cause = Cause { message: situation.effect_error.clone(), time, ..Cause::default() };
+            evaluator.provisioning(Reason::ClaimingHost, &format!("The host {name} cannot be claimed"), cause)
+        }
+        None => suspect(Reason::ClaimingHost, format!("The host {name} is being claimed.")),
+    };
+    (status.apply_to(machine), effect)
 }
 
-fn run(mut machine: Machine, tenure: &Tenure, situation: &Situation) -> (Update<Machine>, Option<Effect>) {
-    let (judge, name) = (&situation.judge, &tenure.reference.name);
-    let trouble = tenure.trouble(|host| host::claimant(host) == Some(&machine.uid), machine.provision_time, judge.now);
-    let trouble = trouble.or_else(|| {
-        let host = tenure.present().filter(|host| !host.state.has_image)?;
+/// A machine that has seen its host lease. Losing the host makes it FAILED for good.
+fn follow_leased_host(
+    mut machine: Machine,
+    link: &HostLink,
+    situation: &ManagedSituation,
+) -> (Update<Machine>, Option<Effect>) {
+    let (evaluator, name) = (&situation.evaluator, &link.reference.name);
+    let fault = link.fault(|host| host::is_leased_to(host, &machine), machine.provision_time, evaluator.proof);
+    let fault = fault.or_else(|| {
+        let host = link.present().filter(|host| !host.state.has_image)?;
         let message = format!("Its host {name} had its image removed.");
-        Some(Verdict::new(Health::Unhealthy, Reason::HostDeprovisioned, message, host.observe_time))
+        Some(HealthStatus::unhealthy(Reason::HostDeprovisioned, message, host.observe_time))
     });
     if machine.phase() == Phase::Failed {
-        // A successor may be seen at once or only later, and the reason must not depend on which.
-        return match trouble
-            .filter(|verdict| machine.reason == Reason::HostDeleted && verdict.reason == Reason::HostReplaced)
-        {
-            Some(verdict) => (verdict.on(machine), None),
-            None => (Update::new(machine, None), None),
+        // A new host of the same name may be seen with the deletion or later. The reason must end up the same.
+        return match fault {
+            Some(fault) if machine.reason == Reason::HostDeleted && fault.reason == Reason::HostReplaced => {
+                (fault.apply_to(machine), None)
+            }
+            _ => (Update::new(machine, None), None),
         };
     }
-    if let Some(verdict) = trouble {
-        if verdict.health == Health::Unhealthy {
-            // So that the next machine with these addresses can link to the Node.
+    if let Some(fault) = fault {
+        if fault.health == Health::Unhealthy {
+            // Lets the next machine with these addresses link to the Node.
             machine.addresses.clear();
             machine.set_phase(Phase::Failed);
+            // Makes `apply_to` record a new failure, even if the machine was UNHEALTHY already.
             machine.set_health(Health::Suspect);
         }
-        return (verdict.on(machine), None);
+        return (fault.apply_to(machine), None);
     }
 
     if machine.provision_time.is_none() {
-        let error = tenure.present().and_then(|host| host.state.error.clone());
+        let error = link.present().and_then(|host| host.state.error.clone());
         let (reason, what) = match error {
             Some(_) => (Reason::HostError, format!("Its host {name} has an error")),
             None => (Reason::Provisioning, format!("Its host {name} is being provisioned")),
         };
         let cause = Cause { time: machine.claim_time, ..error.unwrap_or_default() };
-        return (judge.provisioning(reason, &what, cause).on(machine), None);
+        return (evaluator.provisioning(reason, &what, cause).apply_to(machine), None);
     }
-    let verdict = judge.linked(&mut machine, &situation.link);
+    let status = evaluator.provisioned(&mut machine, &situation.node_link);
     if situation.is_node_ignored() {
-        return (Verdict::unknown(Reason::NodeNotSeen, NODE_IGNORED).on(machine), None);
+        return (HealthStatus::unknown(Reason::NodeNotSeen, NODE_IGNORED).apply_to(machine), None);
     }
     machine.set_phase(if machine.node.is_some() { Phase::Running } else { Phase::Provisioned });
-    let effect = match &situation.link {
-        Link::Node(node) if node.state.provider_id.is_empty() && node.unreadable.is_empty() => {
-            Some(Effect::SetProviderId { node: Target::of(node), provider_id: machine.provider_id.clone() })
-        }
-        _ => None,
-    };
-    (verdict.on(machine), effect)
+    let node = situation.node_link.present();
+    let node_without_id = node.filter(|node| node.state.provider_id.is_empty() && node.unreadable.is_empty());
+    let effect = node_without_id
+        .map(|node| Effect::SetProviderId { node: Target::of(node), provider_id: machine.provider_id.clone() });
+    (status.apply_to(machine), effect)
 }

@@ -1,26 +1,28 @@
-//! A Node that has no Machine.
+//! A Node that has no Machine, and so is listed as a machine by itself.
 
 use muster_api::{
     store::NodeState,
-    v1::{
-        Machine,
-        machine::{Health, Phase},
-    },
+    v1::{Machine, machine::Phase},
 };
 use muster_model::{Kind, Seen, Update, track};
 
-use super::{Node, Reason, addresses, health::Judge, lose};
+use super::{
+    health::{HealthEvaluator, HealthStatus},
+    machine::end_as_lost,
+    objects::{Node, record_addresses},
+    reason::Reason,
+};
 use crate::record::Machines;
 
 pub(crate) fn decide(
     machine: Option<Machine>,
     node: &Seen<NodeState>,
-    judge: impl FnOnce(&Machine) -> Judge,
+    evaluator: impl FnOnce(&Machine) -> HealthEvaluator,
 ) -> Option<Update<Machine>> {
-    track::<Machines, _>(machine, node, |machine, node| follow(&judge(&machine), machine, node), lose)
+    track::<Machines, _>(machine, node, |machine, node| follow(&evaluator(&machine), machine, node), end_as_lost)
 }
 
-fn follow(judge: &Judge, machine: Machine, node: &Node) -> Update<Machine> {
+fn follow(evaluator: &HealthEvaluator, machine: Machine, node: &Node) -> Update<Machine> {
     if Machines::is_final(&machine) {
         return Update::new(machine, None);
     }
@@ -29,20 +31,17 @@ fn follow(judge: &Judge, machine: Machine, node: &Node) -> Update<Machine> {
         source: Some(node.reference()),
         node: Some(node.reference()),
         provider_id: node.state.provider_id.clone(),
-        addresses: addresses(&node.state.addresses),
+        addresses: record_addresses(&node.state.addresses),
         ..machine
     };
-    let mut verdict = judge.local(&mut machine, node);
-    if let Some(began) = node.deletion_began() {
-        (verdict.reason, verdict.since) = (Reason::NodeDeleted.to_string(), Some(began));
-        if node.is_deleted() {
-            (verdict.health, verdict.message, verdict.deadline) =
-                (Health::Unknown, "The Node was deleted.".to_owned(), None);
-            (machine.phase, machine.end_time, machine.node_delete_time) =
-                (Phase::Deleted.into(), Some(began), Some(began));
-        } else {
-            (machine.phase, verdict.message) = (Phase::Deleting.into(), "The Node is being deleted.".to_owned());
-        }
+    let status = evaluator.local_node(&mut machine, node);
+    let since @ Some(_) = node.deletion_began() else { return status.apply_to(machine) };
+    if node.is_deleted() {
+        let machine = Machine { phase: Phase::Deleted.into(), end_time: since, node_delete_time: since, ..machine };
+        let status = HealthStatus::unknown(Reason::NodeDeleted, "The Node was deleted.");
+        return HealthStatus { since, ..status }.apply_to(machine);
     }
-    verdict.on(machine)
+    machine.set_phase(Phase::Deleting);
+    let (reason, message) = (Reason::NodeDeleted.to_string(), "The Node is being deleted.".to_owned());
+    HealthStatus { reason, message, since, ..status }.apply_to(machine)
 }

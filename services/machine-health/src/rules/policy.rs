@@ -1,89 +1,25 @@
-//! Which policies judge a machine, what they come to, and how many machines may be unhealthy.
+//! Which policies apply to a machine, and how many machines a policy allows to be unhealthy.
+//!
+//! A policy is a tracked MachineHealthCheck, or a managed policy that was created through Muster's API.
 
-use std::{str::FromStr, time::Duration};
+use std::str::FromStr;
 
-use muster_api::{
-    Time, duration,
-    store::HealthCheckState,
-    v1::{Machine, MachineHealthPolicy, machine_health_policy::Phase},
-};
+use muster_api::{Time, store::HealthCheckState, v1::{Machine, MachineHealthPolicy, machine_health_policy::Phase, machine::Health}};
 use muster_filter::Selector;
-use muster_model::{HasObjectUid, Kind, OPENSHIFT, Observed, Seen, Update, set_condition, track, tracked_uid};
+use muster_model::{HasObjectUid, Kind, OPENSHIFT, Seen, Update, set_condition, track, tracked_uid, Proof};
 use muster_text::quote;
 
-use super::{count, name_each};
 use crate::record::Policies;
+use super::{machine::is_active, objects::HealthCheck, reason::PolicyReason, summary::{count, list_machines}};
 
-const UNREADY: Duration = Duration::from_secs(300);
-const STARTUP: Duration = Duration::from_secs(600);
-const PROVISION: Duration = Duration::from_secs(3600);
-const ALLOWED: &str = "RemediationAllowed";
-const TOO_MANY: &str = "TooManyUnhealthy";
 
-type Check = Observed<HealthCheckState>;
 
-/// What one or more policies come to. Of several timeouts for one thing the shortest counts, and `None` is for ever.
-pub(crate) struct Thresholds {
-    conditions: Vec<(String, String, Duration)>,
-    pub startup: Option<Duration>,
-    pub provision: Option<Duration>,
-}
 
-impl Thresholds {
-    pub(crate) fn new(policies: &[MachineHealthPolicy]) -> Self {
-        let named = policies.iter().flat_map(|policy| &policy.node_conditions);
-        let mut conditions: Vec<_> = named
-            .filter_map(|named| {
-                Some((named.r#type.clone(), named.status.clone(), duration::from_proto(named.timeout)?))
-            })
-            .collect();
-        if !conditions.iter().any(|(name, ..)| name == "Ready") {
-            conditions.extend(["False", "Unknown"].map(|status| ("Ready".to_owned(), status.to_owned(), UNREADY)));
-        }
-        let general = policies.iter().filter(|policy| !is_special_purpose(policy));
-        let startup = shortest(general.map(|policy| policy.startup_timeout), STARTUP);
-        Self {
-            conditions,
-            startup,
-            provision: shortest(policies.iter().map(|policy| policy.provision_timeout), PROVISION),
-        }
-    }
 
-    /// How long a machine whose host has just been started again may take to become healthy.
-    pub(super) fn to_recover(&self, machine: &Machine) -> Duration {
-        let timeout = if machine.provision_time.is_none() {
-            self.provision
-        } else if machine.node.is_none() {
-            self.startup
-        } else {
-            self.of("Ready", "False").max(self.of("Ready", "Unknown"))
-        };
-        timeout.unwrap_or(STARTUP)
-    }
 
-    /// How long a Node may have a condition in a status.
-    pub(super) fn of(&self, name: &str, status: &str) -> Option<Duration> {
-        self.conditions.iter().filter(|found| found.0 == name && found.1 == status).map(|found| found.2).min()
-    }
-}
 
-/// The shortest of some timeouts, of which an unset one is `default` and zero is for ever. With none it is `default`.
-fn shortest(timeouts: impl Iterator<Item = Option<prost_types::Duration>>, default: Duration) -> Option<Duration> {
-    let timeouts: Vec<_> = timeouts.map(|timeout| duration::from_proto(timeout).unwrap_or(default)).collect();
-    if timeouts.is_empty() { Some(default) } else { timeouts.into_iter().filter(|timeout| !timeout.is_zero()).min() }
-}
 
-/// Whether a policy has turned off the timeout for a Node to join.
-pub(super) fn ignores_startup(policy: &MachineHealthPolicy) -> bool {
-    duration::from_proto(policy.startup_timeout).is_some_and(|timeout| timeout.is_zero())
-}
 
-/// Whether a MachineHealthCheck looks only for particular conditions, as OpenShift's check for `Terminating` does.
-/// Such a check turns its start-up timeout off to keep out of other failures, and not to say that they are fine.
-pub(super) fn is_special_purpose(policy: &MachineHealthPolicy) -> bool {
-    let names_ready = policy.node_conditions.iter().any(|condition| condition.r#type == "Ready");
-    !policy.managed && !names_ready && ignores_startup(policy)
-}
 
 /// A value of `max_unhealthy`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,8 +42,8 @@ impl FromStr for MaxUnhealthy {
     }
 }
 
-/// How many of `total` machines may be other than HEALTHY. A limit that cannot be read allows none.
-pub(super) fn allowance(policy: &MachineHealthPolicy, total: usize) -> usize {
+/// How many of `total` machines may be other than HEALTHY. A limit that cannot be parsed allows none.
+fn allowed_unhealthy(policy: &MachineHealthPolicy, total: usize) -> usize {
     match policy.max_unhealthy.parse().unwrap_or(MaxUnhealthy::Count(0)) {
         MaxUnhealthy::Unset => (total * 40 / 100).max(1),
         MaxUnhealthy::Count(count) => count as usize,
@@ -119,13 +55,13 @@ fn selects(policy: &MachineHealthPolicy, machine: &Machine) -> bool {
     policy.selector.parse::<Selector>().is_ok_and(|selector| selector.matches(&machine.labels))
 }
 
-/// Every MachineHealthCheck that selects a machine, as a policy. `checks` are those of its namespace.
-pub(crate) fn checks_of(machine: &Machine, checks: &[Check]) -> Vec<MachineHealthPolicy> {
+/// Every MachineHealthCheck that selects a machine, as a policy. `checks` are those of the machine's namespace.
+pub(crate) fn checks_of(machine: &Machine, checks: &[HealthCheck]) -> Vec<MachineHealthPolicy> {
     let group = if machine.managed { OPENSHIFT } else { &machine.source_group };
-    let applies = |check: &&Check| {
+    let applies = |check: &&HealthCheck| {
         check.is_present() && check.group == group && check.state.fleet == machine.fleet && !check.state.selects_nothing
     };
-    let policy = |check: &Check| MachineHealthPolicy {
+    let policy = |check: &HealthCheck| MachineHealthPolicy {
         uid: tracked_uid::<Policies>(&check.object_uid()).to_string(),
         name: check.name.clone(),
         ..check.state.policy.clone().unwrap_or_default()
@@ -133,67 +69,75 @@ pub(crate) fn checks_of(machine: &Machine, checks: &[Check]) -> Vec<MachineHealt
     checks.iter().filter(applies).map(policy).filter(|policy| selects(policy, machine)).collect()
 }
 
-/// The one of Muster's own policies that judges a machine which no MachineHealthCheck selects.
+/// The managed policy for a machine that no MachineHealthCheck selects.
+/// A policy of the machine's namespace comes before a cluster-wide policy. Then the first by name wins.
 pub(crate) fn choose<'a>(machine: &Machine, policies: &'a [MachineHealthPolicy]) -> Option<&'a MachineHealthPolicy> {
     let covers = |policy: &&MachineHealthPolicy| policy.namespace.is_empty() || policy.namespace == machine.namespace;
-    let in_force = policies.iter().filter(|policy| policy.managed && !Policies::is_ended(policy)).filter(covers);
-    in_force.filter(|policy| selects(policy, machine)).min_by_key(|policy| (policy.namespace.is_empty(), &policy.name))
+    let live = policies.iter().filter(|policy| policy.managed && !Policies::is_ended(policy)).filter(covers);
+    live.filter(|policy| selects(policy, machine)).min_by_key(|policy| (policy.namespace.is_empty(), &policy.name))
 }
 
+/// Whether a policy has too many unhealthy machines to allow a replacement.
 pub(crate) fn is_blocking(policy: &MachineHealthPolicy) -> bool {
-    policy.reason == TOO_MANY
+    policy.reason == PolicyReason::TooManyUnhealthy
 }
 
-/// The machines that a policy judges, leaving out those being deleted.
-pub(crate) struct Census {
+/// The machines under a policy. Machines that are being deleted are not counted.
+pub(crate) struct PolicyCounts {
     pub total: usize,
     pub healthy: usize,
-    /// Some of the others.
-    pub others: Vec<Machine>,
+    /// Enough of the other machines to name in a message.
+    pub not_healthy: Vec<Machine>,
 }
 
-impl Census {
-    /// Why no machine may be replaced, if none may.
-    pub(super) fn excess(&self, policy: &MachineHealthPolicy) -> Option<String> {
-        let (unhealthy, allowed) = (self.total.saturating_sub(self.healthy), allowance(policy, self.total));
+impl PolicyCounts {
+    pub(super) fn of(machines: &[Machine]) -> Self {
+        let active = machines.iter().filter(|machine| is_active(machine));
+        let not_healthy: Vec<_> = active.clone().filter(|machine| machine.health() != Health::Healthy).cloned().collect();
+        let total = active.count();
+        Self { total, healthy: total - not_healthy.len(), not_healthy }
+    }
+
+    /// A message, if more machines are not HEALTHY than the policy allows. Then no machine may be replaced.
+    pub(super) fn too_many_unhealthy(&self, policy: &MachineHealthPolicy) -> Option<String> {
+        let total = self.total;
+        let unhealthy = total.saturating_sub(self.healthy);
+        let allowed = allowed_unhealthy(policy, total);
         (unhealthy > allowed).then(|| {
-            let (total, names) = (self.total, name_each(&self.others, unhealthy));
+            let names = list_machines(&self.not_healthy, unhealthy);
             format!("{unhealthy} of {total} machines are not healthy, and {} allows {allowed}: {names}.", policy.name)
         })
     }
 }
 
-/// Brings a policy's status in line with its machines.
-pub(crate) fn tally(
+/// Updates an active policy's counts, warnings and condition from its machines.
+pub(crate) fn update_status(
     mut policy: MachineHealthPolicy,
-    census: &Census,
-    now: Option<Time>,
+    counts: &PolicyCounts,
+    proof: Proof,
 ) -> Update<MachineHealthPolicy> {
-    let Census { total, healthy, .. } = *census;
-    let (allowed, excess) = (allowance(&policy, total), census.excess(&policy));
-    (policy.machine_count, policy.healthy_count, policy.allowed_unhealthy_count) =
-        (count(total), count(healthy), count(allowed));
+    let PolicyCounts { total, healthy, .. } = *counts;
+    let allowed = allowed_unhealthy(&policy, total);
+    policy.machine_count = count(total);
+    policy.healthy_count = count(healthy);
+    policy.allowed_unhealthy_count = count(allowed);
     policy.warnings = match policy.max_unhealthy.parse() {
         Ok(MaxUnhealthy::Percent(percent @ 1..)) if allowed == 0 && total > 0 => {
             vec![format!("{percent}% of {total} machines rounds down to 0, so none can ever be replaced.")]
         }
-        Err(problem) => vec![format!("max_unhealthy counts as 0, because {problem}.")],
+        Err(error) => vec![format!("max_unhealthy counts as 0, because {error}.")],
         Ok(_) => Vec::new(),
     };
-    policy.set_phase(Phase::Active);
-    (policy.reason, policy.message) = match &excess {
-        Some(excess) => (TOO_MANY.to_owned(), excess.clone()),
-        None => (ALLOWED.to_owned(), format!("{healthy} of {total} machines are healthy.")),
+    let (reason, message) = match counts.too_many_unhealthy(&policy) {
+        Some(message) => (PolicyReason::TooManyUnhealthy, message),
+        None => (PolicyReason::RemediationAllowed, format!("{healthy} of {total} machines are healthy.")),
     };
-    let cause = (policy.reason.clone(), policy.message.clone());
-    set_condition(&mut policy.conditions, "RemediationAllowed", excess.is_none(), cause, now);
+    policy.set_phase(Phase::Active);
+    policy.reason = reason.to_string();
+    policy.message.clone_from(&message);
+    let is_allowed = !is_blocking(&policy);
+    set_condition(&mut policy.conditions, "RemediationAllowed", is_allowed, (reason.to_string(), message), proof.time());
     Update::new(policy, None)
-}
-
-/// One of Muster's own policies that has just been created.
-pub(crate) fn submitted(policy: MachineHealthPolicy, now: Time) -> MachineHealthPolicy {
-    let (reason, message) = (ALLOWED.to_owned(), "It has just been created.".to_owned());
-    MachineHealthPolicy { phase: Phase::Active.into(), reason, message, managed: true, edit_time: Some(now), ..policy }
 }
 
 pub(crate) fn end(policy: MachineHealthPolicy, time: Option<Time>) -> MachineHealthPolicy {
@@ -202,13 +146,13 @@ pub(crate) fn end(policy: MachineHealthPolicy, time: Option<Time>) -> MachineHea
 }
 
 /// Decides the record of a MachineHealthCheck.
-pub(crate) fn track_check(
+pub(crate) fn decide_check(
     record: Option<MachineHealthPolicy>,
     check: &Seen<HealthCheckState>,
-    census: &Census,
-    now: Option<Time>,
+    counts: &PolicyCounts,
+    proof: Proof,
 ) -> Option<Update<MachineHealthPolicy>> {
-    let follow = |policy: MachineHealthPolicy, check: &Check| {
+    let follow = |policy: MachineHealthPolicy, check: &HealthCheck| {
         if policy.phase() == Phase::Deleted {
             return Update::new(policy, None);
         }
@@ -220,11 +164,11 @@ pub(crate) fn track_check(
         if check.is_deleted() {
             return Update::new(end(policy, check.deletion_began()), check.deletion_began());
         }
-        let mut update = tally(policy, census, now);
+        let mut update = update_status(policy, counts, proof);
         let invalid = check.state.selects_nothing.then(|| "Its selector is invalid, so it selects nothing.".to_owned());
         update.record.warnings.extend(invalid);
         update
     };
-    let lose = |policy, reason, message| MachineHealthPolicy { phase: Phase::Lost.into(), reason, message, ..policy };
-    track::<Policies, _>(record, check, follow, lose)
+    let end_as_lost = |policy, reason, message| MachineHealthPolicy { phase: Phase::Lost.into(), reason, message, ..policy };
+    track::<Policies, _>(record, check, follow, end_as_lost)
 }

@@ -1,10 +1,13 @@
 //! Provider IDs that name a BareMetalHost.
 
-use super::BareMetalHost;
+
+
+use super::objects::BareMetalHost;
+
 
 const SCHEME: &str = "baremetalhost:///";
 
-/// What a provider ID says of a host. What it does not say is empty.
+/// The parts of a provider ID. A part that the ID does not have is empty.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct HostId<'a> {
     pub namespace: &'a str,
@@ -16,11 +19,12 @@ pub(super) fn of(host: &BareMetalHost) -> String {
     format!("{SCHEME}{}/{}/{}", host.namespace, host.name, host.uid)
 }
 
+/// Parses the IDs of OpenShift and Muster (`baremetalhost:///…`), and of Cluster API's Metal3 provider (`metal3://…`).
 pub(crate) fn host_in(id: &str) -> Option<HostId<'_>> {
-    let (path, is_metal3) =
-        id.strip_prefix(SCHEME).map(|path| (path, false)).or(id.strip_prefix("metal3://").zip(Some(true)))?;
-    match (&path.split('/').collect::<Vec<_>>()[..], is_metal3) {
-        (parts, _) if parts.contains(&"") => None,
+    let metal3_path = id.strip_prefix("metal3://");
+    let parts: Vec<_> = id.strip_prefix(SCHEME).or(metal3_path)?.split('/').collect();
+    match (&parts[..], metal3_path.is_some()) {
+        _ if parts.contains(&"") => None,
         (&[namespace, name, uid], false) => Some(HostId { namespace, name, uid }),
         (&[namespace, name], false) | (&[namespace, name, _], true) => Some(HostId { namespace, name, uid: "" }),
         (&[uid], true) => Some(HostId { uid, ..HostId::default() }),
@@ -28,7 +32,7 @@ pub(crate) fn host_in(id: &str) -> Option<HostId<'_>> {
     }
 }
 
-/// The ID without a host's UID. IDs that are the same have the same stem, and so do those of a host and its successor.
+/// The ID without the host's UID. A host keeps its stem when it is recreated under the same name.
 pub(crate) fn stem(id: &str) -> &str {
     match host_in(id) {
         Some(HostId { uid, .. }) if id.starts_with(SCHEME) && !uid.is_empty() => {
@@ -38,12 +42,12 @@ pub(crate) fn stem(id: &str) -> &str {
     }
 }
 
-/// Whether two IDs are set and name the same thing. An older one, with no UID, is the same as any of its stem.
+/// Whether two IDs are set and name the same thing. An ID with no UID matches every ID that has its stem.
 pub(super) fn same(a: &str, b: &str) -> bool {
     !a.is_empty() && (a == b || a == stem(b) || b == stem(a))
 }
 
-/// Whether two IDs rule out a link. A Node outlives a host that is made again, and its ID can never be changed.
+/// Whether two IDs rule out a link. Only stems are compared: a Node's ID cannot change when its host is recreated.
 pub(super) fn disagree(a: &str, b: &str) -> bool {
     !a.is_empty() && !b.is_empty() && stem(a) != stem(b)
 }

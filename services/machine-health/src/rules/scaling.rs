@@ -1,4 +1,4 @@
-//! A managed set: making its machines, choosing their hosts, and choosing who goes.
+//! A managed set: creating its machines, choosing their hosts, and choosing which machines to delete.
 
 use std::cmp::Reverse;
 
@@ -10,61 +10,106 @@ use muster_api::{
         machine_set::{DeleteOrder, Phase},
     },
 };
-use muster_model::{Kind, Update, derived_uid};
+use muster_model::{Kind, Proof, Update, derived_uid};
 
-use super::{BareMetalHost, Reason, health::Verdict, host, is_staying, release, set};
+use super::{health::HealthStatus, host, machine::is_active, objects::BareMetalHost, reason::Reason, release, set};
 use crate::record::Machines;
 
-pub(crate) struct Situation {
-    /// The hosts of its namespace that can be claimed and that no machine has chosen, the most reliable first.
+pub(crate) struct SetSituation {
+    /// The namespace's free hosts that no machine has chosen, the most reliable first.
     pub free_hosts: Vec<BareMetalHost>,
-    /// The uids of members that a host's claim already names.
-    pub claimants: Vec<String>,
-    pub has_crd: bool,
+    /// The uids of members whose record has no host, although a host shows their lease. A restore can cause that.
+    pub lease_holders: Vec<String>,
+    pub has_host_crd: bool,
+    /// Whether Muster manages the set's namespace.
     pub may_write: bool,
-    pub now: Option<Time>,
+    /// The proof of every feed that the set depends on.
+    pub proof: Proof,
 }
 
-/// Whether a set has a machine to make or to find a host for.
+/// Whether a set has a machine to create, or a machine that has no host.
 pub(crate) fn needs_hosts(set: &MachineSet, members: &[Machine]) -> bool {
-    shortfall(set, members) > 0 || members.iter().any(is_waiting)
+    shortfall(set, members) > 0 || members.iter().any(lacks_host)
 }
 
-pub(crate) fn is_waiting(machine: &Machine) -> bool {
-    is_staying(machine) && machine.host.is_none()
+pub(crate) fn lacks_host(machine: &Machine) -> bool {
+    is_active(machine) && machine.host.is_none()
 }
 
-/// Machines that are being deleted still hold their hosts, so they count.
+/// How many machines a set lacks. A machine that is being deleted still holds its host, so it is not replaced yet.
 pub(super) fn shortfall(set: &MachineSet, members: &[Machine]) -> usize {
     let live = members.iter().filter(|machine| !Machines::is_ended(machine)).count();
     usize::try_from(set.replicas).unwrap_or(0).saturating_sub(live)
 }
 
-/// The members that must go, with their deletion begun.
-pub(crate) fn surplus(set: &MachineSet, members: &[Machine], now: Time) -> Vec<Machine> {
-    if set.phase() == Phase::Deleting {
-        let begin = |machine: &Machine| {
-            release::begin(machine.clone(), Reason::SetDeleted, "Its set was deleted.", set.keep_hosts, now)
-        };
-        let live = members.iter().filter(|machine| !Machines::is_ended(machine));
-        return live.filter_map(|machine| Some(begin(machine)).filter(|going| going != machine)).collect();
+/// The members to add or change. If the set must first wait for proof, the time that the proof must reach.
+pub(crate) fn plan(
+    set: &mut MachineSet,
+    members: &[Machine],
+    situation: &SetSituation,
+) -> (Vec<Update<Machine>>, Option<Time>) {
+    if !situation.may_write || set.paused {
+        return (Vec::new(), None);
     }
-    let mut staying: Vec<_> = members.iter().filter(|machine| is_staying(machine) && !set.paused).collect();
-    staying.sort_by_key(|machine| {
-        let age = machine.create_time;
-        let by_age = if set.delete_order() == DeleteOrder::Oldest { (age, None) } else { (None, Some(Reverse(age))) };
-        (rank(machine), by_age, &machine.name)
-    });
-    staying.truncate(staying.len().saturating_sub(usize::try_from(set.replicas).unwrap_or(0)));
-    let message = format!("Its set was scaled down to {}.", set.replicas);
-    staying
-        .into_iter()
-        .map(|machine| release::begin(machine.clone(), Reason::ScaledDown, &message, false, now))
-        .collect()
+    // Never act on a view of the cluster that is older than the set's last edit.
+    let is_proven = set.edit_time.is_none_or(|time| situation.proof.reaches(time));
+    let Some(time) = situation.proof.time().filter(|_| is_proven) else { return (Vec::new(), set.edit_time) };
+    let deleted = surplus(set, members, time);
+    if !deleted.is_empty() || set.phase() != Phase::Active {
+        return (deleted.into_iter().map(|machine| Update::new(machine, Some(time))).collect(), None);
+    }
+
+    let needs_host = |machine: &&Machine| lacks_host(machine) && !situation.lease_holders.contains(&machine.uid);
+    let mut waiting: Vec<_> = members.iter().filter(needs_host).cloned().collect();
+    waiting.sort_by(|a, b| (a.create_time, &a.name).cmp(&(b.create_time, &b.name)));
+    for _ in 0..shortfall(set, members) {
+        let new = create(set, members.iter().chain(&waiting), time);
+        waiting.push(new);
+    }
+    let template = set.template.clone().unwrap_or_default();
+    let no_host = match template.selector.as_str() {
+        _ if !situation.has_host_crd => "The cluster has no BareMetalHost CRD.".to_owned(),
+        "" => format!("No host in {} is free; ListHosts says why not.", set.namespace),
+        selector => format!("No host in {} is free and matches {selector}; ListHosts says why not.", set.namespace),
+    };
+    let mut hosts = situation.free_hosts.iter().filter(|host| host::is_selected(host, &template.selector));
+    let assign_host = |machine: Machine| match hosts.next() {
+        Some(host) => {
+            let machine = Machine { host: Some(host.reference()), template: Some(template.clone()), ..machine };
+            let message = format!("The host {} is being claimed.", host.name);
+            HealthStatus::new(Health::Suspect, Reason::ClaimingHost, message, Some(time)).apply_to(machine)
+        }
+        None => HealthStatus::unhealthy(Reason::InsufficientResources, no_host.clone(), Some(time)).apply_to(machine),
+    };
+    (waiting.into_iter().map(assign_host).collect(), None)
 }
 
-/// The lowest goes first.
-fn rank(machine: &Machine) -> u8 {
+/// The members that the set has no room for, each with its deletion begun at `time`.
+pub(super) fn surplus(set: &MachineSet, members: &[Machine], time: Time) -> Vec<Machine> {
+    if set.phase() == Phase::Deleting {
+        let begin_if_new = |old: &Machine| {
+            let new = release::begin(old.clone(), Reason::SetDeleted, "Its set was deleted.", set.keep_hosts, time);
+            (new != *old).then_some(new)
+        };
+        return members.iter().filter(|machine| !Machines::is_ended(machine)).filter_map(begin_if_new).collect();
+    }
+    if set.paused {
+        return Vec::new();
+    }
+    let mut active: Vec<_> = members.iter().filter(|machine| is_active(machine)).collect();
+    if set.delete_order() == DeleteOrder::Oldest {
+        active.sort_by_key(|machine| (deletion_rank(machine), machine.create_time, &machine.name));
+    } else {
+        active.sort_by_key(|machine| (deletion_rank(machine), Reverse(machine.create_time), &machine.name));
+    }
+    let excess = active.len().saturating_sub(usize::try_from(set.replicas).unwrap_or(0));
+    let message = format!("Its set was scaled down to {}.", set.replicas);
+    let begin = |machine: &Machine| release::begin(machine.clone(), Reason::ScaledDown, &message, false, time);
+    active.into_iter().take(excess).map(begin).collect()
+}
+
+/// A scale-down deletes the machines of the lowest rank first.
+fn deletion_rank(machine: &Machine) -> u8 {
     match () {
         () if machine.marked_for_deletion => 0,
         () if machine.host.is_none() => 1,
@@ -75,63 +120,12 @@ fn rank(machine: &Machine) -> u8 {
     }
 }
 
-/// The members to add or change, and when to look again.
-pub(crate) fn plan(
-    set: &mut MachineSet,
-    members: &[Machine],
-    situation: &Situation,
-) -> (Vec<Update<Machine>>, Option<Time>) {
-    if !situation.may_write || set.paused {
-        return (Vec::new(), None);
-    }
-    // What was asked for at some time is not done on an older view of the cluster.
-    let Some(now) = situation.now.filter(|now| Some(*now) >= set.edit_time) else { return (Vec::new(), set.edit_time) };
-    let going = surplus(set, members, now);
-    if !going.is_empty() || set.phase() != Phase::Active {
-        return (going.into_iter().map(|machine| Update::new(machine, Some(now))).collect(), None);
-    }
-
-    let mut waiting: Vec<_> = members
-        .iter()
-        .filter(|machine| is_waiting(machine) && !situation.claimants.contains(&machine.uid))
-        .cloned()
-        .collect();
-    waiting.sort_by(|a, b| (a.create_time, &a.name).cmp(&(b.create_time, &b.name)));
-    for _ in 0..shortfall(set, members) {
-        let new = create(set, members.iter().chain(&waiting), now);
-        waiting.push(new);
-    }
-    let template = set.template.clone().unwrap_or_default();
-    let mut hosts = situation.free_hosts.iter().filter(|host| host::is_selected(host, &template.selector));
-    let place = |machine: Machine| match hosts.next() {
-        Some(host) => {
-            let verdict = Verdict::new(
-                Health::Suspect,
-                Reason::ClaimingHost,
-                format!("The host {} is being claimed.", host.name),
-                Some(now),
-            );
-            verdict.on(Machine { host: Some(host.reference()), template: Some(template.clone()), ..machine })
-        }
-        None => {
-            let message = match template.selector.as_str() {
-                _ if !situation.has_crd => "The cluster has no BareMetalHost CRD.".to_owned(),
-                "" => format!("No host in {} is free; ListHosts says why not.", set.namespace),
-                selector => {
-                    format!("No host in {} is free and matches {selector}; ListHosts says why not.", set.namespace)
-                }
-            };
-            Verdict::new(Health::Unhealthy, Reason::InsufficientResources, message, Some(now)).on(machine)
-        }
-    };
-    (waiting.into_iter().map(place).collect(), None)
-}
-
-fn create<'a>(set: &mut MachineSet, others: impl Iterator<Item = &'a Machine> + Clone, now: Time) -> Machine {
+/// A new member, whose name none of `others` has.
+fn create<'a>(set: &mut MachineSet, others: impl Iterator<Item = &'a Machine> + Clone, time: Time) -> Machine {
     loop {
         set.created_count += 1;
-        // With the time, so that a restored database does not make the same machine again and inherit its claim.
-        let uid = derived_uid::<Machines>(&[&set.uid, &set.created_count.to_string(), &now.to_string()]);
+        // The uid depends on the time. Otherwise a restored database would repeat a uid, and inherit its host lease.
+        let uid = derived_uid::<Machines>(&[&set.uid, &set.created_count.to_string(), &time.to_string()]);
         let name = format!("{}-{}", set.name, &uid[..5]);
         if others.clone().all(|other| other.name != name) {
             return Machine {
@@ -141,8 +135,8 @@ fn create<'a>(set: &mut MachineSet, others: impl Iterator<Item = &'a Machine> + 
                 labels: set.labels.clone(),
                 phase: machine::Phase::Provisioning.into(),
                 managed: true,
-                create_time: Some(now),
-                observe_time: Some(now),
+                create_time: Some(time),
+                observe_time: Some(time),
                 machine_set: set.name.clone(),
                 machine_set_uid: set.uid.clone(),
                 ..Machine::default()
@@ -151,28 +145,26 @@ fn create<'a>(set: &mut MachineSet, others: impl Iterator<Item = &'a Machine> + 
     }
 }
 
-/// The status of a managed set whose members are as given.
-pub(crate) fn report(set: MachineSet, members: &[Machine], may_write: bool, now: Option<Time>) -> Update<MachineSet> {
-    let because = |reason: &str, message: &str| Some((reason.to_owned(), message.to_owned()));
-    let trouble = match set.phase() {
+/// Updates a managed set's status from its members. A set that is being deleted ends with its last member.
+pub(crate) fn update_status(set: MachineSet, members: &[Machine], situation: &SetSituation) -> Update<MachineSet> {
+    let because = |reason, message: &str| Some((reason, message.to_owned()));
+    let own_reason = match set.phase() {
         Phase::Deleting if set.keep_hosts => {
             because("Deleting", "It is being deleted, and its hosts are left running.")
         }
-        _ if !may_write => {
+        _ if !situation.may_write => {
             because("NotManaged", "Its namespace is not in MUSTER_MANAGE_NAMESPACES, so Muster leaves it as it is.")
         }
         Phase::Deleting => because("Deleting", "It is being deleted, and its hosts are being released."),
         _ if set.paused => because("Paused", "It is paused."),
         _ => None,
     };
-    let update = set::tally(set, members, trouble, now);
-    if update.record.phase() == Phase::Deleting && members.iter().all(Machines::is_ended) {
-        let (time, kept) = (now.max(update.record.edit_time), update.record.keep_hosts);
-        return set::end(
-            update.record,
-            if kept { "It was deleted, and its hosts were left running." } else { "It was deleted." },
-            time,
-        );
+    let update = set::update_status(set, members, own_reason, situation.proof);
+    if update.record.phase() != Phase::Deleting || !members.iter().all(Machines::is_ended) {
+        return update;
     }
-    update
+    let set = update.record;
+    let end_time = situation.proof.time().max(set.edit_time);
+    let message = if set.keep_hosts { "It was deleted, and its hosts were left running." } else { "It was deleted." };
+    set::end(set, message, end_time)
 }
