@@ -8,9 +8,10 @@ use muster_api::{
 };
 use muster_causes::KubeReason;
 use muster_model::{
-    Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, Seen, Update, View,
-    marks::BUILD_LABEL, tracked_uid,
+    BUILT_IN, Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, Seen,
+    Update, View, marks::BUILD_LABEL, tracked_uid,
 };
+use muster_observe::owner_with_state;
 use muster_telemetry::past;
 use prost::Message;
 
@@ -63,7 +64,7 @@ impl Domain for BuildDomain {
                 let managed = build_uid.map(|uid| Key::Managed(RecordUid::new(uid)));
                 Route::to(managed.into_iter().chain([Key::Job(job.object_uid())])).linked(build_uid.cloned())
             }),
-            Follow::objects::<PodState>(move |pod| match pod.owner_in("batch", JobState::KIND) {
+            Follow::objects::<PodState>(move |pod| match owner_with_state::<JobState>(pod) {
                 Some(job) => Route::default().linked([job.uid.clone()]),
                 None if tracks_pods => Route::to([Key::Pod(pod.object_uid())]),
                 None => Route::nowhere(),
@@ -150,7 +151,7 @@ impl BuildDomain {
             config_map: definition.as_ref().and_then(|definition| config_map(definition, view)),
             definition,
             observed: job.last().map(|job| read_around_job(job, Some(&build), view)).unwrap_or_default(),
-            job_proof: view.proof::<JobState>(&build.namespace),
+            job_proof: view.proof_in_group::<JobState>(BUILT_IN, &build.namespace),
             effect_error: view.effect_error().cloned(),
             may_write: self.managed_namespaces.contains(&build.namespace),
             created_jobs,
@@ -184,7 +185,7 @@ fn job_decision(
     view: &mut View<'_>,
 ) -> Decision<Effect> {
     let wait = update.as_mut().zip(job).map(|(update, job)| {
-        let job_proof = || view.without_awaiting(|view| view.proof::<JobState>(&job.namespace));
+        let job_proof = || view.without_awaiting(|view| view.proof_in_group::<JobState>(&job.group, &job.namespace));
         details::wait_for_pods(&mut update.record, job, observed.pod_proof, job_proof)
     });
     let wait = wait.unwrap_or_default();

@@ -1,26 +1,25 @@
 //! Checking a feed against a fresh list, without disturbing its watch.
 //!
-//! The list may be ahead of the watch or behind it, so a difference is only a suspicion. It is drift if the watch
-//! still has said nothing about that object once it has caught up with the list.
+//! The list may be ahead of the watch or behind it, so an object that differs is only a suspect. A suspect has drifted
+//! if the watch catches up with the list and has still sent no event for the object.
 //!
 //! An observation also differs from the list if another release, or other settings, kept other fields of the object.
-//! The watch lost nothing then, so the audit brings that observation up to date and suspects nothing.
+//! The watch lost nothing then, so the audit just refreshes the observation.
 
-use std::{collections::HashSet, future::pending, time::Duration};
+use std::{cmp::Ordering, collections::HashSet, future::pending, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use muster_api::{Time, store::Observation};
-use muster_observe::{Folded, Sighting};
+use muster_observe::{FoldContext, Folded, version_order};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    feed::reaches,
-    ledger::Ledger,
-    source::{Error, Page},
+    collection::{Error, Page},
+    live_objects::LiveObjects,
 };
 
 const PAGE_PAUSE: Duration = Duration::from_millis(200);
-/// How soon an audit that has outdated observations to refresh is tried again after a failure.
+/// How soon a failed audit is retried if observations are waiting to be refreshed.
 const REFRESH_RETRY: Duration = Duration::from_secs(15);
 
 type Pages = BoxStream<'static, Result<Page, Error>>;
@@ -36,21 +35,23 @@ pub(crate) struct Auditor {
 
 #[derive(Default)]
 struct Audit {
-    /// The list says nothing of what came after this.
+    /// When the list was requested.
     began: Time,
-    /// `None` once they have all arrived.
+    /// `None` once every page has arrived.
     pages: Option<Pages>,
+    /// The UIDs in the pages so far.
     listed: HashSet<String>,
+    /// The UIDs of the objects on which the list and the observations differ.
     suspects: HashSet<String>,
-    /// Objects that the watch has spoken of since the audit began.
+    /// The UIDs for which the watch has sent an event since the audit began.
     touched: HashSet<String>,
     /// When the last page arrived.
     finished: Option<Time>,
 }
 
 impl Auditor {
-    /// The first is counted from when a list last `agreed`, so that restarts do not put it off, and is spread so that
-    /// feeds do not list together.
+    /// The first audit is due one interval after a list last `agreed` with the feed, so restarts do not postpone it.
+    /// A random delay keeps the feeds from all listing at once.
     pub(crate) fn new(interval: Duration, agreed: Option<Time>, now: Time) -> Self {
         let due_in = agreed.map_or(interval, |agreed| (agreed + interval).since(now));
         let due = Instant::now() + due_in + interval.mul_f64(0.05 * fastrand::f64());
@@ -63,7 +64,7 @@ impl Auditor {
         self.due = Instant::now();
     }
 
-    /// Says that every observation has been made or refreshed by this watcher.
+    /// Notes that every observation has been made or refreshed by this watcher.
     pub(crate) fn expect_current_observations(&mut self) {
         if std::mem::take(&mut self.may_be_outdated) {
             self.due = Instant::now() + self.interval.mul_f64(1.0 + 0.05 * fastrand::f64());
@@ -85,14 +86,14 @@ impl Auditor {
         self.current = None;
     }
 
-    /// Notes that the watch has spoken of an object.
+    /// Notes that the watch has sent an event for an object.
     pub(crate) fn touch(&mut self, uid: &str) {
         if let Some(audit) = &mut self.current {
             audit.touched.insert(uid.to_owned());
         }
     }
 
-    /// Waits for ever if none is to come.
+    /// The next page of the running audit's list. It never returns if no page is expected.
     pub(crate) async fn next_page(&mut self) -> Result<Page, Error> {
         if let Some(audit) = &mut self.current {
             if let Some(pages) = &mut audit.pages
@@ -105,17 +106,17 @@ impl Auditor {
         pending().await
     }
 
-    /// Compares one page with the ledger, whose watch has reached `checkpoint`. Returns the observations to refresh.
+    /// Compares one page with the observations, which are current up to `checkpoint`. Returns the observations to refresh.
     pub(crate) fn compare(
         &mut self,
         page: Result<Page, Error>,
-        ledger: &Ledger,
-        sighting: Sighting<'_>,
+        objects: &LiveObjects,
+        fold_context: FoldContext<'_>,
         checkpoint: &str,
     ) -> Vec<Observation> {
         let (Ok(page), Some(audit)) = (&page, &mut self.current) else {
             let error = page.err().map(tracing::field::display);
-            tracing::warn!(kind = ledger.kind().kind, error, "an audit failed; the next will try again");
+            tracing::warn!(kind = objects.source().kind, error, "an audit failed; the next will try again");
             if self.may_be_outdated {
                 self.due = Instant::now() + REFRESH_RETRY;
             }
@@ -123,11 +124,11 @@ impl Auditor {
             return Vec::new();
         };
         let mut refreshed = Vec::new();
-        for folded in page.items.iter().filter_map(|item| ledger.fold(item.get(), sighting).ok()) {
+        for folded in page.items.iter().filter_map(|item| objects.fold(item.get(), fold_context).ok()) {
             let uid = folded.observation.uid.clone();
             // What the watch has sent since the audit began may be newer than the list.
             if folded.changed && !audit.touched.contains(&uid) {
-                if was_already_folded(&folded, ledger, self.may_be_outdated.then_some(checkpoint)) {
+                if was_already_folded(&folded, objects, self.may_be_outdated.then_some(checkpoint)) {
                     refreshed.push(folded.observation);
                 } else {
                     audit.suspects.insert(uid.clone());
@@ -136,8 +137,8 @@ impl Auditor {
             audit.listed.insert(uid);
         }
         if page.metadata.next.is_empty() {
-            audit.suspects.extend(ledger.missing_from(&std::mem::take(&mut audit.listed)));
-            audit.finished = Some(sighting.now);
+            audit.suspects.extend(objects.missing_from(&std::mem::take(&mut audit.listed)));
+            audit.finished = Some(fold_context.now);
         }
         refreshed
     }
@@ -151,11 +152,12 @@ impl Auditor {
 
 /// Whether the watch had already delivered the listed version of an object, so that only the way of folding differs.
 ///
-/// An observation has the version at which a kept field last changed. So if other fields were kept then, any later
-/// version up to the checkpoint may have passed with no trace. `outdated_through` is the checkpoint in that case.
-fn was_already_folded(listed: &Folded, ledger: &Ledger, outdated_through: Option<&str>) -> bool {
-    let Some(stored) = ledger.get(&listed.observation.uid) else { return false };
-    let is_later = reaches(&listed.version, &stored.resource_version) == Some(true);
-    let was_passed = outdated_through.is_some_and(|checkpoint| reaches(checkpoint, &listed.version) == Some(true));
+/// An observation stores the version at which a kept field last changed. If an earlier watcher kept fewer fields, it
+/// may have folded later versions without storing them. `outdated_through` is then the checkpoint, and otherwise `None`.
+fn was_already_folded(listed: &Folded, objects: &LiveObjects, outdated_through: Option<&str>) -> bool {
+    let Some(stored) = objects.get(&listed.observation.uid) else { return false };
+    let is_later = version_order(&listed.version, &stored.resource_version).is_some_and(Ordering::is_ge);
+    let was_passed =
+        outdated_through.and_then(|checkpoint| version_order(checkpoint, &listed.version)).is_some_and(Ordering::is_ge);
     listed.version == stored.resource_version || (is_later && was_passed)
 }

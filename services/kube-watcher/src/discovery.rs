@@ -1,6 +1,7 @@
 //! Asking the API server which versions of a CRD it serves.
 //!
-//! A list cannot tell: it is refused for lack of rights before it is found to have no CRD. Everyone may read discovery.
+//! A list cannot show that a CRD is absent, because the API server checks rights first and may answer 403 instead of
+//! 404. Discovery needs no rights.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -9,12 +10,12 @@ use muster_api::Time;
 use muster_store_client::Clock;
 use tokio::{sync::Mutex, time::timeout};
 
-use crate::source::Error;
+use crate::collection::Error;
 
 /// Pairs of a version and the plural of a kind that it serves.
 type Served = Vec<(String, String)>;
 
-/// The latest answers, shared by all the feeds of a group.
+/// Caches the latest answer for each API group, so that the feeds of a group share one request.
 pub(crate) struct Discovery {
     client: Client,
     clock: Clock,
@@ -27,7 +28,7 @@ impl Discovery {
         Self { client, clock, fresh_for, answers: Mutex::default() }
     }
 
-    /// The versions in which a kind is served, and a time just before that was so.
+    /// The time just before the API server was asked, and the versions in which it serves a kind.
     pub(crate) async fn versions(&self, group: &str, plural: &str) -> Result<(Time, Vec<String>), Error> {
         let look_up = async {
             let mut answers = self.answers.lock().await;

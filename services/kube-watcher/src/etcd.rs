@@ -4,8 +4,8 @@
 //! does not show that a feed is up to date. A consistent read does, because it hangs or fails without etcd.
 //!
 //! Each feed needs one such read for each round of its watch, and a read that any feed began during the round will do.
-//! So all the feeds together make at most three reads a round. Only successes are shared: a feed that is forbidden
-//! or slow holds up no other. After a failure, each feed makes a read of its own before it watches again.
+//! So all the feeds together make at most three reads a round. Only successes are shared, so a forbidden or slow feed
+//! delays no other feed. After a failure, each feed makes a read of its own before it watches again.
 
 use std::{future::pending, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::source::{Error, Source};
+use crate::collection::{Collection, Error};
 
 /// The consistent reads of all the feeds.
 pub(crate) struct SharedReads {
@@ -40,27 +40,27 @@ impl SharedReads {
         *self.newest.borrow()
     }
 
-    /// Returns the start of a successful read that began at or after `since`. Reads from `source` if there is none.
-    async fn read_since(&self, since: Time, source: &Source) -> Result<Time, Error> {
+    /// Returns the start of a successful read that began at or after `since`. Makes a read if there is none.
+    async fn read_since(&self, since: Time, collection: &Collection) -> Result<Time, Error> {
         // If another feed's read takes too long, go on without the lock.
         let _reading = timeout(self.round / 4, self.reading.lock()).await;
         if let Some(began) = self.newest().filter(|began| *began >= since) {
             return Ok(began);
         }
         let began = self.clock.now();
-        source.current_version().await?;
+        collection.current_version().await?;
         self.newest.send_modify(|newest| *newest = (*newest).max(Some(began)));
         Ok(began)
     }
 }
 
-/// What one feed knows of etcd. A slow read carries over into the next round, so it never delays the watch.
+/// One feed's record of when etcd was reachable. A slow read carries over into the next round, so it never delays the watch.
 pub(crate) struct EtcdCheck {
     shared: Arc<SharedReads>,
     running: Option<BoxFuture<'static, Result<Time, Error>>>,
     /// The start of the latest successful read, and the moment at which this feed heard of its success.
     latest: Option<(Time, Instant)>,
-    /// The start of the successful read before that one.
+    /// The start of the successful read before the latest.
     previous: Option<Time>,
 }
 
@@ -70,17 +70,17 @@ impl EtcdCheck {
     }
 
     /// Asks for a read for the round that `began` just now, unless the last round's read is still running.
-    pub(crate) fn begin_round(&mut self, began: Time, source: &Source) {
-        let (shared, source) = (self.shared.clone(), source.clone());
+    pub(crate) fn begin_round(&mut self, began: Time, collection: &Collection) {
+        let (shared, collection) = (self.shared.clone(), collection.clone());
         let read = async move {
             // Another feed's read during this pause saves this feed its own.
             sleep(shared.round / 3).await;
-            shared.read_since(began, &source).await
+            shared.read_since(began, &collection).await
         };
         self.running.get_or_insert_with(|| read.boxed());
     }
 
-    /// Drops the running read. Nothing polls it between a failure and the next watch, so it would hold the lock.
+    /// Drops the running read. Between a failure and the next watch nothing polls the read, so it would keep the shared lock.
     pub(crate) fn cancel(&mut self) {
         self.running = None;
     }

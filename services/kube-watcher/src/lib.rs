@@ -1,25 +1,28 @@
 //! The kube-watcher: follows Kubernetes and commits observations. It decides nothing and never writes to the cluster.
 //!
-//! It may depend on the shared crates, and on no other service.
+//! It runs one *feed* for each source, API group and namespace. `feed` lists and watches, `live_objects` holds the
+//! observations that new versions are folded into, and `outbox` commits the results.
+//!
+//! It may depend on the core and runtime crates, and on no other service.
 
 mod audit;
+mod collection;
 mod discovery;
 mod etcd;
 mod feed;
 mod gap;
-mod ledger;
+mod live_objects;
 mod outbox;
 mod resume;
 mod settings;
-mod source;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use muster_api::error::Fault;
 use muster_connect::kubernetes::Cluster;
 use muster_model::feed::{FEED, GAP};
-use muster_observe::{KINDS, WatchedKind};
+use muster_observe::{SOURCES, SourceInfo};
 use muster_server::Process;
 use muster_store_client::{Election, Store, Term};
 pub use settings::Settings;
@@ -30,15 +33,16 @@ use tonic::Status;
 use crate::{
     discovery::Discovery,
     etcd::SharedReads,
-    feed::{Context, Reader},
+    feed::{Context, FeedReader},
 };
 
 /// The name of the watcher's lease.
 pub const LEASE: &str = "kube-watcher";
 
-/// The kinds of entry that it writes.
+/// The kinds of entry that the watcher writes.
 pub fn kinds() -> Vec<&'static str> {
-    KINDS.iter().map(|kind| kind.kind).chain([FEED, GAP]).collect()
+    let observations: BTreeSet<_> = SOURCES.iter().map(|source| source.stored_kind).collect();
+    observations.into_iter().chain([FEED, GAP]).collect()
 }
 
 /// Runs the kube-watcher until it is told to stop.
@@ -47,30 +51,31 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let cluster = Cluster::connect(&settings.kubernetes).await?;
     let mut process = Process::start(LEASE, &settings.admin).await?;
     let (store, readiness) = (Store::new(&settings.store)?, process.readiness());
-    let mut watcher = Watcher::new(Arc::new(settings), store, cluster, KINDS.iter().collect());
+    let mut watcher = Watcher::new(Arc::new(settings), store, cluster, SOURCES.iter().collect());
     let on_contact = readiness.clone();
     watcher.election = watcher.election.monitored(move |state| on_contact.set_from_store(state));
     process.spawn("watcher", watcher.run(process.shutdown(), move |reason| readiness.set(Err(reason))).map(Ok));
     process.finish().await
 }
 
-/// One replica's work, apart from its process.
+/// One replica of the watcher. It has no process of its own, so the simulation can run it too.
 pub struct Watcher {
     settings: Arc<Settings>,
     store: Store,
     cluster: Cluster,
-    kinds: Vec<&'static WatchedKind>,
+    sources: Vec<&'static SourceInfo>,
     election: Election,
 }
 
 impl Watcher {
-    /// A watcher of these kinds.
-    pub fn new(settings: Arc<Settings>, store: Store, cluster: Cluster, kinds: Vec<&'static WatchedKind>) -> Self {
+    /// A watcher of these sources.
+    pub fn new(settings: Arc<Settings>, store: Store, cluster: Cluster, sources: Vec<&'static SourceInfo>) -> Self {
         let election = Election::new(store.clone(), LEASE, Vec::new(), &settings.lease);
-        Self { settings, store, cluster, kinds, election }
+        Self { settings, store, cluster, sources, election }
     }
 
-    /// Watches whenever it holds the lease. `on_unbound` hears why it cannot even bid for that.
+    /// Watches whenever this replica holds the lease. `on_unbound` is called with the error while the cluster's name cannot
+    /// be bound to this cluster.
     pub async fn run(self, shutdown: CancellationToken, on_unbound: impl Fn(String)) {
         // Bind first: a watcher of the wrong cluster must not keep the lease from the right one.
         while let Some(bound) = shutdown.run_until_cancelled(bind(&self.store, &self.cluster)).await {
@@ -84,36 +89,35 @@ impl Watcher {
         }
     }
 
-    /// Runs every feed until one says that the term must end.
+    /// Runs every feed until one of them fails in a way that ends the term.
     async fn watch(&self, term: Term, identity: String) -> Status {
         let (cluster, settings) = (self.cluster.clone(), self.settings.clone());
         // The name may have been given to another cluster while this replica stood by.
-        let feeds = match term.store().bind(identity.clone()).await {
-            Ok(()) => resume::feeds(&term, &settings, &self.kinds).await,
-            Err(status) => Err(status),
-        };
-        let feeds = match feeds {
+        if let Err(status) = term.store().bind(identity.clone()).await {
+            return status;
+        }
+        let feeds = match resume::feeds(&term, &settings, &self.sources).await {
             Ok(feeds) => feeds,
             Err(status) => return status,
         };
-        let room = outbox::Room::new(settings.buffer_bytes());
-        let discovery = Discovery::new(cluster.client.clone(), term.clock().clone(), settings.watch_round / 2);
+        let budget = outbox::Budget::new(settings.buffer_bytes());
         let clock = term.clock().clone();
+        let discovery = Discovery::new(cluster.client.clone(), clock.clone(), settings.watch_round / 2);
         let reads = SharedReads::new(clock.clone(), settings.watch_round);
         let fold_signature = settings.fold_signature();
         let context = Arc::new(Context { cluster, identity, settings, clock, discovery, reads, fold_signature });
 
         let mut tasks = JoinSet::new();
         for stored in feeds {
-            let (outbox, delivery) = outbox::open(term.clone(), stored.revision, room.clone());
-            tasks.spawn(Reader::new(context.clone(), stored.feed, stored.ledger, outbox).run());
+            let (outbox, delivery) = outbox::open(term.clone(), stored.revision, budget.clone());
+            tasks.spawn(FeedReader::new(context.clone(), stored.feed, stored.objects, outbox).run());
             tasks.spawn(delivery);
         }
         tasks.join_next().await.and_then(Result::ok).unwrap_or_else(|| Fault::Internal.status("a feed stopped"))
     }
 }
 
-/// Binds the cluster's name to its identity, and returns that.
+/// Binds the cluster's name to its identity in the store, and returns the identity.
 async fn bind(store: &Store, cluster: &Cluster) -> Result<String, String> {
     let identity = cluster.identity().await?;
     store.bind(identity.clone()).await.map_err(|status| status.message().to_owned())?;

@@ -33,57 +33,58 @@ static PAUSES: LazyLock<Counters> =
 struct Update {
     write: Option<Write>,
     feed: Feed,
-    /// Given back once the update is committed.
-    room: OwnedSemaphorePermit,
+    /// The update's share of the budget. It is released when the update has been committed.
+    budget: OwnedSemaphorePermit,
 }
 
-/// The bytes that all feeds' outboxes may hold between them.
+/// How many bytes the outboxes of all feeds may hold in total.
 #[derive(Clone)]
-pub(crate) struct Room {
+pub(crate) struct Budget {
     free: Arc<Semaphore>,
     size: usize,
 }
 
-impl Room {
+impl Budget {
     pub(crate) fn new(size: usize) -> Self {
         Self { free: Arc::new(Semaphore::new(size)), size }
     }
 }
 
 pub(crate) struct Outbox {
-    /// Bounded by `room`.
+    /// Bounded by `budget`.
     updates: mpsc::UnboundedSender<Update>,
-    room: Room,
-    /// How many updates are not yet on their way.
+    budget: Budget,
+    /// How many updates are waiting to be put in a transaction.
     backlog: watch::Sender<usize>,
 }
 
 /// An outbox for the feed that is stored at `revision`, and the task that empties it.
-pub(crate) fn open(term: Term, revision: i64, room: Room) -> (Outbox, impl Future<Output = Status>) {
-    let ((updates, receiver), backlog) = (mpsc::unbounded_channel(), watch::Sender::new(0));
-    (Outbox { updates, room, backlog: backlog.clone() }, deliver(term, revision, receiver, backlog))
+pub(crate) fn open(term: Term, revision: i64, budget: Budget) -> (Outbox, impl Future<Output = Status>) {
+    let (updates, receiver) = mpsc::unbounded_channel();
+    let backlog = watch::Sender::new(0);
+    (Outbox { updates, budget, backlog: backlog.clone() }, deliver(term, revision, receiver, backlog))
 }
 
 impl Outbox {
     /// Whether every feed's updates have been committed.
     pub(crate) fn is_all_delivered(&self) -> bool {
-        self.room.free.available_permits() == self.room.size
+        self.budget.free.available_permits() == self.budget.size
     }
 
-    /// Waits until the store has nearly caught up. A list can, unlike a watch, whose history expires.
-    pub(crate) async fn keep_pace(&self) {
+    /// Waits until the store has nearly caught up. Only lists call this: a watch that waits may find its history expired.
+    pub(crate) async fn wait_for_store(&self) {
         self.backlog.subscribe().wait_for(|backlog| *backlog <= 2 * BATCH).await.ok();
     }
 
     /// Queues a write and the feed's state after it. Waits while the buffer is full.
     pub(crate) async fn send(&self, write: Option<Write>, feed: Feed) {
         let bytes = OVERHEAD_BYTES + write.as_ref().map_or(0, Message::encoded_len);
-        if self.room.free.available_permits() < bytes {
+        if self.budget.free.available_permits() < bytes {
             PAUSES.inc("buffer_full");
         }
-        let room = self.room.free.clone().acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)).await;
+        let budget = self.budget.free.clone().acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)).await;
         self.backlog.send_modify(|backlog| *backlog += 1);
-        if !room.is_ok_and(|room| self.updates.send(Update { write, feed, room }).is_ok()) {
+        if !budget.is_ok_and(|budget| self.updates.send(Update { write, feed, budget }).is_ok()) {
             // Delivery has failed, which is about to end the term.
             pending().await
         }
@@ -96,24 +97,25 @@ async fn deliver(
     mut updates: mpsc::UnboundedReceiver<Update>,
     backlog: watch::Sender<usize>,
 ) -> Status {
-    while let Some(Update { write, mut feed, mut room }) = updates.recv().await {
+    while let Some(Update { write, mut feed, mut budget }) = updates.recv().await {
         // An observation holds all that its earlier versions did, so only the latest of each needs writing.
         let keyed = |write: Write| (write.key().cloned(), write);
         let mut writes: BTreeMap<_, _> = write.map(keyed).into_iter().collect();
-        while writes.len() < BATCH && room.num_permits() < TRANSACTION_BYTES / 2 {
+        while writes.len() < BATCH && budget.num_permits() < TRANSACTION_BYTES / 2 {
             let Ok(next) = updates.try_recv() else { break };
             writes.extend(next.write.map(keyed));
-            room.merge(next.room);
+            budget.merge(next.budget);
             feed = next.feed;
         }
         backlog.send_replace(updates.len());
 
-        // A feed is confirmed every few seconds, and that alone is no news.
+        // A transaction that only confirms the feed comes every few seconds, and is not worth a trace.
         let span = if writes.is_empty() {
             Span::none()
         } else {
-            let name = format!("observe {}", feed.kind);
-            tracing::info_span!(parent: None, "observe", otel.name = name, muster.kind = feed.kind, muster.objects = writes.len(), trace_id = Empty)
+            let kind = feed::kubernetes_kind(&feed);
+            let name = format!("observe {kind}");
+            tracing::info_span!(parent: None, "observe", otel.name = name, muster.kind = kind, muster.objects = writes.len(), trace_id = Empty)
         };
         let guards = vec![Guard { key: Some(feed::key(&feed)), revision, quiet_since: None }];
         let writes = writes.into_values().chain([Write::put(feed::entry(&feed))]).collect();
@@ -125,7 +127,7 @@ async fn deliver(
     pending().await
 }
 
-/// Commits one transaction and returns its revision. Nobody else writes these entries, so a refusal ends the term.
+/// Commits one transaction and returns its revision. Only the leader writes these entries, so a refused commit ends the term.
 pub(crate) async fn commit(term: &Term, guards: Vec<Guard>, writes: Vec<Write>) -> Result<i64, Status> {
     let response = term.commit(vec![transaction(guards, writes)]).await?;
     match response.outcomes.first() {

@@ -1,69 +1,77 @@
-//! Picking up where the last leader stopped, and fitting what it left to the namespaces that are watched now.
+//! Loads the feeds that the previous leader stored, and adjusts them to the current settings.
 
 use std::collections::{BTreeMap, HashSet};
 
 use futures::TryStreamExt;
 use muster_api::{
-    Time,
     limits::TRANSACTION_BYTES,
     store::{Entry, Feed, Key, Observation, Write, observation::Presence},
     v1::CoverageGap,
 };
 use muster_model::feed::{self, FEED, gap_entry};
-use muster_observe::{KINDS, WatchedKind};
+use muster_observe::SourceInfo;
 use muster_store_client::Term;
 use prost::Message;
 use tonic::Status;
 
 use crate::{
-    Settings,
     gap::{self, Reason},
-    ledger::Ledger,
+    live_objects::LiveObjects,
     outbox::commit,
+    settings::Settings,
 };
 
-/// A feed as the store has it.
-pub(crate) struct Stored {
+/// A feed as it is stored, with its observations.
+pub(crate) struct StoredFeed {
     pub feed: Feed,
     pub revision: i64,
-    pub ledger: Ledger,
+    pub objects: LiveObjects,
 }
 
 /// Every feed that should run.
 pub(crate) async fn feeds(
     term: &Term,
     settings: &Settings,
-    kinds: &[&'static WatchedKind],
-) -> Result<Vec<Stored>, Status> {
-    let mut entries = load(term).await?;
+    sources: &[&'static SourceInfo],
+) -> Result<Vec<StoredFeed>, Status> {
+    let mut by_stored_kind = BTreeMap::<_, Vec<_>>::new();
+    for source in sources {
+        by_stored_kind.entry(source.stored_kind).or_default().push(*source);
+    }
+    let mut entries = load(term, by_stored_kind.keys().copied()).await?;
     let stored: Vec<_> =
         take(&mut entries, FEED).filter_map(|entry| Some((Feed::decode(entry.body).ok()?, entry.revision))).collect();
 
     let mut all = Vec::new();
-    for kind in kinds {
-        let earlier: Vec<_> = stored.iter().filter(|(feed, _)| feed.kind == kind.kind).cloned().collect();
-        let mut feeds = reshape(term, kind, &settings.scopes(kind), &earlier).await?;
+    for (kind, sources) in by_stored_kind {
+        let earlier: Vec<_> = stored.iter().filter(|(feed, _)| feed.kind == kind).cloned().collect();
+        let mut feeds = adjust(term, settings, &sources, earlier).await?;
 
-        let mut unwatched = Ledger::new(kind);
-        for observation in take(&mut entries, kind.kind).filter_map(|entry| Observation::decode(entry.body).ok()) {
-            let covers = |Stored { feed, .. }: &&mut Stored| {
-                feed.group == observation.group
-                    && ["", observation.namespace.as_str()].contains(&feed.namespace.as_str())
+        // Ending an observation needs only its stored kind, which these sources share.
+        let mut unwatched = LiveObjects::new(sources[0]);
+        for observation in take(&mut entries, kind).filter_map(|entry| Observation::decode(entry.body).ok()) {
+            match feeds.iter_mut().find(|stored| covers(&stored.feed, &observation)) {
+                Some(stored) => stored.objects.insert(&observation),
+                None => unwatched.insert(&observation),
             };
-            feeds.iter_mut().find(covers).map_or(&mut unwatched, |stored| &mut stored.ledger).hold(&observation);
         }
-        abandon(term, unwatched).await?;
+        end_unwatched(term, unwatched).await?;
         all.extend(feeds);
     }
     Ok(all)
 }
 
-/// The feeds, and the observations of live objects.
-async fn load(term: &Term) -> Result<BTreeMap<Key, Entry>, Status> {
-    let kinds = KINDS.iter().map(|kind| kind.kind).chain([FEED]).map(str::to_owned).collect();
+fn covers(feed: &Feed, observation: &Observation) -> bool {
+    let is_same_source = feed.group == observation.group && feed.source_kind == observation.source_kind;
+    is_same_source && (feed.namespace.is_empty() || feed.namespace == observation.namespace)
+}
+
+/// Reads the feeds, and the observations of live objects of these kinds.
+async fn load(term: &Term, kinds: impl Iterator<Item = &'static str>) -> Result<BTreeMap<Key, Entry>, Status> {
+    let kinds = kinds.chain([FEED]).map(str::to_owned).collect();
     let (mut responses, mut entries) = (term.store().follow(kinds), BTreeMap::new());
     while let Some(response) = responses.try_next().await? {
-        // While this lease is held the only other writer is retention, which removes only what has ended.
+        // Removals can be ignored. While this lease is held, only retention removes entries, and only ended entries.
         let live = response.changes.into_iter().flat_map(|change| change.entries).filter(|entry| !entry.ended);
         entries.extend(live.map(|entry| (entry.key().clone(), entry)));
         if response.synced {
@@ -77,34 +85,39 @@ fn take<'a>(entries: &'a mut BTreeMap<Key, Entry>, kind: &'a str) -> impl Iterat
     entries.extract_if(.., move |key, _| key.kind == kind).map(|(_, entry)| entry)
 }
 
-/// Adds and removes a kind's feeds, in one transaction, so that there is one for each group and scope.
-async fn reshape(
+/// Adds and removes feeds until each source has one for each of its groups and namespaces.
+///
+/// The sources share a stored kind, and `earlier` has that kind's feeds with their revisions. All changes go in one
+/// transaction, so that no rule takes proof from only some of the kind's feeds.
+async fn adjust(
     term: &Term,
-    kind: &'static WatchedKind,
-    scopes: &[String],
-    earlier: &[(Feed, i64)],
-) -> Result<Vec<Stored>, Status> {
-    let (mut feeds, mut writes) = (Vec::new(), Vec::new());
-    for (old, _) in earlier.iter().filter(|(feed, _)| !scopes.contains(&feed.namespace)) {
-        writes.push(Write::delete(feed::key(old)));
-        let closed = old.open_gap.clone().map(|gap| CoverageGap { end_time: Some(term.clock().now()), ..gap });
+    settings: &Settings,
+    sources: &[&'static SourceInfo],
+    earlier: Vec<(Feed, i64)>,
+) -> Result<Vec<StoredFeed>, Status> {
+    let mut unused: BTreeMap<_, _> = earlier.iter().map(|stored| (feed::key(&stored.0), stored)).collect();
+    let (mut feeds, mut additions) = (Vec::new(), Vec::new());
+    for source in sources {
+        let namespaces = settings.feed_namespaces(source);
+        for group in source.groups {
+            for mut feed in namespaces.iter().map(|namespace| source.feed(group, namespace)) {
+                let (feed, revision) = unused.remove(&feed::key(&feed)).cloned().unwrap_or_else(|| {
+                    feed.open_gap = scope_gap(&feed, &earlier);
+                    additions.extend(feed.open_gap.iter().map(gap_entry).chain([feed::entry(&feed)]));
+                    (feed, 0)
+                });
+                feeds.push(StoredFeed { feed, revision, objects: LiveObjects::new(source) });
+            }
+        }
+    }
+
+    let mut writes = Vec::new();
+    for (key, (feed, _)) in unused {
+        writes.push(Write::delete(key));
+        let closed = feed.open_gap.clone().map(|gap| CoverageGap { end_time: Some(term.clock().now()), ..gap });
         writes.extend(closed.map(|gap| Write::put(gap_entry(&gap))));
     }
-    for (group, namespace) in kind.groups.iter().flat_map(|group| scopes.iter().map(move |scope| (*group, scope))) {
-        let of_group = || earlier.iter().filter(|(feed, _)| feed.group == group);
-        // Nothing can have been missed of a CRD that was not there.
-        let served = of_group().filter(|(feed, _)| group.is_empty() || !feed.version.is_empty());
-        let blind_since = served.filter_map(|(feed, _)| feed.confirmed_through).min();
-        let (feed, revision) =
-            of_group().find(|(feed, _)| feed.namespace == *namespace).cloned().unwrap_or_else(|| {
-                let feed = new_feed(kind, group, namespace, blind_since);
-                writes.extend(
-                    feed.open_gap.iter().map(|gap| Write::put(gap_entry(gap))).chain([Write::put(feed::entry(&feed))]),
-                );
-                (feed, 0)
-            });
-        feeds.push(Stored { feed, revision, ledger: Ledger::new(kind) });
-    }
+    writes.extend(additions.into_iter().map(Write::put));
     if !writes.is_empty() {
         let revision = commit(term, Vec::new(), writes).await?;
         feeds.iter_mut().filter(|stored| stored.revision == 0).for_each(|stored| stored.revision = revision);
@@ -112,25 +125,26 @@ async fn reshape(
     Ok(feeds)
 }
 
-fn new_feed(kind: &WatchedKind, group: &str, namespace: &str, blind_since: Option<Time>) -> Feed {
-    let (kind, group, namespace) = (kind.kind.to_owned(), group.to_owned(), namespace.to_owned());
-    let feed = Feed { kind, group, namespace, ..Feed::default() };
-    let open = |start| gap::open(&feed, Reason::ScopeChanged, "The namespaces to watch changed.".to_owned(), start);
-    Feed { open_gap: blind_since.map(open), ..feed }
+/// The gap with which a new feed starts, if its source was watched before in other namespaces.
+fn scope_gap(new: &Feed, earlier: &[(Feed, i64)]) -> Option<CoverageGap> {
+    let feeds = earlier.iter().map(|(feed, _)| feed);
+    let same_source = feeds.filter(|feed| feed.group == new.group && feed.source_kind == new.source_kind);
+    // No object can have been missed while the CRD was absent.
+    let served = same_source.filter(|feed| feed.group.is_empty() || !feed.version.is_empty());
+    let start = served.filter_map(|feed| feed.confirmed_through).min()?;
+    Some(gap::open(new, Reason::ScopeChanged, "The namespaces to watch changed.".to_owned(), start))
 }
 
 /// Ends the observations that no feed covers any more.
-async fn abandon(term: &Term, mut unwatched: Ledger) -> Result<(), Status> {
+async fn end_unwatched(term: &Term, mut unwatched: LiveObjects) -> Result<(), Status> {
     let mut uids = unwatched.missing_from(&HashSet::new());
     while !uids.is_empty() {
         let (mut writes, mut bytes) = (Vec::new(), 0);
         while writes.len() < 500 && bytes < TRANSACTION_BYTES / 2 {
             let Some(uid) = uids.pop() else { break };
-            writes.extend(
-                unwatched
-                    .end(&uid, Presence::OutOfScope, term.clock().now())
-                    .inspect(|write| bytes += write.encoded_len()),
-            );
+            let write = unwatched.end(&uid, Presence::OutOfScope, term.clock().now());
+            bytes += write.as_ref().map_or(0, Message::encoded_len);
+            writes.extend(write);
         }
         commit(term, Vec::new(), writes).await?;
     }

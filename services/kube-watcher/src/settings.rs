@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use muster_api::format::SCHEMA_VERSION;
 use muster_connect::kubernetes::{ManageSettings, Namespaces};
-use muster_observe::{Api, Narrowing, WatchedKind};
+use muster_observe::{Family, Narrowing, SourceInfo};
 use muster_server::AdminSettings;
 use muster_store_client::LeaseSettings;
 use muster_text::parse_duration_between;
@@ -20,7 +20,7 @@ pub struct Settings {
     namespaces: Namespaces,
     #[command(flatten)]
     manage: ManageSettings,
-    /// Watch no Nodes, machines or hosts, which needs no right beyond MUSTER_NAMESPACES. Run no machine-health then
+    /// Watch no Nodes, machines or hosts, so that no cluster-wide right is needed. Do not run machine-health with this
     #[arg(long, env = "MUSTER_SKIP_MACHINES", value_parser = clap::builder::BoolishValueParser::new())]
     skip_machines: bool,
     /// Annotations to keep beside those of muster.dev, comma-separated
@@ -59,17 +59,19 @@ impl Settings {
         }
     }
 
-    /// The namespace of each feed of a kind. An empty one stands for all.
-    pub(crate) fn scopes(&self, kind: &WatchedKind) -> Vec<String> {
-        match kind.narrowing {
-            _ if self.skip_machines && (!kind.namespaced || matches!(kind.api, Api::Custom(_))) => Vec::new(),
+    /// The namespace of each of a source's feeds. An empty string means all namespaces.
+    pub(crate) fn feed_namespaces(&self, source: &SourceInfo) -> Vec<String> {
+        if self.skip_machines && source.family == Family::Machine {
+            return Vec::new();
+        }
+        match source.narrowing {
             Narrowing::Managed | Narrowing::ManagedAndLabelled(_) => self.manage.manage_namespaces.0.clone(),
-            _ if kind.namespaced && !self.namespaces.0.is_empty() => self.namespaces.0.clone(),
+            _ if source.namespaced && !self.namespaces.0.is_empty() => self.namespaces.0.clone(),
             _ => vec![String::new()],
         }
     }
 
-    /// Stands for all that decides which fields of an object are kept: the release, and the annotations to keep.
+    /// A hash of everything that decides which fields of an object are kept: the release, and the annotations to keep.
     pub(crate) fn fold_signature(&self) -> u64 {
         let mut annotations = self.annotations.clone();
         annotations.sort();
@@ -84,11 +86,38 @@ impl Settings {
 }
 
 fn parse_round(text: &str) -> Result<Duration, String> {
-    // A feed's proof is up to two rounds old, and answers are stale after 30 seconds.
+    // A feed's proof is up to two rounds old. Longer rounds would come near the 30 seconds after which answers are stale.
     let round = parse_duration_between(text, Duration::from_secs(1), Duration::from_secs(10))?;
     if round.subsec_nanos() == 0 { Ok(round) } else { Err("expected whole seconds".to_owned()) }
 }
 
 fn parse_audit_interval(text: &str) -> Result<Duration, String> {
     parse_duration_between(text, Duration::from_secs(1), Duration::from_secs(30 * 86_400))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use muster_observe::SOURCES;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        settings: Settings,
+    }
+
+    #[test]
+    fn skipping_machines_skips_the_machine_family_and_no_other_crd() {
+        let Command { settings } = Command::parse_from(["watcher", "--skip-machines", "--manage-namespaces=ci"]);
+        let skipped = SOURCES.iter().filter(|source| settings.feed_namespaces(source).is_empty());
+        let machines = SOURCES.iter().filter(|source| source.family == Family::Machine);
+        assert!(skipped.map(|source| source.kind).eq(machines.map(|source| source.kind)));
+
+        let mut custom = *muster_observe::find_source("metal3.io/v1alpha1", "BareMetalHost").unwrap().0;
+        assert!(settings.feed_namespaces(&custom).is_empty());
+        custom.family = Family::Build;
+        assert_eq!(settings.feed_namespaces(&custom), [""]);
+    }
 }

@@ -6,7 +6,7 @@ use anyhow::{anyhow, bail};
 use kube::{Client, api::ListParams, core::Request};
 use muster_api::Time;
 use muster_connect::kubernetes::explain;
-use muster_observe::{Api, KINDS, Narrowing, WatchedKind};
+use muster_observe::{Api, Family, Narrowing, SOURCES, SourceInfo};
 use muster_text::parse_namespace;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
@@ -27,7 +27,6 @@ use crate::{
 
 /// How long one page of a list may take.
 const PATIENCE: Duration = Duration::from_secs(60);
-const MACHINE_KINDS: [&str; 5] = ["Node", "Machine", "MachineSet", "MachineHealthCheck", "BareMetalHost"];
 
 /// The arguments of `muster audit`.
 #[derive(clap::Args)]
@@ -69,10 +68,9 @@ impl Audit {
         let with_machines = self.namespace.is_none();
         let selection = Selection::of(&auditor.freshness(with_machines).await?, self.namespace.as_deref())?;
         let (mut dump, mut lists) = (Dump::default(), Vec::new());
-        let is_wanted = |kind: &&WatchedKind| {
-            kind.narrowing == Narrowing::None && (with_machines || !MACHINE_KINDS.contains(&kind.kind))
-        };
-        for kind in KINDS.iter().filter(is_wanted) {
+        let is_wanted =
+            |kind: &&SourceInfo| kind.narrowing == Narrowing::None && (with_machines || kind.family != Family::Machine);
+        for kind in SOURCES.iter().filter(is_wanted) {
             let everywhere = [String::new()];
             let is_narrowed = kind.namespaced && !selection.namespaces.is_empty();
             let namespaces = if is_narrowed { &selection.namespaces[..] } else { &everywhere };
@@ -81,7 +79,7 @@ impl Audit {
                 for namespace in namespaces {
                     is_served |= Self::list(&auditor.client, kind, group, namespace, &mut dump).await?;
                 }
-                lists.push((kind.kind, *group, is_served));
+                lists.push((kind.stored_kind, *group, is_served));
             }
         }
         let time = Time::from(jiff::Timestamp::now());
@@ -103,19 +101,18 @@ impl Audit {
     /// Returns false if the cluster does not have that kind.
     async fn list(
         client: &Client,
-        kind: &WatchedKind,
+        kind: &SourceInfo,
         group: &str,
         namespace: &str,
         dump: &mut Dump,
     ) -> anyhow::Result<bool> {
-        let roots: Vec<_> = match kind.api {
-            Api::BuiltIn(path) => vec![path.to_owned()],
-            Api::Custom(versions) => versions.iter().map(|version| format!("/apis/{group}/{version}")).collect(),
+        let versions = match kind.api {
+            Api::BuiltIn(_) => &[""],
+            Api::Custom { versions, .. } => versions,
         };
-        let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        'versions: for root in roots {
-            let (request, mut params) =
-                (Request::new(format!("{root}{within}/{}", kind.plural)), ListParams::default().limit(500));
+        'versions: for version in versions {
+            let request = Request::new(kind.path(group, version, namespace));
+            let mut params = ListParams::default().limit(500);
             loop {
                 let page = match timeout(PATIENCE, client.request_text(request.list(&params)?)).await {
                     Ok(Ok(page)) => page,

@@ -7,7 +7,7 @@ use muster_api::{
     store::{Entry, Feed, Observation},
 };
 use muster_model::{ObjectState, Observed, feed};
-use muster_observe::{KINDS, Sighting};
+use muster_observe::{FoldContext, SOURCES};
 use prost::Message;
 
 use crate::check::dump::{Dump, Form, folder_of};
@@ -45,10 +45,10 @@ impl Evidence {
         let (mut observations, mut listed) = (BTreeMap::<_, Observation>::new(), BTreeMap::new());
         dump.objects.sort_by_key(|object| object.version);
         for object in std::mem::take(&mut dump.objects) {
-            let (kind, group) = (object.kind.kind, object.group);
+            let (kind, group) = (object.kind.stored_kind, object.group);
             dump.spoiled.extend(dump.doubted.contains(&folder_of(&object.file)).then_some(kind));
-            let sighting = Sighting { group, deleted: object.deleted, listed: true, now: time, annotations: &[] };
-            match object.kind.fold(&object.json, sighting, &|uid| observations.get(&(kind, uid.to_owned())).cloned()) {
+            let context = FoldContext { group, deleted: object.deleted, listed: true, now: time, annotations: &[] };
+            match object.kind.fold(&object.json, context, &|uid| observations.get(&(kind, uid.to_owned())).cloned()) {
                 Ok(folded) => {
                     let Observation { namespace, name, uid, unreadable, .. } = &folded.observation;
                     if !unreadable.is_empty() {
@@ -123,7 +123,7 @@ impl Evidence {
         let proven = self.listed.keys().filter(|(kind, ..)| !unproven.contains(kind));
         let feeds = proven.map(|(kind, group, namespace)| feed(kind, group, namespace, "v1"));
         // With no Machine at all, Nodes are judged by themselves instead of waiting for their Machines.
-        let machine_groups = KINDS.iter().filter(|kind| kind.kind == "Machine").flat_map(|kind| kind.groups);
+        let machine_groups = SOURCES.iter().filter(|kind| kind.stored_kind == "Machine").flat_map(|kind| kind.groups);
         let unused = machine_groups
             .filter(|group| self.listed.keys().all(|listed| (listed.0, listed.1) != ("Machine", **group)));
         let observations =

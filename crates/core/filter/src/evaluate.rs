@@ -1,4 +1,4 @@
-//! Applying a filter in memory. The store's SQL gives the same answers.
+//! Applying a filter in memory. The store translates filters to SQL, and both must give the same answers.
 
 use muster_api::store::{
     Entry, Filter,
@@ -9,7 +9,7 @@ use muster_api::store::{
     value::Value,
 };
 
-/// Whether a record matches. An entry with no listing never does.
+/// Whether a record matches. An entry that has no listing, and so is not a record, never matches.
 pub fn matches(filter: &Filter, entry: &Entry) -> bool {
     let Some(listing) = &entry.listing else { return false };
     let text = |text: &str| Some(Value::Text(text.to_owned()));

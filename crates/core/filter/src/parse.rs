@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! expression = factor {["AND"] factor}
-//! factor     = term {"OR" term}            (OR binds tighter than AND, as AIP-160 has it)
+//! factor     = term {"OR" term}            (OR binds tighter than AND, as in AIP-160)
 //! term       = ["NOT" | "-"] ("(" expression ")" | field comparator value | field ":*")
 //! ```
 
@@ -18,13 +18,13 @@ use muster_api::{
 use muster_text::{parse_duration, quote};
 
 use crate::{
-    Error,
+    error::Error,
     token::{Token, split},
 };
 
-/// The longest filter.
+/// The limit on the length of a filter.
 pub(crate) const MAX_BYTES: usize = 8192;
-/// The deepest nesting of parentheses and negations.
+/// The limit on how deeply parentheses and negations may nest.
 pub(crate) const MAX_DEPTH: usize = 10;
 
 /// What a field can be compared with.
@@ -44,10 +44,10 @@ pub enum FieldType {
     Flag,
 }
 
-/// Reads a filter over `fields` and the labels.
+/// Parses a filter that may test `fields` and any label. An empty filter matches everything.
 pub fn parse(filter: &str, fields: &[(&str, FieldType)]) -> Result<Filter, Error> {
     if filter.len() > MAX_BYTES {
-        return Err(Error { problem: format!("{} bytes is over the limit of {MAX_BYTES}", filter.len()), column: 1 });
+        return Err(Error { message: format!("{} bytes is over the limit of {MAX_BYTES}", filter.len()), column: 1 });
     }
     let mut parser = Parser { tokens: split(filter)?.into_iter().peekable(), column: 1, fields };
     if parser.take_if(|token| *token == Token::End) {
@@ -62,7 +62,7 @@ pub fn parse(filter: &str, fields: &[(&str, FieldType)]) -> Result<Filter, Error
 
 struct Parser<'a> {
     tokens: Peekable<vec::IntoIter<(Token, usize)>>,
-    /// Where the token last taken began.
+    /// The column of the most recently consumed token, for errors.
     column: usize,
     fields: &'a [(&'a str, FieldType)],
 }
@@ -70,7 +70,7 @@ struct Parser<'a> {
 impl Parser<'_> {
     fn expression(&mut self, depth: usize) -> Result<Filter, Error> {
         let mut factors = vec![self.factor(depth)?];
-        while !matches!(self.tokens.peek(), None | Some((Token::End | Token::Sign(")"), _))) {
+        while !matches!(self.tokens.peek(), None | Some((Token::End | Token::Symbol(")"), _))) {
             self.take_keyword("AND");
             factors.push(self.factor(depth)?);
         }
@@ -93,10 +93,10 @@ impl Parser<'_> {
             return Ok(self.term(depth + 1)?.negated());
         }
         match self.next() {
-            Token::Sign("(") => {
+            Token::Symbol("(") => {
                 let inner = self.expression(depth + 1)?;
                 match self.next() {
-                    Token::Sign(")") => Ok(inner),
+                    Token::Symbol(")") => Ok(inner),
                     _ => self.fail("a closing parenthesis is missing".to_owned()),
                 }
             }
@@ -108,8 +108,9 @@ impl Parser<'_> {
         }
     }
 
+    /// Parses the rest of a test whose first word, `name`, has been consumed.
     fn restriction(&mut self, name: &str) -> Result<Filter, Error> {
-        if name == "labels" && self.take_if(|token| *token == Token::Sign(":")) {
+        if name == "labels" && self.take_if(|token| *token == Token::Symbol(":")) {
             return Ok(Filter::test(Target::Label(self.label_key()?), Operator::Present, None));
         }
         let (target, kind) = match name.strip_prefix("labels.") {
@@ -117,27 +118,28 @@ impl Parser<'_> {
             Some(key) => (Target::Label(key.to_owned()), FieldType::Text),
             None => (Target::Field(name.to_owned()), self.type_of(name)?),
         };
-        let sign = match self.next() {
-            Token::Sign(sign) if !"()*".contains(sign) => sign,
+        let symbol = match self.next() {
+            Token::Symbol(symbol) if !"()*".contains(symbol) => symbol,
             other => {
                 return self.fail(format!("expected a comparison such as = after {name}, found {}", other.describe()));
             }
         };
-        if sign == ":" {
+        if symbol == ":" {
             return match (self.next(), &target, kind) {
-                (Token::Sign("*"), Target::Field(_), FieldType::Text) => Ok(Filter::equal(name, "").negated()),
-                (Token::Sign("*"), ..) => Ok(Filter::test(target, Operator::Present, None)),
+                (Token::Symbol("*"), Target::Field(_), FieldType::Text) => Ok(Filter::equal(name, "").negated()),
+                (Token::Symbol("*"), ..) => Ok(Filter::test(target, Operator::Present, None)),
                 _ => self.fail(format!("use {name} = value to compare, or {name}:* to ask whether it is set")),
             };
         }
-        if sign.starts_with(['<', '>']) && !matches!(kind, FieldType::Number | FieldType::Time | FieldType::Duration) {
+        if symbol.starts_with(['<', '>']) && !matches!(kind, FieldType::Number | FieldType::Time | FieldType::Duration)
+        {
             return self.fail(format!("{name} has no order; compare it with = or !="));
         }
 
         let (value, wildcard) = self.value(name, kind)?;
         let test = |operator| Filter::test(target.clone(), operator, Some(value.clone()));
         let same = test(if wildcard { Operator::Prefix } else { Operator::Equal });
-        Ok(match sign {
+        Ok(match symbol {
             "!=" => same.negated(),
             "<" => test(Operator::Less),
             ">" => test(Operator::Greater),
@@ -164,6 +166,7 @@ impl Parser<'_> {
         }
     }
 
+    /// Parses a value, and says whether it ends in a wildcard.
     fn value(&mut self, name: &str, kind: FieldType) -> Result<(Value, bool), Error> {
         let (text, wildcard) = match self.next() {
             Token::Word(word) if word != "AND" && word != "OR" => (word, false),
@@ -209,7 +212,7 @@ impl Parser<'_> {
         self.take_if(|token| matches!(token, Token::Word(word) if word.eq_ignore_ascii_case(keyword)))
     }
 
-    fn fail<T>(&self, problem: String) -> Result<T, Error> {
-        Err(Error { problem, column: self.column })
+    fn fail<T>(&self, message: String) -> Result<T, Error> {
+        Err(Error { message, column: self.column })
     }
 }

@@ -1,4 +1,4 @@
-//! The span of time that a filter is about.
+//! The span of time to which a filter limits its matches.
 
 use muster_api::{
     Time,
@@ -11,25 +11,27 @@ use muster_api::{
     },
 };
 
-/// The times outside which a filter matches nothing, as far as its tests of these `fields` say.
+/// The earliest and latest time that a filter allows in any of these time `fields`. `None` means no bound.
 pub fn period(filter: &Filter, fields: &[&str]) -> (Option<Time>, Option<Time>) {
-    let all = |filters: &[Filter]| filters.iter().map(|filter| period(filter, fields)).unzip::<_, _, Vec<_>, Vec<_>>();
     match &filter.form {
         Some(Form::Test(test)) if matches!(&test.target, Some(Target::Field(name)) if fields.contains(&name.as_str())) =>
         {
             let time = test.value.as_ref().and_then(|value| value.number()).map(Time::from_micros);
-            (time.filter(|_| test.operator() != Operator::Less), time.filter(|_| test.operator() != Operator::Greater))
+            match test.operator() {
+                Operator::Less => (None, time),
+                Operator::Greater => (time, None),
+                _ => (time, time),
+            }
         }
         Some(Form::All(group)) => {
-            let (starts, ends) = all(&group.filters);
+            let (starts, ends): (Vec<_>, Vec<_>) = group.filters.iter().map(|filter| period(filter, fields)).unzip();
             (starts.into_iter().flatten().max(), ends.into_iter().flatten().min())
         }
         Some(Form::Any(group)) => {
-            let (starts, ends) = all(&group.filters);
-            (
-                starts.into_iter().min().flatten(),
-                ends.into_iter().collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()),
-            )
+            // If one alternative has no bound, the whole has none.
+            let (starts, ends): (Vec<_>, Vec<_>) = group.filters.iter().map(|filter| period(filter, fields)).unzip();
+            let end = if ends.contains(&None) { None } else { ends.into_iter().max().flatten() };
+            (starts.into_iter().min().flatten(), end)
         }
         _ => (None, None),
     }
@@ -41,7 +43,7 @@ mod tests {
     use crate::FieldType;
 
     #[test]
-    fn the_period_is_what_the_filter_cannot_match_outside_of() {
+    fn a_filter_matches_nothing_outside_its_period() {
         let fields = [("create_time", FieldType::Time), ("end_time", FieldType::Time), ("name", FieldType::Text)];
         for (filter, start, end) in [
             ("name = a", None, None),

@@ -1,17 +1,19 @@
-//! Label selectors, as `kubectl -l` takes them.
+//! Label selectors, in the syntax of `kubectl -l`.
+//!
+//! kube's `Selector` cannot be parsed from text, and does not validate keys or values.
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use muster_text::{is_dns_name, quote};
 
-/// A Kubernetes label selector. The empty one selects everything.
+/// A Kubernetes label selector. An empty selector selects everything.
 #[derive(Clone, Debug, Default)]
 pub struct Selector(Vec<Requirement>);
 
 #[derive(Clone, Debug)]
 struct Requirement {
     key: String,
-    /// With none, any value will do.
+    /// If this is empty, the label only has to exist.
     values: Vec<String>,
     is_negated: bool,
 }
@@ -24,7 +26,7 @@ impl Selector {
         })
     }
 
-    /// The same choice in the API's filter language. No key or value needs escaping there.
+    /// The selector in the API's filter language. Valid labels have no character that needs escaping there.
     pub fn to_filter(&self) -> String {
         let test = |Requirement { key, values, is_negated }: &Requirement| {
             let any: Vec<_> = values.iter().map(|value| format!("labels.{key} = \"{value}\"")).collect();
@@ -39,7 +41,7 @@ impl Selector {
     }
 }
 
-/// It is written as it can be parsed again.
+/// The text can be parsed again.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let write = |Requirement { key, values, is_negated }: &Requirement| match (&values[..], is_negated) {
@@ -61,6 +63,7 @@ impl FromStr for Selector {
         if text.trim().is_empty() {
             return Ok(Self::default());
         }
+        // A comma separates requirements, except inside the parentheses of a set.
         let mut in_set = false;
         let requirements = text.split(|character| {
             in_set = (in_set || character == '(') && character != ')';
@@ -90,7 +93,8 @@ fn requirement(text: &str) -> Option<Requirement> {
     } else {
         (text, Vec::new(), false)
     };
-    let (key, values): (_, Vec<_>) = (key.trim(), values.into_iter().map(|value| value.trim().to_owned()).collect());
+    let key = key.trim();
+    let values: Vec<_> = values.into_iter().map(|value| value.trim().to_owned()).collect();
     let is_valid = is_label(key, "") && values.iter().all(|value| is_label(key, value));
     is_valid.then(|| Requirement { key: key.to_owned(), values, is_negated })
 }

@@ -46,7 +46,7 @@ fn record() -> Entry {
 }
 
 #[test]
-fn filters_mean_what_they_say() {
+fn each_filter_matches_the_record_or_not() {
     for (filter, expected) in [
         ("", true),
         ("  ", true),
@@ -80,7 +80,7 @@ fn filters_mean_what_they_say() {
 }
 
 #[test]
-fn a_bad_filter_names_the_cause_and_the_place() {
+fn a_bad_filter_says_what_is_wrong_and_where() {
     let deep = format!("{}managed = true", "(".repeat(MAX_DEPTH + 1));
     let negated = format!("{}managed = true", "NOT ".repeat(1000));
     let long = "x".repeat(MAX_BYTES + 1);
@@ -137,7 +137,7 @@ fn selectors_follow_kubernetes() {
 #[test]
 fn no_text_makes_a_filter_or_a_selector_panic_or_puts_a_control_character_in_an_error() {
     use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
-    let scraps = [
+    let fragments = [
         "name",
         "phase",
         "labels.",
@@ -174,7 +174,7 @@ fn no_text_makes_a_filter_or_a_selector_panic_or_puts_a_control_character_in_an_
     let mut accepted = 0;
     for seed in 0..50_000 {
         let mut random = StdRng::seed_from_u64(seed);
-        let text: String = (0..random.random_range(1..10)).map(|_| *scraps.choose(&mut random).unwrap()).collect();
+        let text: String = (0..random.random_range(1..10)).map(|_| *fragments.choose(&mut random).unwrap()).collect();
         let errors = [
             parse(&text, &FIELDS).map(|filter| matches(&filter, &record())).map_err(|error| error.to_string()),
             text.parse::<Selector>().map(|selector| selector.matches(&labels())),

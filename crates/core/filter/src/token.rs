@@ -1,8 +1,8 @@
-//! Splitting a filter into words, strings and signs.
+//! Splitting a filter into words, strings and symbols.
 
 use muster_text::quote;
 
-use crate::Error;
+use crate::error::Error;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Token {
@@ -12,7 +12,7 @@ pub(crate) enum Token {
         text: String,
         wildcard: bool,
     },
-    Sign(&'static str),
+    Symbol(&'static str),
     End,
 }
 
@@ -20,13 +20,13 @@ impl Token {
     pub(crate) fn describe(&self) -> String {
         match self {
             Self::Word(text) | Self::Text { text, .. } => quote(text),
-            Self::Sign(sign) => quote(sign),
+            Self::Symbol(symbol) => quote(symbol),
             Self::End => "the end of the filter".to_owned(),
         }
     }
 }
 
-const SIGNS: [&str; 11] = ["<=", ">=", "!=", "==", "=", "<", ">", ":", "(", ")", "*"];
+const SYMBOLS: [&str; 11] = ["<=", ">=", "!=", "==", "=", "<", ">", ":", "(", ")", "*"];
 
 /// The tokens of `filter`, each with the column that it starts in. The last is [`Token::End`].
 pub(crate) fn split(filter: &str) -> Result<Vec<(Token, usize)>, Error> {
@@ -36,18 +36,18 @@ pub(crate) fn split(filter: &str) -> Result<Vec<(Token, usize)>, Error> {
         let in_word = |c: char| c.is_alphanumeric() || "_-./".contains(c);
         let (token, length) = if first.is_whitespace() {
             (None, first.len_utf8())
-        } else if let Some(sign) = SIGNS.into_iter().find(|sign| rest.starts_with(sign)) {
-            (Some(Token::Sign(sign)), sign.len())
+        } else if let Some(symbol) = SYMBOLS.into_iter().find(|symbol| rest.starts_with(symbol)) {
+            (Some(Token::Symbol(symbol)), symbol.len())
         } else if first == '"' || first == '\'' {
             let (token, length) =
-                string(rest, first).map_err(|problem| Error { problem: problem.to_owned(), column })?;
+                string(rest, first).map_err(|message| Error { message: message.to_owned(), column })?;
             (Some(token), length)
         } else if in_word(first) {
             let length = rest.find(|c| !in_word(c)).unwrap_or(rest.len());
             (Some(Token::Word(rest[..length].to_owned())), length)
         } else {
-            let problem = format!("unexpected {first:?}; join conditions with AND or OR, and put text in quotes");
-            return Err(Error { problem, column });
+            let message = format!("unexpected {first:?}; join conditions with AND or OR, and put text in quotes");
+            return Err(Error { message, column });
         };
         tokens.extend(token.map(|token| (token, column)));
         column += rest[..length].chars().count();
@@ -57,6 +57,7 @@ pub(crate) fn split(filter: &str) -> Result<Vec<(Token, usize)>, Error> {
     Ok(tokens)
 }
 
+/// Reads the quoted string at the start of `source`. Returns its token and its length in bytes.
 fn string(source: &str, delimiter: char) -> Result<(Token, usize), &'static str> {
     let (mut text, mut wildcard) = (String::new(), false);
     let mut characters = source.char_indices().skip(1);

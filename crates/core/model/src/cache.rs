@@ -197,18 +197,13 @@ impl Cache {
         from.into_iter().flatten().take_while(move |(found, _)| *found == link).map(|(_, id)| id)
     }
 
-    /// The ids of the feeds that cover a kind in a namespace, or in all watched namespaces if `namespace` is empty.
-    /// If no feed does, this is the id that such a feed would have.
-    pub(crate) fn feed_ids(&self, kind: &str, group: &str, namespace: &str) -> Vec<String> {
-        let cluster_wide = feed::id(kind, group, "");
-        if self.feeds.contains_key(&cluster_wide) {
-            return vec![cluster_wide];
-        }
-        if !namespace.is_empty() {
-            return vec![feed::id(kind, group, namespace)];
-        }
-        let of_kind = self.feeds.iter().filter(|(_, feed)| feed.kind == kind && feed.group == group);
-        let ids: Vec<_> = of_kind.map(|(id, _)| id.clone()).collect();
-        if ids.is_empty() { vec![cluster_wide] } else { ids }
+    /// The ids of the feeds of a stored kind that cover a namespace, or all watched namespaces if `namespace` is empty.
+    /// A `group` selects the feeds of one API group. If no feed matches, this is the id that such a feed would have.
+    pub(crate) fn feed_ids(&self, kind: &str, group: Option<&str>, namespace: &str) -> Vec<String> {
+        let is_wanted = |feed: &Feed| {
+            feed.kind == kind && group.is_none_or(|group| feed.group == group) && feed::covers(feed, namespace)
+        };
+        let ids: Vec<_> = self.feeds.iter().filter(|(_, feed)| is_wanted(feed)).map(|(id, _)| id.clone()).collect();
+        if ids.is_empty() { vec![feed::id(kind, group.unwrap_or_default(), namespace)] } else { ids }
     }
 }

@@ -1,4 +1,4 @@
-//! How the watcher stores its feeds, observations and coverage gaps.
+//! The entries in which the watcher stores its feeds, observations and coverage gaps.
 
 use muster_api::{
     store::{Entry, Feed, Key, Listing, Observation, observation::Presence},
@@ -11,15 +11,25 @@ pub const FEED: &str = "feed";
 /// The kind of a coverage gap's entry.
 pub const GAP: &str = "gap";
 
-/// The id of the feed of a Kubernetes kind in a namespace, or in all if that is empty. Only a CRD has a `group`.
-pub fn id(kind: &str, group: &str, namespace: &str) -> String {
+/// The Kubernetes kind that a feed watches.
+pub fn kubernetes_kind(feed: &Feed) -> &str {
+    if feed.source_kind.is_empty() { &feed.kind } else { &feed.source_kind }
+}
+
+/// Whether a feed watches `namespace`. An empty `namespace` means any.
+pub fn covers(feed: &Feed, namespace: &str) -> bool {
+    namespace.is_empty() || feed.namespace.is_empty() || feed.namespace == namespace
+}
+
+/// A feed's id, as `KIND.GROUP/NAMESPACE`. A built-in kind has no group, and a feed of all namespaces has no namespace.
+pub(crate) fn id(kind: &str, group: &str, namespace: &str) -> String {
     let part = |separator, text: &str| if text.is_empty() { String::new() } else { format!("{separator}{text}") };
     format!("{kind}{}{}", part('.', group), part('/', namespace))
 }
 
 /// The key of a feed's entry.
 pub fn key(feed: &Feed) -> Key {
-    Key::new(FEED, &id(&feed.kind, &feed.group, &feed.namespace))
+    Key::new(FEED, &id(kubernetes_kind(feed), &feed.group, &feed.namespace))
 }
 
 /// The entry for a feed.
@@ -27,13 +37,14 @@ pub fn entry(feed: &Feed) -> Entry {
     Entry { key: Some(key(feed)), body: feed.encode_to_vec().into(), ..Entry::default() }
 }
 
-/// The entry for the observation of an object of a Kubernetes kind.
+/// The entry for an observation. `kind` is the [`KIND`](crate::ObjectState::KIND) of the observation's state.
 pub fn observation_entry(kind: &str, observation: &Observation) -> Entry {
-    let (key, ended) = (Some(Key::new(kind, &observation.uid)), observation.presence() != Presence::Present);
+    let key = Some(Key::new(kind, &observation.uid));
+    let ended = observation.presence() != Presence::Present;
     Entry { key, body: observation.encode_to_vec().into(), ended, ..Entry::default() }
 }
 
-/// The entry for a gap. It is listed under the name of its Kubernetes kind, and created at its start.
+/// The entry for a gap. In lists, its name is the Kubernetes kind and its `create_time` is the gap's start.
 pub fn gap_entry(gap: &CoverageGap) -> Entry {
     let texts = [("reason", &gap.reason), ("message", &gap.message)].map(|(name, text)| (name, text.as_str().into()));
     let fields = texts.into_iter().chain(gap.end_time.map(|time| ("end_time", time.into())));

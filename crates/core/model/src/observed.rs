@@ -1,4 +1,4 @@
-//! What the watcher can say about an object.
+//! Observations as rules read them: decoded, and with every way of not knowing an object's state spelled out.
 
 use std::ops::Deref;
 
@@ -9,38 +9,39 @@ use muster_api::{
 };
 use prost::Message;
 
-/// The part of an observation that is particular to one Kubernetes kind.
+/// The part of an observation that depends on the kind of object, such as `JobState`.
+///
+/// `muster-observe` has the table of the Kubernetes kinds that reduce to each state.
 pub trait ObjectState: Message + Default + Clone + PartialEq + 'static {
-    /// The Kubernetes kind, which is also the kind of its entries and the name of its feeds.
+    /// The kind of the entries that store this state. It is the Kubernetes kind that the state is named after.
     const KIND: &'static str;
-    /// The API groups whose CRDs have this kind, each with feeds of its own. A built-in kind has only the empty one.
-    const GROUPS: &'static [&'static str] = &[""];
 }
 
+/// The group of a built-in kind's feeds and observations, whatever its real API group is.
+pub const BUILT_IN: &str = "";
 /// The API group of OpenShift's machines.
 pub const OPENSHIFT: &str = "machine.openshift.io";
 /// The API group of Cluster API.
 pub const CLUSTER_API: &str = "cluster.x-k8s.io";
 
 macro_rules! object_states {
-    ($($kind:literal $(in $groups:expr)? => $state:ty,)*) => {
+    ($($kind:literal => $state:ty,)*) => {
         $(impl ObjectState for $state {
             const KIND: &'static str = $kind;
-            $(const GROUPS: &'static [&'static str] = &$groups;)?
         })*
     };
 }
 
 object_states! {
-    "BareMetalHost" in ["metal3.io"] => HostState,
+    "BareMetalHost" => HostState,
     "ConfigMap" => ConfigMapState,
     "Deployment" => DeploymentState,
     "Event" => EventState,
     "HorizontalPodAutoscaler" => AutoscalerState,
     "Job" => JobState,
-    "Machine" in [CLUSTER_API, OPENSHIFT] => MachineState,
-    "MachineHealthCheck" in [CLUSTER_API, OPENSHIFT] => HealthCheckState,
-    "MachineSet" in [CLUSTER_API, OPENSHIFT] => MachineSetState,
+    "Machine" => MachineState,
+    "MachineHealthCheck" => HealthCheckState,
+    "MachineSet" => MachineSetState,
     "Node" => NodeState,
     "Pod" => PodState,
     "ReplicaSet" => ReplicaSetState,
@@ -73,51 +74,52 @@ impl<T: ObjectState> Observed<T> {
 
     /// A reference to the object.
     pub fn reference(&self) -> ObjectReference {
-        ObjectReference { kind: T::KIND.to_owned(), name: self.name.clone(), uid: self.uid.clone() }
+        let kind = if self.source_kind.is_empty() { T::KIND } else { &self.source_kind };
+        ObjectReference { kind: kind.to_owned(), name: self.name.clone(), uid: self.uid.clone() }
     }
 
-    /// Whether it still exists.
+    /// Whether the object still exists.
     pub fn is_present(&self) -> bool {
         self.presence() == Presence::Present
     }
 
-    /// Whether its deletion was seen to finish.
+    /// Whether the watcher saw the object's deletion finish.
     pub fn is_deleted(&self) -> bool {
         self.presence() == Presence::Deleted
     }
 
-    /// When its deletion began, if it has. Kubernetes keeps no time for an object that goes at once, and then this
-    /// is when the watcher saw it go.
+    /// When the object's deletion began. Kubernetes sets no time on an object that is deleted at once, so for such an
+    /// object this is when the watcher saw the deletion.
     pub fn deletion_began(&self) -> Option<Time> {
         self.delete_time.or(self.observe_time.filter(|_| self.is_deleted()))
     }
 }
 
-/// How an object went out of sight without its end being seen.
+/// Why Muster stopped seeing an object without seeing how the object ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
-    /// A complete list no longer had it.
+    /// A complete list no longer had the object.
     Vanished,
-    /// It was deleted in a state that could not be parsed.
+    /// The object was deleted in a state that could not be parsed.
     Unreadable,
-    /// Its namespace is no longer watched.
+    /// The object's namespace or kind is no longer watched.
     Unwatched,
-    /// It is still there, but Muster was told to leave it alone. The text finishes the sentence "it …".
+    /// The object exists, but Muster was told to ignore it. The text completes the sentence "it …".
     Excluded(&'static str),
 }
 
-/// All that can be known about an object.
+/// What Muster knows about an object.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Seen<T> {
-    /// It exists, in this state.
+    /// The object exists, in this state.
     Present(Observed<T>),
-    /// It was seen to be deleted, in this state.
+    /// The object was deleted, in this final state.
     Deleted(Observed<T>),
-    /// It went out of sight, and this is the last that was seen of it.
+    /// Muster stopped seeing the object. This is the last state that was seen, which may not be the final state.
     Lost(Observed<T>, Loss),
-    /// There is no observation: it has not been seen yet, or it went long ago.
+    /// There is no observation. The object has not been seen yet, or was deleted long ago.
     Absent,
-    /// It exists, but cannot be parsed. This proves nothing.
+    /// The object exists but cannot be parsed, so rules must conclude nothing from it.
     Unknown,
 }
 
@@ -153,7 +155,7 @@ impl<T> From<Observed<T>> for Seen<T> {
             (Presence::Present | Presence::Unspecified, _) => Self::Unknown,
             (Presence::Deleted, true) => Self::Deleted(object),
             (Presence::Deleted, false) => {
-                // The state is an older one, so it must not be judged as the final one.
+                // The state is from an older version. Hide the deletion, so that no rule takes the state for final.
                 let meta = Observation { presence: Presence::Vanished.into(), ..object.meta };
                 Self::Lost(Observed { meta, state: object.state }, Loss::Unreadable)
             }

@@ -1,16 +1,21 @@
-//! Reduces Kubernetes objects to observations, folding in what the latest state would lose.
+//! Reduces Kubernetes objects to observations. An observation holds the fields that rules need, and the history that
+//! the object's latest version has lost, such as its first start.
 //!
-//! Each kind reads only the fields that rules need, so env values and the like are never parsed, let alone stored.
-//! To add a kind, give it a state message, a file in `kinds/` and a line in [`KINDS`].
+//! A *source* is one Kubernetes kind that Muster watches. Each source parses only the fields that it needs, so env
+//! values and commands are never parsed or stored. [`SOURCES`] lists the sources, and says how to add one.
 //!
-//! It is pure, and may depend on `muster-api`, `muster-filter` and `muster-model`.
+//! This crate has no I/O. It may depend only on other core crates.
 
 mod fold;
-mod kinds;
 mod nulls;
 mod object;
 mod selector;
+mod source;
+mod source_info;
+mod sources;
 
-pub use fold::{Api, Folded, Narrowing, Sighting, Unidentified, WatchedKind};
-pub use kinds::KINDS;
+pub use fold::{FoldContext, Folded, Unidentified, version_order};
 pub use nulls::drop_nulls;
+pub use source::{Api, Narrowing};
+pub use source_info::{Family, SourceInfo};
+pub use sources::{SOURCES, find_source, owner_with_state};

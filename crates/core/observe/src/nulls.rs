@@ -1,4 +1,4 @@
-//! The API server leaves out a field that has no value. Clients in other languages write `null` for it.
+//! The API server omits a field that has no value, but some clients write `null` instead. This removes the difference.
 
 use serde_json::Value;
 

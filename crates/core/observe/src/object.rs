@@ -6,8 +6,9 @@ use muster_api::{Time, store::Cause, v1::ObjectReference};
 use muster_text::clip;
 use serde::Deserialize;
 
-/// The most that is kept of a name or a reason, and of a message.
+/// Longer names and reasons are clipped.
 pub(crate) const NAME_BYTES: usize = 256;
+/// Longer messages are clipped.
 pub(crate) const MESSAGE_BYTES: usize = 2048;
 
 #[derive(Deserialize)]
@@ -32,32 +33,23 @@ pub(crate) struct Metadata {
     pub creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
     deletion_grace_period_seconds: Option<u64>,
-    owner_references: Vec<Owner>,
+    owner_references: Vec<Reference>,
 }
 
-/// A spec or status of which nothing is needed.
+/// A part of an object from which no field is parsed.
 #[derive(Default, Deserialize)]
-pub(crate) struct Unread {}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Owner {
-    api_version: String,
-    kind: String,
-    name: String,
-    uid: String,
-    controller: bool,
-}
+pub(crate) struct Ignored {}
 
 impl Metadata {
-    /// When deletion was asked for. The timestamp itself is when the grace period ends.
+    /// When deletion was requested. `deletionTimestamp` is later: it is the end of the grace period.
     pub(crate) fn delete_time(&self) -> Option<Time> {
         Some(self.deletion_timestamp? - Duration::from_secs(self.deletion_grace_period_seconds.unwrap_or(0)))
     }
 
     /// The controlling owner, and its apiVersion.
     pub(crate) fn controller(&self) -> Option<(ObjectReference, String)> {
-        let Owner { api_version, kind, name, uid, .. } = self.owner_references.iter().find(|owner| owner.controller)?;
+        let Reference { api_version, kind, name, uid, .. } =
+            self.owner_references.iter().find(|owner| owner.controller)?;
         Some((ObjectReference { kind: kind.clone(), name: name.clone(), uid: uid.clone() }, api_version.clone()))
     }
 }
@@ -67,9 +59,11 @@ impl Metadata {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Reference {
     pub api_version: String,
-    kind: String,
+    pub kind: String,
     pub name: String,
-    uid: String,
+    pub uid: String,
+    /// Set only in an owner reference.
+    controller: bool,
 }
 
 impl From<Reference> for ObjectReference {
@@ -95,7 +89,7 @@ impl Condition {
 }
 
 /// The condition that has this type and this status.
-pub(crate) fn find<'a>(conditions: &'a [Condition], r#type: &str, status: &str) -> Option<&'a Condition> {
+pub(crate) fn find_condition<'a>(conditions: &'a [Condition], r#type: &str, status: &str) -> Option<&'a Condition> {
     conditions.iter().find(|condition| condition.r#type == r#type && condition.status == status)
 }
 
@@ -108,7 +102,7 @@ pub(crate) fn earliest(times: impl IntoIterator<Item = Option<Time>>) -> Option<
     times.into_iter().flatten().min()
 }
 
-/// Adds to a list that keeps only its latest items.
+/// Appends an item, and drops the oldest items if the list grows too long.
 pub(crate) fn push_recent<T>(list: &mut Vec<T>, item: T) {
     const KEPT: usize = 16;
     list.push(item);

@@ -1,4 +1,4 @@
-//! Label selectors as objects hold them.
+//! Converts the label selectors in objects to text.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ struct Requirement {
 }
 
 impl LabelSelector {
-    /// As `kubectl -l` takes it. `None` if it is invalid, which a CRD does not prevent.
+    /// The selector in the syntax of `kubectl -l`. Returns `None` if it is invalid, since CRDs do not validate selectors.
     pub(crate) fn text(&self) -> Option<String> {
         let labels =
             self.match_labels.iter().map(|(key, value)| is_label(key, value).then(|| format!("{key}={value}")));
@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_label_cannot_smuggle_in_another_requirement() {
+    fn a_label_cannot_add_another_requirement() {
         let expression = |operator: &str, values: &[&str]| json!({"matchLabels": {"spot": ""}, "matchExpressions": [{"key": "k", "operator": operator, "values": values}]});
         for (selector, expected) in [
             (json!({}), Some("")),

@@ -15,7 +15,7 @@ pub fn clip(mut text: String, limit: usize) -> String {
     text
 }
 
-/// Quotes outside text for an error message: short, and with control characters escaped.
+/// Quotes text from a user or a cluster for an error message. It is clipped, and control characters are escaped.
 pub fn quote(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(256)];
     format!("{:?}", clip(start.to_owned(), 128))
@@ -35,7 +35,7 @@ pub fn parse_cluster(text: &str) -> Result<String, &'static str> {
     name.ok_or("expected at most 63 lower-case letters, digits, dashes and dots")
 }
 
-/// Postgres text cannot hold NUL, and a container's last words can. A record's body keeps the original.
+/// Replaces each NUL with U+FFFD. Postgres text cannot hold NUL, but a container's termination message can.
 pub fn without_nul(text: &str) -> std::borrow::Cow<'_, str> {
     if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }
 }
@@ -76,13 +76,13 @@ pub fn trace_id(traceparent: &str) -> Option<&str> {
     }
 }
 
-/// An error and its sources, on one line. A source that its parent already quotes is left out.
+/// An error and its sources, on one line. A source is left out if the line already contains its text.
 pub fn describe(error: &dyn std::error::Error) -> String {
     let mut line = error.to_string();
     for source in std::iter::successors(error.source(), |error| error.source()) {
-        let cause = source.to_string();
-        if !line.contains(&cause) {
-            line = format!("{line}: {cause}");
+        let text = source.to_string();
+        if !line.contains(&text) {
+            line = format!("{line}: {text}");
         }
     }
     line

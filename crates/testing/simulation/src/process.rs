@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use muster_model::Domain;
-use muster_observe::{KINDS, WatchedKind};
+use muster_observe::{SOURCES, SourceInfo};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tonic::{Status, body::Body};
@@ -52,10 +52,10 @@ impl Component {
 }
 
 /// The kinds that some parts follow between them, but for two of which the model never has an object.
-pub(crate) fn watched_by(components: &[Component]) -> Vec<&'static WatchedKind> {
+pub(crate) fn watched_by(components: &[Component]) -> Vec<&'static SourceInfo> {
     let followed: Vec<_> = components.iter().flat_map(|component| component.follows()).collect();
     let is_modelled = |kind| !["Event", "HorizontalPodAutoscaler"].contains(&kind);
-    KINDS.iter().filter(|kind| followed.contains(&kind.kind) && is_modelled(kind.kind)).collect()
+    SOURCES.iter().filter(|kind| followed.contains(&kind.kind) && is_modelled(kind.kind)).collect()
 }
 
 /// One place in a Deployment.

@@ -15,7 +15,7 @@ use muster_api::v1::{
 use muster_connect::kubernetes::Cluster;
 use muster_domain_service::{Caller, Mandate, Service};
 use muster_kube_watcher::Watcher;
-use muster_observe::WatchedKind;
+use muster_observe::SourceInfo;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tonic::body::Body;
@@ -70,7 +70,7 @@ pub(crate) struct World {
     pub store: Arc<ModelStore>,
     pub cluster: Arc<ModelCluster>,
     /// What the watcher watches.
-    pub kinds: Arc<[&'static WatchedKind]>,
+    pub kinds: Arc<[&'static SourceInfo]>,
     pub replicas: Arc<[Arc<Replica>]>,
 }
 

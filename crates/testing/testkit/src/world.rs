@@ -10,8 +10,8 @@ use muster_api::{
     },
     v1::Transition,
 };
-use muster_model::{Domain, EffectError, Kind, feed, to_write};
-use muster_observe::{KINDS, Sighting};
+use muster_model::{BUILT_IN, Domain, EffectError, Kind, feed, to_write};
+use muster_observe::{FoldContext, SOURCES, SourceInfo, find_source};
 use muster_reconcile::Engine;
 use muster_store_rules::{StoredState, check_transactions, plan};
 use prost::Message;
@@ -93,37 +93,32 @@ impl<D: Domain> World<D> {
 
     /// A complete list no longer has an object.
     pub fn vanish(&mut self, object: &Object) -> &mut Self {
-        let observation = self.observation(object.kind(), object.uid()).unwrap();
+        let observation = self.observation(source_of(object).0.stored_kind, object.uid()).unwrap();
         self.observe(
-            object.kind(),
+            source_of(object).0.stored_kind,
             &Observation { presence: Presence::Vanished.into(), observe_time: Some(self.now), ..observation },
         )
     }
 
     /// Retention removes the last state of an object that is gone.
     pub fn prune(&mut self, object: &Object) -> &mut Self {
-        self.commit([Write::delete(Key::new(object.kind(), object.uid()))])
+        self.commit([Write::delete(Key::new(source_of(object).0.stored_kind, object.uid()))])
     }
 
     /// Every feed is confirmed through a time.
     pub fn confirm(&mut self, time: &str) -> &mut Self {
-        KINDS.iter().fold(self, |world, kind| world.confirm_kind(kind.kind, time))
+        SOURCES.iter().fold(self, |world, kind| world.confirm_kind(kind.kind, time))
     }
 
     /// One kind's feed is confirmed through a time.
     pub fn confirm_kind(&mut self, kind: &str, time: &str) -> &mut Self {
+        let version = if self.has_crds { "v1" } else { "" };
+        let source = SOURCES.iter().find(|source| source.kind == kind).unwrap();
         let write = |group: &&str| {
-            let version = if self.has_crds { "v1" } else { "" }.to_owned();
-            let feed = Feed {
-                kind: kind.into(),
-                group: (*group).into(),
-                version,
-                confirmed_through: at(time),
-                ..Feed::default()
-            };
+            let feed = Feed { version: version.into(), confirmed_through: at(time), ..source.feed(group, "") };
             Write::put(feed::entry(&feed))
         };
-        let writes: Vec<_> = KINDS.iter().find(|found| found.kind == kind).unwrap().groups.iter().map(write).collect();
+        let writes: Vec<_> = source.groups.iter().map(write).collect();
         self.clock(time).commit(writes)
     }
 
@@ -220,13 +215,11 @@ impl<D: Domain> World<D> {
     }
 
     fn fold(&mut self, object: &Object, listed: bool, deleted: bool) -> &mut Self {
-        let kind = KINDS.iter().find(|kind| kind.kind == object.kind()).unwrap();
+        let (source, group) = source_of(object);
         let json = object.clone().set("metadata/resourceVersion", (self.revision + 1).to_string()).0.to_string();
-        let group = kind.groups.iter().find(|group| object.0["apiVersion"].as_str().unwrap_or("").starts_with(**group));
-        let sighting =
-            Sighting { group: group.unwrap(), listed, deleted, now: self.now, annotations: &self.annotations };
-        let folded = kind.fold(&json, sighting, &|uid| self.observation(kind.kind, uid)).unwrap();
-        if folded.changed { self.observe(kind.kind, &folded.observation) } else { self }
+        let context = FoldContext { group, listed, deleted, now: self.now, annotations: &self.annotations };
+        let folded = source.fold(&json, context, &|uid| self.observation(source.stored_kind, uid)).unwrap();
+        if folded.changed { self.observe(source.stored_kind, &folded.observation) } else { self }
     }
 
     /// The observation of a live object.
@@ -298,5 +291,14 @@ impl<D: Domain> World<D> {
             }
         }
         panic!("the rules never settle");
+    }
+}
+
+/// An object's source, and the group of its feed. The builders of built-in kinds set no apiVersion.
+fn source_of(object: &Object) -> (&'static SourceInfo, &'static str) {
+    let built_in = || SOURCES.iter().find(|source| source.kind == object.kind() && source.groups == [BUILT_IN]);
+    match object.0["apiVersion"].as_str() {
+        Some(api_version) => find_source(api_version, object.kind()).unwrap(),
+        None => (built_in().unwrap(), BUILT_IN),
     }
 }

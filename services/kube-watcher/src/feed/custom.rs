@@ -6,26 +6,27 @@ use muster_api::Time;
 use muster_observe::Api;
 use tokio::time::{Instant, sleep};
 
-use super::Reader;
+use super::reader::FeedReader;
 use crate::{
+    collection::{Collection, Error},
     gap::Reason,
-    source::{Error, Source},
 };
 
-/// A change to a CRD ends its watches, so this is only for one that falls between two rounds.
+/// A change to a CRD ends its watches, which prompts discovery. This interval catches a change between two rounds.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(60);
 
-impl Reader {
-    /// Points the feed at the version that is served. If there is none, says so and lets a round pass.
-    pub(super) async fn is_served(&mut self, trusted: bool) -> Result<bool, Error> {
-        let Api::Custom(known) = self.ledger.kind().api else { return Ok(true) };
+impl FeedReader {
+    /// Points the feed at a version that the cluster serves. If the CRD is absent, it confirms the feed as empty, waits
+    /// one round, and returns false.
+    pub(super) async fn choose_version(&mut self, is_trusted: bool) -> Result<bool, Error> {
+        let Api::Custom { versions: known, .. } = self.objects.source().api else { return Ok(true) };
         let (was_served, round) = (!self.feed.version.is_empty(), self.context.settings.watch_round);
-        if was_served && trusted && Instant::now() < self.discover_at {
+        if was_served && is_trusted && Instant::now() < self.discover_at {
             return Ok(true);
         }
         let (mut time, mut served) = self.discover().await?;
         if served.is_empty() && was_served {
-            // This would end every observation, and an API server that is starting can be wrong about it.
+            // Ask twice. An absent CRD ends every observation, and an API server that is starting may omit CRDs.
             sleep(round).await;
             (time, served) = self.discover().await?;
         }
@@ -46,7 +47,7 @@ impl Reader {
     }
 
     async fn discover(&mut self) -> Result<(Time, Vec<String>), Error> {
-        self.context.discovery.versions(&self.feed.group, self.ledger.kind().plural).await
+        self.context.discovery.versions(&self.feed.group, self.objects.source().plural).await
     }
 
     async fn switch_to(&mut self, version: &str) {
@@ -54,16 +55,16 @@ impl Reader {
             return;
         }
         let earlier = std::mem::replace(&mut self.feed.version, version.to_owned());
-        self.source = Source::new(self.context.cluster.client.clone(), self.ledger.kind(), &self.feed);
+        self.collection = Collection::new(self.context.cluster.client.clone(), self.objects.source(), &self.feed);
         if !earlier.is_empty() {
-            self.require_list(Reason::VersionChanged, format!("The CRD went from {earlier} to {version}."), None).await;
+            self.require_list(Reason::VersionChanged, format!("The CRD went from {earlier} to {version}.")).await;
         }
     }
 
-    /// No CRD is as good as a complete, empty list.
+    /// An absent CRD counts as a complete, empty list.
     async fn record_absence(&mut self, time: Time) {
         if !self.feed.version.is_empty() {
-            self.require_list(Reason::KindRemoved, "The CRD was removed.".to_owned(), None).await;
+            self.require_list(Reason::KindRemoved, "The CRD was removed.".to_owned()).await;
         }
         // Discovery is answered from a cache, so it proves nothing beyond the last read from etcd.
         let time = self.context.reads.newest().map_or(time, |read| read.min(time));

@@ -1,14 +1,8 @@
 //! Whether a Cluster API cluster has a running control plane, without which its fleet is not available.
 
-
-
 use muster_api::{Time, v1::machine::Phase};
 
 use super::objects::{MachineObject, PENDING, phase_of};
-
-
-
-
 
 /// What a fleet's Machines show of its control plane.
 pub(crate) enum ControlPlane {

@@ -5,9 +5,9 @@
 use muster_api::{Time, v1::Machine};
 use muster_model::host::Maintenance;
 
-use super::{identity::HOST_UID_LABEL, node_link::NodeLink, reason::Reason, situation::ManagedSituation, summary::short_list};
-
-
+use super::{
+    identity::HOST_UID_LABEL, node_link::NodeLink, reason::Reason, situation::ManagedSituation, summary::short_list,
+};
 
 /// Who wants the host wiped.
 #[derive(Clone, Copy, PartialEq, Eq)]

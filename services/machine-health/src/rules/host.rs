@@ -2,22 +2,16 @@
 
 use std::time::Duration;
 
-use muster_api::{store::HostState, v1::{Host, Machine, MachineFailure, host::Phase}};
+use muster_api::{
+    store::HostState,
+    v1::{Host, Machine, MachineFailure, host::Phase},
+};
 use muster_filter::Selector;
-use muster_model::{Kind, Scope, Seen, Update, host::Stage, marks::CLAIM_API_VERSION, track, Proof, RecordUid};
+use muster_model::{Kind, Proof, RecordUid, Scope, Seen, Update, host::Stage, marks::CLAIM_API_VERSION, track};
 use muster_text::sentence;
 
-use crate::record::{Hosts, held_host};
 use super::{objects::BareMetalHost, reason::Reason, summary::count};
-
-
-
-
-
-
-
-
-
+use crate::record::{Hosts, held_host};
 
 /// A host fails repeatedly if it has this many failures within `FAILURE_WINDOW`, or this many errors in a row.
 const REPEATS: usize = 3;
@@ -104,7 +98,8 @@ fn follow(mut record: Host, host: &BareMetalHost, machines: &[Machine], is_orpha
     // The host stops failing repeatedly when the oldest of its last `REPEATS` failures leaves the window.
     let oldest = record.failures.iter().nth_back(REPEATS - 1).and_then(|failure| failure.time);
     let deadline = oldest.map(|time| time + FAILURE_WINDOW).filter(|end| host.is_present() && !proof.reaches(*end));
-    let has_errors_in_a_row = host.is_present() && host.state.error.is_some() && host.state.error_count >= count(REPEATS);
+    let has_errors_in_a_row =
+        host.is_present() && host.state.error.is_some() && host.state.error_count >= count(REPEATS);
     let record = Host {
         phase: phase.into(),
         reason: reason.to_owned(),

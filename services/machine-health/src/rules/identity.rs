@@ -6,10 +6,10 @@ use std::{net::IpAddr, time::Duration};
 
 use muster_api::Time;
 
-use super::{objects::{BareMetalHost, HOSTNAME, Node, internal_ips, ready_condition}, provider_id};
-
-
-
+use super::{
+    objects::{BareMetalHost, HOSTNAME, Node, internal_ips, ready_condition},
+    provider_id,
+};
 
 /// The label in which a Node gives the UID of its host.
 pub(super) const HOST_UID_LABEL: &str = "metal3.io/uuid";

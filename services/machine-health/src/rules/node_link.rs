@@ -1,15 +1,17 @@
 //! Which Node belongs to a machine. In doubt no Node is linked, because a wrong link could drain the wrong Node.
 
-
-
-use muster_api::{Time, v1::{Machine, ObjectReference, machine::Phase}};
+use muster_api::{
+    Time,
+    v1::{Machine, ObjectReference, machine::Phase},
+};
 use muster_model::{CLUSTER_API, Observed};
 
-use super::{identity, objects::{FAILED, HOSTNAME, INTERNAL_IP, MachineObject, Node, internal_ips}, provider_id, summary::short_list};
-
-
-
-
+use super::{
+    identity,
+    objects::{FAILED, HOSTNAME, INTERNAL_IP, MachineObject, Node, internal_ips},
+    provider_id,
+    summary::short_list,
+};
 
 #[derive(Clone, Debug)]
 pub(crate) enum NodeLink {
@@ -70,7 +72,6 @@ enum Strength {
     Reference,
 }
 
-
 impl NodeMatcher {
     pub(crate) fn tracked(machine: &MachineObject) -> Self {
         Self {
@@ -114,8 +115,10 @@ impl NodeMatcher {
 
     /// Whether a working machine among `others` also has this machine's Node, so that the Node must be left alone.
     pub(crate) fn shares(&self, node: &Node, others: &[Self]) -> bool {
-        let names_node = |other: &Self| other.named.iter().any(|named| named.uid == node.uid || named.name == node.name);
-        let mut matching = others.iter().filter(|other| other.uid != self.uid && other.is_working && other.matches(node));
+        let names_node =
+            |other: &Self| other.named.iter().any(|named| named.uid == node.uid || named.name == node.name);
+        let mut matching =
+            others.iter().filter(|other| other.uid != self.uid && other.is_working && other.matches(node));
         // A machine that has failed yields to any match. A working machine yields only to an explicit reference.
         matching.any(|other| !self.is_working || names_node(other))
     }
@@ -130,7 +133,8 @@ impl NodeMatcher {
             // Names are reused, in this cluster and in others. So the provider ID or an address must usually match too.
             Some(named) if !named.name.is_empty() => {
                 let name_is_enough = named.uid.is_empty() && !self.may_be_remote && may_be_same;
-                (named.name == node.name && (is_same_id || is_same_address || name_is_enough)).then_some(Strength::Reference)
+                (named.name == node.name && (is_same_id || is_same_address || name_is_enough))
+                    .then_some(Strength::Reference)
             }
             _ if !self.is_working => None,
             _ if is_same_id => Some(Strength::ProviderId),
@@ -171,8 +175,9 @@ impl NodeMatcher {
         let Some(best) = present.iter().filter_map(|node| self.strength(node)).max() else {
             // A deleted Node counts only by reference, because successive machines on a host share their ID and addresses.
             let had = gone.iter().rfind(|node| self.strength(node) == Some(Strength::Reference));
-            return had
-                .map_or(NodeLink::None, |node| NodeLink::Gone(node.reference(), node.deletion_began().or(node.observe_time)));
+            return had.map_or(NodeLink::None, |node| {
+                NodeLink::Gone(node.reference(), node.deletion_began().or(node.observe_time))
+            });
         };
         present.retain(|node| self.strength(node) == Some(best));
         let node = match <[Node; 1]>::try_from(present) {

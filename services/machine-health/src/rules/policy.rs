@@ -4,22 +4,22 @@
 
 use std::str::FromStr;
 
-use muster_api::{Time, store::HealthCheckState, v1::{Machine, MachineHealthPolicy, machine_health_policy::Phase, machine::Health}};
+use muster_api::{
+    Time,
+    store::HealthCheckState,
+    v1::{Machine, MachineHealthPolicy, machine::Health, machine_health_policy::Phase},
+};
 use muster_filter::Selector;
-use muster_model::{HasObjectUid, Kind, OPENSHIFT, Seen, Update, set_condition, track, tracked_uid, Proof};
+use muster_model::{HasObjectUid, Kind, OPENSHIFT, Proof, Seen, Update, set_condition, track, tracked_uid};
 use muster_text::quote;
 
+use super::{
+    machine::is_active,
+    objects::HealthCheck,
+    reason::PolicyReason,
+    summary::{count, list_machines},
+};
 use crate::record::Policies;
-use super::{machine::is_active, objects::HealthCheck, reason::PolicyReason, summary::{count, list_machines}};
-
-
-
-
-
-
-
-
-
 
 /// A value of `max_unhealthy`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,8 @@ pub(crate) struct PolicyCounts {
 impl PolicyCounts {
     pub(super) fn of(machines: &[Machine]) -> Self {
         let active = machines.iter().filter(|machine| is_active(machine));
-        let not_healthy: Vec<_> = active.clone().filter(|machine| machine.health() != Health::Healthy).cloned().collect();
+        let not_healthy: Vec<_> =
+            active.clone().filter(|machine| machine.health() != Health::Healthy).cloned().collect();
         let total = active.count();
         Self { total, healthy: total - not_healthy.len(), not_healthy }
     }
@@ -136,7 +137,13 @@ pub(crate) fn update_status(
     policy.reason = reason.to_string();
     policy.message.clone_from(&message);
     let is_allowed = !is_blocking(&policy);
-    set_condition(&mut policy.conditions, "RemediationAllowed", is_allowed, (reason.to_string(), message), proof.time());
+    set_condition(
+        &mut policy.conditions,
+        "RemediationAllowed",
+        is_allowed,
+        (reason.to_string(), message),
+        proof.time(),
+    );
     Update::new(policy, None)
 }
 
@@ -169,6 +176,7 @@ pub(crate) fn decide_check(
         update.record.warnings.extend(invalid);
         update
     };
-    let end_as_lost = |policy, reason, message| MachineHealthPolicy { phase: Phase::Lost.into(), reason, message, ..policy };
+    let end_as_lost =
+        |policy, reason, message| MachineHealthPolicy { phase: Phase::Lost.into(), reason, message, ..policy };
     track::<Policies, _>(record, check, follow, end_as_lost)
 }

@@ -1,9 +1,6 @@
 //! Provider IDs that name a BareMetalHost.
 
-
-
 use super::objects::BareMetalHost;
-
 
 const SCHEME: &str = "baremetalhost:///";
 

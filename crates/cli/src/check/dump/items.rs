@@ -2,8 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use muster_observe::drop_nulls;
-use muster_observe::{Api, Narrowing};
+use muster_observe::{Narrowing, drop_nulls, find_source};
 use muster_text::clip;
 use serde::{
     Deserialize, Deserializer,
@@ -97,15 +96,7 @@ impl Item {
 
     /// `None` if Muster does not judge it.
     pub(super) fn into_object(self, file: &Arc<str>) -> Option<Object> {
-        let kind = watched(&self.kind)?;
-        let own_group = self.api_version.rsplit_once('/').map_or("", |(group, _)| group);
-        let group = match kind.api {
-            Api::BuiltIn(path) => {
-                let group = path.strip_prefix("/apis/").and_then(|rest| rest.split('/').next()).unwrap_or_default();
-                (group == own_group).then_some("")?
-            }
-            Api::Custom(_) => *kind.groups.iter().find(|group| **group == own_group)?,
-        };
+        let (kind, group) = find_source(&self.api_version, &self.kind)?;
         let is_watched = match kind.narrowing {
             Narrowing::None => true,
             Narrowing::Reason(reason) => self.reason == reason,

@@ -13,7 +13,7 @@ use std::{
     sync::Arc,
 };
 
-use muster_observe::{KINDS, WatchedKind};
+use muster_observe::{SOURCES, SourceInfo};
 
 pub(crate) use self::passed_over::{PassedOver, Skip};
 use self::{
@@ -35,7 +35,7 @@ pub(crate) enum Form {
 
 /// An object of a kind that Muster watches.
 pub(crate) struct Object {
-    pub kind: &'static WatchedKind,
+    pub kind: &'static SourceInfo,
     /// As in a feed: empty unless it is a CRD's.
     pub group: &'static str,
     pub uid: String,
@@ -131,10 +131,10 @@ fn kinds_in(text: &str) -> BTreeSet<&'static str> {
     let words = text.split("kind").skip(1).filter_map(|rest| {
         rest.trim_start_matches(['"', '\'', ':', ' ']).split(|c: char| !c.is_ascii_alphabetic()).next()
     });
-    words.filter_map(|word| Some(watched(word.trim_end_matches("List"))?.kind)).collect()
+    words.filter_map(|word| Some(watched(word.trim_end_matches("List"))?.stored_kind)).collect()
 }
 
 /// Letter case is ignored, or else an object whose kind was retyped would seem to be absent.
-fn watched(name: &str) -> Option<&'static WatchedKind> {
-    KINDS.iter().find(|kind| kind.kind.eq_ignore_ascii_case(name))
+fn watched(name: &str) -> Option<&'static SourceInfo> {
+    SOURCES.iter().find(|kind| kind.kind.eq_ignore_ascii_case(name))
 }

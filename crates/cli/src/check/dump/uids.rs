@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use muster_observe::WatchedKind;
+use muster_observe::SourceInfo;
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
@@ -42,7 +42,7 @@ fn shared_uids(objects: &[Object]) -> HashSet<String> {
     shared
 }
 
-fn derived_uid(kind: &WatchedKind, group: &str, namespace: &str, name: &str) -> String {
+fn derived_uid(kind: &SourceInfo, group: &str, namespace: &str, name: &str) -> String {
     let namespace = if kind.namespaced { namespace } else { "" };
     Uuid::new_v5(&Uuid::NAMESPACE_URL, [group, kind.kind, namespace, name].join("/").as_bytes()).to_string()
 }

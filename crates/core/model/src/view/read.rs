@@ -9,8 +9,10 @@ use muster_api::{
 use prost::Message;
 
 use crate::{
-    Cache, EffectError, Failure, Kind, ObjectState, ObjectUid, Observed, Proof, RecordUid, Seen, Topic, cache::Cached,
-    feed::FEED, trailer::Trailer,
+    Cache, EffectError, Failure, Kind, ObjectState, ObjectUid, Observed, Proof, RecordUid, Seen, Topic,
+    cache::Cached,
+    feed::{self, FEED},
+    trailer::Trailer,
 };
 
 /// What one run of a rule read.
@@ -176,14 +178,18 @@ impl<'a> View<'a> {
         self.cache.beat(K::NAME, uid)
     }
 
-    /// The proof of a kind in a namespace, over all its API groups. An empty namespace means all that are watched.
+    /// The proof of all the feeds of a state in a namespace. An empty namespace means all that are watched.
     pub fn proof<T: ObjectState>(&mut self, namespace: &str) -> Proof {
-        T::GROUPS.iter().map(|group| self.proof_in_group::<T>(group, namespace)).min().unwrap_or_default()
+        self.proof_of_feeds(self.cache.feed_ids(T::KIND, None, namespace))
     }
 
-    /// The [proof](Self::proof) of a kind in one API group.
+    /// The [proof](Self::proof) of one API group's feeds. Prefer it where only one group matters, so that a forbidden feed
+    /// of another group does not block the rule.
     pub fn proof_in_group<T: ObjectState>(&mut self, group: &str, namespace: &str) -> Proof {
-        let ids = self.cache.feed_ids(T::KIND, group, namespace);
+        self.proof_of_feeds(self.cache.feed_ids(T::KIND, Some(group), namespace))
+    }
+
+    fn proof_of_feeds(&mut self, ids: Vec<String>) -> Proof {
         let times = ids.iter().map(|id| self.cache.feeds.get(id).and_then(|feed| feed.confirmed_through));
         let proof = Proof::through(times.min().flatten());
         self.reads.feeds.extend(ids);
@@ -202,9 +208,8 @@ impl<'a> View<'a> {
 
     /// Whether the cluster has a CRD of this kind that is watched in a namespace, or in any if `namespace` is empty.
     pub fn peek_is_served<T: ObjectState>(&self, namespace: &str) -> bool {
-        let covers = |watched: &str| namespace.is_empty() || watched.is_empty() || watched == namespace;
         let mut feeds = self.cache.feeds.values();
-        feeds.any(|feed| feed.kind == T::KIND && covers(&feed.namespace) && !feed.version.is_empty())
+        feeds.any(|feed| feed.kind == T::KIND && feed::covers(feed, namespace) && !feed.version.is_empty())
     }
 
     /// The state of the reconcile loop itself.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use bytes::Bytes;
 use muster_api::Time;
 use muster_invariants::Event;
-use muster_observe::KINDS;
+use muster_observe::SOURCES;
 use muster_sandbox::manifests::stamp;
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ pub(super) const LEASE: &str = "Lease";
 
 /// Each kind that the model has, with its plural.
 pub(super) fn served_kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
-    KINDS.iter().map(|kind| (kind.kind, kind.plural)).chain([(LEASE, "leases")])
+    SOURCES.iter().map(|kind| (kind.kind, kind.plural)).chain([(LEASE, "leases")])
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

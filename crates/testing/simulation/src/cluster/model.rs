@@ -21,7 +21,7 @@ pub(crate) struct ModelCluster {
 impl ModelCluster {
     pub(crate) fn new(recorder: Arc<Recorder>, bookmarks: bool) -> Arc<Self> {
         let watch_faults =
-            Mutex::new(muster_observe::KINDS.iter().map(|kind| (kind.kind, WatchFaults::default())).collect());
+            Mutex::new(muster_observe::SOURCES.iter().map(|kind| (kind.kind, WatchFaults::default())).collect());
         Arc::new(Self { etcd: Mutex::new(Etcd::new(recorder)), watch_faults, changed: Notify::new(), bookmarks })
     }
 

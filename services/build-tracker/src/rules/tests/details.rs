@@ -2,7 +2,7 @@
 
 use muster_api::store::{Key, Observation, Write, observation::Presence};
 use muster_model::feed;
-use muster_observe::{KINDS, Sighting};
+use muster_observe::{FoldContext, SOURCES};
 use muster_testkit::at;
 
 use super::*;
@@ -19,11 +19,15 @@ fn shard(number: usize) -> Object {
 
 /// Stores what the watcher writes when the namespace of these objects is taken out of MUSTER_NAMESPACES.
 fn stop_watching(world: &mut World<BuildDomain>, objects: &[Object]) {
-    let sighting = Sighting { group: "", deleted: false, listed: true, now: at("13:40:00").unwrap(), annotations: &[] };
+    let context =
+        FoldContext { group: "", deleted: false, listed: true, now: at("13:40:00").unwrap(), annotations: &[] };
     let out_of_scope = |object: &Object| {
-        let kind = KINDS.iter().find(|kind| kind.kind == object.kind()).unwrap();
-        let last = kind.fold(&object.0.to_string(), sighting, &|_| None).unwrap().observation;
-        Write::put(feed::observation_entry(kind.kind, &Observation { presence: Presence::OutOfScope.into(), ..last }))
+        let kind = SOURCES.iter().find(|kind| kind.kind == object.kind()).unwrap();
+        let last = kind.fold(&object.0.to_string(), context, &|_| None).unwrap().observation;
+        Write::put(feed::observation_entry(
+            kind.stored_kind,
+            &Observation { presence: Presence::OutOfScope.into(), ..last },
+        ))
     };
     world.clock("13:40:00").commit([Write::delete(Key::new(feed::FEED, "Pod"))]);
     world.commit(objects.iter().map(out_of_scope));

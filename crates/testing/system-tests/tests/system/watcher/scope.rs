@@ -57,7 +57,7 @@ async fn forbidden_namespace_blinds_only_itself_and_reading_is_all_that_the_watc
         json!({"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["get"]});
     lab.create(&rbac("ClusterRole", None, json!({"rules": [reads(json!(["nodes"])), identity]}))).await;
     lab.create(&rbac("ClusterRoleBinding", None, binding("ClusterRole"))).await;
-    let kinds: Vec<_> = muster_observe::KINDS.iter().map(|kind| kind.plural).collect();
+    let kinds: Vec<_> = muster_observe::SOURCES.iter().map(|kind| kind.plural).collect();
     for namespace in ["open", "closed"] {
         lab.create(&rbac("Role", Some(namespace), json!({"rules": [reads(json!(kinds))]}))).await;
         lab.create(&rbac("RoleBinding", Some(namespace), binding("Role"))).await;

@@ -1,0 +1,58 @@
+//! The table of sources. Each source has a file in this folder.
+
+mod autoscaler;
+mod config_map;
+mod event;
+mod future_time;
+mod health_check;
+mod host;
+mod job;
+mod machine;
+mod machine_set;
+mod node;
+mod pod;
+mod workloads;
+
+use muster_api::{store::Observation, v1::ObjectReference};
+use muster_model::ObjectState;
+
+use crate::source_info::{Family, SourceInfo, group_of};
+
+/// Every Kubernetes kind that Muster watches.
+///
+/// To add a source:
+/// 1. Implement `Source` in a new file in this folder.
+/// 2. Add its row here.
+/// 3. Write `fixtures/PLURAL.yaml`, with one object and the state that the object reduces to.
+/// 4. Let the watcher list and watch it, in `deploy/helm/muster/files/rules.yaml`.
+///
+/// The tests in `tests/sources` check the last two steps.
+pub static SOURCES: &[SourceInfo] = &[
+    SourceInfo::of::<autoscaler::Autoscalers>(Family::Pool),
+    SourceInfo::of::<config_map::ConfigMaps>(Family::Build),
+    SourceInfo::of::<workloads::Deployments>(Family::Pool),
+    SourceInfo::of::<event::Events>(Family::Shared),
+    SourceInfo::of::<health_check::HealthChecks>(Family::Machine),
+    SourceInfo::of::<host::Hosts>(Family::Machine),
+    SourceInfo::of::<job::Jobs>(Family::Build),
+    SourceInfo::of::<machine_set::MachineSets>(Family::Machine),
+    SourceInfo::of::<machine::Machines>(Family::Machine),
+    SourceInfo::of::<node::Nodes>(Family::Machine),
+    SourceInfo::of::<pod::Pods>(Family::Shared),
+    SourceInfo::of::<workloads::ReplicaSets>(Family::Pool),
+    SourceInfo::of::<workloads::StatefulSets>(Family::Pool),
+];
+
+/// The source of the objects that have this apiVersion and kind, and the `group` of their feed.
+pub fn find_source(api_version: &str, kind: &str) -> Option<(&'static SourceInfo, &'static str)> {
+    SOURCES.iter().filter(|source| source.kind.eq_ignore_ascii_case(kind)).find_map(|source| {
+        let group = source.groups.iter().find(|group| source.api_group(group) == group_of(api_version))?;
+        Some((source, *group))
+    })
+}
+
+/// An object's controlling owner, if a source reduces that owner to the state `T`.
+pub fn owner_with_state<T: ObjectState>(object: &Observation) -> Option<&ObjectReference> {
+    let mut sources = SOURCES.iter().filter(|source| source.stored_kind == T::KIND);
+    object.owner.as_ref().filter(|_| sources.any(|source| source.owns(object)))
+}
