@@ -49,6 +49,28 @@ CREATE TABLE store.write_failure (
 );
 INSERT INTO store.write_failure DEFAULT VALUES;
 
+-- The live records that need attention. Each service keeps the listing field "problem" of its records up to date.
+CREATE VIEW problems AS
+SELECT cluster, kind, namespace, name, id AS uid, labels,
+       fields ->> 'problem' AS severity,
+       fields ->> 'phase' AS phase,
+       fields ->> 'reason' AS reason,
+       fields ->> 'message' AS message,
+       fields ->> 'reconcile_error' AS reconcile_error,
+       update_time,
+       (SELECT nullif(h.trace_id, '') FROM store.history h
+        WHERE (h.cluster, h.kind, h.id) = (e.cluster, e.kind, e.id) ORDER BY h.revision DESC LIMIT 1) AS trace_id
+FROM store.entries e
+WHERE ended_at IS NULL AND fields ? 'problem';
+
+DO $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_roles WHERE rolname = 'muster_reader') THEN
+        GRANT SELECT ON problems TO muster_reader;
+    END IF;
+END
+$$;
+
 -- Records and observations now have fields that an older Muster would erase when it rewrites them.
 UPDATE store.compatibility SET oldest_version = 2;
 

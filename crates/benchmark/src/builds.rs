@@ -10,8 +10,7 @@ use muster_api::{
         build::{FailureClass, Phase},
     },
 };
-use muster_build_tracker::Builds;
-use muster_model::{derived_uid, to_write};
+use muster_model::{derived_uid, kinds::Builds, to_write};
 
 pub const TEAMS: usize = 20;
 pub const SERIES: usize = 500;

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use muster_api::v1::{Build, CancelBuildRequest, RetryBuildRequest, StopWorkerRequest, Worker};
+use muster_model::kinds::Record;
 use prost::Message;
 
 use crate::{
-    kind::Record,
     reach::Target,
     select::Subject,
     session::Session,
@@ -65,14 +65,12 @@ impl Control {
         request: impl FnOnce(R) -> Q,
     ) -> anyhow::Result<R> {
         let pick = self.subject.pick()?;
-        ensure!(pick.kind.is_none_or(|kind| kind == R::KIND), "this verb is only for {}", R::KIND.plural());
+        ensure!(pick.kind.is_none_or(|kind| kind == R::INFO), "this verb is only for {}", R::INFO.plural);
         let session = Session::open(&self.target).await?;
-        let (request, mut tries) = (request(pick.find(&session).await?), 1);
+        let (request, mut tries) = (request(R::decode(&pick.find(R::INFO, &session).await?.to_bytes()[..])?), 1);
         loop {
-            match session.call(R::KIND.service(), method, request.clone()).await {
-                Err(refusal) if refusal.is_passing() && tries < TRIES => {
-                    tokio::time::sleep(Duration::from_secs(1)).await
-                }
+            match session.call(R::INFO.service, method, request.clone()).await {
+                Err(error) if error.is_transient() && tries < TRIES => tokio::time::sleep(Duration::from_secs(1)).await,
                 answer => return Ok(answer?),
             }
             tries += 1;

@@ -1,25 +1,29 @@
 //! `muster get`: records as a table, JSON or YAML, once or as they change.
 
-use std::{collections::HashMap, fmt::Debug, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use anyhow::ensure;
 use muster_api::{
     Time,
     v1::{Freshness, WatchBuildsRequest},
 };
+use muster_model::kinds::{AnyRecord, KindInfo};
 use prost::Message;
 use serde_json::json;
 use tonic::Code;
 
 use crate::{
-    columns::Layout,
+    columns::RecordTable,
     freshness,
-    json::{json_text, to_value, yaml_text},
-    kind::{Kind, Record, for_kind},
+    json::{descriptor, json_text, to_value, yaml_text},
+    kind::record_value,
     now,
     reach::Target,
-    select::{Matching, Pick, Scope, parse_kind},
-    session::{Refusal, Session},
+    select::{Matching, Pick, Scope, in_namespace, newest, parse_kind, plurals},
+    session::{CallError, Page, Session},
     table::Table,
     terminal::{Terminal, Tone, escape, print, remark},
 };
@@ -37,7 +41,7 @@ enum Output {
 /// The arguments of `muster get`.
 #[derive(clap::Args)]
 pub struct Get {
-    /// builds, workers, pools, machines, hosts, definitions, sets, policies or fleets
+    #[arg(help = format!("One of {}", plurals()))]
     kind: String,
     /// Only the newest record of this name
     name: Option<String>,
@@ -63,9 +67,9 @@ pub struct Get {
 
 /// The response of any Watch method.
 #[derive(Message)]
-struct Changes<R: Message + Default + Debug> {
-    #[prost(message, repeated, tag = "1")]
-    records: Vec<R>,
+struct WatchResponse {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    records: Vec<Vec<u8>>,
     #[prost(string, tag = "3")]
     resume_token: String,
     #[prost(message, optional, tag = "4")]
@@ -80,52 +84,72 @@ impl Get {
         let pick =
             name.or(self.name.as_deref()).map(|name| Pick::new(Some(kind), name, None, &self.scope)).transpose()?;
         let session = Session::open(&self.target).await?;
-        for_kind!(kind, get(self, &session, pick.as_ref()))
+        let (namespace, named) = match &pick {
+            Some(pick) => pick.query(kind, &session)?,
+            None => (self.scope.of(kind, &session), String::new()),
+        };
+        let table = RecordTable {
+            shows_namespaces: namespace.is_empty(),
+            is_wide: self.output == Some(Output::Wide),
+            needs_headings: !self.no_headers,
+            table: Table::default(),
+        };
+        let query = Query {
+            session: &session,
+            kind,
+            namespace,
+            filter: self.matching.and(&named),
+            limit: if self.limit == 0 { usize::MAX } else { self.limit },
+            printer: Printer { output: self.output, table },
+        };
+        if self.watch {
+            Watch { query, listed: None, token: String::new(), warning: String::new() }.run().await
+        } else {
+            query.print_once(pick.as_ref()).await
+        }
     }
 }
 
-async fn get<R: Record>(get: &Get, session: &Session, pick: Option<&Pick>) -> anyhow::Result<()> {
-    let (namespace, named) = match pick {
-        Some(pick) => pick.query(R::KIND, session)?,
-        None => (get.scope.of(R::KIND, session), String::new()),
-    };
-    let (filter, limit) = (get.matching.and(&named), if get.limit == 0 { usize::MAX } else { get.limit });
-    let layout =
-        Layout { namespaces: namespace.is_empty(), wide: get.output == Some(Output::Wide), headings: !get.no_headers };
-    let mut printer = Printer { output: get.output, layout, table: layout.table::<R>() };
-    if get.watch {
-        let (listed, token, warning) = Default::default();
-        return Watch { session, namespace, filter, limit, printer, listed, token, warning }.run::<R>().await;
+/// Which records to get, and how to print them.
+struct Query<'a> {
+    session: &'a Session,
+    kind: &'static KindInfo,
+    namespace: &'a str,
+    filter: String,
+    limit: usize,
+    printer: Printer,
+}
+
+impl Query<'_> {
+    async fn list(&self) -> Result<Page<Box<dyn AnyRecord>>, CallError> {
+        self.session.list_any(self.kind, self.namespace, &self.filter, self.limit).await
     }
 
-    let mut page = session.list::<R>(namespace, &filter, limit).await?;
-    freshness::warn(&page.freshness);
-    if let Some(pick) = pick {
-        ensure!(!page.records.is_empty(), pick.missing(R::KIND.singular(), namespace));
-        page.records = crate::select::newest(page.records)?.into_iter().collect();
+    async fn print_once(mut self, pick: Option<&Pick>) -> anyhow::Result<()> {
+        let Page { mut records, has_more, freshness } = self.list().await?;
+        freshness::warn(&freshness);
+        if let Some(pick) = pick {
+            ensure!(!records.is_empty(), pick.missing(self.kind.singular, self.namespace));
+            records = Vec::from_iter(newest(records)?);
+        }
+        match self.printer.output {
+            Some(output @ (Output::Json | Output::Yaml)) => {
+                let mut items = records.iter().map(|record| record_value(&**record)).collect::<Result<Vec<_>, _>>()?;
+                let freshness = to_value("Freshness", &freshness.unwrap_or_default())?;
+                let value = match pick {
+                    Some(_) => items.remove(0),
+                    None => json!({"kind": "List", "items": items, "freshness": freshness}),
+                };
+                print(&if output == Output::Json { json_text(&value) } else { yaml_text(&value) })?;
+            }
+            _ if records.is_empty() => {
+                remark(Tone::Plain, &format!("No {} were found{}.", self.kind.plural, in_namespace(self.namespace)));
+            }
+            _ => self.printer.print(&records)?,
+        }
+        note_limit(pick.is_none() && has_more, self.limit);
+        Ok(())
     }
-    let write = match get.output {
-        Some(Output::Json) => json_text,
-        Some(Output::Yaml) => yaml_text,
-        _ if page.records.is_empty() => {
-            let place = if namespace.is_empty() { String::new() } else { format!(" in the namespace {namespace}") };
-            remark(Tone::Plain, &format!("No {} were found{place}.", R::KIND.plural()));
-            return Ok(());
-        }
-        _ => {
-            printer.print(&page.records)?;
-            note_limit(pick.is_none() && !page.next_page_token.is_empty(), limit);
-            return Ok(());
-        }
-    };
-    let items = page.records.iter().map(R::to_value).collect::<anyhow::Result<Vec<_>>>()?;
-    let freshness = to_value("Freshness", &page.freshness.unwrap_or_default())?;
-    print(&match (pick, items.first()) {
-        (Some(_), Some(item)) => write(item),
-        _ => write(&json!({"kind": "List", "items": items, "freshness": freshness})),
-    })?;
-    note_limit(pick.is_none() && !page.next_page_token.is_empty(), limit);
-    Ok(())
 }
 
 fn note_limit(is_cut: bool, limit: usize) {
@@ -136,19 +160,18 @@ fn note_limit(is_cut: bool, limit: usize) {
 
 struct Printer {
     output: Option<Output>,
-    layout: Layout,
-    table: Table,
+    table: RecordTable,
 }
 
 impl Printer {
-    fn print<R: Record>(&mut self, records: &[R]) -> anyhow::Result<()> {
+    fn print(&mut self, records: &[Box<dyn AnyRecord>]) -> anyhow::Result<()> {
         for record in records {
             match self.output {
-                None | Some(Output::Wide) => self.layout.add(&mut self.table, record, now()),
-                Some(Output::Json) => print(&json_text(&record.to_value()?))?,
-                Some(Output::Yaml) => print(&format!("---\n{}", yaml_text(&record.to_value()?)))?,
+                None | Some(Output::Wide) => self.table.add(&**record, now()),
+                Some(Output::Json) => print(&json_text(&record_value(&**record)?))?,
+                Some(Output::Yaml) => print(&format!("---\n{}", yaml_text(&record_value(&**record)?)))?,
                 Some(Output::Name) => {
-                    print(&format!("{}/{}\n", R::KIND.singular(), escape(record.header().shown_name())))?
+                    print(&format!("{}/{}\n", record.info().singular, escape(record.header().shown_name())))?
                 }
             }
         }
@@ -160,11 +183,7 @@ impl Printer {
 }
 
 struct Watch<'a> {
-    session: &'a Session,
-    namespace: &'a str,
-    filter: String,
-    limit: usize,
-    printer: Printer,
+    query: Query<'a>,
     /// The version last printed of each record of the latest list, by uid. `None` before the first.
     listed: Option<HashMap<String, (Option<Time>, String)>>,
     token: String,
@@ -172,21 +191,18 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    async fn run<R: Record>(mut self) -> anyhow::Result<()> {
+    async fn run(mut self) -> anyhow::Result<()> {
+        let can_watch = descriptor(&format!("Watch{}Request", self.query.kind.message_plural())).is_ok();
         loop {
-            let step = match R::KIND {
-                Kind::Builds | Kind::Workers | Kind::Machines => self.follow::<R>().await,
-                // The other kinds have no Watch method.
-                _ => self.list::<R>().await,
-            };
+            let step = if can_watch { self.follow().await } else { self.list().await };
             if let Err(error) = step {
-                match error.downcast_ref::<Refusal>() {
-                    Some(refusal) if refusal.0.code() == Code::OutOfRange => {
+                match error.downcast_ref::<CallError>() {
+                    Some(error) if error.0.code() == Code::OutOfRange => {
                         self.warn("Some changes may have been missed, so the records are listed again.".to_owned());
                         self.token.clear();
                     }
-                    Some(refusal) if refusal.is_passing() && self.listed.is_some() => {
-                        self.warn(format!("Trying again: {refusal}"))
+                    Some(error) if error.is_transient() && self.listed.is_some() => {
+                        self.warn(format!("Trying again: {error}"))
                     }
                     _ => return Err(error),
                 }
@@ -202,41 +218,43 @@ impl Watch<'_> {
         self.warning = warning;
     }
 
-    async fn list<R: Record>(&mut self) -> anyhow::Result<()> {
-        let page = self.session.list::<R>(self.namespace, &self.filter, self.limit).await?;
+    async fn list(&mut self) -> anyhow::Result<()> {
+        let page = self.query.list().await?;
         self.warn(freshness::doubt(&page.freshness).unwrap_or_default());
-        note_limit(self.listed.is_none() && !page.next_page_token.is_empty(), self.limit);
+        note_limit(self.listed.is_none() && page.has_more, self.query.limit);
         let listed = self.listed.get_or_insert_default();
-        let uids: std::collections::HashSet<_> = page.records.iter().map(|record| record.header().uid).collect();
+        let uids: HashSet<_> = page.records.iter().map(|record| record.header().uid).collect();
         listed.retain(|uid, _| uids.contains(uid.as_str()));
         uids.into_iter().for_each(|uid| _ = listed.entry(uid.to_owned()).or_default());
         self.print_news(page.records.into_iter().rev().collect())
     }
 
     /// The watch begins before the list, so that nothing falls between them. What both have is printed once.
-    async fn follow<R: Record>(&mut self) -> anyhow::Result<()> {
+    async fn follow(&mut self) -> anyhow::Result<()> {
+        let Query { session, kind, namespace, .. } = self.query;
         let request = WatchBuildsRequest {
-            cluster: self.session.cluster.clone(),
-            namespace: self.namespace.to_owned(),
-            filter: self.filter.clone(),
+            cluster: session.cluster.clone(),
+            namespace: namespace.to_owned(),
+            filter: self.query.filter.clone(),
             resume_token: self.token.clone(),
             changes_only: true,
         };
-        let mut stream = self.session.stream(R::KIND.service(), &format!("Watch{}s", R::MESSAGE), request).await?;
+        let mut stream = session.stream(kind.service, &format!("Watch{}", kind.message_plural()), request).await?;
         loop {
-            let changes: Changes<R> = self.session.next(R::KIND.service(), &mut stream).await?;
+            let changes: WatchResponse = session.next(kind.service, &mut stream).await?;
             if self.token.is_empty() {
-                self.list::<R>().await?;
+                self.list().await?;
             }
             if changes.freshness.is_some() {
                 self.warn(freshness::doubt(&changes.freshness).unwrap_or_default());
             }
-            self.print_news(changes.records)?;
+            let records = changes.records.iter().map(|record| (kind.decode)(record));
+            self.print_news(records.collect::<Result<_, _>>()?)?;
             self.token = changes.resume_token;
         }
     }
 
-    fn print_news<R: Record>(&mut self, mut records: Vec<R>) -> anyhow::Result<()> {
+    fn print_news(&mut self, mut records: Vec<Box<dyn AnyRecord>>) -> anyhow::Result<()> {
         records.retain(|record| {
             let header = record.header();
             let Some(printed) = self.listed.as_mut().and_then(|listed| listed.get_mut(header.uid)) else { return true };
@@ -246,6 +264,6 @@ impl Watch<'_> {
             }
             is_new
         });
-        self.printer.print(&records)
+        self.query.printer.print(&records)
     }
 }

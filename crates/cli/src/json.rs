@@ -36,11 +36,11 @@ pub(crate) fn descriptor(name: &str) -> anyhow::Result<MessageDescriptor> {
 
 /// A message of `muster.v1` in protobuf's JSON form. `name` is its type, such as `Build`.
 pub fn to_value(name: &str, message: &impl Message) -> anyhow::Result<Value> {
-    from_dynamic(&DynamicMessage::decode(descriptor(name)?, &message.encode_to_vec()[..])?)
+    from_bytes(name, &message.encode_to_vec())
 }
 
-pub(crate) fn from_dynamic(message: &DynamicMessage) -> anyhow::Result<Value> {
-    let mut value = serde_json::to_value(message)?;
+pub(crate) fn from_bytes(name: &str, encoded: &[u8]) -> anyhow::Result<Value> {
+    let mut value = serde_json::to_value(DynamicMessage::decode(descriptor(name)?, encoded)?)?;
     restore_integers(&mut value);
     Ok(value)
 }

@@ -2,7 +2,6 @@
 //!
 //! It may depend on core and runtime crates. It also depends on the domain services, whose rules `check` runs.
 
-mod auditor;
 mod check;
 mod columns;
 mod control;
@@ -27,9 +26,6 @@ mod wait;
 
 use std::{ffi::OsString, io, process::ExitCode};
 
-use auditor::Auditor;
-use json::Format;
-use status::findings::Findings;
 use terminal::{Terminal, Tone};
 
 /// The verbs that read or change records.

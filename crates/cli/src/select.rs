@@ -1,14 +1,16 @@
 //! Saying which records a verb is about, as kubectl does.
 
+use std::collections::BTreeSet;
+
 use anyhow::{anyhow, bail, ensure};
-use clap::ValueEnum;
+use muster_api::v1::FleetStatus;
+use muster_model::{
+    UNNAMED,
+    kinds::{self, AnyRecord, ApiService, KindInfo, Record},
+};
 use muster_text::{is_dns_name, parse_namespace, quote};
 
-use crate::{
-    kind::{Kind, Record},
-    reach::Service,
-    session::Session,
-};
+use crate::session::Session;
 
 #[derive(Clone, Default, clap::Args)]
 #[group(skip)]
@@ -28,8 +30,8 @@ impl Scope {
     }
 
     /// The namespace to look in. Nodes are in none, so for machines and their kin the default is all.
-    pub fn of<'a>(&'a self, kind: Kind, session: &'a Session) -> &'a str {
-        let is_default = self.namespace.is_none() && !self.all_namespaces && kind.service() != Service::Machines;
+    pub fn of<'a>(&'a self, kind: &KindInfo, session: &'a Session) -> &'a str {
+        let is_default = self.namespace.is_none() && !self.all_namespaces && kind.service != ApiService::Machines;
         if is_default { &session.found.namespace } else { self.given() }
     }
 }
@@ -73,18 +75,25 @@ pub(crate) struct Subject {
 
 /// What a [`Subject`] says.
 pub(crate) struct Pick {
-    pub kind: Option<Kind>,
+    pub kind: Option<&'static KindInfo>,
     /// Empty if none was given.
     pub name: String,
     pub uid: Option<uuid::Uuid>,
     pub scope: Scope,
 }
 
-pub(crate) fn parse_kind(word: &str) -> anyhow::Result<Kind> {
-    Kind::from_str(word, true).map_err(|_| {
-        let kinds: Vec<_> = Kind::value_variants().iter().rev().map(|kind| kind.plural()).collect();
-        anyhow!("{} is not a kind of record; the kinds are {}", quote(word), kinds.join(", "))
-    })
+pub(crate) fn parse_kind(word: &str) -> anyhow::Result<&'static KindInfo> {
+    let is_named = |kind: &&KindInfo| {
+        [kind.singular, kind.plural].iter().chain(kind.aliases).any(|name| name.eq_ignore_ascii_case(word))
+    };
+    kinds::all()
+        .find(is_named)
+        .ok_or_else(|| anyhow!("{} is not a kind of record; the kinds are {}", quote(word), plurals()))
+}
+
+/// The plural of every kind, as a list for people.
+pub(crate) fn plurals() -> String {
+    kinds::all().rev().map(|kind| kind.plural).collect::<Vec<_>>().join(", ")
 }
 
 impl Subject {
@@ -102,7 +111,12 @@ impl Subject {
 }
 
 impl Pick {
-    pub fn new(kind: Option<Kind>, name: &str, uid: Option<uuid::Uuid>, scope: &Scope) -> anyhow::Result<Self> {
+    pub fn new(
+        kind: Option<&'static KindInfo>,
+        name: &str,
+        uid: Option<uuid::Uuid>,
+        scope: &Scope,
+    ) -> anyhow::Result<Self> {
         let (scope, name) = match name.split_once('/') {
             Some((namespace, name)) => {
                 let namespace = parse_namespace(namespace).map_err(|rule| anyhow!("{}: {rule}", quote(namespace)))?;
@@ -111,33 +125,32 @@ impl Pick {
             }
             None => (scope.clone(), name),
         };
-        let name = if name == "(local)" { "" } else { name };
+        let name = if name == UNNAMED { "" } else { name };
         ensure!(name.is_empty() || is_dns_name(name, 253), "{} is not a Kubernetes name", quote(name));
         Ok(Self { kind, name: name.to_owned(), uid, scope })
     }
 
     /// The namespace and the filter that find it.
-    pub fn query<'a>(&'a self, kind: Kind, session: &'a Session) -> anyhow::Result<(&'a str, String)> {
-        let (name, noun) = (&self.name, kind.singular());
+    pub fn query<'a>(&'a self, kind: &KindInfo, session: &'a Session) -> anyhow::Result<(&'a str, String)> {
+        let (name, noun) = (&self.name, kind.singular);
         match self.uid {
             Some(_) if !name.is_empty() => bail!("give either a name or --uid"),
             Some(uid) => Ok((self.scope.given(), format!("uid = \"{uid}\""))),
-            None if name.is_empty() && kind != Kind::Fleets => bail!("say which {noun}, as in `{noun} NAME`"),
+            None if name.is_empty() && kind != FleetStatus::INFO => bail!("say which {noun}, as in `{noun} NAME`"),
             // This cluster's own fleet is in no namespace.
             None => Ok((if name.is_empty() { "" } else { self.scope.of(kind, session) }, format!("name = \"{name}\""))),
         }
     }
 
     /// The record, if there is one.
-    pub async fn look<R: Record>(&self, session: &Session) -> anyhow::Result<Option<R>> {
-        let (namespace, filter) = self.query(R::KIND, session)?;
-        newest(session.list(namespace, &filter, if namespace.is_empty() { 100 } else { 1 }).await?.records)
+    pub async fn look(&self, kind: &KindInfo, session: &Session) -> anyhow::Result<Option<Box<dyn AnyRecord>>> {
+        let (namespace, filter) = self.query(kind, session)?;
+        newest(session.list_any(kind, namespace, &filter, namesakes_to_list(namespace)).await?.records)
     }
 
-    pub async fn find<R: Record>(&self, session: &Session) -> anyhow::Result<R> {
-        self.look(session)
-            .await?
-            .ok_or_else(|| anyhow!(self.missing(R::KIND.singular(), self.scope.of(R::KIND, session))))
+    pub async fn find(&self, kind: &KindInfo, session: &Session) -> anyhow::Result<Box<dyn AnyRecord>> {
+        let found = self.look(kind, session).await?;
+        found.ok_or_else(|| anyhow!(self.missing(kind.singular, self.scope.of(kind, session))))
     }
 
     pub fn missing(&self, noun: &str, namespace: &str) -> String {
@@ -153,12 +166,22 @@ impl Pick {
     }
 }
 
-/// The first of some namesakes, unless they are in several namespaces.
-pub(crate) fn newest<R: Record>(records: Vec<R>) -> anyhow::Result<Option<R>> {
-    let paths: std::collections::BTreeSet<_> = records.iter().map(|record| record.header().path()).collect();
+/// A search of all namespaces lists many records of a name, to find out whether the name is ambiguous.
+pub(crate) fn namesakes_to_list(namespace: &str) -> usize {
+    if namespace.is_empty() { 100 } else { 1 }
+}
+
+/// The first of some records that share a name. It is an error if they are in several namespaces.
+pub(crate) fn newest(records: Vec<Box<dyn AnyRecord>>) -> anyhow::Result<Option<Box<dyn AnyRecord>>> {
+    let paths: BTreeSet<_> = records.iter().map(|record| record.header().path()).collect();
     if paths.len() > 1 {
-        let paths: Vec<_> = paths.into_iter().collect();
-        bail!("that could be the {} {}; give -n or --uid", R::KIND.singular(), paths.join(" or "));
+        let paths = Vec::from_iter(paths).join(" or ");
+        bail!("that could be the {} {paths}; give -n or --uid", records[0].info().singular);
     }
     Ok(records.into_iter().next())
+}
+
+/// The end of a sentence that says where nothing was found.
+pub(crate) fn in_namespace(namespace: &str) -> String {
+    if namespace.is_empty() { String::new() } else { format!(" in the namespace {namespace}") }
 }

@@ -7,19 +7,17 @@ use muster_api::{
     v1::{Freshness, ListBuildsRequest},
 };
 use muster_connect::grpc::{Connection, Destination};
+use muster_model::kinds::{AnyRecord, ApiService, Decode, KindInfo, Record};
 use muster_text::describe;
 use prost::Message;
 use tokio::{sync::Mutex, time::timeout};
 use tonic::{Code, Request, Status, Streaming, client::Grpc, transport::Endpoint};
 use tonic_prost::ProstCodec;
 
-use crate::{
-    kind::Record,
-    reach::{Found, Route, Service, Target, Tunnel},
-};
+use crate::reach::{Found, Route, Target, Tunnel, url_flag};
 
-/// A little over what a service allows itself to begin an answer.
-const PATIENCE: Duration = Duration::from_secs(35);
+/// A little longer than the time in which a service must begin its answer.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(35);
 
 pub(crate) fn tune(endpoint: Endpoint) -> Endpoint {
     endpoint.http2_keep_alive_interval(Duration::from_secs(5)).keep_alive_timeout(Duration::from_secs(10))
@@ -27,11 +25,11 @@ pub(crate) fn tune(endpoint: Endpoint) -> Endpoint {
 
 /// A call that failed. It shows as the status's message alone.
 #[derive(Debug)]
-pub(crate) struct Refusal(pub Status);
+pub(crate) struct CallError(pub Status);
 
-impl Refusal {
+impl CallError {
     /// Whether the same call may work later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.0.code(), Code::Unavailable | Code::DeadlineExceeded)
             || matches!(self.fault(), Some(Fault::RateLimited | Fault::Overloaded | Fault::SlowReader))
     }
@@ -41,22 +39,30 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for CallError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0.message())
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for CallError {}
 
-/// The response of any List method. They differ only in their records, as their requests do not differ at all.
+/// The response of any List method, with its records still encoded.
 #[derive(Message)]
-pub(crate) struct Page<R: Message + Default + fmt::Debug> {
-    #[prost(message, repeated, tag = "1")]
-    pub records: Vec<R>,
+struct ListResponse {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    records: Vec<Vec<u8>>,
     #[prost(string, tag = "2")]
-    pub next_page_token: String,
+    next_page_token: String,
     #[prost(message, optional, tag = "3")]
+    freshness: Option<Freshness>,
+}
+
+/// Records, newest first.
+pub(crate) struct Page<R> {
+    pub records: Vec<R>,
+    /// True if more records match than were asked for.
+    pub has_more: bool,
     pub freshness: Option<Freshness>,
 }
 
@@ -80,13 +86,13 @@ impl Session {
         Ok(Self { found: target.find().await?, cluster, target: target.clone(), links: Default::default() })
     }
 
-    async fn link(&self, service: Service) -> Result<Link, Status> {
+    async fn link(&self, service: ApiService) -> Result<Link, Status> {
         let mut link = self.links[service as usize].lock().await;
         let made = match (&*link, &self.found.route) {
             (Some(link), _) => link.clone(),
             (None, Route::Installed(installed)) => Link::Tunnel(installed.tunnel(service).await?),
             (None, Route::Direct(urls)) => {
-                let missing = || format!("the {}'s URL is not known; give {}", service.name(), service.flag());
+                let missing = || format!("the {}'s URL is not known; give {}", service.name(), url_flag(service));
                 let destination = Destination {
                     url: urls[service as usize].clone().ok_or_else(|| Status::failed_precondition(missing()))?,
                     fallback: None,
@@ -101,12 +107,12 @@ impl Session {
         Ok(link.insert(made).clone())
     }
 
-    async fn begin<Q, A>(&self, service: Service, method: &str, message: Q) -> Result<Streaming<A>, Status>
+    async fn begin<Q, A>(&self, service: ApiService, method: &str, message: Q) -> Result<Streaming<A>, Status>
     where
         Q: Message + 'static,
         A: Message + Default + 'static,
     {
-        let path = format!("/muster.{}/{method}", service.api()).parse().map_err(|_| Status::unimplemented(method))?;
+        let path = format!("/{}/{method}", service.grpc_name()).parse().map_err(|_| Status::unimplemented(method))?;
         let (mut request, codec) = (Request::new(message), ProstCodec::<Q, A>::default());
         let broken = |error| Status::unavailable(describe(&error));
         let response = match self.link(service).await? {
@@ -130,11 +136,15 @@ impl Session {
     }
 
     /// Bounds a step of a call. If the connection is at fault, the next call makes a new one.
-    async fn guard<T>(&self, service: Service, step: impl Future<Output = Result<T, Status>>) -> Result<T, Refusal> {
-        let status = match timeout(PATIENCE, step).await {
+    async fn guard<T>(
+        &self,
+        service: ApiService,
+        step: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, CallError> {
+        let status = match timeout(ANSWER_TIMEOUT, step).await {
             Ok(Ok(done)) => return Ok(done),
             Ok(Err(status)) => status,
-            Err(_) => Status::unavailable(format!("there was no answer in {}s", PATIENCE.as_secs())),
+            Err(_) => Status::unavailable(format!("there was no answer in {}s", ANSWER_TIMEOUT.as_secs())),
         };
         let is_broken = Fault::of(&status).is_none()
             && matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled);
@@ -142,7 +152,7 @@ impl Session {
             self.links[service as usize].lock().await.take();
         }
         if !is_broken {
-            return Err(Refusal(status));
+            return Err(CallError(status));
         }
         let cause = std::iter::successors(std::error::Error::source(&status), |error| error.source()).last();
         let cause = cause.map_or_else(|| status.message().to_owned(), ToString::to_string);
@@ -150,10 +160,10 @@ impl Session {
             Route::Direct(urls) => urls[service as usize].iter().map(|url| format!("at {url}")).collect(),
             Route::Installed(_) => format!("in {}", self.found.place),
         };
-        Err(Refusal(Status::unavailable(format!("cannot reach the {} {place}: {cause}", service.name()))))
+        Err(CallError(Status::unavailable(format!("cannot reach the {} {place}: {cause}", service.name()))))
     }
 
-    pub async fn stream<Q, A>(&self, service: Service, method: &str, request: Q) -> Result<Streaming<A>, Refusal>
+    pub async fn stream<Q, A>(&self, service: ApiService, method: &str, request: Q) -> Result<Streaming<A>, CallError>
     where
         Q: Message + 'static,
         A: Message + Default + 'static,
@@ -161,14 +171,14 @@ impl Session {
         self.guard(service, self.begin(service, method, request)).await
     }
 
-    pub async fn next<A>(&self, service: Service, stream: &mut Streaming<A>) -> Result<A, Refusal> {
+    pub async fn next<A>(&self, service: ApiService, stream: &mut Streaming<A>) -> Result<A, CallError> {
         self.guard(service, async {
             stream.message().await?.ok_or_else(|| Status::unavailable("the call was cut off"))
         })
         .await
     }
 
-    pub async fn call<Q, A>(&self, service: Service, method: &str, request: Q) -> Result<A, Refusal>
+    pub async fn call<Q, A>(&self, service: ApiService, method: &str, request: Q) -> Result<A, CallError>
     where
         Q: Message + 'static,
         A: Message + Default + 'static,
@@ -176,22 +186,51 @@ impl Session {
         self.next(service, &mut self.stream(service, method, request).await?).await
     }
 
-    /// The newest `limit` records that match. The token is left set if there are more.
-    pub async fn list<R: Record>(&self, namespace: &str, filter: &str, limit: usize) -> Result<Page<R>, Refusal> {
-        let mut all = Page::<R>::default();
+    /// The newest `limit` records that match.
+    pub async fn list<R: Record>(&self, namespace: &str, filter: &str, limit: usize) -> Result<Page<R>, CallError> {
+        self.list_as(R::INFO, |bytes| R::decode(bytes), namespace, filter, limit).await
+    }
+
+    /// [`list`](Self::list), for a kind that is known only at run time.
+    pub async fn list_any(
+        &self,
+        kind: &KindInfo,
+        namespace: &str,
+        filter: &str,
+        limit: usize,
+    ) -> Result<Page<Box<dyn AnyRecord>>, CallError> {
+        self.list_as(kind, kind.decode, namespace, filter, limit).await
+    }
+
+    async fn list_as<R>(
+        &self,
+        kind: &KindInfo,
+        decode: Decode<R>,
+        namespace: &str,
+        filter: &str,
+        limit: usize,
+    ) -> Result<Page<R>, CallError> {
+        let method = format!("List{}", kind.message_plural());
+        let mut page = Page { records: Vec::new(), has_more: false, freshness: None };
+        let mut page_token = String::new();
         loop {
+            // The requests of all List methods have the same fields.
             let request = ListBuildsRequest {
                 cluster: self.cluster.clone(),
                 namespace: namespace.to_owned(),
                 filter: filter.to_owned(),
-                page_size: limit.saturating_sub(all.records.len()).min(1000).try_into().unwrap_or_default(),
-                page_token: all.next_page_token,
+                page_size: limit.saturating_sub(page.records.len()).min(1000).try_into().unwrap_or_default(),
+                page_token,
             };
-            let page: Page<R> = self.call(R::KIND.service(), R::LIST, request).await?;
-            all.records.extend(page.records);
-            (all.next_page_token, all.freshness) = (page.next_page_token, all.freshness.or(page.freshness));
-            if all.next_page_token.is_empty() || all.records.len() >= limit {
-                return Ok(all);
+            let response: ListResponse = self.call(kind.service, &method, request).await?;
+            for record in &response.records {
+                page.records.push(decode(record).map_err(|error| CallError(Status::internal(error.to_string())))?);
+            }
+            page_token = response.next_page_token;
+            page.has_more = !page_token.is_empty();
+            page.freshness = page.freshness.or(response.freshness);
+            if !page.has_more || page.records.len() >= limit {
+                return Ok(page);
             }
         }
     }

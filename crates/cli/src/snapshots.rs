@@ -3,16 +3,21 @@
 use std::time::Duration;
 
 use muster_api::{Time, duration::to_proto, v1::*};
+use muster_model::{
+    Kind,
+    kinds::{self, AnyRecord, ApiService, Builds, Workers},
+};
 use tonic::Status;
 
 use crate::{
-    columns::Layout,
+    columns::RecordTable,
     explain::View,
     json::{json_text, yaml_text},
-    kind::Record,
-    session::Refusal,
-    status::{Builds, Machines, Survey},
+    kind::record_value,
+    session::CallError,
+    status::{Answer, Survey},
     summary,
+    table::Table,
     terminal::Terminal,
 };
 
@@ -89,7 +94,7 @@ fn failed_build(name: &str, message: &str) -> Build {
     }
 }
 
-fn explanation(summary: &str, steps: &[(u64, &str, &str, &str)]) -> Option<Explanation> {
+fn explanation<K: Kind>(record: &K::Record, summary: &str, steps: &[(u64, &str, &str, &str)]) -> Option<Explanation> {
     let transition = |&(seconds, phase, reason, message): &(u64, &str, &str, &str)| Transition {
         event_time: ago(seconds),
         phase: phase.into(),
@@ -98,9 +103,11 @@ fn explanation(summary: &str, steps: &[(u64, &str, &str, &str)]) -> Option<Expla
         trace_id: format!("{seconds:032}"),
         ..Default::default()
     };
+    let transitions: Vec<_> = steps.iter().map(transition).collect();
     Some(Explanation {
         summary: summary.into(),
-        transitions: steps.iter().map(transition).collect(),
+        spans: K::spans(record, &transitions, now()),
+        transitions,
         ..Default::default()
     })
 }
@@ -111,9 +118,14 @@ fn explained_build(words: &str) -> ExplainBuildResponse {
         (500, "RUNNING", "Running", "It runs."),
         (200, "FAILED", "BackoffLimitExceeded", words),
     ];
+    let build = Build { trace_id: "ab".repeat(16), ..failed_build("link-7", words) };
     ExplainBuildResponse {
-        build: Some(Build { trace_id: "ab".repeat(16), ..failed_build("link-7", words) }),
-        explanation: explanation(&format!("The build ci/link-7 is FAILED (BackoffLimitExceeded). {words}"), &steps),
+        build: Some(build.clone()),
+        explanation: explanation::<Builds>(
+            &build,
+            &format!("The build ci/link-7 is FAILED (BackoffLimitExceeded). {words}"),
+            &steps,
+        ),
         evidence: vec![format!("It is classed as WORKLOAD. {words}")],
         ..Default::default()
     }
@@ -149,36 +161,29 @@ fn survey(words: &str, sick_machines: u64) -> Survey {
     };
     let recovered = Build { series: "recovered".into(), ..failed_build("recovered-1", "It has passed since.") };
     let obstacle = Some(Obstacle { reason: "ImagePullBackOff".into(), start_time: ago(90), ..Default::default() });
-    let builds = Builds {
-        series: vec![series("link"), BuildSummary { consecutive_failures: 0, ..series("recovered") }],
-        failed: vec![failed_build("link-7", words), failed_build("link-6", "An older one."), recovered],
-        open: vec![Build {
-            phase: build::Phase::Pending.into(),
-            obstacle,
-            ..failed_build("docs-2", "The image is not there.")
-        }],
-        ..Default::default()
+    let series = [series("link"), BuildSummary { consecutive_failures: 0, ..series("recovered") }];
+    let failed = [failed_build("link-7", words), failed_build("link-6", "An older one."), recovered];
+    let open =
+        Build { phase: build::Phase::Pending.into(), obstacle, ..failed_build("docs-2", "The image is not there.") };
+    let builds = [kinds::failed_build_problems(&failed, &series), open.live_problems()].concat();
+    let machines: Vec<_> = (0..sick_machines).map(machine).collect();
+    let answer = |problems, heading, counts: &str| {
+        let listed = ListProblemsResponse { problems, freshness: fresh(), ..Default::default() };
+        Ok(Answer { listed, totals: vec![(heading, counts.to_owned())], gap: None })
     };
-    let pool = WorkerPool { desired: 3, phase_counts: [("READY".into(), 3)].into(), ..Default::default() };
-    Survey {
-        place: "the context \"prod\"".into(),
-        now: now(),
-        since: Duration::from_secs(86_400),
-        builds: Ok((builds, fresh())),
-        pools: Ok((vec![pool], fresh())),
-        machines: Ok((Machines { machines: (0..sick_machines).map(machine).collect(), ..Default::default() }, fresh())),
-    }
+    let sick = machines.iter().flat_map(AnyRecord::live_problems).collect();
+    let answers = vec![
+        (ApiService::Builds, answer(builds, "Builds", "1 pending; 6 failed, 18 succeeded in 24h")),
+        (ApiService::Workers, answer(Vec::new(), "Workers", "3 of 3 ready, in 1 pool")),
+        (ApiService::Machines, answer(sick, "Machines", &crate::status::health(&machines))),
+    ];
+    Survey { place: "the context \"prod\"".into(), now: now(), answers }
 }
 
-fn table(build: &Build, wide: bool) -> String {
-    let layout = Layout { namespaces: wide, wide, headings: true };
-    let mut table = layout.table::<Build>();
-    layout.add(&mut table, build, now());
-    layout.add(
-        &mut table,
-        &Build { name: "new".into(), phase: build::Phase::Pending.into(), ..Default::default() },
-        now(),
-    );
+fn table(build: &Build, is_wide: bool) -> String {
+    let mut table = RecordTable { shows_namespaces: is_wide, is_wide, needs_headings: true, table: Table::default() };
+    table.add(build, now());
+    table.add(&Build { name: "new".into(), phase: build::Phase::Pending.into(), ..Default::default() }, now());
     table.render(PIPE)
 }
 
@@ -196,20 +201,11 @@ fn status_puts_problems_first_and_fits_a_screen() {
 #[test]
 fn status_never_calls_a_blind_cluster_fine() {
     let problems = vec!["Jobs cannot be listed: forbidden.".into()];
-    let blind = Survey {
-        builds: Ok((
-            Builds::default(),
-            Some(Freshness {
-                confirmed_through: ago(400),
-                stale: true,
-                problems,
-                read_time: ago(0),
-                ..Default::default()
-            }),
-        )),
-        machines: Err(Refusal(Status::unavailable("cannot reach the machine-health"))),
-        ..survey("", 0)
-    };
+    let freshness = Some(Freshness { confirmed_through: ago(400), stale: true, problems, ..Default::default() });
+    let listed = ListProblemsResponse { freshness, ..Default::default() };
+    let mut blind = survey("", 0);
+    blind.answers[0].1 = Ok(Answer { listed, totals: vec![("Builds", "none in 24h".into())], gap: None });
+    blind.answers[2].1 = Err(CallError(Status::unavailable("cannot reach the machine-health")));
     check("status-blind", &blind.render(NARROW, false));
 }
 
@@ -224,7 +220,11 @@ fn explain_gives_the_cause_the_timeline_and_the_trace() {
     ];
     let worker = ExplainWorkerResponse {
         worker: Some(Worker { pool: "queue".into(), ..Default::default() }),
-        explanation: explanation("The worker web/queue-0 is UNREADY (CrashLoop).", &steps),
+        explanation: explanation::<Workers>(
+            &Worker::default(),
+            "The worker web/queue-0 is UNREADY (CrashLoop).",
+            &steps,
+        ),
     };
     check("explain-worker", &View { trace_url: None, ..view }.worker(worker));
 }
@@ -245,7 +245,7 @@ fn control_characters_in_cluster_text_are_spelled_out_everywhere() {
     for field in [&mut build.name, &mut build.logs_url, &mut build.attempts[0].disruption] {
         *field = "a\u{1b}[8m\u{202e}".into();
     }
-    let value = Build { message: HOSTILE.into(), ..Default::default() }.to_value().unwrap();
+    let value = record_value(&Build { message: HOSTILE.into(), ..Default::default() }).unwrap();
     let view = View { terminal: NARROW, now: now(), trace_url: None };
     let outputs = [
         survey(HOSTILE, 1).render(PIPE, false),

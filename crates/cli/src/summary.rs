@@ -4,19 +4,18 @@ use std::time::Duration;
 
 use muster_api::{
     Time,
-    v1::{BuildSummary, SummarizeBuildsRequest, SummarizeBuildsResponse},
+    v1::{Build, BuildSummary, SummarizeBuildsRequest, SummarizeBuildsResponse},
 };
+use muster_model::kinds::{ApiService, Record};
 
 use crate::{
     columns::{age, length},
     freshness,
-    json::Format,
-    json::to_value,
-    kind::Kind,
+    json::{Format, to_value},
     now,
-    reach::{Service, Target},
-    select::{Matching, Scope},
-    session::{Refusal, Session},
+    reach::Target,
+    select::{Matching, Scope, in_namespace},
+    session::{CallError, Session},
     table::{Cell, Table},
     terminal::{Terminal, Tone, brief, print, remark},
 };
@@ -55,12 +54,13 @@ pub struct Summary {
 pub(crate) async fn summarize(
     session: &Session,
     mut request: SummarizeBuildsRequest,
-) -> Result<SummarizeBuildsResponse, Refusal> {
+) -> Result<SummarizeBuildsResponse, CallError> {
     request.cluster.clone_from(&session.cluster);
-    let mut all: SummarizeBuildsResponse = session.call(Service::Builds, "SummarizeBuilds", request.clone()).await?;
+    let mut all: SummarizeBuildsResponse = session.call(ApiService::Builds, "SummarizeBuilds", request.clone()).await?;
     while !all.next_page_token.is_empty() {
         request.page_token = all.next_page_token;
-        let page: SummarizeBuildsResponse = session.call(Service::Builds, "SummarizeBuilds", request.clone()).await?;
+        let page: SummarizeBuildsResponse =
+            session.call(ApiService::Builds, "SummarizeBuilds", request.clone()).await?;
         all.groups.extend(page.groups);
         all.next_page_token = page.next_page_token;
     }
@@ -70,7 +70,7 @@ pub(crate) async fn summarize(
 impl Summary {
     pub(crate) async fn run(&self) -> anyhow::Result<()> {
         let session = Session::open(&self.target).await?;
-        let namespace = self.scope.of(Kind::Builds, &session);
+        let namespace = self.scope.of(Build::INFO, &session);
         let request = SummarizeBuildsRequest {
             namespace: namespace.to_owned(),
             filter: self.matching.and(&format!("create_time > \"{}\"", now() - self.since)),
@@ -85,7 +85,7 @@ impl Summary {
             Some(Output::Json) => Format::Json,
             Some(Output::Yaml) => Format::Yaml,
             _ if answer.groups.is_empty() => {
-                let place = if namespace.is_empty() { String::new() } else { format!(" in the namespace {namespace}") };
+                let place = in_namespace(namespace);
                 remark(Tone::Plain, &format!("No builds of the last {} were found{place}.", brief(self.since)));
                 return Ok(());
             }

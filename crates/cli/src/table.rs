@@ -45,9 +45,9 @@ pub struct Table {
     rows: Vec<Vec<Cell>>,
     widths: Vec<usize>,
     /// Spaces before each row.
-    pub indent: usize,
+    indent: usize,
     /// Whether to cut the last column at the terminal's edge.
-    pub cut: bool,
+    cut: bool,
 }
 
 impl Table {
@@ -58,6 +58,11 @@ impl Table {
             table.row(headings.iter().map(|heading| Cell::new(Tone::Strong, heading)));
         }
         table
+    }
+
+    /// A table under a heading of its own, whose last column is cut at the terminal's edge.
+    pub fn indented() -> Self {
+        Self { indent: 2, cut: true, ..Self::default() }
     }
 
     /// Adds a row.

@@ -50,7 +50,7 @@ impl Tone {
             "FAILED" | "LOST" | "UNHEALTHY" | "DEGRADED" | "UNREADY" => Self::Bad,
             "PENDING" | "SUSPENDED" | "STARTING" | "STOPPING" | "SUSPECT" | "UNKNOWN" | "INITIALIZING" | "WAITING"
             | "PROVISIONING" | "PROVISIONED" | "DELETING" | "UNAVAILABLE" => Self::Warning,
-            "CANCELLED" | "SUPERSEDED" | "STOPPED" | "DELETED" => Self::Faint,
+            "CANCELLED" | "SUPERSEDED" | "STOPPED" | "DELETED" | "QUEUED" | "SIDECAR" => Self::Faint,
             _ => Self::Plain,
         }
     }

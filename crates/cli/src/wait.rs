@@ -8,16 +8,17 @@ use std::{
 
 use anyhow::{anyhow, bail, ensure};
 use muster_api::{Time, holds, v1::*};
+use muster_model::{
+    Kind,
+    kinds::{AnyRecord, Builds, Fleets, Pools, Record, ready_count, with_termination_message},
+};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    columns::ready_count,
-    explain::{sentence, with_last_words},
-    freshness,
-    kind::{Kind, Record},
-    now,
+    explain::sentence,
+    freshness, now,
     reach::Target,
-    select::{Pick, Subject, newest},
+    select::{Pick, Subject, namesakes_to_list, newest},
     session::Session,
     terminal::{Terminal, Tone, brief, print, remark, shorten},
 };
@@ -50,7 +51,7 @@ enum Verdict {
     Failed,
 }
 
-trait Awaited: Record {
+trait Awaited: Record + AnyRecord {
     /// How it stands, and that in words.
     fn judge(&self, now: Time) -> (Verdict, String);
 
@@ -76,7 +77,7 @@ impl Awaited for Build {
         if self.failure_class != 0 {
             words += &format!(" It is classed as {} ({}).", self.failure_class().as_str_name(), self.failure_reason);
         }
-        (verdict, with_last_words(words, self))
+        (verdict, with_termination_message(words, self))
     }
 }
 
@@ -170,10 +171,10 @@ impl Wait {
         let latest = "Muster has not answered.".to_owned();
         let mut progress = Progress { terminal: Terminal::stderr(), began: Instant::now(), quiet: self.quiet, latest };
         let waiting = async {
-            match pick.kind {
-                Some(Kind::Builds) => until_decided::<Build>(&pick, &session, &mut progress).await,
-                Some(Kind::Pools) => until_decided::<WorkerPool>(&pick, &session, &mut progress).await,
-                Some(Kind::Fleets) => until_decided::<FleetStatus>(&pick, &session, &mut progress).await,
+            match pick.kind.map(|kind| kind.name) {
+                Some(Builds::NAME) => until_decided::<Build>(&pick, &session, &mut progress).await,
+                Some(Pools::NAME) => until_decided::<WorkerPool>(&pick, &session, &mut progress).await,
+                Some(Fleets::NAME) => until_decided::<FleetStatus>(&pick, &session, &mut progress).await,
                 _ => bail!("wait for `build NAME`, `pool NAME`, `fleet` or `fleet NAME`"),
             }
         };
@@ -199,24 +200,25 @@ async fn until_decided<R: Awaited>(
     session: &Session,
     progress: &mut Progress,
 ) -> anyhow::Result<(Verdict, String)> {
-    let (namespace, mut filter) = pick.query(R::KIND, session)?;
-    let (mut proof, mut is_pinned) = (Proof::default(), pick.uid.is_some() && R::KIND == Kind::Builds);
+    let (namespace, mut filter) = pick.query(R::INFO, session)?;
+    let (mut proof, mut is_pinned) = (Proof::default(), pick.uid.is_some() && R::INFO == Build::INFO);
     loop {
-        let words = match session.list::<R>(namespace, &filter, if namespace.is_empty() { 100 } else { 1 }).await {
-            Err(refusal) if refusal.is_passing() => format!("Trying again: {refusal}"),
-            Err(refusal) => return Err(refusal.into()),
+        let words = match session.list_any(R::INFO, namespace, &filter, namesakes_to_list(namespace)).await {
+            Err(error) if error.is_transient() => format!("Trying again: {error}"),
+            Err(error) => return Err(error.into()),
             Ok(page) => {
                 let is_proven = proof.is_given(&page.freshness) || is_pinned;
                 let confirmed_through = page.freshness.as_ref().and_then(|freshness| freshness.confirmed_through);
-                let words = match newest(page.records)?.map(|record| (record.judge(now()), record)) {
-                    None if is_proven && R::KIND != Kind::Fleets => {
-                        return Err(anyhow!(pick.missing(R::KIND.singular(), namespace)));
+                let record = newest(page.records)?.map(|record| R::decode(&record.to_bytes()[..])).transpose()?;
+                let words = match record.map(|record| (record.judge(now()), record)) {
+                    None if is_proven && R::INFO != FleetStatus::INFO => {
+                        return Err(anyhow!(pick.missing(R::INFO.singular, namespace)));
                     }
                     // A fleet has no record until its first set or machine exists, which an installer may be about to make.
-                    None => format!("Muster has not seen that {} yet.", R::KIND.singular()),
+                    None => format!("Muster has not seen that {} yet.", R::INFO.singular),
                     Some(((Verdict::Open, words), record)) => {
                         // From here on it is this build, whatever later takes its name, and its ending is final.
-                        if R::KIND == Kind::Builds && is_proven {
+                        if R::INFO == Build::INFO && is_proven {
                             (filter, is_pinned) = (format!("uid = \"{}\"", record.header().uid), true);
                         }
                         words

@@ -10,10 +10,7 @@ mod store;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use muster_build_tracker::{Builds, Definitions};
-use muster_machine_health::{Hosts, Machines, Policies, Sets};
-use muster_model::{Kind, feed::GAP};
-use muster_worker_registry::{Pools, Workers};
+use muster_model::{feed::GAP, kinds};
 
 /// Two fifths of the services' time go to the system's allocator otherwise.
 #[global_allocator]
@@ -64,18 +61,10 @@ enum Service {
     MachineHealth(muster_machine_health::Settings),
 }
 
-/// The kinds of record that `MUSTER_RETENTION` may name.
-const KINDS: [&str; 9] = [
-    Builds::NAME,
-    Workers::NAME,
-    Pools::NAME,
-    Definitions::NAME,
-    Machines::NAME,
-    Sets::NAME,
-    Policies::NAME,
-    Hosts::NAME,
-    GAP,
-];
+/// The kinds of entry that `MUSTER_RETENTION` may name.
+fn retained_kinds() -> Vec<&'static str> {
+    kinds::all().rev().map(|kind| kind.name).chain([GAP]).collect()
+}
 
 /// What each service may write to the store, which itself knows no kinds.
 fn writers() -> Vec<muster_state_store::Writer> {
@@ -104,7 +93,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Dev(settings) => dev::run(settings).await.map_err(dev::show_last_words),
         Command::Serve(service) => match *service {
             Service::StateStore(settings) => {
-                settings.check_kinds(&KINDS)?;
+                settings.check_kinds(&retained_kinds())?;
                 muster_state_store::run(settings, writers()).await
             }
             Service::KubeWatcher(settings) => muster_kube_watcher::run(settings).await,
@@ -138,6 +127,8 @@ fn name_values_after_variables(command: clap::Command) -> clap::Command {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use muster_api::error::Fault;
     use strum::VariantArray;
 
@@ -156,6 +147,31 @@ mod tests {
             let (flag, variable) = (setting.get_long().unwrap(), setting.get_env().unwrap().to_str().unwrap());
             assert_eq!(variable.trim_start_matches("MUSTER_").to_lowercase().replace('_', "-"), flag);
             assert!(page.contains(&format!("| `{variable}` |")), "{variable} is not in docs/settings.md");
+        }
+    }
+
+    #[test]
+    fn the_store_indexes_exactly_the_fields_that_the_kinds_ask_for() {
+        let own = kinds::all().flat_map(|kind| kind.indexed).copied();
+        let wanted: BTreeSet<_> = own.chain(["phase", muster_model::PROBLEM_FIELD]).collect();
+        assert_eq!(wanted, muster_state_store::INDEXED_FIELDS.into());
+    }
+
+    #[test]
+    fn the_charts_viewer_may_read_every_kind() {
+        let rules: serde_json::Value =
+            serde_saphyr::from_str(include_str!("../../../deploy/helm/muster/files/rules.yaml")).unwrap();
+        let viewer = &rules["viewer"][0];
+        let resources: BTreeSet<_> = kinds::all().map(|kind| kind.resource()).collect();
+        assert_eq!(viewer["resources"], serde_json::json!(resources), "see deploy/helm/muster/files/rules.yaml");
+        assert_eq!(viewer["verbs"], serde_json::json!(["get", "list", "watch"]));
+    }
+
+    #[test]
+    fn every_kind_is_written_by_its_own_service() {
+        for kind in kinds::all() {
+            let writers: Vec<_> = writers().into_iter().filter(|(_, written)| written.contains(&kind.name)).collect();
+            assert_eq!(writers.iter().map(|(service, _)| *service).collect::<Vec<_>>(), [kind.service.name()]);
         }
     }
 

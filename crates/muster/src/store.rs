@@ -4,10 +4,11 @@ use anyhow::{Context, anyhow, ensure};
 use http::Uri;
 use muster_api::store::{MarkRestoredRequest, ResumeEffectsRequest, UnbindClusterRequest};
 use muster_cli::{
-    reach::{Route, Service, Target},
+    reach::{Route, Target},
     terminal::{Tone, escape, print, remark},
 };
 use muster_connect::grpc::parse_url;
+use muster_model::kinds::ApiService;
 use muster_store_client::Store;
 
 #[derive(clap::Subcommand)]
@@ -51,7 +52,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         remark(Tone::Faint, &format!("Telling the store in {}.", found.place));
         match found.route {
             Route::Direct(urls) => {
-                urls[Service::Store as usize].clone().context("the store's URL is not known; give --store")?
+                urls[ApiService::Store as usize].clone().context("the store's URL is not known; give --store")?
             }
             // The store takes these verbs only from its own account, so they take the right to exec in its pod.
             Route::Installed(installed) => {

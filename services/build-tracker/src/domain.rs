@@ -9,7 +9,10 @@ use muster_api::{
 use muster_causes::KubeReason;
 use muster_model::{
     BUILT_IN, Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, Seen,
-    Update, View, marks::BUILD_LABEL, tracked_uid,
+    Update, View,
+    kinds::{Builds, Definitions},
+    marks::BUILD_LABEL,
+    tracked_uid,
 };
 use muster_observe::owner_with_state;
 use muster_telemetry::past;
@@ -17,7 +20,6 @@ use prost::Message;
 
 use crate::{
     lifetime, metrics,
-    record::{Builds, Definitions},
     rules::{
         definition, details,
         effect::Effect,
@@ -242,7 +244,7 @@ fn read_nodes(observed: &mut Observations, build: Option<&Build>, job_timed_out:
     if unexplained.is_empty() || build.is_some_and(|build| nodes::has_all_node_facts(build, &unexplained)) {
         return;
     }
-    // Watching Nodes is optional, so no deadline may wait for their feed.
+    // WatchOptions Nodes is optional, so no deadline may wait for their feed.
     let proof = view.without_awaiting(|view| view.proof::<NodeState>(""));
     observed.node_coverage = if proof.exists() { NodeCoverage::Listed(proof) } else { NodeCoverage::Unlisted };
     if proof.exists() && !timed_out_unscheduled.is_empty() {

@@ -6,7 +6,7 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::{Api, Client};
 use muster_api::error::Fault;
 use muster_connect::kubernetes::explain;
-use muster_domain_service::{Mandate, Refusal, exactly};
+use muster_domain_service::{EffectFailure, ManagedScope, conditional};
 use muster_model::EffectError;
 use serde_json::Value;
 use tonic::Status;
@@ -15,23 +15,23 @@ use crate::rules::effect::Effect;
 
 const VALIDATION_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
+pub(crate) async fn perform(managed_scope: ManagedScope, effect: Effect) -> Result<(), EffectError> {
     let is_create = matches!(effect, Effect::Create(_));
     let classify = |error: &kube::Error| match error {
-        kube::Error::Api(status) if status.code == 409 || (status.code == 404 && !is_create) => Refusal::Overtaken,
-        _ if is_create && is_job_rejected(error) => Refusal::Permanent,
-        _ => Refusal::Passing,
+        kube::Error::Api(status) if status.code == 409 || (status.code == 404 && !is_create) => EffectFailure::Obsolete,
+        _ if is_create && is_job_rejected(error) => EffectFailure::Permanent,
+        _ => EffectFailure::Transient,
     };
-    mandate.perform(|client| send(client, &effect), classify).await
+    managed_scope.perform(|client| send(client, &effect), classify).await
 }
 
 async fn send(client: Client, effect: &Effect) -> kube::Result<()> {
     match effect {
         Effect::Create(job) => create(&client, job, "").await,
         Effect::Release(job, patch) => {
-            exactly::patch(&Api::<Job>::namespaced(client, &job.namespace), job, patch.clone()).await
+            conditional::patch(&Api::<Job>::namespaced(client, &job.namespace), job, patch.clone()).await
         }
-        Effect::Remove(job) => exactly::delete(&Api::<Job>::namespaced(client, &job.namespace), job).await,
+        Effect::Remove(job) => conditional::delete(&Api::<Job>::namespaced(client, &job.namespace), job).await,
     }
 }
 
@@ -65,8 +65,8 @@ fn is_admission_unready(message: &str) -> bool {
 }
 
 /// Asks the API server whether it would accept a Job.
-pub(crate) async fn validate(mandate: &Mandate, job: &Value) -> Result<(), Status> {
-    let client = mandate.client().await?;
+pub(crate) async fn validate(managed_scope: &ManagedScope, job: &Value) -> Result<(), Status> {
+    let client = managed_scope.client().await?;
     let unavailable =
         |cause: String| Fault::KubernetesUnavailable.status(format!("the template cannot be checked: {cause}"));
     let answer = tokio::time::timeout(VALIDATION_TIMEOUT, create(&client, job, "&dryRun=All")).await;

@@ -9,7 +9,6 @@ mod effects;
 mod lifetime;
 mod logs_url;
 mod metrics;
-mod record;
 mod rules;
 mod template;
 
@@ -22,15 +21,14 @@ use muster_api::{
         build_tracker_server::{BuildTracker, BuildTrackerServer},
     },
 };
-use muster_domain_service::{Mandate, Service, kinds_of};
+use muster_domain_service::{ManagedScope, Service, kinds_of};
 use muster_filter::{Selector, is_label};
-use muster_model::{Domain, Scope};
+use muster_model::{Domain, Scope, kinds::ApiService};
 
-pub use crate::record::{Builds, Definitions};
 use crate::{api::Api, domain::BuildDomain, logs_url::LogsUrl};
 
 /// The service's name, which is also that of its lease.
-pub const NAME: &str = "build-tracker";
+pub const NAME: &str = ApiService::Builds.name();
 
 /// Settings of the build-tracker.
 #[derive(Debug, clap::Args)]
@@ -87,26 +85,31 @@ pub fn kinds() -> Vec<&'static str> {
 
 /// Runs the build-tracker until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let (service, api) = assemble(&settings, Mandate::new(&settings.service).await?);
+    let (service, api) = assemble(&settings, ManagedScope::new(&settings.service).await?);
     service.serve(&settings.service, BuildTrackerServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
 }
 
 /// Its reconciler and its API, with no process around them.
-pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl BuildTracker + use<>) {
+pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, impl BuildTracker + use<>) {
     let domain = BuildDomain {
         jobs: Scope(settings.build_selector.clone()),
         pods: settings.build_pod_selector.0.iter().cloned().map(Scope).collect(),
         series_label: settings.series_label.clone(),
-        managed_namespaces: mandate.namespaces().to_vec(),
+        managed_namespaces: managed_scope.namespaces().to_vec(),
     };
-    let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
+    let mut service = Service::new(NAME, &settings.service, &managed_scope, domain, effects::perform);
     service.report_selectors(Selection {
         build_selector: settings.build_selector.to_string(),
         build_pod_selectors: settings.build_pod_selector.0.iter().map(Selector::to_string).collect(),
         ..Selection::default()
     });
     metrics::add_to(&mut service);
-    let api =
-        Api { builds: service.records(), definitions: service.records(), mandate, logs_url: settings.logs_url.clone() };
+    let api = Api {
+        reader: service.reader().clone(),
+        builds: service.reader().records(),
+        definitions: service.reader().records(),
+        managed_scope,
+        logs_url: settings.logs_url.clone(),
+    };
     (service, api)
 }

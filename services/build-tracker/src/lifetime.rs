@@ -4,10 +4,8 @@ use muster_api::{
     Time,
     v1::{Attempt, Build, ContainerRun, attempt, build::Phase},
 };
-use muster_model::Kind;
+use muster_model::{Kind, kinds::Builds};
 use muster_telemetry::past::{KeyValue, PastSpan};
-
-use crate::record::Builds;
 
 /// Whether a change gives a build an ending with all its details. This happens twice if a LOST build is corrected.
 pub(crate) fn is_completed_by(before: Option<&Build>, after: &Build) -> bool {

@@ -11,10 +11,9 @@ use muster_api::{
     },
     v1::{Build, build::Phase},
 };
-use muster_domain_service::{Service, Tally};
+use muster_domain_service::{GroupedGauge, Service};
+use muster_model::kinds::Builds;
 use muster_telemetry::metrics::{Buckets, GaugeSpec, Timings};
-
-use crate::record::Builds;
 
 /// Long enough for a monthly build, and a bound on the work if builds are kept for years.
 const STREAK_WINDOW: Duration = Duration::from_secs(35 * 86_400);
@@ -28,8 +27,8 @@ static DURATIONS: LazyLock<Timings<2>> = LazyLock::new(|| {
 
 pub(crate) fn add_to(service: &mut Service) {
     TIMED.into_iter().for_each(|phase| time(&Build { phase: phase.into(), ..Build::default() }));
-    service.tally::<Builds>(Tally {
-        dial: GaugeSpec(
+    service.add_gauge::<Builds>(GroupedGauge {
+        spec: GaugeSpec(
             "series_consecutive_failures",
             &["record_namespace", "series"],
             "Failures since a series last succeeded",

@@ -7,8 +7,8 @@
 mod api;
 mod domain;
 mod effects;
+mod fleet_id;
 mod metrics;
-mod record;
 mod rules;
 
 use std::time::Duration;
@@ -20,17 +20,15 @@ use muster_api::{
         machine_health_server::{MachineHealth, MachineHealthServer},
     },
 };
-use muster_domain_service::{Mandate, Service, kinds_of};
+use muster_domain_service::{ManagedScope, Service, kinds_of};
 use muster_filter::Selector;
-use muster_model::{Domain, Scope};
+use muster_model::{Domain, Scope, kinds::ApiService};
 use muster_text::{parse_duration_between, show_duration};
 
-use crate::{api::Api, domain::MachineDomain, rules::fleet::Gate};
-
-pub use crate::record::{Fleets, Hosts, Machines, Policies, Sets};
+use crate::{api::Api, domain::MachineDomain, rules::fleet::BootstrapCriteria};
 
 /// The service's name, which is also that of its lease.
-pub const NAME: &str = "machine-health";
+pub const NAME: &str = ApiService::Machines.name();
 
 /// Settings of the machine-health.
 #[derive(Debug, clap::Args)]
@@ -40,10 +38,10 @@ pub struct Settings {
     #[arg(long, env = "MUSTER_MACHINE_SELECTOR", default_value = "", hide_default_value = true)]
     machine_selector: Selector,
     /// How many machines must be running for a fleet to be Available, if it expects more than one
-    #[arg(long, env = "MUSTER_BOOTSTRAP_MINIMUM", default_value_t = Gate::default().minimum)]
+    #[arg(long, env = "MUSTER_BOOTSTRAP_MINIMUM", default_value_t = BootstrapCriteria::default().minimum)]
     bootstrap_minimum: u16,
     /// How long after its first set was created a fleet that is not Available becomes Degraded
-    #[arg(long, env = "MUSTER_BOOTSTRAP_GRACE", default_value = show_duration(Gate::default().grace))]
+    #[arg(long, env = "MUSTER_BOOTSTRAP_GRACE", default_value = show_duration(BootstrapCriteria::default().grace))]
     #[arg(value_parser = |text: &str| parse_duration_between(text, Duration::ZERO, Duration::from_secs(86_400)))]
     bootstrap_grace: Duration,
     #[command(flatten)]
@@ -62,32 +60,33 @@ pub fn kinds() -> Vec<&'static str> {
 
 /// Runs the machine-health until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let (service, api) = assemble(&settings, Mandate::new(&settings.service).await?);
+    let (service, api) = assemble(&settings, ManagedScope::new(&settings.service).await?);
     service
         .serve(&settings.service, MachineHealthServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES))
         .await
 }
 
 /// Its reconciler and its API, with no process around them.
-pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl MachineHealth + use<>) {
+pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, impl MachineHealth + use<>) {
     let domain = MachineDomain {
         scope: Scope(settings.machine_selector.clone()),
-        managed_namespaces: mandate.namespaces().to_vec(),
-        gate: Gate { minimum: settings.bootstrap_minimum, grace: settings.bootstrap_grace },
+        managed_namespaces: managed_scope.namespaces().to_vec(),
+        bootstrap: BootstrapCriteria { minimum: settings.bootstrap_minimum, grace: settings.bootstrap_grace },
     };
-    let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
+    let mut service = Service::new(NAME, &settings.service, &managed_scope, domain, effects::perform);
     service.report_selectors(Selection {
         machine_selector: settings.machine_selector.to_string(),
         ..Selection::default()
     });
     metrics::add_to(&mut service);
     let api = Api {
-        machines: service.records(),
-        hosts: service.records(),
-        sets: service.records(),
-        policies: service.records(),
-        fleets: service.records(),
-        mandate,
+        reader: service.reader().clone(),
+        machines: service.reader().records(),
+        hosts: service.reader().records(),
+        sets: service.reader().records(),
+        policies: service.reader().records(),
+        fleets: service.reader().records(),
+        managed_scope,
     };
     (service, api)
 }

@@ -48,6 +48,7 @@ use crate::{
     store::Store,
 };
 
+pub use crate::terms::INDEXED_FIELDS;
 pub use access::Writer;
 pub use settings::{MigrateSettings, Settings};
 

@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use crate::filter_sql;
 
 /// The fields that are indexed, beside the namespace and every label. One more needs a migration that adds its rows.
-const FIELDS: [&str; 3] = ["phase", "pool", "series"];
+pub const INDEXED_FIELDS: [&str; 4] = ["phase", "pool", "problem", "series"];
 const NAMESPACE: &str = "namespace";
 /// The most alternatives that are looked up one by one.
 const ALTERNATIVES: usize = 16;
@@ -51,8 +51,8 @@ fn text(value: &Option<Value>) -> Option<&str> {
     }
 }
 
-/// A listing, with the values of its [`FIELDS`].
-struct Indexed<'a>(&'a Listing, [Option<Value>; FIELDS.len()]);
+/// A listing, with the values of its [`INDEXED_FIELDS`].
+struct Indexed<'a>(&'a Listing, [Option<Value>; INDEXED_FIELDS.len()]);
 
 impl Indexed<'_> {
     fn place(&self) -> (Time, i64) {
@@ -62,7 +62,8 @@ impl Indexed<'_> {
     fn facts(&self) -> Vec<Fact<'_>> {
         let Self(listing, values) = self;
         let namespace = Some(["field", NAMESPACE, &listing.namespace]).filter(|_| !listing.namespace.is_empty());
-        let fields = FIELDS.into_iter().zip(values).filter_map(|(name, value)| Some(["field", name, text(value)?]));
+        let fields =
+            INDEXED_FIELDS.into_iter().zip(values).filter_map(|(name, value)| Some(["field", name, text(value)?]));
         let mut facts: Vec<_> = listing.labels.iter().map(|(key, value)| ["label", key, value]).collect();
         facts.extend(fields.chain(namespace));
         facts.sort_unstable();
@@ -74,8 +75,8 @@ impl Indexed<'_> {
 pub(crate) fn changes<'a>(cluster: &str, plan: &'a Plan) -> [Vec<Row<'a>>; 2] {
     let mut changes = [Vec::new(), Vec::new()];
     for (key, span) in plan.spans() {
-        let span =
-            span.map(|entry| entry?.listing.as_ref().map(|listing| Indexed(listing, listing.read_fields(FIELDS))));
+        let span = span
+            .map(|entry| entry?.listing.as_ref().map(|listing| Indexed(listing, listing.read_fields(INDEXED_FIELDS))));
         let [before, after] = span.each_ref().map(|it| it.as_ref().map(|it| (it.place(), it.facts())));
         for (rows, (own, other)) in changes.iter_mut().zip([(&before, &after), (&after, &before)]) {
             let Some((place @ (create_time, sequence), facts)) = own else { continue };
@@ -113,7 +114,7 @@ fn implied(filter: &Filter) -> Vec<Vec<Fact<'_>>> {
                 |(target, value)| match target {
                     Target::Label(key) => Some(["label", key, value]),
                     Target::Field(name) => {
-                        (name == NAMESPACE || FIELDS.contains(&name.as_str())).then_some(["field", name, value])
+                        (name == NAMESPACE || INDEXED_FIELDS.contains(&name.as_str())).then_some(["field", name, value])
                     }
                 },
             );

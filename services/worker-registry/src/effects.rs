@@ -7,22 +7,22 @@ use kube::{
 };
 use muster_api::{error::Fault, store::DeploymentState, v1::WorkerPool};
 use muster_connect::kubernetes::explain;
-use muster_domain_service::{Mandate, Refusal, exactly};
+use muster_domain_service::{EffectFailure, ManagedScope, conditional};
 use muster_model::{EffectError, ObjectState, Target, marks::LEAVING_ANNOTATION, workload::is_built_in_workload};
 use serde_json::json;
 use tonic::Status;
 
 use crate::rules::effect::Effect;
 
-pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
+pub(crate) async fn perform(managed_scope: ManagedScope, effect: Effect) -> Result<(), EffectError> {
     let classify = |error: &kube::Error| match error {
         // A failed `test` in a JSON patch gets only this message. The Deployment has changed since the rule read it.
         kube::Error::Api(status) if status.code == 422 && status.message.contains("rejected our request") => {
-            Refusal::Overtaken
+            EffectFailure::Obsolete
         }
-        _ => Refusal::of(error),
+        _ => EffectFailure::of(error),
     };
-    mandate.perform(|client| send(client, effect), classify).await
+    managed_scope.perform(|client| send(client, effect), classify).await
 }
 
 async fn send(client: Client, effect: Effect) -> kube::Result<()> {
@@ -41,15 +41,15 @@ async fn send(client: Client, effect: Effect) -> kube::Result<()> {
             let annotations =
                 json!({"controller.kubernetes.io/pod-deletion-cost": i32::MIN.to_string(), LEAVING_ANNOTATION: "true"});
             let patch = json!({"metadata": {"annotations": annotations}});
-            exactly::patch(&Api::<Pod>::namespaced(client, &pod.namespace), &pod, patch).await
+            conditional::patch(&Api::<Pod>::namespaced(client, &pod.namespace), &pod, patch).await
         }
-        Effect::Delete(pod) => exactly::delete(&Api::<Pod>::namespaced(client, &pod.namespace), &pod).await,
+        Effect::Delete(pod) => conditional::delete(&Api::<Pod>::namespaced(client, &pod.namespace), &pod).await,
     }
 }
 
 /// Refuses to take over a Deployment that an autoscaler targets.
-pub(crate) async fn check_no_autoscaler(mandate: &Mandate, pool: &WorkerPool) -> Result<(), Status> {
-    let autoscalers = Api::<HorizontalPodAutoscaler>::namespaced(mandate.client().await?, &pool.namespace)
+pub(crate) async fn check_no_autoscaler(managed_scope: &ManagedScope, pool: &WorkerPool) -> Result<(), Status> {
+    let autoscalers = Api::<HorizontalPodAutoscaler>::namespaced(managed_scope.client().await?, &pool.namespace)
         .list(&ListParams::default())
         .await;
     let autoscalers = autoscalers.map_err(|error| {

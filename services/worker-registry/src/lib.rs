@@ -7,7 +7,6 @@ mod api;
 mod domain;
 mod effects;
 mod metrics;
-mod record;
 mod rules;
 
 use muster_api::{
@@ -17,18 +16,20 @@ use muster_api::{
         worker_registry_server::{WorkerRegistry, WorkerRegistryServer},
     },
 };
-use muster_domain_service::{Mandate, Service, kinds_of};
+use muster_domain_service::{ManagedScope, Service, kinds_of};
 use muster_filter::Selector;
-use muster_model::{Domain, Scope};
+use muster_model::{
+    Domain, Scope,
+    kinds::{ApiService, Workers},
+};
 
-pub use crate::record::{Pools, Workers};
 use crate::{
     api::{Api, BeatBatcher, PoolQueues},
     domain::WorkerDomain,
 };
 
 /// The service's name, which is also that of its lease.
-pub const NAME: &str = "worker-registry";
+pub const NAME: &str = ApiService::Workers.name();
 
 /// Settings of the worker-registry.
 #[derive(Debug, clap::Args)]
@@ -53,24 +54,31 @@ pub fn kinds() -> Vec<&'static str> {
 
 /// Runs the worker-registry until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let (service, api) = assemble(&settings, Mandate::new(&settings.service).await?);
+    let (service, api) = assemble(&settings, ManagedScope::new(&settings.service).await?);
     service
         .serve(&settings.service, WorkerRegistryServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES))
         .await
 }
 
 /// Its reconciler and its API, with no process around them.
-pub fn assemble(settings: &Settings, mandate: Mandate) -> (Service, impl WorkerRegistry + use<>) {
+pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, impl WorkerRegistry + use<>) {
     let domain = WorkerDomain {
         scope: Scope(settings.worker_selector.clone()),
-        managed_namespaces: mandate.namespaces().to_vec(),
+        managed_namespaces: managed_scope.namespaces().to_vec(),
     };
-    let mut service = Service::new(NAME, &settings.service, &mandate, domain, effects::perform);
+    let mut service = Service::new(NAME, &settings.service, &managed_scope, domain, effects::perform);
     service
         .report_selectors(Selection { worker_selector: settings.worker_selector.to_string(), ..Selection::default() });
     metrics::add_to(&mut service);
-    let workers = service.records::<record::Workers>();
+    let workers = service.reader().records::<Workers>();
     let beats = BeatBatcher::start(workers.store().clone());
-    let api = Api { beats, queues: PoolQueues::default(), workers, pools: service.records(), mandate };
+    let api = Api {
+        reader: service.reader().clone(),
+        beats,
+        queues: PoolQueues::default(),
+        workers,
+        pools: service.reader().records(),
+        managed_scope,
+    };
     (service, api)
 }

@@ -12,21 +12,23 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Auditor, Findings, Format,
     check::{
+        auditor::Auditor,
         drift::{self, Drift},
         dump::Dump,
         evidence::Evidence,
+        findings::Findings,
         judge::judge,
         selection::Selection,
     },
+    json::Format,
     reach::Target,
     table::{Cell, Table},
     terminal::{Terminal, Tone, print_findings, remark},
 };
 
 /// How long one page of a list may take.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The arguments of `muster audit`.
 #[derive(clap::Args)]
@@ -114,7 +116,7 @@ impl Audit {
             let request = Request::new(kind.path(group, version, namespace));
             let mut params = ListParams::default().limit(500);
             loop {
-                let page = match timeout(PATIENCE, client.request_text(request.list(&params)?)).await {
+                let page = match timeout(PAGE_TIMEOUT, client.request_text(request.list(&params)?)).await {
                     Ok(Ok(page)) => page,
                     Ok(Err(kube::Error::Api(status))) if status.code == 404 && params.continue_token.is_none() => {
                         continue 'versions;

@@ -5,24 +5,24 @@ use std::{
     sync::Arc,
 };
 
-use crate::Findings;
 use anyhow::bail;
 use muster_api::{
     Time, holds,
     store::{Entry, Key, Position, WatchResponse, commit_response::Outcome, watch_response::Change},
     v1::WorkerPool,
 };
-use muster_build_tracker::Builds;
 use muster_filter::Selector;
-use muster_machine_health::{Fleets, Hosts, Machines, Policies, Sets};
-use muster_model::{Domain, Kind};
+use muster_model::{
+    Domain, Kind,
+    kinds::{Builds, Fleets, Hosts, Machines, Policies, Pools, Sets, Workers},
+};
 use muster_reconcile::Engine;
-use muster_worker_registry::{Pools, Workers};
 use prost::Message;
 use tokio::time::Instant;
 
 use crate::check::{
     evidence::Evidence,
+    findings::Findings,
     narrowed::{Missing, has_only_some_machines},
 };
 

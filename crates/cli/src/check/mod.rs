@@ -5,10 +5,12 @@
 //! runs the rules.
 
 mod audit;
+mod auditor;
 mod drift;
 mod dump;
 mod evidence;
 mod files;
+mod findings;
 mod judge;
 mod narrowed;
 mod selection;
@@ -17,12 +19,14 @@ mod tests;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use crate::{
-    Findings, Format,
-    terminal::{Terminal, Tone, print_findings, remark},
-};
 use anyhow::bail;
 use muster_api::Time;
+
+use crate::{
+    check::findings::Findings,
+    json::Format,
+    terminal::{Terminal, Tone, print_findings, remark},
+};
 
 pub use crate::check::audit::Audit;
 use crate::check::{

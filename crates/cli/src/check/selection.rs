@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::Findings;
 use anyhow::{anyhow, bail};
 use muster_api::v1::Freshness;
 use muster_filter::Selector;
+
+use crate::check::findings::Findings;
 
 /// The default is everything but plain pods.
 #[derive(Default)]

@@ -4,14 +4,19 @@ mod view;
 
 use anyhow::bail;
 use muster_api::v1::*;
+use muster_model::{
+    Kind,
+    kinds::{AnyRecord, Builds, KindInfo, Machines, Record, Workers},
+};
 use prost::Message;
 use serde_json::Value;
-pub(crate) use view::{View, sentence, with_last_words};
+
+pub(crate) use view::{View, sentence};
 
 use crate::{
     freshness,
     json::{Format, to_value},
-    kind::{Kind, Record, for_kind},
+    kind::record_value,
     now,
     reach::Target,
     select::{Pick, Subject},
@@ -47,58 +52,49 @@ impl Explain {
             None => guess(&pick, &session).await?,
         };
         let view = View { terminal: Terminal::stdout(), now: now(), trace_url: self.trace_url.as_deref() };
-        let (value, text) = match kind {
-            Kind::Builds => {
-                let answer = ask::<Build, _>(&pick, &session).await?;
-                (to_value("ExplainBuildResponse", &answer)?, view.build(answer))
+        let record = pick.find(kind, &session).await?;
+        let (value, text) = match kind.name {
+            Builds::NAME => ask(&session, &*record, |answer| view.build(answer)).await?,
+            Workers::NAME => ask(&session, &*record, |answer| view.worker(answer)).await?,
+            Machines::NAME => ask(&session, &*record, |answer| view.machine(answer)).await?,
+            // The other kinds have no Explain method, and are described by their own conditions.
+            _ => {
+                freshness::warn(&session.list_any(kind, record.header().namespace, "", 1).await?.freshness);
+                (record_value(&*record)?, view.other(&*record)?)
             }
-            Kind::Workers => {
-                let answer = ask::<Worker, _>(&pick, &session).await?;
-                (to_value("ExplainWorkerResponse", &answer)?, view.worker(answer))
-            }
-            Kind::Machines => {
-                let answer = ask::<Machine, _>(&pick, &session).await?;
-                (to_value("ExplainMachineResponse", &answer)?, view.machine(answer))
-            }
-            _ => for_kind!(kind, describe(&pick, &session, &view))?,
         };
         Ok(print(&self.output.map_or(text, |format| format.write(&value)))?)
     }
 }
 
-async fn exists<R: Record>(pick: &Pick, session: &Session) -> anyhow::Result<bool> {
-    Ok(pick.look::<R>(session).await?.is_some())
-}
-
 /// The kind of a record that was given by its name or uid alone.
-async fn guess(pick: &Pick, session: &Session) -> anyhow::Result<Kind> {
+async fn guess(pick: &Pick, session: &Session) -> anyhow::Result<&'static KindInfo> {
     let (mut found, mut failure) = (Vec::new(), None);
-    for kind in [Kind::Builds, Kind::Workers, Kind::Machines, Kind::Pools] {
-        match for_kind!(kind, exists(pick, session)) {
-            Ok(is_there) => found.extend(is_there.then_some(kind)),
+    for kind in [Build::INFO, Worker::INFO, Machine::INFO, WorkerPool::INFO] {
+        match pick.look(kind, session).await {
+            Ok(record) => found.extend(record.map(|_| kind)),
             Err(error) => failure = failure.or(Some(error)),
         }
     }
     match (&found[..], failure) {
         ([kind], _) => Ok(*kind),
         ([], Some(error)) => Err(error),
-        ([], None) => bail!(pick.missing("build, worker, machine or pool", pick.scope.of(Kind::Builds, session))),
+        ([], None) => bail!(pick.missing("build, worker, machine or pool", pick.scope.of(Build::INFO, session))),
         ([one, other, ..], _) => {
-            bail!("a {0} and a {1} have that name; put `{0}` or `{1}` before it", one.singular(), other.singular())
+            bail!("a {0} and a {1} have that name; put `{0}` or `{1}` before it", one.singular, other.singular)
         }
     }
 }
 
-async fn ask<R: Record, A: Message + Default + 'static>(pick: &Pick, session: &Session) -> anyhow::Result<A> {
-    let record = pick.find::<R>(session).await?;
+/// Calls the Explain method of the record's kind. Returns the answer as JSON and as text.
+async fn ask<A: Message + Default + 'static>(
+    session: &Session,
+    record: &dyn AnyRecord,
+    render: impl FnOnce(A) -> String,
+) -> anyhow::Result<(Value, String)> {
     let (namespace, uid) = (record.header().namespace.to_owned(), record.header().uid.to_owned());
     let request = ExplainBuildRequest { cluster: session.cluster.clone(), namespace, uid, name: String::new() };
-    Ok(session.call(R::KIND.service(), &format!("Explain{}", R::MESSAGE), request).await?)
-}
-
-/// The kinds that have no Explain method are told by their own conditions.
-async fn describe<R: Record>(pick: &Pick, session: &Session, view: &View<'_>) -> anyhow::Result<(Value, String)> {
-    let record = pick.find::<R>(session).await?;
-    freshness::warn(&session.list::<R>(record.header().namespace, "", 1).await?.freshness);
-    Ok((record.to_value()?, view.other(&record)?))
+    let method = format!("Explain{}", record.info().message);
+    let answer: A = session.call(record.info().service, &method, request).await?;
+    Ok((to_value(&format!("{method}Response"), &answer)?, render(answer)))
 }

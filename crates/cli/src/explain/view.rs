@@ -1,14 +1,19 @@
 //! An explanation as text.
 
 use muster_api::{Time, v1::*};
+use muster_model::{
+    Kind,
+    kinds::{AnyRecord, Machines, with_termination_message},
+    span::time_of,
+};
 use muster_text::path;
 use serde_json::Value;
 
 use crate::{
     freshness,
-    kind::Record,
+    kind::record_value,
     table::{Cell, Table},
-    terminal::{Terminal, Tone, escape, shorten},
+    terminal::{Terminal, Tone, escape},
     timeline,
 };
 
@@ -16,20 +21,9 @@ use crate::{
 const SHOWN: usize = 20;
 
 /// A record's state and its cause.
-pub(crate) fn sentence(record: &impl Record) -> String {
+pub(crate) fn sentence(record: &dyn AnyRecord) -> String {
     let header = record.header();
     format!("The {} is {} ({}). {}", record.title(), header.phase, header.reason, header.message)
-}
-
-/// `words`, and then what a failed build's last attempt wrote to its termination log.
-pub(crate) fn with_last_words(words: String, build: &Build) -> String {
-    let last = build.attempts.iter().rfind(|attempt| attempt.phase() == attempt::Phase::Failed);
-    match last.map(|attempt| attempt.termination_message.trim()) {
-        Some(message) if build.phase() == build::Phase::Failed && !words.contains(message) => {
-            format!("{words} It wrote: {}", shorten(message, 300))
-        }
-        _ => words,
-    }
 }
 
 pub(crate) struct View<'a> {
@@ -41,9 +35,9 @@ pub(crate) struct View<'a> {
 impl View<'_> {
     pub fn build(&self, answer: ExplainBuildResponse) -> String {
         let (build, mut explanation) = (answer.build.unwrap_or_default(), answer.explanation.unwrap_or_default());
-        explanation.summary = with_last_words(explanation.summary, &build);
+        explanation.summary = with_termination_message(explanation.summary, &build);
         let mut text = self.cause(&build, &explanation);
-        text += &timeline::render(&timeline::of_build(&build, self.now), self.terminal);
+        text += &timeline::render(&explanation.spans, self.terminal);
         text += &self.section("Evidence", answer.evidence);
         text += &self.history(&explanation);
         let facts = [("Image", &*build.output_image), ("Logs", &build.logs_url)];
@@ -52,11 +46,10 @@ impl View<'_> {
 
     pub fn worker(&self, answer: ExplainWorkerResponse) -> String {
         let (worker, explanation) = (answer.worker.unwrap_or_default(), answer.explanation.unwrap_or_default());
-        let has_ended = matches!(worker.phase(), worker::Phase::Stopped | worker::Phase::Failed | worker::Phase::Lost);
         let restart = |restart: &worker::Restart| {
             format!("{}: {}", restart.time.map(freshness::stamp).unwrap_or_default(), restart.message)
         };
-        let mut text = self.cause(&worker, &explanation) + &self.states(&explanation, has_ended);
+        let mut text = self.cause(&worker, &explanation) + &self.timeline(&explanation);
         text += &self.section("Restarts", worker.restarts.iter().map(restart));
         text += &self.history(&explanation);
         text + &self.links(&[("Pool", &worker.pool), ("Node", &worker.node)], "", &explanation)
@@ -64,13 +57,12 @@ impl View<'_> {
 
     pub fn machine(&self, answer: ExplainMachineResponse) -> String {
         let (machine, mut explanation) = (answer.machine.unwrap_or_default(), answer.explanation.unwrap_or_default());
-        let has_ended = matches!(machine.phase(), machine::Phase::Deleted | machine::Phase::Lost);
-        if !has_ended {
+        if !Machines::is_ended(&machine) {
             // A phase says nothing of health, so RUNNING alone would reassure.
             let (phase, health) = (machine.phase().as_str_name(), machine.health().as_str_name());
             explanation.summary = explanation.summary.replacen(phase, &format!("{phase} and {health}"), 1);
         }
-        let mut text = self.cause(&machine, &explanation) + &self.states(&explanation, has_ended);
+        let mut text = self.cause(&machine, &explanation) + &self.timeline(&explanation);
         let advice =
             Some(machine.advice.clone()).filter(|advice| !advice.is_empty() && !explanation.summary.contains(advice));
         text += &self.section("Advice", advice);
@@ -82,8 +74,8 @@ impl View<'_> {
         text + &self.links(&facts, "", &explanation)
     }
 
-    pub fn other(&self, record: &impl Record) -> anyhow::Result<String> {
-        let value = record.to_value()?;
+    pub fn other(&self, record: &dyn AnyRecord) -> anyhow::Result<String> {
+        let value = record_value(record)?;
         let each = |field: &str| value[field].as_array().cloned().unwrap_or_default().into_iter();
         let get = |item: &Value, field: &str| item[field].as_str().unwrap_or_default().to_owned();
         let condition = |item| {
@@ -107,7 +99,7 @@ impl View<'_> {
         .concat())
     }
 
-    fn cause(&self, record: &impl Record, explanation: &Explanation) -> String {
+    fn cause(&self, record: &dyn AnyRecord, explanation: &Explanation) -> String {
         let stuck = Some(record.header().reconcile_error).filter(|error| !error.is_empty());
         let stuck = stuck.map(|error| format!("Muster cannot bring it up to date: {error}"));
         let gaps = explanation.coverage_gaps.iter().take(3).map(freshness::blindness);
@@ -116,11 +108,9 @@ impl View<'_> {
         self.terminal.wrap(0, Tone::Strong, &explanation.summary) + &doubts
     }
 
-    fn states(&self, explanation: &Explanation, has_ended: bool) -> String {
-        timeline::render(
-            &timeline::of_transitions(latest(explanation), (!has_ended).then_some(self.now)),
-            self.terminal,
-        )
+    /// The timeline of the transitions that [`history`](Self::history) shows.
+    fn timeline(&self, explanation: &Explanation) -> String {
+        timeline::render(latest(&explanation.spans), self.terminal)
     }
 
     fn section(&self, heading: &str, items: impl IntoIterator<Item = String>) -> String {
@@ -130,12 +120,11 @@ impl View<'_> {
     }
 
     fn history(&self, explanation: &Explanation) -> String {
-        let (shown, mut table) = (latest(explanation), Table::new(&[]));
-        (table.indent, table.cut) = (2, true);
+        let (shown, mut table) = (latest(&explanation.transitions), Table::indented());
         let day = |time: Time| time.micros().div_euclid(86_400_000_000);
-        let is_today = shown.iter().filter_map(timeline::time_of).all(|time| day(time) == day(self.now));
+        let is_today = shown.iter().filter_map(time_of).all(|time| day(time) == day(self.now));
         for transition @ Transition { phase, reason, message, caller, .. } in shown {
-            let time = timeline::time_of(transition).map(jiff::Timestamp::from);
+            let time = time_of(transition).map(jiff::Timestamp::from);
             let time =
                 time.map(|time| time.strftime(if is_today { "%T" } else { "%F %T" }).to_string()).unwrap_or_default();
             let by = if caller.is_empty() { String::new() } else { format!(" by {caller}") };
@@ -169,6 +158,6 @@ impl View<'_> {
     }
 }
 
-fn latest(explanation: &Explanation) -> &[Transition] {
-    &explanation.transitions[explanation.transitions.len().saturating_sub(SHOWN)..]
+fn latest<T>(all: &[T]) -> &[T] {
+    &all[all.len().saturating_sub(SHOWN)..]
 }

@@ -8,6 +8,7 @@ use muster_api::{
     error::Fault,
     v1::{BuildDefinition, GetBuildDefinitionRequest, MachineHealthPolicy, MachineSet},
 };
+use muster_model::kinds::Record;
 use muster_text::{parse_namespace, quote};
 use prost::Message;
 use prost_reflect::{DynamicMessage, Value};
@@ -17,9 +18,8 @@ use similar::{ChangeTag, TextDiff};
 use super::{Declared, read};
 use crate::{
     json::descriptor,
-    kind::Kind,
     reach::Target,
-    session::{Refusal, Session},
+    session::{CallError, Session},
     terminal::{Terminal, Tone, print},
 };
 
@@ -155,13 +155,13 @@ impl Apply {
 async fn current<R: Declared>(session: &Session, wanted: &R) -> anyhow::Result<Option<R>> {
     let (namespace, name) = (wanted.header().namespace.to_owned(), wanted.header().name.to_owned());
     let request = GetBuildDefinitionRequest { cluster: session.cluster.clone(), namespace, name, uid: String::new() };
-    match session.call::<_, R>(R::KIND.service(), &format!("Get{}", R::MESSAGE), request).await {
+    match session.call::<_, R>(R::INFO.service, &format!("Get{}", R::INFO.message), request).await {
         Ok(found) if found.header().phase == "DELETING" => {
             bail!("the {} is being deleted; apply it once it has gone", found.title())
         }
         Ok(found) => Ok(Some(found).filter(|found| found.header().phase != "LOST")),
-        Err(refusal) if refusal.fault() == Some(Fault::NotFound) => Ok(None),
-        Err(refusal) => Err(refusal.into()),
+        Err(error) if error.fault() == Some(Fault::NotFound) => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -173,16 +173,18 @@ async fn write<R: Declared>(
     request_id: &str,
     validate_only: bool,
 ) -> anyhow::Result<R> {
-    let mut record = DynamicMessage::decode(descriptor(R::MESSAGE)?, &wanted.encode_to_vec()[..])?;
+    let mut record = DynamicMessage::decode(descriptor(R::INFO.message)?, &wanted.encode_to_vec()[..])?;
     record.try_set_field_by_name("cluster", Value::String(session.cluster.clone()))?;
     record.try_set_field_by_name("etag", Value::String(etag.unwrap_or_default().to_owned()))?;
-    let (record, service) = (Some(record.transcode_to::<R>()?), R::KIND.service());
+    let (record, service) = (Some(record.transcode_to::<R>()?), R::INFO.service);
     Ok(if etag.is_some() {
         let update_mask = Some(FieldMask { paths: vec!["*".to_owned()] });
-        session.call(service, &format!("Update{}", R::MESSAGE), Update { record, update_mask, validate_only }).await?
+        session
+            .call(service, &format!("Update{}", R::INFO.message), Update { record, update_mask, validate_only })
+            .await?
     } else {
         let request = Create { record, request_id: request_id.to_owned(), validate_only };
-        session.call(service, &format!("Create{}", R::MESSAGE), request).await?
+        session.call(service, &format!("Create{}", R::INFO.message), request).await?
     })
 }
 
@@ -208,10 +210,10 @@ async fn make<R: Declared>(
         }
         Ok(wiping(&write(session, &wanted, etag, &request_id, false).await?))
     };
-    let is_passing = |refusal: &Refusal| refusal.is_passing() || refusal.fault() == Some(Fault::StaleEtag);
+    let is_transient = |error: &CallError| error.is_transient() || error.fault() == Some(Fault::StaleEtag);
     for _ in 1..TRIES {
         match attempt().await {
-            Err(error) if error.downcast_ref().is_some_and(is_passing) => {
+            Err(error) if error.downcast_ref().is_some_and(is_transient) => {
                 tokio::time::sleep(Duration::from_millis(300)).await
             }
             outcome => return outcome,
@@ -222,7 +224,8 @@ async fn make<R: Declared>(
 
 fn wiping<R: Declared>(answer: &R) -> Option<String> {
     let hosts: Vec<_> = answer.affected_hosts().iter().map(|host| host.name.as_str()).collect();
-    let lead = if R::KIND == Kind::Sets { "This wipes the hosts" } else { "This lets remediation wipe the hosts" };
+    let lead =
+        if R::INFO == MachineSet::INFO { "This wipes the hosts" } else { "This lets remediation wipe the hosts" };
     (!hosts.is_empty()).then(|| format!("{lead}: {}", hosts.join(", ")))
 }
 

@@ -4,28 +4,31 @@ mod apply;
 mod read;
 
 use anyhow::bail;
-pub use apply::Apply;
-use muster_api::{
-    Settable,
-    v1::{BuildDefinition, MachineHealthPolicy, MachineSet, ObjectReference},
+use muster_api::v1::{BuildDefinition, MachineHealthPolicy, MachineSet, ObjectReference};
+use muster_model::{
+    Kind,
+    kinds::{self, AnyRecord, Definitions, Policies, Record, Sets},
 };
 use serde_json::{Value, json};
 
 use crate::{
     json::{descriptor, json_text, yaml_text},
-    kind::{Kind, Record},
+    kind::record_value,
     reach::Target,
     select::{Matching, Scope, parse_kind},
     session::Session,
     terminal::{Tone, print, remark},
 };
 
+pub use apply::Apply;
+
 /// A record that callers declare.
-trait Declared: Record + Settable {
+trait Declared: Record + AnyRecord {
     /// The fields that callers set, as JSON spells them, in the order to write them.
     fn settable() -> anyhow::Result<Vec<String>> {
-        let message = descriptor(Self::MESSAGE)?;
-        let fields = Self::FIELDS.iter().filter_map(|(path, _)| message.get_field_by_name(path.split('.').next()?));
+        let message = descriptor(Self::INFO.message)?;
+        let fields =
+            Self::Kind::SETTABLE.iter().filter_map(|(path, _)| message.get_field_by_name(path.split('.').next()?));
         let mut names: Vec<_> = fields.map(|field| field.json_name().to_owned()).collect();
         names.dedup();
         Ok(names)
@@ -38,7 +41,7 @@ trait Declared: Record + Settable {
 
     /// Only what a caller declared.
     fn manifest(&self) -> anyhow::Result<Vec<(String, Value)>> {
-        let mut value = self.to_value()?;
+        let mut value = record_value(self)?;
         // Written even when empty, which for a policy means every namespace.
         value["namespace"] = self.header().namespace.into();
         let fields = ["kind", "namespace", "name"].map(str::to_owned).into_iter().chain(Self::settable()?);
@@ -87,25 +90,20 @@ pub struct Export {
 
 impl Export {
     pub(crate) async fn run(&self) -> anyhow::Result<()> {
-        let mut kinds = self
-            .kinds
-            .iter()
-            .map(|word| parse_kind(word))
-            .collect::<anyhow::Result<std::collections::BTreeSet<_>>>()?;
+        let mut kinds = self.kinds.iter().map(|word| parse_kind(word)).collect::<anyhow::Result<Vec<_>>>()?;
         if kinds.is_empty() {
-            kinds.extend([Kind::Definitions, Kind::Sets, Kind::Policies]);
+            kinds.extend([BuildDefinition::INFO, MachineSet::INFO, MachineHealthPolicy::INFO]);
         }
         // Nothing is printed until all is in hand, so that a failure never leaves a file that looks whole.
         let (session, mut documents) = (Session::open(&self.target).await?, Vec::new());
-        for kind in kinds {
-            documents.extend(match kind {
-                Kind::Definitions => self.documents::<BuildDefinition>(&session).await?,
-                Kind::Sets => self.documents::<MachineSet>(&session).await?,
-                Kind::Policies => self.documents::<MachineHealthPolicy>(&session).await?,
-                _ => bail!(
-                    "only definitions, sets and policies are exported; try `muster get {} -o yaml`",
-                    kind.plural()
-                ),
+        for kind in kinds::all().filter(|kind| kinds.contains(kind)) {
+            documents.extend(match kind.name {
+                Definitions::NAME => self.documents::<BuildDefinition>(&session).await?,
+                Sets::NAME => self.documents::<MachineSet>(&session).await?,
+                Policies::NAME => self.documents::<MachineHealthPolicy>(&session).await?,
+                _ => {
+                    bail!("only definitions, sets and policies are exported; try `muster get {} -o yaml`", kind.plural)
+                }
             });
         }
         if documents.is_empty() {

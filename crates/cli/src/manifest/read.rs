@@ -12,7 +12,7 @@ use prost_reflect::{DynamicMessage, MessageDescriptor};
 use serde_json::{Map, Value, json};
 
 use super::Declared;
-use crate::{json::descriptor, text_file};
+use crate::{json::descriptor, kind::required_counts, text_file};
 
 const MOST_BYTES: u64 = 8 << 20;
 const MOST_DEPTH: usize = 64;
@@ -86,12 +86,12 @@ fn parse(text: &str, name: &str) -> anyhow::Result<Vec<Document>> {
 impl Document {
     /// What the document declares. Fields that only Muster sets are dropped, so the output of `muster get` will do.
     pub fn record<R: Declared>(&self, given_namespace: Option<&str>, default_namespace: &str) -> anyhow::Result<R> {
-        let (message, settable, mut fields) = (descriptor(R::MESSAGE)?, R::settable()?, Map::new());
+        let (message, settable, mut fields) = (descriptor(R::INFO.message)?, R::settable()?, Map::new());
         for (key, value) in &self.fields {
             let Some(field) = message.get_field_by_json_name(key).or_else(|| message.get_field_by_name(key)) else {
                 bail!(
                     "a {} has no field {}; it takes kind, namespace, name, {}",
-                    R::MESSAGE,
+                    R::INFO.message,
                     quote(key),
                     settable.join(", ")
                 );
@@ -110,7 +110,7 @@ impl Document {
             }
         }
         ensure!(fields.get("name").is_some_and(|name| name != ""), "it has no name");
-        for count in R::KIND.required_counts() {
+        for count in required_counts(R::INFO) {
             ensure!(fields.contains_key(*count), "it has no {count}; give a count, or `{count}: 0` for none");
         }
         let namespace = fields.entry("namespace").or_insert(given_namespace.unwrap_or(default_namespace).into());
@@ -180,20 +180,20 @@ mod tests {
         }
         let empty: MachineSet = read("name: a\nreplicas: 0").unwrap();
         assert!(empty.yaml().unwrap().contains("replicas: 0\n"));
-        let printed_by_get = crate::kind::Record::to_value(&empty).unwrap().to_string();
+        let printed_by_get = crate::kind::record_value(&empty).unwrap().to_string();
         assert_eq!((read(&empty.yaml().unwrap()), read(&printed_by_get)), (Ok(empty.clone()), Ok(empty)));
     }
 
     #[test]
     fn no_number_that_a_manifest_leaves_out_is_read_as_zero() {
         fn check<R: Declared>() {
-            let (message, settable) = (descriptor(R::MESSAGE).unwrap(), R::settable().unwrap());
+            let (message, settable) = (descriptor(R::INFO.message).unwrap(), R::settable().unwrap());
             let fields = settable.iter().map(|name| message.get_field_by_json_name(name).unwrap());
             let is_number =
                 |kind| matches!(kind, FieldKind::Int32 | FieldKind::Int64 | FieldKind::Uint32 | FieldKind::Uint64);
             let bare_numbers = fields.filter(|field| is_number(field.kind()) && !field.supports_presence());
             let names: Vec<_> = bare_numbers.map(|field| field.json_name().to_owned()).collect();
-            assert_eq!(names, R::KIND.required_counts(), "{}", R::MESSAGE);
+            assert_eq!(names, required_counts(R::INFO), "{}", R::INFO.message);
         }
         check::<BuildDefinition>();
         check::<MachineSet>();

@@ -20,7 +20,7 @@ pub struct Note {
     pub api_server: String,
     /// The flag that picks it, with its value.
     pub flag: String,
-    /// The URLs of its services, in the order of [`super::Service`].
+    /// The URLs of its services, in the order of [`muster_model::kinds::ApiService`].
     pub services: [String; 4],
 }
 

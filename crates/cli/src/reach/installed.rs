@@ -11,6 +11,7 @@ use kube::{
     client::{ConfigExt, UpgradeConnectionError},
 };
 use muster_connect::kubernetes::{explain, kubeconfig};
+use muster_model::kinds::ApiService;
 use muster_text::describe;
 use tokio::io::{AsyncRead, AsyncReadExt, DuplexStream};
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -21,7 +22,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::{Service, Target, token::Tokens};
+use super::{Target, token::Tokens, url_flag};
 
 /// The pods of an installed Muster.
 pub struct Installed {
@@ -56,7 +57,7 @@ impl Installed {
     }
 
     /// The best pod of a service: a ready one, or else one that runs and can say why it is not ready.
-    async fn pod(&self, service: Service) -> Result<Pod, Status> {
+    async fn pod(&self, service: ApiService) -> Result<Pod, Status> {
         let (name, namespace) = (service.name(), &self.namespace);
         let selector = format!("app.kubernetes.io/name=muster,app.kubernetes.io/component={name}");
         let listed = self.pods.list(&ListParams::default().labels(&selector)).await;
@@ -65,7 +66,7 @@ impl Installed {
         if releases.len() > 1 {
             return Err(Status::failed_precondition(format!(
                 "the namespace {namespace} has several Musters; install each in its own, or give {}",
-                service.flag()
+                url_flag(service)
             )));
         }
         let problem = if pods.is_empty() {
@@ -101,7 +102,7 @@ impl Installed {
         }
     }
 
-    pub(crate) async fn tunnel(&self, service: Service) -> Result<Tunnel, Status> {
+    pub(crate) async fn tunnel(&self, service: ApiService) -> Result<Tunnel, Status> {
         let pod = self.pod(service).await?;
         let (name, spec) = (pod.name_any(), pod.spec.unwrap_or_default());
         let container = spec.containers.iter().find(|container| container.name == service.name());
@@ -112,7 +113,7 @@ impl Installed {
         let (Some(container), Some(port)) = (container, port) else {
             return Err(Status::failed_precondition(format!(
                 "the pod {name} has no port named grpc; give {}",
-                service.flag()
+                url_flag(service)
             )));
         };
         let forwarder = self.pods.portforward(&name, &[port]).await;
@@ -147,9 +148,9 @@ impl Installed {
 
     /// Runs `muster` with these arguments in a pod of the store, under the store's own account. Returns what it printed.
     pub async fn run_in_store(&self, arguments: &[&str]) -> anyhow::Result<String> {
-        let name = self.pod(Service::Store).await.map_err(|status| anyhow!("{}", status.message()))?.name_any();
+        let name = self.pod(ApiService::Store).await.map_err(|status| anyhow!("{}", status.message()))?.name_any();
         let (command, params) =
-            ([&["muster"], arguments].concat(), AttachParams::default().container(Service::Store.name()));
+            ([&["muster"], arguments].concat(), AttachParams::default().container(ApiService::Store.name()));
         let mut process = self.pods.exec(&name, command, &params).await.map_err(|error| {
             anyhow!(
                 "cannot run it in {}/{name}, which needs the right to exec there: {}",

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
 use http::Uri;
+use muster_model::kinds::ApiService;
+
 pub use installed::Installed;
 pub(crate) use installed::Tunnel;
 use kube::Config;
@@ -17,28 +19,9 @@ use muster_text::{is_dns_name, parse_cluster, parse_namespace, quote};
 
 use crate::terminal::{Tone, remark};
 
-/// A service that has a gRPC port, in the order of the default ports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each is the name of a service")]
-pub enum Service {
-    Store,
-    Workers,
-    Builds,
-    Machines,
-}
-
-impl Service {
-    pub(crate) fn name(self) -> &'static str {
-        ["state-store", "worker-registry", "build-tracker", "machine-health"][self as usize]
-    }
-
-    pub(crate) fn api(self) -> &'static str {
-        ["store.v1.StateStore", "v1.WorkerRegistry", "v1.BuildTracker", "v1.MachineHealth"][self as usize]
-    }
-
-    pub(crate) fn flag(self) -> &'static str {
-        ["--store", "--workers-url", "--builds-url", "--machines-url"][self as usize]
-    }
+/// The flag that gives a service's URL.
+pub(crate) fn url_flag(service: ApiService) -> &'static str {
+    ["--store", "--workers-url", "--builds-url", "--machines-url"][service as usize]
 }
 
 /// Which Muster to talk to.
@@ -89,7 +72,7 @@ fn parse_account(text: &str) -> Result<(String, String), &'static str> {
 
 /// How to get to the services.
 pub enum Route {
-    /// At URLs, in the order of [`Service`].
+    /// At URLs, in the order of [`ApiService`].
     Direct(Box<[Option<Uri>; 4]>),
     /// Through the API server.
     Installed(Box<Installed>),

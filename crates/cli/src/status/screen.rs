@@ -4,65 +4,177 @@ use std::collections::BTreeMap;
 
 use muster_api::{
     Time,
-    v1::{Freshness, Machine},
+    v1::{Condition, Freshness, Problem, problem::Severity},
+};
+use muster_model::{
+    Kind,
+    kinds::{ApiService, Builds, arrange_problems},
 };
 use serde_json::{Value, json};
 
-use super::{Survey, problems::Problem};
+use super::{answer::Answer, problem};
 use crate::{
-    columns::{age, ready_count},
+    columns::age,
     freshness,
     json::to_value,
-    kind::{Kind, Record},
+    session::CallError,
     table::{Cell, Table},
-    terminal::{Terminal, Tone, brief, shorten},
+    terminal::{Terminal, Tone, shorten},
 };
 
-/// With two lines each, the rest still fits in 24.
+/// So many problems, at two lines each, leave room for the totals on a screen of 24 lines.
 const MOST: usize = 7;
 
-/// As in `2 failed, 5 succeeded`.
-fn tally<'a>(counts: impl IntoIterator<Item = (&'a str, i32)>) -> String {
-    let mut sums = BTreeMap::<_, i64>::new();
-    counts
-        .into_iter()
-        .for_each(|(state, count)| *sums.entry((Tone::of(state) != Tone::Bad, state)).or_default() += i64::from(count));
-    let parts: Vec<_> = sums.iter().map(|((_, state), sum)| format!("{sum} {}", state.to_lowercase())).collect();
-    if parts.is_empty() { "none".to_owned() } else { parts.join(", ") }
+/// All that the screen is drawn from.
+pub(crate) struct Survey {
+    pub place: String,
+    pub now: Time,
+    pub answers: Vec<(ApiService, Result<Answer, CallError>)>,
 }
 
-pub(super) fn phases<R: Record>(records: &[R]) -> String {
-    tally(records.iter().map(|record| (record.header().phase, 1)))
-}
-
-pub(super) fn health(machines: &[Machine]) -> String {
-    tally(machines.iter().map(|machine| (machine.health().as_str_name(), 1)))
-}
-
-impl Problem {
-    pub(super) fn headline(&self, terminal: Terminal, since: Option<Time>, now: Time) -> String {
-        let when = since.map(|since| format!(", {} ago", brief(now.since(since)))).unwrap_or_default();
-        let subject = self.kind.map_or("Muster".to_owned(), |kind| format!("{} {}", kind.singular(), self.path));
-        let title = terminal.paint(Tone::Strong, &subject);
-        format!("{title} {}{}\n", terminal.paint(self.tone, &self.state), terminal.paint(Tone::Faint, &when))
+impl Survey {
+    fn answered(&self) -> impl Iterator<Item = &Answer> {
+        self.answers.iter().filter_map(|(_, answer)| answer.as_ref().ok())
     }
 
-    pub(super) fn into_value(self) -> Value {
-        let Self { kind, path, state, tone, since, cause } = self;
-        let (since, severity) =
-            (since.map(|time| time.to_string()), if tone == Tone::Bad { "error" } else { "warning" });
-        let kind = kind.map_or("muster", |kind| kind.singular());
-        json!({"kind": kind, "name": path, "state": state, "severity": severity, "since": since, "cause": cause})
+    /// What the services say is wrong with Muster itself.
+    fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.answered().flat_map(|answer| &answer.listed.freshness).flat_map(|freshness| &freshness.conditions)
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        let mut problems: Vec<_> = self.answered().flat_map(|answer| answer.listed.problems.clone()).collect();
+        for own in self.conditions().map(problem_of_muster) {
+            // Each service reports the condition, and so does each record that it holds up. Show it once.
+            problems.retain(|problem| !is_same_cause(&problem.cause, &own.cause));
+            problems.push(own);
+        }
+        arrange_problems(&mut problems);
+        problems
+    }
+
+    /// What keeps the picture from being whole.
+    fn doubts(&self) -> Vec<String> {
+        let mut doubts = Vec::new();
+        for doubt in self.answers.iter().flat_map(|(service, answer)| doubts_of(*service, answer)) {
+            let is_a_problem = self.conditions().any(|condition| condition.message == doubt);
+            if !is_a_problem && !doubts.contains(&doubt) {
+                doubts.push(doubt);
+            }
+        }
+        doubts
+    }
+
+    pub(crate) fn render(&self, terminal: Terminal, all: bool) -> String {
+        let (problems, doubts) = (self.problems(), self.doubts());
+        let (tone, verdict) = match problems.is_empty() && !doubts.is_empty() {
+            true => (Tone::Warning, "No problems that Muster can see".to_owned()),
+            false => problem::verdict(&problems),
+        };
+        let mut text = format!("{} in {}\n", terminal.paint(tone, &verdict), terminal.paint(Tone::Plain, &self.place));
+        let doubts_shown = if all { doubts.len() } else { 3 };
+        text.extend(doubts.iter().take(doubts_shown).map(|doubt| terminal.wrap(0, Tone::Warning, doubt)));
+        let shown = if all { problems.iter().collect() } else { chosen(&problems) };
+        text += if shown.is_empty() { "" } else { "\n" };
+        for problem @ Problem { kind, cause, .. } in &shown {
+            text += &problem::headline(problem, terminal, problem.start_time, self.now);
+            // A problem of Muster itself ends with what to do, so it is never shortened.
+            let width = terminal.width.filter(|_| !all && !kind.is_empty());
+            let room = width.map_or(usize::MAX, |width| width.saturating_sub(2).max(20));
+            let is_failed_build = kind == Builds::NAME && problem.severity() == Severity::Error;
+            let cause = if is_failed_build { ending(cause, room) } else { cause };
+            text += &terminal.wrap(2, Tone::Plain, &shorten(cause, room));
+        }
+        let hidden = problems.len() - shown.len() + doubts.len().saturating_sub(doubts_shown);
+        if hidden > 0 {
+            text += &terminal.wrap(0, Tone::Faint, &format!("And {hidden} more, which `muster status --all` shows."));
+        }
+        text += "\n";
+        text += &self.totals().render(terminal);
+        let gaps = self.answered().flat_map(|answer| &answer.gap);
+        text.extend(gaps.map(|gap| terminal.wrap(0, Tone::Warning, &freshness::blindness(gap))));
+        text
+    }
+
+    fn totals(&self) -> Table {
+        let mut table = Table::default();
+        for (service, answer) in &self.answers {
+            let Ok(answer) = answer else {
+                table.row([Cell::new(Tone::Strong, &format!("{service:?}")), Cell::new(Tone::Bad, "no answer")]);
+                continue;
+            };
+            let as_of = match answer.listed.freshness {
+                Some(Freshness { confirmed_through: time @ Some(_), stale, .. }) => {
+                    let (tone, word) = if stale { (Tone::Bad, "STALE, ") } else { (Tone::Faint, "") };
+                    Cell::new(tone, &format!("{word}as of {} ago", age(time, self.now)))
+                }
+                _ => Cell::new(Tone::Bad, "not listed yet"),
+            };
+            for (heading, counts) in &answer.totals {
+                table.row([Cell::new(Tone::Strong, heading), as_of.clone(), counts.into()]);
+            }
+        }
+        table
+    }
+
+    pub(super) fn to_value(&self) -> anyhow::Result<Value> {
+        let mut value = json!({"problems": Vec::from_iter(self.problems().iter().map(problem::to_value))});
+        for (service, answer) in &self.answers {
+            value["services"][service.name()] = match answer {
+                Ok(Answer { listed, .. }) => {
+                    let freshness = to_value("Freshness", &listed.freshness.clone().unwrap_or_default())?;
+                    json!({"freshness": freshness, "truncated": listed.truncated})
+                }
+                Err(error) => json!({"error": error.to_string()}),
+            };
+        }
+        Ok(value)
     }
 }
 
-/// Those that fit. Every kind has its first shown before any has its second.
+fn doubts_of(service: ApiService, answer: &Result<Answer, CallError>) -> Vec<String> {
+    let listed = match answer {
+        Ok(answer) => &answer.listed,
+        Err(error) => return vec![format!("No answer: {error}")],
+    };
+    let name = service.name();
+    let Freshness { stale, problems: mut doubts, .. } = listed.freshness.clone().unwrap_or_default();
+    if stale && doubts.is_empty() {
+        doubts.push(format!("The {name}'s view of the cluster is stale."));
+    }
+    if listed.truncated {
+        doubts.push(format!("The {name} has more problems than it lists. -n narrows the list to a namespace."));
+    }
+    doubts.extend(listed.forbidden_kinds.iter().map(|kind| format!("You may not list the records of kind {kind}.")));
+    doubts
+}
+
+/// A record's `reconcile_error` has no capital letter and no full stop.
+fn is_same_cause(one: &str, other: &str) -> bool {
+    one.trim_end_matches('.').eq_ignore_ascii_case(other.trim_end_matches('.'))
+}
+
+fn problem_of_muster(condition: &Condition) -> Problem {
+    let state = match condition.r#type.as_str() {
+        "EffectsPaused" => "is not writing to the cluster",
+        "StoreUnwritable" => "is recording nothing",
+        _ => "needs attention",
+    };
+    Problem {
+        severity: Severity::Error.into(),
+        state: format!("{state} ({})", condition.r#type),
+        cause: condition.message.clone(),
+        ..Problem::default()
+    }
+}
+
+/// The problems that fit on the screen. Every kind has its first shown before any has its second.
 fn chosen(problems: &[Problem]) -> Vec<&Problem> {
     let mut seen = BTreeMap::<_, usize>::new();
     let turn = |(index, problem): (usize, &Problem)| {
-        let turn = seen.entry(problem.kind).or_default();
+        let turn = seen.entry(problem.kind.clone()).or_default();
         *turn += 1;
-        (problem.tone != Tone::Bad, *turn, index)
+        (problem.severity() != Severity::Error, *turn, index)
     };
     let mut order: Vec<_> = problems.iter().enumerate().map(turn).collect();
     order.sort_unstable();
@@ -77,122 +189,4 @@ fn ending(mut text: &str, room: usize) -> &str {
         text = rest;
     }
     text
-}
-
-impl Survey {
-    /// What keeps the picture from being whole.
-    fn doubts(&self) -> Vec<String> {
-        let mut doubts = Vec::new();
-        for (service, answer) in self.answers() {
-            let found = match answer {
-                Ok(freshness) => {
-                    let Freshness { stale, problems, .. } = freshness.clone().unwrap_or_default();
-                    let stale = (stale && problems.is_empty())
-                        .then(|| format!("The {}'s view of the cluster is stale.", service.name()));
-                    stale.into_iter().chain(problems).collect()
-                }
-                Err(refusal) => vec![format!("No answer: {refusal}")],
-            };
-            for doubt in found {
-                let is_a_problem = self.conditions().any(|condition| condition.message == doubt);
-                if !is_a_problem && !doubts.contains(&doubt) {
-                    doubts.push(doubt);
-                }
-            }
-        }
-        doubts
-    }
-
-    pub(crate) fn render(&self, terminal: Terminal, all: bool) -> String {
-        let (problems, doubts) = (self.problems(), self.doubts());
-        let (tone, verdict) = match problems.len() {
-            0 if doubts.is_empty() => (Tone::Good, "No problems".to_owned()),
-            0 => (Tone::Warning, "No problems that Muster can see".to_owned()),
-            1 => (Tone::Bad, "1 problem".to_owned()),
-            count => (Tone::Bad, format!("{count} problems")),
-        };
-        let mut text = format!(
-            "{} {}\n",
-            terminal.paint(tone, &verdict),
-            terminal.paint(Tone::Plain, &format!("in {}", self.place))
-        );
-        let doubts_shown = if all { doubts.len() } else { 3 };
-        text.extend(doubts.iter().take(doubts_shown).map(|doubt| terminal.wrap(0, Tone::Warning, doubt)));
-        let shown = if all { problems.iter().collect() } else { chosen(&problems) };
-        text += if shown.is_empty() { "" } else { "\n" };
-        for problem @ Problem { kind, tone, cause, .. } in &shown {
-            text += &problem.headline(terminal, problem.since, self.now);
-            // A problem of Muster itself ends with what to do, so it is never shortened.
-            let width = terminal.width.filter(|_| !all && kind.is_some());
-            let room = width.map_or(usize::MAX, |width| width.saturating_sub(2).max(20));
-            let cause = if *kind == Some(Kind::Builds) && *tone == Tone::Bad { ending(cause, room) } else { cause };
-            text += &terminal.wrap(2, Tone::Plain, &shorten(cause, room));
-        }
-        let hidden = problems.len() - shown.len() + doubts.len().saturating_sub(doubts_shown);
-        if hidden > 0 {
-            text += &terminal.wrap(0, Tone::Faint, &format!("And {hidden} more, which `muster status --all` shows."));
-        }
-        text += "\n";
-        text += &self.totals().render(terminal);
-        let gap = self.builds.iter().flat_map(|(builds, _)| &builds.gaps).max_by_key(|gap| gap.end_time);
-        text.extend(gap.map(|gap| terminal.wrap(0, Tone::Warning, &freshness::blindness(gap))));
-        text
-    }
-
-    fn totals(&self) -> Table {
-        let mut table = Table::new(&[]);
-        let mut row = |name: &str, answer: Option<(String, &Option<Freshness>)>| {
-            let cells = match answer.map(|(counts, freshness)| (counts, freshness.clone().unwrap_or_default())) {
-                Some((counts, Freshness { confirmed_through: time @ Some(_), stale, .. })) => {
-                    let (tone, word) = if stale { (Tone::Bad, "STALE, ") } else { (Tone::Faint, "") };
-                    [Cell::new(tone, &format!("{word}as of {} ago", age(time, self.now))), counts.into()]
-                }
-                Some((counts, _)) => [Cell::new(Tone::Bad, "not listed yet"), counts.into()],
-                None => [Cell::new(Tone::Bad, "no answer"), Cell::default()],
-            };
-            table.row([Cell::new(Tone::Strong, name)].into_iter().chain(cells));
-        };
-        let builds = self.builds.as_ref().ok().map(|(builds, freshness)| {
-            let ended =
-                builds.series.iter().flat_map(|series| &series.phase_counts).map(|(phase, count)| (&**phase, *count));
-            let open = if builds.open.is_empty() { String::new() } else { format!("{}; ", phases(&builds.open)) };
-            let since = if self.since.as_secs() == 86_400 { "24h".to_owned() } else { brief(self.since) };
-            (format!("{open}{} in {since}", tally(ended)), freshness)
-        });
-        row("Builds", builds);
-        let workers = self.pools.as_ref().ok().map(|(pools, freshness)| {
-            let ready: i64 = pools.iter().map(|pool| i64::from(ready_count(pool))).sum();
-            let desired: i64 = pools.iter().map(|pool| i64::from(pool.desired)).sum();
-            (
-                format!(
-                    "{ready} of {desired} ready, in {} pool{}",
-                    pools.len(),
-                    if pools.len() == 1 { "" } else { "s" }
-                ),
-                freshness,
-            )
-        });
-        row("Workers", workers);
-        let machines = self.machines.as_ref().ok();
-        row("Machines", machines.map(|(all, freshness)| (health(&all.machines), freshness)));
-        if let Some((all, freshness)) = machines {
-            for (name, counts) in [("Hosts", phases(&all.hosts)), ("Fleets", phases(&all.fleets))] {
-                if counts != "none" {
-                    row(name, Some((counts, freshness)));
-                }
-            }
-        }
-        table
-    }
-
-    pub(super) fn to_value(&self) -> anyhow::Result<Value> {
-        let mut value = json!({"problems": self.problems().into_iter().map(Problem::into_value).collect::<Vec<_>>()});
-        for (service, answer) in self.answers() {
-            value["services"][service.name()] = match answer {
-                Ok(freshness) => json!({"freshness": to_value("Freshness", &freshness.clone().unwrap_or_default())?}),
-                Err(refusal) => json!({"error": refusal.to_string()}),
-            };
-        }
-        Ok(value)
-    }
 }

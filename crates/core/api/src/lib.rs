@@ -10,12 +10,11 @@ pub mod format;
 pub mod limits;
 mod owner;
 mod record;
-mod settable;
+pub mod request;
 mod time;
 
 pub use generated::{store::v1 as store, v1};
-pub use record::holds;
-pub use settable::{Field, Settable};
+pub use record::{holds, true_condition};
 pub use time::Time;
 
 /// The audience of tokens that are meant for Muster, its RBAC group, and the domain of its errors.

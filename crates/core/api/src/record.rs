@@ -2,9 +2,14 @@
 
 use crate::v1::{Condition, build};
 
+/// The condition of this type, if it is True.
+pub fn true_condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.r#type == name && condition.status == "True")
+}
+
 /// Whether the condition of this type is True.
 pub fn holds(conditions: &[Condition], name: &str) -> bool {
-    conditions.iter().any(|condition| condition.r#type == name && condition.status == "True")
+    true_condition(conditions, name).is_some()
 }
 
 impl build::Phase {

@@ -36,8 +36,12 @@ pub fn in_order(
     let untimed_transition = stored.and_then(|stored| stored.update_time).filter(|_| !old.covers_last_transition);
     let history_end = old.latest_time.max(untimed_transition);
 
-    let mut trailer =
-        Trailer { latest_time: history_end, covers_last_transition: true, private: private.unwrap_or(old.private) };
+    let mut trailer = Trailer {
+        latest_time: history_end,
+        covers_last_transition: true,
+        private: private.unwrap_or(old.private),
+        ..Trailer::default()
+    };
     if let Some(transition) = &mut write.transition {
         match transition.event_time {
             Some(reported) => {

@@ -1,19 +1,22 @@
 //! The vocabulary that rules are written in: what was seen, what a record is, and what deciding returns.
 //!
-//! Everything here is synchronous and has no I/O and no clock. It may depend on `muster-api` and `muster-filter`.
+//! Everything here is synchronous and has no I/O and no clock. It may depend on `muster-api`, `muster-filter` and `muster-text`.
 
 mod cache;
+pub mod column;
 mod decision;
 mod domain;
 mod effect;
 pub mod feed;
 pub mod history;
 pub mod host;
+pub mod kinds;
 pub mod marks;
 mod observed;
 mod proof;
 mod reason;
 mod record;
+pub mod span;
 mod target;
 mod track;
 mod trailer;
@@ -28,7 +31,10 @@ pub use effect::{EffectError, Failure};
 pub use observed::{BUILT_IN, CLUSTER_API, Loss, OPENSHIFT, ObjectState, Observed, Seen};
 pub use proof::Proof;
 pub use reason::TrackingReason;
-pub use record::{Field, Header, HeaderMut, Kind, Update, fields_of, set_condition, to_write};
+pub use record::{
+    Field, Header, HeaderMut, Judged, Kind, PROBLEM_FIELD, Settable, UNNAMED, Update, fields_of, set_condition,
+    to_write,
+};
 pub use target::Target;
 pub use track::{Scope, derived_uid, track, tracked_uid};
 pub use uid::{HasObjectUid, ObjectUid, RecordUid};

@@ -1,14 +1,21 @@
-//! What the shared machinery needs to know about a kind of record.
+//! The trait that describes a kind of record, and how a record becomes an entry of the store.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use muster_api::{
     Time,
     store::{Entry, Key, Listing, Value, Write},
-    v1::{Condition, Transition},
+    v1::{Condition, Problem, Span, Transition, problem::Severity},
 };
 use muster_filter::FieldType;
+use muster_text::path;
 use prost::Message;
+
+use crate::{
+    column::{Columns, Shown},
+    span,
+    trailer::Trailer,
+};
 
 /// A kind of record. The record itself is its public API message, which is also how it is stored.
 pub trait Kind: Send + Sync + 'static {
@@ -20,36 +27,81 @@ pub trait Kind: Send + Sync + 'static {
     const NAME: &'static str;
     /// Whether every record has a namespace.
     const NAMESPACED: bool = true;
-    /// True for a kind that says what should be, and not what happened. Once DELETED, one is found only by its uid.
+    /// True if its records say what should be, and not what happened. A DELETED one is found only by its uid.
     const IS_DECLARED: bool = false;
     /// The names of its phases.
     const PHASES: &'static [&'static str];
     /// What filters and SQL views see, beyond the fields that every record has.
     const FIELDS: &'static [Field<Self::Record>];
+    /// The fields that callers may set, in the order of a manifest. Update masks are checked against them.
+    const SETTABLE: &'static [Settable<Self::Record>] = &[];
 
     /// The fields that every record has. [`record_header!`](crate::record_header) writes this.
     fn header(record: &Self::Record) -> Header<'_>;
-    /// The same, to change. [`record_header!`](crate::record_header) writes this.
+    /// Those fields, to change. [`record_header!`](crate::record_header) writes this.
     fn header_mut(record: &mut Self::Record) -> HeaderMut<'_>;
-    /// Whether its life is over. LOST counts.
+    /// Whether the record's life is over. LOST counts.
     fn is_ended(record: &Self::Record) -> bool;
-    /// The observation that it describes.
+    /// The key of the observation that the record describes.
     fn subject(record: &Self::Record) -> Option<Key>;
 
-    /// What no two live records may both hold. Empty for nothing.
+    /// The record's unique claim: the store refuses a second live record with the same one. Empty for none.
     fn claim(_record: &Self::Record) -> String {
         String::new()
     }
 
-    /// Whether its phase can never change again.
+    /// Whether the record's phase can never change again.
     fn is_final(record: &Self::Record) -> bool {
         Self::is_ended(record) && Self::header(record).phase != "LOST"
     }
+
+    /// Why the record needs attention, if it does. The API, the CLI, metrics and dashboards all use this answer.
+    fn problem(_record: &Self::Record) -> Option<Problem> {
+        None
+    }
+
+    /// Removes whatever would be a guess while Muster's view of the record's namespace is stale.
+    fn withhold(_record: &mut Self::Record) {}
+
+    /// The record's own columns in a table.
+    fn columns(record: &Self::Record) -> Columns<'_> {
+        Columns { usual: vec![("REASON", Shown::Text(Self::header(record).reason))], wide: Vec::new() }
+    }
+
+    /// The periods of the record's life, given its history and the present time.
+    fn spans(record: &Self::Record, transitions: &[Transition], now: Time) -> Vec<Span> {
+        span::of_transitions(transitions, (!Self::is_ended(record)).then_some(now))
+    }
 }
+
+/// A kind whose records carry a verdict that filters can test, such as a machine's health.
+pub trait Judged: Kind {
+    /// The field in which filters see the verdict.
+    const VERDICT_FIELD: &'static str;
+    /// The value of that field after [`Kind::withhold`].
+    const WITHHELD: &'static str;
+}
+
+/// The path of a field that callers may set, and a function that copies the field to its first argument.
+pub type Settable<R> = (&'static str, fn(&mut R, &R));
+
+/// Makes [`Kind::SETTABLE`] from paths such as `labels` and `template.image`.
+macro_rules! settable {
+    (@field $name:ident) => { (stringify!($name), |to, from| to.$name.clone_from(&from.$name)) };
+    (@field $name:ident $part:ident) => {
+        (concat!(stringify!($name), ".", stringify!($part)), |to, from| {
+            to.$name.get_or_insert_default().$part = from.$name.clone().unwrap_or_default().$part;
+        })
+    };
+    ($($name:ident $(. $part:ident)?),*) => { &[$(settable!(@field $name $($part)?)),*] };
+}
+pub(crate) use settable;
 
 /// The fields that every record has.
 #[allow(missing_docs, reason = "the protos describe them")]
 pub struct Header<'a> {
+    /// The [`Kind::NAME`].
+    pub kind: &'static str,
     pub namespace: &'a str,
     pub name: &'a str,
     pub uid: &'a str,
@@ -59,8 +111,61 @@ pub struct Header<'a> {
     pub message: &'a str,
     pub managed: bool,
     pub create_time: Option<Time>,
+    pub update_time: Option<Time>,
     pub observe_time: Option<Time>,
+    pub etag: &'a str,
     pub reconcile_error: &'a str,
+}
+
+/// What people see for the one record that has no name: this cluster's own fleet.
+pub const UNNAMED: &str = "(local)";
+
+impl Header<'_> {
+    /// The name that people see.
+    pub fn shown_name(&self) -> &str {
+        if self.name.is_empty() { UNNAMED } else { self.name }
+    }
+
+    /// `namespace/name`, or the name alone.
+    pub fn path(&self) -> String {
+        path(self.namespace, self.shown_name())
+    }
+
+    /// An ERROR of this record. Its cause is the record's message, and it began with the record's phase.
+    pub fn problem(&self, state: impl Into<String>) -> Problem {
+        Problem {
+            kind: self.kind.to_owned(),
+            namespace: self.namespace.to_owned(),
+            name: self.name.to_owned(),
+            uid: self.uid.to_owned(),
+            severity: Severity::Error.into(),
+            state: state.into(),
+            cause: self.message.to_owned(),
+            start_time: self.observe_time,
+            origin_uid: String::new(),
+        }
+    }
+}
+
+/// The listing field that holds the worst severity among a live record's problems. It is absent if there are none.
+pub const PROBLEM_FIELD: &str = "problem";
+
+/// The problems of a record that has not ended: its kind's own, and Muster's failure to keep it up to date.
+pub(crate) fn live_problems<K: Kind>(record: &K::Record) -> Vec<Problem> {
+    if K::is_ended(record) {
+        return Vec::new();
+    }
+    let header = K::header(record);
+    let stuck = (!header.reconcile_error.is_empty()).then(|| Problem {
+        cause: header.reconcile_error.to_owned(),
+        start_time: None,
+        ..header.problem("cannot be brought up to date")
+    });
+    stuck.into_iter().chain(K::problem(record)).collect()
+}
+
+pub(crate) fn worst_problem<K: Kind>(record: &K::Record) -> Option<Severity> {
+    live_problems::<K>(record).iter().map(Problem::severity).max()
 }
 
 /// The fields that every record has, to change.
@@ -86,6 +191,7 @@ macro_rules! record_header {
 
         fn header(record: &Self::Record) -> $crate::Header<'_> {
             $crate::Header {
+                kind: Self::NAME,
                 namespace: &record.namespace,
                 name: &record.name,
                 uid: &record.uid,
@@ -95,7 +201,9 @@ macro_rules! record_header {
                 message: &record.message,
                 managed: record.managed,
                 create_time: record.create_time,
+                update_time: record.update_time,
                 observe_time: record.observe_time,
+                etag: &record.etag,
                 reconcile_error: &record.reconcile_error,
             }
         }
@@ -191,7 +299,10 @@ pub fn to_write<K: Kind>(before: Option<&K::Record>, after: &K::Record, sequence
 
 fn to_entry<K: Kind>(record: &K::Record, sequence: i64) -> Entry {
     let header = K::header(record);
+    let worst_problem = worst_problem::<K>(record);
+    let trailer = Trailer { listed_problem: worst_problem.map_or(0, i32::from), ..Trailer::default() };
     let shared = [
+        (PROBLEM_FIELD, worst_problem.map(|severity| severity.as_str_name().into())),
         ("phase", Some(header.phase.into())),
         ("reason", Some(header.reason.into())),
         ("message", Some(header.message.into())),
@@ -211,7 +322,7 @@ fn to_entry<K: Kind>(record: &K::Record, sequence: i64) -> Entry {
     listing.add_fields(shared.into_iter().chain(own).filter_map(|(name, value)| Some((name, value?))));
     Entry {
         key: Some(Key::new(K::NAME, header.uid)),
-        body: record.encode_to_vec().into(),
+        body: [record.encode_to_vec(), trailer.encode_to_vec()].concat().into(),
         listing: Some(listing),
         ended: K::is_ended(record),
         subject: K::subject(record),

@@ -17,6 +17,9 @@ pub(crate) struct Trailer {
     /// The record's encoded [`Kind::Private`](crate::Kind::Private).
     #[prost(bytes = "vec", tag = "10002")]
     pub private: Vec<u8>,
+    /// The severity in the listing's [problem field](crate::PROBLEM_FIELD), or 0. The cache holds no listings.
+    #[prost(int32, tag = "10003")]
+    pub listed_problem: i32,
 }
 
 impl Trailer {

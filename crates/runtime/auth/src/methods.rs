@@ -69,7 +69,10 @@ impl Method {
         // Namespaces of one name in two clusters need not belong to the same people.
         let other = Some(text("cluster")).filter(|name| !name.is_empty() && name != cluster);
         let of_cluster = other.map(|name| Right::new("get", &format!("clusters.{DOMAIN}"), "", &name));
-        Ok([Right::new(&self.verb, &self.resource, &namespace, "")].into_iter().chain(of_cluster).collect())
+        // Problems are of several kinds. Their handler checks the right to list each kind, and leaves out the others.
+        let lists_problems = self.request.name() == "ListProblemsRequest";
+        let own = (!lists_problems).then(|| Right::new(&self.verb, &self.resource, &namespace, ""));
+        Ok(own.into_iter().chain(of_cluster).collect())
     }
 }
 
@@ -117,6 +120,14 @@ mod tests {
         );
         assert_eq!(rights("/muster.v1.WorkerRegistry/StopWorker", &[]), ["stop workers.muster.dev across the cluster"]);
         assert_eq!(rights("/muster.v1.WorkerRegistry/HeartbeatWorker", &[]), ["heartbeat workers.muster.dev in own"]);
+    }
+
+    #[test]
+    fn problems_have_no_right_of_their_own() {
+        let path = "/muster.v1.MachineHealth/ListProblems";
+        let elsewhere = ListProblemsRequest { cluster: "there".into(), ..Default::default() }.encode_to_vec();
+        assert!(rights(path, &[]).is_empty());
+        assert_eq!(rights(path, &elsewhere), ["get clusters.muster.dev named there across the cluster"]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Figures about any kind of record, computed by the store.
 
 use muster_api::{
+    request::ListOptions,
     store::{
         AggregateRequest,
         aggregate_request::{Grouping, Measure},
@@ -11,7 +12,11 @@ use muster_api::{
 use muster_model::Kind;
 use tonic::Status;
 
-use crate::{Listing, Records, request::query, token::Tokens};
+use crate::{
+    records::Records,
+    request::{page_size, query},
+    token::Tokens,
+};
 
 /// One page of groups.
 #[allow(missing_docs, reason = "the protos describe them")]
@@ -26,7 +31,7 @@ impl<K: Kind> Records<K> {
     /// Groups and measures the records that `request` would list.
     pub async fn aggregate(
         &self,
-        request: Listing,
+        request: ListOptions,
         group_by: Vec<Grouping>,
         measures: Vec<Measure>,
     ) -> Result<Aggregated, Status> {
@@ -34,7 +39,7 @@ impl<K: Kind> Records<K> {
         let grouping = format!("{group_by:?}");
         let tokens =
             Tokens::new("page_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter, &grouping]);
-        let (limit, after) = (request.limit()?, tokens.read(&request.page_token)?);
+        let (limit, after) = (page_size(request.page_size)?, tokens.read(&request.page_token)?);
         let (start, end) = query
             .filter
             .as_ref()

@@ -1,13 +1,15 @@
-//! Changing records for an API call: read, write, and commit only if nothing that was read has moved.
+//! Changing records for an API call: read, write, and commit only if nothing that was read has changed.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use muster_api::{
     Time,
     error::Fault,
+    request::Lookup,
     store::{Entry, Filter, FindRequest, Guard, Key, Transaction, Write, commit_response::Outcome, find_request::By},
     v1::Transition,
 };
+use muster_auth::Caller;
 use muster_model::{
     Kind, derived_uid,
     history::{self, StoredRecord},
@@ -19,37 +21,21 @@ use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use crate::{
-    Caller, Lookup,
-    records::{decode, etag, every, present},
+    request::{lookup_query, not_found, request_id_or_new},
+    stored::{decode, etag, newest, to_record},
 };
 
-/// How often one transaction is sent to a store that does not answer.
+/// How many times one transaction is sent to a store that does not answer.
 const SEND_TRIES: u32 = 8;
 /// How long a change keeps trying while others change the same records. The server ends every call after 30 s.
-const CONFLICT_PATIENCE: Duration = Duration::from_secs(20);
-/// The limits of the wait after the first conflict, and after any.
+const CONFLICT_TIMEOUT: Duration = Duration::from_secs(20);
+/// The wait after a conflict grows from the first of these to the second.
 const FIRST_CONFLICT_WAIT: Duration = Duration::from_millis(10);
 const LONGEST_CONFLICT_WAIT: Duration = Duration::from_millis(500);
 /// How many rejections show that the store will never take a change.
 const MOST_REJECTIONS: u32 = 8;
 
-/// Refuses a `request_id` that is not fit to derive a uid from.
-pub fn check_request_id(request_id: &str) -> Result<(), Status> {
-    if request_id.len() <= 128 && request_id.chars().all(|c| c.is_ascii_graphic()) {
-        Ok(())
-    } else {
-        Err(Fault::InvalidField
-            .in_field("request_id", "give at most 128 ASCII characters with no spaces, such as a UUID"))
-    }
-}
-
-/// The `request_id` that was given, or else a new one.
-pub fn request_id_or_new(given: &str) -> Result<String, Status> {
-    check_request_id(given)?;
-    Ok(if given.is_empty() { uuid::Uuid::new_v4().to_string() } else { given.to_owned() })
-}
-
-/// One change. When [`Edit::commit`] says that something moved, read and write again with the same `Edit`.
+/// One change for one API call. When [`Edit::commit`] reports a conflict, read and write again with the same `Edit`.
 pub struct Edit {
     store: Store,
     caller: Caller,
@@ -57,8 +43,10 @@ pub struct Edit {
     incarnation: i64,
     read: BTreeMap<Key, Option<Entry>>,
     writes: Vec<Write>,
-    /// When the call began, by the store's clock and by this process's.
-    began: (Time, Instant),
+    /// When the call began, by the store's clock.
+    began_at: Time,
+    /// When the call began, by this process's clock.
+    began: Instant,
     conflict_backoff: Backoff,
     rejections: u32,
 }
@@ -72,7 +60,8 @@ impl Edit {
             incarnation: 0,
             read: BTreeMap::new(),
             writes: Vec::new(),
-            began: (now, Instant::now()),
+            began_at: now,
+            began: Instant::now(),
             conflict_backoff: Backoff::new(FIRST_CONFLICT_WAIT, LONGEST_CONFLICT_WAIT),
             rejections: 0,
         }
@@ -95,42 +84,38 @@ impl Edit {
         self.note(key, found.entries.pop(), found.incarnation)
     }
 
-    /// Reads records by their claim or their subject.
+    /// Reads records by their unique claim or their subject.
     pub async fn find_by<K: Kind>(&mut self, by: By) -> Result<Vec<K::Record>, Status> {
         let request = FindRequest { cluster: self.store.cluster().to_owned(), kind: K::NAME.to_owned(), by: Some(by) };
         let found = self.store.call(|mut rpc, _| async move { rpc.find(request).await }).await?;
-        let note = |entry: Entry| self.note(entry.key().clone(), Some(entry), found.incarnation).transpose();
-        found.entries.into_iter().filter_map(note).collect()
+        self.note_all(found.entries, found.incarnation)
     }
 
     /// Reads the record that a request names, or fails with NOT_FOUND.
     pub async fn find<K: Kind>(&mut self, lookup: &Lookup) -> Result<K::Record, Status> {
-        let mut found = self.store.list(lookup.query::<K>()?, 1, None).await?;
-        let entry = found.entries.pop().ok_or_else(|| lookup.not_found::<K>())?;
-        self.note(entry.key().clone(), Some(entry), found.incarnation)?.ok_or_else(|| lookup.not_found::<K>())
+        let mut found = self.store.list(lookup_query::<K>(lookup)?, 1, None).await?;
+        let entry = found.entries.pop().ok_or_else(|| not_found::<K>(lookup))?;
+        self.note(entry.key().clone(), Some(entry), found.incarnation)?.ok_or_else(|| not_found::<K>(lookup))
     }
 
-    /// The same, for a request to delete it. One that is DELETED counts as missing, and is `None` if that is allowed.
+    /// Reads the record that a Delete request names. A DELETED record counts as missing, which is `None` if `allow_missing`.
     pub async fn find_to_delete<K: Kind>(
         &mut self,
         lookup: &Lookup,
         allow_missing: bool,
     ) -> Result<Option<K::Record>, Status> {
         let missing = match self.find::<K>(lookup).await {
-            Ok(record) if K::is_final(&record) => lookup.not_found::<K>(),
+            Ok(record) if K::is_final(&record) => not_found::<K>(lookup),
             Err(status) if Fault::of(&status) == Some(Fault::NotFound) => status,
             found => return found.map(Some),
         };
         if allow_missing { Ok(None) } else { Err(missing) }
     }
 
-    /// Reads every record that matches a filter. One that only begins to match later does not refuse the commit.
+    /// Reads every record that matches a filter. A record that begins to match only later causes no conflict.
     pub async fn list<K: Kind>(&mut self, filter: Filter) -> Result<Vec<K::Record>, Status> {
-        let (entries, incarnation) = every::<K>(&self.store, filter).await?;
-        entries
-            .into_iter()
-            .filter_map(|entry| self.note(entry.key().clone(), Some(entry), incarnation).transpose())
-            .collect()
+        let found = newest(&self.store, K::NAME, filter, usize::MAX).await?;
+        self.note_all(found.entries, found.incarnation)
     }
 
     /// Stores a new record, unless a live one has its name. Repeating a `request_id` returns what the first call made.
@@ -140,13 +125,14 @@ impl Edit {
         request_id: &str,
         validate_only: bool,
     ) -> Result<K::Record, Status> {
-        let named = Lookup::of::<K>(&record);
-        let uid = derived_uid::<K>(&[&named.namespace, &named.name, &request_id_or_new(request_id)?]);
         let header = K::header_mut(&mut record);
-        (*header.uid, *header.create_time) = (uid.clone(), Some(self.now));
+        let named = Lookup { namespace: header.namespace.clone(), name: header.name.clone(), ..Lookup::default() };
+        let uid = derived_uid::<K>(&[&named.namespace, &named.name, &request_id_or_new(request_id)?]);
+        *header.uid = uid.clone();
+        *header.create_time = Some(self.now);
         loop {
             if self.get::<K>(&uid).await?.is_none() {
-                let namesakes = self.list::<K>(named.query::<K>()?.filter.unwrap_or_default()).await?;
+                let namesakes = self.list::<K>(lookup_query::<K>(&named)?.filter.unwrap_or_default()).await?;
                 if !namesakes.iter().all(K::is_ended) {
                     let (kind, name) = (K::NAME.replace('_', " "), path(&named.namespace, &named.name));
                     return Err(Fault::AlreadyExists
@@ -160,7 +146,7 @@ impl Edit {
         }
     }
 
-    /// Refuses an etag, if one was given, that is not that of a record as it was read.
+    /// Fails if an etag was given and differs from the etag of the record as this edit read it.
     pub fn check_etag<K: Kind>(&self, record: &K::Record, given: &str) -> Result<(), Status> {
         let current = self.entry_of::<K>(record).map(|entry| etag(self.incarnation, entry.revision));
         if given.is_empty() || current.as_deref() == Some(given) {
@@ -170,7 +156,7 @@ impl Edit {
         }
     }
 
-    /// Writes a record, which must have been read, if it differs. Its history then names the caller.
+    /// Writes a record if it differs from the version that this edit read. The record's history then names the caller.
     pub fn put<K: Kind>(&mut self, mut record: K::Record) -> Result<(), Status> {
         let entry = self.entry_of::<K>(&record);
         let before: Option<K::Record> = entry.map(decode).transpose()?;
@@ -178,24 +164,25 @@ impl Edit {
             *K::header_mut(&mut record).observe_time = Some(self.now);
         }
         if before.as_ref() != Some(&record) {
-            let cause = Transition {
+            let origin = Transition {
                 event_time: Some(self.now),
                 caller: clip(self.caller.to_string(), 512),
                 ..Transition::default()
             };
             let stored = entry.map(|entry| StoredRecord { body: &entry.body, update_time: entry.update_time });
             let write =
-                history::in_order(to_write::<K>(before.as_ref(), &record, 0, cause), stored, None, Some(self.now));
+                history::in_order(to_write::<K>(before.as_ref(), &record, 0, origin), stored, None, Some(self.now));
             self.writes.push(write);
         }
         Ok(())
     }
 
     /// Commits, unless `validate_only`, and returns the record with `uid` as it then is.
-    /// Returns `None` if something that was read has moved, after waiting for a moment to let the others through.
+    /// If something that was read has changed, this waits a moment and returns `None`.
     pub async fn commit<K: Kind>(&mut self, uid: &str, validate_only: bool) -> Result<Option<K::Record>, Status> {
-        let (key, read, writes) =
-            (Key::new(K::NAME, uid), std::mem::take(&mut self.read), std::mem::take(&mut self.writes));
+        let key = Key::new(K::NAME, uid);
+        let read = std::mem::take(&mut self.read);
+        let writes = std::mem::take(&mut self.writes);
         let incarnation = std::mem::take(&mut self.incarnation);
         let written = writes.iter().find(|write| write.key() == Some(&key)).and_then(|write| write.entry.clone());
         let is_written = written.is_some();
@@ -214,10 +201,11 @@ impl Edit {
             }
             tracing::info!(caller = %self.caller, record = %key, "changed");
             if is_written {
-                (entry.revision, entry.update_time) = (outcome.revision, outcome.time);
+                entry.revision = outcome.revision;
+                entry.update_time = outcome.time;
             }
         }
-        present::<K>(&self.store, incarnation, &entry).map(Some)
+        to_record::<K>(&self.store, incarnation, &entry).map(Some)
     }
 
     async fn send(&self, incarnation: i64, transaction: Transaction) -> Result<Outcome, Status> {
@@ -231,20 +219,19 @@ impl Edit {
         }
     }
 
-    /// Waits after a commit that another change got ahead of. That is no fault of the caller's, so it is never reported
-    /// as a stale etag: an etag that was given is checked again by the next try.
+    /// Waits after a conflict. A conflict is never reported as a stale etag, because the caller may have given none.
+    /// The next try checks any etag that was given.
     async fn prepare_retry(&mut self, outcome: &Outcome) -> Result<(), Status> {
-        // A rejection is nearly always a claim that was taken a moment ago, which the next reading will show.
+        // A rejection nearly always means that a unique claim was just taken. The next try will read its holder.
         self.rejections += u32::from(!outcome.rejection.is_empty());
         if self.rejections >= MOST_REJECTIONS {
             return Err(Fault::WrongState.status(format!("the store refuses the change: {}", outcome.rejection)));
         }
-        let (began_time, began_instant) = self.began;
-        if began_instant.elapsed() >= CONFLICT_PATIENCE {
+        if self.began.elapsed() >= CONFLICT_TIMEOUT {
             return Err(Fault::Overloaded.status("too many calls are changing the same record at once; retry"));
         }
         self.conflict_backoff.wait().await;
-        self.now = began_time + began_instant.elapsed();
+        self.now = self.began_at + self.began.elapsed();
         Ok(())
     }
 
@@ -252,7 +239,17 @@ impl Edit {
         self.read.get(&Key::new(K::NAME, K::header(record).uid))?.as_ref()
     }
 
-    /// The first reading of a key is the one that counts, so that all of a call's decisions rest on one version.
+    fn note_all<R: prost::Message + Default>(
+        &mut self,
+        entries: Vec<Entry>,
+        incarnation: i64,
+    ) -> Result<Vec<R>, Status> {
+        let note = |entry: Entry| self.note(entry.key().clone(), Some(entry), incarnation).transpose();
+        entries.into_iter().filter_map(note).collect()
+    }
+
+    /// Remembers a read, to guard the commit with it. If a key is read twice the first version is returned, so that all of
+    /// a call's decisions rest on one version.
     fn note<R: prost::Message + Default>(
         &mut self,
         key: Key,

@@ -1,6 +1,6 @@
 //! The Kubernetes Lease that holds the cluster's copy of each service's effect mark.
 //!
-//! It is a Lease because that is the lightest object that a cluster has. Nobody holds it. Each service has one
+//! A Lease is used only because it is the lightest object that a cluster has: nobody holds it. Each service has one
 //! annotation on it, such as `muster.dev/build-tracker: "2026-01-31T10:00:00.123456Z 3f2a"`: a time and an incarnation.
 
 use std::time::Duration;
@@ -14,53 +14,32 @@ use kube::{
 use muster_api::{DOMAIN, store::EffectMark};
 use muster_connect::kubernetes::explain;
 use muster_reconcile::{MarkStorage, VersionedMark};
-use muster_text::{is_dns_name, parse_namespace};
 
-use crate::Mandate;
+use crate::{managed_scope::ManagedScope, settings::LeaseName};
 
-const PATIENCE: Duration = Duration::from_secs(10);
-
-/// The namespace and name of the Lease.
-#[derive(Clone, Debug)]
-pub(crate) struct LeaseName {
-    namespace: String,
-    name: String,
-}
-
-impl std::str::FromStr for LeaseName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.trim().split_once('/') {
-            Some((namespace, name)) if parse_namespace(namespace).is_ok() && is_dns_name(name, 253) => {
-                Ok(Self { namespace: namespace.to_owned(), name: name.to_owned() })
-            }
-            _ => Err("expected NAMESPACE/NAME, such as muster/muster-effects"),
-        }
-    }
-}
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct EffectsLease {
-    mandate: Mandate,
+    managed_scope: ManagedScope,
     api: Api<Lease>,
     lease: LeaseName,
     annotation: String,
 }
 
 impl EffectsLease {
-    /// Where `service` keeps its mark. `None` if it manages nothing.
-    pub(crate) fn new(mandate: &Mandate, service: &str, given: Option<LeaseName>) -> Option<Self> {
-        let client = mandate.unchecked_client()?;
+    /// Where `service` keeps its mark. `None` if the service manages nothing.
+    pub(crate) fn new(managed_scope: &ManagedScope, service: &str, given: Option<LeaseName>) -> Option<Self> {
+        let client = managed_scope.unchecked_client()?;
         let lease = given.unwrap_or_else(|| LeaseName {
             namespace: client.default_namespace().to_owned(),
-            name: format!("muster-effects-{}", mandate.store.cluster()),
+            name: format!("muster-effects-{}", managed_scope.store.cluster()),
         });
         let api = Api::namespaced(client, &lease.namespace);
-        Some(Self { mandate: mandate.clone(), api, lease, annotation: format!("{DOMAIN}/{service}") })
+        Some(Self { managed_scope: managed_scope.clone(), api, lease, annotation: format!("{DOMAIN}/{service}") })
     }
 
     async fn send<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
-        let cause = match tokio::time::timeout(PATIENCE, request).await {
+        let cause = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => explain(&error),
             Err(_) => "the API server does not answer".to_owned(),
@@ -74,7 +53,7 @@ impl MarkStorage for EffectsLease {
     fn read(&self) -> BoxFuture<'_, Result<VersionedMark, String>> {
         async move {
             // A Lease of another cluster would say nothing about this database.
-            self.mandate.client().await.map_err(|status| status.message().to_owned())?;
+            self.managed_scope.client().await.map_err(|status| status.message().to_owned())?;
             let lease = self.send(self.api.get_opt(&self.lease.name)).await?;
             let ObjectMeta { annotations, resource_version, .. } = lease.unwrap_or_default().metadata;
             let mark = annotations.unwrap_or_default().get(&self.annotation).and_then(|text| parse_mark(text));

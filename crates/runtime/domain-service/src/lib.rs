@@ -1,32 +1,38 @@
 //! What the domain services share: reading and editing any kind of record, knowing where they may write, and running
 //! a reconciler.
 //!
-//! It may depend on the other shared crates, and on no service.
+//! It may depend on the core and runtime crates, and on no service.
 
 mod aggregate;
-mod census;
+pub mod conditional;
 mod edit;
 mod effects_lease;
-pub mod exactly;
 mod freshness;
-mod mandate;
+mod managed_scope;
 mod mask;
+mod metrics;
+mod problems;
 mod records;
 mod request;
 mod service;
+mod settings;
+mod stored;
 mod token;
 mod verdicts;
 
 pub use aggregate::Aggregated;
-pub use census::Tally;
-pub use edit::{Edit, check_request_id, request_id_or_new};
-pub use mandate::{Mandate, Refusal};
+pub use edit::Edit;
+pub use managed_scope::{EffectFailure, ManagedScope};
 pub use mask::masked;
+pub use metrics::GroupedGauge;
+pub use muster_api::request::{ListOptions, Lookup, WatchOptions};
 pub use muster_auth::{Caller, Right};
-pub use records::{Changes, Page, Records};
-pub use request::{Listing, Lookup, Watching, check_labels, check_name};
-pub use service::{Service, Settings, kinds_of};
-pub use verdicts::{Judged, Verdicts, WatchEvent};
+pub use problems::finish_problems;
+pub use records::{Changes, Page, Reader, Records};
+pub use request::{check_labels, check_name, check_request_id, lookup_of, request_id_or_new};
+pub use service::{Service, kinds_of};
+pub use settings::Settings;
+pub use verdicts::{Verdicts, WatchEvent};
 
 /// What a gRPC handler returns.
 pub type Reply<T> = Result<tonic::Response<T>, tonic::Status>;

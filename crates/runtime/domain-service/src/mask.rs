@@ -1,27 +1,29 @@
 //! Update masks (AIP-134).
 
-use muster_api::{Settable, error::Fault};
+use muster_api::error::Fault;
+use muster_model::{Kind, kinds::Record};
 use muster_text::quote;
 use tonic::Status;
 
-/// `onto`, with the fields that `paths` names taken from `given`. With no paths, those that `given` sets.
-/// A path may also name all the fields under it, as `template` does `template.image`.
-pub fn masked<R: Settable + Default + PartialEq>(mut onto: R, given: &R, paths: &[String]) -> Result<R, Status> {
+/// `onto`, with the fields that `paths` names taken from `given`. With no paths, it takes the fields that `given` sets.
+/// A path also names the fields under it: `template` names `template.image`.
+pub fn masked<R: Record>(mut onto: R, given: &R, paths: &[String]) -> Result<R, Status> {
     let covers = |path: &str, name: &str| {
         path == "*" || name.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     };
-    let names: Vec<_> = R::FIELDS.iter().map(|(name, _)| *name).collect();
+    let names: Vec<_> = R::Kind::SETTABLE.iter().map(|(name, _)| *name).collect();
     if let Some(path) = paths.iter().find(|path| !names.iter().any(|name| covers(path, name))) {
         let problem = format!("{} cannot be set; these can: {}", quote(path), names.join(", "));
         return Err(Fault::InvalidField.in_field("update_mask", problem));
     }
-    for (name, copy) in R::FIELDS {
+    for (name, copy) in R::Kind::SETTABLE {
         let alone = |from: &R| {
             let mut alone = R::default();
             copy(&mut alone, from);
             alone
         };
-        if paths.iter().any(|path| covers(path, name)) || (paths.is_empty() && alone(given) != alone(&R::default())) {
+        let is_named = paths.iter().any(|path| covers(path, name));
+        if is_named || (paths.is_empty() && alone(given) != alone(&R::default())) {
             copy(&mut onto, given);
         }
     }

@@ -1,27 +1,29 @@
 //! List, Get, Watch and Explain, for any kind of record.
 
-use std::marker::PhantomData;
+use std::{marker::PhantomData, ops::Deref};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use muster_api::{
     Time,
     error::Fault,
+    request::{ListOptions, Lookup, WatchOptions},
     store::{
         Entry, Filter, GetHistoryRequest, GetLeaseResponse, Position, Query, WatchRequest, WatchResponse,
         filter::test::Operator, watch_request::Scope,
     },
     v1::{CoverageGap, Explanation, Freshness},
 };
+use muster_auth::Caller;
 use muster_model::{Kind, feed::GAP};
 use muster_store_client::{Store, to_store_error};
 use muster_text::path;
-use prost::Message;
 use tonic::Status;
 
 use crate::{
-    Caller, Edit, Listing, Lookup, Watching,
+    edit::Edit,
     freshness::Gauge,
-    request::{check_name, query},
+    request::{check_name, in_namespace, lookup_query, not_found, page_size, query},
+    stored::{decode, newest, to_record},
     token::Tokens,
 };
 
@@ -44,47 +46,69 @@ pub struct Changes<R> {
     pub freshness: Option<Freshness>,
 }
 
+/// The part of a service's read API that is the same for all its kinds.
+#[derive(Clone)]
+pub struct Reader {
+    pub(crate) store: Store,
+    pub(crate) gauge: Gauge,
+}
+
 /// The read API of one kind of record.
 pub struct Records<K> {
-    store: Store,
-    pub(crate) gauge: Gauge,
+    reader: Reader,
     kind: PhantomData<K>,
 }
 
 impl<K> Clone for Records<K> {
     fn clone(&self) -> Self {
-        Self { store: self.store.clone(), gauge: self.gauge.clone(), kind: PhantomData }
+        Self { reader: self.reader.clone(), kind: PhantomData }
+    }
+}
+
+impl<K> Deref for Records<K> {
+    type Target = Reader;
+
+    fn deref(&self) -> &Reader {
+        &self.reader
     }
 }
 
 impl<K: Kind> Records<K> {
-    pub(crate) fn new(store: Store, gauge: Gauge) -> Self {
-        Self { store, gauge, kind: PhantomData }
-    }
-
     /// Lists one page, newest first.
-    pub async fn list(&self, request: impl Into<Listing>) -> Result<Page<K::Record>, Status> {
+    pub async fn list(&self, request: impl Into<ListOptions>) -> Result<Page<K::Record>, Status> {
         let request = request.into();
         self.list_matching(&request, query::<K>(&request.namespace, &request.filter)?).await
     }
 
-    /// The same, with `query` in place of the request's own filter.
-    pub(crate) async fn list_matching(&self, request: &Listing, query: Query) -> Result<Page<K::Record>, Status> {
+    /// Lists one page, with `query` in place of the request's own filter.
+    pub(crate) async fn list_matching(&self, request: &ListOptions, query: Query) -> Result<Page<K::Record>, Status> {
         let store = self.store_of(&request.cluster)?;
         let tokens = Tokens::new("page_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter]);
-        let (limit, after) = (request.limit()?, tokens.read(&request.page_token)?);
+        let (limit, after) = (page_size(request.page_size)?, tokens.read(&request.page_token)?);
 
         let page = store.list_with_lease(self.gauge.lease, query, limit, after).await;
-        let page = page.map_err(|status| self.still_starting(&store, status))?;
+        let page = page.map_err(|status| self.explain_unknown_cluster(&store, status))?;
         let freshness = self.gauge.read(&page.lease.unwrap_or_default(), &request.namespace);
-        let records = page.entries.iter().map(|entry| present::<K>(&store, page.incarnation, entry));
+        let records = page.entries.iter().map(|entry| to_record::<K>(&store, page.incarnation, entry));
         let next_page_token = page.next.map(|next| tokens.write(&next)).unwrap_or_default();
         Ok(Page { records: records.collect::<Result<_, _>>()?, next_page_token, freshness })
     }
 
     /// Every record of this cluster that matches a filter.
     pub async fn all(&self, filter: Filter) -> Result<Vec<K::Record>, Status> {
-        every::<K>(&self.store, filter).await?.0.iter().map(decode).collect()
+        Ok(self.newest("", "", filter, usize::MAX).await?.0)
+    }
+
+    /// The newest `limit` records that match a filter, as they are stored, and whether there are more.
+    pub async fn newest(
+        &self,
+        cluster: &str,
+        namespace: &str,
+        filter: Filter,
+        limit: usize,
+    ) -> Result<(Vec<K::Record>, bool), Status> {
+        let found = newest(&self.store_of(cluster)?, K::NAME, in_namespace(namespace, filter)?, limit).await?;
+        Ok((found.entries.iter().map(decode).collect::<Result<_, _>>()?, found.next.is_some()))
     }
 
     /// Gets the record with a uid, or the newest with a name.
@@ -95,7 +119,8 @@ impl<K: Kind> Records<K> {
     /// Gets a record with its history, and the gaps in its life.
     pub async fn explain(&self, request: impl Into<Lookup>) -> Result<(K::Record, Explanation), Status> {
         let request = request.into();
-        request.query::<K>()?;
+        // A malformed request is refused before the store is asked anything.
+        lookup_query::<K>(&request)?;
         let freshness = self.freshness(&request.cluster, &request.namespace).await?;
         let (record, entry) = self.find(&request).await?;
         let store = self.store_of(&request.cluster)?;
@@ -106,9 +131,11 @@ impl<K: Kind> Records<K> {
         let history = store.call(history).await?;
 
         let header = K::header(&record);
-        let (name, end) = (path(header.namespace, header.name), header.observe_time.filter(|_| K::is_ended(&record)));
+        let name = path(header.namespace, header.name);
+        let end = header.observe_time.filter(|_| K::is_ended(&record));
         let explanation = Explanation {
             summary: format!("The {} {name} is {} ({}). {}", K::NAME, header.phase, header.reason, header.message),
+            spans: K::spans(&record, &history.transitions, freshness.read_time.unwrap_or_default()),
             transitions: history.transitions,
             earlier_transition_count: history.earlier_count,
             coverage_gaps: self.gaps(&store, header.namespace, header.create_time, end).await?,
@@ -120,7 +147,7 @@ impl<K: Kind> Records<K> {
     /// Opens a watch.
     pub async fn watch(
         &self,
-        request: impl Into<Watching>,
+        request: impl Into<WatchOptions>,
     ) -> Result<impl Stream<Item = Result<Changes<K::Record>, Status>> + Send + 'static, Status> {
         let request = request.into();
         let (store, query) = (self.store_of(&request.cluster)?, query::<K>(&request.namespace, &request.filter)?);
@@ -131,14 +158,15 @@ impl<K: Kind> Records<K> {
             changes_only: request.changes_only,
             ..WatchRequest::default()
         };
-        let responses = store.watch(watch).await.map_err(|status| self.still_starting(&store, status))?;
+        let responses = store.watch(watch).await.map_err(|status| self.explain_unknown_cluster(&store, status))?;
         let split = move |response| {
-            split::<K>(&store, |position| tokens.write(position), response).map(|parts| stream::iter(parts).map(Ok))
+            split_by_commit::<K>(&store, |position| tokens.write(position), response)
+                .map(|parts| stream::iter(parts).map(Ok))
         };
         let parts = responses.map_err(to_store_error).map(move |response| response.and_then(&split)).try_flatten();
         let this = self.clone();
         Ok(parts.and_then(move |mut part: Changes<K::Record>| {
-            let (this, Watching { cluster, namespace, .. }) = (this.clone(), request.clone());
+            let (this, WatchOptions { cluster, namespace, .. }) = (this.clone(), request.clone());
             async move {
                 if part.records.is_empty() && part.removed_uids.is_empty() {
                     part.freshness = Some(this.freshness(&cluster, &namespace).await?);
@@ -146,6 +174,23 @@ impl<K: Kind> Records<K> {
                 Ok(part)
             }
         }))
+    }
+
+    async fn find(&self, request: &Lookup) -> Result<(K::Record, Entry), Status> {
+        let store = self.store_of(&request.cluster)?;
+        let found = store
+            .list(lookup_query::<K>(request)?, 1, None)
+            .await
+            .map_err(|status| self.explain_unknown_cluster(&store, status))?;
+        let entry = found.entries.into_iter().next().ok_or_else(|| not_found::<K>(request))?;
+        Ok((to_record::<K>(&store, found.incarnation, &entry)?, entry))
+    }
+}
+
+impl Reader {
+    /// The read API of one of the service's kinds.
+    pub fn records<K: Kind>(&self) -> Records<K> {
+        Records { reader: self.clone(), kind: PhantomData }
     }
 
     /// How fresh the records in `namespace` are.
@@ -156,7 +201,7 @@ impl<K: Kind> Records<K> {
     /// The reconciler's lease, whose report says how far each feed is confirmed.
     pub(crate) async fn lease(&self, cluster: &str) -> Result<GetLeaseResponse, Status> {
         let store = self.store_of(cluster)?;
-        store.lease(self.gauge.lease).await.map_err(|status| self.still_starting(&store, status))
+        store.lease(self.gauge.lease).await.map_err(|status| self.explain_unknown_cluster(&store, status))
     }
 
     /// The store of this service's own cluster.
@@ -166,9 +211,7 @@ impl<K: Kind> Records<K> {
 
     /// The store's clock.
     pub async fn now(&self) -> Result<Time, Status> {
-        let lease =
-            self.store.lease(self.gauge.lease).await.map_err(|status| self.still_starting(&self.store, status))?;
-        Ok(lease.now.unwrap_or_default())
+        Ok(self.lease("").await?.now.unwrap_or_default())
     }
 
     /// Begins a change to records of this cluster, on behalf of whoever made `request`.
@@ -181,21 +224,13 @@ impl<K: Kind> Records<K> {
         Ok(if cluster.is_empty() { self.store.clone() } else { self.store.for_cluster(cluster) })
     }
 
-    /// The store learns of this service's own cluster a moment after both are up.
-    pub(crate) fn still_starting(&self, store: &Store, status: Status) -> Status {
+    /// The store learns of this service's own cluster a moment after both start. Until then, callers are told to retry.
+    pub(crate) fn explain_unknown_cluster(&self, store: &Store, status: Status) -> Status {
         if Fault::of(&status) == Some(Fault::UnknownCluster) && store.cluster() == self.store.cluster() {
             Fault::StoreNotReady.status("Muster is still starting; retry")
         } else {
             status
         }
-    }
-
-    async fn find(&self, request: &Lookup) -> Result<(K::Record, Entry), Status> {
-        let store = self.store_of(&request.cluster)?;
-        let found =
-            store.list(request.query::<K>()?, 1, None).await.map_err(|status| self.still_starting(&store, status))?;
-        let entry = found.entries.into_iter().next().ok_or_else(|| request.not_found::<K>())?;
-        Ok((present::<K>(&store, found.incarnation, &entry)?, entry))
     }
 
     /// The gaps in `namespace`, or in any if that is empty, that overlap a period. Oldest first.
@@ -217,39 +252,8 @@ impl<K: Kind> Records<K> {
     }
 }
 
-/// The entries of all the pages of a list, and the incarnation that the first was read in.
-pub(crate) async fn every<K: Kind>(store: &Store, filter: Filter) -> Result<(Vec<Entry>, i64), Status> {
-    let query = Query { kind: K::NAME.to_owned(), filter: Some(filter) };
-    let mut all = store.list(query.clone(), 1000, None).await?;
-    while let Some(after) = all.next.take() {
-        let page = store.list(query.clone(), 1000, Some(after)).await?;
-        all.entries.extend(page.entries);
-        all.next = page.next;
-    }
-    Ok((all.entries, all.incarnation))
-}
-
-pub(crate) fn decode<T: Message + Default>(entry: &Entry) -> Result<T, Status> {
-    T::decode(&entry.body[..])
-        .map_err(|error| Fault::Internal.status(format!("{} cannot be read: {error}", entry.key())))
-}
-
-/// A stored record, with the fields that only the store knows.
-pub(crate) fn present<K: Kind>(store: &Store, incarnation: i64, entry: &Entry) -> Result<K::Record, Status> {
-    let mut record = decode(entry)?;
-    let header = K::header_mut(&mut record);
-    store.cluster().clone_into(header.cluster);
-    *header.update_time = entry.update_time;
-    *header.etag = etag(incarnation, entry.revision);
-    Ok(record)
-}
-
-pub(crate) fn etag(incarnation: i64, revision: i64) -> String {
-    format!("{incarnation:x}-{revision:x}")
-}
-
-/// One response for each transaction, so that a client can resume after any of them.
-pub(crate) fn split<K: Kind>(
+/// Makes one response for each commit, so that a client can resume after any of them.
+pub(crate) fn split_by_commit<K: Kind>(
     store: &Store,
     write_token: impl Fn(&Position) -> String,
     response: WatchResponse,
@@ -259,7 +263,7 @@ pub(crate) fn split<K: Kind>(
         |revision| if response.synced { write_token(&Position { revision, ..position }) } else { String::new() };
     let mut parts = Vec::new();
     for change in &response.changes {
-        let records = change.entries.iter().map(|entry| present::<K>(store, position.incarnation, entry));
+        let records = change.entries.iter().map(|entry| to_record::<K>(store, position.incarnation, entry));
         parts.push(Changes {
             records: records.collect::<Result<_, _>>()?,
             removed_uids: change.removed.iter().map(|key| key.id.clone()).collect(),

@@ -1,76 +1,22 @@
-//! The shapes that the services' read requests share, and checking them.
+//! Checking the fields of requests, and turning them into queries of the store.
 
 use std::collections::BTreeMap;
 
 use muster_api::{
     error::Fault,
     limits::PAGE_RECORDS,
+    request::Lookup,
     store::{Filter, Query},
-    v1::*,
 };
 use muster_filter::is_label;
-use muster_model::{Header, Kind, fields_of};
+use muster_model::{Header, Kind, fields_of, kinds::AnyRecord};
 use muster_text::{is_dns_name, path, quote};
 use tonic::Status;
 use uuid::Uuid;
 
 const DEFAULT_PAGE: i32 = 50;
 
-/// A request to list.
-#[derive(Clone, Default)]
-#[allow(missing_docs, reason = "the protos describe them")]
-pub struct Listing {
-    pub cluster: String,
-    pub namespace: String,
-    pub filter: String,
-    pub page_size: i32,
-    pub page_token: String,
-}
-
-/// A request about one record.
-#[derive(Clone, Default)]
-#[allow(missing_docs, reason = "the protos describe them")]
-pub struct Lookup {
-    pub cluster: String,
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-}
-
-/// A request to watch.
-#[derive(Clone, Default)]
-#[allow(missing_docs, reason = "the protos describe them")]
-pub struct Watching {
-    pub cluster: String,
-    pub namespace: String,
-    pub filter: String,
-    pub resume_token: String,
-    pub changes_only: bool,
-}
-
-macro_rules! same_fields {
-    ($shape:ident $fields:tt: $($request:ty),*) => { $(same_fields!(@one $shape $fields $request);)* };
-    (@one $shape:ident { $($field:ident),* } $request:ty) => {
-        impl From<$request> for $shape {
-            fn from(request: $request) -> Self {
-                Self { $($field: request.$field),* }
-            }
-        }
-    };
-}
-
-same_fields!(Listing { cluster, namespace, filter, page_size, page_token }:
-    ListBuildDefinitionsRequest, ListBuildsRequest, ListFleetStatusesRequest, ListHostsRequest,
-    ListMachineHealthPoliciesRequest, ListMachineSetsRequest, ListMachinesRequest, ListWorkerPoolsRequest, ListWorkersRequest);
-same_fields!(Lookup { cluster, namespace, name, uid }:
-    CancelBuildRequest, DeleteBuildDefinitionRequest, GetBuildDefinitionRequest, RetryBuildRequest, WaitBuildRequest,
-    ExplainBuildRequest, ExplainMachineRequest, ExplainWorkerRequest, GetBuildRequest, GetMachineRequest, GetWorkerRequest,
-    GetWorkerPoolRequest, StopWorkerRequest, DeleteMachineRequest, DeleteMachineSetRequest, GetMachineSetRequest,
-    DeleteMachineHealthPolicyRequest, GetMachineHealthPolicyRequest);
-same_fields!(Watching { cluster, namespace, filter, resume_token, changes_only }:
-    WatchBuildsRequest, WatchMachinesRequest, WatchWorkersRequest);
-
-/// Refuses what is neither empty nor a DNS name.
+/// Refuses a name that is neither empty nor a DNS name.
 pub fn check_name(field: &str, name: &str, limit: usize) -> Result<(), Status> {
     if name.is_empty() || is_dns_name(name, limit) {
         return Ok(());
@@ -79,76 +25,85 @@ pub fn check_name(field: &str, name: &str, limit: usize) -> Result<(), Status> {
     Err(Fault::InvalidField.in_field(field, format!("{} is not a Kubernetes name ({rule})", quote(name))))
 }
 
-/// Refuses what Kubernetes would not take as labels.
+/// Refuses labels that Kubernetes would refuse.
 pub fn check_labels(field: &str, labels: &BTreeMap<String, String>) -> Result<(), Status> {
     let Some((key, value)) = labels.iter().find(|(key, value)| !is_label(key, value)) else { return Ok(()) };
     Err(Fault::InvalidField.in_field(field, format!("{}={} is not a Kubernetes label", quote(key), quote(value))))
 }
 
-/// The records of a kind in `namespace` that match `filter`.
-pub(crate) fn query<K: Kind>(namespace: &str, filter: &str) -> Result<Query, Status> {
-    check_name("namespace", namespace, 63)?;
-    let filter = muster_filter::parse(filter, &fields_of::<K>())
-        .map_err(|error| Fault::InvalidFilter.in_field("filter", error.to_string()))?;
-    let in_namespace = (!namespace.is_empty()).then(|| Filter::equal("namespace", namespace));
-    Ok(Query {
-        kind: K::NAME.to_owned(),
-        filter: Some(Filter::all(in_namespace.into_iter().chain([filter]).chain(undeleted::<K>()))),
-    })
+/// Refuses a `request_id` that is too long or is not printable ASCII.
+pub fn check_request_id(request_id: &str) -> Result<(), Status> {
+    if request_id.len() <= 128 && request_id.chars().all(|c| c.is_ascii_graphic()) {
+        Ok(())
+    } else {
+        Err(Fault::InvalidField
+            .in_field("request_id", "give at most 128 ASCII characters with no spaces, such as a UUID"))
+    }
 }
 
-fn undeleted<K: Kind>() -> Option<Filter> {
+/// The `request_id` that was given, or else a new one.
+pub fn request_id_or_new(given: &str) -> Result<String, Status> {
+    check_request_id(given)?;
+    Ok(if given.is_empty() { Uuid::new_v4().to_string() } else { given.to_owned() })
+}
+
+/// The number of records in a page, for a request's `page_size`.
+pub(crate) fn page_size(requested: i32) -> Result<i32, Status> {
+    match requested {
+        ..0 => Err(Fault::InvalidField.in_field("page_size", "cannot be negative")),
+        0 => Ok(DEFAULT_PAGE),
+        size => Ok(size.min(PAGE_RECORDS.try_into().unwrap_or(i32::MAX))),
+    }
+}
+
+/// Narrows a filter to one namespace, unless that is empty.
+pub(crate) fn in_namespace(namespace: &str, filter: Filter) -> Result<Filter, Status> {
+    check_name("namespace", namespace, 63)?;
+    Ok(if namespace.is_empty() { filter } else { Filter::all([Filter::equal("namespace", namespace), filter]) })
+}
+
+/// The query for the records of a kind in `namespace` that match a caller's `filter`.
+pub(crate) fn query<K: Kind>(namespace: &str, filter: &str) -> Result<Query, Status> {
+    let filter = muster_filter::parse(filter, &fields_of::<K>())
+        .map_err(|error| Fault::InvalidFilter.in_field("filter", error.to_string()))?;
+    let filter = in_namespace(namespace, Filter::all([filter].into_iter().chain(hide_deleted::<K>())))?;
+    Ok(Query { kind: K::NAME.to_owned(), filter: Some(filter) })
+}
+
+fn hide_deleted<K: Kind>() -> Option<Filter> {
     K::IS_DECLARED.then(|| Filter::equal("phase", "DELETED").negated())
 }
 
-impl Listing {
-    pub(crate) fn limit(&self) -> Result<i32, Status> {
-        match self.page_size {
-            ..0 => Err(Fault::InvalidField.in_field("page_size", "cannot be negative")),
-            0 => Ok(DEFAULT_PAGE),
-            size => Ok(size.min(PAGE_RECORDS.try_into().unwrap_or(i32::MAX))),
-        }
-    }
+/// The stored record that the record in an Update request names.
+pub fn lookup_of(record: &impl AnyRecord) -> Lookup {
+    let Header { namespace, name, uid, .. } = record.header();
+    Lookup { cluster: String::new(), namespace: namespace.to_owned(), name: name.to_owned(), uid: uid.to_owned() }
 }
 
-impl Lookup {
-    /// What a record in a request names: itself.
-    pub fn of<K: Kind>(record: &K::Record) -> Self {
-        let Header { namespace, name, uid, .. } = K::header(record);
-        Self { cluster: String::new(), namespace: namespace.to_owned(), name: name.to_owned(), uid: uid.to_owned() }
-    }
+/// The query for the records that match everything that a lookup gives.
+pub(crate) fn lookup_query<K: Kind>(Lookup { namespace, name, uid, .. }: &Lookup) -> Result<Query, Status> {
+    let invalid = |field, problem: &str| Err(Fault::InvalidField.in_field(field, problem));
+    check_name("namespace", namespace, 63)?;
+    check_name("name", name, 253)?;
+    let equal = |field, value: &str| Some(Filter::equal(field, value));
+    let equal_if_given = |field, value: &str| equal(field, value).filter(|_| !value.is_empty());
+    let tests = match Uuid::try_parse(uid) {
+        Ok(uid) => {
+            [equal("uid", &uid.to_string()), equal_if_given("name", name), equal_if_given("namespace", namespace)]
+        }
+        Err(_) if !uid.is_empty() => return invalid("uid", "is not a UUID; take it from the record's own uid field"),
+        Err(_) if name.is_empty() => return invalid("name", "give either name or uid"),
+        Err(_) if namespace.is_empty() && K::NAMESPACED => return invalid("namespace", "is needed with name"),
+        Err(_) => [equal("name", name), equal("namespace", namespace), hide_deleted::<K>()],
+    };
+    Ok(Query { kind: K::NAME.to_owned(), filter: Some(Filter::all(tests.into_iter().flatten())) })
+}
 
-    /// The records that fit all that was given.
-    pub(crate) fn query<K: Kind>(&self) -> Result<Query, Status> {
-        let invalid = |field, problem: &str| Err(Fault::InvalidField.in_field(field, problem));
-        check_name("namespace", &self.namespace, 63)?;
-        check_name("name", &self.name, 253)?;
-        let uid = match Uuid::try_parse(&self.uid) {
-            Ok(uid) => uid.to_string(),
-            Err(_) if !self.uid.is_empty() => {
-                return invalid("uid", "is not a UUID; take it from the record's own uid field");
-            }
-            Err(_) if self.name.is_empty() => return invalid("name", "give either name or uid"),
-            Err(_) if self.namespace.is_empty() && K::NAMESPACED => return invalid("namespace", "is needed with name"),
-            Err(_) => String::new(),
-        };
-        let given = [("uid", &uid), ("name", &self.name), ("namespace", &self.namespace)];
-        let tests =
-            given.into_iter().filter(|(field, value)| !value.is_empty() || (*field == "namespace" && uid.is_empty()));
-        let filter = Filter::all(
-            tests
-                .map(|(field, value)| Filter::equal(field, value.as_str()))
-                .chain(undeleted::<K>().filter(|_| uid.is_empty())),
-        );
-        Ok(Query { kind: K::NAME.to_owned(), filter: Some(filter) })
-    }
-
-    pub(crate) fn not_found<K: Kind>(&self) -> Status {
-        let (kind, Self { namespace, name, uid, .. }) = (K::NAME.replace('_', " "), self);
-        Fault::NotFound.status(if uid.is_empty() {
-            format!("there is no {kind} named {}", path(namespace, name))
-        } else {
-            format!("there is no {kind} with the uid {uid}; a record's uid is not its object's Kubernetes UID")
-        })
-    }
+pub(crate) fn not_found<K: Kind>(Lookup { namespace, name, uid, .. }: &Lookup) -> Status {
+    let kind = K::NAME.replace('_', " ");
+    Fault::NotFound.status(if uid.is_empty() {
+        format!("there is no {kind} named {}", path(namespace, name))
+    } else {
+        format!("there is no {kind} with the uid {uid}; a record's uid is not its object's Kubernetes UID")
+    })
 }

@@ -8,62 +8,31 @@ use muster_api::{
     v1::Selection,
 };
 use muster_auth::{AllowedCallers, Gate};
-use muster_connect::kubernetes::ManageSettings;
-use muster_model::{Domain, EffectError, Kind, Role};
+use muster_model::{Domain, EffectError, Judged, Kind, Role};
 use muster_reconcile::{MarkStorage, Performer, lead};
-use muster_server::{AdminSettings, Grpc, GrpcService, GrpcSettings, Process};
-use muster_store_client::{Election, LeaseSettings, Store, Term};
+use muster_server::{Grpc, GrpcService, Process};
+use muster_store_client::{Election, Store, Term};
 use muster_telemetry::metrics::GaugeSpec;
-use muster_text::parse_duration_between;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::{
-    Judged, Mandate, Records, Tally,
-    census::Census,
-    effects_lease::{EffectsLease, LeaseName},
+    effects_lease::EffectsLease,
     freshness::Gauge,
+    managed_scope::ManagedScope,
+    metrics::{GroupedGauge, RecordMetrics},
+    records::Reader,
+    settings::Settings,
 };
-
-/// The settings that every domain service has.
-#[derive(Debug, clap::Args)]
-#[group(skip)]
-pub struct Settings<const PORT: u16, const ADMIN_PORT: u16> {
-    /// How old Muster's view of the cluster may be before answers are called stale
-    #[arg(long, env = "MUSTER_STALE_AFTER", default_value = "30s", value_parser = parse_stale_after)]
-    stale_after: Duration,
-    /// The Kubernetes Lease in which Muster marks its writes, as NAMESPACE/NAME. It is used only if something is managed
-    /// [default: muster-effects-CLUSTER, in the pod's or the kubeconfig's namespace]
-    #[arg(long, env = "MUSTER_EFFECTS_LEASE")]
-    effects_lease: Option<LeaseName>,
-    #[command(flatten)]
-    pub(crate) store: muster_store_client::Settings,
-    #[command(flatten)]
-    lease: LeaseSettings,
-    #[command(flatten)]
-    grpc: GrpcSettings<PORT>,
-    #[command(flatten)]
-    auth: muster_auth::Settings,
-    #[command(flatten)]
-    pub(crate) manage: ManageSettings,
-    #[command(flatten)]
-    pub(crate) kubernetes: muster_connect::kubernetes::Settings,
-    #[command(flatten)]
-    admin: AdminSettings<ADMIN_PORT>,
-}
-
-fn parse_stale_after(text: &str) -> Result<Duration, String> {
-    parse_duration_between(text, Duration::from_secs(1), Duration::from_secs(3600))
-}
 
 type Lead = Box<dyn Fn(Term) -> BoxFuture<'static, Status> + Send + Sync>;
 
-/// A domain service, apart from its process.
+/// A domain's reconciler, read API and metrics, with no process around them.
 pub struct Service {
-    census: Census,
+    metrics: RecordMetrics,
     election: Election,
     lead: Lead,
-    listens: bool,
+    takes_heartbeats: bool,
 }
 
 impl Service {
@@ -71,9 +40,9 @@ impl Service {
     pub fn new<D: Domain, F, const PORT: u16, const ADMIN_PORT: u16>(
         name: &'static str,
         settings: &Settings<PORT, ADMIN_PORT>,
-        mandate: &Mandate,
+        managed_scope: &ManagedScope,
         domain: D,
-        perform: fn(Mandate, D::Effect) -> F,
+        perform: fn(ManagedScope, D::Effect) -> F,
     ) -> Self
     where
         F: Future<Output = Result<(), EffectError>> + Send + 'static,
@@ -88,69 +57,69 @@ impl Service {
             selection: Selection::default(),
         };
         let follows = gauge.kinds.iter().chain(&*gauge.details).map(ToString::to_string).collect();
-        let election = Election::new(mandate.store.clone(), name, follows, &settings.lease);
+        let election = Election::new(managed_scope.store.clone(), name, follows, &settings.lease);
         let holder = election.holder().to_owned();
-        let census = Census { store: mandate.store.clone(), gauge, holder, surveys: Vec::new() };
+        let metrics = RecordMetrics::new(Reader { store: managed_scope.store.clone(), gauge }, holder);
 
-        let keeper = EffectsLease::new(mandate, name, settings.effects_lease.clone());
+        let keeper = EffectsLease::new(managed_scope, name, settings.effects_lease.clone());
         let keeper = keeper.map(|lease| Arc::new(lease) as Arc<dyn MarkStorage>);
-        let (listens, domain, mandate) = (domain.listens_to().is_some(), Arc::new(domain), mandate.clone());
-        let performer: Performer<D::Effect> = Arc::new(move |effect| perform(mandate.clone(), effect).boxed());
+        let takes_heartbeats = domain.listens_to().is_some();
+        let (domain, managed_scope) = (Arc::new(domain), managed_scope.clone());
+        let performer: Performer<D::Effect> = Arc::new(move |effect| perform(managed_scope.clone(), effect).boxed());
         let lead = Box::new(move |term| lead(name, term, domain.clone(), performer.clone(), keeper.clone()).boxed());
-        Self { census, election, lead, listens }
+        Self { metrics, election, lead, takes_heartbeats }
     }
 
-    /// Has the service's answers say which label selectors it has. Call it before [`Self::records`].
+    /// Makes the service's answers name its label selectors. Call this before [`Self::reader`].
     pub fn report_selectors(&mut self, selection: Selection) {
-        self.census.gauge.selection = selection;
+        self.metrics.reader.gauge.selection = selection;
     }
 
-    /// The read API for one of the domain's kinds, which is then also counted in the metrics.
-    pub fn records<K: Kind>(&mut self) -> Records<K> {
-        self.census.count::<K>();
-        Records::new(self.census.store.clone(), self.census.gauge.clone())
+    /// The read API of the domain's records.
+    pub fn reader(&self) -> &Reader {
+        &self.metrics.reader
     }
 
     /// Adds a gauge of the domain's own.
-    pub fn tally<K: Kind>(&mut self, tally: Tally) {
-        self.census.tally::<K>(tally);
+    pub fn add_gauge<K: Kind>(&mut self, tally: GroupedGauge) {
+        self.metrics.add_gauge::<K>(tally);
     }
 
     /// Adds a gauge that counts the records which match a filter by their verdict, as Get would show it.
-    pub fn tally_verdicts<K: Judged>(&mut self, dial: GaugeSpec, filter: Filter) {
-        self.census.tally_verdicts::<K>(dial, filter);
+    pub fn add_verdict_gauge<K: Judged>(&mut self, spec: GaugeSpec, filter: Filter) {
+        self.metrics.add_verdict_gauge::<K>(spec, filter);
     }
 
     /// Reconciles whenever this replica holds the lease.
     pub async fn reconcile(self, shutdown: CancellationToken) {
-        take_turns(self.election, self.lead, shutdown).await;
+        lead_whenever_elected(self.election, self.lead, shutdown).await;
     }
 
-    /// Reconciles and serves the API as a process, until that is told to stop.
+    /// Reconciles and serves the API as a process, until the process is told to stop.
     pub async fn serve<const PORT: u16, const ADMIN_PORT: u16>(
         self,
         settings: &Settings<PORT, ADMIN_PORT>,
         api: impl GrpcService,
     ) -> anyhow::Result<()> {
-        let (name, store) = (self.census.gauge.lease, self.census.store.clone());
+        let (name, store) = (self.metrics.reader.gauge.lease, self.metrics.reader.store.clone());
         let mut process = Process::start(name, &settings.admin).await?;
         let clientele = AllowedCallers::Public { cluster: settings.store.cluster.clone() };
         let gate =
             Arc::new(Gate::new(&settings.auth, &settings.kubernetes, clientele, settings.grpc.max_open_calls).await?);
         let grpc = Grpc::bind(&settings.grpc, gate.clone()).await?;
-        if self.listens {
+        if self.takes_heartbeats {
             process.spawn_until_shutdown("outage reporter", report_outages(gate, store, name));
         }
         let readiness = process.readiness();
         let election = self.election.monitored(move |state| readiness.set_from_store(state));
-        process.spawn("reconciler", take_turns(election, self.lead, process.shutdown()).map(Ok));
-        self.census.publish();
+        process.spawn("reconciler", lead_whenever_elected(election, self.lead, process.shutdown()).map(Ok));
+        self.metrics.publish();
         grpc.serve(api, &mut process)?;
         process.finish().await
     }
 }
 
-async fn take_turns(election: Election, lead: Lead, shutdown: CancellationToken) {
+async fn lead_whenever_elected(election: Election, lead: Lead, shutdown: CancellationToken) {
     while !shutdown.is_cancelled() {
         election.serve_one_term(&shutdown, &lead).await;
     }
@@ -161,12 +130,14 @@ pub fn kinds_of(domain: &impl Domain) -> Vec<&'static str> {
     domain.follows().iter().filter(|follow| follow.role == Role::Record).map(|follow| follow.kind).collect()
 }
 
-/// A beat that was refused because Kubernetes could not be asked about its sender must not count as silence.
+/// Tells the store whenever a caller is refused because Kubernetes could not authenticate it.
+///
+/// The refused call may have been a heartbeat, so the store must not count that period as silence.
 async fn report_outages(gate: Arc<Gate>, store: Store, lease: &'static str) -> anyhow::Result<()> {
     loop {
         gate.dropped_call().await;
         let request = InterruptLeaseRequest { cluster: store.cluster().to_owned(), lease: lease.to_owned() };
-        // If the store is away too, the lease is broken anyway.
+        // If this fails too, the lease cannot be renewed either, which has the same effect.
         store.call(|mut rpc, _| async move { rpc.interrupt_lease(request).await }).await.ok();
         tokio::time::sleep(Duration::from_millis(250)).await;
     }

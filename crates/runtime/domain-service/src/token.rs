@@ -1,4 +1,4 @@
-//! Page and resume tokens. They are checksummed, not secret: one grants nothing that its request does not.
+//! Page and resume tokens. A token has a checksum but is not secret, because rights are checked on each request.
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use muster_api::error::Fault;
@@ -6,17 +6,17 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 use tonic::Status;
 
-const LONGEST: usize = 1024;
-const SUM: usize = 6;
+const MOST_BYTES: usize = 1024;
+const CHECKSUM_BYTES: usize = 6;
 
 /// Makes and reads the tokens of one field of one request.
 #[derive(Clone)]
 pub(crate) struct Tokens {
     field: &'static str,
-    request: [u8; SUM],
+    request: [u8; CHECKSUM_BYTES],
 }
 
-fn checksum(bytes: &[u8]) -> [u8; SUM] {
+fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let digest = Sha256::digest(bytes);
     std::array::from_fn(|index| digest[index])
 }
@@ -44,11 +44,14 @@ impl Tokens {
         }
         let refuse = |problem| Fault::InvalidToken.in_field(self.field, problem);
         let malformed = || refuse("is malformed; pass it exactly as it was returned, or leave it out to start again");
-        let bytes =
-            Some(token).filter(|token| token.len() <= LONGEST).and_then(|token| URL_SAFE_NO_PAD.decode(token).ok());
-        let bytes = bytes.ok_or_else(malformed)?;
-        let (_, body) =
-            bytes.split_first_chunk::<SUM>().filter(|(sum, body)| **sum == checksum(body)).ok_or_else(malformed)?;
+        if token.len() > MOST_BYTES {
+            return Err(malformed());
+        }
+        let bytes = URL_SAFE_NO_PAD.decode(token).map_err(|_| malformed())?;
+        let (sum, body) = bytes.split_first_chunk::<CHECKSUM_BYTES>().ok_or_else(malformed)?;
+        if *sum != checksum(body) {
+            return Err(malformed());
+        }
         let content = body.strip_prefix(&self.request).ok_or_else(|| {
             refuse("belongs to another request; keep the method, cluster, namespace and filter the same")
         })?;

@@ -13,7 +13,7 @@ use muster_api::v1::{
     worker_registry_server::WorkerRegistryServer,
 };
 use muster_connect::kubernetes::Cluster;
-use muster_domain_service::{Caller, Mandate, Service};
+use muster_domain_service::{Caller, ManagedScope, Service};
 use muster_kube_watcher::Watcher;
 use muster_observe::SourceInfo;
 use parking_lot::Mutex;
@@ -106,7 +106,7 @@ impl World {
     ) -> (BoxFuture<'static, ()>, Option<ApiChannel>) {
         let (store, shutdown) = (self.store.client(link.clone()), link.shutdown.clone());
         let cluster = Cluster::over(self.cluster.client(link.clone()), &Default::default());
-        let mandate = Mandate::over([MANAGED.to_owned()].into(), Some(cluster.clone()), store.clone());
+        let managed_scope = ManagedScope::over([MANAGED.to_owned()].into(), Some(cluster.clone()), store.clone());
         let (service, api_channel): (Service, _) = match component {
             Component::Watcher => {
                 let settings = if audits { &settings.auditing_watcher } else { &settings.watcher };
@@ -114,15 +114,15 @@ impl World {
                 return (watcher.run(shutdown, drop).boxed(), None);
             }
             Component::Builds => {
-                let (service, api) = muster_build_tracker::assemble(&settings.builds, mandate);
+                let (service, api) = muster_build_tracker::assemble(&settings.builds, managed_scope);
                 (service, api_channel(BuildTrackerServer::new(api)))
             }
             Component::Workers => {
-                let (service, api) = muster_worker_registry::assemble(&settings.workers, mandate);
+                let (service, api) = muster_worker_registry::assemble(&settings.workers, managed_scope);
                 (service, api_channel(WorkerRegistryServer::new(api)))
             }
             Component::Machines => {
-                let (service, api) = muster_machine_health::assemble(&settings.machines, mandate);
+                let (service, api) = muster_machine_health::assemble(&settings.machines, managed_scope);
                 (service, api_channel(MachineHealthServer::new(api)))
             }
         };

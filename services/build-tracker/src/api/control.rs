@@ -5,14 +5,14 @@ use muster_api::{
     v1::{Build, CancelBuildRequest, RetryBuildRequest},
 };
 use muster_domain_service::{Edit, Lookup, check_request_id, request_id_or_new};
-use muster_model::derived_uid;
+use muster_model::{
+    derived_uid,
+    kinds::{Builds, Definitions},
+};
 use tonic::{Request, Status};
 
 use super::{Api, on_jobs};
-use crate::{
-    record::{Builds, Definitions},
-    rules::requests,
-};
+use crate::rules::requests;
 
 impl Api {
     pub(super) async fn cancel(&self, request: Request<CancelBuildRequest>) -> Result<Build, Status> {
@@ -50,10 +50,10 @@ impl Api {
     }
 
     async fn managed_build(&self, edit: &mut Edit, lookup: &Lookup) -> Result<Build, Status> {
-        self.mandate.check_cluster(&lookup.cluster)?;
-        self.mandate.check_namespace(&lookup.namespace)?;
+        self.managed_scope.check_cluster(&lookup.cluster)?;
+        self.managed_scope.check_namespace(&lookup.namespace)?;
         let build = edit.find::<Builds>(lookup).await?;
-        self.mandate.check_namespace(&build.namespace)?;
+        self.managed_scope.check_namespace(&build.namespace)?;
         if build.managed {
             Ok(build)
         } else {

@@ -4,15 +4,17 @@ use muster_api::{
     error::{Fault, required},
     v1::{BuildDefinition, CreateBuildDefinitionRequest, DeleteBuildDefinitionRequest, UpdateBuildDefinitionRequest},
 };
-use muster_domain_service::{Lookup, masked};
-use muster_model::Kind;
+use muster_domain_service::{lookup_of, masked};
+use muster_model::{
+    Kind,
+    kinds::{Builds, Definitions},
+};
 use tonic::{Request, Status};
 use uuid::Uuid;
 
 use super::{Api, on_jobs};
 use crate::{
     effects,
-    record::{Builds, Definitions},
     rules::{definition::begin_build, requests},
     template,
 };
@@ -31,8 +33,8 @@ impl Api {
         let edit = self.definitions.edit(&request).await?;
         let CreateBuildDefinitionRequest { build_definition, request_id, validate_only } = request.into_inner();
         let given = required("build_definition", build_definition)?;
-        self.mandate.check_cluster(&given.cluster)?;
-        self.mandate.check_namespace(&given.namespace)?;
+        self.managed_scope.check_cluster(&given.cluster)?;
+        self.managed_scope.check_namespace(&given.namespace)?;
         super::check::definition(&given)?;
         edit.caller().require(on_jobs("create", &given.namespace)).await?;
         let named = BuildDefinition {
@@ -41,7 +43,7 @@ impl Api {
             ..BuildDefinition::default()
         };
         let new = requests::create_definition(masked(named, &given, &[])?, edit.now());
-        effects::validate(&self.mandate, &sample_job(&new)).await?;
+        effects::validate(&self.managed_scope, &sample_job(&new)).await?;
         edit.create::<Definitions>(new, &request_id, validate_only).await
     }
 
@@ -53,11 +55,11 @@ impl Api {
         let UpdateBuildDefinitionRequest { build_definition, update_mask, validate_only } = request.into_inner();
         let given = required("build_definition", build_definition)?;
         let paths = update_mask.unwrap_or_default().paths;
-        self.mandate.check_cluster(&given.cluster)?;
-        self.mandate.check_namespace(&given.namespace)?;
+        self.managed_scope.check_cluster(&given.cluster)?;
+        self.managed_scope.check_namespace(&given.namespace)?;
         loop {
-            let old = edit.find::<Definitions>(&Lookup::of::<Definitions>(&given)).await?;
-            self.mandate.check_namespace(&old.namespace)?;
+            let old = edit.find::<Definitions>(&lookup_of(&given)).await?;
+            self.managed_scope.check_namespace(&old.namespace)?;
             edit.caller().require(on_jobs("create", &old.namespace)).await?;
             edit.check_etag::<Definitions>(&old, &given.etag)?;
             requests::check_can_update(&old).map_err(|why| Fault::WrongState.status(why))?;
@@ -65,7 +67,7 @@ impl Api {
             super::check::definition(&new)?;
             // Validate only a changed Job, so that pausing works while the API server is down.
             if sample_job(&new) != sample_job(&old) {
-                effects::validate(&self.mandate, &sample_job(&new)).await?;
+                effects::validate(&self.managed_scope, &sample_job(&new)).await?;
             }
             if requests::update_may_delete_job(&old, &new) {
                 edit.caller().require(on_jobs("delete", &old.namespace)).await?;
@@ -83,7 +85,7 @@ impl Api {
     ) -> Result<BuildDefinition, Status> {
         let mut edit = self.definitions.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check_cluster(&request.cluster)?;
+        self.managed_scope.check_cluster(&request.cluster)?;
         loop {
             let Some(definition) =
                 edit.find_to_delete::<Definitions>(&request.clone().into(), request.allow_missing).await?
@@ -97,7 +99,7 @@ impl Api {
             {
                 // Cancelling a build deletes its Job. With no open build, the namespace need not be managed any more.
                 if !Builds::is_ended(&build) {
-                    self.mandate.check_namespace(&definition.namespace)?;
+                    self.managed_scope.check_namespace(&definition.namespace)?;
                 }
                 edit.put::<Builds>(requests::detach_build(build, edit.now()))?;
             }

@@ -10,7 +10,7 @@ use muster_api::{
         build::{FailureClass, Phase},
     },
 };
-use muster_domain_service::{Caller, Listing, Right};
+use muster_domain_service::{Caller, ListOptions, Right};
 use tonic::Status;
 
 use super::Api;
@@ -58,9 +58,9 @@ impl Api {
         let filter = format!(
             "failure_class = INFRASTRUCTURE failure_node = '{failure_node}' uid != '{uid}' end_time >= '{from}' end_time <= '{to}'"
         );
-        let listing = Listing { cluster: cluster.clone(), filter, page_size: i32::MAX, ..Listing::default() };
+        let options = ListOptions { cluster: cluster.clone(), filter, page_size: i32::MAX, ..ListOptions::default() };
         let by_namespace = vec![Grouping { by: Some(By::Field("namespace".to_owned())) }];
-        let groups = self.builds.aggregate(listing, by_namespace, vec![Measure::default()]).await?.groups;
+        let groups = self.builds.aggregate(options, by_namespace, vec![Measure::default()]).await?.groups;
 
         let mut count = 0;
         for group in groups {

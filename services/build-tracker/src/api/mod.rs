@@ -4,24 +4,24 @@ mod check;
 mod control;
 mod definitions;
 mod explain;
+mod problems;
 mod summarize;
 mod wait;
 
 use futures::TryStreamExt;
 use muster_api::v1::{build_tracker_server::BuildTracker, *};
-use muster_domain_service::{Caller, Changes, Mandate, Page, Records, Reply, Right};
+use muster_domain_service::{Caller, Changes, ManagedScope, Page, Reader, Records, Reply, Right};
+use muster_model::kinds::{Builds, Definitions};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response};
 
-use crate::{
-    logs_url::LogsUrl,
-    record::{Builds, Definitions},
-};
+use crate::logs_url::LogsUrl;
 
 pub(crate) struct Api {
+    pub reader: Reader,
     pub builds: Records<Builds>,
     pub definitions: Records<Definitions>,
-    pub mandate: Mandate,
+    pub managed_scope: ManagedScope,
     pub logs_url: LogsUrl,
 }
 
@@ -77,6 +77,10 @@ impl BuildTracker for Api {
 
     async fn retry_build(&self, request: Request<RetryBuildRequest>) -> Reply<Build> {
         self.reply(self.retry(request).await?)
+    }
+
+    async fn list_problems(&self, request: Request<ListProblemsRequest>) -> Reply<ListProblemsResponse> {
+        self.problems(&Caller::of(&request)?, request.into_inner()).await.map(Response::new)
     }
 
     async fn create_build_definition(&self, request: Request<CreateBuildDefinitionRequest>) -> Reply<BuildDefinition> {

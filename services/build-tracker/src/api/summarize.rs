@@ -12,17 +12,17 @@ use muster_api::{
     },
     v1::{BuildSummary, SummarizeBuildsRequest, SummarizeBuildsResponse, build_summary::Percentiles},
 };
-use muster_domain_service::{Aggregated, Listing};
+use muster_domain_service::{Aggregated, ListOptions};
 use muster_filter::is_label;
-use muster_model::Kind;
+use muster_model::{
+    Kind,
+    kinds::{Builds, FAILURE_CLASSES},
+};
 use muster_text::quote;
 use tonic::Status;
 
 use super::Api;
-use crate::{
-    metrics::consecutive_failures,
-    record::{Builds, FAILURE_CLASSES},
-};
+use crate::metrics::consecutive_failures;
 
 const DURATIONS: [&str; 4] = ["duration", "queue_duration", "startup_duration", "run_duration"];
 
@@ -30,9 +30,9 @@ impl Api {
     pub(super) async fn summarize(&self, request: SummarizeBuildsRequest) -> Result<SummarizeBuildsResponse, Status> {
         let SummarizeBuildsRequest { cluster, namespace, filter, group_by, by_day, page_size, page_token } = request;
         let page_size = if page_size == 0 { i32::MAX } else { page_size };
-        let listing = Listing { cluster, namespace, filter, page_size, page_token };
+        let options = ListOptions { cluster, namespace, filter, page_size, page_token };
         let Aggregated { groups, next_page_token, coverage_gaps, freshness } =
-            self.builds.aggregate(listing, groupings(&group_by, by_day)?, measures()).await?;
+            self.builds.aggregate(options, groupings(&group_by, by_day)?, measures()).await?;
         Ok(SummarizeBuildsResponse {
             groups: groups.into_iter().map(summary).collect(),
             next_page_token,

@@ -8,15 +8,14 @@ use muster_api::{
     error::Fault,
     v1::{Build, WaitBuildRequest},
 };
-use muster_domain_service::{Listing, Lookup, Watching};
-use muster_model::{Kind, Proof};
+use muster_domain_service::{ListOptions, Lookup, WatchOptions};
+use muster_model::{Kind, Proof, kinds::Builds};
 use muster_store_client::Backoff;
 use muster_text::is_dns_name;
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use super::Api;
-use crate::record::Builds;
 
 /// How long to wait for a build to appear while the feeds are too far behind to prove that it does not exist.
 const APPEARANCE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -66,8 +65,8 @@ impl Api {
         let identifiers = [("uid", uid), ("source.uid", wait.source_uid.clone()), ("name", name)];
         let identifier = identifiers.iter().find(|(_, value)| !value.is_empty());
         let filter = identifier.map(|(field, value)| format!("{field} = '{value}'")).unwrap_or_default();
-        let watching = Watching { cluster, namespace, filter, changes_only: true, ..Watching::default() };
-        let mut changes = pin!(self.builds.watch(watching).await?);
+        let options = WatchOptions { cluster, namespace, filter, changes_only: true, ..WatchOptions::default() };
+        let mut changes = pin!(self.builds.watch(options).await?);
         while changes.try_next().await?.is_some() {
             if let Some(build) = self.poll(wait).await? {
                 return Ok(Some(build));
@@ -108,8 +107,8 @@ impl Api {
         }
         let Lookup { cluster, namespace, .. } = wait.lookup.clone();
         let filter = format!("source.uid = '{}'", wait.source_uid);
-        let listing = Listing { cluster, namespace, filter, page_size: 1, ..Listing::default() };
+        let options = ListOptions { cluster, namespace, filter, page_size: 1, ..ListOptions::default() };
         let missing = || Fault::NotFound.status(format!("no build has the source {}", wait.source_uid));
-        self.builds.list(listing).await?.records.pop().ok_or_else(missing)
+        self.builds.list(options).await?.records.pop().ok_or_else(missing)
     }
 }

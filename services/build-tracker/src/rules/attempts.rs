@@ -8,6 +8,7 @@ use muster_api::{
     v1::{Attempt, Build, ContainerRun, attempt::Phase},
 };
 use muster_causes::pod;
+use muster_model::kinds::attempt_count;
 
 use super::{
     deciding_attempt::has_failed,
@@ -15,7 +16,6 @@ use super::{
     observations::{Observations, Pod},
     obstacle,
 };
-use crate::record::attempt_count;
 
 const MAX_ATTEMPTS: usize = 20;
 const MAX_CONTAINERS: usize = 50;

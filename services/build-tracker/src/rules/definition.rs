@@ -11,14 +11,16 @@ use muster_api::{
         build_definition::{BuildReference, Phase},
     },
 };
-use muster_model::{Kind, Proof, RecordUid, Update, derived_uid, marks::BUILD_INPUT_LABEL, set_condition};
+use muster_model::{
+    Kind, Proof, RecordUid, Update, derived_uid, kinds::Builds, marks::BUILD_INPUT_LABEL, set_condition,
+};
 
 use super::{
     managed::{CREATING_JOB, config_map_changed_during},
     observations::ConfigMap,
     status::{Reason as BuildReason, enter, status},
 };
-use crate::{record::Builds, template};
+use crate::template;
 
 const MAX_REUSABLE_BUILDS: usize = 50;
 

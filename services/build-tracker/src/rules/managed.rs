@@ -13,7 +13,7 @@ use muster_api::{
         build::{FailureClass, Phase},
     },
 };
-use muster_model::{EffectError, Kind, Proof, Seen, Target, Update};
+use muster_model::{EffectError, Kind, Proof, Seen, Target, Update, kinds::Builds};
 use muster_text::sentence;
 
 use super::{
@@ -23,7 +23,7 @@ use super::{
     status::{Reason, enter, status},
     tracked::{follow_job, job_ending, track_job},
 };
-use crate::{record::Builds, template};
+use crate::template;
 
 pub(super) const CREATING_JOB: &str = "Muster is creating its Job.";
 const DEFAULT_FAILED_JOB_RETENTION: Duration = Duration::from_secs(3600);

@@ -8,11 +8,10 @@ use muster_api::{
     v1::{Attempt, Build, attempt::Phase},
 };
 use muster_filter::Selector;
-use muster_model::Kind;
+use muster_model::{Kind, kinds::Builds};
 
 use self::Condition::*;
 use super::observations::{Node, NodeCoverage, Observations, Pod};
-use crate::record::Builds;
 
 /// The types of a Node's conditions, spelled as Kubernetes spells them.
 #[derive(Clone, Copy, strum::IntoStaticStr)]

@@ -6,16 +6,16 @@ use muster_api::{
     Time,
     v1::{Build, BuildDefinition, build, build_definition::Phase},
 };
-use muster_model::Kind;
+use muster_model::{
+    Kind,
+    kinds::{Builds, Definitions},
+};
 
 use super::{
     definition::{Reason, begin_build, follow_current, reference, set_phase},
     status::{Reason as BuildReason, enter, status},
 };
-use crate::{
-    record::{Builds, Definitions},
-    template,
-};
+use crate::template;
 
 pub(crate) fn create_definition(mut definition: BuildDefinition, now: Time) -> BuildDefinition {
     definition.managed = true;

@@ -4,9 +4,7 @@ use muster_api::{
     Time, duration,
     v1::{Build, build::Phase},
 };
-use muster_model::{Kind, Update};
-
-use crate::record::Builds;
+use muster_model::{Kind, Update, kinds::Builds};
 
 /// Muster's own reasons for a build's phase. A build can also have a reason that Kubernetes gave.
 #[derive(Clone, Copy, strum::Display, strum::IntoStaticStr)]

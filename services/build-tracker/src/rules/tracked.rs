@@ -5,7 +5,7 @@ use muster_api::{
     v1::{Build, build::Phase},
 };
 use muster_causes::pod;
-use muster_model::{Kind, Seen, Update, marks, track};
+use muster_model::{Kind, Seen, Update, kinds::Builds, marks, track};
 use muster_text::sentence;
 
 use super::{
@@ -14,7 +14,6 @@ use super::{
     obstacle, progress,
     status::{Reason, Status, enter, set_durations, status},
 };
-use crate::record::Builds;
 
 /// Decides the build of a Job that Muster did not create. Returns `None` if the Job should have no build.
 pub(crate) fn decide_job(

@@ -4,7 +4,7 @@ use muster_api::{
     error::Fault,
     v1::{FleetStatus, Freshness, GetFleetStatusRequest, ListFleetStatusesRequest, ListFleetStatusesResponse},
 };
-use muster_domain_service::{Listing, Page, check_name};
+use muster_domain_service::{ListOptions, Page, check_name};
 use tonic::Status;
 
 use super::Api;
@@ -25,9 +25,13 @@ impl Api {
                 Fault::InvalidField.in_field("fleet", "is needed with namespace; leave both out for this cluster")
             );
         }
-        let listing =
-            Listing { cluster: cluster.clone(), namespace, filter: format!("name = {name:?}"), ..Listing::default() };
-        let Page { mut records, freshness, .. } = self.fleets.list(listing).await?;
+        let options = ListOptions {
+            cluster: cluster.clone(),
+            namespace,
+            filter: format!("name = {name:?}"),
+            ..ListOptions::default()
+        };
+        let Page { mut records, freshness, .. } = self.fleets.list(options).await?;
         let mut status = match records.pop() {
             Some(last) if !records.is_empty() => {
                 let namespaces: Vec<_> = records.iter().chain([&last]).map(|fleet| fleet.namespace.as_str()).collect();

@@ -11,19 +11,19 @@ use muster_api::{
     store::Filter,
     v1::{machine_health_server::MachineHealth, *},
 };
-use muster_domain_service::{Changes, Edit, Mandate, Page, Records, Reply, Right, WatchEvent};
+use muster_domain_service::{Caller, Changes, Edit, ManagedScope, Page, Reader, Records, Reply, Right, WatchEvent};
+use muster_model::kinds::{Fleets, Hosts, Machines, Policies, Sets};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response, Status};
 
-use crate::record::{Fleets, Hosts, Machines, Policies, Sets};
-
 pub(crate) struct Api {
+    pub reader: Reader,
     pub machines: Records<Machines>,
     pub hosts: Records<Hosts>,
     pub sets: Records<Sets>,
     pub policies: Records<Policies>,
     pub fleets: Records<Fleets>,
-    pub mandate: Mandate,
+    pub managed_scope: ManagedScope,
 }
 
 #[tonic::async_trait]
@@ -72,6 +72,10 @@ impl MachineHealth for Api {
         request: Request<ListFleetStatusesRequest>,
     ) -> Reply<ListFleetStatusesResponse> {
         self.list_fleets(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_problems(&self, request: Request<ListProblemsRequest>) -> Reply<ListProblemsResponse> {
+        self.reader.list_problems(&Caller::of(&request)?, request.get_ref()).await.map(Response::new)
     }
 
     async fn create_machine_set(&self, request: Request<CreateMachineSetRequest>) -> Reply<MachineSet> {

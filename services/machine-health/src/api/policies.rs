@@ -4,24 +4,21 @@ use muster_api::{
     error::required,
     store::Filter,
     v1::{
-        CreateMachineHealthPolicyRequest, DeleteMachineHealthPolicyRequest, Machine, MachineHealthPolicy,
-        ObjectReference, UpdateMachineHealthPolicyRequest,
+        CreateMachineHealthPolicyRequest, DeleteMachineHealthPolicyRequest, MachineHealthPolicy, ObjectReference,
+        UpdateMachineHealthPolicyRequest,
     },
 };
-use muster_domain_service::{Edit, Lookup, masked};
-use muster_model::Kind;
+use muster_domain_service::{Edit, lookup_of, masked};
+use muster_model::{Kind, kinds::Policies};
 use tonic::{Request, Status};
 
 use super::{Api, check, check_changeable, check_hosts, live_with};
-use crate::{
-    record::{Policies, held_host},
-    rules::{is_staying, policy},
-};
+use crate::rules::{edits, policy};
 
 impl Api {
     fn check_policy(&self, policy: &MachineHealthPolicy) -> Result<(), Status> {
         check::policy(policy)?;
-        if policy.remediate { self.mandate.check_namespace(&policy.namespace) } else { Ok(()) }
+        if policy.remediate { self.managed_scope.check_namespace(&policy.namespace) } else { Ok(()) }
     }
 
     /// The hosts that remediation may release once a policy is as given, by it or by one that takes its place.
@@ -35,8 +32,6 @@ impl Api {
         if before.iter().chain([changed]).any(|policy| policy.remediate) {
             check_hosts(edit, &changed.namespace).await?;
         }
-        let after: Vec<_> =
-            before.iter().filter(|policy| policy.name != changed.name).chain([changed]).cloned().collect();
         let checks = self
             .policies
             .all(Filter::all([
@@ -45,16 +40,8 @@ impl Api {
                 Filter::equal("phase", "ACTIVE"),
             ]))
             .await?;
-        let is_exposed = |machine: &&Machine| {
-            let [was, now] = [&before, &after].map(|policies| policy::choose(machine, policies));
-            let is_checked = checks.iter().any(|check| machine.policy_uids.contains(&check.uid));
-            let is_concerned = was.into_iter().chain(now).any(|policy| policy.name == changed.name);
-            is_staying(machine) && !is_checked && is_concerned && now.is_some_and(|policy| policy.remediate)
-        };
         let machines = self.machines.all(in_namespace()).await?;
-        let mut hosts: Vec<_> = machines.iter().filter(is_exposed).filter_map(held_host).cloned().collect();
-        hosts.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(hosts)
+        Ok(edits::hosts_exposed_by_policy(changed, &before, &checks, &machines))
     }
 
     pub(super) async fn create_policy(
@@ -65,11 +52,11 @@ impl Api {
         let CreateMachineHealthPolicyRequest { machine_health_policy, request_id, validate_only } =
             request.into_inner();
         let given = required("machine_health_policy", machine_health_policy)?;
-        self.mandate.check_cluster(&given.cluster)?;
+        self.managed_scope.check_cluster(&given.cluster)?;
         self.check_policy(&given)?;
         let named =
             MachineHealthPolicy { namespace: given.namespace.clone(), name: given.name.clone(), ..Default::default() };
-        let new = policy::submitted(masked(named, &given, &[])?, edit.now());
+        let new = edits::new_policy(masked(named, &given, &[])?, edit.now());
         let affected_hosts = self.exposed_hosts(&edit, &new).await?;
         Ok(MachineHealthPolicy { affected_hosts, ..edit.create::<Policies>(new, &request_id, validate_only).await? })
     }
@@ -83,9 +70,9 @@ impl Api {
             request.into_inner();
         let (given, paths) =
             (required("machine_health_policy", machine_health_policy)?, update_mask.unwrap_or_default().paths);
-        self.mandate.check_cluster(&given.cluster)?;
+        self.managed_scope.check_cluster(&given.cluster)?;
         loop {
-            let old = edit.find::<Policies>(&Lookup::of::<Policies>(&given)).await?;
+            let old = edit.find::<Policies>(&lookup_of(&given)).await?;
             check_changeable("MachineHealthCheck", old.managed, false)?;
             check_changeable("policy", true, Policies::is_ended(&old))?;
             edit.check_etag::<Policies>(&old, &given.etag)?;
@@ -108,7 +95,7 @@ impl Api {
     ) -> Result<MachineHealthPolicy, Status> {
         let mut edit = self.policies.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check_cluster(&request.cluster)?;
+        self.managed_scope.check_cluster(&request.cluster)?;
         loop {
             let Some(old) = edit.find_to_delete::<Policies>(&request.clone().into(), request.allow_missing).await?
             else {

@@ -1,56 +1,31 @@
 //! Creating, changing and deleting managed sets, and deleting their machines.
-//!
-//! A call chooses the machines that go in its own transaction, so the hosts that it lists are exactly those released.
 
 use muster_api::{
     error::{Fault, required},
     v1::{
         CreateMachineSetRequest, DeleteMachineRequest, DeleteMachineSetRequest, Machine, MachineSet, ObjectReference,
-        UpdateMachineSetRequest, machine_set::Phase,
+        UpdateMachineSetRequest,
     },
 };
-use muster_domain_service::{Edit, Judged, Lookup, masked};
-use muster_model::Kind;
+use muster_domain_service::{Edit, lookup_of, masked};
+use muster_model::{
+    Kind,
+    kinds::{Machines, Sets, held_host},
+};
 use tonic::{Request, Status};
 
 use super::{Api, check, check_changeable, check_hosts, live_with};
-use crate::{
-    record::{Machines, Sets, held_host},
-    rules::{Reason, release, remediation, scaling, set},
-};
-
-/// The host that a machine's deletion wipes, or may already have wiped.
-fn wiped(machine: &Machine) -> Option<ObjectReference> {
-    let is_begun = machine.reason == Reason::Deprovisioning;
-    held_host(machine)
-        .filter(|_| machine.deletion.as_ref().is_some_and(|deletion| !deletion.keep_host || is_begun))
-        .cloned()
-}
+use crate::rules::edits::{self, Change};
 
 async fn members(edit: &mut Edit, set: &MachineSet) -> Result<Vec<Machine>, Status> {
     edit.list::<Machines>(live_with("machine_set_uid", &set.uid)).await
 }
 
-/// Writes a set with the deletions that follow from it. Returns the hosts that are to be wiped because of this.
-fn apply(
-    edit: &mut Edit,
-    old: &MachineSet,
-    mut set: MachineSet,
-    mut members: Vec<Machine>,
-) -> Result<Vec<ObjectReference>, Status> {
-    let going = scaling::surplus(&set, &members, edit.now());
-    members.retain(|member| going.iter().all(|machine| machine.uid != member.uid));
-    // Deletions that were held up, or that are part of what is being asked for again.
-    let resumes =
-        (old.paused && !set.paused) || set.phase() == Phase::Deleting || set.drain_timeout != old.drain_timeout;
-    let mut hosts: Vec<_> = going.iter().chain(members.iter().filter(|_| resumes)).filter_map(wiped).collect();
-    hosts.sort_by(|a, b| a.name.cmp(&b.name));
-    if set != *old || !going.is_empty() {
-        set.edit_time = Some(edit.now());
-    }
-    going.into_iter().try_for_each(|machine| edit.put::<Machines>(machine))?;
-    edit.put::<Sets>(set)?;
-    Ok(hosts)
+/// Adds a change to the edit, and returns the hosts that the change may wipe.
+fn put(edit: &mut Edit, change: Change) -> Result<Vec<ObjectReference>, Status> {
+    change.deleted.into_iter().try_for_each(|machine| edit.put::<Machines>(machine))?;
+    change.set.into_iter().try_for_each(|set| edit.put::<Sets>(set))?;
+    Ok(change.affected_hosts)
 }
 
 impl Api {
@@ -65,26 +40,17 @@ impl Api {
         }
     }
 
-    async fn hosts_to_remediate(&self, set: &MachineSet, members: &[Machine]) -> Result<Vec<ObjectReference>, Status> {
-        let policies = self.policies.all(live_with("namespace", &set.namespace)).await?;
-        let is_due = |machine: &&Machine| {
-            remediation::is_candidate(machine)
-                && policies.iter().any(|policy| policy.remediate && machine.policy_uids.contains(&policy.uid))
-        };
-        Ok(members.iter().filter(is_due).filter_map(held_host).cloned().collect())
-    }
-
     pub(super) async fn create_set(&self, request: Request<CreateMachineSetRequest>) -> Result<MachineSet, Status> {
         let edit = self.sets.edit(&request).await?;
         let CreateMachineSetRequest { machine_set, request_id, validate_only } = request.into_inner();
         let given = required("machine_set", machine_set)?;
         check::set(&given, None)?;
-        self.mandate.check_cluster(&given.cluster)?;
-        self.mandate.check_namespace(&given.namespace)?;
+        self.managed_scope.check_cluster(&given.cluster)?;
+        self.managed_scope.check_namespace(&given.namespace)?;
         check_hosts(&edit, &given.namespace).await?;
         let named =
             MachineSet { namespace: given.namespace.clone(), name: given.name.clone(), ..MachineSet::default() };
-        let new = set::submitted(named, edit.now());
+        let new = edits::new_set(named, edit.now());
         edit.create::<Sets>(masked(new, &given, &[])?, &request_id, validate_only).await
     }
 
@@ -92,24 +58,25 @@ impl Api {
         let mut edit = self.sets.edit(&request).await?;
         let UpdateMachineSetRequest { machine_set, update_mask, validate_only } = request.into_inner();
         let (given, paths) = (required("machine_set", machine_set)?, update_mask.unwrap_or_default().paths);
-        self.mandate.check_cluster(&given.cluster)?;
+        self.managed_scope.check_cluster(&given.cluster)?;
         loop {
-            let old = edit.find::<Sets>(&Lookup::of::<Sets>(&given)).await?;
+            let old = edit.find::<Sets>(&lookup_of(&given)).await?;
             check_changeable("set", old.managed, Sets::is_ended(&old))?;
-            self.mandate.check_namespace(&old.namespace)?;
+            self.managed_scope.check_namespace(&old.namespace)?;
             check_hosts(&edit, &old.namespace).await?;
             edit.check_etag::<Sets>(&old, &given.etag)?;
             let set = masked(old.clone(), &given, &paths)?;
             check::set(&set, Some(&old))?;
             let members = members(&mut edit, &old).await?;
-            let mut affected_hosts =
-                if old.paused && !set.paused { self.hosts_to_remediate(&old, &members).await? } else { Vec::new() };
-            if scaling::surplus(&set, &members, edit.now()).iter().any(|machine| wiped(machine).is_some()) {
+            let mut policies = Vec::new();
+            if edits::is_unpaused(&old, &set) {
+                policies = self.policies.all(live_with("namespace", &old.namespace)).await?;
+            }
+            let change = edits::update_set(&old, set, &members, &policies, edit.now());
+            if change.wipes_hosts() {
                 self.check_fresh(&old.namespace).await?;
             }
-            affected_hosts.extend(apply(&mut edit, &old, set, members)?);
-            affected_hosts.sort_by(|a, b| a.name.cmp(&b.name));
-            affected_hosts.dedup();
+            let affected_hosts = put(&mut edit, change)?;
             if let Some(set) = edit.commit::<Sets>(&old.uid, validate_only).await? {
                 return Ok(MachineSet { affected_hosts, ..set });
             }
@@ -119,7 +86,7 @@ impl Api {
     pub(super) async fn delete_set(&self, request: Request<DeleteMachineSetRequest>) -> Result<MachineSet, Status> {
         let mut edit = self.sets.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check_cluster(&request.cluster)?;
+        self.managed_scope.check_cluster(&request.cluster)?;
         loop {
             let Some(old) = edit.find_to_delete::<Sets>(&request.clone().into(), request.allow_missing).await? else {
                 return Ok(MachineSet::default());
@@ -127,16 +94,14 @@ impl Api {
             check_changeable("set", old.managed, Sets::is_ended(&old))?;
             check_hosts(&edit, &old.namespace).await?;
             edit.check_etag::<Sets>(&old, &request.etag)?;
-            let (keep_hosts, members) = (request.keep_hosts || old.keep_hosts, members(&mut edit, &old).await?);
-            // Letting go must be possible in a namespace that is no longer managed.
-            if !keep_hosts && !members.is_empty() {
-                self.mandate.check_namespace(&old.namespace)?;
+            let members = members(&mut edit, &old).await?;
+            // A deletion that keeps the hosts must be possible in a namespace that is no longer managed.
+            if edits::deletion_releases_hosts(&old, &members, request.keep_hosts) {
+                self.managed_scope.check_namespace(&old.namespace)?;
             }
-            if !members.is_empty()
+            if edits::deletion_needs_force(&old, &members, request.keep_hosts)
                 && !request.force
-                && !keep_hosts
                 && !request.validate_only
-                && old.phase() == Phase::Active
             {
                 let hosts: Vec<_> =
                     members.iter().filter_map(held_host).take(20).map(|host| host.name.as_str()).collect();
@@ -146,8 +111,8 @@ impl Api {
                     hosts.join(", ")
                 )));
             }
-            let set = set::begin_deletion(old.clone(), keep_hosts);
-            let affected_hosts = apply(&mut edit, &old, set, members)?;
+            let change = edits::delete_set(&old, &members, request.keep_hosts, edit.now());
+            let affected_hosts = put(&mut edit, change)?;
             if let Some(set) = edit.commit::<Sets>(&old.uid, request.validate_only).await? {
                 return Ok(MachineSet { affected_hosts, ..set });
             }
@@ -157,29 +122,18 @@ impl Api {
     pub(super) async fn remove_machine(&self, request: Request<DeleteMachineRequest>) -> Result<Machine, Status> {
         let mut edit = self.machines.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check_cluster(&request.cluster)?;
+        self.managed_scope.check_cluster(&request.cluster)?;
         loop {
             let old = edit.find::<Machines>(&request.clone().into()).await?;
             check_changeable("machine", old.managed, Machines::is_ended(&old))?;
             if !request.keep_host {
-                self.mandate.check_namespace(&old.namespace)?;
+                self.managed_scope.check_namespace(&old.namespace)?;
             }
             check_hosts(&edit, &old.namespace).await?;
             edit.check_etag::<Machines>(&old, &request.etag)?;
-            // Writing the set refuses a scale-down that was decided while this machine still counted.
-            if let Some(mut set) = edit.get::<Sets>(&old.machine_set_uid).await?.filter(|_| old.deletion.is_none()) {
-                set.replicas = (set.replicas - i32::from(request.shrink_set)).max(0);
-                edit.put::<Sets>(MachineSet { edit_time: Some(edit.now()), ..set })?;
-            }
-            let machine = release::begin(
-                old.clone(),
-                Reason::MachineDeleted,
-                "Its deletion was asked for.",
-                request.keep_host,
-                edit.now(),
-            );
-            let affected_hosts = wiped(&machine).into_iter().collect();
-            edit.put::<Machines>(machine)?;
+            let set = edit.get::<Sets>(&old.machine_set_uid).await?;
+            let change = edits::delete_machine(old.clone(), set, &request, edit.now());
+            let affected_hosts = put(&mut edit, change)?;
             let is_stale = self.machines.freshness("", &old.namespace).await?.stale;
             if let Some(mut machine) = edit.commit::<Machines>(&old.uid, request.validate_only).await? {
                 if is_stale {

@@ -1,4 +1,4 @@
-//! What is read to judge a fleet. Once its gate has latched, that costs the same for any number of machines.
+//! What is read to decide a fleet. Once the fleet has latched, this costs the same for any number of machines.
 
 use muster_api::{
     Time,
@@ -9,51 +9,50 @@ use muster_api::{
         machine_set,
     },
 };
-use muster_model::{CLUSTER_API, Decision, Kind, OPENSHIFT, Observed, RecordUid, Scope, View};
+use muster_model::{
+    CLUSTER_API, Decision, Kind, OPENSHIFT, Observed, RecordUid, Scope, View,
+    kinds::{Fleets, Hosts, Machines, Sets},
+};
 
 use super::{
-    MachineDomain,
     links::{By, Group},
-    machine::adopter,
     mirrors::is_mirror,
+    settings::MachineDomain,
 };
 use crate::{
-    record::{FleetId, Fleets, Hosts, Machines, Sets},
+    fleet_id::FleetId,
     rules::{
         control_plane::ControlPlane,
         effect::Effect,
-        fleet::{Census, ESTABLISHED, Roll},
-        tracked,
+        fleet::{ESTABLISHED_AGE, FleetCounts, SetCounts},
+        objects::phase_of,
+        set::adopter,
     },
 };
 
 const SHOWN: usize = 100;
 
 impl MachineDomain {
-    pub(super) fn judge_fleet(&self, id: &FleetId, view: &mut View<'_>) -> Decision<Effect> {
+    pub(super) fn evaluate_fleet(&self, id: &FleetId, view: &mut View<'_>) -> Decision<Effect> {
         let record = view.guarded_record::<Fleets>(&RecordUid::new(&id.uid()));
         if !id.is_local() && is_empty(id, view) {
             let writes = record.map(|record| Write::delete(Key::new(Fleets::NAME, &record.uid))).into_iter().collect();
             return Decision { writes, ..Decision::default() };
         }
-        let proofs = if id.is_local() {
-            [
-                view.proof_in_group::<MachineState>(OPENSHIFT, "").time(),
-                view.proof_in_group::<MachineSetState>(OPENSHIFT, "").time().min(view.proof::<NodeState>("").time()),
-            ]
-        } else {
-            [
-                view.proof_in_group::<MachineState>(CLUSTER_API, &id.namespace).time(),
-                view.proof_in_group::<MachineSetState>(CLUSTER_API, &id.namespace).time(),
-            ]
-        };
-        let Some(now) = proofs.into_iter().min().flatten() else {
+        let (group, namespace) = if id.is_local() { (OPENSHIFT, "") } else { (CLUSTER_API, id.namespace.as_str()) };
+        let mut proof = view.proof_in_group::<MachineState>(group, namespace);
+        proof = proof.min(view.proof_in_group::<MachineSetState>(group, namespace));
+        if id.is_local() {
+            proof = proof.min(view.proof::<NodeState>(""));
+        }
+        if !proof.exists() {
+            // Any proof reaches this deadline.
             return Decision { deadline: Some(Time::default()), ..Decision::default() };
-        };
+        }
         let FleetId { namespace, name } = id.clone();
         let fleet = record.unwrap_or_else(|| FleetStatus { namespace, name, uid: id.uid(), ..FleetStatus::default() });
-        let census = census(id, fleet.latched, view);
-        view.decision::<Fleets, NodeState, _>(Some(self.gate.decide(fleet, census, now)), None)
+        let counts = fleet_counts(id, fleet.latched, view);
+        view.decision::<Fleets, NodeState, _>(Some(self.bootstrap.decide(fleet, counts, proof)), None)
     }
 }
 
@@ -74,7 +73,7 @@ fn control_plane(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Control
     ControlPlane::of(&view.linked_objects::<MachineState>(&By::Fleet(id, Group::All).link()))
 }
 
-fn census(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Census {
+fn fleet_counts(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> FleetCounts {
     let group = |group| By::Fleet(id, group).link();
     let by_name = |mut machines: Vec<Machine>| {
         machines.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
@@ -83,8 +82,8 @@ fn census(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Census {
     let sick = [Health::Unhealthy, Health::Suspect, Health::Unknown]
         .map(|health| by_name(view.linked_records::<Machines>(&group(Group::RunningWith(health)), SHOWN)));
     let path = |namespace: &str, name: &str| format!("{namespace}/{name}");
-    Census {
-        sets: rolls(id, is_latched, view),
+    FleetCounts {
+        sets: set_counts(id, is_latched, view),
         control_plane: control_plane(id, is_latched, view),
         total: view.count_records::<Machines>(&group(Group::All)),
         running: view.count_records::<Machines>(&group(Group::Running)),
@@ -108,40 +107,47 @@ fn census(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Census {
     }
 }
 
-/// A gate latches for good, so until then it counts tracked sets from their objects. Their records may lag.
-fn rolls(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Vec<Roll> {
+/// Latching cannot be undone. So until then, tracked sets are counted from their objects, because their records may lag.
+fn set_counts(id: &FleetId, is_latched: bool, view: &mut View<'_>) -> Vec<SetCounts> {
     let all = By::Fleet(id, Group::All).link();
     let mut records = view.linked_records::<Sets>(&all, usize::MAX);
     records.retain(|set| set.phase() == machine_set::Phase::Active && (is_latched || set.managed));
-    let mut rolls: Vec<_> = records.iter().map(|set| recorded(set, is_latched, view)).collect();
+    let mut set_counts: Vec<_> = records.iter().map(|set| recorded(set, is_latched, view)).collect();
     if !is_latched {
         let mut sets = view.linked_objects::<MachineSetState>(&all);
         sets.retain(|set| !is_mirror(set, view));
         let gated = sets.iter().filter(|set| set.delete_time.is_none() && !Scope::is_ignored(set));
-        rolls.extend(gated.map(|set| observed(set, &sets, view)));
+        set_counts.extend(gated.map(|set| observed(set, &sets, view)));
     }
-    rolls.sort_by(|a, b| a.name.cmp(&b.name));
-    rolls
+    set_counts.sort_by(|a, b| a.name.cmp(&b.name));
+    set_counts
 }
 
 fn size(count: i32) -> usize {
     count.try_into().unwrap_or(0)
 }
 
-fn recorded(set: &MachineSet, is_latched: bool, view: &mut View<'_>) -> Roll {
-    let roll =
-        Roll { name: set.name.clone(), replicas: size(set.replicas), create_time: set.create_time, ..Roll::default() };
+fn recorded(set: &MachineSet, is_latched: bool, view: &mut View<'_>) -> SetCounts {
+    let counts = SetCounts {
+        name: set.name.clone(),
+        replicas: size(set.replicas),
+        create_time: set.create_time,
+        ..SetCounts::default()
+    };
     if is_latched {
-        return Roll { machines: size(set.machine_count), ..roll };
+        return SetCounts { machines: size(set.machine_count), ..counts };
     }
-    with_phases(roll, view.linked_records::<Machines>(&By::Set(&set.uid).link(), usize::MAX).iter().map(Machine::phase))
+    with_phases(
+        counts,
+        view.linked_records::<Machines>(&By::Set(&set.uid).link(), usize::MAX).iter().map(Machine::phase),
+    )
 }
 
-fn observed(set: &Observed<MachineSetState>, all: &[Observed<MachineSetState>], view: &mut View<'_>) -> Roll {
+fn observed(set: &Observed<MachineSetState>, all: &[Observed<MachineSetState>], view: &mut View<'_>) -> SetCounts {
     let mut machines = view.linked_objects::<MachineState>(&By::Unowned(&set.namespace).link());
     machines.retain(|machine| adopter(machine, all).is_some_and(|adopter| adopter.uid == set.uid));
     machines.extend(view.linked_objects::<MachineState>(&By::Owner(&set.uid).link()));
-    let roll = Roll {
+    let counts = SetCounts {
         name: set.name.clone(),
         replicas: size(set.state.replicas),
         // A creation time in the future must not put off the end of the grace.
@@ -150,18 +156,18 @@ fn observed(set: &Observed<MachineSetState>, all: &[Observed<MachineSetState>], 
             .state
             .first_seen_time
             .zip(set.create_time)
-            .is_some_and(|(seen, created)| seen.since(created) > ESTABLISHED),
+            .is_some_and(|(seen, created)| seen.since(created) > ESTABLISHED_AGE),
         seen_time: machines.iter().map(|machine| machine.observe_time).chain([set.observe_time]).max().flatten(),
-        ..Roll::default()
+        ..SetCounts::default()
     };
-    with_phases(roll, machines.iter().map(tracked::phase_of))
+    with_phases(counts, machines.iter().map(phase_of))
 }
 
-fn with_phases(mut roll: Roll, phases: impl Iterator<Item = Phase>) -> Roll {
+fn with_phases(mut counts: SetCounts, phases: impl Iterator<Item = Phase>) -> SetCounts {
     for phase in phases.filter(|phase| !matches!(phase, Phase::Deleting | Phase::Deleted | Phase::Lost)) {
-        roll.machines += 1;
-        roll.running += usize::from(phase == Phase::Running);
-        roll.failed += usize::from(phase == Phase::Failed);
+        counts.machines += 1;
+        counts.running += usize::from(phase == Phase::Running);
+        counts.failed += usize::from(phase == Phase::Failed);
     }
-    roll
+    counts
 }

@@ -7,13 +7,18 @@ use muster_api::{
         machine::{Health, Phase},
     },
 };
-use muster_model::{Kind, Observed};
+use muster_model::{
+    Kind, Observed,
+    kinds::{Machines, held_host},
+};
 
 use crate::{
-    record::{FleetId, Machines, held_host},
+    fleet_id::FleetId,
     rules::{
-        BareMetalHost, Node, host, identity, is_staying,
-        link::{Claimant, internal_ips},
+        host, identity,
+        machine::is_active,
+        node_link::NodeMatcher,
+        objects::{BareMetalHost, Node, internal_ips},
         provider_id,
     },
 };
@@ -43,8 +48,8 @@ pub(super) enum By<'a> {
     HostName(&'a str, &'a str),
     /// Hosts, by the namespace and name of their consumer.
     Consumer(&'a str, &'a str),
-    /// Hosts, by the uid in a claim of Muster's.
-    Claimant(&'a str),
+    /// Hosts, by the uid of the managed machine that holds their lease.
+    LeaseHolder(&'a str),
     /// Hosts in a namespace that can be claimed.
     Free(&'a str),
     /// Machines that are or were on the host with this UID.
@@ -92,7 +97,7 @@ impl By<'_> {
             Self::Unowned(namespace) => ("unowned", namespace, ""),
             Self::HostName(namespace, name) => ("name", namespace, name),
             Self::Consumer(namespace, name) => ("consumer", namespace, name),
-            Self::Claimant(uid) => ("claimant", uid, ""),
+            Self::LeaseHolder(uid) => ("lease", uid, ""),
             Self::Free(namespace) => ("free", namespace, ""),
             Self::OnHost(uid) => ("host", uid, ""),
             Self::Holds(uid) => ("holds", uid, ""),
@@ -133,10 +138,10 @@ pub(super) fn identity_of_node(node: &Node) -> Vec<String> {
     [own, host_identity(identity::host_uid(node), identity::names(node).chain(host_in_id))].concat()
 }
 
-pub(super) fn identity_of(claimant: &Claimant) -> Vec<String> {
-    let (name, uid) = claimant.named.as_ref().map_or(("", ""), |node| (&node.name, &node.uid));
-    let mut found = identity(name, uid, &claimant.provider_id, claimant.ips.iter());
-    if let Some(host) = &claimant.host {
+pub(super) fn identity_of(matcher: &NodeMatcher) -> Vec<String> {
+    let (name, uid) = matcher.named.as_ref().map_or(("", ""), |node| (&node.name, &node.uid));
+    let mut found = identity(name, uid, &matcher.provider_id, matcher.ips.iter());
+    if let Some(host) = &matcher.host {
         found.extend(host_identity(Some(&host.uid), [host.object_name.as_str(), &host.hostname]));
     }
     found
@@ -151,13 +156,14 @@ pub(super) fn of_source(machine: &Observed<MachineState>) -> Vec<String> {
     let fleet = FleetId::of(&machine.namespace, &machine.state.fleet);
     let owner = machine.owner.as_ref().map_or(By::Unowned(&machine.namespace), |owner| By::Owner(&owner.uid));
     let places = [owner, By::Fleet(&fleet, Group::All)].into_iter().filter(|_| machine.is_present());
-    [identity_of(&Claimant::tracked(machine)), links(places.chain([By::Named(&machine.name)]))].concat()
+    [identity_of(&NodeMatcher::tracked(machine)), links(places.chain([By::Named(&machine.name)]))].concat()
 }
 
 pub(super) fn of_host(host: &BareMetalHost) -> Vec<String> {
     let consumer = host.state.consumer.as_ref().map(|consumer| By::Consumer(&host.namespace, &consumer.name));
     let free = host::is_free(host).then_some(By::Free(&host.namespace));
-    let current = [consumer, host::claimant(&host.state).map(By::Claimant), free].into_iter().flatten();
+    let holder = host::lease_holder(&host.state);
+    let current = [consumer, holder.as_deref().map(By::LeaseHolder), free].into_iter().flatten();
     let mut found = links(current.filter(|_| host.is_present()).chain([By::HostName(&host.namespace, &host.name)]));
     if host.is_present() && host.state.has_image {
         found.extend(host_identity(None, [host.name.as_str(), &host.state.hostname]));
@@ -167,17 +173,17 @@ pub(super) fn of_host(host: &BareMetalHost) -> Vec<String> {
 
 pub(super) fn of_machine(machine: &Machine) -> Vec<String> {
     let (phase, health, is_live) = (machine.phase(), machine.health(), !Machines::is_ended(machine));
-    let (is_running, stays) = (phase == Phase::Running, is_staying(machine));
+    let (is_running, is_counted) = (phase == Phase::Running, is_active(machine));
     let of_policy = [
-        (Group::All, stays),
+        (Group::All, is_counted),
         (Group::Deleting, phase == Phase::Deleting),
-        (Group::With(health), stays),
-        (Group::NotHealthy, stays && health != Health::Healthy),
+        (Group::With(health), is_counted),
+        (Group::NotHealthy, is_counted && health != Health::Healthy),
     ];
     let of_fleet = [
         (Group::Starting, matches!(phase, Phase::Provisioning | Phase::Provisioned)),
         (Group::Running, is_running),
-        (Group::NotRunning, stays && !is_running),
+        (Group::NotRunning, is_counted && !is_running),
         (Group::RunningWith(health), is_running),
     ];
     // A Cluster API cluster that manages itself is this cluster too.
@@ -200,7 +206,7 @@ pub(super) fn of_machine(machine: &Machine) -> Vec<String> {
             .filter(|_| is_live && is_here && !is_bare_node && !machine.managed)
             .map(|node| By::NodeUid(&node.uid)),
     ];
-    let identity = if is_live && machine.managed { identity_of(&Claimant::managed(machine)) } else { Vec::new() };
+    let identity = if is_live && machine.managed { identity_of(&NodeMatcher::managed(machine)) } else { Vec::new() };
     [links(own.into_iter().flatten().chain(in_fleets).chain(in_policies)), identity].concat()
 }
 

@@ -4,21 +4,22 @@ use muster_api::{
     store::{HostState, MachineSetState, NodeState},
     v1::{Machine, MachineHealthPolicy, machine_set::Phase},
 };
-use muster_model::{Decision, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Scope, Update, View, tracked_uid};
+use muster_model::{
+    Decision, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Scope, Update, View,
+    kinds::{Hosts, Machines, Policies, Sets},
+    tracked_uid,
+};
 
 use super::{
-    MachineDomain,
     links::{By, Group},
-    machine::{Managed, managed_clock},
+    machine::{Evaluation, managed_proof},
+    settings::MachineDomain,
 };
-use crate::{
-    record::{Hosts, Machines, Policies, Sets},
-    rules::{
-        BareMetalHost,
-        effect::Effect,
-        remediation::{self, Case, Outcome},
-        scaling, set,
-    },
+use crate::rules::{
+    effect::Effect,
+    objects::BareMetalHost,
+    remediation::{self, Candidate, Outcome},
+    scaling, set,
 };
 
 fn members(set_uid: &str, view: &mut View<'_>) -> Vec<Machine> {
@@ -30,8 +31,13 @@ pub(super) fn follow_tracked(uid: &ObjectUid, view: &mut View<'_>) -> Decision<E
         view.guarded_object::<MachineSetState>(uid).unless(|set| Scope::default().exclusion(set)),
         tracked_uid::<Sets>(uid),
     );
-    let now = source.last().and_then(|set| view.proof_in_group::<MachineSetState>(&set.group, &set.namespace).time());
-    let update = set::track_set(view.guarded_record::<Sets>(&set_uid), &source, &members(&set_uid, view), now);
+    let proof = source.last().map(|set| view.proof_in_group::<MachineSetState>(&set.group, &set.namespace));
+    let update = set::decide_tracked(
+        view.guarded_record::<Sets>(&set_uid),
+        &source,
+        &members(&set_uid, view),
+        proof.unwrap_or_default(),
+    );
     view.decision::<Sets, _, _>(update, source.last())
 }
 
@@ -40,19 +46,21 @@ impl MachineDomain {
         let Some(mut set) = view.guarded_record::<Sets>(uid).filter(|set| !Sets::is_ended(set)) else {
             return Decision::default();
         };
-        let (mut members, now) = (members(uid, view), managed_clock(&set.namespace, view));
+        let (mut members, proof) = (members(uid, view), managed_proof(&set.namespace, view));
         let may_write = self.managed_namespaces.contains(&set.namespace);
-        let waiting = members.iter().filter(|machine| scaling::is_waiting(machine)).map(|machine| machine.uid.clone());
-        let situation = scaling::Situation {
-            claimants: waiting.filter(|uid| view.count_objects::<HostState>(&By::Claimant(uid).link()) > 0).collect(),
+        let waiting = members.iter().filter(|machine| scaling::lacks_host(machine)).map(|machine| machine.uid.clone());
+        let situation = scaling::SetSituation {
+            lease_holders: waiting
+                .filter(|uid| view.count_objects::<HostState>(&By::LeaseHolder(uid).link()) > 0)
+                .collect(),
             free_hosts: if scaling::needs_hosts(&set, &members) {
                 free_hosts(&set.namespace, view)
             } else {
                 Vec::new()
             },
-            has_crd: view.peek_is_served::<HostState>(&set.namespace),
+            has_host_crd: view.peek_is_served::<HostState>(&set.namespace),
             may_write,
-            now,
+            proof,
         };
         let (mut changes, mut deadline) = scaling::plan(&mut set, &members, &situation);
         changes.retain(|change| !members.contains(&change.record));
@@ -63,12 +71,12 @@ impl MachineDomain {
             let mut candidates: Vec<_> =
                 members.iter().filter(|machine| may_act && remediation::is_candidate(machine)).collect();
             candidates.sort_by_key(|machine| (machine.health_time, &machine.name));
-            let case = self.first_case(&candidates, view);
-            match remediation::decide(&mut set, &members, case, now) {
+            let candidate = self.first_candidate(&candidates, view);
+            match remediation::decide(&mut set, &members, candidate, proof) {
                 Outcome::Wait(until) => deadline = until,
-                Outcome::Replace(replaced) => {
-                    changes.push(Update::new(replaced.0, now));
-                    writes.extend(view.write_beside::<Policies>(Update::new(replaced.1, None)));
+                Outcome::Replace { machine, policy } => {
+                    changes.push(Update::new(*machine, proof.time()));
+                    writes.extend(view.write_beside::<Policies>(Update::new(*policy, None)));
                 }
             }
         }
@@ -77,7 +85,7 @@ impl MachineDomain {
         members.sort_by(|a, b| a.uid.cmp(&b.uid));
 
         let mut decision =
-            view.decision::<Sets, HostState, _>(Some(scaling::report(set, &members, may_write, now)), None);
+            view.decision::<Sets, HostState, _>(Some(scaling::update_status(set, &members, &situation)), None);
         decision.writes.extend(
             writes.into_iter().chain(changes.into_iter().filter_map(|change| view.write_beside::<Machines>(change))),
         );
@@ -87,18 +95,19 @@ impl MachineDomain {
 
     /// The first candidate that is not on hold, so that a hold on one machine delays no other. Failing that, the first
     /// whose hold ends by itself, or else the first.
-    fn first_case(&self, candidates: &[&Machine], view: &mut View<'_>) -> Option<Case> {
-        let mut judged: Vec<_> = candidates.iter().filter_map(|machine| self.judge_candidate(machine, view)).collect();
-        judged.sort_by_key(|(managed, _)| managed.hold.as_ref().map(|hold| (hold.until.is_none(), hold.until)));
-        let (managed, policy) = judged.into_iter().next()?;
-        Some(self.case(managed, policy, view))
+    fn first_candidate(&self, candidates: &[&Machine], view: &mut View<'_>) -> Option<Candidate> {
+        let mut evaluated: Vec<_> =
+            candidates.iter().filter_map(|machine| self.evaluate_candidate(machine, view)).collect();
+        evaluated.sort_by_key(|(managed, _)| managed.hold.as_ref().map(|hold| (hold.until.is_none(), hold.until)));
+        let (managed, policy) = evaluated.into_iter().next()?;
+        Some(self.with_surroundings(managed, policy, view))
     }
 
-    /// After a restart a set may be decided before its machines are, so their records are not good enough to wipe by.
-    fn judge_candidate(&self, recorded: &Machine, view: &mut View<'_>) -> Option<(Managed, MachineHealthPolicy)> {
+    /// Evaluates a machine afresh. After a restart its record may be outdated, and a wipe must not rely on that.
+    fn evaluate_candidate(&self, recorded: &Machine, view: &mut View<'_>) -> Option<(Evaluation, MachineHealthPolicy)> {
         let policy_uid = recorded.policy_uids.first()?;
         view.record_summary::<Policies>(&RecordUid::new(policy_uid)).filter(|policy| policy.remediate)?;
-        let managed = self.judge_managed(view.guarded_record::<Machines>(&RecordUid::new(&recorded.uid))?, view);
+        let managed = self.evaluate_managed(view.guarded_record::<Machines>(&RecordUid::new(&recorded.uid))?, view);
         let machine = &managed.update.record;
         let policy = view
             .guarded_record::<Policies>(&RecordUid::new(policy_uid))
@@ -106,33 +115,33 @@ impl MachineDomain {
         Some((managed, policy))
     }
 
-    fn case(&self, managed: Managed, policy: MachineHealthPolicy, view: &mut View<'_>) -> Case {
+    fn with_surroundings(&self, managed: Evaluation, policy: MachineHealthPolicy, view: &mut View<'_>) -> Candidate {
         let (machine, hold) = (managed.update.record, managed.hold);
         let peers = [Group::All, Group::Deleting]
             .map(|group| view.linked_records::<Machines>(&By::Policy(&policy.uid, group).link(), usize::MAX));
-        let peers =
-            view.without_guards(|view| peers.into_iter().flatten().map(|peer| self.judge_again(peer, view)).collect());
+        let peers = view
+            .without_guards(|view| peers.into_iter().flatten().map(|peer| self.evaluate_again(peer, view)).collect());
         let other_set = Some(&policy.last_remediated_set_uid)
             .filter(|uid| !uid.is_empty())
             .and_then(|uid| view.guarded_record::<Sets>(&RecordUid::new(uid)))
             .filter(|set| set.uid != machine.machine_set_uid && set.phase() == Phase::Active && !set.paused);
         let other_set = other_set.map(|set| (set.clone(), members(&set.uid, view)));
-        Case {
+        Candidate {
             machine,
             policy,
             hold,
             peers,
             other_set,
             nodes: view.linked_objects(&By::Present.link()),
-            latest: view.status().latest_commit,
+            latest_commit: view.status().latest_commit,
         }
     }
 
-    fn judge_again(&self, machine: Machine, view: &mut View<'_>) -> Machine {
+    fn evaluate_again(&self, machine: Machine, view: &mut View<'_>) -> Machine {
         let update = match &machine.source {
-            Some(source) if source.kind == NodeState::KIND => self.judge_node(&source.object_uid(), view).0,
-            Some(source) => self.judge_tracked(&source.object_uid(), view).0,
-            None => Some(self.judge_managed(machine.clone(), view).update),
+            Some(source) if source.kind == NodeState::KIND => self.evaluate_node(&source.object_uid(), view).0,
+            Some(source) => self.evaluate_tracked(&source.object_uid(), view).0,
+            None => Some(self.evaluate_managed(machine.clone(), view).update),
         };
         update.map_or(machine, |update| update.record)
     }

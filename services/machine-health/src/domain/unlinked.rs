@@ -12,15 +12,17 @@ use super::{
     nodes,
 };
 use crate::rules::{
-    BareMetalHost, Node,
     identity::{self, Resemblance},
-    link::Link,
+    node_link::NodeLink,
+    objects::{BareMetalHost, Node},
 };
 
 /// Their names, in order.
-pub(super) fn names(machine: &Machine, host: &BareMetalHost, link: &Link, view: &mut View<'_>) -> Vec<String> {
+pub(super) fn names(machine: &Machine, host: &BareMetalHost, link: &NodeLink, view: &mut View<'_>) -> Vec<String> {
     let (linked_uid, nodeless_since) = match link {
-        Link::Node(node) => (Some(&node.uid), node.state.unready_since.map(|since| not_before_claim(machine, since))),
+        NodeLink::Node(node) => {
+            (Some(&node.uid), node.state.unready_since.map(|since| not_before_claim(machine, since)))
+        }
         _ => (None, machine.claim_time),
     };
     let mut places = links::identity_of_host(host);
@@ -37,7 +39,7 @@ pub(super) fn names(machine: &Machine, host: &BareMetalHost, link: &Link, view: 
     candidates.retain(|node| match identity::resemblance(node, host, nodeless_since) {
         Some(Resemblance::Identity) => true,
         Some(Resemblance::Name) => !names_existing_host(node, view),
-        Some(Resemblance::Circumstance) => {
+        Some(Resemblance::AddressOrTiming) => {
             !names_existing_host(node, view) && !has_name_of_host(node, view) && !nodes::has_machine(node, view)
         }
         None => false,

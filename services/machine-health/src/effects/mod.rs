@@ -8,7 +8,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 use muster_api::v1::HostTemplate;
-use muster_domain_service::{Mandate, Refusal, exactly};
+use muster_domain_service::{EffectFailure, ManagedScope, conditional};
 use muster_model::{
     EffectError, Target,
     marks::{CLAIM_API_VERSION, DRAINED_ANNOTATION},
@@ -17,8 +17,8 @@ use serde_json::{Map, Value, json};
 
 use crate::rules::effect::Effect;
 
-pub(crate) async fn perform(mandate: Mandate, effect: Effect) -> Result<(), EffectError> {
-    mandate.perform(|client| send(client, effect), Refusal::of).await
+pub(crate) async fn perform(managed_scope: ManagedScope, effect: Effect) -> Result<(), EffectError> {
+    managed_scope.perform(|client| send(client, effect), EffectFailure::of).await
 }
 
 async fn send(client: Client, effect: Effect) -> kube::Result<()> {
@@ -52,7 +52,7 @@ async fn send(client: Client, effect: Effect) -> kube::Result<()> {
             patch_node(client, &node, patch).await
         }
         Effect::Drain { node, machine_uid, is_ready } => drain::drain(client, &node, &machine_uid, is_ready).await,
-        Effect::DeleteNode(node) => exactly::delete(&Api::<Node>::all(client), &node).await,
+        Effect::DeleteNode(node) => conditional::delete(&Api::<Node>::all(client), &node).await,
     }
 }
 
@@ -79,9 +79,9 @@ fn provisioning(namespace: &str, HostTemplate { image, user_data_secret, .. }: H
 async fn patch_host(client: Client, host: &Target, spec: Value) -> kube::Result<()> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("metal3.io", "v1alpha1", "BareMetalHost"));
     let hosts = Api::<DynamicObject>::namespaced_with(client, &host.namespace, &resource);
-    exactly::patch(&hosts, host, json!({"spec": spec})).await
+    conditional::patch(&hosts, host, json!({"spec": spec})).await
 }
 
 async fn patch_node(client: Client, node: &Target, patch: Value) -> kube::Result<()> {
-    exactly::patch(&Api::<Node>::all(client), node, patch).await
+    conditional::patch(&Api::<Node>::all(client), node, patch).await
 }

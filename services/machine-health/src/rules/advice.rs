@@ -7,7 +7,7 @@ use muster_api::{
         machine::{Health, Phase},
     },
 };
-use muster_model::{Kind, Proof, Update};
+use muster_model::{Kind, Proof, Update, kinds::Machines};
 
 use super::{
     health::HealthEvaluator,
@@ -16,7 +16,6 @@ use super::{
     reason::Reason,
     thresholds::{self, Thresholds},
 };
-use crate::record::Machines;
 
 /// The policies that apply to one machine, and what else decides whether anything will replace the machine.
 #[derive(Default)]

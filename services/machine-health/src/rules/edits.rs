@@ -10,6 +10,7 @@ use muster_api::{
         machine_set::Phase,
     },
 };
+use muster_model::kinds::held_host;
 
 use super::{
     machine::is_active,
@@ -17,7 +18,6 @@ use super::{
     reason::{PolicyReason, Reason},
     release, remediation, scaling,
 };
-use crate::record::held_host;
 
 const JUST_CREATED: &str = "It has just been created.";
 

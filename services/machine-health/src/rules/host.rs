@@ -7,11 +7,16 @@ use muster_api::{
     v1::{Host, Machine, MachineFailure, host::Phase},
 };
 use muster_filter::Selector;
-use muster_model::{Kind, Proof, RecordUid, Scope, Seen, Update, host::Stage, marks::CLAIM_API_VERSION, track};
+use muster_model::{
+    Kind, Proof, RecordUid, Scope, Seen, Update,
+    host::Stage,
+    kinds::{Hosts, held_host},
+    marks::CLAIM_API_VERSION,
+    track,
+};
 use muster_text::sentence;
 
 use super::{objects::BareMetalHost, reason::Reason, summary::count};
-use crate::record::{Hosts, held_host};
 
 /// A host fails repeatedly if it has this many failures within `FAILURE_WINDOW`, or this many errors in a row.
 const REPEATS: usize = 3;

@@ -8,7 +8,7 @@ use muster_api::{
         machine::{Address, Health, Phase},
     },
 };
-use muster_model::{Kind, Target, Update, host::Stage, marks::DELETE_MACHINE_ANNOTATION};
+use muster_model::{Kind, Target, Update, host::Stage, kinds::Machines, marks::DELETE_MACHINE_ANNOTATION};
 
 use super::{
     effect::Effect,
@@ -22,7 +22,6 @@ use super::{
     release,
     situation::{ManagedSituation, NODE_IGNORED, describe_block},
 };
-use crate::record::Machines;
 
 pub(crate) fn decide(mut machine: Machine, situation: &ManagedSituation) -> (Update<Machine>, Option<Effect>) {
     if Machines::is_ended(&machine) {

@@ -4,7 +4,7 @@ use muster_api::{
     store::NodeState,
     v1::{Machine, machine::Phase},
 };
-use muster_model::{Kind, Seen, Update, track};
+use muster_model::{Kind, Seen, Update, kinds::Machines, track};
 
 use super::{
     health::{HealthEvaluator, HealthStatus},
@@ -12,7 +12,6 @@ use super::{
     objects::{Node, record_addresses},
     reason::Reason,
 };
-use crate::record::Machines;
 
 pub(crate) fn decide(
     machine: Option<Machine>,

@@ -10,7 +10,9 @@ use muster_api::{
     v1::{Machine, MachineHealthPolicy, machine::Health, machine_health_policy::Phase},
 };
 use muster_filter::Selector;
-use muster_model::{HasObjectUid, Kind, OPENSHIFT, Proof, Seen, Update, set_condition, track, tracked_uid};
+use muster_model::{
+    HasObjectUid, Kind, OPENSHIFT, Proof, Seen, Update, kinds::Policies, set_condition, track, tracked_uid,
+};
 use muster_text::quote;
 
 use super::{
@@ -19,7 +21,6 @@ use super::{
     reason::PolicyReason,
     summary::{count, list_machines},
 };
-use crate::record::Policies;
 
 /// A value of `max_unhealthy`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

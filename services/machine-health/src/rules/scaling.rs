@@ -10,10 +10,9 @@ use muster_api::{
         machine_set::{DeleteOrder, Phase},
     },
 };
-use muster_model::{Kind, Proof, Update, derived_uid};
+use muster_model::{Kind, Proof, Update, derived_uid, kinds::Machines};
 
 use super::{health::HealthStatus, host, machine::is_active, objects::BareMetalHost, reason::Reason, release, set};
-use crate::record::Machines;
 
 pub(crate) struct SetSituation {
     /// The namespace's free hosts that no machine has chosen, the most reliable first.

@@ -14,7 +14,7 @@ use muster_api::{
     },
 };
 use muster_filter::Selector;
-use muster_model::{Kind, Proof, Seen, Update, set_condition, track};
+use muster_model::{Kind, Proof, Seen, Update, kinds::Sets, set_condition, track};
 use muster_text::sentence;
 
 use super::{
@@ -23,7 +23,6 @@ use super::{
     reason::{ConditionType, Reason},
     summary::{count, list_machines},
 };
-use crate::record::Sets;
 
 /// A streak of this length is a replacement loop: a machine and its two replacements have all failed.
 const LOOP_STREAK: i32 = 3;

@@ -8,7 +8,7 @@ use muster_api::{
         machine::{Health, Phase},
     },
 };
-use muster_model::{CLUSTER_API, Kind, Seen, Update, track};
+use muster_model::{CLUSTER_API, Kind, Seen, Update, kinds::Machines, track};
 use muster_text::sentence;
 
 use super::{
@@ -21,7 +21,6 @@ use super::{
     situation::TrackedSituation,
     tracked_deletion,
 };
-use crate::record::Machines;
 
 /// `gather` is called only if the record can still change, so that a finished record depends on nothing else.
 pub(crate) fn decide(

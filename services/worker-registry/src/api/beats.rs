@@ -12,7 +12,10 @@ use muster_api::{
     store::{Entry, Key, put_beats_request::Sign},
     v1::{Worker, WorkerPool},
 };
-use muster_model::Kind;
+use muster_model::{
+    Kind,
+    kinds::{Pools, Workers},
+};
 use muster_store_client::Store;
 use muster_telemetry::trace;
 use prost::Message;
@@ -23,10 +26,7 @@ use tokio::{
 use tonic::Status;
 use tracing::{Instrument, Span, field::Empty};
 
-use crate::{
-    record::{Pools, Workers},
-    rules::settings::Limits,
-};
+use crate::rules::settings::Limits;
 
 /// How long a batch may hold up the next batch. A call to the store that hangs must not make every worker seem silent.
 const BATCH_WAIT: Duration = Duration::from_millis(50);

@@ -1,19 +1,22 @@
 //! What the handlers share.
 
 use muster_api::{error::Fault, v1::WorkerPool};
-use muster_domain_service::{Lookup, Mandate, Records, Right, check_name};
-use muster_model::Kind;
+use muster_domain_service::{Lookup, ManagedScope, Reader, Records, Right, check_name};
+use muster_model::{
+    Kind,
+    kinds::{Pools, Workers},
+};
 use tonic::Status;
 
 use super::{beats::BeatBatcher, queues::PoolQueues};
-use crate::record::{Pools, Workers};
 
 pub(crate) struct Api {
+    pub reader: Reader,
     pub workers: Records<Workers>,
     pub pools: Records<Pools>,
     pub beats: BeatBatcher,
     pub queues: PoolQueues,
-    pub mandate: Mandate,
+    pub managed_scope: ManagedScope,
 }
 
 impl Api {

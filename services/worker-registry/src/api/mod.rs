@@ -67,6 +67,10 @@ impl WorkerRegistry for Api {
         self.with_heartbeat(self.stop(request).await?).await
     }
 
+    async fn list_problems(&self, request: Request<ListProblemsRequest>) -> Reply<ListProblemsResponse> {
+        self.reader.list_problems(&Caller::of(&request)?, request.get_ref()).await.map(Response::new)
+    }
+
     async fn get_worker_pool(&self, request: Request<GetWorkerPoolRequest>) -> Reply<WorkerPool> {
         self.pools.get(request.into_inner()).await.map(Response::new)
     }

@@ -10,7 +10,12 @@ use muster_api::{
     },
 };
 use muster_domain_service::{Caller, Edit, Right};
-use muster_model::{HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, tracked_uid, workload::owning_workload};
+use muster_model::{
+    HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid,
+    kinds::{Workers, pod_claim, queue_claim_prefix},
+    tracked_uid,
+    workload::owning_workload,
+};
 use muster_text::{clip, quote};
 use prost::Message;
 use tonic::{Request, Status};
@@ -20,10 +25,7 @@ use super::{
     beats::StoredBeat,
     context::{Api, check_required_name},
 };
-use crate::{
-    record::{Workers, on_pod, queue_of},
-    rules::{arrival, heartbeat, registration, requests},
-};
+use crate::rules::{arrival, heartbeat, registration, requests};
 
 const MAX_NOTE_BYTES: usize = 256;
 
@@ -66,14 +68,14 @@ impl Api {
         let mut given = request.get_ref().clone();
         fill_in_pod(&mut given, &caller)?;
         authorize(&caller).await?;
-        self.mandate.check_cluster(&given.cluster)?;
+        self.managed_scope.check_cluster(&given.cluster)?;
         check_required_name("namespace", &given.namespace)?;
         check_required_name("pool", &given.pool)?;
         check_required_name("pod_name", &given.pod_name)?;
         check_required_name("pod_uid", &given.pod_uid)?;
 
         let mut edit = self.workers.edit(&request).await?;
-        let pod_claim = on_pod(&ObjectUid::new(&given.pod_uid));
+        let pod_claim = pod_claim(&ObjectUid::new(&given.pod_uid));
         let worker = loop {
             let worker = match edit.find_by::<Workers>(By::ClaimPrefix(pod_claim.clone())).await?.pop() {
                 Some(worker) => worker,
@@ -115,7 +117,8 @@ impl Api {
         };
         let mut waiting = None;
         if registration::may_be_in_pool(&pool, pod.as_ref(), replica_set.as_ref()) {
-            waiting = edit.find_by::<Workers>(By::ClaimPrefix(queue_of(&RecordUid::new(&pool.uid)))).await?.pop();
+            waiting =
+                edit.find_by::<Workers>(By::ClaimPrefix(queue_claim_prefix(&RecordUid::new(&pool.uid)))).await?.pop();
         }
         // As above, this read is only a guard.
         edit.get::<Workers>(&tracked_uid::<Workers>(&reference.object_uid())).await?;
@@ -133,7 +136,7 @@ impl Api {
         request: HeartbeatWorkerRequest,
     ) -> Result<HeartbeatWorkerResponse, Status> {
         authorize(caller).await?;
-        self.mandate.check_cluster(&request.cluster)?;
+        self.managed_scope.check_cluster(&request.cluster)?;
         let uid = Uuid::try_parse(&request.uid).map_err(|_| {
             let message = format!("{} is not the uid that RegisterWorker returned", quote(&request.uid));
             Fault::InvalidField.in_field("uid", message)

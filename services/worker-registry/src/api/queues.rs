@@ -18,10 +18,10 @@ pub(crate) struct PoolQueues(parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>
 impl PoolQueues {
     /// Waits for the calls that came earlier. The next call goes ahead when the guard is dropped.
     pub(super) async fn wait_for_turn(&self, pool_uid: &str) -> OwnedMutexGuard<()> {
-        self.queue_of(pool_uid).lock_owned().await
+        self.queue_claim_prefix(pool_uid).lock_owned().await
     }
 
-    fn queue_of(&self, pool_uid: &str) -> Arc<Mutex<()>> {
+    fn queue_claim_prefix(&self, pool_uid: &str) -> Arc<Mutex<()>> {
         let mut queues = self.0.lock();
         queues.retain(|_, queue| queue.strong_count() > 0);
         let queue = queues.get(pool_uid).and_then(Weak::upgrade).unwrap_or_default();

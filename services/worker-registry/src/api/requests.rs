@@ -4,14 +4,16 @@ use muster_api::{
     error::required,
     v1::{CreateWorkerRequest, StopWorkerRequest, UpdateWorkerPoolRequest, Worker, WorkerPool},
 };
-use muster_domain_service::{Edit, Lookup, masked, request_id_or_new};
-use muster_model::derived_uid;
+use muster_domain_service::{Edit, lookup_of, masked, request_id_or_new};
+use muster_model::{
+    derived_uid,
+    kinds::{Pools, Workers},
+};
 use tonic::{Request, Status};
 
 use super::context::{Api, right_to_scale};
 use crate::{
     effects,
-    record::{Pools, Workers},
     rules::{arrival, requests},
 };
 
@@ -19,7 +21,7 @@ impl Api {
     pub(super) async fn create(&self, request: Request<CreateWorkerRequest>) -> Result<Worker, Status> {
         let mut edit = self.workers.edit(&request).await?;
         let CreateWorkerRequest { cluster, namespace, pool: pool_name, request_id } = request.into_inner();
-        self.mandate.check_cluster(&cluster)?;
+        self.managed_scope.check_cluster(&cluster)?;
         // The uid is derived from the request, so that a repeated call finds the record that the first call made.
         let uid = derived_uid::<Workers>(&["created", &namespace, &pool_name, &request_id_or_new(&request_id)?]);
         let mut turn = None;
@@ -43,7 +45,7 @@ impl Api {
 
     async fn grow_pool(&self, edit: &mut Edit, pool_uid: &str) -> Result<(), Status> {
         let pool = edit.get::<Pools>(pool_uid).await?.unwrap_or_default();
-        self.mandate.check_namespace(&pool.namespace)?;
+        self.managed_scope.check_namespace(&pool.namespace)?;
         requests::check_acting(&pool)?;
         edit.caller().require(right_to_scale(&pool)).await?;
         edit.put::<Pools>(requests::grow_by_one(pool)?)
@@ -52,14 +54,14 @@ impl Api {
     pub(super) async fn stop(&self, request: Request<StopWorkerRequest>) -> Result<Worker, Status> {
         let mut edit = self.workers.edit(&request).await?;
         let request = request.into_inner();
-        self.mandate.check_cluster(&request.cluster)?;
+        self.managed_scope.check_cluster(&request.cluster)?;
         loop {
             let worker = edit.find::<Workers>(&request.clone().into()).await?;
             let uid = worker.uid.clone();
             if !requests::is_stopped_or_asked_to(&worker) {
                 edit.check_etag::<Workers>(&worker, &request.etag)?;
                 if worker.pod.is_some() {
-                    self.mandate.check_namespace(&worker.namespace)?;
+                    self.managed_scope.check_namespace(&worker.namespace)?;
                 }
                 let pool = self.live_pool(&worker.namespace, &worker.pool, &worker.pool_uid).await?;
                 let worker = requests::stop_worker(worker, pool.as_ref(), edit.now())?;
@@ -79,19 +81,19 @@ impl Api {
         let UpdateWorkerPoolRequest { worker_pool, update_mask, validate_only } = request.into_inner();
         let given = required("worker_pool", worker_pool)?;
         let paths = update_mask.unwrap_or_default().paths;
-        self.mandate.check_cluster(&given.cluster)?;
+        self.managed_scope.check_cluster(&given.cluster)?;
         loop {
-            let old = edit.find::<Pools>(&Lookup::of::<Pools>(&given)).await?;
+            let old = edit.find::<Pools>(&lookup_of(&given)).await?;
             edit.check_etag::<Pools>(&old, &given.etag)?;
             let pool = requests::update_pool(&old, masked(old.clone(), &given, &paths)?, edit.now())?;
             if pool.managed || old.managed {
                 edit.caller().require(right_to_scale(&pool)).await?;
             }
             if pool.managed {
-                self.mandate.check_namespace(&pool.namespace)?;
+                self.managed_scope.check_namespace(&pool.namespace)?;
             }
             if pool.managed && !old.managed {
-                effects::check_no_autoscaler(&self.mandate, &pool).await?;
+                effects::check_no_autoscaler(&self.managed_scope, &pool).await?;
             }
             edit.put::<Pools>(pool)?;
             if let Some(pool) = edit.commit::<Pools>(&old.uid, validate_only).await? {

@@ -1,12 +1,9 @@
 //! Links: the in-memory index keys by which rules find and count workers and autoscalers.
 
 use muster_api::v1::{Worker, worker::Phase};
-use muster_model::{Kind, RecordUid};
+use muster_model::{Kind, RecordUid, kinds::Workers};
 
-use crate::{
-    record::Workers,
-    rules::{health, stopping},
-};
+use crate::rules::{health, stopping};
 
 /// A group of a pool's workers. [`worker_links`] defines who is in each.
 #[derive(Clone, Copy, Debug)]

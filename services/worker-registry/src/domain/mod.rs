@@ -12,15 +12,13 @@ use muster_api::store::{
 };
 use muster_model::{
     Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, View,
+    kinds::{Pools, Workers},
     workload::owning_workload,
 };
 use prost::Message;
 
 use self::links::{autoscaler_link, worker_links};
-use crate::{
-    record::{Pools, Workers},
-    rules::{self, effect::Effect},
-};
+use crate::rules::{self, effect::Effect};
 
 #[derive(Default)]
 pub(crate) struct WorkerDomain {

@@ -5,18 +5,19 @@ use muster_api::{
     v1::{WorkerPool, worker::Phase},
 };
 use muster_causes::pod;
-use muster_model::{Decision, ObjectUid, Observed, Proof, RecordUid, Scope, View, tracked_uid};
+use muster_model::{
+    Decision, ObjectUid, Observed, Proof, RecordUid, Scope, View,
+    kinds::{Pools, Workers},
+    tracked_uid,
+};
 
 use super::links::{Group, autoscaler_link, newest_failures_prefix};
-use crate::{
-    record::{Pools, Workers},
-    rules::{
-        diagnosis::{PoolSituation, REPEATED_FAILURES, Sample},
-        effect::Effect,
-        heartbeat, pool,
-        rollout::Workload,
-        scaling::{self, Plan, ScalingSituation},
-    },
+use crate::rules::{
+    diagnosis::{PoolSituation, REPEATED_FAILURES, Sample},
+    effect::Effect,
+    heartbeat, pool,
+    rollout::Workload,
+    scaling::{self, Plan, ScalingSituation},
 };
 
 /// The most dead workers, and the most surplus records, that one decision reads.

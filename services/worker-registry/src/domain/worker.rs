@@ -2,19 +2,18 @@
 
 use muster_api::store::{DeploymentState, NodeState, PodState, ReplicaSetState, StatefulSetState};
 use muster_model::{
-    Decision, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Scope, Seen, View, tracked_uid,
+    Decision, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Scope, Seen, View,
+    kinds::{Pools, Workers, pod_claim, queue_claim_prefix},
+    tracked_uid,
     workload::owning_workload,
 };
 
 use super::pool::{creation_failure, owned_pod_proof};
-use crate::{
-    record::{Pools, Workers, on_pod, queue_of},
-    rules::{
-        self, arrival,
-        effect::Effect,
-        heartbeat,
-        situation::{Owner, WorkerSituation},
-    },
+use crate::rules::{
+    self, arrival,
+    effect::Effect,
+    heartbeat,
+    situation::{Owner, WorkerSituation},
 };
 
 pub(super) fn follow_pod(
@@ -27,7 +26,7 @@ pub(super) fn follow_pod(
     let owner = pod.last().map_or(Owner::Unknown, |pod| owner_of(pod, view));
 
     // The pod's current record is its live record, or else its newest.
-    let mut earlier = view.linked_records::<Workers>(&on_pod(uid), usize::MAX);
+    let mut earlier = view.linked_records::<Workers>(&pod_claim(uid), usize::MAX);
     earlier.sort_by_key(|worker| (!Workers::is_ended(worker), worker.create_time));
     let mut worker = earlier.pop();
     let pool_uid = match &owner {
@@ -38,8 +37,9 @@ pub(super) fn follow_pod(
     if let (None, Owner::Workload(_)) = (&worker, &owner)
         && let Seen::Present(pod) | Seen::Deleted(pod) | Seen::Lost(pod, Loss::Vanished) = &pod
     {
-        worker =
-            view.peek_free_record::<Workers>(&queue_of(&pool_uid)).filter(|waiting| arrival::may_take(pod, waiting));
+        worker = view
+            .peek_free_record::<Workers>(&queue_claim_prefix(&pool_uid))
+            .filter(|waiting| arrival::may_take(pod, waiting));
     }
 
     let pool = view.record_summary::<Pools>(&pool_uid);

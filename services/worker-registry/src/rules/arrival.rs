@@ -10,14 +10,17 @@ use muster_api::{
     store::Cause,
     v1::{ObjectReference, Worker, WorkerPool, worker::Phase},
 };
-use muster_model::{HasObjectUid, Kind, Proof, Update, derived_uid, tracked_uid};
+use muster_model::{
+    HasObjectUid, Kind, Proof, Update, derived_uid,
+    kinds::{Pools, Workers},
+    tracked_uid,
+};
 use muster_text::show_duration;
 
 use super::{
     pool::is_out_of_scope, reason::Reason, settings::Limits, situation::Pod, status::WorkerStatus,
     stopping::ask_to_stop,
 };
-use crate::record::{Pools, Workers};
 
 /// How far the API server's times may lag behind the store's clock. They are also rounded down to whole seconds.
 const CLOCK_SKEW: Duration = Duration::from_secs(5);

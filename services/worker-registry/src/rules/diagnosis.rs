@@ -7,13 +7,12 @@ use muster_api::{
     store::{Cause, RolloutState},
     v1::{Worker, WorkerPool, worker::Phase},
 };
-use muster_model::Proof;
+use muster_model::{Proof, kinds::PoolPrivate};
 
 use super::{
     reason::{Degradation, PoolReason},
     rollout,
 };
-use crate::record::PoolPrivate;
 
 /// When this many pods have failed before they were ready, their replacements are failing too.
 pub(crate) const REPEATED_FAILURES: usize = 3;

@@ -9,14 +9,13 @@ use muster_api::{
         worker::{Heartbeat, Phase},
     },
 };
-use muster_model::Kind;
+use muster_model::{Kind, kinds::Workers};
 use prost::Message;
 
 use super::{
     reason::Reason,
     situation::{Pod, WorkerSituation},
 };
-use crate::record::Workers;
 
 /// The heartbeat that the store keeps as `beat`.
 pub(crate) fn decode(beat: &Beat) -> Heartbeat {

@@ -4,7 +4,7 @@ use muster_api::{
     Time,
     v1::{Worker, worker::Phase},
 };
-use muster_model::{Kind, Update};
+use muster_model::{Kind, Update, kinds::Workers};
 use muster_text::show_duration;
 
 use super::{
@@ -15,7 +15,6 @@ use super::{
     status::WorkerStatus,
     stopping,
 };
-use crate::record::Workers;
 
 /// Sets `silent_since` if the result holds only while no heartbeat has come since that time.
 pub(super) fn decide(

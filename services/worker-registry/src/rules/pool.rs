@@ -4,7 +4,11 @@ use muster_api::{
     duration,
     v1::{PoolSettings, WorkerPool, worker_pool::Phase},
 };
-use muster_model::{Kind, Observed, Seen, TrackingReason, Update, set_condition, track};
+use muster_model::{
+    Kind, Observed, Seen, TrackingReason, Update,
+    kinds::{PoolPrivate, Pools},
+    set_condition, track,
+};
 
 use super::{
     diagnosis::{self, PoolSituation},
@@ -12,7 +16,6 @@ use super::{
     rollout::{self, Workload},
     settings,
 };
-use crate::record::{PoolPrivate, Pools};
 
 /// Whether a pool is LOST only because Muster was told not to track its workload.
 pub(crate) fn is_out_of_scope(pool: &WorkerPool) -> bool {

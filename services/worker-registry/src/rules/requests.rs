@@ -6,12 +6,14 @@ use muster_api::{
     store::DeploymentState,
     v1::{PoolSettings, Worker, WorkerPool},
 };
-use muster_model::{Kind, ObjectState};
+use muster_model::{
+    Kind, ObjectState,
+    kinds::{Pools, Workers},
+};
 use muster_text::quote;
 use tonic::Status;
 
 use super::{reason::Reason, settings, stopping::ask_to_stop};
-use crate::record::{Pools, Workers};
 
 const MAX_WORKERS: i32 = 10_000;
 

@@ -10,7 +10,7 @@ use muster_api::{
     store::DeploymentState,
     v1::{PoolControl, Worker, WorkerPool, worker::Phase},
 };
-use muster_model::{Observed, Proof, Target, Update, derived_uid};
+use muster_model::{Observed, Proof, Target, Update, derived_uid, kinds::Workers};
 use muster_text::show_duration;
 
 use super::{
@@ -21,7 +21,6 @@ use super::{
     settings::Limits,
     stopping::ask_to_stop,
 };
-use crate::record::Workers;
 
 type Deployment = Observed<DeploymentState>;
 

@@ -4,9 +4,7 @@ use muster_api::{
     Time,
     v1::{Worker, worker::Phase},
 };
-use muster_model::{Kind, Update};
-
-use crate::record::Workers;
+use muster_model::{Kind, Update, kinds::Workers};
 
 pub(super) struct WorkerStatus {
     pub phase: Phase,

@@ -12,7 +12,7 @@ use muster_api::{
         worker::{Phase, Stop},
     },
 };
-use muster_model::{Kind, Proof, Target, Update, marks::LEAVING_ANNOTATION};
+use muster_model::{Kind, Proof, Target, Update, kinds::Workers, marks::LEAVING_ANNOTATION};
 
 use super::{
     effect::Effect,
@@ -21,7 +21,6 @@ use super::{
     situation::{Pod, WorkerSituation},
     status::WorkerStatus,
 };
-use crate::record::Workers;
 
 /// How long a scale-down has to remove a marked pod, before Muster deletes the pod itself.
 const SCALE_DOWN_TIMEOUT: Duration = Duration::from_secs(30);

@@ -6,7 +6,11 @@ use muster_api::{
     v1::{Worker, worker::Phase},
 };
 use muster_causes::pod::{self, is_alive};
-use muster_model::{HasObjectUid, Kind, Proof, Seen, Update, track, tracked_uid};
+use muster_model::{
+    HasObjectUid, Kind, Proof, Seen, Update,
+    kinds::{Pools, Workers},
+    track, tracked_uid,
+};
 
 use super::{
     arrival,
@@ -16,7 +20,6 @@ use super::{
     status::WorkerStatus,
     stopping,
 };
-use crate::record::{Pools, Workers};
 
 #[derive(Default)]
 pub(crate) struct Outcome {

@@ -10,6 +10,7 @@ use super::read::View;
 use crate::{
     Decision, Failure, Kind, ObjectState, Observed, Update,
     history::{self, StoredRecord},
+    record::worst_problem,
     to_write,
     trailer::Trailer,
 };
@@ -82,8 +83,11 @@ impl View<'_> {
         if let Some(error) = extras.error {
             error.clone_into(header.reconcile_error);
         }
-        let is_stored = |private: &Vec<u8>| cached.is_some_and(|cached| Trailer::of(&cached.body).private == *private);
-        if stored.as_ref() == Some(&record) && private.as_ref().is_none_or(is_stored) {
+        let trailer = cached.map(|cached| Trailer::of(&cached.body)).unwrap_or_default();
+        // An unchanged record is written again if an older release listed its problem otherwise, or not at all.
+        let is_listed = trailer.listed_problem == worst_problem::<K>(&record).map_or(0, i32::from);
+        let is_private_stored = private.as_ref().is_none_or(|private| trailer.private == *private);
+        if stored.as_ref() == Some(&record) && is_listed && is_private_stored {
             return None;
         }
 

@@ -1,30 +1,27 @@
 //! Reading records that carry a verdict, such as a machine's health.
 //!
 //! A verdict on something that Muster can no longer see would be a guess, so it is withheld while the record's namespace
-//! is stale. The store keeps the last verdict, because a reconciler that is down can write nothing. So every way of
-//! reading withholds it here: in the records that are returned, and in the filter that chooses them.
+//! is stale. The store keeps the last verdict, because a reconciler that is down can write nothing. So every read
+//! withholds the verdict here: in the records that are returned, and in the filter that chooses them.
 
 mod staleness;
 mod watch;
 
-use muster_api::v1::Explanation;
-use muster_model::Kind;
+use futures::Stream;
+use muster_api::{
+    request::{ListOptions, Lookup, WatchOptions},
+    v1::Explanation,
+};
+use muster_model::Judged;
 use tonic::Status;
+
+use crate::{
+    records::{Page, Records},
+    request::query,
+};
 
 pub(crate) use self::staleness::Staleness;
 pub use self::watch::WatchEvent;
-use crate::{Listing, Lookup, Page, Records, request::query};
-
-/// A kind of record that carries a verdict.
-pub trait Judged: Kind {
-    /// The field in which filters see the verdict.
-    const VERDICT_FIELD: &'static str;
-    /// The value of that field while the verdict is withheld.
-    const WITHHELD: &'static str;
-
-    /// Takes the verdict out of a record.
-    fn withhold(record: &mut Self::Record);
-}
 
 /// The read API of a kind that carries a verdict.
 pub struct Verdicts<'a, K>(&'a Records<K>);
@@ -38,7 +35,7 @@ impl<K: Judged> Records<K> {
 
 impl<K: Judged> Verdicts<'_, K> {
     /// Lists one page, newest first.
-    pub async fn list(&self, request: impl Into<Listing>) -> Result<Page<K::Record>, Status> {
+    pub async fn list(&self, request: impl Into<ListOptions>) -> Result<Page<K::Record>, Status> {
         let request = request.into();
         let query = query::<K>(&request.namespace, &request.filter)?;
         let lease = self.0.lease(&request.cluster).await?;
@@ -61,6 +58,14 @@ impl<K: Judged> Verdicts<'_, K> {
         let request = request.into();
         let (record, explanation) = self.0.explain(request.clone()).await?;
         Ok((self.withhold_if_stale(&request.cluster, record).await?, explanation))
+    }
+
+    /// Opens a watch.
+    pub async fn watch(
+        &self,
+        request: WatchOptions,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<K::Record>, Status>> + Send + use<K>, Status> {
+        watch::open(self.0.clone(), request).await
     }
 
     async fn withhold_if_stale(&self, cluster: &str, mut record: K::Record) -> Result<K::Record, Status> {

@@ -6,15 +6,15 @@ use muster_api::store::{
     Entry, Filter, GetLeaseResponse, Listing, Query,
     filter::{Form, Group, test::Target},
 };
+use muster_model::Judged;
 
-use super::Judged;
 use crate::freshness::{Gauge, report};
 
 /// Where verdicts are withheld.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Staleness {
     Nowhere,
-    /// In all but these namespaces, which have feeds of their own. A record with no namespace needs every feed.
+    /// In all but these namespaces, whose own feeds are fresh. A record with no namespace depends on every feed.
     Except(BTreeSet<String>),
 }
 
@@ -33,14 +33,14 @@ impl Staleness {
         matches!(self, Self::Except(fresh) if !fresh.contains(namespace))
     }
 
-    /// Withholds a record's verdict if that is stale.
+    /// Withholds a record's verdict if its namespace is stale.
     pub(super) fn apply<K: Judged>(&self, record: &mut K::Record) {
         if self.covers(K::header(record).namespace) {
             K::withhold(record);
         }
     }
 
-    /// The query that finds in the store what `query` would find among the records as they are shown.
+    /// Rewrites a query about records as they are shown into one about records as they are stored.
     pub(super) fn adapt<K: Judged>(&self, query: &Query) -> Query {
         let Self::Except(fresh) = self else { return query.clone() };
         let is_fresh = match fresh.len() {

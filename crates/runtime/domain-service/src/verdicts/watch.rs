@@ -1,8 +1,11 @@
 //! A watch whose verdicts are withheld and given back as namespaces become stale and fresh.
 //!
-//! No commit marks such a change, so the watch makes a [`Switch`]. It reads the records that have a verdict as of one
-//! revision, and lets the client catch up to that revision. Then it sends how those records now look different, and
-//! carries on from there with a filter that fits the new staleness.
+//! No commit marks such a change, so the watch makes a [`Switch`]:
+//!
+//! 1. Read the records that have a verdict, as of one revision.
+//! 2. Send the client the commits up to that revision.
+//! 3. Send the records that look different under the new staleness.
+//! 4. Watch on from that revision, with a filter that fits the new staleness.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,20 +13,21 @@ use async_stream::try_stream;
 use futures::{Stream, TryStreamExt};
 use muster_api::{
     error::Fault,
+    request::WatchOptions,
     store::{Entry, Filter, Position, Query, WatchRequest, WatchResponse, watch_request::Scope},
     v1::Transition,
 };
-use muster_model::to_write;
+use muster_model::{Judged, to_write};
 use muster_store_client::{Store, to_store_error};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use tonic::{Status, Streaming};
 
-use super::{Judged, Staleness, Verdicts};
+use super::staleness::Staleness;
 use crate::{
-    Changes, Records, Watching,
-    records::{present, split},
+    records::{Changes, Records, split_by_commit},
     request::query,
+    stored::to_record,
     token::Tokens,
 };
 
@@ -36,7 +40,7 @@ const RECORDS_PER_RESPONSE: usize = 100;
 pub struct WatchEvent<R> {
     /// What changed.
     pub changes: Changes<R>,
-    /// True if the cause is a change of staleness, and not a commit.
+    /// True if the response is due to a change of staleness, and not a commit.
     pub staleness_changed: bool,
 }
 
@@ -70,17 +74,18 @@ impl StalenessMark {
 /// A change of staleness that the client is yet to be told of.
 struct Switch<R> {
     to: Staleness,
-    /// The point in the log at which the client is told.
+    /// The point in the change log at which the client is told.
     position: Position,
-    /// The records that match as of `position` and look different, and the uids of those that no longer match.
+    /// The records that match as of `position`, and look different.
     shown: Vec<R>,
+    /// The records that no longer match.
     removed_uids: Vec<String>,
 }
 
 struct Watch<K> {
     records: Records<K>,
     store: Store,
-    request: Watching,
+    request: WatchOptions,
     /// The client's query, which is about the records as they are shown.
     query: Query,
     tokens: Tokens,
@@ -88,26 +93,24 @@ struct Watch<K> {
     staleness: Staleness,
 }
 
-impl<K: Judged> Verdicts<'_, K> {
-    /// Opens a watch.
-    pub async fn watch(
-        &self,
-        request: Watching,
-    ) -> Result<impl Stream<Item = Result<WatchEvent<K::Record>, Status>> + Send + use<K>, Status> {
-        let (store, query) = (self.0.store_of(&request.cluster)?, query::<K>(&request.namespace, &request.filter)?);
-        let tokens = Tokens::new("resume_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter]);
-        let after = tokens.read::<Position>(&request.resume_token)?;
-        let mark = tokens.read::<StalenessMark>(&request.resume_token)?;
+/// Opens a watch.
+pub(super) async fn open<K: Judged>(
+    records: Records<K>,
+    request: WatchOptions,
+) -> Result<impl Stream<Item = Result<WatchEvent<K::Record>, Status>> + Send + use<K>, Status> {
+    let (store, query) = (records.store_of(&request.cluster)?, query::<K>(&request.namespace, &request.filter)?);
+    let tokens = Tokens::new("resume_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter]);
+    let after = tokens.read::<Position>(&request.resume_token)?;
+    let mark = tokens.read::<StalenessMark>(&request.resume_token)?;
 
-        let current = Staleness::of(&self.0.gauge, &self.0.lease(&request.cluster).await?, &request.namespace);
-        let staleness = match mark {
-            Some(mark) => mark.restore(current)?,
-            None => current,
-        };
-        let watch = Watch { records: self.0.clone(), store, request, query, tokens, staleness };
-        let responses = watch.open(watch.staleness.adapt::<K>(&watch.query), after, watch.request.changes_only).await?;
-        Ok(watch.run(responses))
-    }
+    let current = Staleness::of(&records.gauge, &records.lease(&request.cluster).await?, &request.namespace);
+    let staleness = match mark {
+        Some(mark) => mark.restore(current)?,
+        None => current,
+    };
+    let watch = Watch { records, store, request, query, tokens, staleness };
+    let responses = watch.open(watch.staleness.adapt::<K>(&watch.query), after, watch.request.changes_only).await?;
+    Ok(watch.run(responses))
 }
 
 impl<K: Judged> Watch<K> {
@@ -122,7 +125,7 @@ impl<K: Judged> Watch<K> {
                 let (is_synced, revision) = (response.synced, response.position.unwrap_or_default().revision);
                 let due = pending.take_if(|switch| switch.position.revision <= revision);
                 if let Some(switch) = &due {
-                    // What came later is sent again after the switch.
+                    // Later commits are sent again after the switch.
                     response.changes.retain(|change| change.revision <= switch.position.revision);
                     response.position = Some(switch.position);
                 }
@@ -151,7 +154,7 @@ impl<K: Judged> Watch<K> {
         changes_only: bool,
     ) -> Result<Streaming<WatchResponse>, Status> {
         let request = WatchRequest { scope: Some(Scope::Query(query)), after, changes_only, ..WatchRequest::default() };
-        self.store.watch(request).await.map_err(|status| self.records.still_starting(&self.store, status))
+        self.store.watch(request).await.map_err(|status| self.records.explain_unknown_cluster(&self.store, status))
     }
 
     fn token(&self, position: &Position) -> String {
@@ -160,7 +163,7 @@ impl<K: Judged> Watch<K> {
 
     /// A response of the store as the client sees it.
     async fn commits(&self, response: WatchResponse) -> Result<Vec<WatchEvent<K::Record>>, Status> {
-        let parts = split::<K>(&self.store, |position| self.token(position), response)?;
+        let parts = split_by_commit::<K>(&self.store, |position| self.token(position), response)?;
         let mut events = Vec::new();
         for mut changes in parts {
             changes.records.iter_mut().for_each(|record| self.staleness.apply::<K>(record));
@@ -186,7 +189,7 @@ impl<K: Judged> Watch<K> {
 
         let mut switch = Switch { to, position, shown: Vec::new(), removed_uids: Vec::new() };
         for entry in entries {
-            let mut record = present::<K>(&self.store, position.incarnation, &entry)?;
+            let mut record = to_record::<K>(&self.store, position.incarnation, &entry)?;
             let namespace = K::header(&record).namespace;
             if self.staleness.covers(namespace) == switch.to.covers(namespace) {
                 continue;
@@ -203,7 +206,7 @@ impl<K: Judged> Watch<K> {
         Ok(Some(switch))
     }
 
-    /// The entries that match a filter at one point in the log, and that point.
+    /// The entries that match a filter at one point in the change log, and that point.
     async fn snapshot(&self, filter: Filter) -> Result<(Vec<Entry>, Position), Status> {
         let mut responses = self.open(Query { kind: K::NAME.to_owned(), filter: Some(filter) }, None, false).await?;
         let mut entries = BTreeMap::new();
@@ -220,7 +223,7 @@ impl<K: Judged> Watch<K> {
     }
 
     /// Tells the client of a switch. Only the last response has a token of the new staleness, so a client that is cut off
-    /// halfway is told again.
+    /// halfway gets the whole switch again.
     fn finish(&mut self, switch: Switch<K::Record>) -> Vec<WatchEvent<K::Record>> {
         let resume_token = self.token(&switch.position);
         let event = |records: &[K::Record], removed_uids: &[String]| WatchEvent {

@@ -1,12 +1,13 @@
 //! The hold on a managed build's Job, which must keep the Job from running even if someone resumes it.
 
+use muster_model::kinds::Definitions;
 use serde_json::{Value, json};
 
 use super::{
     managed::{created, submitted, watched},
     *,
 };
-use crate::{record::Definitions, rules::effect::Effect};
+use crate::rules::effect::Effect;
 
 const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";

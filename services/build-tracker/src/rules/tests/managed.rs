@@ -1,15 +1,12 @@
 //! Definitions, and the builds that Muster runs for them.
 
 use muster_api::v1::{BuildDefinition, build::Phase};
-use muster_model::EffectError;
+use muster_model::{EffectError, kinds::Definitions};
 use muster_testkit::{at, config_map, to_struct};
 use serde_json::json;
 
 use super::*;
-use crate::{
-    record::Definitions,
-    rules::{effect::Effect, requests},
-};
+use crate::rules::{effect::Effect, requests};
 
 type Managed = World<BuildDomain>;
 

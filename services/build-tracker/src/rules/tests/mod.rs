@@ -12,12 +12,10 @@ mod pods;
 mod requests;
 
 use muster_api::v1::Build;
+use muster_model::kinds::Builds;
 use muster_testkit::{Object, World, job, pod};
 
-use crate::{
-    domain::{BuildDomain, SERIES_LABEL},
-    record::Builds,
-};
+use crate::domain::{BuildDomain, SERIES_LABEL};
 
 fn domain() -> BuildDomain {
     BuildDomain {

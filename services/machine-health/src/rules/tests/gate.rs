@@ -126,9 +126,11 @@ fn gate_is_degraded_at_once_only_if_failed_machines_make_the_minimum_unreachable
 
 #[test]
 fn minimum_and_grace_are_settable() {
-    let gate_of_three = crate::rules::fleet::Gate { minimum: 3, grace: Duration::from_secs(60) };
-    let (mut site, set) =
-        (World::new(MachineDomain { gate: gate_of_three, ..Default::default() }), tracked_set(APIS[0], "workers", 3));
+    let gate_of_three = crate::rules::fleet::BootstrapCriteria { minimum: 3, grace: Duration::from_secs(60) };
+    let (mut site, set) = (
+        World::new(MachineDomain { bootstrap: gate_of_three, ..Default::default() }),
+        tracked_set(APIS[0], "workers", 3),
+    );
     for (name, phase) in [("a", "Running"), ("b", "Running"), ("c", "Provisioned")] {
         site.see(&set).see(&openshift(name, phase).owned_by(&set));
     }

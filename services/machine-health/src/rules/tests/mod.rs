@@ -20,16 +20,17 @@ use muster_api::{
     duration,
     v1::{machine_health_policy::NodeCondition, *},
 };
-use muster_model::{CLUSTER_API, OPENSHIFT};
+use muster_model::{
+    CLUSTER_API, OPENSHIFT,
+    kinds::{Fleets, Hosts, Machines, Policies, Sets},
+};
 use muster_testkit::{Object, World, at, custom, node};
 use serde_json::json;
 use strum::VariantNames;
 
 use crate::{
     domain::MachineDomain,
-    record::{Fleets, Hosts, Machines, Policies, Sets},
-    rules::effect::Effect,
-    rules::{Reason, is_staying},
+    rules::{effect::Effect, machine::is_active, reason::Reason},
 };
 
 type Site = World<MachineDomain>;
@@ -177,7 +178,7 @@ fn change_set(site: &mut Site, change: impl FnOnce(&mut MachineSet)) -> &mut Sit
 #[track_caller]
 fn on_host(site: &Site, name: &str) -> Machine {
     let is_on = |machine: &Machine| machine.host.as_ref().is_some_and(|host| host.name == name) && !machine.host_lost;
-    site.records::<Machines>().into_iter().filter(is_staying).find(is_on).unwrap()
+    site.records::<Machines>().into_iter().filter(is_active).find(is_on).unwrap()
 }
 
 /// The machine with this name or uid.

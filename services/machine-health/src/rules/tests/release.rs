@@ -145,7 +145,7 @@ fn scale_down_takes_marked_then_failed_then_nodeless_then_by_age_and_name() {
 fn scale_down_deletes_exactly_one_though_the_survivors_flap_while_it_drains() {
     let (mut site, members) = running(3);
     change_set(site.put::<Policies>(&policy("100%", true)), |set| set.replicas = 2);
-    let survivors: Vec<_> = members.iter().filter(|member| is_staying(&get(&site, &member.uid))).collect();
+    let survivors: Vec<_> = members.iter().filter(|member| is_active(&get(&site, &member.uid))).collect();
     for (member, down, up) in [(survivors[0], "13:01:00", "13:10:00"), (survivors[1], "13:11:00", "13:20:00")] {
         site.see(&with_ready(&member.node, "False", down)).confirm(up).stop().start().see(&with_ready(
             &member.node,

@@ -3,7 +3,7 @@
 use super::{release::drained, *};
 
 pub(super) fn going(site: &Site) -> usize {
-    site.records::<Machines>().iter().filter(|machine| !is_staying(machine)).count()
+    site.records::<Machines>().iter().filter(|machine| !is_active(machine)).count()
 }
 
 pub(super) fn remediating(site: &Site) -> (String, String) {
@@ -42,7 +42,7 @@ fn forty_percent_of_five_allows_remediation_with_three_healthy_one_at_a_time() {
         (1, "True Replacing")
     );
 
-    let first = members.iter().find(|member| !is_staying(&get(&site, &member.uid))).unwrap();
+    let first = members.iter().find(|member| !is_active(&get(&site, &member.uid))).unwrap();
     finish_release(&mut site, first);
     assert_eq!((going(site.confirm("14:01:00")), remediating(&site).0.as_str()), (1, "False OneAtATime"));
     boot(&mut site, first.host.0["metadata"]["name"].as_str().unwrap(), "14:02:00");
@@ -184,7 +184,7 @@ fn two_sets_under_one_policy_replace_one_machine_at_a_time() {
     members.insert(0, boot(&mut site, "h4", "13:00:00"));
     site.see(&ready("bystander")).put::<Policies>(&policy("100%", true));
     break_nodes(&mut site, &members[..2], "False", "13:10:00").confirm("13:20:00");
-    let first = members.iter().find(|member| !is_staying(&get(&site, &member.uid))).unwrap();
+    let first = members.iter().find(|member| !is_active(&get(&site, &member.uid))).unwrap();
     finish_release(&mut site, first);
     assert_eq!(going(site.confirm("13:21:00")), 1);
     assert_eq!(

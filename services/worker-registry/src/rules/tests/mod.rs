@@ -9,12 +9,14 @@ mod requests;
 mod times;
 
 use muster_api::v1::{ObjectReference, RegisterWorkerRequest, Worker, WorkerPool, worker::Heartbeat};
-use muster_model::Kind;
+use muster_model::{
+    Kind,
+    kinds::{Pools, Workers},
+};
 use muster_testkit::{Object, World, at, deployment, pod, replica_set};
 
 use crate::{
     domain::WorkerDomain,
-    record::{Pools, Workers},
     rules::{arrival, heartbeat, registration, settings::Limits},
 };
 

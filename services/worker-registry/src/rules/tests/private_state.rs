@@ -6,6 +6,7 @@ use muster_api::v1::{PoolSettings, Transition};
 use muster_model::{
     Decision, Domain, Follow, View,
     history::{self, StoredRecord},
+    kinds::PoolPrivate,
     to_write,
 };
 use parking_lot::Mutex;
@@ -14,7 +15,6 @@ use prost::Message;
 use super::*;
 use crate::{
     domain::Key,
-    record::PoolPrivate,
     rules::{effect::Effect, requests},
 };
 

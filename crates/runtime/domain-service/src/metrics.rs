@@ -1,7 +1,7 @@
 //! A domain's gauges, read from the store when Prometheus asks.
 //!
-//! They are exact through any restart, and cost nothing while nobody scrapes. Only the replica that the store names as
-//! the lease's holder counts records, so that two never count a thing twice.
+//! So the gauges are exact after any restart, and cost nothing while nobody scrapes. Only the replica that holds the
+//! lease counts records, so that no record is counted twice.
 
 use std::{
     cmp::Reverse,
@@ -23,17 +23,13 @@ use muster_api::{
         filter::test::Operator,
     },
 };
-use muster_model::Kind;
+use muster_model::{Judged, Kind, kinds};
 use muster_store_client::Store;
 use muster_telemetry::metrics::{self, GaugeSpec, Reading};
 use tokio::{sync::Mutex, time::timeout};
 use tonic::Status;
 
-use crate::{
-    Judged,
-    freshness::{self, Gauge},
-    verdicts::Staleness,
-};
+use crate::{freshness, problems, records::Reader, verdicts::Staleness};
 
 const STALE: GaugeSpec =
     GaugeSpec("stale", &["component"], "1 while the records are stale or the store cannot be reached");
@@ -44,23 +40,27 @@ const RECORDS: GaugeSpec =
 const LOST: GaugeSpec =
     GaugeSpec("lost_records", &["kind"], "Records that became LOST in the last hour, and not by leaving the scope");
 const FAILING: GaugeSpec = GaugeSpec("failing_records", &["kind"], "Records that have a reconcile_error");
+const PROBLEMS: GaugeSpec =
+    GaugeSpec("problems", &["kind", "severity"], "Problems of live records, as ListProblems gives them");
 
 /// Reasons can come from a cluster. Beyond this many pairs of phase and reason, the rarest are `Other`.
 const MOST_REASONS: usize = 100;
+/// The most records of a kind whose problems are counted.
+const MOST_PROBLEMS: usize = 10_000;
 /// The most values of a gauge that names records.
 const MOST_NAMED: usize = 500;
 /// How many of the ended records of a kind are looked at, so that a scrape costs no more as history grows.
 const MOST_ENDED: u32 = 100_000;
-/// After counting for some time, the store rests for this many times as long.
-const REST: u32 = 20;
+/// A count is not repeated until this many times its own duration has passed, which bounds the load on the store.
+const PAUSE_FACTOR: u32 = 20;
 
-/// How long earlier counts stand in for ones that fail. A gauge that goes missing clears its alert.
-const STAND_IN: Duration = Duration::from_secs(300);
+/// How long the last readings are repeated while counting fails. Without them, a firing alert would resolve.
+const KEEP_READINGS: Duration = Duration::from_secs(300);
 
 /// A gauge that counts records in groups. Groups whose figure is zero are left out.
-pub struct Tally {
+pub struct GroupedGauge {
     /// The gauge.
-    pub dial: GaugeSpec,
+    pub spec: GaugeSpec,
     /// The fields that give its labels.
     pub by: &'static [&'static str],
     /// Which records count, given the store's time.
@@ -69,43 +69,49 @@ pub struct Tally {
     pub measure: Measure,
 }
 
-/// The latest counts of one survey.
-struct Counts {
+/// The last result of one [`Count`].
+struct LatestReadings {
     readings: Vec<Reading>,
     taken: Instant,
-    /// When they may be taken again.
+    /// When the count may be repeated.
     next: Instant,
 }
 
-type Survey = Box<dyn Fn(Store, Time, Staleness) -> BoxFuture<'static, Result<Vec<Reading>, Status>> + Send + Sync>;
+/// Reads some gauges from the store, given the store's time.
+type Count = Box<dyn Fn(Store, Time, Staleness) -> BoxFuture<'static, Result<Vec<Reading>, Status>> + Send + Sync>;
 
-pub(crate) struct Census {
-    pub store: Store,
-    pub gauge: Gauge,
-    pub holder: String,
-    pub surveys: Vec<Survey>,
+pub(crate) struct RecordMetrics {
+    pub reader: Reader,
+    /// This replica's name as a holder of the lease.
+    holder: String,
+    counts: Vec<Count>,
 }
 
-impl Census {
-    /// Counts a kind by phase and reason.
-    pub(crate) fn count<K: Kind>(&mut self) {
-        self.surveys.push(Box::new(|store, now, _| by_reason(store, K::NAME, now).boxed()));
+impl RecordMetrics {
+    /// The gauges that every kind of the reader's service has.
+    pub(crate) fn new(reader: Reader, holder: String) -> Self {
+        let mut counts = Vec::<Count>::new();
+        for kind in kinds::of_service(reader.gauge.lease) {
+            counts.push(Box::new(|store, now, _| by_reason(store, kind.name, now).boxed()));
+            counts.push(Box::new(|store, _, staleness| by_severity(store, kind, staleness).boxed()));
+        }
+        Self { reader, holder, counts }
     }
 
-    pub(crate) fn tally<K: Kind>(&mut self, Tally { dial, by, filter, measure }: Tally) {
-        self.surveys.push(Box::new(move |store, now, _| {
+    pub(crate) fn add_gauge<K: Kind>(&mut self, GroupedGauge { spec, by, filter, measure }: GroupedGauge) {
+        self.counts.push(Box::new(move |store, now, _| {
             let groups = groups(store, K::NAME, Some(filter(now)), by, vec![measure.clone()]);
             async move {
                 let groups = groups.await?.into_iter().take(MOST_NAMED).filter(|(_, figures)| figures[0] > 0);
-                Ok(groups.map(|(labels, figures)| dial.at(labels, figures[0] as f64)).collect())
+                Ok(groups.map(|(labels, figures)| spec.at(labels, figures[0] as f64)).collect())
             }
             .boxed()
         }));
     }
 
-    /// Counts the records that match a filter by their verdict, which is the only label of `dial`.
-    pub(crate) fn tally_verdicts<K: Judged>(&mut self, dial: GaugeSpec, filter: Filter) {
-        self.surveys.push(Box::new(move |store, _, staleness| {
+    /// Counts the records that match a filter by their verdict, which is the only label of `spec`.
+    pub(crate) fn add_verdict_gauge<K: Judged>(&mut self, spec: GaugeSpec, filter: Filter) {
+        self.counts.push(Box::new(move |store, _, staleness| {
             let filter = Some(filter.clone());
             async move {
                 let by = ["namespace", K::VERDICT_FIELD];
@@ -115,7 +121,7 @@ impl Census {
                     let verdict = if staleness.covers(&key[0]) { K::WITHHELD } else { &key[1] };
                     *counts.entry(verdict).or_default() += figures[0];
                 }
-                Ok(counts.into_iter().map(|(verdict, count)| dial.at([verdict], count as f64)).collect())
+                Ok(counts.into_iter().map(|(verdict, count)| spec.at([verdict], count as f64)).collect())
             }
             .boxed()
         }));
@@ -123,26 +129,27 @@ impl Census {
 
     /// Answers scrapes from now on.
     pub(crate) fn publish(self) {
-        let none = |_| Mutex::new(Counts { readings: Vec::new(), taken: Instant::now(), next: Instant::now() });
-        let counts: Vec<_> = self.surveys.iter().map(none).collect();
-        let shared = Arc::new((self, counts));
+        let none = |_| Mutex::new(LatestReadings { readings: Vec::new(), taken: Instant::now(), next: Instant::now() });
+        let latest: Arc<[_]> = self.counts.iter().map(none).collect();
+        let this = Arc::new(self);
         metrics::on_scrape(move || {
-            let shared = shared.clone();
-            async move { shared.0.read(&shared.1).await }
+            let (this, latest) = (this.clone(), latest.clone());
+            async move { this.read(&latest).await }
         });
     }
 
-    async fn read(&self, counts: &[Mutex<Counts>]) -> Vec<Reading> {
-        let component = self.gauge.lease;
-        let Ok(Ok(lease)) = timeout(Duration::from_secs(2), self.store.lease(component)).await else {
+    async fn read(&self, latest: &[Mutex<LatestReadings>]) -> Vec<Reading> {
+        let component = self.reader.gauge.lease;
+        let Ok(Ok(lease)) = timeout(Duration::from_secs(2), self.reader.store.lease(component)).await else {
             return vec![STALE.at([component], 1.0)];
         };
-        let mut readings = vec![STALE.at([component], self.gauge.read(&lease, "").stale.into())];
+        let mut readings = vec![STALE.at([component], self.reader.gauge.read(&lease, "").stale.into())];
         if lease.holder != self.holder {
             return readings;
         }
 
-        let (now, mut ages) = (lease.now.unwrap_or_default(), BTreeMap::<_, Duration>::new());
+        let now = lease.now.unwrap_or_default();
+        let mut ages = BTreeMap::<_, Duration>::new();
         for feed in freshness::report(&lease).feeds {
             if let Some(through) = feed.confirmed_through {
                 let oldest = ages.entry(feed.kind).or_default();
@@ -151,29 +158,38 @@ impl Census {
         }
         readings.extend(ages.iter().map(|(kind, age)| FEED_AGE.at([component, kind], age.as_secs_f64())));
 
-        let staleness = &Staleness::of(&self.gauge, &lease, "");
-        let counts = self.surveys.iter().zip(counts).map(|(survey, last)| async move {
-            last.lock().await.renewed(survey(self.store.clone(), now, staleness.clone())).await
+        let staleness = &Staleness::of(&self.reader.gauge, &lease, "");
+        let counts = self.counts.iter().zip(latest).map(|(count, last)| async move {
+            last.lock().await.renewed(count(self.reader.store.clone(), now, staleness.clone())).await
         });
         readings.extend(join_all(counts).await.into_iter().flatten());
         readings
     }
 }
 
-impl Counts {
-    /// Each survey has its own, so that one which is slow costs no other.
-    async fn renewed(&mut self, survey: BoxFuture<'_, Result<Vec<Reading>, Status>>) -> Vec<Reading> {
+impl LatestReadings {
+    /// Runs the count if it is due. Each count has its own schedule, so a slow one delays no other.
+    async fn renewed(&mut self, count: BoxFuture<'_, Result<Vec<Reading>, Status>>) -> Vec<Reading> {
         let started = Instant::now();
         if started >= self.next {
-            match timeout(Duration::from_secs(7), survey).await {
-                Ok(Ok(readings)) => (self.readings, self.taken) = (readings, started),
+            match timeout(Duration::from_secs(7), count).await {
+                Ok(Ok(readings)) => {
+                    self.readings = readings;
+                    self.taken = started;
+                }
                 Ok(Err(status)) => tracing::warn!(error = status.message(), "cannot count the records for /metrics"),
                 Err(_) => tracing::warn!("counting the records for /metrics took too long"),
             }
-            self.next = Instant::now() + started.elapsed() * REST;
+            self.next = Instant::now() + started.elapsed() * PAUSE_FACTOR;
         }
-        if self.taken.elapsed() < STAND_IN { self.readings.clone() } else { Vec::new() }
+        if self.taken.elapsed() < KEEP_READINGS { self.readings.clone() } else { Vec::new() }
     }
+}
+
+async fn by_severity(store: Store, kind: &kinds::KindInfo, staleness: Staleness) -> Result<Vec<Reading>, Status> {
+    let (found, _) = problems::read(&store, kind, "", &staleness, MOST_PROBLEMS).await?;
+    let count = |severity| found.iter().filter(|problem| problem.severity() == severity).count() as f64;
+    Ok(problems::SEVERITIES.map(|severity| PROBLEMS.at([kind.name, severity.as_str_name()], count(severity))).into())
 }
 
 async fn by_reason(store: Store, kind: &'static str, now: Time) -> Result<Vec<Reading>, Status> {
@@ -193,7 +209,7 @@ async fn by_reason(store: Store, kind: &'static str, now: Time) -> Result<Vec<Re
     Ok(records.chain([LOST.at([kind], sum(1)), FAILING.at([kind], sum(2))]).collect())
 }
 
-/// Every group's key and figures, the one with the largest first figure first.
+/// Every group's key and figures, in descending order of the first figure.
 async fn groups(
     store: Store,
     kind: &str,

@@ -1,4 +1,4 @@
-//! Writes to Kubernetes that land on their [`Target`] or not at all.
+//! Writes to Kubernetes with preconditions, so that they change only the exact [`Target`] that a rule saw.
 
 use std::fmt::Debug;
 

@@ -9,39 +9,39 @@ use muster_store_client::Store;
 use muster_text::quote;
 use tonic::Status;
 
-use crate::Settings;
+use crate::settings::Settings;
 
-/// What a failed request to Kubernetes means.
+/// What it means for an effect that Kubernetes refused its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// It has been done, or its object has changed or gone. The watch will say which.
-    Overtaken,
-    /// It may work later.
-    Passing,
-    /// It never will.
+pub enum EffectFailure {
+    /// The effect is already done, or its object has changed or gone. The feed will show which.
+    Obsolete,
+    /// The request may work later.
+    Transient,
+    /// The request will never work.
     Permanent,
 }
 
-impl Refusal {
+impl EffectFailure {
     /// What an error means for a write to an object that was seen.
     pub fn of(error: &kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Overtaken,
-            _ => Self::Passing,
+            kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Obsolete,
+            _ => Self::Transient,
         }
     }
 }
 
-/// The namespaces that Muster manages, and the way to them.
+/// The namespaces that Muster manages, and a client for their cluster.
 #[derive(Clone)]
-pub struct Mandate {
+pub struct ManagedScope {
     namespaces: Arc<[String]>,
     /// `None` if there are no namespaces, so that a service that only tracks needs no credentials.
     cluster: Option<Cluster>,
     pub(crate) store: Store,
 }
 
-impl Mandate {
+impl ManagedScope {
     /// Reads the kubeconfig, if any namespace is managed.
     pub async fn new<const PORT: u16, const ADMIN_PORT: u16>(
         settings: &Settings<PORT, ADMIN_PORT>,
@@ -51,12 +51,12 @@ impl Mandate {
         Ok(Self::over(namespaces, cluster, Store::new(&settings.store)?))
     }
 
-    /// The mandate for these namespaces of a cluster, whose records are in `store`.
+    /// Manages these namespaces of a cluster, whose records are in `store`.
     pub fn over(namespaces: Arc<[String]>, cluster: Option<Cluster>, store: Store) -> Self {
         Self { namespaces, cluster, store }
     }
 
-    /// The namespaces.
+    /// The managed namespaces.
     pub fn namespaces(&self) -> &[String] {
         &self.namespaces
     }
@@ -71,7 +71,7 @@ impl Mandate {
         Ok(())
     }
 
-    /// Refuses a write to a namespace that is not managed. An empty one is not judged.
+    /// Refuses a write to a namespace that is not managed. An empty name is let through.
     pub fn check_namespace(&self, namespace: &str) -> Result<(), Status> {
         if namespace.is_empty() || self.namespaces.iter().any(|managed| managed == namespace) {
             return Ok(());
@@ -80,22 +80,22 @@ impl Mandate {
         Err(Fault::NotManaged.in_field("namespace", problem))
     }
 
-    /// Performs one request to Kubernetes as an effect. `judge` sees the API server's refusals.
+    /// Performs one request to Kubernetes as an effect. `classify` says what an error means.
     pub async fn perform<F>(
         &self,
         send: impl FnOnce(kube::Client) -> F,
-        judge: impl FnOnce(&kube::Error) -> Refusal,
+        classify: impl FnOnce(&kube::Error) -> EffectFailure,
     ) -> Result<(), EffectError>
     where
         F: Future<Output = kube::Result<()>>,
     {
-        let passing = |message: &str| EffectError { message: message.to_owned(), permanent: false };
-        let client = self.client().await.map_err(|status| passing(status.message()))?;
+        let transient = |message: &str| EffectError { message: message.to_owned(), permanent: false };
+        let client = self.client().await.map_err(|status| transient(status.message()))?;
         let answer = tokio::time::timeout(Duration::from_secs(20), send(client)).await;
-        let Err(error) = answer.map_err(|_| passing("the API server does not answer"))? else { return Ok(()) };
-        match judge(&error) {
-            Refusal::Overtaken => Ok(()),
-            refusal => Err(EffectError { message: explain(&error), permanent: refusal == Refusal::Permanent }),
+        let Err(error) = answer.map_err(|_| transient("the API server does not answer"))? else { return Ok(()) };
+        match classify(&error) {
+            EffectFailure::Obsolete => Ok(()),
+            failure => Err(EffectError { message: explain(&error), permanent: failure == EffectFailure::Permanent }),
         }
     }
 
@@ -104,7 +104,7 @@ impl Mandate {
         self.cluster.as_ref().map(|cluster| cluster.client.clone())
     }
 
-    /// A client, once it is certain that it reaches the cluster that the records are about.
+    /// A client, after checking that it reaches the cluster that the records are about.
     pub async fn client(&self) -> Result<kube::Client, Status> {
         let cluster =
             self.cluster.as_ref().ok_or_else(|| Fault::NotManaged.status("MUSTER_MANAGE_NAMESPACES is empty"))?;

@@ -3,10 +3,11 @@
 use anyhow::bail;
 use muster_api::v1::*;
 use muster_connect::kubernetes::kubeconfig;
+use muster_model::kinds::Record;
 
 use crate::{
-    Findings,
-    kind::{LIVE, OPEN, Record},
+    check::findings::Findings,
+    kind::{LIVE, OPEN},
     reach::{Route, Target, dev},
     session::Session,
     terminal::{Tone, remark},

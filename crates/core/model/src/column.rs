@@ -1,0 +1,42 @@
+//! What a table of records shows, apart from how it is drawn.
+
+use std::time::Duration;
+
+use muster_api::{Time, v1::ObjectReference};
+
+/// A heading and a value.
+pub type Column<'a> = (&'static str, Shown<'a>);
+
+/// A kind's own columns. Every table also has the name, the phase and the age.
+pub struct Columns<'a> {
+    /// The columns that are always shown.
+    pub usual: Vec<Column<'a>>,
+    /// The columns that a wide table adds.
+    pub wide: Vec<Column<'a>>,
+}
+
+/// One value in a table.
+pub enum Shown<'a> {
+    /// Plain text.
+    Text(&'a str),
+    /// Text that should stand out as a fault.
+    Fault(&'a str),
+    /// A phase or a health verdict.
+    State(&'a str),
+    /// A count.
+    Number(i64),
+    /// Yes or no.
+    Flag(bool),
+    /// How many there are, and how many there should be.
+    Ratio(i32, i32),
+    /// The time since something happened.
+    Age(Option<Time>),
+    /// How long something took.
+    Duration(Option<Duration>),
+}
+
+impl<'a> Shown<'a> {
+    pub(crate) fn name_of(object: &'a Option<ObjectReference>) -> Self {
+        Self::Text(object.as_ref().map_or("", |object| &object.name))
+    }
+}

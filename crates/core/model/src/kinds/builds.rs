@@ -1,0 +1,184 @@
+//! Builds and definitions: the kinds of the build-tracker.
+
+use muster_api::{
+    Time,
+    duration::from_proto,
+    holds,
+    store::Key,
+    v1::{
+        Build, BuildDefinition, Problem, Span, Transition, attempt,
+        build::{FailureClass, Phase},
+        build_definition,
+        problem::Severity,
+    },
+};
+use strum::VariantNames;
+
+use super::info::{ApiService, kinds};
+use crate::{
+    column::{Columns, Shown},
+    record::{Field, Kind, Settable, settable},
+    record_header, span,
+};
+
+kinds! {
+    Definitions(BuildDefinition) {
+        singular: "definition", plural: "definitions", aliases: &["builddefinition", "builddefinitions"],
+        service: ApiService::Builds, indexed: &[]
+    }
+    Builds(Build) {
+        singular: "build", plural: "builds", aliases: &[],
+        service: ApiService::Builds, indexed: &["series"]
+    }
+}
+
+/// The names of the failure classes.
+pub const FAILURE_CLASSES: &[&str] = FailureClass::VARIANTS.split_at(1).1;
+
+impl Kind for Builds {
+    type Record = Build;
+    type Private = ();
+    const NAME: &'static str = "build";
+    const FIELDS: &'static [Field<Build>] = &[
+        Field::Text("source.kind", |build| Some(&build.source.as_ref()?.kind)),
+        Field::Text("source.name", |build| Some(&build.source.as_ref()?.name)),
+        Field::Text("source.uid", |build| Some(&build.source.as_ref()?.uid)),
+        Field::Text("series", |build| Some(&build.series)),
+        Field::Time("start_time", |build| build.start_time),
+        Field::Time("end_time", |build| build.end_time),
+        Field::Duration("duration", |build| from_proto(build.duration)),
+        Field::Duration("queue_duration", |build| from_proto(build.queue_duration)),
+        Field::Duration("startup_duration", |build| from_proto(build.startup_duration)),
+        Field::Duration("run_duration", |build| from_proto(build.run_duration)),
+        Field::Number("attempt_count", |build| Some(attempt_count(build).into())),
+        Field::Choice("failure_class", FAILURE_CLASSES, failure_class),
+        Field::Text("failure_reason", |build| Some(&build.failure_reason)),
+        Field::Text("failure_node", |build| Some(&build.failure_node)),
+        Field::Text("output_image", |build| Some(&build.output_image)),
+        Field::Flag("details_pending", |build| build.details_pending),
+        Field::Text("definition_uid", |build| Some(&build.definition_uid)),
+        Field::Flag("current", |build| build.current),
+        Field::Text("trace_id", |build| Some(&build.trace_id)),
+    ];
+    record_header!(Phase);
+
+    fn is_ended(build: &Build) -> bool {
+        !build.phase().is_open()
+    }
+
+    /// A current build names its definition, so that it stays cached and retained for as long as the definition does.
+    fn subject(build: &Build) -> Option<Key> {
+        if build.current {
+            Some(Key::new(Definitions::NAME, &build.definition_uid))
+        } else {
+            build.source.as_ref().map(|source| Key::new(&source.kind, &source.uid))
+        }
+    }
+
+    fn problem(build: &Build) -> Option<Problem> {
+        let header = Self::header(build);
+        if matches!(build.phase(), Phase::Failed | Phase::Lost) {
+            return Some(Problem {
+                cause: with_termination_message(build.message.clone(), build),
+                start_time: build.end_time.or(build.observe_time),
+                ..header.problem(format!("is {} ({})", header.phase, failure_class(build).unwrap_or(&build.reason)))
+            });
+        }
+        let obstacle = build.obstacle.as_ref()?;
+        Some(Problem {
+            severity: Severity::Warning.into(),
+            start_time: obstacle.start_time.or(build.observe_time),
+            ..header.problem(format!("is held up ({})", obstacle.reason))
+        })
+    }
+
+    fn columns(build: &Build) -> Columns<'_> {
+        let reason = if build.failure_reason.is_empty() { &build.reason } else { &build.failure_reason };
+        let took = match build.phase() {
+            Phase::Running => Shown::Age(build.start_time),
+            _ => Shown::Duration(from_proto(build.duration)),
+        };
+        Columns {
+            usual: vec![
+                ("REASON", Shown::Text(reason)),
+                ("FAULT", Shown::Text(failure_class(build).unwrap_or_default())),
+                ("TOOK", took),
+            ],
+            wide: vec![
+                ("SERIES", Shown::Text(&build.series)),
+                ("ATTEMPTS", Shown::Number(attempt_count(build).into())),
+                ("NODE", Shown::Text(build.attempts.last().map_or("", |attempt| &attempt.node))),
+                ("IMAGE", Shown::Text(&build.output_image)),
+            ],
+        }
+    }
+
+    fn spans(build: &Build, _: &[Transition], now: Time) -> Vec<Span> {
+        span::of_build(build, now)
+    }
+}
+
+fn failure_class(build: &Build) -> Option<&str> {
+    (build.failure_class() != FailureClass::Unspecified).then(|| build.failure_class().as_str_name())
+}
+
+/// `text`, followed by what the last attempt of a failed build wrote to its termination log, unless `text` has that.
+pub fn with_termination_message(text: String, build: &Build) -> String {
+    let last_failed = build.attempts.iter().rfind(|attempt| attempt.phase() == attempt::Phase::Failed);
+    match last_failed.map(|attempt| attempt.termination_message.trim()) {
+        Some(message) if build.phase() == Phase::Failed && !text.contains(message) => {
+            format!("{text} It wrote: {}", muster_text::clip(message.to_owned(), 300))
+        }
+        _ => text,
+    }
+}
+
+/// How many pods a build has had.
+pub fn attempt_count(build: &Build) -> i32 {
+    i32::try_from(build.attempts.len()).unwrap_or(i32::MAX).saturating_add(build.omitted_attempt_count)
+}
+
+impl Kind for Definitions {
+    type Record = BuildDefinition;
+    type Private = ();
+    const NAME: &'static str = "build_definition";
+    const IS_DECLARED: bool = true;
+    const FIELDS: &'static [Field<BuildDefinition>] = &[
+        Field::Flag("paused", |definition| definition.paused),
+        Field::Text("input_config_map", |definition| Some(&definition.input_config_map)),
+        Field::Text("last_good_image", |definition| Some(&definition.last_good_image)),
+    ];
+    const SETTABLE: &'static [Settable<Self::Record>] =
+        settable![labels, paused, failed_job_retention, inputs, input_config_map, job_template];
+    record_header!(build_definition::Phase);
+
+    fn is_ended(definition: &BuildDefinition) -> bool {
+        definition.phase() == build_definition::Phase::Deleted
+    }
+
+    fn subject(_: &BuildDefinition) -> Option<Key> {
+        None
+    }
+
+    fn claim(definition: &BuildDefinition) -> String {
+        format!("{}/{}", definition.namespace, definition.name)
+    }
+
+    fn problem(definition: &BuildDefinition) -> Option<Problem> {
+        let header = Self::header(definition);
+        let has_failed = definition.phase() == build_definition::Phase::Failed;
+        let failed_build = definition.current_build.as_ref().filter(|_| has_failed);
+        holds(&definition.conditions, "Degraded").then(|| Problem {
+            origin_uid: failed_build.map(|build| build.uid.clone()).unwrap_or_default(),
+            ..header.problem(format!("is {} ({})", header.phase, header.reason))
+        })
+    }
+
+    fn columns(definition: &BuildDefinition) -> Columns<'_> {
+        let build = definition.current_build.as_ref().map_or("", |build| &build.name);
+        Columns {
+            usual: vec![("REASON", Shown::Text(&definition.reason)), ("BUILD", Shown::Text(build))],
+            wide: vec![("PAUSED", Shown::Flag(definition.paused)), ("IMAGE", Shown::Text(&definition.last_good_image))],
+        }
+    }
+}

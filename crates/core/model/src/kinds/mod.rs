@@ -1,0 +1,49 @@
+//! The table of record kinds. The CLI, retention, metrics and `ListProblems` read it, and keep no lists of their own.
+//!
+//! A kind is one row and one [`Kind`](crate::Kind) implementation, in the file of its family.
+
+mod builds;
+mod failed_builds;
+mod info;
+mod machines;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use muster_api::v1::Problem;
+
+pub use self::{
+    builds::*,
+    failed_builds::{failed_build_problems, summarize_streaks},
+    info::{AnyRecord, ApiService, Decode, KindInfo, Record},
+    machines::*,
+    workers::*,
+};
+
+/// Every kind, from the ground up: a sick machine explains a degraded pool or a failed build.
+pub fn all() -> impl DoubleEndedIterator<Item = &'static KindInfo> {
+    [machines::FAMILY, workers::FAMILY, builds::FAMILY].into_iter().flatten().copied()
+}
+
+/// The kinds of the service with this name.
+pub fn of_service(service: &str) -> impl Iterator<Item = &'static KindInfo> {
+    all().filter(move |kind| kind.service.name() == service)
+}
+
+/// The kind with this name in the store.
+pub fn named(name: &str) -> Option<&'static KindInfo> {
+    all().find(|kind| kind.name == name)
+}
+
+/// Drops each problem that only follows from another in the list, and sorts the rest: errors before warnings, then in
+/// the order of [`all`], then newest first. A problem of no known kind comes before the others of its severity.
+pub fn arrange_problems(problems: &mut Vec<Problem>) {
+    let listed: BTreeSet<_> = problems.iter().map(|problem| problem.uid.clone()).collect();
+    problems.retain(|problem| problem.origin_uid.is_empty() || !listed.contains(&problem.origin_uid));
+    problems.sort_by_key(|problem| {
+        let place_of_kind = all().position(|kind| kind.name == problem.kind);
+        (Reverse(problem.severity), place_of_kind, Reverse(problem.start_time))
+    });
+}

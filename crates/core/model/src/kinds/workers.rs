@@ -1,0 +1,167 @@
+//! Workers and pools: the kinds of the worker-registry.
+
+use muster_api::{
+    Time, holds,
+    store::Key,
+    true_condition,
+    v1::{Problem, Worker, WorkerPool, worker::Phase, worker_pool},
+};
+
+use super::info::{ApiService, kinds};
+use crate::{
+    column::{Columns, Shown},
+    record::{Field, Kind, Settable, settable},
+    record_header,
+    uid::{HasObjectUid, ObjectUid, RecordUid},
+};
+
+kinds! {
+    Pools(WorkerPool) {
+        singular: "pool", plural: "pools", aliases: &["workerpool", "workerpools"],
+        service: ApiService::Workers, indexed: &[]
+    }
+    Workers(Worker) {
+        singular: "worker", plural: "workers", aliases: &[],
+        service: ApiService::Workers, indexed: &["pool"]
+    }
+}
+
+/// A worker has no problem of its own. A worker in trouble degrades its pool, and the pool's problem names it.
+impl Kind for Workers {
+    type Record = Worker;
+    type Private = ();
+    const NAME: &'static str = "worker";
+    const FIELDS: &'static [Field<Worker>] = &[
+        Field::Text("pool", |worker| Some(&worker.pool)),
+        Field::Text("workload.kind", |worker| Some(&worker.workload.as_ref()?.kind)),
+        Field::Text("workload.uid", |worker| Some(&worker.workload.as_ref()?.uid)),
+        Field::Text("pod.name", |worker| Some(&worker.pod.as_ref()?.name)),
+        Field::Text("pod.uid", |worker| Some(&worker.pod.as_ref()?.uid)),
+        Field::Text("node", |worker| Some(&worker.node)),
+        Field::Number("restart_count", |worker| Some(worker.restart_count.into())),
+        Field::Text("pool_uid", |worker| Some(&worker.pool_uid)),
+        Field::Flag("stalled", |worker| worker.stalled),
+        Field::Time("register_time", |worker| worker.register_time),
+        Field::Time("start_time", |worker| worker.start_time),
+        Field::Time("end_time", |worker| worker.end_time),
+    ];
+    record_header!(Phase);
+
+    fn is_ended(worker: &Worker) -> bool {
+        matches!(worker.phase(), Phase::Stopped | Phase::Failed | Phase::Lost)
+    }
+
+    /// The worker's pod. A worker that was LOST with no pod names its workload, so that it is loaded if the workload returns.
+    fn subject(worker: &Worker) -> Option<Key> {
+        let workload = worker.workload.as_ref().filter(|_| worker.phase() == Phase::Lost);
+        worker.pod.as_ref().or(workload).map(|object| Key::new(&object.kind, &object.uid))
+    }
+
+    /// The worker's pod, or its place in its pool's queue while it has no pod.
+    fn claim(worker: &Worker) -> String {
+        match &worker.pod {
+            Some(pod) => pod_claim(&pod.object_uid()),
+            None => format!(
+                "{}{:020}/{}",
+                queue_claim_prefix(&RecordUid::new(&worker.pool_uid)),
+                worker.create_time.unwrap_or_default().micros(),
+                worker.uid
+            ),
+        }
+    }
+
+    fn columns(worker: &Worker) -> Columns<'_> {
+        Columns {
+            usual: vec![
+                ("REASON", Shown::Text(&worker.reason)),
+                ("POOL", Shown::Text(&worker.pool)),
+                ("RESTARTS", Shown::Number(worker.restart_count.into())),
+            ],
+            wide: vec![
+                ("POD", Shown::name_of(&worker.pod)),
+                ("NODE", Shown::Text(&worker.node)),
+                ("HEARTBEAT", Shown::Age(worker.heartbeat.as_ref().and_then(|heartbeat| heartbeat.time))),
+            ],
+        }
+    }
+}
+
+/// The unique claim on a pod.
+pub fn pod_claim(pod_uid: &ObjectUid) -> String {
+    format!("pod/{}/", &**pod_uid)
+}
+
+/// The prefix of the unique claims of a pool's waiting workers. The claims sort oldest first.
+pub fn queue_claim_prefix(pool_uid: &RecordUid) -> String {
+    format!("waiting/{}/", &**pool_uid)
+}
+
+/// What a pool's rules remember, and the API does not show.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PoolPrivate {
+    /// The pool has recovered from the failed starts of all pods that were created up to this time.
+    /// Failed pods can stay for weeks, and must not be blamed when the pool later lacks a pod.
+    #[prost(message, optional, tag = "1")]
+    pub recover_time: Option<Time>,
+}
+
+impl Kind for Pools {
+    type Record = WorkerPool;
+    type Private = PoolPrivate;
+    const NAME: &'static str = "worker_pool";
+    const FIELDS: &'static [Field<WorkerPool>] = &[
+        Field::Text("workload.kind", |pool| Some(&pool.workload.as_ref()?.kind)),
+        Field::Number("desired", |pool| Some(pool.desired.into())),
+        Field::Flag("paused", |pool| pool.paused),
+        Field::Flag("halted", |pool| pool.halted),
+        Field::Flag("degraded", |pool| holds(&pool.conditions, "Degraded")),
+    ];
+    const SETTABLE: &'static [Settable<Self::Record>] = settable![
+        managed,
+        desired,
+        paused,
+        halted,
+        settings.start_timeout,
+        settings.heartbeat_period,
+        settings.heartbeat_timeout,
+        settings.stop_grace,
+        settings.crash_loop_restarts,
+        settings.crash_loop_window,
+        settings.max_replacements,
+        settings.halt_on_crash_loop
+    ];
+    record_header!(worker_pool::Phase);
+
+    fn is_ended(pool: &WorkerPool) -> bool {
+        matches!(pool.phase(), worker_pool::Phase::Deleted | worker_pool::Phase::Lost)
+    }
+
+    fn subject(pool: &WorkerPool) -> Option<Key> {
+        pool.workload.as_ref().map(|workload| Key::new(&workload.kind, &workload.uid))
+    }
+
+    fn problem(pool: &WorkerPool) -> Option<Problem> {
+        let degraded = true_condition(&pool.conditions, "Degraded")?;
+        Some(Problem {
+            start_time: degraded.last_transition_time.or(pool.observe_time),
+            ..Self::header(pool).problem(format!("is DEGRADED ({})", pool.reason))
+        })
+    }
+
+    fn columns(pool: &WorkerPool) -> Columns<'_> {
+        let reason = if holds(&pool.conditions, "Degraded") { Shown::Fault } else { Shown::Text };
+        Columns {
+            usual: vec![
+                ("READY", Shown::Ratio(ready_count(pool), pool.desired)),
+                ("REASON", reason(&pool.reason)),
+                ("MANAGED", Shown::Flag(pool.managed)),
+            ],
+            wide: vec![("WORKLOAD", Shown::Text(pool.workload.as_ref().map_or("", |workload| &workload.kind)))],
+        }
+    }
+}
+
+/// How many of a pool's workers are READY.
+pub fn ready_count(pool: &WorkerPool) -> i32 {
+    pool.phase_counts.get(Phase::Ready.as_str_name()).copied().unwrap_or_default()
+}
