@@ -50,17 +50,14 @@ MACHINE_HEALTH = promql(f"max by (health) ({metric('muster_machines')})", "{{hea
 
 
 def overview() -> Json:
-    unhealthy = metric("muster_machines", 'health="UNHEALTHY"')
-    columns = "update_time, namespace, name, trace_id, phase, reason, message"
+    def count(severity: str) -> str:
+        counts = metric("muster_problems", f'severity="{severity}"')
+        return f"sum(max by (kind) ({counts}))"
+
     problems = f"""
-        SELECT update_time AS changed, kind, namespace, name, {TRACE}, phase, reason, message FROM (
-            SELECT 'machine' AS kind, {columns} FROM machines
-            WHERE {CLUSTER} AND {LIVE_MACHINE} AND health = 'UNHEALTHY'
-            UNION ALL SELECT 'worker', {columns} FROM workers
-            WHERE {CLUSTER} AND {OPEN} AND (phase = 'UNREADY' OR stalled)
-            UNION ALL SELECT 'build', {columns} FROM builds WHERE {CLUSTER} AND phase IN ('PENDING', 'RUNNING')
-            AND reason NOT IN ('CreatingJob', 'WaitingForPod', 'Starting', 'Running')
-        ) AS problems ORDER BY update_time DESC LIMIT 200"""
+        SELECT update_time AS changed, severity, kind, namespace, name, {TRACE}, phase, reason,
+        coalesce(nullif(reconcile_error, ''), message) AS message
+        FROM problems WHERE {CLUSTER} ORDER BY severity, update_time DESC LIMIT 200"""
     endings = f"""
         SELECT record_time AS seen, kind, namespace, name, {TRACE}, phase, reason, message FROM transitions
         WHERE {CLUSTER} AND kind IN ('build', 'worker', 'machine') AND phase IN ('FAILED', 'LOST')
@@ -70,13 +67,13 @@ def overview() -> Json:
         "overview",
         [
             stat("Oldest feed", f"max({FEED_AGE})", red_from=30, unit="s", to="itself"),
+            stat("Errors now", count("ERROR"), red_from=1),
+            stat("Warnings now", count("WARNING")),
             stat("Failing series", or_zero(f"count({SERIES_FAILURES})", "build"), red_from=1, to="builds"),
-            stat("Degraded pools", or_zero(f"count({DEGRADED_POOLS})", "worker"), red_from=1, to="workers"),
-            stat("Unhealthy machines", or_zero(f"max({unhealthy})", "machine"), red_from=1, to="machines"),
-            stat("Degraded fleets", or_zero(f"count({DEGRADED_FLEETS})", "machine"), red_from=1, to="machines"),
+            stat("Effects paused", f"max({metric('muster_effects_paused')})", red_from=1, unit="bool_yes_no"),
             stat("Lost in the last hour", f"sum({LOST})", red_from=1, to="itself"),
             alerts(),
-            traced("Wrong now", problems, record),
+            traced("Wrong now", problems, {}),
             traced("Failed or lost", endings, record),
             graph("Open builds", OPEN_BUILDS, width=8, style=STACKED),
             graph("Workers", LIVE_WORKERS, width=8, style=STACKED),

@@ -16,8 +16,8 @@ COLOURS = {
     "green": ["SUCCEEDED", "READY", "HEALTHY", "AVAILABLE"],
     "blue": ["RUNNING", "CLAIMED"],
     "yellow": ["PENDING", "STARTING", "PROVISIONING", "PROVISIONED", "SUSPECT"],
-    "orange": ["UNREADY", "UNAVAILABLE", "warning"],
-    "red": ["FAILED", "UNHEALTHY", "critical"],
+    "orange": ["UNREADY", "UNAVAILABLE", "WARNING", "warning"],
+    "red": ["FAILED", "UNHEALTHY", "ERROR", "critical"],
     "purple": ["LOST", "UNKNOWN"],
 }
 

@@ -1,4 +1,4 @@
-//! Output as people see it, compared with the files in `snapshots/`. `MUSTER_UPDATE_SNAPSHOTS=1` rewrites those.
+//! Output as people see it, compared with the files in `snapshots/`. `INSTA_UPDATE=always` rewrites those.
 
 use std::time::Duration;
 
@@ -28,13 +28,11 @@ const NARROW: Terminal = Terminal { colour: false, width: Some(80) };
 
 #[track_caller]
 fn check(name: &str, text: &str) {
-    let path = format!("{}/snapshots/{name}.txt", env!("CARGO_MANIFEST_DIR"));
     // Apart from the snapshot, so that updating one cannot bless this.
     assert!(!text.chars().any(|c| (c.is_control() && c != '\n') || "\u{202e}\u{2066}".contains(c)), "{text:?}");
-    if std::env::var_os("MUSTER_UPDATE_SNAPSHOTS").is_some() {
-        std::fs::write(&path, text).unwrap();
-    }
-    assert!(std::fs::read_to_string(&path).unwrap() == text, "{name} is now:\n{text}");
+    insta::with_settings!({prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!(name, text);
+    });
 }
 
 fn now() -> Time {

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "dev")]
 mod dev;
-mod glance;
+mod first_page;
 mod ping;
 mod secret;
 mod store;

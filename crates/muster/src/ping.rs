@@ -9,7 +9,7 @@ use anyhow::bail;
 use http::Uri;
 use muster_connect::grpc::{Destination, parse_url};
 
-use crate::glance::{Glance, Records, glance};
+use crate::first_page::{Records, first_page};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -46,9 +46,9 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         let destination = Destination { url, authorities, token, ..Destination::default() };
         let connection = destination.connection(|endpoint| endpoint.timeout(Duration::from_secs(10)))?;
         loop {
-            let problem = match glance(records, connection.clone(), &settings.namespace).await {
-                Ok(Glance { freshness, .. }) if !freshness.stale && freshness.problems.is_empty() => break,
-                Ok(Glance { freshness, .. }) => freshness.problems.join(" "),
+            let problem = match first_page(records, connection.clone(), &settings.namespace).await {
+                Ok((_, freshness)) if !freshness.stale && freshness.problems.is_empty() => break,
+                Ok((_, freshness)) => freshness.problems.join(" "),
                 Err(status) => status.message().to_owned(),
             };
             if Instant::now() > deadline {

@@ -6,11 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use muster_api::v1::Freshness;
 use muster_connect::grpc::Destination;
 use muster_sandbox::{Replica, Service, Tool, Wiring};
 
 use super::Settings;
-use crate::glance::{Glance, Records, glance};
+use crate::first_page::{Records, first_page};
 
 /// A large cluster may take longer to list. The commands work meanwhile, and say that their answers are stale.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -77,9 +78,9 @@ async fn first_records(replicas: &[Replica], expect_some: bool) -> Vec<String> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let answers = answers(replicas).await.unwrap_or_default();
-        let good = answers.iter().filter(|it| !it.freshness.stale && (it.has_records || !expect_some));
+        let good = answers.iter().filter(|(has_records, freshness)| !freshness.stale && (*has_records || !expect_some));
         if good.count() == 3 || Instant::now() > deadline {
-            let mut problems: Vec<_> = answers.into_iter().flat_map(|it| it.freshness.problems).collect();
+            let mut problems: Vec<_> = answers.into_iter().flat_map(|(_, freshness)| freshness.problems).collect();
             problems.sort();
             problems.dedup();
             return problems;
@@ -88,7 +89,7 @@ async fn first_records(replicas: &[Replica], expect_some: bool) -> Vec<String> {
     }
 }
 
-async fn answers(replicas: &[Replica]) -> anyhow::Result<Vec<Glance>> {
+async fn answers(replicas: &[Replica]) -> anyhow::Result<Vec<(bool, Freshness)>> {
     let mut answers = Vec::new();
     for (service, records) in [
         (Service::BuildTracker, Records::Builds),
@@ -96,7 +97,7 @@ async fn answers(replicas: &[Replica]) -> anyhow::Result<Vec<Glance>> {
         (Service::MachineHealth, Records::Machines),
     ] {
         let destination = Destination { url: replicas[service as usize].grpc.url().parse()?, ..Destination::default() };
-        answers.push(glance(records, destination.connection(|endpoint| endpoint)?, "").await?);
+        answers.push(first_page(records, destination.connection(|endpoint| endpoint)?, "").await?);
     }
     Ok(answers)
 }

@@ -1,6 +1,7 @@
 //! The image that a build made, which a container names in its termination message.
 
 use muster_api::v1::{Attempt, Build, attempt::Phase};
+use oci_spec::distribution::Reference;
 
 use super::observations::Pod;
 
@@ -28,7 +29,7 @@ pub(super) fn set_output_image(build: &mut Build, pods: &[Pod]) {
 /// The last line of `message` that is exactly `DIGEST` or `NAME@DIGEST`.
 fn named_in(message: &str) -> Option<&str> {
     message.trim_start_matches('\u{feff}').lines().map(str::trim).rfind(|line| match line.split_once('@') {
-        Some((name, digest)) => is_name(name) && is_digest(digest),
+        Some((_, digest)) => is_digest(digest) && line.parse::<Reference>().is_ok(),
         None => is_digest(line),
     })
 }
@@ -37,26 +38,6 @@ fn is_digest(text: &str) -> bool {
     let (algorithm, digits) = text.split_once(':').unwrap_or_default();
     let is_hex = digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
     is_hex && matches!((algorithm, digits.len()), ("sha256", 64) | ("sha512", 128))
-}
-
-/// Whether `text` has the form `[host[:port]/]path[:tag]`.
-fn is_name(text: &str) -> bool {
-    let made_of = |part: &str, separators: &str| {
-        let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
-        part.starts_with(is_alphanumeric)
-            && part.ends_with(is_alphanumeric)
-            && part.chars().all(|c| is_alphanumeric(c) || separators.contains(c))
-    };
-    // A valid stand-in takes the place of each optional part that is missing.
-    let (host, rest) =
-        text.split_once('/').filter(|(first, _)| first.contains(['.', ':'])).unwrap_or(("localhost", text));
-    let (host, port) = host.split_once(':').unwrap_or((host, "443"));
-    let (path, tag) = rest.split_once(':').unwrap_or((rest, "latest"));
-    let is_tag = (1..=128).contains(&tag.len())
-        && !tag.starts_with(['.', '-'])
-        && tag.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
-    let is_path = path.split('/').all(|part| made_of(part, "._-")) && path == path.to_lowercase();
-    text.len() <= 384 && made_of(host, ".-") && port.parse::<u16>().is_ok() && is_path && is_tag
 }
 
 #[cfg(test)]

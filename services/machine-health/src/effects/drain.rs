@@ -11,12 +11,12 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client, ResourceExt,
-    api::{ListParams, PostParams},
+    api::{DeleteParams, EvictParams, ListParams, Preconditions},
     core::Status,
 };
 use muster_connect::kubernetes::explain;
 use muster_model::marks::DRAINED_ANNOTATION;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{Target, patch_node};
@@ -63,12 +63,10 @@ fn path(pod: &Pod) -> String {
 /// Returns why a pod cannot be evicted, if it cannot.
 async fn evict(client: Client, pod: Pod) -> Option<String> {
     let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
-    let eviction = json!({
-        "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace},
-        "deleteOptions": {"preconditions": {"uid": pod.uid()}},
-    });
+    let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
+    let delete_options = Some(DeleteParams { preconditions, ..DeleteParams::default() });
     let pods = Api::<Pod>::namespaced(client, &namespace);
-    match pods.create_subresource::<_, Value>("eviction", &name, &PostParams::default(), &eviction).await {
+    match pods.evict(&name, &EvictParams { delete_options, ..EvictParams::default() }).await {
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => None,
         Err(error) => Some(format!("the pod {} cannot be evicted: {}", path(&pod), explain(&error))),
         Ok(_) => None,

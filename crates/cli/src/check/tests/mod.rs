@@ -63,7 +63,10 @@ fn unreadable(text: &str) -> Vec<String> {
 
 #[test]
 fn it_says_what_is_wrong_and_why_as_of_the_newest_time() {
-    assert_eq!(check(&lines(&cluster()), None).render(Terminal::default()), include_str!("report.txt"));
+    let report = check(&lines(&cluster()), None).render(Terminal::default());
+    insta::with_settings!({prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!("report", report);
+    });
 }
 
 #[test]

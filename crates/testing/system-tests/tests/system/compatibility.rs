@@ -9,7 +9,9 @@ use muster_api::{
     v1::*,
 };
 use muster_cli::json::to_value;
+use muster_model::{PROBLEM_FIELD, kinds::Builds, to_write};
 use muster_sandbox::{Service, demo, manifests, metal};
+use prost::Message;
 use serde_json::{Value, json};
 use sqlx::AssertSqlSafe;
 
@@ -119,6 +121,32 @@ async fn what_each_release_stored_opens_whole() {
         let then = serde_json::from_slice(&fs::read(folder.join("records.json")).unwrap()).unwrap();
         assert_kept(&then, &lab.everything().await, &folder.to_string_lossy());
     }
+}
+
+/// 0.1.0 did not mark the records that have a problem. An upgrade must, though nothing about those records changes.
+#[tokio::test]
+async fn a_problem_from_before_an_upgrade_is_listed_after_it() {
+    let mut lab = Lab::start().await;
+    lab.create(&manifests::job("held-up", &[("waiting", "ImagePullBackOff")])).await;
+    let build = lab.build_where("reason = ImagePullBackOff").await;
+    lab.kill(Service::BuildTracker);
+
+    // The body that 0.1.0 stored is the public message alone.
+    let mut entry = to_write::<Builds>(None, &build, 0, Transition::default()).entry.unwrap();
+    entry.body = Build { etag: String::new(), ..build }.encode_to_vec().into();
+    let listing = entry.listing.as_mut().unwrap();
+    let mut fields: serde_json::Map<_, _> = serde_json::from_str(&listing.fields).unwrap();
+    fields.remove(PROBLEM_FIELD).unwrap();
+    listing.fields = Value::Object(fields).to_string();
+    lab.backend.write([Write::put(entry)]).await;
+    let listed = async |lab: &Lab| -> Vec<String> {
+        sqlx::query_scalar("SELECT name FROM problems").fetch_all(&mut lab.backend.sql().await).await.unwrap()
+    };
+    assert_eq!(listed(&lab).await, [""; 0]);
+
+    lab.restart(Service::BuildTracker);
+    until(async || listed(&lab).await, |names| names == &["held-up"]).await;
+    until(async || lab.problems().await, |problems| problems.iter().any(|problem| problem["name"] == "held-up")).await;
 }
 
 /// Fills a database with every kind of record, and saves it.

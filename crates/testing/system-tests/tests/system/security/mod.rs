@@ -2,6 +2,7 @@
 
 mod explain;
 mod gate;
+mod problems;
 mod rights;
 mod tls;
 

@@ -1,4 +1,4 @@
-//! Asking a domain service whether it has records, and how fresh they are.
+//! Asking a domain service for one record, to learn whether it has any and how fresh they are.
 
 use muster_api::v1::{
     Freshness, ListBuildsRequest, ListMachinesRequest, ListWorkersRequest, build_tracker_client::BuildTrackerClient,
@@ -14,12 +14,12 @@ pub enum Records {
     Machines,
 }
 
-pub struct Glance {
-    pub has_records: bool,
-    pub freshness: Freshness,
-}
-
-pub async fn glance(records: Records, connection: Connection, namespace: &str) -> Result<Glance, Status> {
+/// Whether the service has records in `namespace`, and their freshness.
+pub async fn first_page(
+    records: Records,
+    connection: Connection,
+    namespace: &str,
+) -> Result<(bool, Freshness), Status> {
     let namespace = namespace.to_owned();
     let (count, freshness) = match records {
         Records::Workers => {
@@ -38,8 +38,5 @@ pub async fn glance(records: Records, connection: Connection, namespace: &str) -
             (page.machines.len(), page.freshness)
         }
     };
-    Ok(Glance {
-        has_records: count > 0,
-        freshness: freshness.unwrap_or(Freshness { stale: true, ..Default::default() }),
-    })
+    Ok((count > 0, freshness.unwrap_or(Freshness { stale: true, ..Default::default() })))
 }

@@ -1,0 +1,100 @@
+//! Masking tokens, keys and passwords of known shapes.
+
+use std::{borrow::Cow, sync::LazyLock};
+
+use regex::{Captures, Regex};
+
+const MASK: &str = "[masked]";
+
+/// The one group of each pattern is the secret. What the pattern matches around that group is kept.
+const SHAPES: &[&str] = &[
+    // A private key, in lines or inside a JSON string. A log may end before the key does.
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?s:.*?)(?:-----END [A-Z ]*-----|\z))",
+    // The rest of a private key whose start is before the start of the log.
+    r"\A((?:[A-Za-z0-9+/=]*\n)+)-----END [A-Z ]*PRIVATE KEY",
+    // JSON Web Tokens, which include the tokens of service accounts.
+    r"(eyJ[[:word:]-]{8,}\.[[:word:]-]{8,}\.[[:word:]-]*)",
+    // Tokens whose issuer gives them a prefix.
+    r"\b((?:gh[pousr]_|github_pat_|gl(?:pat|rt|cbt|dt)-|xox[abeprs]-|xapp-|[rs]k_(?:live|test)_|npm_|pypi-|hv[sbr]\.|dckr_pat_|ya29\.|sha256~)[[:word:].-]{16,})",
+    r"\b((?:AKIA|ASIA)[A-Z0-9]{16}|AIza[[:word:]-]{35}|hf_[A-Za-z]{30,}|sk-[[:word:]-]{32,})",
+    r"hooks\.slack\.com/services/([[:word:]/]+)",
+    // The password in a URL.
+    r"://[^\s:/@]*:([^\s/]+)@",
+    // HTTP credentials.
+    r#"(?i:authorization)\\?["']?[:=] *\\?["'\[]?(?i:bearer|basic|token) +([^\s"'\\]+)"#,
+    r"\bBearer ([[:word:].~+/=-]{20,})",
+    r"\bcurl [^\n]*?(?:-u|--user) ?[^\s:]+:(\S+)",
+    r"[?&](?i:sig|signature|x-amz-signature|x-goog-signature)=([^\s&]+)",
+    r"--(?:password|token|api-key|client-secret) ([^\s-]\S*)",
+    // A value whose name says that it is secret: NAME="VALUE", "NAME": "VALUE", NAME=VALUE or NAME: VALUE.
+    r#"NAME\\?["']? *[:=] *\\?"([^"\n]*[^"\n\\])"#,
+    r#"NAME\\?["']? *[:=] *'([^'\n]+)"#,
+    r#"NAME=([^\s"'=\\][^\s"']*)"#,
+    // Messages such as "invalid token: expired" have this shape too, so the name must start the line, as in YAML.
+    r"(?m:^)[ \t-]*[[:word:].-]*NAME: +([^\s|>]\S*)(?m:$)",
+];
+const SECRET_NAME: &str =
+    r"(?i:password|passwd|passphrase|secret|token|(?:api|access|account|private|secret)[_-]?key|_auth|key-data)";
+
+/// Word boundaries are made ASCII, because Unicode ones turn off the fast matcher.
+static SECRETS: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(&SHAPES.join("|").replace("NAME", SECRET_NAME).replace(r"\b", r"(?-u:\b)")).ok());
+
+/// The text with each token, key or password of a known shape replaced by `[masked]`.
+pub fn mask_secrets(text: &str) -> Cow<'_, str> {
+    // A test shows that the pattern compiles. If it did not, showing nothing would be the safe answer.
+    let Some(secrets) = &*SECRETS else { return MASK.into() };
+    secrets.replace_all(text, |found: &Captures<'_>| {
+        let whole = found.get_match();
+        let secret = found.iter().skip(1).flatten().next().unwrap_or(whole);
+        [&text[whole.start()..secret.start()], MASK, &text[secret.end()..whole.end()]].concat()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_of_known_shapes_are_masked() {
+        // Built from parts, so that no scanner takes this file for a leak.
+        let long = "a1B2".repeat(9);
+        let key = |edge: &str| format!("-----{edge} RSA PRIVATE KEY-----");
+        for (line, secret) in [
+            ("token is § here", format!("ghp_{long}")),
+            ("§", format!("glpat-{long}")),
+            ("id §.", format!("AKIA{}", "A7".repeat(8))),
+            ("got §", format!("eyJ{long}.{long}.{long}")),
+            ("postgres://app:§@db:5432/app", "p@ss!".into()),
+            ("> Authorization: Basic §", "dXNlcjpwYXNz".into()),
+            ("+ curl -s -u ci:§ https://host", "hunter2".into()),
+            ("+ docker login --password § -u ci", "hunter2".into()),
+            ("DB_PASSWORD=§ ./run", "hun;ter&2".into()),
+            ("export AWS_SECRET_ACCESS_KEY='§'", "two words".into()),
+            (r#"{"apiKey": "§", "user": "ci"}"#, "two words".into()),
+            (r#"body="{\"password\":\"§\"}""#, "hunter2".into()),
+            ("db:\n  password: §\n  user: ci", "hunter2".into()),
+            ("https://bucket/x?X-Amz-Signature=§&a=b", long.clone()),
+            (&format!("{}§\nafter", key("BEGIN")), format!("\n{long}\n{}", key("END"))),
+            (&format!("{}§", key("BEGIN")), format!("\n{long}\n")),
+            (&format!("§{}", key("END")), format!("{long}\n{long}\n")),
+        ] {
+            assert_eq!(mask_secrets(&line.replace('§', &secret)), line.replace('§', MASK));
+        }
+    }
+
+    #[test]
+    fn messages_about_secrets_are_kept() {
+        for line in [
+            "error: invalid token: expired",
+            "SyntaxError: Unexpected token '<'",
+            "secret \"registry\" not found",
+            "if token == expected",
+            "pulled registry:5000/app@sha256:0af7651916cd43dd8448eb211c80319c",
+            "https://registry:5000/v2/app@latest",
+            "task-0af7651916cd43dd8448eb211c80319c0af7 failed",
+        ] {
+            assert_eq!(mask_secrets(line), line);
+        }
+    }
+}
