@@ -52,6 +52,36 @@ def create(namespace, api_version, kind, name, **fields):
     kubectl(f"create --namespace={namespace} --filename=-", stdin=json.dumps(manifest))
 
 
+def helm(verb, name, *words):
+    run("helm", verb, name, *words, f"--namespace={name}", "--wait", "--timeout=5m")
+
+
+def add_storage():
+    """Adds what a real cluster would bring: a default class of storage, with a volume to give."""
+    storage = {"provisioner": "kubernetes.io/no-provisioner"}
+    create("default", "storage.k8s.io/v1", "StorageClass", "local", **storage)
+    kubectl("annotate storageclass local storageclass.kubernetes.io/is-default-class=true")
+    (disk := Path("disk").resolve()).mkdir()
+    here = {
+        "required": {
+            "nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}]
+        }
+    }
+    volume = {"storageClassName": "local", "capacity": {"storage": "8Gi"}, "accessModes": ["ReadWriteOnce"]}
+    create(
+        "default",
+        "v1",
+        "PersistentVolume",
+        "disk",
+        spec={**volume, "local": {"path": str(disk)}, "nodeAffinity": here},
+    )
+
+
+def muster(words):
+    """Runs the muster command as the cluster's administrator."""
+    return run(ROOT / "target/debug/muster", *words.split())
+
+
 def pod(script, image=IMAGE, **spec):
     container = {
         "name": "main",

@@ -93,6 +93,23 @@ class Chart(unittest.TestCase):
         }
         self.assertEqual(len(accounts), 5)
 
+    def test_only_the_watcher_may_read_logs_and_only_while_it_captures_them(self):
+        def readers(*values):
+            roles = of_kind(render(*values), "Role", "ClusterRole")
+            return [role["metadata"]["name"] for role in roles if "pods/log" in json.dumps(role["rules"])]
+
+        for values in [[], ["logs=null"]]:
+            (reader,) = readers(*values)
+            self.assertIn("kube-watcher", reader)
+        for value in [
+            "logs.capture=false",
+            "env.MUSTER_CAPTURE_LOGS=false",
+            "services.kube-watcher.env.MUSTER_CAPTURE_LOGS=off",
+        ]:
+            self.assertEqual(readers(value), [], value)
+        settings = pod_of(render("logs.capture=false"), "muster-kube-watcher")["containers"][0]["env"]
+        self.assertIn({"name": "MUSTER_CAPTURE_LOGS", "value": "false"}, settings)
+
     def test_managing_gives_each_service_its_own_rights_in_those_namespaces_only(self):
         expected = {
             ("muster-build-tracker", "ci", "jobs"),

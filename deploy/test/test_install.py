@@ -12,11 +12,25 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
-from cluster import CHART, PORTS, ROOT, Release, Watcher, create, get, job, kubectl, pod, run, token, until
-
-
-def helm(verb, name, *words):
-    run("helm", verb, name, *words, f"--namespace={name}", "--wait", "--timeout=5m")
+import causes
+from cluster import (
+    CHART,
+    PORTS,
+    ROOT,
+    Release,
+    Watcher,
+    add_storage,
+    create,
+    get,
+    helm,
+    job,
+    kubectl,
+    muster,
+    pod,
+    run,
+    token,
+    until,
+)
 
 
 def restricted_namespace(name):
@@ -57,24 +71,7 @@ class Install(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls):
-        # What a real cluster would bring: a default class of storage, with a volume to give.
-        storage = {"provisioner": "kubernetes.io/no-provisioner"}
-        create("default", "storage.k8s.io/v1", "StorageClass", "local", **storage)
-        kubectl("annotate storageclass local storageclass.kubernetes.io/is-default-class=true")
-        (disk := Path("disk").resolve()).mkdir()
-        here = {
-            "required": {
-                "nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}]
-            }
-        }
-        volume = {"storageClassName": "local", "capacity": {"storage": "8Gi"}, "accessModes": ["ReadWriteOnce"]}
-        create(
-            "default",
-            "v1",
-            "PersistentVolume",
-            "disk",
-            spec={**volume, "local": {"path": str(disk)}, "nodeAffinity": here},
-        )
+        add_storage()
         restricted_namespace("muster")
         kubectl("create namespace ci")
 
@@ -122,23 +119,16 @@ class Install(unittest.TestCase):
 
     def test_02a_real_jobs_keep_their_cause_when_kubernetes_clears_their_pods_away(self):
         kubectl("create namespace causes")
-        no_image, no_map = job("", "localhost:1/missing"), job("")
-        key = {"configMapKeyRef": {"name": "absent", "key": "a"}}
-        no_map["template"]["spec"]["containers"][0]["env"] = [{"name": "A", "valueFrom": key}]
         # Shard 2 is created when shard 0 has succeeded, which is just after shard 1 has exited.
         script = "case $JOB_COMPLETION_INDEX in 0) exit 0;; 1) sleep 1; exit 3;; *) sleep 999;; esac"
         shards = {**job(script), "completionMode": "Indexed", "completions": 4, "parallelism": 2}
-        cases = {
-            "no-image": ({**no_image, "activeDeadlineSeconds": 30}, "CONFIGURATION ImagePullBackOff", "failed to pull"),
-            "no-map": ({**no_map, "activeDeadlineSeconds": 30}, "CONFIGURATION CreateContainerConfigError", "absent"),
-            **{f"shards-{run}": (shards, "WORKLOAD NonZeroExit", f"The pod shards-{run}-1-") for run in range(3)},
-        }
-        for name, (spec, _, _) in cases.items():
-            create("causes", "batch/v1", "Job", name, spec=spec)
-        for name, (_, cause, words) in cases.items():
+        names = [f"shards-{number}" for number in range(3)]
+        for name in names:
+            create("causes", "batch/v1", "Job", name, spec=shards)
+        for name in names:
             build = self.muster.build("causes", f"name = {name} AND phase = FAILED AND details_pending = false")
-            self.assertEqual(f"{build['failureClass']} {build['failureReason']}", cause, build)
-            self.assertIn(words, build["message"])
+            self.assertEqual((build["failureClass"], build["failureReason"]), ("WORKLOAD", "NonZeroExit"), build)
+            self.assertIn(f"exited with code 3, in the pod {name}-1-", build["message"])
             steps = self.muster.call("BuildTracker/ExplainBuild", uid=build["uid"])["explanation"]["transitions"]
             self.assertNotIn("WaitingForPod", [step["reason"] for step in steps[1:]])
             times = [datetime.fromisoformat(step["eventTime"]) for step in steps]
@@ -154,15 +144,32 @@ class Install(unittest.TestCase):
         self.assertEqual((build["failureClass"], build["failureReason"]), ("INFRASTRUCTURE", "Unschedulable"), build)
         kubectl("delete namespace causes --wait=false")
 
+    def test_02aa_what_describe_and_logs_showed_is_known_after_job_and_pod_are_deleted(self):
+        causes.play("gone")
+        for name, case in causes.CASES.items():
+            with self.subTest(name):
+                build = self.muster.build("gone", f"name = {name} AND phase = FAILED AND details_pending = false")
+                self.assertEqual(f"{build['failureClass']} {build['failureReason']}", case.cause, build)
+                self.assertIn(case.described, build["message"])
+                steps = self.muster.call("BuildTracker/ExplainBuild", uid=build["uid"])["explanation"]["transitions"]
+                self.assertNotIn("WaitingForPod", [step["reason"] for step in steps[1:]])
+                if case.logged:
+                    self.assertIn(case.logged, until(lambda name=name: muster(f"logs build gone/{name}")))
+                    self.assertIn(case.logged, muster(f"explain build gone/{name}"))
+                    viewers = self.muster.call("BuildTracker/ExplainBuild", uid=build["uid"])
+                    self.assertNotIn(case.logged, json.dumps(viewers))
+                    self.assertIn("may not get pods/log", self.muster.refusal("BuildTracker/GetBuildLog", uid=build["uid"]))
+        kubectl("delete namespace gone --wait=false")
+
     def test_02b_the_muster_command_finds_the_install_through_the_kubeconfig(self):
-        def muster(words, user=None):
+        def ask(words, user=None):
             config = json.loads(kubectl("config view --raw --flatten --output=json"))
             config["users"][0]["user"] = user or config["users"][0]["user"]
             (path := Path("caller.json")).write_text(json.dumps(config))
             return run(ROOT / "target/debug/muster", *words.split(), f"--kubeconfig={path}")
 
-        self.assertIn("build ci/greedy is FAILED", muster("status"))
-        self.assertIn("Effects were not paused", muster("store resume"))
+        self.assertIn("build ci/greedy is FAILED", ask("status"))
+        self.assertIn("Effects were not paused", ask("store resume"))
 
         create("ci", "batch/v1", "Job", "slow", spec=job("sleep 15"))
         waiting = [ROOT / "target/debug/muster", "wait", "build", "ci/slow", "--timeout=3m"]
@@ -175,19 +182,19 @@ class Install(unittest.TestCase):
         account("reader", "muster-viewer")
         reader = {"token": kubectl("create token -n ci reader").strip()}
         with self.assertRaisesRegex(subprocess.SubprocessError, "muster-connect"):
-            muster("get builds -n ci", reader)
+            ask("get builds -n ci", reader)
         kubectl("create rolebinding -n muster reader --role=muster-connect --serviceaccount=ci:reader")
-        self.assertIn("OOMKilled", until(lambda: muster("explain build greedy -n ci", reader)))
+        self.assertIn("OOMKilled", until(lambda: ask("explain build greedy -n ci", reader)))
         for words, refusal in [("get builds -A", "may not list"), ("store resume", "right to exec")]:
             with self.assertRaisesRegex(subprocess.SubprocessError, refusal):
-                muster(words, reader)
+                ask(words, reader)
 
         # Like one with only a client certificate, a context that impersonates has no token of its own to show.
         tokenless = {**json.loads(kubectl("config view --raw --output=json"))["users"][0]["user"], "as": "guest"}
         kubectl("create rolebinding -n muster guest --role=muster-connect-as-viewer --user=guest")
-        self.assertIn("SUCCEEDED", until(lambda: muster("wait build passes -n ci", tokenless)))
+        self.assertIn("SUCCEEDED", until(lambda: ask("wait build passes -n ci", tokenless)))
         with self.assertRaisesRegex(subprocess.SubprocessError, "muster-viewer may not cancel"):
-            muster("cancel passes -n ci", tokenless)
+            ask("cancel passes -n ci", tokenless)
 
     def test_03_callers_without_rights_are_refused_and_by_default_nothing_is_managed(self):
         self.assertIn("Unauthenticated", self.muster.refusal("BuildTracker/ListBuilds", ""))

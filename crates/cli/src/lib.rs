@@ -10,6 +10,7 @@ mod freshness;
 mod get;
 pub mod json;
 mod kind;
+mod logs;
 mod manifest;
 pub mod reach;
 mod select;
@@ -37,6 +38,10 @@ pub enum Verb {
     Get(get::Get),
     /// Say why a record is in its state, with its timeline and trace
     Explain(explain::Explain),
+    /// Print the log that was captured when a container of a build or a worker failed
+    Logs(logs::Logs),
+    /// Print the failing lines of any log, with no server
+    Excerpt(logs::Excerpt),
     /// Count and time builds, by series or by day
     Summary(summary::Summary),
     /// Wait for a build to succeed, a pool to be ready or a fleet to be available
@@ -68,6 +73,8 @@ impl Verb {
             Self::Status(status) => status.run().await,
             Self::Get(get) => get.run().await.map(done),
             Self::Explain(explain) => explain.run().await.map(done),
+            Self::Logs(logs) => logs.run().await.map(done),
+            Self::Excerpt(excerpt) => excerpt.run().map(done),
             Self::Summary(summary) => summary.run().await.map(done),
             Self::Wait(wait) => wait.run().await,
             Self::Apply(apply) => apply.run().await.map(done),

@@ -148,6 +148,38 @@ impl Pick {
         newest(session.list_any(kind, namespace, &filter, namesakes_to_list(namespace)).await?.records)
     }
 
+    /// The kind that was given, or else the one of `candidates` that has such a record.
+    pub async fn kind_among(
+        &self,
+        candidates: &[&'static KindInfo],
+        session: &Session,
+    ) -> anyhow::Result<&'static KindInfo> {
+        if let Some(kind) = self.kind {
+            return Ok(kind);
+        }
+        let (mut found, mut failure) = (Vec::new(), None);
+        for kind in candidates {
+            match self.look(kind, session).await {
+                Ok(record) => found.extend(record.map(|_| *kind)),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        match (&found[..], failure, candidates) {
+            ([kind], ..) => Ok(kind),
+            ([one, other, ..], ..) => {
+                bail!("a {0} and a {1} have that name; put `{0}` or `{1}` before it", one.singular, other.singular)
+            }
+            ([], Some(error), _) => Err(error),
+            ([], None, []) => bail!("say which kind of record"),
+            ([], None, [others @ .., last]) => {
+                let others: Vec<_> = others.iter().map(|kind| kind.singular).collect();
+                bail!(
+                    self.missing(&format!("{} or {}", others.join(", "), last.singular), self.scope.of(last, session))
+                )
+            }
+        }
+    }
+
     pub async fn find(&self, kind: &KindInfo, session: &Session) -> anyhow::Result<Box<dyn AnyRecord>> {
         let found = self.look(kind, session).await?;
         found.ok_or_else(|| anyhow!(self.missing(kind.singular, self.scope.of(kind, session))))

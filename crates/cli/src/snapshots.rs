@@ -243,6 +243,10 @@ fn control_characters_in_cluster_text_are_spelled_out_everywhere() {
     for field in [&mut build.name, &mut build.logs_url, &mut build.attempts[0].disruption] {
         *field = "a\u{1b}[8m\u{202e}".into();
     }
+    let explanation = answer.explanation.as_mut().unwrap();
+    explanation.spans = Builds::spans(build, &explanation.transitions, now());
+    explanation.failing_lines = HOSTILE.into();
+    explanation.events = vec![Event { reason: HOSTILE.into(), message: HOSTILE.into(), ..Default::default() }];
     let value = record_value(&Build { message: HOSTILE.into(), ..Default::default() }).unwrap();
     let view = View { terminal: NARROW, now: now(), trace_url: None };
     let outputs = [

@@ -24,6 +24,12 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
+/// [`escape`], for text whose line feeds and tabs should stay.
+pub(crate) fn escape_lines(text: &str) -> String {
+    let parts = text.split_inclusive(['\n', '\t']).map(|part| part.split_at(part.trim_end_matches(['\n', '\t']).len()));
+    parts.map(|(words, separator)| escape(words) + separator).collect()
+}
+
 /// What a piece of text means, which decides its colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tone {

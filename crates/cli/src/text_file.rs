@@ -7,12 +7,18 @@ use std::{
 
 /// The text in `source`, which may hold at most `limit` bytes.
 pub(crate) fn read(source: impl Read, limit: u64) -> io::Result<String> {
+    let bytes = read_bytes(source, limit)?;
+    let (text, is_clean) = decode(&bytes);
+    if is_clean { Ok(text.into_owned()) } else { Err(io::Error::other(NOT_TEXT)) }
+}
+
+/// The bytes in `source`, which may hold at most `limit`.
+pub(crate) fn read_bytes(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if source.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit {
         return Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)));
     }
-    let (text, is_clean) = decode(&bytes);
-    if is_clean { Ok(text.into_owned()) } else { Err(io::Error::other(NOT_TEXT)) }
+    Ok(bytes)
 }
 
 /// Reads bytes as UTF-8, or as UTF-16 if a byte order mark says so. The flag is false if some bytes were not text.

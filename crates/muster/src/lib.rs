@@ -63,7 +63,7 @@ enum Service {
 
 /// The kinds of entry that `MUSTER_RETENTION` may name.
 fn retained_kinds() -> Vec<&'static str> {
-    kinds::all().rev().map(|kind| kind.name).chain([GAP]).collect()
+    kinds::all().rev().map(|kind| kind.name).chain([GAP, muster_api::format::CONTAINER_LOG]).collect()
 }
 
 /// What each service may write to the store, which itself knows no kinds.

@@ -18,6 +18,10 @@ watch:
   # Takes no right outside those namespaces, except to review tokens. There is then no machine-health.
   namespaceScoped: false
 
+logs:
+  # Stores the end of the log of each container that fails. The watcher then gets the right to read pods/log.
+  capture: true
+
 manage:
   # Where Muster may run builds and scale pools. Each must exist and be watched, and none may be Muster's own.
   namespaces: []

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream::BoxStream};
 use http_body_util::BodyExt;
 use kube::{
     Client,
-    api::{ListParams, WatchParams},
+    api::{ListParams, LogParams, WatchParams},
     client::Body,
     core::Request,
 };
@@ -73,10 +73,6 @@ pub(crate) enum WatchEvent {
         json: Box<RawValue>,
         deleted: bool,
     },
-    /// A Kubernetes Event with a reason that Muster does not keep.
-    Unwanted {
-        json: Box<RawValue>,
-    },
     Bookmark {
         version: String,
     },
@@ -105,8 +101,7 @@ impl Collection {
     pub(crate) fn list(&self, page_size: u32) -> BoxStream<'static, Result<Page, Error>> {
         let collection = self.clone();
         let pages = try_stream! {
-            let (field_selector, label_selector) = collection.selectors();
-            let mut params = ListParams { field_selector, label_selector, ..ListParams::default() }.limit(page_size);
+            let mut params = ListParams { label_selector: collection.label_selector(), ..ListParams::default() }.limit(page_size);
             loop {
                 let page = timeout(LIST_TIMEOUT, collection.page(&collection.request, &params)).await.map_err(|_| failed("a list timed out"))??;
                 params = params.continue_token(&page.metadata.next);
@@ -130,13 +125,22 @@ impl Collection {
         Ok(page.metadata.resource_version)
     }
 
-    /// The field selector and the label selector.
-    fn selectors(&self) -> (Option<String>, Option<String>) {
+    fn label_selector(&self) -> Option<String> {
         match self.narrowing {
-            Narrowing::None | Narrowing::Managed => (None, None),
-            Narrowing::Reason(reason) => (Some(format!("reason={reason}")), None),
-            Narrowing::ManagedAndLabelled(label) => (None, Some(label.to_owned())),
+            Narrowing::None | Narrowing::Managed => None,
+            Narrowing::ManagedAndLabelled(label) => Some(label.to_owned()),
         }
+    }
+
+    /// The object that has a name now, if there is one. This is a list, which needs no further right.
+    pub(crate) async fn find(&self, name: &str) -> Result<Option<Box<RawValue>>, Error> {
+        let params = ListParams::default().fields(&format!("metadata.name={name}"));
+        Ok(self.page(&self.request, &params).await?.items.pop())
+    }
+
+    /// The log of one of these pods, as it arrives.
+    pub(crate) async fn log(&self, name: &str, params: &LogParams) -> Result<Body, Error> {
+        self.send(self.request.logs(name, params).map_err(failed)?).await
     }
 
     async fn page(&self, request: &Request, params: &ListParams) -> Result<Page, Error> {
@@ -151,9 +155,7 @@ impl Collection {
 
     /// The events after `version`. The stream ends with no error only if the server closed it cleanly.
     pub(crate) fn watch(&self, version: &str, length: Duration) -> BoxStream<'static, Result<WatchEvent, Error>> {
-        // Kubernetes Events are filtered here, and not by a field selector. With a selector, the watch would be silent
-        // while the API server skips other Events. Its checkpoint would fall behind, and a backlog would not show.
-        let (_, label_selector) = self.selectors();
+        let label_selector = self.label_selector();
         let timeout = length.as_secs().try_into().ok();
         let params = WatchParams { label_selector, timeout, ..WatchParams::default() };
         let (collection, request) = (self.clone(), self.request.watch(&params, version));
@@ -169,7 +171,7 @@ impl Collection {
                     }
                     if piece.ends_with(b"\n") {
                         if !line.trim_ascii().is_empty() {
-                            yield parse_event(&line, collection.narrowing)?;
+                            yield parse_event(&line)?;
                         }
                         line.clear();
                     }
@@ -224,21 +226,7 @@ impl ApiStatus {
     }
 }
 
-fn is_wanted(object: &RawValue, narrowing: Narrowing) -> bool {
-    #[derive(Deserialize)]
-    struct WithReason {
-        reason: String,
-    }
-
-    match narrowing {
-        Narrowing::Reason(wanted) => {
-            serde_json::from_str::<WithReason>(object.get()).is_ok_and(|event| event.reason == wanted)
-        }
-        _ => true,
-    }
-}
-
-fn parse_event(line: &[u8], narrowing: Narrowing) -> Result<WatchEvent, Error> {
+fn parse_event(line: &[u8]) -> Result<WatchEvent, Error> {
     #[derive(Deserialize)]
     struct Envelope {
         r#type: String,
@@ -251,7 +239,6 @@ fn parse_event(line: &[u8], narrowing: Narrowing) -> Result<WatchEvent, Error> {
 
     let Ok(Envelope { r#type, object }) = serde_json::from_slice(line) else { return Ok(WatchEvent::Malformed) };
     Ok(match r#type.as_str() {
-        "ADDED" | "MODIFIED" if !is_wanted(&object, narrowing) => WatchEvent::Unwanted { json: object },
         "ADDED" | "MODIFIED" => WatchEvent::Object { json: object, deleted: false },
         "DELETED" => WatchEvent::Object { json: object, deleted: true },
         "BOOKMARK" => serde_json::from_str(object.get()).map_or(WatchEvent::Malformed, |Bookmark { metadata }| {

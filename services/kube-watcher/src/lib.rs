@@ -1,7 +1,8 @@
 //! The kube-watcher: follows Kubernetes and commits observations. It decides nothing and never writes to the cluster.
 //!
 //! It runs one *feed* for each source, API group and namespace. `feed` lists and watches, `live_objects` holds the
-//! observations that new versions are folded into, and `outbox` commits the results.
+//! observations that new versions are folded into, and `outbox` commits the results. Beside the feeds, `logs` captures
+//! the logs of containers that fail.
 //!
 //! It may depend on the core and runtime crates, and on no other service.
 
@@ -12,6 +13,7 @@ mod etcd;
 mod feed;
 mod gap;
 mod live_objects;
+mod logs;
 mod outbox;
 mod resume;
 mod settings;
@@ -19,7 +21,7 @@ mod settings;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use muster_api::error::Fault;
+use muster_api::{error::Fault, format::CONTAINER_LOG};
 use muster_connect::kubernetes::Cluster;
 use muster_model::feed::{FEED, GAP};
 use muster_observe::{SOURCES, SourceInfo};
@@ -42,7 +44,7 @@ pub const LEASE: &str = "kube-watcher";
 /// The kinds of entry that the watcher writes.
 pub fn kinds() -> Vec<&'static str> {
     let observations: BTreeSet<_> = SOURCES.iter().map(|source| source.stored_kind).collect();
-    observations.into_iter().chain([FEED, GAP]).collect()
+    observations.into_iter().chain([FEED, GAP, CONTAINER_LOG]).collect()
 }
 
 /// Runs the kube-watcher until it is told to stop.
@@ -105,9 +107,14 @@ impl Watcher {
         let discovery = Discovery::new(cluster.client.clone(), clock.clone(), settings.watch_round / 2);
         let reads = SharedReads::new(clock.clone(), settings.watch_round);
         let fold_signature = settings.fold_signature();
-        let context = Arc::new(Context { cluster, identity, settings, clock, discovery, reads, fold_signature });
-
         let mut tasks = JoinSet::new();
+        let logs = settings.capture_logs.then(|| {
+            let (queue, capturing) = logs::open(term.clone(), cluster.client.clone());
+            tasks.spawn(capturing);
+            queue
+        });
+        let context = Arc::new(Context { cluster, identity, settings, clock, discovery, reads, fold_signature, logs });
+
         for stored in feeds {
             let (outbox, delivery) = outbox::open(term.clone(), stored.revision, budget.clone());
             tasks.spawn(FeedReader::new(context.clone(), stored.feed, stored.objects, outbox).run());

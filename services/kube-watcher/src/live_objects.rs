@@ -19,17 +19,22 @@ use prost::Message;
 static UNREADABLE: LazyLock<Counters> =
     LazyLock::new(|| Counters::new("unreadable_objects", "kind", "Times that an object was found to be unreadable"));
 
+/// What an observation takes in memory beyond its encoded size.
+const OVERHEAD_BYTES: usize = 256;
+
 pub(crate) struct LiveObjects {
     source: &'static SourceInfo,
     /// Encoded observations by UID.
     live: HashMap<String, Bytes>,
+    /// The memory that `live` takes.
+    bytes: usize,
     /// The name and parse error of each unreadable object, by UID.
     unreadable: BTreeMap<String, String>,
 }
 
 impl LiveObjects {
     pub(crate) fn new(source: &'static SourceInfo) -> Self {
-        Self { source, live: HashMap::new(), unreadable: BTreeMap::new() }
+        Self { source, live: HashMap::new(), bytes: 0, unreadable: BTreeMap::new() }
     }
 
     pub(crate) fn source(&self) -> &'static SourceInfo {
@@ -53,16 +58,39 @@ impl LiveObjects {
     pub(crate) fn insert(&mut self, observation: &Observation) -> Entry {
         let Observation { uid, namespace, name, unreadable, .. } = observation;
         let entry = observation_entry(self.source.stored_kind, observation);
-        self.unreadable.remove(uid);
+        self.remove(uid);
         if observation.presence() == Presence::Present {
+            self.bytes += entry.body.len() + OVERHEAD_BYTES;
             self.live.insert(uid.clone(), entry.body.clone());
             if !unreadable.is_empty() {
                 self.unreadable.insert(uid.clone(), format!("{}: {unreadable}", path(namespace, name)));
             }
-        } else {
-            self.live.remove(uid);
         }
         entry
+    }
+
+    /// Forgets an object.
+    pub(crate) fn remove(&mut self, uid: &str) {
+        self.unreadable.remove(uid);
+        self.bytes -= self.live.remove(uid).map_or(0, |body| body.len() + OVERHEAD_BYTES);
+    }
+
+    /// About how much memory the observations take.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The encoded observations, in no set order.
+    pub(crate) fn bodies(&self) -> impl Iterator<Item = &Bytes> {
+        self.live.values()
+    }
+
+    /// When each observation last changed, and its UID. The oldest comes first.
+    pub(crate) fn by_age(&self) -> Vec<(Time, String)> {
+        let observations = self.bodies().filter_map(|body| Observation::decode(body.clone()).ok());
+        let mut ages: Vec<_> = observations.map(|it| (it.observe_time.unwrap_or_default(), it.uid)).collect();
+        ages.sort();
+        ages
     }
 
     /// Ends the observation of an object whose deletion was not seen.
@@ -92,8 +120,13 @@ impl LiveObjects {
         self.live.contains_key(uid)
     }
 
+    /// The encoded observation of a live object.
+    pub(crate) fn body(&self, uid: &str) -> Option<Bytes> {
+        self.live.get(uid).cloned()
+    }
+
     /// The observation of a live object.
     pub(crate) fn get(&self, uid: &str) -> Option<Observation> {
-        Observation::decode(self.live.get(uid)?.clone()).ok()
+        Observation::decode(self.body(uid)?).ok()
     }
 }

@@ -71,7 +71,13 @@ impl Outbox {
         self.budget.free.available_permits() == self.budget.size
     }
 
-    /// Waits until the store has nearly caught up. Only lists call this: a watch that waits may find its history expired.
+    /// Whether the store is behind with this feed's updates, or half of the shared buffer is in use.
+    pub(crate) fn is_backed_up(&self) -> bool {
+        *self.backlog.borrow() > 2 * BATCH || self.budget.free.available_permits() < self.budget.size / 2
+    }
+
+    /// Waits until the store has nearly caught up. A watch that waits may find its history expired, so only lists and
+    /// feeds of Events call this.
     pub(crate) async fn wait_for_store(&self) {
         self.backlog.subscribe().wait_for(|backlog| *backlog <= 2 * BATCH).await.ok();
     }

@@ -23,6 +23,10 @@ pub struct Settings {
     /// Watch no Nodes, machines or hosts, so that no cluster-wide right is needed. Do not run machine-health with this
     #[arg(long, env = "MUSTER_SKIP_MACHINES", value_parser = clap::builder::BoolishValueParser::new())]
     skip_machines: bool,
+    /// Store the end of the log of each container that fails. This needs the right to get pods/log
+    #[arg(long, env = "MUSTER_CAPTURE_LOGS", default_value = "true", action = clap::ArgAction::Set)]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub(crate) capture_logs: bool,
     /// Annotations to keep beside those of muster.dev, comma-separated
     #[arg(long, env = "MUSTER_ANNOTATIONS", value_delimiter = ',')]
     #[arg(value_parser = |key: &str| Ok::<_, String>(key.trim().to_owned()))]
@@ -69,6 +73,11 @@ impl Settings {
             _ if source.namespaced && !self.namespaces.0.is_empty() => self.namespaces.0.clone(),
             _ => vec![String::new()],
         }
+    }
+
+    /// How many feeds a kind has that is watched in every namespace.
+    pub(crate) fn feed_namespaces_count(&self) -> usize {
+        self.namespaces.0.len().max(1)
     }
 
     /// A hash of everything that decides which fields of an object are kept: the release, and the annotations to keep.

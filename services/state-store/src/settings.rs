@@ -3,6 +3,7 @@
 use std::{fmt, time::Duration};
 
 use anyhow::anyhow;
+use muster_api::format::CONTAINER_LOG;
 use muster_server::{AdminSettings, GrpcSettings};
 use muster_text::{is_dns_name, parse_cluster, parse_duration_between};
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
@@ -129,15 +130,22 @@ pub(crate) struct RetentionSettings {
     /// The least time for which a deleted object's last state is kept
     #[arg(long, env = "MUSTER_EVIDENCE_RETENTION", default_value = "15m", value_parser = parse_period)]
     pub(crate) evidence_retention: Duration,
+    /// How many MiB the captured logs of containers may take. Beyond that, the oldest are deleted
+    #[arg(long, env = "MUSTER_CONTAINER_LOG_BUDGET_MIB", default_value = "1024")]
+    pub(crate) container_log_budget_mib: u32,
 }
 
 const DAY: Duration = Duration::from_secs(86_400);
+/// Captured logs are kept no longer than this, unless `MUSTER_RETENTION` names their kind.
+const CONTAINER_LOG_RETENTION: Duration = Duration::from_secs(14 * 86_400);
 
 impl RetentionSettings {
     /// How long ended records of a kind are kept.
     pub(crate) fn of_kind(&self, kind: &str) -> Duration {
         let find = |wanted: Option<&str>| self.retention.iter().rfind(|(kind, _)| kind.as_deref() == wanted);
-        find(Some(kind)).or_else(|| find(None)).map_or(DAY * 30, |(_, period)| *period)
+        let general = find(None).map_or(DAY * 30, |(_, period)| *period);
+        let default = if kind == CONTAINER_LOG { general.min(CONTAINER_LOG_RETENTION) } else { general };
+        find(Some(kind)).map_or(default, |(_, period)| *period)
     }
 
     /// The shortest period of any kind of record.

@@ -57,7 +57,9 @@ impl Evidence {
                     }
                     let form = listed.entry((kind, group, namespace.clone())).or_insert(object.form);
                     *form = object.form.max(*form);
-                    observations.insert((kind, uid.clone()), folded.observation);
+                    if folded.changed {
+                        observations.insert((kind, uid.clone()), folded.observation);
+                    }
                 }
                 Err(_) => {
                     let problem = "has no uid; Muster judges what `kubectl get` prints, not manifests";

@@ -2,11 +2,10 @@
 
 mod view;
 
-use anyhow::bail;
 use muster_api::v1::*;
 use muster_model::{
     Kind,
-    kinds::{AnyRecord, Builds, KindInfo, Machines, Record, Workers},
+    kinds::{AnyRecord, Builds, Machines, Record, Workers},
 };
 use prost::Message;
 use serde_json::Value;
@@ -19,7 +18,7 @@ use crate::{
     kind::record_value,
     now,
     reach::Target,
-    select::{Pick, Subject},
+    select::Subject,
     session::Session,
     terminal::{Terminal, print},
 };
@@ -47,10 +46,7 @@ fn parse_template(text: &str) -> Result<String, &'static str> {
 impl Explain {
     pub(crate) async fn run(&self) -> anyhow::Result<()> {
         let (pick, session) = (self.subject.pick()?, Session::open(&self.target).await?);
-        let kind = match pick.kind {
-            Some(kind) => kind,
-            None => guess(&pick, &session).await?,
-        };
+        let kind = pick.kind_among(&[Build::INFO, Worker::INFO, Machine::INFO, WorkerPool::INFO], &session).await?;
         let view = View { terminal: Terminal::stdout(), now: now(), trace_url: self.trace_url.as_deref() };
         let record = pick.find(kind, &session).await?;
         let (value, text) = match kind.name {
@@ -64,25 +60,6 @@ impl Explain {
             }
         };
         Ok(print(&self.output.map_or(text, |format| format.write(&value)))?)
-    }
-}
-
-/// The kind of a record that was given by its name or uid alone.
-async fn guess(pick: &Pick, session: &Session) -> anyhow::Result<&'static KindInfo> {
-    let (mut found, mut failure) = (Vec::new(), None);
-    for kind in [Build::INFO, Worker::INFO, Machine::INFO, WorkerPool::INFO] {
-        match pick.look(kind, session).await {
-            Ok(record) => found.extend(record.map(|_| kind)),
-            Err(error) => failure = failure.or(Some(error)),
-        }
-    }
-    match (&found[..], failure) {
-        ([kind], _) => Ok(*kind),
-        ([], Some(error)) => Err(error),
-        ([], None) => bail!(pick.missing("build, worker, machine or pool", pick.scope.of(Build::INFO, session))),
-        ([one, other, ..], _) => {
-            bail!("a {0} and a {1} have that name; put `{0}` or `{1}` before it", one.singular, other.singular)
-        }
     }
 }
 

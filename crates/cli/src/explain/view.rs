@@ -3,7 +3,7 @@
 use muster_api::{Time, v1::*};
 use muster_model::{
     Kind,
-    kinds::{AnyRecord, Machines, with_termination_message},
+    kinds::{AnyRecord, Machines},
     span::time_of,
 };
 use muster_text::path;
@@ -12,8 +12,9 @@ use serde_json::Value;
 use crate::{
     freshness,
     kind::record_value,
+    logs::with_fix,
     table::{Cell, Table},
-    terminal::{Terminal, Tone, escape},
+    terminal::{Terminal, Tone, escape, escape_lines},
     timeline,
 };
 
@@ -34,11 +35,12 @@ pub(crate) struct View<'a> {
 
 impl View<'_> {
     pub fn build(&self, answer: ExplainBuildResponse) -> String {
-        let (build, mut explanation) = (answer.build.unwrap_or_default(), answer.explanation.unwrap_or_default());
-        explanation.summary = with_termination_message(explanation.summary, &build);
-        let mut text = self.cause(&build, &explanation);
-        text += &timeline::render(&explanation.spans, self.terminal);
+        let (build, explanation) = (answer.build.unwrap_or_default(), answer.explanation.unwrap_or_default());
+        let mut text = self.cause(&build, &explanation) + &self.failing_lines(&explanation);
         text += &self.section("Evidence", answer.evidence);
+        text += &self.events(&explanation);
+        text += &self.advice(&explanation, "");
+        text += &timeline::render(&explanation.spans, self.terminal);
         text += &self.history(&explanation);
         let facts = [("Image", &*build.output_image), ("Logs", &build.logs_url)];
         text + &self.links(&facts, &build.trace_id, &explanation)
@@ -49,8 +51,11 @@ impl View<'_> {
         let restart = |restart: &worker::Restart| {
             format!("{}: {}", restart.time.map(freshness::stamp).unwrap_or_default(), restart.message)
         };
-        let mut text = self.cause(&worker, &explanation) + &self.timeline(&explanation);
+        let mut text = self.cause(&worker, &explanation) + &self.failing_lines(&explanation);
         text += &self.section("Restarts", worker.restarts.iter().map(restart));
+        text += &self.events(&explanation);
+        text += &self.advice(&explanation, "");
+        text += &self.timeline(&explanation);
         text += &self.history(&explanation);
         text + &self.links(&[("Pool", &worker.pool), ("Node", &worker.node)], "", &explanation)
     }
@@ -62,10 +67,9 @@ impl View<'_> {
             let (phase, health) = (machine.phase().as_str_name(), machine.health().as_str_name());
             explanation.summary = explanation.summary.replacen(phase, &format!("{phase} and {health}"), 1);
         }
-        let mut text = self.cause(&machine, &explanation) + &self.timeline(&explanation);
-        let advice =
-            Some(machine.advice.clone()).filter(|advice| !advice.is_empty() && !explanation.summary.contains(advice));
-        text += &self.section("Advice", advice);
+        let mut text = self.cause(&machine, &explanation) + &self.events(&explanation);
+        text += &self.advice(&explanation, &machine.advice);
+        text += &self.timeline(&explanation);
         text += &self.history(&explanation);
         let [node, host] =
             [&machine.node, &machine.host].map(|object| object.as_ref().map_or("", |object| &object.name));
@@ -108,6 +112,38 @@ impl View<'_> {
         self.terminal.wrap(0, Tone::Strong, &explanation.summary) + &doubts
     }
 
+    /// The lines are indented, so that a log cannot pass for another part of the explanation.
+    fn failing_lines(&self, explanation: &Explanation) -> String {
+        let heading = self.terminal.paint(Tone::Strong, "Failing lines");
+        let lines: String =
+            escape_lines(&explanation.failing_lines).lines().map(|line| format!("  | {line}\n")).collect();
+        match (lines.as_str(), explanation.log_note.as_str()) {
+            ("", "") => lines,
+            ("", note) => {
+                format!("\n{heading}\n{}", self.terminal.wrap(2, Tone::Faint, &format!("None: {}.", with_fix(note))))
+            }
+            _ => format!("\n{heading}\n{lines}"),
+        }
+    }
+
+    fn events(&self, explanation: &Explanation) -> String {
+        let describe = |event: &Event| {
+            let time = event.last_time.map(freshness::stamp).unwrap_or_default();
+            let object = event.object.as_ref().map(|it| format!("{} {}", it.kind, it.name)).unwrap_or_default();
+            let count = if event.count > 1 { format!(", {} times", event.count) } else { String::new() };
+            let is_said = explanation.summary.contains(event.message.trim_end_matches('.'));
+            let what = format!("{time} {} on {object}{count}", event.reason);
+            muster_text::sentence(what, if is_said { "" } else { &event.message })
+        };
+        self.section("Events", latest(&explanation.events).iter().map(describe))
+    }
+
+    /// What the table of causes advises, and then the record's `own` advice.
+    fn advice(&self, explanation: &Explanation, own: &str) -> String {
+        let lines = [&explanation.advice, own].into_iter().filter(|line| !explanation.summary.contains(line));
+        self.section("What to do", lines.map(str::to_owned))
+    }
+
     /// The timeline of the transitions that [`history`](Self::history) shows.
     fn timeline(&self, explanation: &Explanation) -> String {
         timeline::render(latest(&explanation.spans), self.terminal)
@@ -128,7 +164,9 @@ impl View<'_> {
             let time =
                 time.map(|time| time.strftime(if is_today { "%T" } else { "%F %T" }).to_string()).unwrap_or_default();
             let by = if caller.is_empty() { String::new() } else { format!(" by {caller}") };
-            table.row([Cell::new(Tone::Faint, &time), Cell::state(phase), format!("{reason}{by}: {message}").into()]);
+            // The cause is said once, at the top.
+            let words = if explanation.summary.contains(message) { String::new() } else { format!(": {message}") };
+            table.row([Cell::new(Tone::Faint, &time), Cell::state(phase), format!("{reason}{by}{words}").into()]);
         }
         let earlier = explanation.transitions.len() - shown.len()
             + usize::try_from(explanation.earlier_transition_count).unwrap_or(0);

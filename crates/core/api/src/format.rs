@@ -8,3 +8,6 @@ pub const SCHEMA_VERSION: i64 = 2;
 
 /// The header in which a client of the store gives its [`SCHEMA_VERSION`]. Version 1 sends none.
 pub const SCHEMA_VERSION_HEADER: &str = "muster-schema-version";
+
+/// The kind of the entries that hold captured logs. The store gives this kind a retention and a budget of its own.
+pub const CONTAINER_LOG: &str = "container_log";

@@ -2,12 +2,19 @@
 
 use muster_api::{
     Time,
-    store::{Cause, ContainerState, EventState, PodState, Termination},
+    store::{Cause, ContainerState, PodState, Termination},
+    v1::Event,
 };
-use muster_model::Observed;
+use muster_model::{
+    Observed, View,
+    events::{name_link, uid_link},
+};
 use muster_text::sentence;
 
-use crate::reason::KubeReason::{self, *};
+use crate::{
+    events::{self, Step},
+    reason::KubeReason::{self, *},
+};
 
 /// Whether a pod has neither ended nor begun to be deleted.
 pub fn is_alive(pod: &Observed<PodState>) -> bool {
@@ -37,7 +44,30 @@ pub fn is_stopped_by_signal(run: &Termination) -> bool {
 }
 
 /// What keeps a pod from starting, and since when. `None` if the pod has started or is merely slow.
-pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
+///
+/// The pod's own status comes first. `events` add what the status leaves out, and may include Events of other objects.
+pub fn obstacle(pod: &Observed<PodState>, events: &[Event]) -> Option<Cause> {
+    let of_pod = events::about(events, &pod.reference());
+    let claim = events::claim_obstacle(events, &pod.state.claims);
+    let Some(mut own) = reported_obstacle(pod, &of_pod) else {
+        let steps = [Step::AttachingVolumes, Step::MountingAndNetworking];
+        return claim
+            .or_else(|| events::start_obstacle(&of_pod, &steps))
+            .filter(|_| pod.state.first_start_time.is_none());
+    };
+    if let Some(claim) = claim {
+        own.message = format!("{} {}", claim.message, own.message);
+    }
+    // Before Kubernetes 1.32, the message of a back-off names the image and not the error.
+    let lacks_pull_error = own.reason == ImagePullBackOff && own.message.ends_with("\".");
+    if let Some(pull) = events::start_obstacle(&of_pod, &[Step::PullingImages]).filter(|_| lacks_pull_error) {
+        own.message = pull.message;
+    }
+    Some(own)
+}
+
+/// The obstacle in the pod's own status.
+fn reported_obstacle(pod: &Observed<PodState>, of_pod: &[&Event]) -> Option<Cause> {
     if let Some(cause) = &pod.state.unscheduled {
         let reason = if cause.reason.is_empty() { Unschedulable.to_string() } else { cause.reason.clone() };
         let message = sentence(format!("The pod {} cannot be scheduled", pod.name), &cause.message);
@@ -49,7 +79,7 @@ pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
         let reason = if waiting.reason == ErrImagePull { ImagePullBackOff.to_string() } else { waiting.reason.clone() };
         let crash = container.restarts.last().filter(|_| reason == CrashLoopBackOff);
         let message = match crash {
-            Some(run) => format!("{} It is waiting to restart.", exit(container, run)),
+            Some(run) => format!("{} It is waiting to restart.", exit(container, run, of_pod)),
             None => sentence(format!("The container {} cannot start", container.name), &waiting.message),
         };
         let time = crash.and_then(|run| run.end_time).or(pod.state.schedule_time).or(pod.create_time);
@@ -57,15 +87,15 @@ pub fn obstacle(pod: &Observed<PodState>) -> Option<Cause> {
     })
 }
 
-/// Why a controller could not create a pod, from the controller's FailedCreate Event.
-pub fn creation_failure(event: &EventState) -> Cause {
-    let text = event.message.trim_start_matches("Error creating: ");
+/// Why a controller could not create a pod, from the API server's refusal.
+pub fn creation_failure(refusal: &str, time: Option<Time>) -> Cause {
+    let text = refusal.trim_start_matches("Error creating: ");
     let reason = match text {
         _ if text.contains("exceeded quota") || text.contains("failed quota") => "QuotaExceeded",
         _ if text.contains("service account") && text.contains("not found") => "ServiceAccountMissing",
         _ => FailedCreate.into(),
     };
-    Cause { reason: reason.to_owned(), message: sentence("A pod cannot be created", text), time: event.first_time }
+    Cause { reason: reason.to_owned(), message: sentence("A pod cannot be created", text), time }
 }
 
 /// The total number of restarts of a pod's containers.
@@ -87,16 +117,30 @@ pub fn is_oom(run: &Termination) -> bool {
     run.reason == OOMKilled
 }
 
-/// How a run of a container ended, as a sentence.
-pub fn exit(container: &ContainerState, run: &Termination) -> String {
-    exit_sentence(&container.name, run.exit_code, is_oom(run), &container.memory_limit)
+/// How a run of a container ended, as a sentence. `of_pod` are the pod's Events.
+pub fn exit(container: &ContainerState, run: &Termination, of_pod: &[&Event]) -> String {
+    let (start, end, was_signalled) = (run.start_time, run.end_time, is_stopped_by_signal(run));
+    let kill = events::probe_kill(of_pod, &events::Run { container: &container.name, start, end, was_signalled });
+    match kill.filter(|_| !is_oom(run)) {
+        Some((_, words)) => format!("{words}."),
+        None => format!("{}.", exit_words(&container.name, run.exit_code, is_oom(run), &container.memory_limit)),
+    }
 }
 
-/// The sentence of [`exit`], for callers that have a record and no pod.
-pub fn exit_sentence(name: &str, exit_code: i32, oom_killed: bool, memory_limit: &str) -> String {
+/// How a run ended, as a sentence with no full stop.
+pub fn exit_words(name: &str, exit_code: i32, oom_killed: bool, memory_limit: &str) -> String {
     match memory_limit {
-        _ if !oom_killed => format!("The container {name} exited with code {exit_code}."),
-        "" => format!("The container {name} was OOMKilled, with no memory limit of its own."),
-        limit => format!("The container {name} was OOMKilled at its memory limit of {limit}."),
+        _ if !oom_killed => format!("The container {name} exited with code {exit_code}"),
+        "" => format!("The container {name} was OOMKilled, with no memory limit of its own"),
+        limit => format!("The container {name} was OOMKilled at its memory limit of {limit}"),
     }
+}
+
+/// The Events about a pod and about the claims that it waits for.
+pub fn read_events(pod: &Observed<PodState>, view: &mut View<'_>) -> Vec<Event> {
+    let mut found = view.linked_events(&uid_link(&pod.namespace, &pod.uid), None);
+    for claim in &pod.state.claims {
+        found.extend(view.linked_events(&name_link(&pod.namespace, events::CLAIM_KIND, claim), None));
+    }
+    found
 }

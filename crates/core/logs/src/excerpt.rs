@@ -9,8 +9,6 @@ use crate::signs::{self, Sign};
 
 /// The most characters in an excerpt.
 pub const EXCERPT_CHARS: usize = 7000;
-/// A longer line is cut, so that one line cannot fill the excerpt.
-const LINE_BYTES: usize = 2500;
 /// Stands between two passages.
 const GAP: &str = "…\n";
 
@@ -25,10 +23,12 @@ const KEPT_BEFORE_END: f32 = 0.985;
 /// Weight below this counts as none. Arithmetic on far smaller floats is slow.
 const NEGLIGIBLE: f32 = 1e-6;
 
-pub(crate) fn excerpt(log: &str) -> String {
+pub(crate) fn excerpt(log: &str, chars: usize) -> String {
+    // A long line is cut, so that one line cannot fill the excerpt.
+    let shorten = |line| shorten(line, chars / 3);
     let lines: Vec<&str> = log.lines().map(str::trim_end).filter(|line| !line.is_empty()).map(shorten).collect();
     let weights = weigh(&lines);
-    let kept = choose(&lines, &weights);
+    let kept = choose(&lines, &weights, chars);
 
     let mut passages: Vec<&[usize]> = kept.chunk_by(|line, next| line + 1 == *next).collect();
     let peak = |passage: &[usize]| passage.iter().map(|line| weights[*line]).fold(0.0, f32::max);
@@ -37,8 +37,8 @@ pub(crate) fn excerpt(log: &str) -> String {
     passages.iter().map(text_of).collect::<Vec<_>>().join(GAP)
 }
 
-fn shorten(line: &str) -> &str {
-    &line[..line.floor_char_boundary(LINE_BYTES)]
+fn shorten(line: &str, bytes: usize) -> &str {
+    &line[..line.floor_char_boundary(bytes)]
 }
 
 /// How likely each line is to be part of the failure.
@@ -99,8 +99,8 @@ fn shape(line: &str) -> u16 {
 }
 
 /// The indexes of the lines that fit in the excerpt, in order.
-fn choose(lines: &[&str], weights: &[f32]) -> Vec<usize> {
-    if lines.iter().map(|line| line.len() + 1).sum::<usize>() <= EXCERPT_CHARS {
+fn choose(lines: &[&str], weights: &[f32], mut room: usize) -> Vec<usize> {
+    if lines.iter().map(|line| line.len() + 1).sum::<usize>() <= room {
         return (0..lines.len()).collect();
     }
     // A line of this length is worth half as much as an empty one. Longer lines are shown only once.
@@ -110,14 +110,13 @@ fn choose(lines: &[&str], weights: &[f32]) -> Vec<usize> {
         (0..lines.len()).filter(|line| weights[*line] > 0.0).map(|line| (worth(line), line)).collect();
     let best_first = |a: &(f32, usize), b: &(f32, usize)| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1));
     // More lines than this never fit, so the rest need no sorting.
-    let most_lines = EXCERPT_CHARS / 2;
+    let most_lines = room / 2;
     if candidates.len() > most_lines {
         candidates.select_nth_unstable_by(most_lines, best_first);
         candidates.truncate(most_lines);
     }
     candidates.sort_unstable_by(best_first);
 
-    let mut room = EXCERPT_CHARS;
     let mut kept = BTreeSet::new();
     let mut shown = HashSet::new();
     for (_, index) in candidates {
@@ -135,6 +134,10 @@ fn choose(lines: &[&str], weights: &[f32]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn excerpt(log: &str) -> String {
+        super::excerpt(log, EXCERPT_CHARS)
+    }
 
     fn filler(lines: usize) -> String {
         (0..lines).map(|number| format!("uploading artifact number {number} to the cache\n")).collect()

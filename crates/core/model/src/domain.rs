@@ -2,10 +2,10 @@
 
 use std::{fmt, hash::Hash};
 
-use muster_api::store::Entry;
+use muster_api::store::{Entry, EventState};
 use prost::Message;
 
-use crate::{Decision, Kind, ObjectState, Observed, View, cache::digest};
+use crate::{Decision, Kind, ObjectState, Observed, View, cache::digest, events};
 
 /// A set of rules over records and observations.
 pub trait Domain: Send + Sync + 'static {
@@ -112,6 +112,18 @@ impl<K> Follow<K> {
             role: Role::Evidence,
             router: Box::new(move |body| Some(route(&Observed::decode(body)?))),
         }
+    }
+
+    /// Follows the Events about objects of some kinds. `key` says which key exists because an object has Events.
+    pub fn events(
+        object_kinds: &'static [&'static str],
+        key: impl Fn(&Observed<EventState>) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        let route = move |events: &Observed<EventState>| match object_kinds.contains(&&*events.state.object_kind) {
+            true => Route::to(key(events)).linked(events::links(events)),
+            false => Route::nowhere(),
+        };
+        Self::objects(route).as_detail()
     }
 
     /// Follows a kind of record.

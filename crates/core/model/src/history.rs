@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use muster_api::{Time, store::Write};
+use muster_api::{Time, store::Write, v1::Event};
 
 use crate::trailer::Trailer;
 
@@ -22,13 +22,21 @@ pub struct StoredRecord<'a> {
     pub update_time: Option<Time>,
 }
 
+/// New values for what is stored with a record. `None` keeps the stored value.
+#[derive(Default)]
+pub struct Attachments {
+    /// The encoded private state.
+    pub(crate) private: Option<Vec<u8>>,
+    pub(crate) events: Option<Vec<Event>>,
+}
+
 /// Finishes the write of a record: places its transition after the history of `stored`, and appends the trailer.
 ///
-/// `now` is the store's clock. The record keeps its stored private state, unless `private` gives a new one.
+/// `now` is the store's clock.
 pub fn in_order(
     mut write: Write,
     stored: Option<StoredRecord<'_>>,
-    private: Option<Vec<u8>>,
+    attachments: Attachments,
     now: Option<Time>,
 ) -> Write {
     let old = stored.map(|stored| Trailer::of(stored.body)).unwrap_or_default();
@@ -39,7 +47,8 @@ pub fn in_order(
     let mut trailer = Trailer {
         latest_time: history_end,
         covers_last_transition: true,
-        private: private.unwrap_or(old.private),
+        private: attachments.private.unwrap_or(old.private),
+        events: attachments.events.unwrap_or(old.events),
         ..Trailer::default()
     };
     if let Some(transition) = &mut write.transition {
@@ -84,7 +93,8 @@ mod tests {
                 let entry = Entry { body: worker.encode_to_vec().into(), ..Entry::default() };
                 let before =
                     stored.as_ref().map(|entry| StoredRecord { body: &entry.body, update_time: entry.update_time });
-                let write = in_order(Write { transition, ..Write::put(entry) }, before, None, at(now));
+                let write =
+                    in_order(Write { transition, ..Write::put(entry) }, before, Attachments::default(), at(now));
                 times.extend(write.transition.map(|transition| transition.event_time));
                 stored = write.entry.map(|entry| Entry { update_time: at(now), ..entry });
                 assert_eq!(Worker::decode(&stored.as_ref().unwrap().body[..]).unwrap(), worker);
@@ -113,7 +123,7 @@ mod tests {
     fn record_with_no_trailer_continues_from_its_last_write() {
         let stored = StoredRecord { body: &Worker::default().encode_to_vec(), update_time: at(70) };
         let transition = Some(Transition { event_time: at(5), ..Transition::default() });
-        let write = in_order(Write { transition, ..Write::default() }, Some(stored), None, at(100));
+        let write = in_order(Write { transition, ..Write::default() }, Some(stored), Attachments::default(), at(100));
         assert_eq!(write.transition.unwrap().event_time, at(70));
     }
 
@@ -122,7 +132,12 @@ mod tests {
         let mut body = Vec::new();
         for (given, expected) in [(None, ""), (Some("a"), "a"), (None, "a"), (Some(""), "")] {
             let stored = StoredRecord { body: &body, update_time: None };
-            let write = in_order(Write::put(Entry::default()), Some(stored), given.map(Vec::from), None);
+            let write = in_order(
+                Write::put(Entry::default()),
+                Some(stored),
+                Attachments { private: given.map(Vec::from), events: None },
+                None,
+            );
             body = write.entry.unwrap().body.into();
             assert_eq!(Trailer::of(&body).private, expected.as_bytes());
             assert_eq!(Worker::decode(&body[..]).unwrap(), Worker::default());

@@ -7,6 +7,7 @@ pub mod column;
 mod decision;
 mod domain;
 mod effect;
+pub mod events;
 pub mod feed;
 pub mod history;
 pub mod host;
@@ -37,5 +38,6 @@ pub use record::{
 };
 pub use target::Target;
 pub use track::{Scope, derived_uid, track, tracked_uid};
+pub use trailer::kept_events;
 pub use uid::{HasObjectUid, ObjectUid, RecordUid};
 pub use view::{LoopStatus, Reads, View};

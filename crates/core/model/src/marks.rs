@@ -16,3 +16,5 @@ pub const DELETE_MACHINE_ANNOTATION: &str = "muster.dev/delete-machine";
 pub const DRAINED_ANNOTATION: &str = "muster.dev/drained";
 /// The `apiVersion` in Muster's claims on hosts.
 pub const CLAIM_API_VERSION: &str = "muster.dev/v1";
+/// An annotation whose value `false` keeps Muster from storing the logs of a pod, or of all the pods of a workload.
+pub const CAPTURE_LOGS_ANNOTATION: &str = "muster.dev/capture-logs";

@@ -65,6 +65,11 @@ impl<T> Deref for Observed<T> {
 }
 
 impl<T: ObjectState> Observed<T> {
+    /// An observation that a rule has inferred, and that is not stored.
+    pub fn inferred(meta: Observation, state: T) -> Self {
+        Self { meta, state }
+    }
+
     /// Decodes the body of an entry.
     pub fn decode(body: &[u8]) -> Option<Self> {
         let mut meta = Observation::decode(body).ok()?;

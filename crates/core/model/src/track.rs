@@ -2,11 +2,10 @@
 
 use muster_api::store::Observation;
 use muster_filter::Selector;
-use uuid::Uuid;
 
 use crate::{
     HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Seen, TrackingReason, Update,
-    marks::IGNORE_ANNOTATION,
+    marks::IGNORE_ANNOTATION, uid::derive,
 };
 
 /// Which objects are tracked.
@@ -17,6 +16,11 @@ impl Scope {
     /// Whether an object asks to be ignored. Any value but `false` counts, so a typo cannot get an object tracked.
     pub fn is_ignored(object: &Observation) -> bool {
         object.annotations.get(IGNORE_ANNOTATION).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+    }
+
+    /// Whether no selector narrows the scope.
+    pub fn is_everything(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Why an object is not tracked, if it is not.
@@ -36,8 +40,7 @@ pub fn tracked_uid<K: Kind>(object_uid: &ObjectUid) -> RecordUid {
 
 /// A uid that is the same whenever `parts` are.
 pub fn derived_uid<K: Kind>(parts: &[&str]) -> String {
-    const NAMESPACE: Uuid = Uuid::from_u128(0x6d75_7374_6572_4d65_b664_7265_636f_7264);
-    Uuid::new_v5(&NAMESPACE, [&[K::NAME], parts].concat().join("/").as_bytes()).to_string()
+    derive(&[&[K::NAME], parts].concat())
 }
 
 /// Decides the record of a tracked object. `follow` brings a record in line with a state of the object, and `lose`

@@ -3,7 +3,7 @@
 //! The trailer is appended to the record's encoded body, under field numbers that no record uses. Decoding the body as
 //! a record skips it, so the API never shows it. A body with no trailer decodes to the default one.
 
-use muster_api::{Time, store::Entry};
+use muster_api::{Time, store::Entry, v1::Event};
 use prost::Message;
 
 #[derive(Message)]
@@ -20,6 +20,14 @@ pub(crate) struct Trailer {
     /// The severity in the listing's [problem field](crate::PROBLEM_FIELD), or 0. The cache holds no listings.
     #[prost(int32, tag = "10003")]
     pub listed_problem: i32,
+    /// The Events about the record's objects. Only `Explain` shows them.
+    #[prost(message, repeated, tag = "10004")]
+    pub events: Vec<Event>,
+}
+
+/// The Events that are stored in the body of a record's entry.
+pub fn kept_events(body: &[u8]) -> Vec<Event> {
+    Trailer::of(body).events
 }
 
 impl Trailer {

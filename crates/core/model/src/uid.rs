@@ -56,3 +56,9 @@ impl HasObjectUid for ObjectReference {
         ObjectUid::new(&self.uid)
     }
 }
+
+/// A UUID that is the same whenever `parts` are.
+pub(crate) fn derive(parts: &[&str]) -> String {
+    const NAMESPACE: uuid::Uuid = uuid::Uuid::from_u128(0x6d75_7374_6572_4d65_b664_7265_636f_7264);
+    uuid::Uuid::new_v5(&NAMESPACE, parts.join("/").as_bytes()).to_string()
+}

@@ -6,6 +6,7 @@
 //!
 //! This crate has no I/O. It may depend only on other core crates.
 
+mod events;
 mod fold;
 mod nulls;
 mod object;

@@ -108,3 +108,8 @@ pub(crate) fn push_recent<T>(list: &mut Vec<T>, item: T) {
     list.push(item);
     list.drain(..list.len().saturating_sub(KEPT));
 }
+
+/// The group in an apiVersion. The core group, whose apiVersion is `v1`, is the empty string.
+pub(crate) fn group_of(api_version: &str) -> &str {
+    api_version.rsplit_once('/').map_or("", |(group, _version)| group)
+}

@@ -58,8 +58,6 @@ pub enum Api {
 pub enum Narrowing {
     /// All objects.
     None,
-    /// The Events that have this reason.
-    Reason(&'static str),
     /// The objects in the namespaces that Muster manages.
     Managed,
     /// The objects that have this label, in the namespaces that Muster manages.

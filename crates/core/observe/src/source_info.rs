@@ -1,10 +1,12 @@
 //! One row of the table of sources.
 
-use muster_api::store::{Feed, Observation};
+use muster_api::store::{EventState, Feed, Observation};
 use muster_model::ObjectState;
 
 use crate::{
+    events,
     fold::{FoldContext, Folded, Lookup, Unidentified, fold, source_kind},
+    object::group_of,
     source::{Api, Narrowing, Source},
 };
 
@@ -45,6 +47,20 @@ pub struct SourceInfo {
 }
 
 impl SourceInfo {
+    /// Kubernetes Events, which are folded in a way of their own.
+    pub(crate) const EVENTS: Self = Self {
+        kind: EventState::KIND,
+        stored_kind: EventState::KIND,
+        family: Family::Shared,
+        api: Api::BuiltIn("v1"),
+        groups: &[""],
+        plural: "events",
+        namespaced: true,
+        narrowing: Narrowing::None,
+        source_kind: || "",
+        fold: events::fold,
+    };
+
     pub(crate) const fn of<S: Source>(family: Family) -> Self {
         Self {
             kind: S::KIND,
@@ -100,9 +116,4 @@ impl SourceInfo {
     pub(crate) fn owns(&self, object: &Observation) -> bool {
         self.groups.iter().any(|group| object.owner_in(self.api_group(group), self.kind).is_some())
     }
-}
-
-/// The group in an apiVersion. The core group, whose apiVersion is `v1`, is the empty string.
-pub(crate) fn group_of(api_version: &str) -> &str {
-    api_version.rsplit_once('/').map_or("", |(group, _version)| group)
 }

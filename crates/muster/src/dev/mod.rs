@@ -53,8 +53,8 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     };
 
     let mut simulation = JoinSet::new();
-    if let Some(ControlPlane { client, .. }) = &cluster {
-        simulation.spawn(kubelet::run(client.clone()));
+    if let Some(cluster @ ControlPlane { client, .. }) = &cluster {
+        simulation.spawn(kubelet::open(cluster).await?);
         if !settings.empty {
             demo::add_nodes(client).await?;
             demo::populate(client).await?;

@@ -40,7 +40,7 @@ pub async fn print(
     let muster = if is_default { command(&wiring.binary) } else { format!("{} {flag}", command(&wiring.binary)) };
     text += &format!("Ask it, from another terminal:\n  {muster} status\n  {muster} get builds -A\n");
     if has_demo {
-        text += &format!("  {muster} explain build unit-tests-1\n");
+        text += &format!("  {muster} explain build unit-tests-1\n  {muster} logs build unit-tests-1\n");
     }
     text += "\nOr call its API:\n";
     text += &call(Service::BuildTracker, "", "BuildTracker/ListBuilds");

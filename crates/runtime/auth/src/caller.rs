@@ -56,6 +56,7 @@ impl Caller {
         let fix = match (right.group.as_str(), right.namespace.as_str()) {
             (muster_api::DOMAIN, "") => "name a namespace in the request, or have a ClusterRoleBinding give that right",
             (muster_api::DOMAIN, _) => "have a RoleBinding give that right",
+            _ if right.subresource == "log" => "Muster shows a log only to those who could get it from Kubernetes",
             _ => "Muster would do that on their behalf, so they need that right themselves",
         };
         Err(Fault::PermissionDenied.status(format!("{} may not {right}; {fix}", identity.user.name.escape_debug())))

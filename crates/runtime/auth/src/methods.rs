@@ -33,7 +33,8 @@ pub(crate) fn all() -> anyhow::Result<HashMap<String, Method>> {
 fn verb_and_resource(method: &str) -> (String, String) {
     let (verb, noun) =
         method.split_at(method.char_indices().skip(1).find(|(_, c)| c.is_uppercase()).map_or(0, |(at, _)| at));
-    let (verb, noun) = (verb.to_lowercase(), noun.to_lowercase());
+    // Getting a log needs the right to get its record. The handler then checks the right to the pod's log.
+    let (verb, noun) = (verb.to_lowercase(), noun.trim_end_matches("Log").to_lowercase());
     let resource = match verb.as_str() {
         "list" | "watch" | "summarize" => noun,
         _ if noun.ends_with('s') => format!("{noun}es"),
@@ -95,6 +96,7 @@ mod tests {
             ("SummarizeBuilds", "list builds"),
             ("WaitBuild", "get builds"),
             ("ExplainWorker", "get workers"),
+            ("GetBuildLog", "get builds"),
             ("RetryBuild", "retry builds"),
             ("GetFleetStatus", "get fleetstatuses"),
             ("ListFleetStatuses", "list fleetstatuses"),

@@ -170,8 +170,12 @@ impl Edit {
                 ..Transition::default()
             };
             let stored = entry.map(|entry| StoredRecord { body: &entry.body, update_time: entry.update_time });
-            let write =
-                history::in_order(to_write::<K>(before.as_ref(), &record, 0, origin), stored, None, Some(self.now));
+            let write = history::in_order(
+                to_write::<K>(before.as_ref(), &record, 0, origin),
+                stored,
+                history::Attachments::default(),
+                Some(self.now),
+            );
             self.writes.push(write);
         }
         Ok(())

@@ -14,7 +14,8 @@ use muster_api::{
     v1::{CoverageGap, Explanation, Freshness},
 };
 use muster_auth::Caller;
-use muster_model::{Kind, feed::GAP};
+use muster_causes::CauseRule;
+use muster_model::{Kind, feed::GAP, kept_events};
 use muster_store_client::{Store, to_store_error};
 use muster_text::path;
 use tonic::Status;
@@ -124,6 +125,7 @@ impl<K: Kind> Records<K> {
         let freshness = self.freshness(&request.cluster, &request.namespace).await?;
         let (record, entry) = self.find(&request).await?;
         let store = self.store_of(&request.cluster)?;
+        let events = kept_events(&entry.body);
         let (key, through_revision) = (entry.key, entry.revision);
         let history = async |mut rpc: muster_store_client::Rpc, cluster| {
             rpc.get_history(GetHistoryRequest { cluster, key, through_revision }).await
@@ -140,6 +142,8 @@ impl<K: Kind> Records<K> {
             earlier_transition_count: history.earlier_count,
             coverage_gaps: self.gaps(&store, header.namespace, header.create_time, end).await?,
             freshness: Some(freshness),
+            events,
+            ..Explanation::default()
         };
         Ok((record, explanation))
     }
@@ -250,6 +254,12 @@ impl Reader {
         let query = Query { kind: GAP.to_owned(), filter: Some(Filter::all(tests.into_iter().flatten())) };
         store.list(query, GAPS_SHOWN, None).await?.entries.iter().rev().map(decode).collect()
     }
+}
+
+/// Adds to an explanation what the table of causes advises.
+pub fn advise(explanation: &mut Explanation, cause: Option<&CauseRule>) {
+    explanation.advice = cause.map_or("", |cause| cause.advice).to_owned();
+    explanation.retryable = cause.map(|cause| cause.retryable);
 }
 
 /// Makes one response for each commit, so that a client can resume after any of them.

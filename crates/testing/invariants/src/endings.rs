@@ -80,7 +80,16 @@ fn check_build(checker: &Checker, record: &Record, build: &Build, job: Option<&O
     let started =
         build.start_time.is_none() || states().any(|json| time(json, "/status/startTime") == build.start_time);
     require(started, "its Job did not start at its start_time")?;
+    // The Job controller writes a verdict and its Event one after the other, so their times may differ by a second.
+    let ended_about_then = |condition| {
+        let mut times = states().filter_map(|json| holds_since(json, condition).zip(build.end_time));
+        times.any(|(ended, recorded)| ended.max(recorded).since(ended.min(recorded)) <= checker.tolerance())
+    };
     match (record.phase, record.reason.as_str()) {
+        (phase, _) if build.inferred => require(
+            went && ended_about_then(if phase == "SUCCEEDED" { "Complete" } else { "Failed" }),
+            "its Job did not end as was inferred",
+        ),
         ("SUCCEEDED", _) if decided_at_end("SuccessCriteriaMet") => Ok(()),
         ("FAILED", _) if decided_at_end("FailureTarget") => Ok(()),
         ("SUCCEEDED", _) => require(

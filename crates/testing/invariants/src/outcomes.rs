@@ -76,7 +76,8 @@ fn summary(record: &Record, object: &ObjectHistory) -> String {
         Body::Build(build) => {
             let attempts: Vec<_> =
                 build.attempts.iter().map(|it| (it.phase(), it.exit_code, it.schedule_time, it.start_time)).collect();
-            let cause = (build.failure_class(), &build.failure_reason, &build.output_image);
+            let obstacle = build.obstacle.as_ref().map(|obstacle| &obstacle.reason);
+            let cause = (build.failure_class(), &build.failure_reason, obstacle, build.inferred, &build.output_image);
             format!("{:?}", (build.create_time, build.start_time, build.run_start_time, cause, attempts))
         }
         Body::Worker(worker) => {

@@ -84,7 +84,7 @@ impl ControlPlane {
              --tls-cert-file=serving.crt --tls-private-key-file=serving.key --endpoint-reconciler-type=none \
              --token-auth-file=tokens.csv --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/24 \
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.pub \
-             --service-account-signing-key-file=accounts.key",
+             --service-account-signing-key-file=accounts.key --kubelet-preferred-address-types=ExternalIP",
             api_port.address().port()
         );
         // No kubelet renews the Nodes' leases, so the node lifecycle controller would mark them all unreachable.
@@ -133,6 +133,11 @@ impl ControlPlane {
     /// Kills all three.
     pub fn stop(&mut self) {
         self.programs().into_iter().for_each(Program::kill);
+    }
+
+    /// A certificate for the loopback address, and its key.
+    pub(crate) fn serving_files(&self) -> [PathBuf; 2] {
+        ["serving.crt", "serving.key"].map(|name| self.kubeconfig.with_file_name(name))
     }
 
     /// Where etcd listens for clients.

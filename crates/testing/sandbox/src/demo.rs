@@ -13,10 +13,27 @@ use crate::{
 
 const BUILD_EVERY: Duration = Duration::from_secs(20);
 
+const TEST_LOG: &str = "\
+Fetching dependencies with NPM_TOKEN=not-a-real-token-0123456789
+Running 118 tests
+ok      account_can_sign_in
+ok      basket_keeps_its_items
+FAILED  basket_total_includes_tax: expected 12.10, got 12.00
+FAILED  invoice_total_includes_tax: expected 121.00, got 120.00
+ok      search_finds_a_product
+116 passed, 2 failed
+Uploading the report
+Cleaning up
+";
+
 /// The builds, in turn: a series, its team, and what its container does.
 const BUILDS: [(&str, &str, Script<'_>); 3] = [
     ("compile", "infra", &[("run-for", "3s")]),
-    ("unit-tests", "web", &[("run-for", "1s"), ("exit-code", "3"), ("exit-message", "2 of 118 tests failed")]),
+    (
+        "unit-tests",
+        "web",
+        &[("run-for", "1s"), ("exit-code", "3"), ("exit-message", "2 of 118 tests failed"), ("log", TEST_LOG)],
+    ),
     ("link", "infra", &[("run-for", "2s"), ("exit-code", "137"), ("exit-reason", "OOMKilled")]),
 ];
 
@@ -26,9 +43,10 @@ pub async fn add_nodes(client: &Client) -> anyhow::Result<()> {
     create(client, &node("node-2", None)).await.map(drop)
 }
 
-/// A sick Node, a pool, and one build of each series.
+/// A sick Node, a pool, a build that is stuck, and one build of each series.
 pub async fn populate(client: &Client) -> anyhow::Result<()> {
-    let cluster = [node("node-3", Some(Duration::from_secs(600))), workload("Deployment", "queue", 3, &[])];
+    let stuck = job("publish", &[("mount-error", r#"secret "registry-login" not found"#)]);
+    let cluster = [node("node-3", Some(Duration::from_secs(600))), workload("Deployment", "queue", 3, &[]), stuck];
     for manifest in cluster.into_iter().chain((0..BUILDS.len()).map(build)) {
         create(client, &manifest).await?;
     }

@@ -66,6 +66,24 @@ pub fn node(name: &str, unready_for: Option<Duration>) -> Value {
     })
 }
 
+/// An Event about an object. `kind` is `Normal` or `Warning`. Each version of an object can have one for each reason.
+pub fn event(object: &Value, kind: &str, reason: &str, message: &str, time: Timestamp) -> Value {
+    let metadata = &object["metadata"];
+    let [name, version] = ["name", "resourceVersion"].map(|key| metadata[key].as_str().unwrap_or_default());
+    let namespace = metadata["namespace"].as_str().unwrap_or("default");
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": namespace, "name": format!("{name}.{version}.{}", reason.to_lowercase())},
+        "involvedObject": {
+            "apiVersion": object["apiVersion"], "kind": object["kind"],
+            "namespace": metadata["namespace"], "name": name, "uid": metadata["uid"],
+        },
+        "type": kind, "reason": reason, "message": message,
+        "count": 1, "firstTimestamp": stamp(time), "lastTimestamp": stamp(time),
+    })
+}
+
 /// The API for objects of the same kind and namespace as `manifest`. Its namespace is `default` unless it says.
 pub fn api_of(client: &Client, manifest: &Value) -> Api<DynamicObject> {
     let text = |value: &'_ Value| value.as_str().unwrap_or_default().to_owned();

@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// The defaults, but for pages that are small enough to make every list several, and for watch rounds that are a little
-/// longer, since idle ones are most of what a run costs.
+/// longer, since idle ones are most of what a run costs. The model has no logs.
 pub(crate) struct Settings {
     watcher: Arc<muster_kube_watcher::Settings>,
     /// For when etcd is restored, which nothing but an audit is sure to find.
@@ -52,8 +52,8 @@ impl Settings {
             return Ok(settings);
         }
         let settings = Self {
-            watcher: Arc::new(parse(&["--list-page-size=2", "--watch-round=8s"])?),
-            auditing_watcher: Arc::new(parse(&["--list-page-size=2", "--audit-interval=15s"])?),
+            watcher: Arc::new(parse(&["--list-page-size=2", "--capture-logs=false", "--watch-round=8s"])?),
+            auditing_watcher: Arc::new(parse(&["--list-page-size=2", "--capture-logs=false", "--audit-interval=15s"])?),
             builds: parse(&[])?,
             workers: parse(&[])?,
             machines: parse(&[])?,

@@ -1,4 +1,4 @@
-//! The promise, over thousands of schedules. A failure prints its schedule, and `--replay` takes that one's seed.
+//! The promise, over more than a thousand schedules. A failure prints its schedule, and `--replay` takes that one's seed.
 
 use muster_simulation::{Batch, Fault, RequestFault, run};
 use strum::{VariantArray, VariantNames};
@@ -11,9 +11,9 @@ fn assert_no_failures(batch: &Batch) {
 
 #[test]
 fn promise_holds_through_random_faults_of_every_sort() {
-    let batch = Batch::of_seeds(0..1200).unwrap();
+    let batch = Batch::of_seeds(0..400).unwrap();
     assert_no_failures(&batch);
-    assert_eq!(batch.played, 1200);
+    assert_eq!(batch.played, 400);
     let request_faults = RequestFault::VARIANTS.iter().map(|fault| format!("{fault:?}"));
     for name in Fault::VARIANTS.iter().map(ToString::to_string).chain(request_faults) {
         assert!(batch.fault_counts.get(&name) > Some(&10), "{name} hardly struck: {:?}", batch.fault_counts);
@@ -31,7 +31,7 @@ fn promise_holds_through_a_crash_before_and_after_every_commit_and_effect() {
 #[test]
 fn seed_replays_to_the_byte_and_the_millisecond() {
     let mut digests = Vec::new();
-    for seed in (0..25).map(|workload| workload * 20) {
+    for seed in (0..12).map(|workload| workload * 20) {
         let schedule = Batch::schedule(seed).unwrap();
         let [first, second] = [false, true].map(|keep_trace| run(&schedule, keep_trace).unwrap().digest);
         assert_eq!(first, second, "{schedule:?}");

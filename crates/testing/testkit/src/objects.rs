@@ -58,12 +58,20 @@ pub fn node(name: &str) -> Object {
     object("Node", name).set("metadata/namespace", "")
 }
 
+/// A Warning Event about an object.
+pub fn event(about: &Object, time: &str, reason: &str, message: &str) -> Object {
+    let involved = json!({"kind": about.kind(), "name": about.0["metadata"]["name"], "uid": about.uid()});
+    let event = object("Event", time).set("involvedObject", involved).set("type", "Warning");
+    event
+        .set("reason", reason)
+        .set("message", message)
+        .set("firstTimestamp", stamp(time))
+        .set("lastTimestamp", stamp(time))
+}
+
 /// The Event in which the controller of `owner` says that it could not create a pod.
 pub fn refusal(owner: &Object, time: &str, message: &str) -> Object {
-    let event = object("Event", time)
-        .set("involvedObject/uid", owner.uid())
-        .set("message", format!("Error creating: {message}"));
-    event.set("firstTimestamp", stamp(time)).set("lastTimestamp", stamp(time))
+    event(owner, time, "FailedCreate", &format!("Error creating: {message}"))
 }
 
 /// A ConfigMap whose content was written at a time.

@@ -122,6 +122,26 @@ impl<D: Domain> World<D> {
         self.clock(time).commit(writes)
     }
 
+    /// A kind's feed has been blind since `start`, and is confirmed through `end` by a fresh list.
+    pub fn close_gap(&mut self, kind: &str, start: &str, end: &str) -> &mut Self {
+        let source = SOURCES.iter().find(|source| source.kind == kind).unwrap();
+        let (last_gap_start_time, last_gap_end_time) = (at(start), at(end));
+        let feed = Feed { last_gap_start_time, last_gap_end_time, confirmed_through: at(end), ..source.feed("", "") };
+        self.clock(end).commit([Write::put(feed::entry(&feed))])
+    }
+
+    /// The watcher and retention forget every Event.
+    pub fn expire_events(&mut self) -> &mut Self {
+        let keys: Vec<_> = self.entries.keys().filter(|key| key.kind == "Event").cloned().collect();
+        self.commit(keys.into_iter().map(Write::delete))
+    }
+
+    /// The reasons of the Events that the records of a kind have kept.
+    pub fn kept_events<K: Kind>(&self) -> Vec<String> {
+        let records = self.entries.values().filter(|entry| entry.key().kind == K::NAME);
+        records.flat_map(|entry| muster_model::kept_events(&entry.body)).map(|event| event.reason).collect()
+    }
+
     /// The reconciler dies.
     pub fn stop(&mut self) -> &mut Self {
         self.engine = None;

@@ -3,6 +3,8 @@ watch:
   - {apiGroups: [""], resources: [events, pods], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+captureLogs:
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 watchMachines:
   - {apiGroups: [cluster.x-k8s.io, machine.openshift.io], resources: [machinehealthchecks, machines, machinesets], verbs: [list, watch]}
   - {apiGroups: [metal3.io], resources: [baremetalhosts], verbs: [list, watch]}

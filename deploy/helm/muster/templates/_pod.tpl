@@ -104,8 +104,18 @@ MUSTER_EFFECTS_LEASE: {{ $root.Release.Namespace }}/{{ include "muster.name" $ro
 {{- end }}
 {{- if eq $service "kube-watcher" }}
 MUSTER_NAMESPACES: {{ join "," $values.watch.namespaces | quote }}
+MUSTER_CAPTURE_LOGS: {{ include "muster.capturesLogs" $root | default "false" | quote }}
 MUSTER_SKIP_MACHINES: {{ $values.watch.namespaceScoped | quote }}
 {{- end }}
+{{- end -}}
+
+{{/* "true" if the watcher captures logs, and empty if logs.capture or the setting MUSTER_CAPTURE_LOGS turns that off. */}}
+{{- define "muster.capturesLogs" -}}
+{{- $capture := dig "capture" true (.Values.logs | default dict) -}}
+{{- range $given := list .Values.env (get .Values.services "kube-watcher").env -}}
+{{- $capture = dig "MUSTER_CAPTURE_LOGS" $capture ($given | default dict) -}}
+{{- end -}}
+{{- if not (has (toString $capture | lower) (list "0" "f" "false" "n" "no" "off")) }}true{{ end -}}
 {{- end -}}
 
 {{/* A service's env. Takes a list of the root and the service. */}}

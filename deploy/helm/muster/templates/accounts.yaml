@@ -34,6 +34,7 @@ metadata:
 
 {{- range $watch.namespaces | default (list "") }}
 {{- $watched := ternary list $rules.watchMachines $watch.namespaceScoped | concat $rules.watch }}
+{{- if include "muster.capturesLogs" $ }}{{ $watched = concat $watched $rules.captureLogs }}{{ end }}
 {{- include "muster.role" (dict "root" $ "name" "kube-watcher" "account" "kube-watcher" "namespace" . "rules" $watched) }}
 {{- end }}
 {{- if not $watch.namespaceScoped }}

@@ -1,4 +1,4 @@
-//! `ExplainBuild`: the explanation that every record has, plus the attempts and the other builds that the Node failed.
+//! `ExplainBuild`: the explanation that every record has, plus the attempts, the failing lines and the other builds that the Node failed.
 
 use std::time::Duration;
 
@@ -10,11 +10,13 @@ use muster_api::{
         build::{FailureClass, Phase},
     },
 };
-use muster_domain_service::{Caller, ListOptions, Right};
+use muster_causes::{CauseRule, Symptoms};
+use muster_domain_service::{Caller, ListOptions, Right, advise};
+use muster_text::path;
 use tonic::Status;
 
-use super::Api;
-use crate::rules::failure;
+use super::{Api, logs::failing_log};
+use crate::rules::evidence;
 
 /// Failures on one Node count as one incident if they are at most this far apart.
 const SAME_INCIDENT: Duration = Duration::from_secs(600);
@@ -26,19 +28,25 @@ impl Api {
         request: ExplainBuildRequest,
     ) -> Result<ExplainBuildResponse, Status> {
         let (build, mut explanation) = self.builds.explain(request).await?;
-        let mut evidence = Vec::new();
-        if build.phase() == Phase::Failed {
-            let class = build.failure_class().as_str_name();
-            evidence.push(format!("It is classed as {class}. {}", failure::diagnose(&build).message));
+        let cause = match build.phase() {
+            Phase::Failed => {
+                let (name, class) = (path(&build.namespace, &build.name), build.failure_class().as_str_name());
+                explanation.summary = format!("The build {name} is FAILED ({class}). {}", build.message);
+                CauseRule::stored(&build.failure_reason, build.failure_class())
+            }
+            _ => build.obstacle.as_ref().and_then(|it| CauseRule::find(&it.reason, &Symptoms::of(&it.message))),
+        };
+        advise(&mut explanation, cause);
+        if let Some(choice) = failing_log(&build) {
+            self.reader.add_failing_lines(caller, &choice, &mut explanation).await?;
         }
         let others = self.others_failed_on_node(caller, &build).await?;
         if let Some(others) = others {
             let plural = if others == 1 { "" } else { "s" };
-            let sentence = format!("The Node {} took {others} other build{plural} with it.", build.failure_node);
-            explanation.summary = format!("{} {sentence}", explanation.summary);
-            evidence.push(sentence);
+            explanation.summary +=
+                &format!(" The Node {} took {others} other build{plural} with it.", build.failure_node);
         }
-        evidence.extend(build.attempts.iter().map(failure::describe_attempt));
+        let evidence = evidence::of(&build);
         Ok(ExplainBuildResponse {
             build: Some(self.logs_url.added_to(build)),
             explanation: Some(explanation),

@@ -4,6 +4,7 @@ mod check;
 mod control;
 mod definitions;
 mod explain;
+mod logs;
 mod problems;
 mod summarize;
 mod wait;
@@ -61,6 +62,10 @@ impl BuildTracker for Api {
 
     async fn explain_build(&self, request: Request<ExplainBuildRequest>) -> Reply<ExplainBuildResponse> {
         self.explain(&Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_build_log(&self, request: Request<GetBuildLogRequest>) -> Reply<ContainerLog> {
+        self.log(&Caller::of(&request)?, request.into_inner()).await.map(Response::new)
     }
 
     async fn wait_build(&self, request: Request<WaitBuildRequest>) -> Reply<Build> {

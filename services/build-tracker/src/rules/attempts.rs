@@ -1,9 +1,9 @@
 //! A build's pods, as attempts. The record keeps an attempt after its pod is gone.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, time::Duration};
 
 use muster_api::{
-    Time,
+    Time, duration,
     store::{Cause, ContainerState, Termination},
     v1::{Attempt, Build, ContainerRun, attempt::Phase},
 };
@@ -29,7 +29,8 @@ pub(super) fn merge(build: &mut Build, observed: &Observations, ended_pod_count:
         observed.pods.iter().find(|pod| pod.uid == *uid)
     };
     let outlived_their_pods = stored.iter().filter(|attempt| pod_of(attempt).is_none()).cloned();
-    let mut attempts: Vec<_> = observed.pods.iter().map(attempt_of).chain(outlived_their_pods).collect();
+    let mut attempts: Vec<_> =
+        observed.pods.iter().map(|pod| attempt_of(pod, observed)).chain(outlived_their_pods).collect();
 
     let earliest =
         |known: Option<Time>, time: fn(&Attempt) -> Option<Time>| attempts.iter().filter_map(time).chain(known).min();
@@ -61,7 +62,7 @@ fn chronological(attempt: &Attempt) -> (Option<Time>, bool, Option<Time>, String
     (attempt.create_time, attempt.end_time.is_none(), attempt.end_time, name)
 }
 
-fn attempt_of(pod: &Pod) -> Attempt {
+fn attempt_of(pod: &Pod, observed: &Observations) -> Attempt {
     let state = &pod.state;
     let (phase, end_time) = match (&state.succeeded, &state.failed, pod::deletion_began(pod)) {
         (Some(succeeded), ..) => (Phase::Succeeded, succeeded.time),
@@ -73,9 +74,9 @@ fn attempt_of(pod: &Pod) -> Attempt {
         _ => (Phase::Pending, None),
     };
     // The pod's own reason (Evicted) says more than its condition's (TerminationByKubelet).
-    let own_reason = state.failed.as_ref().filter(|failed| !failed.reason.is_empty());
+    let own_reason = state.failed.as_ref().or(state.succeeded.as_ref()).filter(|ending| !ending.reason.is_empty());
     let disruption = match own_reason.or(state.disruption.as_ref()) {
-        Some(disruption) if phase == Phase::Failed => disruption.clone(),
+        Some(disruption) if matches!(phase, Phase::Failed | Phase::Succeeded) => disruption.clone(),
         _ => Cause::default(),
     };
     let mut attempt = Attempt {
@@ -89,7 +90,8 @@ fn attempt_of(pod: &Pod) -> Attempt {
         restart_count: pod::restart_count(state),
         disruption: disruption.reason,
         disruption_message: disruption.message,
-        obstacle: obstacle::of_pod(pod),
+        obstacle: obstacle::of_pod(pod, observed),
+        time_limit: state.time_limit_seconds.map(|seconds| duration::to_proto(Duration::from_secs(seconds))),
         containers: state.containers.iter().filter_map(last_run).take(MAX_CONTAINERS).collect(),
         ..Attempt::default()
     };

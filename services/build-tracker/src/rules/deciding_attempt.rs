@@ -16,7 +16,7 @@ const CLEAN_UP: Duration = Duration::from_secs(5);
 const NORMAL_START: Duration = Duration::from_secs(10);
 
 /// The attempt that caused a build's failure. `None` if every attempt succeeded.
-pub(super) fn of(build: &Build) -> Option<&Attempt> {
+pub(crate) fn of(build: &Build) -> Option<&Attempt> {
     let unsuccessful: Vec<_> = build.attempts.iter().filter(|attempt| attempt.phase() != Phase::Succeeded).collect();
     let failed = unsuccessful.iter().copied().filter(|attempt| has_failed(attempt));
     let last_failed = failed.max_by_key(|attempt| attempt.end_time);

@@ -1,6 +1,6 @@
-//! How long an ended build waits for its pods' last states.
+//! How long an ended build waits for its pods' last states, and for their Events.
 //!
-//! Jobs and pods come through separate feeds, so a Job's verdict can arrive before the states of the pods behind it.
+//! Jobs, pods and Events come through separate feeds, so a Job's verdict can arrive before what explains it.
 
 use std::time::Duration;
 
@@ -12,16 +12,24 @@ use muster_api::{
     },
 };
 use muster_causes::{KubeReason, pod};
-use muster_model::Proof;
+use muster_model::{Kind, Proof, kinds::Builds};
 
+use super::failure;
 use super::observations::{Job, NodeCoverage, Observations};
 
 /// How long to wait for a Node feed that is behind. Builds must end even when Nodes cannot be watched.
 const NODE_WAIT: Duration = Duration::from_secs(60);
+/// How long to wait for a feed of Events that is behind.
+const EVENT_WAIT: Duration = Duration::from_secs(300);
 /// How long Kubernetes may take to delete the pods of a deleted Job.
 const GARBAGE_COLLECTION: Duration = Duration::from_secs(60);
 /// The limit on all waiting. The pod feed may be broken for good, and waiting keeps tombstones from being pruned.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+/// Whether a build has ended for good, and waits for nothing more.
+pub(crate) fn are_settled(build: &Build) -> bool {
+    Builds::is_final(build) && !build.details_pending
+}
 
 /// If a build with a verdict still lacks details: the time that the pod feed's proof must reach to end the wait.
 pub(super) fn deadline(
@@ -40,7 +48,11 @@ pub(super) fn deadline(
     let has_unseen_pods = i32::try_from(seen_count).is_ok_and(|seen| seen < ended_pod_count.max(1));
     let has_live_pods = observed.pods.iter().any(|pod| pod.is_present() && pod::is_alive(pod));
 
+    let are_events_behind = observed.event_proof.is_some_and(|proof| !proof.reaches(verdict_seen));
+    let needs_events = are_events_behind && build.phase() == Phase::Failed && failure::may_depend_on_events(build);
+
     let deadline = match observed.node_coverage {
+        _ if needs_events => verdict_seen + EVENT_WAIT,
         NodeCoverage::Listed(_) if needs_nodes => verdict_seen + NODE_WAIT,
         _ if has_unseen_pods || has_live_pods || has_open_attempt(build) => verdict_seen,
         _ => return None,

@@ -1,19 +1,25 @@
-//! Whose fault a failure was: the workload's, the infrastructure's or the configuration's.
+//! Why a build failed. These rules say what happened, and the table in `muster-causes` says whose fault that is.
 //!
-//! These rules read only the record, so a failure can still be explained after its pods and Nodes are gone.
+//! They read only the record and its Events, so a failure keeps its cause after its pods and Nodes are gone.
 
-use muster_api::v1::{Attempt, Build, attempt::Phase, build::FailureClass as Class};
-use muster_causes::{
-    KubeReason::{self, ContainerStatusUnknown, CrashLoopBackOff, DeadlineExceeded, OOMKilled},
-    pod::{exit_sentence, is_start_error},
+use std::time::Duration;
+
+use muster_api::{
+    duration,
+    store::Cause,
+    v1::{Attempt, Build, Event, Obstacle, attempt::Phase, build::FailureClass as Class},
 };
-use muster_text::sentence;
+use muster_causes::{
+    CauseRule,
+    KubeReason::{self, ContainerStatusUnknown, CrashLoopBackOff, DeadlineExceeded, OOMKilled},
+    Symptoms,
+    events::{self, Run, Step},
+    pod::{exit_words, is_start_error},
+};
+use muster_text::{sentence, show_duration};
 
 use self::FailureReason::*;
-use super::{deciding_attempt, status::Reason, unstarted};
-
-/// What the kubelet says when it evicts a pod for passing the pod's own storage limit.
-const OVER_OWN_LIMIT: [&str; 3] = ["exceeds the total limit", "exceeded its local", "exceeds the limit"];
+use super::{deciding_attempt, observations::Observations};
 
 /// Muster's own values of `failure_reason`. The others come from Kubernetes.
 #[derive(strum::Display)]
@@ -28,122 +34,222 @@ enum FailureReason {
     PodDeleted,
 }
 
-/// The cause of a failure, as a class, a reason and a message for people.
-pub(crate) struct Diagnosis {
+/// The cause of a failure. The first sentence of `message` says it.
+struct Diagnosis {
     class: Class,
     reason: String,
-    pub message: String,
+    message: String,
 }
 
-fn diagnosis(class: Class, reason: impl ToString, message: impl Into<String>) -> Diagnosis {
-    Diagnosis { class, reason: reason.to_string(), message: message.into() }
+/// A diagnosis whose class is in the table. If the table lacks the reason, the class is `otherwise`.
+fn by_table(reason: impl ToString, symptoms: Symptoms<'_>, otherwise: Class, message: String) -> Diagnosis {
+    let reason = reason.to_string();
+    Diagnosis { class: CauseRule::find(&reason, &symptoms).map_or(otherwise, |cause| cause.class), reason, message }
 }
 
-/// Sets the failure fields of a FAILED build, and appends the cause to its message.
-pub(super) fn classify(build: &mut Build) {
-    let Diagnosis { class, reason, message } = diagnose(build);
-    build.failure_node = deciding_attempt::of(build).map(|attempt| attempt.node.clone()).unwrap_or_default();
+/// A diagnosis whose reason alone decides the class.
+fn diagnosis(reason: impl ToString, message: String) -> Diagnosis {
+    by_table(reason, Symptoms::default(), Class::Unknown, message)
+}
+
+/// Sets the failure fields and the message of a FAILED build. `build.message` has the Job's own words so far.
+pub(super) fn classify(build: &mut Build, observed: &Observations) {
+    let attempt = deciding_attempt::of(build);
+    let Diagnosis { class, reason, mut message } = diagnose(build, attempt, observed);
+    if build.reason == DeadlineExceeded && reason != DeadlineExceeded {
+        message += &format!(" The Job then passed {}.", deadline(observed.time_limit));
+    }
+    build.failure_node = attempt.map(|attempt| attempt.node.clone()).unwrap_or_default();
     build.failure_class = class.into();
     build.failure_reason = reason;
-    build.message = format!("{} {message}", build.message);
+    build.message = message;
 }
 
-pub(crate) fn diagnose(build: &Build) -> Diagnosis {
-    if build.reason == Reason::TemplateRejected {
-        return diagnosis(Class::Configuration, &build.reason, "No Job was made.");
+/// Whether an Event that has not arrived yet could change the cause of a failure.
+pub(super) fn may_depend_on_events(build: &Build) -> bool {
+    let attempt = deciding_attempt::of(build);
+    let was_killed = |attempt: &Attempt| {
+        matches!(attempt.exit_code, Some(137 | 143)) && !attempt.oom_killed && attempt.disruption.is_empty()
+    };
+    let timed_out_starting = |attempt: &Attempt| attempt.disruption == DeadlineExceeded && attempt.start_time.is_none();
+    build.failure_class() == Class::Unknown
+        || build.reason == DeadlineExceeded
+        || attempt.is_some_and(|attempt| was_killed(attempt) || timed_out_starting(attempt))
+}
+
+fn deadline(limit: Option<Duration>) -> String {
+    limit.map_or_else(|| "its deadline".to_owned(), |limit| format!("its deadline of {}", show_duration(limit)))
+}
+
+fn diagnose(build: &Build, attempt: Option<&Attempt>, observed: &Observations) -> Diagnosis {
+    let job_timed_out = build.reason == DeadlineExceeded;
+    if let Some(refusal) = build.pod_refusal.as_ref().filter(|_| job_timed_out) {
+        return unstarted(&refusal.reason, &refusal.message, &Attempt::default());
     }
-    match (&build.pod_refusal, deciding_attempt::of(build)) {
-        (Some(refusal), _) if build.reason == DeadlineExceeded => {
-            diagnosis(Class::Configuration, &refusal.reason, &refusal.message)
-        }
-        (_, Some(attempt)) => diagnose_attempt(build, attempt),
-        _ if build.attempts.is_empty() => diagnosis(Class::Unknown, NoEvidence, "None of its pods was seen."),
-        _ => diagnosis(Class::Unknown, NoEvidence, "Every pod of it that was seen succeeded."),
+    if let Some(attempt) = attempt {
+        return diagnose_attempt(build, attempt, observed);
     }
+    let seen = if build.attempts.is_empty() {
+        "None of its pods was seen."
+    } else {
+        "Every pod of it that was seen succeeded."
+    };
+    let no_evidence = || diagnosis(NoEvidence, format!("{} {seen}", build.message));
+    diagnose_unseen_pod(build, &observed.events).unwrap_or_else(no_evidence)
+}
+
+/// The cause in the Events of the latest pod that Muster never saw.
+fn diagnose_unseen_pod(build: &Build, events: &[Event]) -> Option<Diagnosis> {
+    let objects = events.iter().rev().filter_map(|event| event.object.as_ref());
+    let mut pods = objects.filter(|object| object.kind == "Pod");
+    let pod = pods.find(|pod| build.attempts.iter().all(|attempt| attempt.pod.as_ref() != Some(*pod)))?;
+    let of_pod = events::about(events, pod);
+    let steps = [
+        Step::Scheduling,
+        Step::AttachingVolumes,
+        Step::MountingAndNetworking,
+        Step::PullingImages,
+        Step::CreatingContainers,
+    ];
+    if let Some(obstacle) = events::start_obstacle(&of_pod, &steps).filter(|_| build.reason == DeadlineExceeded) {
+        return Some(unstarted(
+            &obstacle.reason,
+            &obstacle.message,
+            &Attempt { node_unknown: true, ..Attempt::default() },
+        ));
+    }
+    events::disruption(&of_pod).map(|cause| disrupted(&format!("pod {}", pod.name), &cause.reason, &cause.message))
 }
 
 /// The first cause that matches wins. Disruptions and Node failures come before exits, because they cause exits.
-fn diagnose_attempt(build: &Build, attempt: &Attempt) -> Diagnosis {
-    let on_node = if attempt.node.is_empty() { String::new() } else { format!(" on the Node {}", attempt.node) };
-    let pod = format!("The pod {}{on_node}", pod_name(attempt));
+fn diagnose_attempt(build: &Build, attempt: &Attempt, observed: &Observations) -> Diagnosis {
+    let pod = name_with_node(attempt);
     let node_failure = describe_node_failure(attempt).map(|text| format!(" {text}")).unwrap_or_default();
+    let of_pod = attempt.pod.as_ref().map(|pod| events::about(&observed.events, pod)).unwrap_or_default();
 
     // A crash loop is explained by the container's exit, further down.
     let obstacle = attempt.obstacle.as_ref().filter(|obstacle| obstacle.reason != CrashLoopBackOff);
     let job_timed_out = build.reason == DeadlineExceeded;
     let pod_timed_out = attempt.disruption == DeadlineExceeded;
-    let pod_timed_out_starting = pod_timed_out && (attempt.start_time.is_none() || obstacle.is_some());
+    let pod_deadline = deadline(duration::from_proto(attempt.time_limit));
 
-    if !attempt.disruption.is_empty() && !pod_timed_out_starting {
-        let message =
-            sentence(format!("{pod} was ended by Kubernetes ({})", attempt.disruption), &attempt.disruption_message);
-        let is_over_own_limit = OVER_OWN_LIMIT.iter().any(|phrase| attempt.disruption_message.contains(phrase));
-        let class = if is_over_own_limit || pod_timed_out { Class::Workload } else { Class::Infrastructure };
-        return diagnosis(class, &attempt.disruption, message + &node_failure);
+    if !attempt.disruption.is_empty() && !pod_timed_out {
+        let mut found = disrupted(&pod, &attempt.disruption, &attempt.disruption_message);
+        found.message += &node_failure;
+        return found;
+    }
+    if pod_timed_out && attempt.start_time.is_some() && obstacle.is_none() {
+        return diagnosis(DeadlineExceeded, format!("The {pod} was still running at {pod_deadline}.{node_failure}"));
     }
     if attempt.node_delete_time.is_some_and(|gone| Some(gone) <= attempt.end_time.max(build.end_time)) {
-        return diagnosis(Class::Infrastructure, NodeDeleted, format!("{pod} lost its Node.{node_failure}"));
+        return diagnosis(NodeDeleted, format!("The {pod} lost its Node.{node_failure}"));
     }
     if attempt.node_unready_time.is_some() && !attempt.oom_killed {
-        let message = format!("{pod} ended while its Node had failed.{node_failure}");
-        return diagnosis(Class::Infrastructure, NodeNotReady, message);
+        return diagnosis(NodeNotReady, format!("The {pod} ended while its Node had failed.{node_failure}"));
     }
-    if let Some(obstacle) = obstacle {
-        let (class, message) = unstarted::diagnose(attempt, obstacle);
-        return diagnosis(class, &obstacle.reason, message);
+    if let Some(Obstacle { reason, message, .. }) = obstacle {
+        let mut found = unstarted(reason, message, attempt);
+        if pod_timed_out {
+            found.message += &format!(" The pod then passed {pod_deadline}.");
+        }
+        return found;
     }
-    if pod_timed_out_starting || (job_timed_out && attempt.start_time.is_none()) {
-        let message = format!("{pod} had not started when time ran out, as when a volume cannot be mounted.");
-        return diagnosis(Class::Unknown, NeverStarted, message);
+    if pod_timed_out || (job_timed_out && attempt.start_time.is_none()) {
+        return diagnosis(NeverStarted, format!("The {pod} had not started when time ran out, and no Event says why."));
     }
-    match attempt.exit_code {
-        Some(_) if is_start_error(&attempt.exit_reason) => {
-            let summary = format!("{pod} could not start its container {}", attempt.container);
-            diagnosis(Class::Configuration, &attempt.exit_reason, sentence(summary, &attempt.termination_message))
+    if let Some(found) = diagnose_exit(attempt, &of_pod) {
+        return found;
+    }
+    if job_timed_out {
+        let never_stopped = attempt.containers.iter().any(|run| run.end_time.is_none());
+        let message = format!("The Job passed {}, while the {pod} was still running.", deadline(observed.time_limit));
+        return unless_node_may_have_failed(attempt, never_stopped, diagnosis(DeadlineExceeded, message));
+    }
+    match events::disruption(&of_pod) {
+        Some(Cause { reason, message, .. }) => disrupted(&pod, &reason, &message),
+        None if attempt.phase() == Phase::Deleted => {
+            diagnosis(PodDeleted, format!("The {pod} was deleted, and nothing says why."))
         }
-        Some(_) if attempt.exit_reason == KubeReason::Unknown || attempt.exit_reason == ContainerStatusUnknown => {
-            let message = format!("{pod} lost its container {}, as when a Node restarts.", attempt.container);
-            diagnosis(Class::Infrastructure, ContainerLost, message)
-        }
-        Some(code) if code != 0 && attempt.oom_killed => {
-            diagnosis(Class::Workload, OOMKilled, format!("{pod} failed. {}", describe_exit(attempt, code)))
-        }
-        Some(code) if code != 0 => {
-            // A Node that shuts down kills its containers (137, 143). A Node that restarts reports them with 255.
-            let was_killed = matches!(code, 137 | 143 | 255);
-            blame_workload(attempt, was_killed, NonZeroExit, format!("{pod} failed. {}", describe_exit(attempt, code)))
-        }
-        _ if job_timed_out => {
-            let never_stopped = attempt.containers.iter().any(|run| run.end_time.is_none());
-            blame_workload(attempt, never_stopped, DeadlineExceeded, format!("{pod} was still running."))
-        }
-        _ if attempt.phase() == Phase::Deleted => {
-            diagnosis(Class::Unknown, PodDeleted, format!("{pod} was deleted, and nothing says why."))
-        }
-        _ => diagnosis(Class::Unknown, NoEvidence, format!("{pod} left no sign of what went wrong.")),
+        None => diagnosis(NoEvidence, format!("The {pod} left no sign of what went wrong.")),
     }
 }
 
-/// Blames the workload, unless Muster has not seen the pod's Node and the pod ended as pods on a failed Node do.
-fn blame_workload(attempt: &Attempt, fits_node_failure: bool, reason: impl ToString, mut message: String) -> Diagnosis {
-    if attempt.node_unknown {
-        message += " Whether its Node had failed is not known, as Muster has not seen that Node.";
+/// The cause in the exit of the attempt's container, if that exit is a failure.
+fn diagnose_exit(attempt: &Attempt, of_pod: &[&Event]) -> Option<Diagnosis> {
+    let (code, container, pod) = (attempt.exit_code?, &attempt.container, name_with_node(attempt));
+    let last_words = Symptoms::of(&attempt.termination_message);
+    if is_start_error(&attempt.exit_reason) {
+        let message = sentence(format!("The {pod} could not start its container {container}"), last_words.text);
+        return Some(by_table(&attempt.exit_reason, last_words, Class::Unknown, message));
+    }
+    if attempt.exit_reason == KubeReason::Unknown || attempt.exit_reason == ContainerStatusUnknown {
+        return Some(diagnosis(
+            ContainerLost,
+            format!("The {pod} lost its container {container}, as when a Node restarts."),
+        ));
+    }
+    let message = format!("{}, in the {pod}.", describe_exit(attempt, code));
+    if code != 0 && attempt.oom_killed {
+        return Some(diagnosis(OOMKilled, message));
+    }
+    // With restartPolicy OnFailure the exit may be that of an earlier run, so any time in the pod's life counts.
+    let last_run = attempt.containers.iter().find(|run| run.name == *container && run.exit_code == Some(code));
+    let (start, end) = last_run.map_or((attempt.start_time, attempt.end_time), |run| (run.start_time, run.end_time));
+    let run = Run { container, start, end, was_signalled: matches!(code, 137 | 143) };
+    if let Some((id, words)) = events::probe_kill(of_pod, &run) {
+        return Some(diagnosis(id, format!("{words}. It ran in the {pod}.")));
+    }
+    // A Node that shuts down kills its containers (137, 143). A Node that restarts reports them with 255.
+    let fits_node_failure = matches!(code, 137 | 143 | 255);
+    let found = by_table(NonZeroExit, last_words, Class::Workload, message);
+    (code != 0).then(|| unless_node_may_have_failed(attempt, fits_node_failure, found))
+}
+
+/// The cause of a pod that Kubernetes ended.
+fn disrupted(pod: &str, reason: &str, words: &str) -> Diagnosis {
+    let message = sentence(format!("Kubernetes ended the {pod} ({reason})"), words);
+    by_table(reason, Symptoms::of(words), Class::Infrastructure, message)
+}
+
+/// The cause of a pod that could not be made, placed or started.
+fn unstarted(reason: &str, words: &str, attempt: &Attempt) -> Diagnosis {
+    let unavailable = &attempt.unavailable_nodes;
+    let symptoms = Symptoms {
+        text: words,
+        were_nodes_unavailable: !unavailable.is_empty(),
+        are_nodes_unknown: attempt.node_unknown,
+    };
+    let mut found = by_table(reason, symptoms, Class::Configuration, words.to_owned());
+    if !unavailable.is_empty() {
+        found.message = format!("Every Node that could have run it was unavailable: {unavailable}. {words}");
+    } else if found.class == Class::Unknown && *reason == KubeReason::Unschedulable {
+        found.message += " Whether the Nodes were out of order is not known.";
+    }
+    found
+}
+
+/// Withholds blame from the workload if Muster has not seen the pod's Node, and the pod ended as pods on a failed Node do.
+fn unless_node_may_have_failed(attempt: &Attempt, fits_node_failure: bool, mut found: Diagnosis) -> Diagnosis {
+    if attempt.node_unknown && found.class == Class::Workload {
+        found.message += " Whether its Node had failed is not known, as Muster has not seen that Node.";
         if fits_node_failure || attempt.unready_time.is_some() {
-            return diagnosis(Class::Unknown, NodeUnknown, message);
+            return diagnosis(NodeUnknown, found.message);
         }
     }
-    diagnosis(Class::Workload, reason, message)
+    found
 }
 
-fn pod_name(attempt: &Attempt) -> &str {
-    attempt.pod.as_ref().map_or("", |pod| &pod.name)
+/// Such as "pod ci-1 on the Node node-1".
+pub(super) fn name_with_node(attempt: &Attempt) -> String {
+    let name = attempt.pod.as_ref().map_or("", |pod| &pod.name);
+    if attempt.node.is_empty() { format!("pod {name}") } else { format!("pod {name} on the Node {}", attempt.node) }
 }
 
-fn describe_exit(attempt: &Attempt, code: i32) -> String {
-    exit_sentence(&attempt.container, code, attempt.oom_killed, &attempt.memory_limit)
+pub(super) fn describe_exit(attempt: &Attempt, code: i32) -> String {
+    exit_words(&attempt.container, code, attempt.oom_killed, &attempt.memory_limit)
 }
 
-fn describe_node_failure(attempt: &Attempt) -> Option<String> {
+pub(super) fn describe_node_failure(attempt: &Attempt) -> Option<String> {
     let failure = match (attempt.node_unready_time, attempt.node_delete_time) {
         (None, None) => return None,
         (Some(since), None) => format!("had not been ready since {since}"),
@@ -151,20 +257,4 @@ fn describe_node_failure(attempt: &Attempt) -> Option<String> {
         (Some(since), Some(gone)) => format!("had not been ready since {since}, and was gone by {gone}"),
     };
     Some(format!("The Node {} {failure}.", attempt.node))
-}
-
-/// What happened to an attempt, as one line for `ExplainBuild`.
-pub(crate) fn describe_attempt(attempt: &Attempt) -> String {
-    let place = if attempt.node.is_empty() { "no Node".to_owned() } else { format!("the Node {}", attempt.node) };
-    let parts = [
-        Some(format!("The pod {}, on {place}, is {}.", pod_name(attempt), attempt.phase().as_str_name())),
-        attempt.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),
-        (!attempt.disruption.is_empty())
-            .then(|| sentence(format!("Kubernetes ended it ({})", attempt.disruption), &attempt.disruption_message)),
-        attempt.exit_code.map(|code| describe_exit(attempt, code)),
-        (!attempt.termination_message.is_empty())
-            .then(|| format!("Its last words were {:?}.", attempt.termination_message.trim())),
-        describe_node_failure(attempt),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

@@ -100,7 +100,7 @@ fn advance(mut build: Build, situation: &Situation) -> Update<Build> {
     }
     let mut update = follow(build, situation);
     if !Builds::is_ended(&update.record) {
-        update.deadline = update.record.outdate_time;
+        update.deadline = update.deadline.into_iter().chain(update.record.outdate_time).min();
     } else if update.record.phase() != Phase::Superseded {
         update.record.outdate_time = None;
     }

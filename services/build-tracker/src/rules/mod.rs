@@ -6,10 +6,12 @@
 //! | file | rule |
 //! |---|---|
 //! | `tracked` | How a Job or a plain pod becomes a build, and when the build ends |
-//! | `progress`, `obstacle` | What an open build is doing, and what keeps it waiting |
+//! | `progress`, `obstacle`, `stuck` | What an open build is doing, and what keeps it waiting |
 //! | `attempts`, `nodes` | What a build keeps about each of its pods, and about their Nodes |
-//! | `details` | How long an ended build waits for its pods' last states |
-//! | `deciding_attempt`, `failure`, `unstarted` | Which pod failed a build, and whose fault that was |
+//! | `details` | How long an ended build waits for its pods' last states and Events |
+//! | `deciding_attempt`, `failure` | Which pod failed a build, and why |
+//! | `evidence` | What became of each attempt, in words |
+//! | `inferred` | How a Job ended that went while Muster was blind |
 //! | `image` | Which image a successful build made |
 //! | `definition` | When a definition gets a new build, or reuses an old one |
 //! | `managed`, `hold` | When Muster creates, releases and removes the Job of a definition's build |
@@ -18,13 +20,15 @@
 //! `observations`, `status` and `effect` hold the types that the rules take and return.
 
 mod attempts;
-mod deciding_attempt;
+pub(crate) mod deciding_attempt;
 pub(crate) mod definition;
 pub(crate) mod details;
 pub(crate) mod effect;
-pub(crate) mod failure;
+pub(crate) mod evidence;
+mod failure;
 mod hold;
 mod image;
+pub(crate) mod inferred;
 pub(crate) mod managed;
 pub(crate) mod nodes;
 pub(crate) mod observations;
@@ -32,7 +36,7 @@ mod obstacle;
 mod progress;
 pub(crate) mod requests;
 mod status;
+mod stuck;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tracked;
-mod unstarted;

@@ -7,6 +7,7 @@ use muster_api::{
     store::{Cause, node_state::Taint, observation::Presence, pod_state::Placement},
     v1::{Attempt, Build, attempt::Phase},
 };
+use muster_causes::is_outage_taint;
 use muster_filter::Selector;
 use muster_model::{Kind, kinds::Builds};
 
@@ -34,13 +35,6 @@ const PRESSURES: [(Condition, &str, &str); 4] = [
 ];
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
-
-/// Whether a taint means that a Node is out of order, and not that it is reserved for other work.
-pub(super) fn is_outage_taint(key: &str) -> bool {
-    let prefixes = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
-    let autoscaler_taints = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
-    prefixes.iter().any(|prefix| key.starts_with(prefix)) || autoscaler_taints.contains(&key)
-}
 
 /// Whether a build has ended, and already stores all that the list of Nodes can say about `pods`.
 pub(crate) fn has_all_node_facts(build: &Build, pods: &[&Pod]) -> bool {

@@ -1,8 +1,11 @@
 //! What the rules are shown of the cluster.
 
+use std::time::Duration;
+
 use muster_api::{
     Time,
-    store::{ConfigMapState, EventState, JobState, NodeState, PodState},
+    store::{ConfigMapState, JobState, NodeState, PodState},
+    v1::Event,
 };
 use muster_model::{Observed, Proof};
 
@@ -12,20 +15,24 @@ pub(crate) type Node = Observed<NodeState>;
 pub(crate) type Pod = Observed<PodState>;
 
 /// The observations that bear on a build, apart from its Job.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Observations {
     /// The build's pods, oldest first, including those that are gone.
     pub pods: Vec<Pod>,
     pub pod_proof: Proof,
-    /// The Nodes of the pods that ended without succeeding.
+    /// The Nodes of the pods that have not succeeded.
     pub nodes: Vec<Node>,
     /// Every Node, if the Job ran out of time with an unscheduled pod. Otherwise empty.
     pub all_nodes: Vec<Node>,
     pub node_coverage: NodeCoverage,
     /// When the Job decided to fail, and so gave up on its remaining pods.
     pub give_up_time: Option<Time>,
-    /// The Events in which the Job controller says that it could not create a pod.
-    pub failed_creates: Vec<Observed<EventState>>,
+    /// The Job's `activeDeadlineSeconds`.
+    pub time_limit: Option<Duration>,
+    /// The Events about the Job, its pods and their claims, including those that only the record still has.
+    pub events: Vec<Event>,
+    /// The proof of Events. `None` if the build need not or cannot wait for Events.
+    pub event_proof: Option<Proof>,
 }
 
 /// Whether Muster knows which Nodes exist.

@@ -5,7 +5,7 @@ use muster_api::{
     store::Cause,
     v1::{Build, Obstacle, attempt::Phase},
 };
-use muster_causes::pod;
+use muster_causes::{events, pod};
 
 use super::observations::{Observations, Pod};
 
@@ -14,14 +14,14 @@ pub(super) fn new(reason: impl ToString, message: String, start_time: Option<Tim
 }
 
 /// What keeps a pod from starting, if anything does.
-pub(super) fn of_pod(pod: &Pod) -> Option<Obstacle> {
-    pod::obstacle(pod).map(|Cause { reason, message, time }| new(reason, message, time))
+pub(super) fn of_pod(pod: &Pod, observed: &Observations) -> Option<Obstacle> {
+    pod::obstacle(pod, &observed.events).map(|Cause { reason, message, time }| new(reason, message, time))
 }
 
 /// What keeps an open build waiting. A build has no obstacle while any of its live pods has none.
 pub(super) fn current(build: &Build, resume_time: Option<Time>, observed: &Observations) -> Option<Obstacle> {
     let live_pods = observed.pods.iter().filter(|pod| pod.is_present() && pod::is_alive(pod));
-    let of_live_pods: Vec<Obstacle> = live_pods.map(of_pod).collect::<Option<_>>()?;
+    let of_live_pods: Vec<Obstacle> = live_pods.map(|pod| of_pod(pod, observed)).collect::<Option<_>>()?;
 
     // A Job deletes a stuck pod just before it fails. That does not remove the obstacle.
     let newest = build.attempts.last().filter(|attempt| attempt.create_time >= resume_time);
@@ -33,9 +33,9 @@ pub(super) fn current(build: &Build, resume_time: Option<Time>, observed: &Obser
 /// The API server's latest refusal to create a pod, unless a pod has been created since.
 /// The record's own `pod_refusal` counts too, because the Events that report a refusal expire.
 pub(super) fn pod_refusal(build: &Build, observed: &Observations) -> Option<Obstacle> {
-    let reported = observed.failed_creates.iter().map(|event| {
-        let Cause { reason, message, time } = pod::creation_failure(&event.state);
-        Obstacle { reason, message, start_time: time, last_time: event.state.last_time }
+    let reported = events::creation_failures(&observed.events).map(|event| {
+        let Cause { reason, message, time } = pod::creation_failure(&event.message, event.first_time);
+        Obstacle { reason, message, start_time: time, last_time: event.last_time }
     });
     let last_pod_created = build.attempts.iter().filter_map(|attempt| attempt.create_time).max();
     let refusals: Vec<_> =

@@ -14,6 +14,7 @@ use super::{
     observations::{Job, Observations},
     obstacle,
     status::{Reason, Status, enter, status},
+    stuck,
 };
 
 /// Brings an open build up to date. `job` is `None` for a plain pod.
@@ -32,6 +33,10 @@ pub(super) fn follow(mut build: Build, job: Option<&Job>, observed: &Observation
 
     let unstoppable = if coming_verdict.is_some() { pod_that_cannot_stop(&build, observed) } else { None };
     build.obstacle = unstoppable.or_else(|| obstacle::current(&build, state.resume_time, observed));
+    let stuck = stuck::find(&build, observed);
+    if coming_verdict.is_none() {
+        build.obstacle = stuck.obstacle.or(build.obstacle);
+    }
     let mut status = current_status(&build, &state);
     if let Some(verdict) = coming_verdict {
         status.message = match &build.obstacle {
@@ -40,7 +45,7 @@ pub(super) fn follow(mut build: Build, job: Option<&Job>, observed: &Observation
         };
     }
     status.since = status.since.max(state.resume_time);
-    enter(build, status)
+    Update { deadline: stuck.deadline, ..enter(build, status) }
 }
 
 /// Describes the verdict that a Job has decided on. Kubernetes sets the verdict only once all the pods have stopped.

@@ -14,6 +14,9 @@ pub(super) enum Reason {
     Starting,
     Running,
     NodeNotReady,
+    SlowStart,
+    SidecarRunning,
+    ContainerFailed,
     Suspended,
     Completed,
     /// The Job failed and gave no reason.

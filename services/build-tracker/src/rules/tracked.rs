@@ -9,20 +9,26 @@ use muster_model::{Kind, Seen, Update, kinds::Builds, marks, track};
 use muster_text::sentence;
 
 use super::{
-    attempts, details, failure, hold, image,
+    attempts, details, evidence, failure, hold, image,
     observations::{Job, Observations, Pod},
     obstacle, progress,
     status::{Reason, Status, enter, set_durations, status},
 };
 
 /// Decides the build of a Job that Muster did not create. Returns `None` if the Job should have no build.
+///
+/// `is_inferred` says that the verdict in `job` comes from Events.
 pub(crate) fn decide_job(
     build: Option<Build>,
     job: &Seen<JobState>,
+    is_inferred: bool,
     observed: &Observations,
     series_label: &str,
 ) -> Option<Update<Build>> {
-    track_job(build, job, |build, job| follow_job(with_series(build, job, series_label), job, observed))
+    track_job(build, job, |mut build, job| {
+        build.inferred |= is_inferred && !Builds::is_final(&build);
+        follow_job(with_series(build, job, series_label), job, observed)
+    })
 }
 
 /// Decides the build of a plain pod. Returns `None` if the pod should have no build.
@@ -32,7 +38,10 @@ pub(crate) fn decide_pod(
     observed: &Observations,
     series_label: &str,
 ) -> Option<Update<Build>> {
-    track::<Builds, _>(build, pod, |build, pod| follow_pod(with_series(build, pod, series_label), pod, observed), lose)
+    let follow = |build, pod: &Pod| follow_pod(with_series(build, pod, series_label), pod, observed);
+    let mut update = track::<Builds, _>(build, pod, follow, lose)?;
+    update.record.details_pending &= pod.last().is_some();
+    Some(update)
 }
 
 /// Calls `follow` with the Job's last state, and ends the build as LOST if the Job went out of sight before it ended.
@@ -48,42 +57,63 @@ pub(super) fn track_job(
 }
 
 /// Brings a build up to date with its Job.
-pub(super) fn follow_job(mut build: Build, job: &Job, observed: &Observations) -> Update<Build> {
+pub(super) fn follow_job(build: Build, job: &Job, observed: &Observations) -> Update<Build> {
     let ended_pod_count = job.state.succeeded_count.saturating_add(job.state.failed_count);
-    let was_final = Builds::is_final(&build);
-    // A caller of WaitBuild reads the details only once, so they must never become pending again.
-    let had_details = was_final && !build.details_pending;
-    let verdict_seen = if was_final { build.observe_time } else { job.observe_time };
-
-    build.source = Some(job.reference());
-    build.backoff_limit = job.state.backoff_limit;
-    copy_details(&mut build, job, observed, ended_pod_count);
-    if !was_final {
-        build.start_time = build.start_time.or(job.state.first_start_time);
-    }
-    let mut update = match job_ending(job) {
-        Some(ending) => end(build, ending, observed),
-        None if was_final => Update::new(build, None),
-        None => progress::follow(build, Some(job), observed),
-    };
-
-    if !had_details && job.presence() != Presence::OutOfScope {
-        update.deadline =
-            verdict_seen.and_then(|seen| details::deadline(&update.record, seen, ended_pod_count, observed));
-    }
-    update.record.details_pending = update.deadline.is_some();
-    update
+    with_details(build, job, ended_pod_count, observed, |mut build, observed| {
+        let was_final = Builds::is_final(&build);
+        build.source = Some(job.reference());
+        build.backoff_limit = job.state.backoff_limit;
+        copy_details(&mut build, job, observed, ended_pod_count);
+        if !was_final {
+            build.start_time = build.start_time.or(job.state.first_start_time);
+        }
+        match job_ending(job) {
+            Some(ending) => end(build, ending, observed),
+            None if was_final => Update::new(build, None),
+            None => progress::follow(build, Some(job), observed),
+        }
+    })
 }
 
-fn follow_pod(mut build: Build, pod: &Pod, observed: &Observations) -> Update<Build> {
-    build.source = Some(pod.reference());
-    build.start_time = pod.create_time;
-    copy_details(&mut build, pod, observed, 1);
-    match pod_ending(pod) {
-        Some(ending) => end(build, ending, observed),
-        None if Builds::is_final(&build) => Update::new(build, None),
-        None => progress::follow(build, None, observed),
+fn follow_pod(build: Build, pod: &Pod, observed: &Observations) -> Update<Build> {
+    with_details(build, pod, 1, observed, |mut build, observed| {
+        build.source = Some(pod.reference());
+        build.start_time = pod.create_time;
+        copy_details(&mut build, pod, observed, 1);
+        match pod_ending(pod) {
+            Some(ending) => end(build, ending, observed),
+            None if Builds::is_final(&build) => Update::new(build, None),
+            None => progress::follow(build, None, observed),
+        }
+    })
+}
+
+/// Runs `follow`, and decides whether an ended build still waits for details.
+///
+/// A caller of `WaitBuild` reads the details only once. So once they are in, they never become pending again, and no
+/// later Event changes the class.
+fn with_details(
+    build: Build,
+    source: &Observation,
+    ended_pod_count: i32,
+    observed: &Observations,
+    follow: impl Fn(Build, &Observations) -> Update<Build>,
+) -> Update<Build> {
+    if details::are_settled(&build) {
+        let update = follow(build.clone(), observed);
+        let class = update.record.failure_class;
+        let class_without_events =
+            || follow(build.clone(), &Observations { events: Vec::new(), ..observed.clone() }).record.failure_class;
+        let is_changed_by_events = class != build.failure_class && class != class_without_events();
+        return if is_changed_by_events { Update::new(build, None) } else { update };
     }
+    let verdict_seen = if Builds::is_final(&build) { build.observe_time } else { source.observe_time };
+    let mut update = follow(build, observed);
+    let wait = verdict_seen.filter(|_| source.presence() != Presence::OutOfScope);
+    let wait = wait.and_then(|seen| details::deadline(&update.record, seen, ended_pod_count, observed));
+    update.record.details_pending = wait.is_some();
+    update.deadline = wait.or(update.deadline);
+    update
 }
 
 /// How a Job has ended, if it has.
@@ -135,8 +165,15 @@ fn end(build: Build, mut ending: Status, observed: &Observations) -> Update<Buil
     let mut update = enter(build, ending);
     match update.record.phase() {
         Phase::Succeeded => image::set_output_image(&mut update.record, &observed.pods),
-        Phase::Failed => failure::classify(&mut update.record),
+        Phase::Failed => failure::classify(&mut update.record, observed),
         _ => {}
+    }
+    let build = &mut update.record;
+    if let Some(doubt) = evidence::doubt_about_success(build).filter(|_| build.phase() == Phase::Succeeded) {
+        build.message += &format!(" {doubt}");
+    }
+    if build.inferred {
+        build.message += " This outcome is inferred from Events, because the Job went while Muster could not see it.";
     }
     update
 }

@@ -1,14 +1,15 @@
-//! What a feed does about Kubernetes Events, which differ from every other kind in three ways.
+//! The checkpoint of a feed of Kubernetes Events, which differ from every other kind in three ways.
 //!
 //! - The API server has no watch cache for them and sends no bookmarks, so a quiet feed's checkpoint falls behind
 //!   until etcd compacts it away.
 //! - They stay until their time to live has passed, so a list that comes soon enough shows all that a watch missed.
-//! - Events that expire together are deleted at one resourceVersion.
+//! - Several Events can have the same resourceVersion.
 
 use std::{cmp::Ordering, time::Duration};
 
-use muster_api::Time;
-use muster_observe::{Narrowing, version_order};
+use muster_api::{Time, store::EventState};
+use muster_model::ObjectState;
+use muster_observe::version_order;
 use tokio::time::Instant;
 
 use super::reader::{FeedReader, VersionRead};
@@ -21,7 +22,7 @@ const ROUNDS_BETWEEN_MOVES: u32 = 6;
 
 impl FeedReader {
     pub(super) fn is_of_events(&self) -> bool {
-        matches!(self.objects.source().narrowing, Narrowing::Reason(_))
+        self.objects.source().kind == EventState::KIND
     }
 
     /// The resourceVersion after which the next watch starts.

@@ -1,6 +1,6 @@
 //! Listing all of a feed's objects.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use futures::TryStreamExt;
 use muster_api::{
@@ -12,6 +12,9 @@ use muster_model::feed::gap_entry;
 
 use super::reader::FeedReader;
 use crate::collection::Error;
+
+/// A feed remembers gaps that are closer together than this as one. Events tell of a gap for about as long.
+const ONE_GAP: Duration = Duration::from_secs(3600);
 
 impl FeedReader {
     /// Lists every object. Unlisted objects count as gone only if the list is complete and every item in it has a UID.
@@ -34,7 +37,10 @@ impl FeedReader {
                         if folded.changed {
                             self.store(&folded.observation).await;
                         }
-                        listed.insert(folded.observation.uid);
+                        // No Event counts as gone, and there may be millions.
+                        if !self.is_of_events() {
+                            listed.insert(folded.observation.uid);
+                        }
                     }
                     Err(unidentified) => {
                         is_complete = false;
@@ -43,6 +49,7 @@ impl FeedReader {
                 }
             }
             version = page.metadata.resource_version;
+            self.forget_events_over_limit().await;
             self.outbox.wait_for_store().await;
         }
 
@@ -60,7 +67,8 @@ impl FeedReader {
         // The list shows some moment between `time` and now. Objects that came and went before that moment were missed,
         // so the gap ends now.
         let now = self.context.clock.now();
-        for uid in self.objects.missing_from(listed) {
+        let missing = if self.is_of_events() { Vec::new() } else { self.objects.missing_from(listed) };
+        for uid in missing {
             let write = self.objects.end(&uid, Presence::Vanished, now);
             self.publish(write).await;
         }
@@ -68,6 +76,12 @@ impl FeedReader {
         self.feed.agreed_time = Some(time);
         self.note_observations_are_current();
         self.set_error(String::new(), false);
-        self.feed.open_gap.take().map(|gap| Write::put(gap_entry(&CoverageGap { end_time: Some(now), ..gap })))
+        let gap = self.feed.open_gap.take()?;
+        let continues_last_gap = self.feed.last_gap_end_time.is_some_and(|end| Some(end + ONE_GAP) > gap.start_time);
+        if !continues_last_gap {
+            self.feed.last_gap_start_time = gap.start_time;
+        }
+        self.feed.last_gap_end_time = Some(now);
+        Some(Write::put(gap_entry(&CoverageGap { end_time: Some(now), ..gap })))
     }
 }

@@ -1,13 +1,16 @@
 //! The state of one feed, and the changes to that state which both lists and watches make.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use muster_api::{
     Time,
-    store::{Feed, Observation, Write},
+    store::{EventState, Feed, Observation, PodState, Write},
 };
 use muster_connect::kubernetes::Cluster;
-use muster_model::feed::gap_entry;
+use muster_model::{ObjectState, feed::gap_entry};
 use muster_observe::{FoldContext, Unidentified};
 use muster_store_client::Clock;
 use tokio::time::Instant;
@@ -19,6 +22,7 @@ use crate::{
     etcd::{EtcdCheck, SharedReads},
     gap::{self, Reason},
     live_objects::LiveObjects,
+    logs::{LogQueue, Urgency},
     outbox::Outbox,
     settings::Settings,
 };
@@ -34,6 +38,8 @@ pub(crate) struct Context {
     pub reads: Arc<SharedReads>,
     /// As in [`Settings::fold_signature`].
     pub fold_signature: u64,
+    /// `None` if no logs are captured.
+    pub logs: Option<LogQueue>,
 }
 
 impl Context {
@@ -55,6 +61,25 @@ pub(super) struct VersionRead {
     pub(super) time: Time,
 }
 
+/// The observations of Events that have changed and are not stored yet.
+pub(super) struct DelayedEvents {
+    /// Those that had only repeats, and when each is due.
+    pub(super) repeats: BTreeMap<String, Instant>,
+    /// Those that had news while no writes were left.
+    pub(super) unstored_news: BTreeSet<String>,
+    /// How many more writes this round may make.
+    pub(super) writes_left: u64,
+    /// When to look for old observations again.
+    pub(super) expire_at: Instant,
+}
+
+impl DelayedEvents {
+    pub(super) fn forget(&mut self, uid: &str) {
+        self.repeats.remove(uid);
+        self.unstored_news.remove(uid);
+    }
+}
+
 /// Lists and watches one feed for one term.
 pub(crate) struct FeedReader {
     pub(super) context: Arc<Context>,
@@ -74,15 +99,23 @@ pub(crate) struct FeedReader {
     pub(super) is_checkpoint_complete: bool,
     pub(super) auditor: Auditor,
     pub(super) etcd: EtcdCheck,
+    pub(super) events: DelayedEvents,
 }
 
 impl FeedReader {
-    pub(crate) fn new(context: Arc<Context>, feed: Feed, objects: LiveObjects, outbox: Outbox) -> Self {
+    pub(crate) fn new(context: Arc<Context>, mut feed: Feed, objects: LiveObjects, outbox: Outbox) -> Self {
         let collection = Collection::new(context.cluster.client.clone(), objects.source(), &feed);
         let now = Instant::now();
         let mut auditor = Auditor::new(context.settings.audit_interval, feed.agreed_time, context.clock.now());
         if feed.fold_signature != context.fold_signature {
             auditor.expect_outdated_observations();
+            // Events have no audit. A list refreshes them instead, and opens no gap.
+            if objects.source().kind == EventState::KIND {
+                feed.checkpoint.clear();
+            }
+        }
+        if let Some(logs) = context.logs.as_ref().filter(|_| objects.source().kind == PodState::KIND) {
+            objects.bodies().for_each(|pod| logs.request(pod, None, Urgency::Backlog));
         }
         Self {
             etcd: EtcdCheck::new(context.reads.clone()),
@@ -97,6 +130,12 @@ impl FeedReader {
             move_checkpoint_at: now,
             is_checkpoint_complete: false,
             auditor,
+            events: DelayedEvents {
+                repeats: BTreeMap::new(),
+                unstored_news: BTreeSet::new(),
+                writes_left: 0,
+                expire_at: now,
+            },
         }
     }
 
@@ -126,9 +165,9 @@ impl FeedReader {
         self.publish(Some(write)).await;
     }
 
-    /// Moves the feed's proof to `time`, unless a gap is open or an audit has found drift.
+    /// Moves the feed's proof to `time`, unless a gap is open, Events wait to be stored, or an audit has found drift.
     pub(super) async fn confirm(&mut self, time: Time) {
-        if self.feed.open_gap.is_some() {
+        if self.feed.open_gap.is_some() || !self.events.unstored_news.is_empty() {
             return;
         }
         match self.auditor.conclude(time) {
@@ -162,13 +201,24 @@ impl FeedReader {
 
     /// Keeps a changed observation, and queues it for the store.
     pub(super) async fn store(&mut self, observation: &Observation) {
+        let logs = self.context.logs.as_ref().filter(|_| self.objects.source().kind == PodState::KIND);
+        let before = logs.and_then(|_| self.objects.body(&observation.uid));
         let write = self.objects.update(observation);
+        if let Some((logs, entry)) = logs.zip(write.entry.as_ref()) {
+            let is_listing = self.feed.checkpoint.is_empty();
+            logs.request(&entry.body, before.as_deref(), if is_listing { Urgency::Backlog } else { Urgency::Fresh });
+        }
         self.publish(Some(write)).await;
     }
 
     /// Queues a write for the store, together with the feed's current state.
     pub(super) async fn publish(&mut self, write: Option<Write>) {
         self.objects.report_on(&mut self.feed);
-        self.outbox.send(write, self.feed.clone()).await;
+        let mut feed = self.feed.clone();
+        // The checkpoint has passed Events that only this process has. Without it, the next leader lists and finds them.
+        if !self.events.unstored_news.is_empty() {
+            feed.checkpoint.clear();
+        }
+        self.outbox.send(write, feed).await;
     }
 }

@@ -22,7 +22,11 @@ impl FeedReader {
         }
         let length = self.context.settings.watch_round;
         let (began, due) = (self.context.clock.now(), Instant::now() + length);
-        self.auditor.begin_if_due(began, || self.collection.list(self.context.settings.list_page_size));
+        if self.is_of_events() {
+            self.begin_round_of_events().await;
+        } else {
+            self.auditor.begin_if_due(began, || self.collection.list(self.context.settings.list_page_size));
+        }
         self.etcd.begin_round(began, &self.collection);
 
         let mut events = self.collection.watch(&self.resume_after(), length);
@@ -85,12 +89,10 @@ impl FeedReader {
     }
 
     async fn handle_event(&mut self, event: WatchEvent) {
-        let (json, deleted, is_wanted) = match event {
+        let (json, deleted) = match event {
             WatchEvent::Malformed => return self.handle_unidentified(None).await,
             WatchEvent::Bookmark { version } => return self.advance_checkpoint(version),
-            WatchEvent::Object { json, deleted } => (json, deleted, true),
-            // An Event whose reason is no longer wanted leaves the feed, as if it were deleted.
-            WatchEvent::Unwanted { json } => (json, true, false),
+            WatchEvent::Object { json, deleted } => (json, deleted),
         };
         let folded = match self.objects.fold(json.get(), self.context.fold_context(&self.feed, false, deleted)) {
             Ok(folded) => folded,
@@ -98,17 +100,16 @@ impl FeedReader {
         };
         let uid = &folded.observation.uid;
         let is_live = self.objects.is_live(uid);
-        if is_wanted || is_live {
-            self.auditor.touch(uid);
-        }
+        self.auditor.touch(uid);
         // Ignore a version from before the checkpoint. An equal version is kept, since it may belong to another object.
         if version_order(&folded.version, &self.feed.checkpoint) == Some(Ordering::Less) {
             return;
         }
-        // Do not store the deletion of an Event that was never kept, or a deletion that arrives a second time.
-        let is_needless = deleted && !is_live && (self.is_of_events() || folded.version == self.feed.checkpoint);
+        let is_repeated_deletion = deleted && !is_live && folded.version == self.feed.checkpoint;
         self.advance_checkpoint(folded.version);
-        if folded.changed && !is_needless {
+        if folded.changed && self.is_of_events() {
+            self.store_or_delay_events(&folded.observation).await;
+        } else if folded.changed && !is_repeated_deletion {
             self.store(&folded.observation).await;
         }
     }

@@ -11,7 +11,11 @@ use muster_api::{
     store::Filter,
     v1::{machine_health_server::MachineHealth, *},
 };
-use muster_domain_service::{Caller, Changes, Edit, ManagedScope, Page, Reader, Records, Reply, Right, WatchEvent};
+use muster_causes::{CauseRule, Symptoms};
+use muster_domain_service::{
+    Caller, Changes, Edit, ManagedScope, Page, Reader, Records, Reply, Right, WatchEvent, advise,
+};
+use muster_model::kinds::AnyRecord;
 use muster_model::kinds::{Fleets, Hosts, Machines, Policies, Sets};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response, Status};
@@ -50,7 +54,9 @@ impl MachineHealth for Api {
     }
 
     async fn explain_machine(&self, request: Request<ExplainMachineRequest>) -> Reply<ExplainMachineResponse> {
-        let (machine, explanation) = self.machines.with_current_verdicts().explain(request.into_inner()).await?;
+        let (machine, mut explanation) = self.machines.with_current_verdicts().explain(request.into_inner()).await?;
+        let cause = CauseRule::find(&machine.reason, &Symptoms::of(&machine.message));
+        advise(&mut explanation, cause.filter(|_| !machine.live_problems().is_empty()));
         Ok(Response::new(ExplainMachineResponse { machine: Some(machine), explanation: Some(explanation) }))
     }
 

@@ -1,5 +1,6 @@
 //! Connects the rules to the reconcile loop: which entries wake which key, and what each rule reads.
 
+mod events;
 mod fleet;
 mod hosts;
 mod links;
@@ -74,6 +75,7 @@ impl Domain for MachineDomain {
             Follow::objects::<HealthCheckState>(|check| {
                 Route::to([Key::Check(check.object_uid())]).linked([By::Namespace(&check.namespace).link()])
             }),
+            Follow::events(&[NodeState::KIND, MachineState::KIND], |_| None),
             Follow::notes(nodes::HAD_MACHINE),
             Follow::notes(mirrors::WAS_MIRROR),
             Follow::records::<Machines>(|machine| {
@@ -115,6 +117,7 @@ impl Domain for MachineDomain {
             Key::Node(uid) => self.follow_node(uid, view),
             Key::TrackedMachine(uid) => mirrors::unless_mirror::<Machines, MachineState>(uid, view, |view| {
                 let (update, source) = self.evaluate_tracked(uid, view);
+                events::keep(update.as_ref(), view);
                 // The rule may still need the deleted Machine, to settle whether it had failed.
                 let keeps_tombstones =
                     update.as_ref().is_some_and(|it| Machines::is_ended(&it.record) && it.deadline.is_some());
@@ -123,6 +126,7 @@ impl Domain for MachineDomain {
             Key::ManagedMachine(uid) => {
                 let Some(machine) = view.guarded_record::<Machines>(uid) else { return Decision::default() };
                 let machine::Evaluation { update, effect, host, .. } = self.evaluate_managed(machine, view);
+                events::keep(Some(&update), view);
                 Decision {
                     effects: effect.into_iter().collect(),
                     ..view.decision::<Machines, _, _>(Some(update), host.as_ref())

@@ -10,6 +10,7 @@ use muster_api::{
 use muster_model::{Decision, HasObjectUid, Kind, ObjectUid, Seen, Update, View, kinds::Machines, note, tracked_uid};
 
 use super::{
+    events,
     links::{self, By},
     mirrors::is_mirror,
     policies,
@@ -104,7 +105,9 @@ impl MachineDomain {
         let seen = view.guarded_object::<NodeState>(uid).unless(|node| self.scope.exclusion(node));
         let record = view.guarded_record::<Machines>(&tracked_uid::<Machines>(uid));
         let mut applied = AppliedPolicies::default();
-        let update = node::decide(record, &seen, |machine| {
+        let named_machine = seen.last().and_then(|node| node.state.openshift_machine.split_once('/'));
+        let is_orphan = named_machine.is_some_and(|(namespace, _)| view.peek_is_served::<MachineState>(namespace));
+        let update = node::decide(record, &seen, is_orphan, |machine| {
             applied = policies::applied_to(machine, view);
             applied.evaluator(view.proof::<NodeState>(""))
         });
@@ -146,6 +149,7 @@ impl MachineDomain {
             }
         }
         let (update, seen) = self.evaluate_node(uid, view);
+        events::keep(update.as_ref(), view);
         let mut decision = view.decision::<Machines, _, _>(update, seen.last());
         decision
             .writes

@@ -21,6 +21,31 @@ use super::{
 /// A cloud provider puts this taint on a Node whose instance is stopped, and removes it once the Node is ready again.
 const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
+/// The conditions in which node-problem-detector and its kin report a broken Node, when they are True.
+const BAD_IF_TRUE: [&str; 13] = [
+    "ContainerRuntimeProblem",
+    "ContainerRuntimeUnhealthy",
+    "CorruptDockerOverlay2",
+    "CperHardwareErrorFatal",
+    "FilesystemCorruptionProblem",
+    "FrequentContainerdRestart",
+    "FrequentDockerRestart",
+    "FrequentKubeletRestart",
+    "KernelDeadlock",
+    "KubeletProblem",
+    "KubeletUnhealthy",
+    "ReadonlyFilesystem",
+    "XfsShutdown",
+];
+/// The same for the node monitoring agent of EKS, whose conditions are False on a broken Node.
+const BAD_IF_FALSE: [&str; 5] =
+    ["AcceleratedHardwareReady", "ContainerRuntimeReady", "KernelReady", "NetworkingReady", "StorageReady"];
+
+/// Whether a condition makes a Node SUSPECT with no policy. Only a policy's timeout makes such a Node UNHEALTHY.
+fn is_detected_problem(condition: &str, status: &str) -> bool {
+    (status == "True" && BAD_IF_TRUE.contains(&condition)) || (status == "False" && BAD_IF_FALSE.contains(&condition))
+}
+
 /// A health, with the reason for it.
 pub(crate) struct HealthStatus {
     pub health: Health,
@@ -149,11 +174,14 @@ impl HealthEvaluator {
         });
         let other_conditions = node.conditions.iter().filter(|condition| condition.r#type != ConditionType::Ready);
         let other_faults = other_conditions.filter_map(|condition| {
-            let timeout = self.thresholds.for_condition(&condition.r#type, &condition.status)?;
+            let timeout = self.thresholds.for_condition(&condition.r#type, &condition.status);
+            if timeout.is_none() && !is_detected_problem(&condition.r#type, &condition.status) {
+                return None;
+            }
             let what = format!("The Node's {} is {}", condition.r#type, condition.status);
             let mut cause = condition.cause.clone().unwrap_or_default();
             cause.time = cause.time.or(machine.create_time).max(earliest_start);
-            Some(self.with_timeout([Reason::NodeCondition, Reason::NodeConditionTimeout], &what, cause, Some(timeout)))
+            Some(self.with_timeout([Reason::NodeCondition, Reason::NodeConditionTimeout], &what, cause, timeout))
         });
         let worst = unready.into_iter().chain(other_faults).min_by_key(|fault| match fault.health {
             Health::Unhealthy => (0, fault.since),

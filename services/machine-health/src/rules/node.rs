@@ -13,15 +13,22 @@ use super::{
     reason::Reason,
 };
 
+/// `is_orphan` says that the Node names a Machine that Muster should see, and does not.
 pub(crate) fn decide(
     machine: Option<Machine>,
     node: &Seen<NodeState>,
+    is_orphan: bool,
     evaluator: impl FnOnce(&Machine) -> HealthEvaluator,
 ) -> Option<Update<Machine>> {
-    track::<Machines, _>(machine, node, |machine, node| follow(&evaluator(&machine), machine, node), end_as_lost)
+    track::<Machines, _>(
+        machine,
+        node,
+        |machine, node| follow(&evaluator(&machine), machine, node, is_orphan),
+        end_as_lost,
+    )
 }
 
-fn follow(evaluator: &HealthEvaluator, machine: Machine, node: &Node) -> Update<Machine> {
+fn follow(evaluator: &HealthEvaluator, machine: Machine, node: &Node, is_orphan: bool) -> Update<Machine> {
     if Machines::is_final(&machine) {
         return Update::new(machine, None);
     }
@@ -33,7 +40,10 @@ fn follow(evaluator: &HealthEvaluator, machine: Machine, node: &Node) -> Update<
         addresses: record_addresses(&node.state.addresses),
         ..machine
     };
-    let status = evaluator.local_node(&mut machine, node);
+    let mut status = evaluator.local_node(&mut machine, node);
+    if is_orphan && node.state.unready_since.is_some() {
+        status.message += &format!(" It is an orphan: its Machine {} was not found.", node.state.openshift_machine);
+    }
     let since @ Some(_) = node.deletion_began() else { return status.apply_to(machine) };
     if node.is_deleted() {
         let machine = Machine { phase: Phase::Deleted.into(), end_time: since, node_delete_time: since, ..machine };

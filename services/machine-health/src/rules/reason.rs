@@ -33,6 +33,7 @@ pub(crate) enum Reason {
     HostStateUnknown,
     // Being deleted.
     MachineDeleted,
+    DeletionStuck,
     ScaledDown,
     Remediated,
     SetDeleted,

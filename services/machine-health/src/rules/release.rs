@@ -42,7 +42,7 @@ pub(super) fn begin(mut machine: Machine, reason: Reason, message: &str, keep_ho
     machine.reason.clone_from(&reason);
     machine.message.clone_from(&message);
     machine.advice.clear();
-    machine.deletion = Some(Deletion { time: Some(time), reason, message, failed, keep_host, drain_time: None });
+    machine.deletion = Some(Deletion { time: Some(time), reason, message, failed, keep_host, ..Deletion::default() });
     machine
 }
 

@@ -13,7 +13,7 @@ use muster_api::{
     },
 };
 use muster_model::Update;
-use muster_text::sentence;
+use muster_text::{sentence, show_duration};
 
 use super::{
     health::HealthStatus, node_link::NodeLink, objects::MachineObject, reason::Reason, situation::TrackedSituation,
@@ -33,6 +33,9 @@ const UNREADY: [Reason; 2] = [Reason::NodeNotReady, Reason::NodeNotReadyTimeout]
 /// A deletion time is not believed if it is further ahead of the store's clock than this.
 /// [`settle_failure`] waits for proof of that time, and the store cannot prune tombstones meanwhile.
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
+
+/// A deletion that takes longer than this is a problem.
+const STUCK_AFTER: Duration = Duration::from_secs(30 * 60);
 
 /// A reason and a message.
 type Explanation = (String, String);
@@ -55,7 +58,27 @@ pub(super) fn follow(situation: &TrackedSituation, mut machine: Machine, source:
     }
     let began = machine.deletion.as_ref().and_then(|deletion| deletion.time);
     machine.end_time = began.max(source.observe_time).filter(|_| source.is_deleted());
-    settle_failure(situation, machine)
+    let mut update = settle_failure(situation, machine);
+    note_if_stuck(situation, &mut update, source);
+    update
+}
+
+/// Marks a deletion that has lasted too long, and says which step it waits for.
+fn note_if_stuck(situation: &TrackedSituation, update: &mut Update<Machine>, source: &MachineObject) {
+    let machine = &mut update.record;
+    let is_deleting = machine.phase() == Phase::Deleting;
+    let Some(deletion) = &mut machine.deletion else { return };
+    let due = deletion.time.filter(|_| is_deleting).map(|began| began + STUCK_AFTER);
+    deletion.stuck = due.is_some_and(|due| situation.evaluator.proof.reaches(due));
+    if !deletion.stuck {
+        update.deadline = update.deadline.or(due);
+        return;
+    }
+    let step = source.state.deletion_obstacle.clone().unwrap_or_default();
+    let what = format!("The Machine has been deleting for over {}", show_duration(STUCK_AFTER));
+    machine.reason = Reason::DeletionStuck.to_string();
+    machine.message = sentence(what, if step.message.is_empty() { &step.reason } else { &step.message });
+    update.since = due;
 }
 
 /// The deletion as it looks when first seen. An unready Node does not set `failed` here, because that needs proof.

@@ -10,7 +10,10 @@ mod history;
 
 use std::time::Duration;
 
-use muster_api::store::{CommitRequest, Guard, Position, Transaction, Write};
+use muster_api::{
+    format::CONTAINER_LOG,
+    store::{CommitRequest, Guard, Position, Transaction, Write},
+};
 use sqlx::Row;
 use tokio::time::sleep;
 use uuid::Uuid;
@@ -69,10 +72,28 @@ async fn prune(store: &Store, cluster: &str, head: Position, settings: &Retentio
     // Prune the change log first. That needs no commit, so it can free space in a database that is full.
     while with_timeout(prune_change_log(&store.queries, cluster, settings.log_retention)).await? {}
     for (kind, is_record) in with_timeout(ended_kinds(&store.queries, cluster)).await? {
-        let period = if is_record { settings.of_kind(&kind) } else { settings.evidence_retention };
+        let mut period = if is_record { settings.of_kind(&kind) } else { settings.evidence_retention };
+        if kind == CONTAINER_LOG {
+            let budget = i64::from(settings.container_log_budget_mib) << 20;
+            let over_budget = with_timeout(age_over_budget(&store.queries, cluster, budget)).await?;
+            period = over_budget.map_or(period, |age| age.min(period));
+        }
         while with_timeout(prune_entries(store, cluster, head, &kind, period)).await? {}
     }
     with_timeout(beats::prune(&store.queries, cluster)).await
+}
+
+/// The age from which captured logs do not fit in `budget` bytes, if some do not. A log's sequence is its size.
+async fn age_over_budget(pool: &Pool, cluster: &str, budget: i64) -> sqlx::Result<Option<Duration>> {
+    let select = "
+        SELECT extract(epoch FROM now() - create_time)::float8 FROM (
+            SELECT create_time, sum(sequence) OVER (ORDER BY create_time DESC ROWS UNBOUNDED PRECEDING) AS total
+            FROM store.entries WHERE cluster = $1 AND kind = $2 AND create_time IS NOT NULL) logs
+        WHERE total > $3 LIMIT 1";
+    let seconds =
+        sqlx::query_scalar(select).bind(cluster).bind(CONTAINER_LOG).bind(budget).fetch_optional(pool).await?;
+    // An entry ends a moment after its create_time, and pruning counts from its end.
+    Ok(seconds.map(|seconds: f64| Duration::try_from_secs_f64(seconds - 1.0).unwrap_or_default()))
 }
 
 /// The kinds that have ended entries, and whether each is a kind of record. The query skips through the index from one

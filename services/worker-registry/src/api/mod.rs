@@ -8,7 +8,8 @@ mod requests;
 
 use futures::TryStreamExt;
 use muster_api::v1::{worker_registry_server::WorkerRegistry, *};
-use muster_domain_service::{Caller, Changes, Page, Reply};
+use muster_causes::{CauseRule, Symptoms};
+use muster_domain_service::{Caller, Changes, LogChoice, Page, Reply, advise};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response};
 
@@ -18,6 +19,17 @@ impl Api {
     async fn with_heartbeat(&self, mut worker: Worker) -> Reply<Worker> {
         self.add_heartbeats(std::slice::from_mut(&mut worker)).await?;
         Ok(Response::new(worker))
+    }
+}
+
+/// The log of the container of a worker that restarted last.
+fn log_of(worker: &Worker) -> LogChoice {
+    LogChoice {
+        cluster: worker.cluster.clone(),
+        namespace: worker.namespace.clone(),
+        pod: worker.pod.clone().unwrap_or_default(),
+        likely_container: worker.restarts.last().map(|restart| restart.container.clone()).unwrap_or_default(),
+        ..LogChoice::default()
     }
 }
 
@@ -46,9 +58,28 @@ impl WorkerRegistry for Api {
     }
 
     async fn explain_worker(&self, request: Request<ExplainWorkerRequest>) -> Reply<ExplainWorkerResponse> {
-        let (worker, explanation) = self.workers.explain(request.into_inner()).await?;
+        let caller = Caller::of(&request)?;
+        let (worker, mut explanation) = self.workers.explain(request.into_inner()).await?;
+        let is_in_trouble =
+            matches!(worker.phase(), worker::Phase::Starting | worker::Phase::Unready | worker::Phase::Failed);
+        let cause = CauseRule::find(&worker.reason, &Symptoms::of(&worker.message));
+        advise(&mut explanation, cause.filter(|_| is_in_trouble));
+        if worker.restart_count > 0
+            || !worker.restarts.is_empty()
+            || (worker.phase() == worker::Phase::Failed && worker.pod.is_some())
+        {
+            self.reader.add_failing_lines(&caller, &log_of(&worker), &mut explanation).await?;
+        }
         let worker = Some(self.with_heartbeat(worker).await?.into_inner());
         Ok(Response::new(ExplainWorkerResponse { worker, explanation: Some(explanation) }))
+    }
+
+    async fn get_worker_log(&self, request: Request<GetWorkerLogRequest>) -> Reply<ContainerLog> {
+        let worker = self.workers.get(request.get_ref().clone()).await?;
+        let (caller, GetWorkerLogRequest { container, previous, tail_lines, .. }) =
+            (Caller::of(&request)?, request.into_inner());
+        let choice = LogChoice { container, previous, tail_lines, ..log_of(&worker) };
+        self.reader.log(&caller, &choice).await.map(Response::new)
     }
 
     async fn create_worker(&self, request: Request<CreateWorkerRequest>) -> Reply<Worker> {

@@ -7,9 +7,8 @@ mod links;
 mod pool;
 mod worker;
 
-use muster_api::store::{
-    AutoscalerState, DeploymentState, EventState, NodeState, PodState, ReplicaSetState, StatefulSetState,
-};
+use muster_api::store::{AutoscalerState, DeploymentState, NodeState, PodState, ReplicaSetState, StatefulSetState};
+use muster_causes::events::CLAIM_KIND;
 use muster_model::{
     Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, View,
     kinds::{Pools, Workers},
@@ -61,8 +60,10 @@ impl Domain for WorkerDomain {
             }),
             workload_route::<DeploymentState>(Key::Deployment),
             workload_route::<StatefulSetState>(Key::StatefulSet),
-            Follow::objects::<EventState>(|event| Route::default().linked([event.state.object_uid.clone()]))
-                .as_detail(),
+            Follow::events(
+                &[PodState::KIND, CLAIM_KIND, ReplicaSetState::KIND, DeploymentState::KIND, StatefulSetState::KIND],
+                |_| None,
+            ),
             Follow::objects::<NodeState>(|node| Route::default().linked([node.name.clone()])).as_detail(),
             Follow::objects::<AutoscalerState>(|scaler| {
                 Route::default().linked([autoscaler_link(&scaler.namespace, &scaler.state.deployment)])

@@ -1,12 +1,13 @@
 //! What a pool's rules read.
 
 use muster_api::{
-    store::{AutoscalerState, Cause, DeploymentState, EventState, PodState, ReplicaSetState, StatefulSetState},
-    v1::{WorkerPool, worker::Phase},
+    store::{AutoscalerState, Cause, DeploymentState, PodState, ReplicaSetState, StatefulSetState},
+    v1::{Event, WorkerPool, worker::Phase},
 };
-use muster_causes::pod;
+use muster_causes::{events::creation_failures, pod};
 use muster_model::{
     Decision, ObjectUid, Observed, Proof, RecordUid, Scope, View,
+    events::uid_link,
     kinds::{Pools, Workers},
     tracked_uid,
 };
@@ -49,7 +50,9 @@ fn follow<T: Workload>(
     let record = view.guarded_record::<Pools>(&pool_uid);
     let mut private = view.guarded_private::<Pools>(&pool_uid);
     let namespace = workload.last().map_or("", |workload| &workload.namespace);
-    let situation = pool_situation(uid, &pool_uid, namespace, view);
+    let events = workload_events(namespace, uid, view);
+    let situation = pool_situation(&events, &pool_uid, namespace, view);
+    view.keep_events(events);
 
     let mut plan = Plan::default();
     let update = pool::decide(record, &mut private, &workload, &situation, |pool, workload| {
@@ -63,12 +66,7 @@ fn follow<T: Workload>(
     decision
 }
 
-fn pool_situation(
-    workload_uid: &ObjectUid,
-    pool_uid: &RecordUid,
-    namespace: &str,
-    view: &mut View<'_>,
-) -> PoolSituation {
+fn pool_situation(events: &[Event], pool_uid: &RecordUid, namespace: &str, view: &mut View<'_>) -> PoolSituation {
     let mut count = |group: Group| view.count_records::<Workers>(&group.link(pool_uid));
     let to_i32 = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
     let live_phases = [Phase::Starting, Phase::Ready, Phase::Unready, Phase::Stopping];
@@ -80,7 +78,7 @@ fn pool_situation(
         degrading: sample(&Group::Degrading.link(pool_uid), 5, view),
         obstructed: sample(&Group::Obstructed.link(pool_uid), 2, view),
         failed_to_start: view.peek_records::<Workers>(&newest_failures_prefix(pool_uid)).take(failure_count).collect(),
-        creation_failure: creation_failure(workload_uid, view),
+        creation_failure: creation_failure(events),
         pod_proof: view.proof::<PodState>(namespace),
     }
 }
@@ -126,11 +124,15 @@ pub(super) fn owned_pod_proof(namespace: &str, view: &mut View<'_>) -> Proof {
     view.proof::<PodState>(namespace).min(view.proof::<ReplicaSetState>(namespace))
 }
 
-/// The latest failure of a workload, or of one of its ReplicaSets, to create a pod.
-pub(super) fn creation_failure(workload_uid: &ObjectUid, view: &mut View<'_>) -> Option<Cause> {
+/// The Events about a workload and its ReplicaSets.
+pub(super) fn workload_events(namespace: &str, workload_uid: &ObjectUid, view: &mut View<'_>) -> Vec<Event> {
     let sets = view.linked_objects::<ReplicaSetState>(workload_uid);
-    let creators = sets.iter().map(|set| set.uid.as_str()).chain([&**workload_uid]);
-    let events = creators.flat_map(|uid| view.linked_objects::<EventState>(uid));
-    let latest = events.max_by_key(|event| event.state.last_time)?;
-    Some(Cause { time: latest.state.last_time, ..pod::creation_failure(&latest.state) })
+    let uids = sets.iter().map(|set| set.uid.as_str()).chain([&**workload_uid]);
+    uids.flat_map(|uid| view.linked_events(&uid_link(namespace, uid), None)).collect()
+}
+
+/// The latest failure to create a pod, among a workload's Events.
+pub(super) fn creation_failure(events: &[Event]) -> Option<Cause> {
+    let latest = creation_failures(events).max_by_key(|event| event.last_time)?;
+    Some(pod::creation_failure(&latest.message, latest.last_time))
 }

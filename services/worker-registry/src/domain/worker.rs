@@ -2,13 +2,13 @@
 
 use muster_api::store::{DeploymentState, NodeState, PodState, ReplicaSetState, StatefulSetState};
 use muster_model::{
-    Decision, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Scope, Seen, View,
+    Decision, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Scope, Seen, View, events,
     kinds::{Pools, Workers, pod_claim, queue_claim_prefix},
     tracked_uid,
     workload::owning_workload,
 };
 
-use super::pool::{creation_failure, owned_pod_proof};
+use super::pool::{creation_failure, owned_pod_proof, workload_events};
 use crate::rules::{
     self, arrival,
     effect::Effect,
@@ -50,7 +50,11 @@ pub(super) fn follow_pod(
     // A draining worker is decided again at each heartbeat. Others need no decision until their deadline.
     let beat =
         worker.as_ref().and_then(|worker| view.beat::<Workers>(&RecordUid::new(&worker.uid), worker.stop.is_some()));
+    let live_events = pod.last().map(|pod| muster_causes::pod::read_events(pod, view)).unwrap_or_default();
+    view.keep_events(live_events.clone());
+    let kept_events = worker.as_ref().map(|worker| view.guarded_events::<Workers>(&RecordUid::new(&worker.uid)));
     let situation = WorkerSituation {
+        events: events::merge(kept_events.into_iter().flatten().chain(live_events), usize::MAX),
         owner,
         pool,
         node: unready_pod.and_then(|pod| view.linked_objects::<NodeState>(&pod.state.node).pop()),
@@ -76,7 +80,9 @@ pub(super) fn await_pod(uid: &RecordUid, view: &mut View<'_>) -> Decision<Effect
         return Decision::default();
     };
     let pool = view.record_summary::<Pools>(&RecordUid::new(&worker.pool_uid));
-    let failure = worker.workload.as_ref().and_then(|workload| creation_failure(&workload.object_uid(), view));
+    let events =
+        worker.workload.as_ref().map(|workload| workload_events(&worker.namespace, &workload.object_uid(), view));
+    let failure = creation_failure(&events.unwrap_or_default());
     let proof = owned_pod_proof(&worker.namespace, view);
     let update = arrival::await_pod(worker, pool.as_ref(), failure, proof, view.status().acting_since);
     view.decision::<Workers, PodState, _>(Some(update), None)

@@ -44,7 +44,7 @@ fn failure(pod: &Pod, ending: &Cause) -> WorkerStatus {
             (Reason::NodeLost.to_string(), sentence(format!("Its Node {} went", pod.state.node), &cause.message))
         }
         (Some(cause), _) => (cause.reason.clone(), sentence(summary, &cause.message)),
-        (None, Some((container, run))) => (Reason::PodFailed.to_string(), pod::exit(container, run)),
+        (None, Some((container, run))) => (Reason::PodFailed.to_string(), pod::exit(container, run, &[])),
         (None, None) => (Reason::PodFailed.to_string(), "The pod failed.".to_owned()),
     };
     WorkerStatus::new(Phase::Failed, reason, message, ending.time)

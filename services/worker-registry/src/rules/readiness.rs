@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use muster_api::{
     store::{Cause, ContainerState},
-    v1::{Worker, worker::Phase},
+    v1::{Event, Worker, worker::Phase},
 };
-use muster_causes::{KubeReason, pod};
+use muster_causes::{KubeReason, events, pod};
 use muster_text::sentence;
 
 use super::{
@@ -33,7 +33,10 @@ pub(super) fn status(worker: &Worker, pod: &Pod, situation: &WorkerSituation) ->
         let message = format!("Its Node {} is {state}.", node.name);
         return WorkerStatus::new(phase, Reason::NodeLost, message, lost_since.max(phase_since));
     }
-    if let Some(Cause { reason, message, time }) = pod::obstacle(pod).or_else(|| repeated_crash(pod)) {
+    let of_pod = events::about(&situation.events, &pod.reference());
+    if let Some(Cause { reason, message, time }) =
+        pod::obstacle(pod, &situation.events).or_else(|| repeated_crash(pod, &of_pod))
+    {
         return WorkerStatus::new(phase, reason, message, time.max(phase_since));
     }
 
@@ -41,10 +44,12 @@ pub(super) fn status(worker: &Worker, pod: &Pod, situation: &WorkerSituation) ->
     let last_start = pod.state.containers.iter().filter_map(|container| container.running_since).max();
     let had_obstacle = worker.phase() == phase && worker.reason != Reason::WaitingForPod;
     let since = if had_obstacle { phase_since.max(pod.state.schedule_time).max(last_start) } else { phase_since };
+    let probe = events::failing_probe(&of_pod, last_start).filter(|_| last_start.is_some());
     if phase == Phase::Starting {
-        WorkerStatus::new(phase, Reason::Starting, "The pod is starting.", since)
+        WorkerStatus::new(phase, Reason::Starting, probe.unwrap_or_else(|| "The pod is starting.".to_owned()), since)
     } else {
-        WorkerStatus::new(phase, Reason::NotReady, sentence("The pod is not ready", &readiness.message), since)
+        let message = probe.unwrap_or_else(|| sentence("The pod is not ready", &readiness.message));
+        WorkerStatus::new(phase, Reason::NotReady, message, since)
     }
 }
 
@@ -67,11 +72,11 @@ pub(super) fn has_been_ready(worker: &Worker, pod: &Pod) -> bool {
 }
 
 /// A container that has crashed again, in the moment before the kubelet reports CrashLoopBackOff.
-fn repeated_crash(pod: &Pod) -> Option<Cause> {
+fn repeated_crash(pod: &Pod, of_pod: &[&Event]) -> Option<Cause> {
     pod.state.containers.iter().find_map(|container| {
         let run = container.terminated.as_ref().filter(|_| container.restart_count > 0)?;
         let is_finished_init = container.init && !container.sidecar && run.exit_code == 0;
-        let message = format!("{} It is waiting to restart.", pod::exit(container, run));
+        let message = format!("{} It is waiting to restart.", pod::exit(container, run, of_pod));
         (!is_finished_init).then(|| Cause {
             reason: KubeReason::CrashLoopBackOff.to_string(),
             message,

@@ -4,23 +4,32 @@ use muster_api::{
     Time,
     store::ContainerState,
     v1::{
-        Worker,
+        Event, Worker,
         worker::{Phase, Restart},
     },
 };
-use muster_causes::pod;
+use muster_causes::{events, pod};
 use muster_model::Proof;
 
 use super::{health::is_crash_looping, reason::Reason, settings::Limits, situation::Pod, status::WorkerStatus};
 
 const RESTARTS_KEPT: usize = 16;
 
-/// The latest restarts of a pod's containers, oldest first.
-pub(super) fn of(pod: &Pod) -> Vec<Restart> {
+/// The latest restarts of a pod's containers, oldest first. `known` are those that the record has.
+pub(super) fn of(pod: &Pod, events: &[Event], known: &[Restart]) -> Vec<Restart> {
+    let of_pod = events::about(events, &pod.reference());
     let containers = pod.state.containers.iter();
-    let mut restarts: Vec<_> = containers.flat_map(|container| of_container(container, pod.create_time)).collect();
+    let mut restarts: Vec<_> =
+        containers.flat_map(|container| of_container(container, pod.create_time, &of_pod)).collect();
     restarts.sort_by_key(|restart| restart.time);
     restarts.drain(..restarts.len().saturating_sub(RESTARTS_KEPT));
+    // An Event dates only its first and its latest repeat, so only the record still knows why the runs between ended.
+    for restart in restarts.iter_mut().rev().skip(1) {
+        let is_same = |old: &&Restart| (&old.container, old.time) == (&restart.container, restart.time);
+        if let Some(old) = known.iter().find(is_same).filter(|old| old.message.len() > restart.message.len()) {
+            restart.message.clone_from(&old.message);
+        }
+    }
     restarts
 }
 
@@ -28,7 +37,7 @@ pub(super) fn of(pod: &Pod) -> Vec<Restart> {
 ///
 /// A later time comes from a Node whose clock was ahead. Left as it is, that time would count as the latest restart and
 /// hide all the restarts that follow.
-fn of_container(container: &ContainerState, pod_created: Option<Time>) -> Vec<Restart> {
+fn of_container(container: &ContainerState, pod_created: Option<Time>, of_pod: &[&Event]) -> Vec<Restart> {
     // A time from before the pod existed comes from a clock that was behind, and is not used as a cap.
     let plausible = |time: Option<Time>| time.filter(|_| time >= pod_created);
     let mut cap = plausible(container.running_since);
@@ -41,7 +50,7 @@ fn of_container(container: &ContainerState, pod_created: Option<Time>) -> Vec<Re
             time,
             exit_code: run.exit_code,
             reason: run.reason.clone(),
-            message: pod::exit(container, run),
+            message: pod::exit(container, run, of_pod),
         });
     }
     restarts.reverse();
@@ -70,6 +79,6 @@ pub(super) fn crash_loop(worker: &Worker, pod: &Pod, pod_proof: Proof, limits: &
         is_longest && usize::try_from(container.restart_count).is_ok_and(|count| count > limits.crash_loop_restarts)
     };
     let is_loop = has_too_many || is_crash_looping(worker) || pod.state.containers.iter().any(is_backed_off);
-    let message = format!("It keeps restarting, {} times so far. {}", worker.restart_count, last.message);
+    let message = format!("{} The pod has restarted {} times so far.", last.message, worker.restart_count);
     is_loop.then(|| WorkerStatus::new(Phase::Unready, Reason::CrashLoop, message, last.time))
 }

@@ -1,6 +1,6 @@
 //! Whether a pool's pods have its current template, and what keeps them from getting it.
 
-use muster_api::store::{DeploymentState, EventState, RolloutState, StatefulSetState, rollout_state::Hold};
+use muster_api::store::{DeploymentState, RolloutState, StatefulSetState, rollout_state::Hold};
 use muster_causes::{KubeReason, pod};
 use muster_model::ObjectState;
 use muster_text::sentence;
@@ -79,7 +79,7 @@ pub(super) fn progress<T: Workload>(workload: &T) -> Progress {
 /// Why a Deployment's pods or its new ReplicaSet cannot be created, according to the Deployment's status.
 pub(super) fn creation_failure(rollout: &RolloutState) -> Option<Degradation> {
     if let Some(message) = &rollout.pod_refusal {
-        let cause = pod::creation_failure(&EventState { message: message.clone(), ..EventState::default() });
+        let cause = pod::creation_failure(message, None);
         return Some((cause.reason, cause.message));
     }
     let message = rollout.replica_set_refusal.as_ref()?;

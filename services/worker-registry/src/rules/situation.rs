@@ -3,7 +3,7 @@
 use muster_api::{
     Time,
     store::{NodeState, PodState},
-    v1::{ObjectReference, WorkerPool, worker::Heartbeat},
+    v1::{Event, ObjectReference, WorkerPool, worker::Heartbeat},
 };
 use muster_model::{Observed, Proof};
 
@@ -31,6 +31,8 @@ pub(crate) struct WorkerSituation {
     /// The pod's Node. Read only while the pod is not ready.
     pub node: Option<Observed<NodeState>>,
     pub heartbeat: Option<Heartbeat>,
+    /// The Events about the pod and the claims that it waits for.
+    pub events: Vec<Event>,
     pub pod_proof: Proof,
     /// Since when Muster has been up with no break and, for a managed pool, free to write to Kubernetes.
     /// Timeouts that depend on Muster start no earlier, so that an outage of Muster fails no worker.

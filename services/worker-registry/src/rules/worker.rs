@@ -128,5 +128,5 @@ fn copy_details(worker: &mut Worker, pod: &Pod, situation: &WorkerSituation) {
     worker.node.clone_from(&pod.state.node);
     worker.start_time = worker.start_time.or(pod.state.first_ready_time);
     worker.restart_count = pod::restart_count(&pod.state);
-    worker.restarts = restarts::of(pod);
+    worker.restarts = restarts::of(pod, &situation.events, &worker.restarts);
 }

@@ -43,8 +43,6 @@ pub(super) struct Item {
     name: String,
     version: u64,
     deleted: bool,
-    /// Only an Event has one.
-    reason: String,
     json: String,
 }
 
@@ -69,7 +67,6 @@ impl From<Value> for Item {
         Self {
             api_version,
             version: text(&value["metadata"]["resourceVersion"]).parse().unwrap_or(0),
-            reason: text(&value["reason"]),
             uid: text(&value["metadata"]["uid"]),
             namespace: text(&value["metadata"]["namespace"]),
             name: text(&value["metadata"]["name"]),
@@ -86,10 +83,9 @@ impl From<Value> for Item {
 impl Item {
     /// Its kind as the report names it if it is passed over.
     pub(super) fn kind_name(&self) -> String {
-        let name = match (self.api_version.rsplit_once('/'), watched(&self.kind).map(|kind| kind.narrowing)) {
-            (Some((group, _)), _) => format!("{}.{group}", self.kind),
-            (None, Some(Narrowing::Reason(reason))) => format!("{} other than {reason}", self.kind),
-            (None, _) => self.kind.clone(),
+        let name = match self.api_version.rsplit_once('/') {
+            Some((group, _)) => format!("{}.{group}", self.kind),
+            None => self.kind.clone(),
         };
         clip(name, 128)
     }
@@ -97,11 +93,7 @@ impl Item {
     /// `None` if Muster does not judge it.
     pub(super) fn into_object(self, file: &Arc<str>) -> Option<Object> {
         let (kind, group) = find_source(&self.api_version, &self.kind)?;
-        let is_watched = match kind.narrowing {
-            Narrowing::None => true,
-            Narrowing::Reason(reason) => self.reason == reason,
-            Narrowing::Managed | Narrowing::ManagedAndLabelled(_) => false,
-        };
+        let is_watched = kind.narrowing == Narrowing::None;
         let Self { uid, namespace, name, version, deleted, json, .. } = self;
         // A must-gather has a folder for each kind, with a file for each object.
         let is_in_folder_of_kind = folder_of(file).ends_with(kind.plural);

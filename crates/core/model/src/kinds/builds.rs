@@ -4,7 +4,7 @@ use muster_api::{
     Time,
     duration::from_proto,
     holds,
-    store::Key,
+    store::{EventState, Key},
     v1::{
         Build, BuildDefinition, Problem, Span, Transition, attempt,
         build::{FailureClass, Phase},
@@ -16,7 +16,9 @@ use strum::VariantNames;
 
 use super::info::{ApiService, kinds};
 use crate::{
+    ObjectState,
     column::{Columns, Shown},
+    events,
     record::{Field, Kind, Settable, settable},
     record_header, span,
 };
@@ -56,6 +58,7 @@ impl Kind for Builds {
         Field::Text("failure_node", |build| Some(&build.failure_node)),
         Field::Text("output_image", |build| Some(&build.output_image)),
         Field::Flag("details_pending", |build| build.details_pending),
+        Field::Flag("inferred", |build| build.inferred),
         Field::Text("definition_uid", |build| Some(&build.definition_uid)),
         Field::Flag("current", |build| build.current),
         Field::Text("trace_id", |build| Some(&build.trace_id)),
@@ -67,12 +70,16 @@ impl Kind for Builds {
     }
 
     /// A current build names its definition, so that it stays cached and retained for as long as the definition does.
+    /// An inferred build names its Job's Events, because the Job itself may never have been seen.
     fn subject(build: &Build) -> Option<Key> {
         if build.current {
-            Some(Key::new(Definitions::NAME, &build.definition_uid))
-        } else {
-            build.source.as_ref().map(|source| Key::new(&source.kind, &source.uid))
+            return Some(Key::new(Definitions::NAME, &build.definition_uid));
         }
+        let source = build.source.as_ref()?;
+        Some(match build.inferred {
+            true => Key::new(EventState::KIND, &events::observation_id(&build.namespace, &source.uid)),
+            false => Key::new(&source.kind, &source.uid),
+        })
     }
 
     fn problem(build: &Build) -> Option<Problem> {
@@ -126,7 +133,7 @@ fn failure_class(build: &Build) -> Option<&str> {
 pub fn with_termination_message(text: String, build: &Build) -> String {
     let last_failed = build.attempts.iter().rfind(|attempt| attempt.phase() == attempt::Phase::Failed);
     match last_failed.map(|attempt| attempt.termination_message.trim()) {
-        Some(message) if build.phase() == Phase::Failed && !text.contains(message) => {
+        Some(message) if build.phase() == Phase::Failed && !text.contains(message.trim_end_matches('.')) => {
             format!("{text} It wrote: {}", muster_text::clip(message.to_owned(), 300))
         }
         _ => text,

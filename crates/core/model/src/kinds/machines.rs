@@ -92,6 +92,9 @@ impl Kind for Machines {
     fn problem(machine: &Machine) -> Option<Problem> {
         let (severity, state) = match (machine.phase(), machine.health()) {
             (Phase::Failed, _) => (Severity::Error, "FAILED"),
+            (Phase::Deleting, _) if machine.deletion.as_ref().is_some_and(|deletion| deletion.stuck) => {
+                (Severity::Error, "DELETING")
+            }
             (_, Health::Unhealthy) => (Severity::Error, "UNHEALTHY"),
             (_, Health::Suspect) => (Severity::Warning, "SUSPECT"),
             _ => return None,

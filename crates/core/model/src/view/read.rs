@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_api::{
     Time,
-    store::{Beat, Guard, Key},
+    store::{Beat, EventState, Guard, Key},
+    v1::Event,
 };
 use prost::Message;
 
@@ -66,12 +67,13 @@ pub struct View<'a> {
     pub(super) cache: &'a Cache,
     pub(super) failure: Option<&'a Failure>,
     pub(super) reads: Reads,
+    pub(super) events_to_keep: Vec<Event>,
 }
 
 impl<'a> View<'a> {
     /// A view for deciding one key. `failure` is what went wrong the last time that the key was worked on.
     pub fn new(cache: &'a Cache, failure: Option<&'a Failure>) -> Self {
-        Self { cache, failure, reads: Reads::default() }
+        Self { cache, failure, reads: Reads::default(), events_to_keep: Vec::new() }
     }
 
     /// What was read.
@@ -96,6 +98,11 @@ impl<'a> View<'a> {
     pub fn guarded_private<K: Kind>(&mut self, uid: &RecordUid) -> K::Private {
         let trailer = self.guarded_entry(K::NAME, uid).map(|cached| Trailer::of(&cached.body)).unwrap_or_default();
         K::Private::decode(&trailer.private[..]).unwrap_or_default()
+    }
+
+    /// The Events that a record has stored.
+    pub fn guarded_events<K: Kind>(&mut self, uid: &RecordUid) -> Vec<Event> {
+        self.guarded_entry(K::NAME, uid).map(|cached| Trailer::of(&cached.body).events).unwrap_or_default()
     }
 
     /// Whether an object has a [note](crate::note) of this kind.
@@ -123,6 +130,12 @@ impl<'a> View<'a> {
         let mut objects: Vec<_> = cache.linked(T::KIND, link).filter_map(|id| self.readable_object(id)).collect();
         objects.sort_by_key(|object| (object.create_time, object.first_version));
         objects
+    }
+
+    /// The Events that have a link from [`events`](crate::events), and that last happened at or after `since`.
+    pub fn linked_events(&mut self, link: &str, since: Option<Time>) -> Vec<Event> {
+        let events = self.linked_objects::<EventState>(link).into_iter().flat_map(|object| object.state.events);
+        events.filter(|event| event.last_time >= since).collect()
     }
 
     /// Up to `limit` of the records that have a link.
@@ -210,6 +223,17 @@ impl<'a> View<'a> {
     pub fn peek_is_served<T: ObjectState>(&self, namespace: &str) -> bool {
         let mut feeds = self.cache.feeds.values();
         feeds.any(|feed| feed.kind == T::KIND && feed::covers(feed, namespace) && !feed.version.is_empty())
+    }
+
+    /// Whether a kind has a feed in a namespace, and the watcher has the right to read that feed.
+    pub fn peek_is_readable<T: ObjectState>(&self, namespace: &str) -> bool {
+        self.cache.feeds.values().any(|feed| feed.kind == T::KIND && feed::covers(feed, namespace) && !feed.forbidden)
+    }
+
+    /// When the latest coverage gap of a kind in a namespace began and ended, once that gap has closed.
+    pub fn peek_last_gap<T: ObjectState>(&self, namespace: &str) -> Option<(Time, Time)> {
+        let feeds = self.cache.feeds.values().filter(|feed| feed.kind == T::KIND && feed::covers(feed, namespace));
+        feeds.filter_map(|feed| feed.last_gap_start_time.zip(feed.last_gap_end_time)).max()
     }
 
     /// The state of the reconcile loop itself.

@@ -2,14 +2,14 @@
 
 use muster_api::{
     store::{Observation, Write},
-    v1::{ObjectReference, Transition},
+    v1::{Event, ObjectReference, Transition},
 };
 use prost::Message;
 
 use super::read::View;
 use crate::{
-    Decision, Failure, Kind, ObjectState, Observed, Update,
-    history::{self, StoredRecord},
+    Decision, Failure, Kind, ObjectState, Observed, Update, events,
+    history::{self, Attachments, StoredRecord},
     record::worst_problem,
     to_write,
     trailer::Trailer,
@@ -24,9 +24,16 @@ struct Extras<'a> {
     error: Option<&'a str>,
     /// The new private state, encoded. `None` keeps the stored one.
     private: Option<Vec<u8>>,
+    /// Events to add to the stored ones.
+    events: Vec<Event>,
 }
 
 impl View<'_> {
+    /// Stores Events with the record of the next [decision](Self::decision).
+    pub fn keep_events(&mut self, events: impl IntoIterator<Item = Event>) {
+        self.events_to_keep.extend(events);
+    }
+
     /// The decision to store `update`, which a change of `trigger` brought about. It has no writes if nothing differs.
     pub fn decision<K: Kind, T: ObjectState, E>(
         &mut self,
@@ -48,6 +55,7 @@ impl View<'_> {
             trigger: trigger.map(|object| (object.reference(), &**object)),
             error: Some(self.failure.map_or("", Failure::message)),
             private: private.map(|private| private.encode_to_vec()),
+            events: std::mem::take(&mut self.events_to_keep),
         };
         let deadline = update.deadline;
         Decision { writes: Vec::from_iter(self.write::<K>(update, extras)), deadline, ..Decision::default() }
@@ -62,10 +70,10 @@ impl View<'_> {
     fn write<K: Kind>(&mut self, update: Update<K::Record>, extras: Extras<'_>) -> Option<Write> {
         let cached = self.guarded_entry(K::NAME, K::header(&update.record).uid);
         let stored = cached.and_then(|cached| K::Record::decode(&cached.body[..]).ok());
-        let (mut record, private) = match self.failure {
+        let (mut record, private, new_events) = match self.failure {
             // The store refuses what the rule wants, so store only the error that says why.
-            Some(Failure::Commit(_)) => (stored.clone()?, None),
-            _ => (update.record, extras.private),
+            Some(Failure::Commit(_)) => (stored.clone()?, None, Vec::new()),
+            _ => (update.record, extras.private, extras.events),
         };
 
         let old_phase = stored.as_ref().map_or("", |stored| K::header(stored).phase);
@@ -87,7 +95,9 @@ impl View<'_> {
         // An unchanged record is written again if an older release listed its problem otherwise, or not at all.
         let is_listed = trailer.listed_problem == worst_problem::<K>(&record).map_or(0, i32::from);
         let is_private_stored = private.as_ref().is_none_or(|private| trailer.private == *private);
-        if stored.as_ref() == Some(&record) && is_listed && is_private_stored {
+        let events = events::merge(trailer.events.iter().cloned().chain(new_events), events::KEPT_IN_RECORD);
+        let are_events_stored = events.iter().all(|event| events::is_routine(event) || trailer.events.contains(event));
+        if stored.as_ref() == Some(&record) && is_listed && is_private_stored && are_events_stored {
             return None;
         }
 
@@ -100,6 +110,6 @@ impl View<'_> {
         let sequence = trigger.map_or(0, |trigger| trigger.first_version);
         let write = to_write::<K>(stored.as_ref(), &record, sequence, transition);
         let before = cached.map(|cached| StoredRecord { body: &cached.body, update_time: cached.update_time });
-        Some(history::in_order(write, before, private, self.cache.latest))
+        Some(history::in_order(write, before, Attachments { private, events: Some(events) }, self.cache.latest))
     }
 }

@@ -17,6 +17,7 @@ use crate::{
 pub(crate) struct Spec {
     completions: Option<i32>,
     backoff_limit: Option<i32>,
+    active_deadline_seconds: Option<u64>,
     suspend: bool,
 }
 
@@ -63,6 +64,7 @@ impl Source for Jobs {
             completing,
             failing,
             backoff_limit: spec.backoff_limit,
+            time_limit_seconds: spec.active_deadline_seconds,
             resume_time: find_condition(&status.conditions, "Suspended", "False")
                 .and_then(|resumed| resumed.last_transition_time),
             first_start_time: earliest([earlier.first_start_time, status.start_time.filter(|_| !has_ended)]),

@@ -33,6 +33,17 @@ const STEPS: [&str; 6] = [
     "InstanceExists",
 ];
 
+/// The same for the steps of a deletion.
+const DELETION_STEPS: [&str; 7] = [
+    "PreDrainDeleteHookSucceeded",
+    "Drainable",
+    "DrainingSucceeded",
+    "Drained",
+    "VolumeDetachSucceeded",
+    "PreTerminateDeleteHookSucceeded",
+    "Terminable",
+];
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
@@ -147,12 +158,15 @@ impl Source for Machines {
 
         let provision_time = earlier.provision_time.or((is_provisioned || node.is_some()).then_some(provisioned_at));
         let obstacle = STEPS.iter().find_map(|step| find_condition(&conditions, step, "False"));
+        let unfinished_step = || DELETION_STEPS.iter().find_map(|step| find_condition(&conditions, step, "False"));
+        let deletion_obstacle = find_condition(&conditions, "Deleting", "True").or_else(unfinished_step);
         let failed_check = find_condition(&conditions, "HealthCheckSucceeded", "False");
         let same_node_since = earlier.node_seen_time.filter(|_| earlier.node == node);
 
         let mut state = MachineState {
             error: status.errors.cause(earlier.error.clone(), changed_at),
             obstacle: obstacle.map(|found| plausible_cause(found, earlier.obstacle.as_ref(), context.now)),
+            deletion_obstacle: deletion_obstacle.filter(|_| context.delete_time.is_some()).map(Condition::cause),
             check_failed: failed_check.map(|found| plausible_cause(found, earlier.check_failed.as_ref(), context.now)),
             provision_time: provision_time.map(|time| plausible_time(time, None, context.now)),
             start_time: Some(plausible_time(context.create_time, earlier.start_time, context.now)),

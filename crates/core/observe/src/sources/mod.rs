@@ -2,7 +2,6 @@
 
 mod autoscaler;
 mod config_map;
-mod event;
 mod future_time;
 mod health_check;
 mod host;
@@ -16,7 +15,10 @@ mod workloads;
 use muster_api::{store::Observation, v1::ObjectReference};
 use muster_model::ObjectState;
 
-use crate::source_info::{Family, SourceInfo, group_of};
+use crate::{
+    object::group_of,
+    source_info::{Family, SourceInfo},
+};
 
 /// Every Kubernetes kind that Muster watches.
 ///
@@ -31,7 +33,7 @@ pub static SOURCES: &[SourceInfo] = &[
     SourceInfo::of::<autoscaler::Autoscalers>(Family::Pool),
     SourceInfo::of::<config_map::ConfigMaps>(Family::Build),
     SourceInfo::of::<workloads::Deployments>(Family::Pool),
-    SourceInfo::of::<event::Events>(Family::Shared),
+    SourceInfo::EVENTS,
     SourceInfo::of::<health_check::HealthChecks>(Family::Machine),
     SourceInfo::of::<host::Hosts>(Family::Machine),
     SourceInfo::of::<job::Jobs>(Family::Build),
@@ -45,6 +47,8 @@ pub static SOURCES: &[SourceInfo] = &[
 
 /// The source of the objects that have this apiVersion and kind, and the `group` of their feed.
 pub fn find_source(api_version: &str, kind: &str) -> Option<(&'static SourceInfo, &'static str)> {
+    // Both APIs of Events serve the same objects.
+    let api_version = if group_of(api_version) == "events.k8s.io" { "v1" } else { api_version };
     SOURCES.iter().filter(|source| source.kind.eq_ignore_ascii_case(kind)).find_map(|source| {
         let group = source.groups.iter().find(|group| source.api_group(group) == group_of(api_version))?;
         Some((source, *group))

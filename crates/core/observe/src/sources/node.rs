@@ -114,6 +114,10 @@ impl Source for Nodes {
             unready_since: (!is_ready).then_some(unready_since),
             outages,
             unschedulable: spec.unschedulable,
+            openshift_machine: clip(
+                context.annotations.get("machine.openshift.io/machine").cloned().unwrap_or_default(),
+                2 * NAME_BYTES,
+            ),
             taints: spec.taints.into_iter().take(KEPT).map(Into::into).collect(),
         }
     }

@@ -1,7 +1,11 @@
-//! A simulated scheduler and kubelet. It runs no containers: it writes the pod statuses that real ones would.
+//! A simulated scheduler and kubelet. It runs no containers: it writes the pod statuses and Events that real ones would,
+//! and serves logs.
 //!
 //! A pod's annotations under [`crate::manifests::SCRIPT_PREFIX`] say what its containers do, and may be changed while it runs.
 
+mod events;
+mod logs;
+mod script;
 mod step;
 
 use std::time::Duration;
@@ -13,12 +17,25 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
     runtime::{WatchStreamExt, reflector, watcher},
 };
+use muster_connect::grpc::Acceptor;
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 
-pub use self::step::{Action, step};
+pub use self::{
+    events::events,
+    step::{Action, step},
+};
+use crate::{control_plane::ControlPlane, manifests::create};
 
-/// Runs for ever, through restarts of the API server.
-pub async fn run(client: Client) {
+/// Opens the kubelet's port, and returns its task. That runs for ever, through restarts of the API server.
+pub async fn open(cluster: &ControlPlane) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let port = listener.local_addr()?.port();
+    let [certificate, key] = cluster.serving_files();
+    Ok(run(cluster.client.clone(), listener, port, Acceptor::new(certificate, key)?))
+}
+
+async fn run(client: Client, listener: TcpListener, port: u16, acceptor: Acceptor) {
     let ((pods, pod_writer), (nodes, node_writer)) = (reflector::store::<Pod>(), reflector::store::<Node>());
     let pod_events =
         watcher(Api::all(client.clone()), watcher::Config::default()).reflect(pod_writer).map(|event| event.is_ok());
@@ -33,6 +50,9 @@ pub async fn run(client: Client) {
     let work = async {
         loop {
             tokio::time::sleep(Duration::from_millis(50)).await;
+            for node in nodes.state().iter().filter(|node| logs::lacks_address(node, port)) {
+                logs::set_address(client.clone(), node, port).await.ok();
+            }
             let mut ready: Vec<_> =
                 nodes.state().iter().filter(|node| is_ready(node)).map(|node| node.name_any()).collect();
             ready.sort();
@@ -44,11 +64,12 @@ pub async fn run(client: Client) {
             let now = jiff::Timestamp::now();
             let steps = pods.state().into_iter().filter_map(|pod| Some((step(&pod, nodes_for(&pod), now)?, pod)));
             // A write that fails was based on an old version of the pod. The next pass has the new one.
-            let apply = |(action, pod): (Action, std::sync::Arc<Pod>)| apply(client.clone(), pod, action).map(drop);
+            let apply =
+                |(action, pod): (Action, std::sync::Arc<Pod>)| apply(client.clone(), pod, action, now).map(drop);
             futures::stream::iter(steps.map(apply).collect::<Vec<_>>()).buffer_unordered(16).count().await;
         }
     };
-    tokio::join!(follow, work);
+    tokio::join!(follow, work, logs::serve(listener, acceptor, pods.clone()));
 }
 
 fn is_cordoned(node: &Node) -> bool {
@@ -60,7 +81,11 @@ fn is_ready(node: &Node) -> bool {
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-async fn apply(client: Client, pod: std::sync::Arc<Pod>, action: Action) -> kube::Result<()> {
+async fn apply(client: Client, pod: std::sync::Arc<Pod>, action: Action, now: jiff::Timestamp) -> kube::Result<()> {
+    for event in events(&pod, &action, now) {
+        // It exists already if an earlier pass could not change the pod.
+        create(&client, &event).await.ok();
+    }
     let (api, name) = (Api::<Pod>::namespaced(client, &pod.namespace().unwrap_or_default()), pod.name_any());
     match action {
         Action::Bind(node) => {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use muster_text::parse_duration;
 use serde_json::{Value, json};
 
-use crate::manifests::{SCRIPT_PREFIX, stamp};
+use super::script::Script;
+use crate::manifests::stamp;
 
 const RESTART_DELAY: Duration = Duration::from_secs(2);
 
@@ -23,54 +23,9 @@ pub enum Action {
     Remove,
 }
 
-/// What a pod's containers do.
-struct Script<'a> {
-    pod: &'a Pod,
-    spec: &'a PodSpec,
-}
-
-impl Script<'_> {
-    fn value(&self, key: &str) -> Option<&str> {
-        self.pod
-            .annotations()
-            .get(&format!("{SCRIPT_PREFIX}{key}"))
-            .map(String::as_str)
-            .filter(|value| !value.is_empty())
-    }
-
-    /// The number after `word` in the first container's command, so that `sh -c 'sleep 5; exit 3'` does what it says.
-    fn number_in_command(&self, word: &str) -> Option<u32> {
-        let container = self.spec.containers.first()?;
-        let parts = container.command.iter().chain(&container.args).flatten();
-        parts.flat_map(|part| part.split([' ', ';'])).skip_while(|found| *found != word).nth(1)?.parse().ok()
-    }
-
-    /// `None` for ever.
-    fn run_for(&self) -> Option<Duration> {
-        match (self.value("run-for"), self.number_in_command("sleep")) {
-            (Some(text), _) => parse_duration(text).ok(),
-            (None, Some(seconds)) => Some(Duration::from_secs(seconds.into())),
-            (None, None) => {
-                (self.restart_policy() != "Always" || self.exit_code() != 0).then_some(Duration::from_secs(2))
-            }
-        }
-    }
-
-    fn exit_code(&self) -> u32 {
-        self.value("exit-code")
-            .and_then(|code| code.parse().ok())
-            .or_else(|| self.number_in_command("exit"))
-            .unwrap_or(0)
-    }
-
-    fn restart_policy(&self) -> &str {
-        self.spec.restart_policy.as_deref().unwrap_or("Always")
-    }
-}
-
 /// What a pod is due now, given the Nodes that are ready to have it.
 pub fn step(pod: &Pod, ready_nodes: &[String], now: Timestamp) -> Option<Action> {
-    let script = Script { pod, spec: pod.spec.as_ref()? };
+    let script = Script::of(pod)?;
     let status = pod.status.clone().unwrap_or_default();
 
     let Some(node) = script.spec.node_name.as_ref() else {
@@ -129,14 +84,12 @@ pub fn step(pod: &Pod, ready_nodes: &[String], now: Timestamp) -> Option<Action>
             _ => report("Running", json!({"waiting": {"reason": "CrashLoopBackOff"}}), ended, current.restart_count),
         };
     }
-    if let Some(reason) = script.value("waiting") {
+    // A pod whose volume cannot be mounted shows nothing but ContainerCreating. Only an Event says why.
+    let mounting = script.value("mount-error").map(|_| json!({"reason": "ContainerCreating"}));
+    let scripted = script.value("waiting").map(|reason| json!({"reason": reason, "message": "simulated"}));
+    if let Some(waiting) = scripted.or(mounting) {
         state.waiting.is_none().then_some(())?;
-        return report(
-            "Pending",
-            json!({"waiting": {"reason": reason, "message": "simulated"}}),
-            json!(last),
-            current.restart_count,
-        );
+        return report("Pending", json!({"waiting": waiting}), json!(last), current.restart_count);
     }
     let crashed_at = last.terminated.as_ref().and_then(|run| run.finished_at.as_ref()).map(|time| time.0);
     crashed_at.is_none_or(|time| passed(time, RESTART_DELAY)).then_some(())?;

@@ -4,6 +4,7 @@
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
+use muster_sandbox::manifests;
 use serde_json::{Value, json};
 
 use super::etcd::{Etcd, Path, holds_since, merge_condition, text};
@@ -58,6 +59,16 @@ fn create_pod(etcd: &mut Etcd, owner: &Value) {
     let mut pod = child_of(owner, "Pod", &name, owner["spec"]["template"].clone());
     pod["status"] = json!({"phase": "Pending"});
     etcd.create(pod);
+    if owner["kind"] == "Job" {
+        report(etcd, owner, "Normal", "SuccessfulCreate", &format!("Created pod: {name}"));
+    }
+}
+
+/// Writes an Event about the latest version of a Job.
+fn report(etcd: &mut Etcd, job: &Value, kind: &str, reason: &str, message: &str) {
+    if let Some(job) = etcd.get(&Path::of(job)) {
+        etcd.create(manifests::event(&job, kind, reason, message, etcd.now().into()));
+    }
 }
 
 fn job(etcd: &mut Etcd, job: &Value, pods: Vec<Arc<Value>>) -> bool {
@@ -90,6 +101,11 @@ fn job(etcd: &mut Etcd, job: &Value, pods: Vec<Arc<Value>>) -> bool {
             job["status"]["startTime"] = json!(now);
         }
     });
+    if succeeded > 0 {
+        report(etcd, job, "Normal", "Completed", "Job completed");
+    } else if is_out_of_retries {
+        report(etcd, job, "Warning", "BackoffLimitExceeded", "Job has reached the specified backoff limit");
+    }
     let mut active = pods.iter().filter(|pod| is_active(pod));
     if is_suspended {
         active.for_each(|pod| etcd.delete(&Path::of(pod)));

@@ -65,7 +65,12 @@ impl Nodes {
             let is_timed = pod["metadata"]["annotations"][format!("{SCRIPT_PREFIX}run-for")].is_string();
             is_waiting |= is_timed && pod["status"]["phase"] == "Running";
             let candidates = if node.is_string() { &ready } else { &open };
-            match self.pods.of(&pod).and_then(|pod| kubelet::step(pod, candidates, etcd.now().into())) {
+            let (Some(pod), now) = (self.pods.of(&pod), etcd.now().into()) else { continue };
+            let action = kubelet::step(pod, candidates, now);
+            for event in action.iter().flat_map(|action| kubelet::events(pod, action, now)) {
+                etcd.create(event);
+            }
+            match action {
                 Some(Action::Bind(node)) => {
                     let scheduled =
                         json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": etcd.stamp()});

@@ -40,6 +40,15 @@ pub(super) async fn tracked(mut actor: Actor) {
             (3, Some(_)) => actor.pick("Pod", TRACKED).into_iter().for_each(|pod| actor.etcd(|etcd| etcd.delete(&pod))),
             _ => {
                 let mut job = job(&mut actor, &name);
+                // Only Events explain these two.
+                let script: manifests::Script<'_> = match choice {
+                    4 => &[("mount-error", r#"secret "key" not found"#)],
+                    5 | 6 => &[("run-for", "3s"), ("exit-code", "137"), ("probe-error", "connection refused")],
+                    _ => &[],
+                };
+                if !script.is_empty() {
+                    job["spec"]["template"]["metadata"]["annotations"] = manifests::annotations(script).into();
+                }
                 if actor.random.bool() {
                     job["spec"]["ttlSecondsAfterFinished"] = json!(actor.random.u8(..4));
                 }

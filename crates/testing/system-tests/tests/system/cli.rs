@@ -1,7 +1,5 @@
 //! The verbs of `muster`, run as a user runs them, against real services.
 
-use std::process::Stdio;
-
 use muster_sandbox::{
     Program, Sandbox, Service,
     machines::{self, CLUSTER_API_1, METAL3, MachineState},
@@ -9,39 +7,8 @@ use muster_sandbox::{
     metal,
 };
 use serde_json::{Value, json};
-use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::harness::{FOREVER, Lab, PATIENCE, binary, until};
-
-#[derive(Debug)]
-struct Ran {
-    code: i32,
-    out: String,
-    err: String,
-}
-
-impl Ran {
-    /// Asserts the exit code, and that the output of either kind has all these words.
-    #[track_caller]
-    fn says(self, code: i32, words: &[&str]) -> Self {
-        let has = |words: &&str| self.out.contains(words) || self.err.contains(words);
-        assert!(self.code == code && words.iter().all(has), "wanted {code} and {words:?}: {self:#?}");
-        self
-    }
-}
-
-/// Runs `muster` with these variables and no others, so that it never sees the user's kubeconfig.
-async fn run(variables: &[(&str, String)], line: &str, input: &str) -> Ran {
-    let mut command = Command::new(binary());
-    command.args(line.split(' ')).env_clear().env("KUBECONFIG", "/nonexistent").envs(variables.iter().cloned());
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
-    let output = tokio::time::timeout(PATIENCE, child.wait_with_output()).await.expect(line).unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(!format!("{out}{err}").contains(['\u{1b}', '\r', '\u{202e}']), "{out:?} {err:?}");
-    Ran { code: output.status.code().unwrap(), out, err }
-}
+use crate::harness::{FOREVER, Lab, Ran, binary, run, until};
 
 impl Lab {
     async fn managing_default() -> Self {
@@ -52,14 +19,6 @@ impl Lab {
         Service::ALL.into_iter().for_each(|service| lab.set(service, "MUSTER_MANAGE_NAMESPACES", "default"));
         lab.start_all().await;
         lab
-    }
-
-    async fn muster(&self, line: &str) -> Ran {
-        run(&self.urls(), line, "").await
-    }
-
-    async fn muster_until(&self, line: &str, words: &str) -> Ran {
-        until(async || self.muster(line).await, |ran| ran.out.contains(words)).await
     }
 
     async fn apply(&self, flags: &str, documents: &str) -> Ran {

@@ -146,7 +146,11 @@ async fn a_problem_from_before_an_upgrade_is_listed_after_it() {
 
     lab.restart(Service::BuildTracker);
     until(async || listed(&lab).await, |names| names == &["held-up"]).await;
-    until(async || lab.problems().await, |problems| problems.iter().any(|problem| problem["name"] == "held-up")).await;
+    until(
+        async || lab.problems().await,
+        |problems| problems.iter().any(|problem| problem["name"] == "default/held-up"),
+    )
+    .await;
 }
 
 /// Fills a database with every kind of record, and saves it.

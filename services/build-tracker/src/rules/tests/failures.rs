@@ -4,7 +4,7 @@ use muster_testkit::{at, node, refusal};
 use serde_json::json;
 
 use super::*;
-use crate::rules::failure;
+use crate::rules::evidence;
 
 fn node_with(condition: &str, since: &str) -> Object {
     node("node-1").condition(condition, since, "", "")
@@ -23,7 +23,13 @@ fn pod_that_exits_3_is_the_workloads_fault_with_its_container_and_node() {
         (build.attempts[0].exit_code, build.attempts[0].termination_message.as_str()),
         (Some(3), "2 tests failed\n")
     );
-    assert_says(&failure::describe_attempt(&build.attempts[0]), &["ci-1", "FAILED", "code 3", "2 tests failed"]);
+    assert_eq!(
+        evidence::of(&build),
+        [
+            r#"The pod ci-1 on the Node node-1 is FAILED. Its last words were "2 tests failed"."#,
+            "The Job gave up at its backoffLimit."
+        ]
+    );
 }
 
 #[test]
@@ -146,10 +152,7 @@ fn job_that_runs_out_of_time_is_judged_by_what_it_was_doing() {
         assert_eq!(class(world().stop().see(&pod).delete(&killed).see(&out_of_time()).start()), expected);
     }
     let quota = refusal(&job("ci"), "13:19:19", "exceeded quota: compute");
-    assert_eq!(
-        class(world().see(&quota).see(&out_of_time()).delete(&quota).prune(&quota)),
-        "CONFIGURATION QuotaExceeded"
-    );
+    assert_eq!(class(world().see(&quota).see(&out_of_time()).expire_events()), "CONFIGURATION QuotaExceeded");
 }
 
 #[test]
@@ -252,5 +255,8 @@ fn deadline_is_judged_by_the_pod_in_trouble_and_not_by_the_newest() {
 fn failed_job_whose_pods_all_succeeded_does_not_say_that_none_was_seen() {
     let job = out_of_time().set("status/succeeded", 1);
     let build = build(world().see(&job).see(&running().exited("13:29:18", 0, "Completed", "")));
-    assert_eq!(build.message, "The Job failed: It went wrong. Every pod of it that was seen succeeded.");
+    assert_eq!(
+        build.message,
+        "The Job failed: It went wrong. Every pod of it that was seen succeeded. The Job then passed its deadline."
+    );
 }

@@ -1,15 +1,18 @@
 //! Tests of the rules. They start from Kubernetes JSON, and use the watcher's real parsing and the real reconcile engine.
 
 mod details;
+mod events;
 mod failures;
 mod history;
 mod holding;
+mod inferred;
 mod lifecycle;
 mod managed;
 mod nodes;
 mod orders;
 mod pods;
 mod requests;
+mod stuck;
 
 use muster_api::v1::Build;
 use muster_model::kinds::Builds;

@@ -12,6 +12,7 @@ mod nodes;
 mod policies;
 mod release;
 mod remediation;
+mod stuck;
 mod tracked;
 
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! Tests of the rules. Most feed Kubernetes JSON through the watcher's real parsing and the real reconcile engine.
 
 mod arrivals;
+mod events;
 mod lifecycle;
 mod managed;
 mod pools;

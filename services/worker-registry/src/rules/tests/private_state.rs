@@ -66,8 +66,14 @@ fn recovery_from_failed_starts_survives_a_restart_and_an_update_and_is_not_in_th
     let settings = Some(PoolSettings { max_replacements: Some(7), ..PoolSettings::default() });
     let updated = requests::update_pool(&old, WorkerPool { settings, ..old.clone() }, at("13:01:00").unwrap()).unwrap();
     let write = to_write::<Pools>(Some(&old), &updated, 0, Transition::default());
-    let write_over =
-        |body| history::in_order(write.clone(), Some(StoredRecord { body, update_time: None }), None, None);
+    let write_over = |body| {
+        history::in_order(
+            write.clone(),
+            Some(StoredRecord { body, update_time: None }),
+            history::Attachments::default(),
+            None,
+        )
+    };
     world.commit([write_over(&stored_body)]).stop().start();
     assert_eq!(Limits::of(Some(&world.only::<Pools>())).max_replacements, 7);
     assert_eq!(message(&world), "No worker is in trouble.");

@@ -6,6 +6,7 @@ use muster_api::{
     Time,
     store::{Cause, Termination},
 };
+use muster_logs::mask_secrets;
 use muster_text::clip;
 use serde::Deserialize;
 
@@ -23,6 +24,19 @@ pub(crate) struct Spec {
     pub(super) node_selector: BTreeMap<String, String>,
     pub(super) affinity: Affinity,
     pub(super) tolerations: Vec<Toleration>,
+    pub(super) volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Volume {
+    pub persistent_volume_claim: Option<Claim>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Claim {
+    pub claim_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,7 +126,7 @@ impl Run {
         Termination {
             exit_code: self.exit_code,
             reason: clip(self.reason.clone(), NAME_BYTES),
-            message: clip(self.message.clone(), TERMINATION_MESSAGE_BYTES),
+            message: clip(mask_secrets(&self.message).into_owned(), TERMINATION_MESSAGE_BYTES),
             start_time: real(self.started_at),
             end_time: real(self.finished_at),
         }

@@ -7,17 +7,19 @@ mod json;
 mod placement;
 
 use muster_api::store::{Cause, PodState};
+use muster_text::clip;
 
 use self::{
     ending::Ending,
     json::{Spec, Status},
 };
 use crate::{
-    object::earliest,
+    object::{NAME_BYTES, earliest},
     source::{Api, Context, Source},
 };
 
 const CONTAINERS_KEPT: usize = 100;
+const CLAIMS_KEPT: usize = 16;
 
 pub(crate) struct Pods;
 
@@ -58,7 +60,11 @@ impl Source for Pods {
         let unscheduled = status.condition("PodScheduled", "False").filter(|_| spec.node_name.is_empty());
         let placement =
             unscheduled.as_ref().and_then(|_| placement::reduce(&spec.node_selector, spec.affinity, spec.tolerations));
+        let claims = spec.volumes.into_iter().filter_map(|volume| volume.persistent_volume_claim);
+        let awaited_claims = claims.filter(|_| spec.node_name.is_empty()).take(CLAIMS_KEPT);
         PodState {
+            claims: awaited_claims.map(|claim| clip(claim.claim_name, NAME_BYTES)).collect(),
+            time_limit_seconds: spec.active_deadline_seconds,
             succeeded,
             failed,
             kill_time,

@@ -1,6 +1,8 @@
 //! Exactly one Job ever runs, whatever happens around its creation.
 
+use muster_api::v1::build_tracker_client::BuildTrackerClient;
 use nix::sys::signal::Signal;
+use tonic::transport::Endpoint;
 
 use super::*;
 use crate::harness::{Proxy, ProxyFault};
@@ -12,6 +14,7 @@ async fn exactly_one_job_runs_if_the_leader_gets(signal: Signal) {
     let (proxy, pods) = (Proxy::start(&lab).await, PodLog::start(&lab).await);
     let mut leader = lab.another(Service::BuildTracker);
     leader.program.command.env("KUBECONFIG", &proxy.kubeconfig).env("MUSTER_MANAGE_NAMESPACES", "default");
+    let channel = Endpoint::from_shared(leader.grpc.url()).unwrap().connect_lazy();
 
     for (method, after) in [("POST", false), ("POST", true), ("PATCH", false), ("PATCH", true)] {
         lab.kill(Service::BuildTracker);
@@ -22,12 +25,16 @@ async fn exactly_one_job_runs_if_the_leader_gets(signal: Signal) {
             |lease| lease.holder.contains(&id),
         )
         .await;
-        lab.crash(Service::BuildTracker).await;
 
         let name = format!("{method}-{after}").to_lowercase();
         proxy.set(ProxyFault::Hold { method, after });
-        lab.define(definition(&name)).await.unwrap();
+        let build_definition = Some(definition(&name));
+        let request = CreateBuildDefinitionRequest { build_definition, request_id: name.clone(), validate_only: false };
+        let define = async || BuildTrackerClient::new(channel.clone()).create_build_definition(request.clone()).await;
+        until_ok(define, |_| true).await;
         proxy.until_injected(1).await;
+        // The other replica starts only now, or it could take the lease from a leader that is merely slow.
+        lab.restart(Service::BuildTracker);
         leader.program.signal(signal);
         lab.succeed(&name, &image('a')).await;
         lab.no_jobs().await;

@@ -51,7 +51,7 @@ impl Lab {
         let sandbox = Sandbox::new().unwrap();
         let (mut backend, cluster) = tokio::join!(Backend::prepare(sandbox.clone()), ControlPlane::create(&sandbox));
         let (cluster, mut kubelet) = (cluster.unwrap(), JoinSet::new());
-        kubelet.spawn(kubelet::run(cluster.client.clone()));
+        kubelet.spawn(kubelet::open(&cluster).await.unwrap());
         demo::add_nodes(&cluster.client).await.unwrap();
         backend.wiring.kubeconfig = Some(cluster.kubeconfig.clone());
 

@@ -4,6 +4,7 @@
 mod backend;
 mod binary;
 mod collector;
+mod command;
 mod jobs;
 mod lab;
 mod pgbouncer;
@@ -17,6 +18,7 @@ use std::fmt::Debug;
 pub use backend::{Backend, store_at};
 pub use binary::binary;
 pub use collector::{Collector, ReceivedSpan};
+pub use command::{Ran, run};
 pub use jobs::{assert_times_are_the_jobs, run_fleeting_job};
 pub use lab::{FOREVER, Lab, time_at};
 use muster_api::error::Fault;

@@ -10,14 +10,15 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Looks until what it sees is as wanted, and returns that.
 pub async fn until<T: Debug>(mut look: impl AsyncFnMut() -> T, wanted: impl Fn(&T) -> bool) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let began = Instant::now();
     loop {
         let seen = look().await;
         if wanted(&seen) {
             return seen;
         }
-        assert!(Instant::now() < deadline, "gave up waiting; last saw {seen:#?}");
-        sleep(Duration::from_millis(50)).await;
+        assert!(began.elapsed() < PATIENCE, "gave up waiting; last saw {seen:#?}");
+        // A look costs a debug build some 20 ms. So a long wait looks less often, and leaves the cores to other tests.
+        sleep((began.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_millis(500))).await;
     }
 }
 

@@ -79,29 +79,29 @@ async fn no_feed_is_confirmed_while_etcd_is_paused_and_retry_after_is_honoured()
 }
 
 #[tokio::test]
-async fn events_that_share_a_version_all_count_and_a_compaction_is_no_gap() {
+async fn events_outlast_their_expiry_and_a_compaction_is_no_gap() {
     let lab = Lab::start().await;
-    for (name, reason) in
-        [("quota-1", "FailedCreate"), ("quota-2", "FailedCreate"), ("quota-3", "BackOff"), ("quota-4", "FailedCreate")]
-    {
-        let about = json!({"kind": "Job", "namespace": "default", "name": "ci", "uid": "ci"});
+    for name in ["quota-1", "quota-2", "quota-3", "quota-4"] {
+        let about = json!({"kind": "Job", "namespace": "default", "name": name, "uid": name});
+        let reason = if name == "quota-3" { "Resumed" } else { "FailedCreate" };
         let metadata = json!({"name": name});
         lab.create(&json!({"apiVersion": "v1", "kind": "Event", "metadata": metadata, "reason": reason, "involvedObject": about}))
             .await;
     }
-    let names = async || live_observations(&lab, "Event").await.into_iter().map(|it| it.name).collect::<Vec<_>>();
+    let names = async || {
+        let names = live_observations(&lab, "Event").await.into_iter().map(|it| it.name);
+        names.collect::<std::collections::BTreeSet<_>>().into_iter().collect::<Vec<_>>()
+    };
     until(names, |names| *names == ["quota-1", "quota-2", "quota-4"]).await;
 
     // One revision deletes them all, as when their lease expires. The keys are /registry/events/default/quota-*.
     let range = json!({"key": "L3JlZ2lzdHJ5L2V2ZW50cy9kZWZhdWx0L3F1b3RhLQ==", "range_end": "L3JlZ2lzdHJ5L2V2ZW50cy9kZWZhdWx0L3F1b3RhLg=="});
     assert_eq!(call_etcd(&lab, "deleterange", range).await["deleted"], "4");
-    until(names, Vec::is_empty).await;
-    let stored = "SELECT count(*) FROM store.entries WHERE kind = 'Event'";
-    assert_eq!(sqlx::query_scalar::<_, i64>(stored).fetch_one(&mut lab.backend.sql().await).await.unwrap(), 3);
 
     // With no Event at all the checkpoint still keeps up, so a usual compaction stays behind it.
     let revision = new_revision(&lab, "quiet").await;
     until(async || feed(&lab, "Event").await, |feed| feed.checkpoint.parse().is_ok_and(|at: u64| at >= revision)).await;
+    assert_eq!(names().await, ["quota-1", "quota-2", "quota-4"]);
 
     // A compaction right up to the present does overtake it.
     new_revision(&lab, "skipped").await;

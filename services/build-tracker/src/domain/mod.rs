@@ -1,37 +1,38 @@
 //! Connects the rules to the reconcile loop: which entries wake which key, and what each rule reads.
 
-use std::collections::BTreeSet;
+mod reads;
 
 use muster_api::{
-    store::{ConfigMapState, Entry, EventState, JobState, NodeState, PodState, observation::Presence},
+    store::{ConfigMapState, Entry, EventState, JobState, NodeState, PodState},
     v1::{Build, BuildDefinition},
 };
-use muster_causes::KubeReason;
+use muster_causes::events::CLAIM_KIND;
 use muster_model::{
-    BUILT_IN, Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, Seen,
-    Update, View,
+    BUILT_IN, Decision, Domain, Follow, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, RecordUid, Route, Scope,
+    Seen, Update, View, events,
     kinds::{Builds, Definitions},
     marks::BUILD_LABEL,
-    tracked_uid,
+    note, tracked_uid,
 };
 use muster_observe::owner_with_state;
 use muster_telemetry::past;
 use prost::Message;
 
+use self::reads::EVERY_NODE;
 use crate::{
     lifetime, metrics,
     rules::{
         definition, details,
         effect::Effect,
-        managed, nodes,
-        observations::{ConfigMap, Job, Node, NodeCoverage, Observations, Pod},
+        inferred, managed,
+        observations::{ConfigMap, Job, Observations, Pod},
         tracked,
     },
 };
 
 pub(crate) const SERIES_LABEL: &str = "muster.dev/series";
-/// A link that finds every Node. No Node can have this name.
-const EVERY_NODE: &str = "*";
+/// The note that a Job was seen, and rightly has no tracked build. It keeps the Job's Events from making one later.
+const WAS_SEEN: &str = "job_was_seen";
 
 #[derive(Default)]
 pub(crate) struct BuildDomain {
@@ -71,8 +72,12 @@ impl Domain for BuildDomain {
                 None if tracks_pods => Route::to([Key::Pod(pod.object_uid())]),
                 None => Route::nowhere(),
             }),
-            Follow::objects::<EventState>(|event| Route::default().linked([event.state.object_uid.clone()]))
-                .as_detail(),
+            Follow::events(&[JobState::KIND, PodState::KIND, CLAIM_KIND], |events| {
+                let has_verdict =
+                    events.state.object_kind == JobState::KIND && inferred::end_time(&events.state).is_some();
+                has_verdict.then(|| Key::Job(ObjectUid::new(&events.state.object_uid)))
+            }),
+            Follow::notes(WAS_SEEN),
             Follow::objects::<NodeState>(|node| Route::default().linked([node.name.clone(), EVERY_NODE.to_owned()]))
                 .as_detail(),
             Follow::objects::<ConfigMapState>(|map| {
@@ -114,14 +119,41 @@ impl BuildDomain {
     fn decide_job(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
         let job = view.guarded_object::<JobState>(uid).unless(|job| self.jobs.exclusion(job));
         let build = view.guarded_record::<Builds>(&tracked_uid::<Builds>(uid));
-        if let (None, Some(job)) = (&build, job.last())
-            && let Some(build_uid) = job.labels.get(BUILD_LABEL)
-            && managed::is_own_job(view.guarded_record::<Builds>(&RecordUid::new(build_uid)).as_ref(), job)
-        {
-            return Decision::default();
+        let namespace = job.last().map(|job| &job.namespace).or(build.as_ref().map(|build| &build.namespace));
+        let mut events = view.linked_objects::<EventState>(&events::job_link(uid)).into_iter();
+        let events = events.find(|events| namespace.is_none_or(|namespace| events.namespace == *namespace));
+
+        if let (None, Some(last)) = (&build, job.last()) {
+            let build_uid = last.labels.get(BUILD_LABEL).map(|uid| RecordUid::new(uid));
+            let is_own =
+                build_uid.is_some_and(|uid| managed::is_own_job(view.guarded_record::<Builds>(&uid).as_ref(), last));
+            if is_own || matches!(job, Seen::Lost(_, Loss::Excluded(_))) {
+                let unnoted = events.map(|events| events.object_uid()).filter(|uid| !view.guarded_note(WAS_SEEN, uid));
+                let writes =
+                    unnoted.filter(|_| self.jobs.is_everything()).map(|uid| note::<EventState>(WAS_SEEN, &uid));
+                return Decision { writes: Vec::from_iter(writes), ..Decision::default() };
+            }
         }
-        let observed = job.last().map(|job| read_around_job(job, build.as_ref(), view)).unwrap_or_default();
-        let update = tracked::decide_job(build, &job, &observed, &self.series_label);
+
+        // An Event has none of its Job's labels, so it can make a new record only if every Job is in scope.
+        let is_unknown = build.is_none() && matches!(job, Seen::Absent) && self.jobs.is_everything();
+        let mut was_missed = false;
+        if let Some((events, end)) =
+            events.as_ref().filter(|_| is_unknown).and_then(|it| Some((it, inferred::end_time(&it.state)?)))
+        {
+            if !view.proof_in_group::<JobState>(BUILT_IN, &events.namespace).reaches(end) {
+                return Decision { deadline: Some(end), ..Decision::default() };
+            }
+            let gap = view.peek_last_gap::<JobState>(&events.namespace);
+            was_missed = gap.is_some_and(|gap| inferred::ended_in_gap(end, gap))
+                && !view.guarded_note(WAS_SEEN, &events.object_uid());
+        }
+        let inferred_job = events.and_then(|events| inferred::job(&job, build.as_ref(), &events, was_missed));
+        let is_inferred = inferred_job.is_some();
+        let job = inferred_job.map_or(job, |job| Seen::Lost(job, Loss::Vanished));
+
+        let observed = job.last().map(|job| reads::around_job(job, build.as_ref(), view)).unwrap_or_default();
+        let update = tracked::decide_job(build, &job, is_inferred, &observed, &self.series_label);
         job_decision(update, job.last(), &observed, view)
     }
 
@@ -133,8 +165,8 @@ impl BuildDomain {
         };
         let pod = view.guarded_object::<PodState>(uid).unless(exclusion);
         let build = view.guarded_record::<Builds>(&tracked_uid::<Builds>(uid));
-        let mut observed = Observations { pods: Vec::from_iter(pod.last().cloned()), ..Observations::default() };
-        read_nodes(&mut observed, build.as_ref(), false, view);
+        let tracked = pod.last().filter(|_| build.is_some() || !matches!(pod, Seen::Lost(_, Loss::Excluded(_))));
+        let observed = tracked.map(|pod| reads::around_pod(pod, build.as_ref(), view)).unwrap_or_default();
         view.decision::<Builds, _, _>(tracked::decide_pod(build, &pod, &observed, &self.series_label), pod.last())
     }
 
@@ -152,7 +184,7 @@ impl BuildDomain {
         let situation = managed::Situation {
             config_map: definition.as_ref().and_then(|definition| config_map(definition, view)),
             definition,
-            observed: job.last().map(|job| read_around_job(job, Some(&build), view)).unwrap_or_default(),
+            observed: job.last().map(|job| reads::around_job(job, Some(&build), view)).unwrap_or_default(),
             job_proof: view.proof_in_group::<JobState>(BUILT_IN, &build.namespace),
             effect_error: view.effect_error().cloned(),
             may_write: self.managed_namespaces.contains(&build.namespace),
@@ -208,53 +240,4 @@ fn config_map_link(namespace: &str, name: &str) -> String {
 fn config_map(definition: &BuildDefinition, view: &mut View<'_>) -> Option<ConfigMap> {
     let name = Some(&definition.input_config_map).filter(|name| !name.is_empty())?;
     view.linked_objects(&config_map_link(&definition.namespace, name)).into_iter().rfind(ConfigMap::is_present)
-}
-
-/// Reads a Job's pods and Events, and the Nodes that bear on them.
-fn read_around_job(job: &Job, build: Option<&Build>, view: &mut View<'_>) -> Observations {
-    let failure = job.state.failing.as_ref().or(job.state.failed.as_ref());
-    let mut observed = Observations {
-        pods: view.linked_objects(&job.uid),
-        failed_creates: view.linked_objects(&job.uid),
-        pod_proof: view.proof::<PodState>(&job.namespace),
-        give_up_time: failure.and_then(|failure| failure.time),
-        ..Observations::default()
-    };
-    let job_timed_out = failure.is_some_and(|failure| failure.reason == KubeReason::DeadlineExceeded);
-    read_nodes(&mut observed, build, job_timed_out, view);
-    observed
-}
-
-/// Reads Nodes only for pods that ended without succeeding, so that a change to a Node does not wake every build.
-fn read_nodes(observed: &mut Observations, build: Option<&Build>, job_timed_out: bool, view: &mut View<'_>) {
-    let is_unsuccessful = |pod: &&Pod| {
-        let has_ended = pod.state.failed.is_some() || pod.deletion_began().is_some() || observed.give_up_time.is_some();
-        has_ended && pod.state.succeeded.is_none()
-    };
-    let (unscheduled, scheduled): (Vec<&Pod>, Vec<&Pod>) =
-        observed.pods.iter().filter(is_unsuccessful).partition(|pod| pod.state.node.is_empty());
-    let names: BTreeSet<&String> = scheduled.iter().map(|pod| &pod.state.node).collect();
-    observed.nodes = names.into_iter().flat_map(|name| watched_nodes(name, view)).collect();
-
-    // Only a complete list of Nodes can explain a pod whose Node was not seen, or a pod that timed out unscheduled.
-    let seen: BTreeSet<&String> = observed.nodes.iter().map(|node| &node.name).collect();
-    let on_unseen_nodes = scheduled.into_iter().filter(|pod| !seen.contains(&pod.state.node));
-    let timed_out_unscheduled = if job_timed_out { unscheduled } else { Vec::new() };
-    let unexplained: Vec<&Pod> = on_unseen_nodes.chain(timed_out_unscheduled.iter().copied()).collect();
-    if unexplained.is_empty() || build.is_some_and(|build| nodes::has_all_node_facts(build, &unexplained)) {
-        return;
-    }
-    // WatchOptions Nodes is optional, so no deadline may wait for their feed.
-    let proof = view.without_awaiting(|view| view.proof::<NodeState>(""));
-    observed.node_coverage = if proof.exists() { NodeCoverage::Listed(proof) } else { NodeCoverage::Unlisted };
-    if proof.exists() && !timed_out_unscheduled.is_empty() {
-        observed.all_nodes = watched_nodes(EVERY_NODE, view);
-    }
-}
-
-/// The Nodes that have a link, apart from Nodes that are no longer watched: their last states may be long outdated.
-fn watched_nodes(link: &str, view: &mut View<'_>) -> Vec<Node> {
-    let mut nodes: Vec<Node> = view.linked_objects(link);
-    nodes.retain(|node| node.presence() != Presence::OutOfScope);
-    nodes
 }

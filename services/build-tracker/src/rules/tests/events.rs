@@ -1,0 +1,82 @@
+//! The causes that only Events show, and the limits on what an Event may change.
+
+use muster_testkit::event;
+
+use super::*;
+
+const NO_SECRET: &str = r#"MountVolume.SetUp failed for volume "key" : secret "key" not found"#;
+
+fn creating() -> Object {
+    its_pod().waiting("ContainerCreating", "")
+}
+
+fn liveness_kill() -> [Object; 2] {
+    [
+        event(&its_pod(), "13:19:50", "Unhealthy", "Liveness probe failed: connection refused"),
+        event(&its_pod(), "13:19:51", "Killing", "Container main failed liveness probe").set("type", "Normal"),
+    ]
+}
+
+#[test]
+fn pod_that_cannot_start_is_classed_by_what_happened_in_any_order_and_after_its_events_expire() {
+    for (reason, message, expected) in [
+        ("FailedMount", NO_SECRET, "CONFIGURATION FailedMount"),
+        ("FailedMount", "mount failed: Connection timed out", "INFRASTRUCTURE FailedMount"),
+        ("FailedAttachVolume", "Multi-Attach error for volume \"data\"", "INFRASTRUCTURE FailedAttachVolume"),
+        ("FailedCreatePodSandBox", "no IP addresses available in range", "INFRASTRUCTURE FailedCreatePodSandBox"),
+        ("Failed", "Failed to pull image \"a\": 429 Too Many Requests", "INFRASTRUCTURE ImagePullBackOff"),
+        ("Failed", "Failed to pull image \"a\": manifest unknown", "CONFIGURATION ImagePullBackOff"),
+    ] {
+        let steps = [event(&its_pod(), "13:19:25", reason, message), creating(), out_of_time()];
+        for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+            let mut world = world();
+            world.confirm("13:00:00").clock("13:29:20");
+            order.iter().fold(&mut world, |world, step| world.see(&steps[*step]));
+            world.delete(&creating().deleting("13:29:19")).confirm("13:30:00").expire_events();
+            assert_eq!((class(&world).as_str(), build(&world).details_pending), (expected, false), "{order:?}");
+            assert_says(&build(&world).message, &[message]);
+            assert_eq!(world.kept_events::<Builds>(), [reason]);
+        }
+    }
+}
+
+#[test]
+fn failed_mount_is_an_obstacle_until_the_pod_gets_further() {
+    let mut world = world();
+    world.see(&started()).see(&creating()).see(&event(&its_pod(), "13:19:25", "FailedMount", NO_SECRET));
+    assert_eq!(state(&world), "PENDING FailedMount");
+    world.see(&event(&its_pod(), "13:19:28", "Pulling", "Pulling image").set("type", "Normal"));
+    assert_eq!(state(&world), "PENDING Starting");
+}
+
+#[test]
+fn exit_137_waits_for_events_and_is_then_the_probes_doing() {
+    let mut world = world();
+    world.confirm("13:00:00").clock("13:20:03").see(&gave_up()).see(&running().exited("13:20:00", 137, "Error", ""));
+    assert!(build(world.confirm_kind("Pod", "13:20:10").confirm_kind("Node", "13:20:10")).details_pending);
+    liveness_kill().iter().fold(&mut world, World::see).confirm("13:20:20");
+    assert_eq!((class(&world).as_str(), build(&world).details_pending), ("WORKLOAD LivenessProbeFailed", false));
+    assert_says(&build(&world).message, &["failed its liveness probe: connection refused"]);
+}
+
+#[test]
+fn event_overrides_no_objects_own_word_and_no_settled_class() {
+    let preempted = event(&its_pod(), "13:20:00", "Preempted", "Preempted by a pod");
+    let mut exited = world();
+    exited.see(&preempted).see(&gave_up()).see(&running().exited("13:20:00", 3, "Error", ""));
+    assert_eq!(class(&exited), "WORKLOAD NonZeroExit");
+
+    let mut settled = world();
+    settled.clock("13:20:03").see(&gave_up()).delete(&running().deleting("13:20:00")).confirm("13:21:00");
+    assert_eq!(class(settled.see(&preempted)), "UNKNOWN PodDeleted");
+    assert_eq!(settled.kept_events::<Builds>(), ["Preempted"]);
+
+    let forged = event(&started(), "13:20:00", "Completed", "Job completed");
+    assert_eq!(state(world().see(&started()).see(&running()).see(&forged).confirm("13:30:00")), "RUNNING Running");
+}
+
+#[test]
+fn event_from_another_namespace_counts_for_nothing() {
+    let foreign = event(&its_pod(), "13:19:25", "FailedMount", NO_SECRET).set("metadata/namespace", "other");
+    assert_eq!(state(world().see(&started()).see(&creating()).see(&foreign)), "PENDING Starting");
+}
