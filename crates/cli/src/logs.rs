@@ -114,7 +114,7 @@ impl Excerpt {
         if text.bytes().filter(|byte| *byte == 0).count() * 4 > text.len() || bytes.starts_with(b"\x1f\x8b") {
             bail!("{}: {}", cannot_read(), text_file::NOT_TEXT);
         }
-        let excerpt = escape_lines(&CleanLog::new(text.as_bytes()).excerpt(EXCERPT_CHARS));
+        let excerpt = escape_lines(&CleanLog::new(text.as_bytes()).excerpt());
         Ok(print(&excerpt.chars().take(EXCERPT_CHARS).collect::<String>())?)
     }
 }

@@ -50,7 +50,7 @@ pub fn obstacle(pod: &Observed<PodState>, events: &[Event]) -> Option<Cause> {
     let of_pod = events::about(events, &pod.reference());
     let claim = events::claim_obstacle(events, &pod.state.claims);
     let Some(mut own) = reported_obstacle(pod, &of_pod) else {
-        let steps = [Step::AttachingVolumes, Step::MountingAndNetworking];
+        let steps = [Step::AttachingVolumes, Step::MountingAndNetworking, Step::PullingImages];
         return claim
             .or_else(|| events::start_obstacle(&of_pod, &steps))
             .filter(|_| pod.state.first_start_time.is_none());

@@ -2,7 +2,13 @@
 
 use std::borrow::Cow;
 
-use crate::{excerpt, mask::mask_secrets};
+use crate::{
+    excerpt::{EXCERPT_CHARS, excerpt},
+    mask::mask_secrets,
+};
+
+const SHORT_EXCERPT_CHARS: usize = 1500;
+const SHORT_EXCERPT_LINES: usize = 20;
 
 /// A log as plain text: valid UTF-8, with no terminal escapes, and with secrets of known shapes masked.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,9 +41,14 @@ impl CleanLog {
         }
     }
 
-    /// The failing lines, in at most `chars` characters. The most telling passage comes first.
-    pub fn excerpt(&self, chars: usize) -> String {
-        excerpt::excerpt(&self.0, chars)
+    /// The failing lines, in at most [`EXCERPT_CHARS`] characters. The most telling passage comes first.
+    pub fn excerpt(&self) -> String {
+        excerpt(&self.0, EXCERPT_CHARS, usize::MAX)
+    }
+
+    /// An excerpt that fits on one screen with the rest of an explanation.
+    pub(crate) fn short_excerpt(&self) -> String {
+        excerpt(&self.0, SHORT_EXCERPT_CHARS, SHORT_EXCERPT_LINES)
     }
 
     /// The length in bytes.

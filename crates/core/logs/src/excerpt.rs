@@ -23,12 +23,19 @@ const KEPT_BEFORE_END: f32 = 0.985;
 /// Weight below this counts as none. Arithmetic on far smaller floats is slow.
 const NEGLIGIBLE: f32 = 1e-6;
 
-pub(crate) fn excerpt(log: &str, chars: usize) -> String {
+pub(crate) fn excerpt(log: &str, chars: usize, line_count: usize) -> String {
     // A long line is cut, so that one line cannot fill the excerpt.
     let shorten = |line| shorten(line, chars / 3);
-    let lines: Vec<&str> = log.lines().map(str::trim_end).filter(|line| !line.is_empty()).map(shorten).collect();
-    let weights = weigh(&lines);
-    let kept = choose(&lines, &weights, chars);
+    let mut lines: Vec<&str> = log.lines().map(str::trim_end).filter(|line| !line.is_empty()).map(shorten).collect();
+    lines.dedup();
+    let signs = weigh_signs(&lines);
+    let mut weights = weigh(&signs);
+    // The clearest error is shown however much output came after it.
+    let errors = (0..lines.len()).filter(|line| signs[*line].is_clear_error);
+    if let Some(clearest) = errors.max_by(|a, b| signs[*a].error.total_cmp(&signs[*b].error)) {
+        weights[clearest] = f32::MAX;
+    }
+    let kept = choose(&lines, &weights, chars, line_count);
 
     let mut passages: Vec<&[usize]> = kept.chunk_by(|line, next| line + 1 == *next).collect();
     let peak = |passage: &[usize]| passage.iter().map(|line| weights[*line]).fold(0.0, f32::max);
@@ -42,20 +49,19 @@ fn shorten(line: &str, bytes: usize) -> &str {
 }
 
 /// How likely each line is to be part of the failure.
-fn weigh(lines: &[&str]) -> Vec<f32> {
-    let signs = weigh_signs(lines);
+fn weigh(signs: &[SignWeight]) -> Vec<f32> {
     let fade = |weight: f32, kept: f32| if weight < NEGLIGIBLE { 0.0 } else { weight * kept };
     // Errors that stand together count for more than one error, but for less than their sum.
     let combine = |a: f32, b: f32| a.max(b) + 0.3 * a.min(b);
 
-    let mut weights = Vec::with_capacity(lines.len());
+    let mut weights = Vec::with_capacity(signs.len());
     let mut from_above = 0.0;
-    for sign in &signs {
+    for sign in signs {
         from_above = combine(fade(from_above, KEPT_AFTER_ERROR), sign.error);
         weights.push(from_above);
     }
     let (mut from_below, mut from_exit, mut from_end) = (0.0, 0.0, 1.0);
-    for (weight, sign) in weights.iter_mut().zip(&signs).rev() {
+    for (weight, sign) in weights.iter_mut().zip(signs).rev() {
         from_below = combine(fade(from_below, KEPT_BEFORE_ERROR), sign.error);
         from_exit = fade(from_exit, KEPT_BEFORE_EXIT).max(sign.exit);
         from_end = fade(from_end, KEPT_BEFORE_END);
@@ -69,6 +75,7 @@ fn weigh(lines: &[&str]) -> Vec<f32> {
 struct SignWeight {
     error: f32,
     exit: f32,
+    is_clear_error: bool,
 }
 
 fn weigh_signs(lines: &[&str]) -> Vec<SignWeight> {
@@ -87,7 +94,7 @@ fn weigh_signs(lines: &[&str]) -> Vec<SignWeight> {
         // A line that the log often repeats is noise, and a run usually ends soon after its failure.
         let distance_to_end = 1.0 + (lines.len() - index) as f32 / 100.0;
         let discount = (repeats[usize::from(shape)] * distance_to_end).sqrt();
-        SignWeight { error: error / discount, exit: exit / discount }
+        SignWeight { error: error / discount, exit: exit / discount, is_clear_error: error >= 1.0 }
     };
     lines.iter().zip(shapes).enumerate().map(weigh).collect()
 }
@@ -99,8 +106,8 @@ fn shape(line: &str) -> u16 {
 }
 
 /// The indexes of the lines that fit in the excerpt, in order.
-fn choose(lines: &[&str], weights: &[f32], mut room: usize) -> Vec<usize> {
-    if lines.iter().map(|line| line.len() + 1).sum::<usize>() <= room {
+fn choose(lines: &[&str], weights: &[f32], mut room: usize, line_count: usize) -> Vec<usize> {
+    if lines.len() <= line_count && lines.iter().map(|line| line.len() + 1).sum::<usize>() <= room {
         return (0..lines.len()).collect();
     }
     // A line of this length is worth half as much as an empty one. Longer lines are shown only once.
@@ -123,7 +130,7 @@ fn choose(lines: &[&str], weights: &[f32], mut room: usize) -> Vec<usize> {
         let line = lines[index];
         let starts_passage = !kept.contains(&(index + 1)) && !kept.contains(&index.wrapping_sub(1));
         let chars = line.chars().count() + 1 + if starts_passage { GAP.chars().count() } else { 0 };
-        if chars <= room && (line.len() < SHORT_LINE || shown.insert(line)) {
+        if chars <= room && kept.len() < line_count && (line.len() < SHORT_LINE || shown.insert(line)) {
             room -= chars;
             kept.insert(index);
         }
@@ -136,7 +143,7 @@ mod tests {
     use super::*;
 
     fn excerpt(log: &str) -> String {
-        super::excerpt(log, EXCERPT_CHARS)
+        super::excerpt(log, EXCERPT_CHARS, usize::MAX)
     }
 
     fn filler(lines: usize) -> String {
@@ -148,6 +155,15 @@ mod tests {
         let failure = "Traceback (most recent call last):\n  File \"app.py\", line 3\nKeyError: 'user'\n";
         let found = excerpt(&[&filler(5000), failure, &filler(500)].concat());
         assert!(found.split(GAP).next().unwrap().contains(failure), "{found}");
+    }
+
+    #[test]
+    fn a_short_excerpt_leads_with_the_only_error_however_much_followed_it() {
+        for after in [filler(5000), "compiling\n".repeat(5000), (0..5000).map(|number| format!("{number}\n")).collect()]
+        {
+            let found = super::excerpt(&["error: undefined symbol\n", &after].concat(), 1500, 20);
+            assert!(found.starts_with("error: undefined symbol\n") && found.lines().count() <= 22, "{found}");
+        }
     }
 
     #[test]
@@ -164,7 +180,7 @@ mod tests {
 
     #[test]
     fn no_log_gives_more_than_the_limit() {
-        for log in ["é".repeat(100_000), "a\n".repeat(100_000), "error\nfine\n\n".repeat(9000), filler(9000)] {
+        for log in ["é".repeat(100_000), "a\nb\n".repeat(50_000), "error\nfine\n\n".repeat(9000), filler(9000)] {
             let chars = excerpt(&log).chars().count();
             assert!((1..=EXCERPT_CHARS).contains(&chars), "{chars}");
         }

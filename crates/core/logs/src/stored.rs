@@ -13,13 +13,12 @@ use muster_api::{
 };
 use prost::Message;
 
-use crate::{clean::CleanLog, excerpt::EXCERPT_CHARS};
+use crate::clean::CleanLog;
 
 /// How much of the end of a log is searched for the failing lines.
 pub const READ_BYTES: usize = 1 << 20;
 /// How much of the end of a log is stored.
 const TAIL_BYTES: usize = 64 << 10;
-const FAILING_LINES_CHARS: usize = 1500;
 /// How many of a container's runs keep their logs.
 const RUNS_KEPT: i32 = 2;
 /// What an entry takes on disk besides its body, with its indexes.
@@ -33,8 +32,8 @@ pub fn with_text(log: ContainerLog, written: &[u8], is_cut: bool) -> ContainerLo
     let text = clean.tail(TAIL_BYTES).to_owned();
     ContainerLog {
         truncated: is_cut || text.len() < clean.len(),
-        excerpt: clean.excerpt(EXCERPT_CHARS),
-        failing_lines: clean.excerpt(FAILING_LINES_CHARS),
+        excerpt: clean.excerpt(),
+        failing_lines: clean.short_excerpt(),
         text,
         ..log
     }

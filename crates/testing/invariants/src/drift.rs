@@ -70,9 +70,12 @@ impl Checker {
 
     fn compare_build(&self, build: &Build, job: Option<&ObjectHistory>) -> Result<(), String> {
         let job = job.ok_or("it has no Job")?;
-        let has_started = |pod: &ObjectHistory| {
-            pod.owner() == job.uid() && pod.states().any(|json| !["", "Pending"].contains(&text(json, "/status/phase")))
+        // A pod that is deleted while it waits becomes Failed without ever having run.
+        let shows_run = |pod: &Value| {
+            ["Running", "Succeeded"].contains(&text(pod, "/status/phase"))
+                || !text(pod, "/status/containerStatuses/0/state/terminated/startedAt").is_empty()
         };
+        let has_started = |pod: &ObjectHistory| pod.owner() == job.uid() && pod.states().any(shows_run);
         let phase = match () {
             () if holds_since(job.last(), "Complete").is_some() => "SUCCEEDED",
             () if holds_since(job.last(), "Failed").is_some() => "FAILED",

@@ -1,4 +1,5 @@
-//! `ExplainBuild`: the explanation that every record has, plus the attempts, the failing lines and the other builds that the Node failed.
+//! `ExplainBuild`: the explanation that every record has, plus the attempts, the failing lines and the other builds
+//! that the Node failed.
 
 use std::time::Duration;
 

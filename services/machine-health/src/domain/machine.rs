@@ -113,10 +113,9 @@ fn tracked_situation(
 ) -> TrackedSituation {
     let (group, namespace) = (&source.group, &source.namespace);
     let (host_link, host_namespace) = hosts::of_tracked(machine, source, view).unzip();
-    let mut proof = view
-        .proof_in_group::<MachineState>(group, namespace)
-        .min(view.proof_in_group::<HealthCheckState>(group, namespace))
-        .min(view.proof::<NodeState>(""));
+    let machine_proof = view.proof_in_group::<MachineState>(group, namespace);
+    let mut proof =
+        machine_proof.min(view.proof_in_group::<HealthCheckState>(group, namespace)).min(view.proof::<NodeState>(""));
     if let Some(namespace) = host_namespace {
         proof = proof.min(view.proof::<HostState>(&namespace));
     }
@@ -136,5 +135,5 @@ fn tracked_situation(
     };
     applied.node_conditions = node.map(|node| node.conditions.clone()).unwrap_or_default();
     applied.is_exempt_from_checks = source.owner.is_none() || source.state.paused || source.state.skips_remediation;
-    TrackedSituation { evaluator: applied.evaluator(proof), node_link, unready_since, host_link, set }
+    TrackedSituation { machine_proof, evaluator: applied.evaluator(proof), node_link, unready_since, host_link, set }
 }

@@ -6,7 +6,7 @@ use muster_api::{
     Time,
     v1::{HostTemplate, Machine},
 };
-use muster_model::{RecordUid, Scope};
+use muster_model::{Proof, RecordUid, Scope};
 
 use super::{
     health::HealthEvaluator, host, host_link::HostLink, node_link::NodeLink, objects::BareMetalHost, reason::Reason,
@@ -14,6 +14,8 @@ use super::{
 
 pub(crate) struct TrackedSituation {
     pub evaluator: HealthEvaluator,
+    /// The proof of the Machine's own feed. The evaluator's also waits for Nodes, hosts and health checks.
+    pub machine_proof: Proof,
     pub node_link: NodeLink,
     /// Since when the Machine's Node has been unready. This stays set after the Node is deleted.
     pub unready_since: Option<Time>,

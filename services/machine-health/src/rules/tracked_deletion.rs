@@ -69,7 +69,7 @@ fn note_if_stuck(situation: &TrackedSituation, update: &mut Update<Machine>, sou
     let is_deleting = machine.phase() == Phase::Deleting;
     let Some(deletion) = &mut machine.deletion else { return };
     let due = deletion.time.filter(|_| is_deleting).map(|began| began + STUCK_AFTER);
-    deletion.stuck = due.is_some_and(|due| situation.evaluator.proof.reaches(due));
+    deletion.stuck = due.is_some_and(|due| situation.machine_proof.reaches(due));
     if !deletion.stuck {
         update.deadline = update.deadline.or(due);
         return;

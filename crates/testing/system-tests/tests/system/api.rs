@@ -46,7 +46,9 @@ async fn records_are_listed_fetched_and_explained_and_the_sql_views_agree() {
 
     let explanation = lab.explain(&failed).await;
     assert!(
-        explanation.summary.starts_with("The build default/two is FAILED (BackoffLimitExceeded)."),
+        explanation
+            .summary
+            .starts_with("The build default/two is FAILED (WORKLOAD). The container main exited with code 1"),
         "{explanation:?}"
     );
     let last = explanation.transitions.last().unwrap();

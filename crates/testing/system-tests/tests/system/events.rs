@@ -18,8 +18,8 @@ async fn jobs_that_go_while_muster_is_blind_get_their_outcomes_from_events() {
     lab.catch_up().await;
     lab.kill(Service::KubeWatcher);
     lab.finish(&known, "3").await;
-    run_fleeting_job(&lab, "unknown").await;
     lab.gone(&known).await;
+    run_fleeting_job(&lab, "unknown").await;
     lab.cluster.start().await.unwrap();
     lab.restart(Service::KubeWatcher);
 

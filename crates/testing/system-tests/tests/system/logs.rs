@@ -30,6 +30,7 @@ async fn logs_outlast_their_pods_masked_and_only_where_they_are_wanted() {
     lab.create(&job("passes", &[("run-for", "0s"), ("log", "all is well\n")])).await;
     let failed = lab.create(&failing("fails", &log)).await;
     lab.muster_until("logs build fails", "two").await;
+    lab.build("fails", "FAILED").await;
     lab.delete(&failed).await;
     lab.gone(&failed).await;
 
@@ -81,6 +82,7 @@ async fn logs_outlast_their_pods_masked_and_only_where_they_are_wanted() {
     lab.muster("logs unheard").await.says(1, &["capture is off"]);
     assert!(stored_logs(&lab).await >= 3);
     lab.set(Service::StateStore, "MUSTER_CONTAINER_LOG_BUDGET_MIB", "0");
+    lab.set(Service::StateStore, "MUSTER_EVIDENCE_RETENTION", "2s");
     lab.crash(Service::StateStore).await;
     until(async || stored_logs(&lab).await, |count| *count == 0).await;
     lab.build("fails", "FAILED").await;

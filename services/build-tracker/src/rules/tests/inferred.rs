@@ -14,7 +14,7 @@ fn lost_build_is_corrected_whether_the_event_comes_before_the_loss_or_long_after
     for (reason, expected) in [("Completed", "SUCCEEDED Completed"), ("DeadlineExceeded", "FAILED DeadlineExceeded")] {
         let (mut early, mut late) = (world(), world());
         early.see(&started()).see(&verdict(reason)).clock("13:25:00").vanish(&started());
-        late.see(&started()).clock("13:25:00").vanish(&started()).prune(&started());
+        late.see(&started()).close_gap("Job", "13:20:00", "13:25:00").vanish(&started()).prune(&started());
         assert!(state(&late).starts_with("LOST"));
         late.see(&verdict(reason));
         for world in [&mut early, &mut late] {

@@ -92,7 +92,7 @@ fn details_wait_for_a_node_feed_that_is_behind_but_not_for_ever() {
         let mut world = world();
         world.see(&ready("a")).confirm("13:05:00").clock("13:29:20");
         world.delete(&unscheduled(SOME_TAINT)).see(&out_of_time()).confirm_kind("Pod", "13:29:30");
-        assert!(build(&world).details_pending);
+        assert!(build(world.confirm_kind("Event", "13:29:30")).details_pending);
         world
     };
     assert_eq!(class(behind().see(&unready("a"))), "INFRASTRUCTURE Unschedulable");

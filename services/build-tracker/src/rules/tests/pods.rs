@@ -72,7 +72,8 @@ fn build_that_its_deadline_kills_gains_no_step_before_its_end() {
 fn obstacle_is_over_once_the_container_is_started() {
     let mut world = world();
     world.see(&gave_up()).see(&its_pod().waiting("ErrImagePull", "slow registry"));
-    assert_eq!(class(world.see(&its_pod().exited("13:20:00", 128, "StartError", "mkae"))), "CONFIGURATION StartError");
+    let no_such_command = its_pod().exited("13:20:00", 128, "StartError", "exec: mkae: not found");
+    assert_eq!(class(world.see(&no_such_command)), "CONFIGURATION StartError");
 }
 
 #[test]

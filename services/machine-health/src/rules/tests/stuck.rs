@@ -30,7 +30,7 @@ fn deletion_that_lasts_half_an_hour_is_a_problem_that_names_its_step() {
     );
     let mut site = site();
     assert_eq!(site.clock("13:10:00").see(&machine).confirm("13:39:00").only::<Machines>().live_problems(), []);
-    let stuck = site.confirm("13:41:00").only::<Machines>();
+    let stuck = site.confirm_kind("Machine", "13:41:00").only::<Machines>();
     assert_eq!((stuck.reason.as_str(), stuck.live_problems().len()), ("DeletionStuck", 1));
     assert!(stuck.message.contains(waiting), "{}", stuck.message);
 }

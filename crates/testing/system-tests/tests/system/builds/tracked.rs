@@ -157,7 +157,7 @@ async fn builds_that_a_node_took_with_it_are_explained_after_the_pods_and_the_no
         summary.contains("The Node doomed was gone by") && summary.contains("took 1 other build with it"),
         "{summary}"
     );
-    assert!(explained.evidence[0].contains("DeletionByPodGC"), "{:?}", explained.evidence);
+    assert_eq!([summary, explained.evidence.concat()].concat().matches("DeletionByPodGC").count(), 1);
     assert_eq!(lab.build_where("failure_class = WORKLOAD").await.name, "own-fault");
 }
 

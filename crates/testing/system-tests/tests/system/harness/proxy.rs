@@ -198,7 +198,8 @@ async fn write(client: kube::Client, shared: Arc<Shared>, request: Request) -> R
     let body = body.collect().await.unwrap().to_bytes().to_vec();
     // A mark on the Lease comes before each effect. It is the effects that are held and listed.
     let is_effect = !head.uri.path().contains("/leases");
-    if is_effect {
+    let may_hold = is_effect && !head.uri.query().is_some_and(|query| query.contains("dryRun"));
+    if may_hold {
         hold(&shared, &head.method, false).await;
     }
     let request = http::Request::builder()
@@ -208,8 +209,10 @@ async fn write(client: kube::Client, shared: Arc<Shared>, request: Request) -> R
     let line = format!("{} {} {}", head.method, head.uri.path(), String::from_utf8_lossy(&body));
     let (answer, body) = client.send(request.body(body.into()).unwrap()).await.unwrap().into_parts();
     let body = body.collect_bytes().await.unwrap();
-    if is_effect {
+    if may_hold {
         hold(&shared, &head.method, true).await;
+    }
+    if is_effect {
         shared.delivered.lock().unwrap().push(format!("{} {line}", answer.status.as_u16()));
     }
     Response::builder().status(answer.status).body(body.into()).unwrap()
