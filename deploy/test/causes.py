@@ -67,7 +67,7 @@ CASES = {
     "image": Case(job("", "localhost:1/missing"), "CONFIGURATION ImagePullBackOff", "failed to pull", waits=True),
     "claim": Case(
         mounting(persistentVolumeClaim={"claimName": "unbound"}),
-        "CONFIGURATION ProvisioningFailed",
+        "CONFIGURATION Unschedulable",
         'storageclass.storage.k8s.io "absent" not found',
         waits=True,
     ),

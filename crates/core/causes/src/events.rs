@@ -15,6 +15,8 @@ use crate::reason::KubeReason;
 
 /// Kubernetes keeps whole seconds, so an Event can seem to come this long after what it caused.
 const ROUNDING: Duration = Duration::from_secs(1);
+/// How long after a probe's last failure the kubelet may begin to stop the container.
+const PROBE_TO_KILL: Duration = Duration::from_secs(10);
 
 /// The reason of an Event, as far as rules tell them apart.
 #[derive(Clone, Copy, PartialEq, strum::EnumString)]
@@ -176,11 +178,18 @@ pub fn probe_kill(of_pod: &[&Event], run: &Run<'_>) -> Option<(&'static str, Str
         let was_killed = of_pod.iter().any(|event| is_kill(event) && is_of_run(event));
         let failure =
             of_pod.iter().rfind(|event| is_of_run(event) && failed_probe(event).is_some_and(|it| it.0 == probe));
+        // If no container of the pod will run again, the kubelet stops the whole pod, and its Event names no probe.
+        let stopping = format!("Stopping container {}", run.container);
+        let follows_failure =
+            |stop: &Event| failure.and_then(|it| it.last_time).map(|at| at + PROBE_TO_KILL) >= stop.first_time;
+        let was_stopped =
+            of_pod.iter().any(|event| event.message == stopping && is_of_run(event) && follows_failure(event));
         // A kubelet that has written many Events drops most of the next. An earlier kill then vouches for the probe.
         let was_killed_again = run.was_signalled && failure.is_some() && of_pod.iter().any(is_kill);
         let what = format!("The container {} was killed because it failed its {probe} probe", run.container);
         let output = failure.and_then(|event| failed_probe(event)).map_or("", |(_, output)| output);
-        (was_killed || was_killed_again).then(|| (id, sentence(what, output).trim_end_matches('.').to_owned()))
+        (was_killed || was_stopped || was_killed_again)
+            .then(|| (id, sentence(what, output).trim_end_matches('.').to_owned()))
     })
 }
 

@@ -12,5 +12,5 @@ mod scheduling;
 mod table;
 
 pub use reason::KubeReason;
-pub use scheduling::is_outage_taint;
+pub use scheduling::{blames_claim, is_outage_taint};
 pub use table::{CAUSES, CauseRule, Symptoms};

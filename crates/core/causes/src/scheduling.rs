@@ -7,6 +7,11 @@ pub fn is_outage_taint(key: &str) -> bool {
     prefixes.iter().any(|prefix| key.starts_with(prefix)) || autoscaler_taints.contains(&key)
 }
 
+/// Whether the scheduler stopped at one of the pod's claims. It then looked at no Node, so their state does not matter.
+pub fn blames_claim(message: &str) -> bool {
+    message.contains("unbound immediate PersistentVolumeClaims") || message.contains("persistentvolumeclaim \"")
+}
+
 /// Whether the scheduler rejected Nodes only because they were out of order, or reserved for the control plane.
 pub(crate) fn blames_outage(message: &str) -> bool {
     let rejections = node_rejections(message);

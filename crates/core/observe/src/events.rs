@@ -102,7 +102,7 @@ impl Json {
         let is_of_known_kind = KINDS.iter().any(|(group, known)| known == kind && is_in(group));
         let names_cause = match (kind.as_str(), self.reason.as_str()) {
             (_, "FailedCreate") | ("Job", "SuccessfulCreate" | "Completed") => true,
-            ("Pod", "Killing") => self.message.contains(" probe"),
+            ("Pod", "Killing") => has_others || self.message.contains(" probe"),
             ("Pod", "Evicted" | "Preempted" | "TaintManagerEviction" | "SandboxChanged" | "BackOff") => true,
             ("Pod" | "Node", "ScaleDown" | "NotTriggerScaleUp") => true,
             ("Node", "NodeNotReady" | "NodeNotSchedulable" | "RemovingNode" | "DeletingNode") => true,

@@ -12,7 +12,7 @@ use muster_api::{
 use muster_causes::{
     CauseRule,
     KubeReason::{self, ContainerStatusUnknown, CrashLoopBackOff, DeadlineExceeded, OOMKilled},
-    Symptoms,
+    Symptoms, blames_claim,
     events::{self, Run, Step},
     pod::{exit_words, is_start_error},
 };
@@ -213,7 +213,7 @@ fn disrupted(pod: &str, reason: &str, words: &str) -> Diagnosis {
 
 /// The cause of a pod that could not be made, placed or started.
 fn unstarted(reason: &str, words: &str, attempt: &Attempt) -> Diagnosis {
-    let unavailable = &attempt.unavailable_nodes;
+    let unavailable = if blames_claim(words) { "" } else { &attempt.unavailable_nodes };
     let symptoms = Symptoms {
         text: words,
         were_nodes_unavailable: !unavailable.is_empty(),

@@ -24,7 +24,11 @@ pub fn events(pod: &Pod, action: &Action, now: Timestamp) -> Vec<Value> {
     if let Some(error) = script.value("probe-error").filter(|_| has_ended && pod.metadata.deletion_timestamp.is_none())
     {
         found.push(("Warning", "Unhealthy", format!("Liveness probe failed: {error}")));
-        found.push(("Normal", "Killing", format!("Container {name} failed liveness probe, will be restarted")));
+        let killing = match script.restart_policy() {
+            "Never" => format!("Stopping container {name}"),
+            _ => format!("Container {name} failed liveness probe, will be restarted"),
+        };
+        found.push(("Normal", "Killing", killing));
     }
     if waiting == "CrashLoopBackOff" {
         found.push(("Warning", "BackOff", format!("Back-off restarting failed container {name}")));

@@ -60,6 +60,23 @@ fn exit_137_waits_for_events_and_is_then_the_probes_doing() {
 }
 
 #[test]
+fn stop_of_a_pod_that_never_restarts_is_the_probes_doing_only_if_the_probe_had_just_failed() {
+    let exited = running().exited("13:20:00", 137, "Error", "");
+    let deleted = running().deleting("13:19:58").exited("13:20:00", 137, "Error", "");
+    for (failed_at, pod, expected) in [
+        ("13:19:57", &exited, "WORKLOAD LivenessProbeFailed"),
+        ("13:19:35", &exited, "WORKLOAD NonZeroExit"),
+        ("13:19:57", &deleted, "UNKNOWN PodDeleted"),
+    ] {
+        let mut world = world();
+        world.see(&muster_testkit::node("node-1").condition("Ready=True", "13:00:00", "", "")).confirm("13:00:00");
+        world.see(&event(&its_pod(), failed_at, "Unhealthy", "Liveness probe failed: connection refused"));
+        world.see(&event(&its_pod(), "13:19:58", "Killing", "Stopping container main").set("type", "Normal"));
+        assert_eq!(class(world.see(&gave_up()).see(pod)), expected);
+    }
+}
+
+#[test]
 fn event_overrides_no_objects_own_word_and_no_settled_class() {
     let preempted = event(&its_pod(), "13:20:00", "Preempted", "Preempted by a pod");
     let mut exited = world();

@@ -87,6 +87,14 @@ fn class_stays_when_the_nodes_recover_and_later_changes_to_nodes_wake_nothing() 
 }
 
 #[test]
+fn pod_that_waits_for_a_claim_does_not_blame_the_nodes_that_are_out_of_order() {
+    for why in ["pod has unbound immediate PersistentVolumeClaims", r#"persistentvolumeclaim "data" not found"#] {
+        let pod = unscheduled(&format!("0/1 nodes are available: {why}."));
+        assert_eq!(class(&timed_out(&pod, &[unready("a")])), "CONFIGURATION Unschedulable");
+    }
+}
+
+#[test]
 fn details_wait_for_a_node_feed_that_is_behind_but_not_for_ever() {
     let behind = || {
         let mut world = world();
