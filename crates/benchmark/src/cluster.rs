@@ -53,7 +53,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let mut changer = PodChanger { client, pods, next: 0 };
     restart(&mut muster, &mut changer, size, report).await?;
     idle(&mut muster, size, report).await?;
-    changer.latency(&muster, size, report).await?;
+    changer.latency("in a quiet cluster", &muster, size, report).await?;
     changer.many_watchers(&mut muster, size, report).await?;
     let beats = heartbeats(&mut muster, size).await?;
     report.ratio(

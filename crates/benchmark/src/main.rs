@@ -13,6 +13,7 @@ mod report;
 mod scale;
 mod size;
 mod stand_in;
+mod storm;
 mod watching;
 mod writes;
 
@@ -36,6 +37,8 @@ enum Part {
     History,
     /// 150,000 pods and 5,000 Nodes on a stand-in for the API server
     Scale,
+    /// 1,000 Events a second beside 4,000 pods: latency and memory
+    Storm,
 }
 
 /// Measures Muster and its baselines. Exits with 1 if a target is missed
@@ -59,6 +62,7 @@ async fn main() -> anyhow::Result<ExitCode> {
             Part::Cluster => cluster::measure(size, &mut report).await?,
             Part::History => history::measure(size, &mut report).await?,
             Part::Scale => scale::measure(size, &mut report).await?,
+            Part::Storm => storm::measure(size, &mut report).await?,
         }
     }
     Ok(if report.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

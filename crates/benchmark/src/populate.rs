@@ -29,7 +29,7 @@ pub async fn populate(cluster: &mut ControlPlane, pods: usize, nodes: usize) -> 
     let first = objects::pod(0, &sets[0]);
     let made = create(client, &first).await?;
     patch_status(client, 0, &first["status"]).await?;
-    let found = call(&etcd, "range", json!({"key": key_of(0)})).await?;
+    let found = call_etcd(&etcd, "range", json!({"key": key_of(0)})).await?;
     let stored = STANDARD.decode(found["kvs"][0]["value"].as_str().context("etcd does not have the first pod")?)?;
     let offsets = offsets(&stored, &distinct_texts(&first, &made["metadata"]["uid"]));
 
@@ -41,7 +41,7 @@ pub async fn populate(cluster: &mut ControlPlane, pods: usize, nodes: usize) -> 
         }
         json!({"key": key_of(number), "value": STANDARD.encode(bytes)})
     };
-    let put = async |number| call(&etcd, "put", copy(number)).await.map(drop);
+    let put = async |number| call_etcd(&etcd, "put", copy(number)).await.map(drop);
     stream::iter(1..pods).map(put).buffer_unordered(32).try_collect().await
 }
 
@@ -63,6 +63,6 @@ fn key_of(pod: usize) -> String {
     STANDARD.encode(format!("/registry/pods/default/{}", objects::pod_name(pod)))
 }
 
-async fn call(etcd: &Client, method: &str, body: Value) -> anyhow::Result<Value> {
+pub async fn call_etcd(etcd: &Client, method: &str, body: Value) -> anyhow::Result<Value> {
     Ok(etcd.request(http::Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes())?).await?)
 }

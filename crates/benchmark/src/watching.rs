@@ -96,14 +96,20 @@ impl PodChanger {
         stream::iter(plan).map(change).buffer_unordered(200).try_collect().await
     }
 
-    pub async fn latency(&mut self, muster: &Installation, size: Size, report: &mut Report) -> anyhow::Result<()> {
+    pub async fn latency(
+        &mut self,
+        when: &str,
+        muster: &Installation,
+        size: Size,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
         let count = 100 * usize::try_from(size.seconds(20).as_secs())?;
         let arrivals = [self.watch_pods(count).await?, watch_workers(muster, count).await?];
         let sent = self.change(count, 100).await?;
         let delays = delays(&sent, arrivals).await?;
         for (percent, target) in [(50, Target::None), (99, Target::AtMost(3.0))] {
             let (bare, own) = (percentile(&delays[0], percent)?, percentile(&delays[1], percent)?);
-            let work = format!("A pod's patch until `WatchWorkers` has it, at 100 a second: p{percent}");
+            let work = format!("A pod's patch until `WatchWorkers` has it, at 100 a second, {when}: p{percent}");
             report.ratio(&work, own, ("a bare watch", bare), target);
         }
         Ok(())
