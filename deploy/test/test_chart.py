@@ -110,6 +110,11 @@ class Chart(unittest.TestCase):
         settings = pod_of(render("logs.capture=false"), "muster-kube-watcher")["containers"][0]["env"]
         self.assertIn({"name": "MUSTER_CAPTURE_LOGS", "value": "false"}, settings)
 
+    def test_the_watcher_gets_the_selectors_of_the_services_whose_logs_it_captures(self):
+        objects = render("services.build-tracker.env.MUSTER_BUILD_POD_SELECTOR=ci")
+        settings = pod_of(objects, "muster-kube-watcher")["containers"][0]["env"]
+        self.assertIn({"name": "MUSTER_BUILD_POD_SELECTOR", "value": "ci"}, settings)
+
     def test_managing_gives_each_service_its_own_rights_in_those_namespaces_only(self):
         expected = {
             ("muster-build-tracker", "ci", "jobs"),

@@ -12,8 +12,6 @@ mod metrics;
 mod rules;
 mod template;
 
-use std::str::FromStr;
-
 use muster_api::{
     limits::PUBLIC_MESSAGE_BYTES,
     v1::{
@@ -22,7 +20,7 @@ use muster_api::{
     },
 };
 use muster_domain_service::{ManagedScope, Service, kinds_of};
-use muster_filter::{Selector, is_label};
+use muster_filter::{Selector, Selectors, is_label};
 use muster_model::{Domain, Scope, kinds::ApiService};
 
 use crate::{api::Api, domain::BuildDomain, logs_url::LogsUrl};
@@ -39,7 +37,7 @@ pub struct Settings {
     build_selector: Selector,
     /// Also track the plain pods that match any of these label selectors, separated by semicolons [default: none]
     #[arg(long, env = "MUSTER_BUILD_POD_SELECTOR", default_value = "", hide_default_value = true)]
-    build_pod_selector: AnyOf,
+    build_pod_selector: Selectors,
     /// The label whose value is a build's series
     #[arg(long, env = "MUSTER_SERIES_LABEL", default_value = domain::SERIES_LABEL, value_parser = parse_label_key)]
     series_label: String,
@@ -48,17 +46,6 @@ pub struct Settings {
     logs_url: LogsUrl,
     #[command(flatten)]
     service: muster_domain_service::Settings<7402, 7412>,
-}
-
-#[derive(Clone, Debug)]
-struct AnyOf(Vec<Selector>);
-
-impl FromStr for AnyOf {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.split(';').filter(|part| !part.trim().is_empty()).map(str::parse).collect::<Result<_, _>>().map(Self)
-    }
 }
 
 fn parse_label_key(text: &str) -> Result<String, &'static str> {

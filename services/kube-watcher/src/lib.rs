@@ -108,8 +108,8 @@ impl Watcher {
         let reads = SharedReads::new(clock.clone(), settings.watch_round);
         let fold_signature = settings.fold_signature();
         let mut tasks = JoinSet::new();
-        let logs = settings.capture_logs.then(|| {
-            let (queue, capturing) = logs::open(term.clone(), cluster.client.clone());
+        let logs = settings.capture_scope().map(|scope| {
+            let (queue, capturing) = logs::open(term.clone(), cluster.client.clone(), scope);
             tasks.spawn(capturing);
             queue
         });

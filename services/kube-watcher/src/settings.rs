@@ -5,6 +5,9 @@ use std::time::Duration;
 use anyhow::anyhow;
 use muster_api::format::SCHEMA_VERSION;
 use muster_connect::kubernetes::{ManageSettings, Namespaces};
+use muster_filter::{Selector, Selectors};
+use muster_logs::CaptureScope;
+use muster_model::Scope;
 use muster_observe::{Family, Narrowing, SourceInfo};
 use muster_server::AdminSettings;
 use muster_store_client::LeaseSettings;
@@ -26,7 +29,16 @@ pub struct Settings {
     /// Store the end of the log of each container that fails. This needs the right to get pods/log
     #[arg(long, env = "MUSTER_CAPTURE_LOGS", default_value = "true", action = clap::ArgAction::Set)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
-    pub(crate) capture_logs: bool,
+    capture_logs: bool,
+    /// Capture logs only of the Jobs that match this label selector [default: all]
+    #[arg(long, env = "MUSTER_BUILD_SELECTOR", default_value = "", hide_default_value = true)]
+    build_selector: Selector,
+    /// Also capture logs of the plain pods that match any of these selectors, separated by semicolons [default: none]
+    #[arg(long, env = "MUSTER_BUILD_POD_SELECTOR", default_value = "", hide_default_value = true)]
+    build_pod_selector: Selectors,
+    /// Capture logs only of the workers whose pods match this label selector [default: all]
+    #[arg(long, env = "MUSTER_WORKER_SELECTOR", default_value = "", hide_default_value = true)]
+    worker_selector: Selector,
     /// Annotations to keep beside those of muster.dev, comma-separated
     #[arg(long, env = "MUSTER_ANNOTATIONS", value_delimiter = ',')]
     #[arg(value_parser = |key: &str| Ok::<_, String>(key.trim().to_owned()))]
@@ -73,6 +85,15 @@ impl Settings {
             _ if source.namespaced && !self.namespaces.0.is_empty() => self.namespaces.0.clone(),
             _ => vec![String::new()],
         }
+    }
+
+    /// Whose logs to capture. `None` if capture is off.
+    pub(crate) fn capture_scope(&self) -> Option<CaptureScope> {
+        self.capture_logs.then(|| CaptureScope {
+            jobs: Scope(self.build_selector.clone()),
+            plain_pods: self.build_pod_selector.0.iter().cloned().map(Scope).collect(),
+            workers: Scope(self.worker_selector.clone()),
+        })
     }
 
     /// How many feeds a kind has that is watched in every namespace.

@@ -51,9 +51,7 @@ pub fn obstacle(pod: &Observed<PodState>, events: &[Event]) -> Option<Cause> {
     let claim = events::claim_obstacle(events, &pod.state.claims);
     let Some(mut own) = reported_obstacle(pod, &of_pod) else {
         let steps = [Step::AttachingVolumes, Step::MountingAndNetworking, Step::PullingImages];
-        return claim
-            .or_else(|| events::start_obstacle(&of_pod, &steps))
-            .filter(|_| pod.state.first_start_time.is_none());
+        return claim.or_else(|| events::start_obstacle(&of_pod, &steps)).filter(|_| !has_reached_start(&pod.state));
     };
     if let Some(claim) = claim {
         own.message = format!("{} {}", claim.message, own.message);
@@ -64,6 +62,12 @@ pub fn obstacle(pod: &Observed<PodState>, events: &[Event]) -> Option<Cause> {
         own.message = pull.message;
     }
     Some(own)
+}
+
+/// Whether the runtime has started a container of the pod, or tried to. Volumes and images were then in place.
+fn has_reached_start(pod: &PodState) -> bool {
+    let mut runs = pod.containers.iter().flat_map(|container| container.terminated.iter().chain(&container.restarts));
+    pod.first_start_time.is_some() || runs.any(|run| is_start_error(&run.reason))
 }
 
 /// The obstacle in the pod's own status.

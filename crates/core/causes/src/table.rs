@@ -200,13 +200,13 @@ pub static CAUSES: &[CauseRule] = causes! {
         "The registry was overloaded, limited the rate or did not answer, or the Node had no room.",
         "Try again later. Against a rate limit, log in to the registry or use a mirror.";
     &["ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"], Configuration, retry: false, always,
-        "The image does not exist, or may not be pulled.",
-        "Check the image's name and tag, and the pod's imagePullSecrets.";
+        "The image does not exist or may not be pulled, or no registry is at its address.",
+        "Check the image's name and tag, the pod's imagePullSecrets, and that the Node can reach the registry.";
     &["FailedMount"], Configuration, retry: false, |it| it.say(MISSING_VOLUME_SOURCE),
         "A volume names a Secret, ConfigMap, key or path that does not exist.",
         "Create what the volume names, or correct the name.";
     &["FailedMount"], Unknown, retry: true, |it| it.say(&["unable to attach or mount volumes"]),
-        "A volume was not mounted in time, and no Event says why.",
+        "A volume was not mounted in time, and no error was reported.",
         "Check that the pod's volumes exist, and that their driver runs on the Node.";
     &["FailedMount", "FailedMapVolume", "FailedAttachVolume"], Infrastructure, retry: true, always,
         "The storage system failed to attach or mount a volume.",
@@ -225,7 +225,7 @@ pub static CAUSES: &[CauseRule] = causes! {
         "The Node could not set up the pod's network or sandbox.",
         "Check the Node's network plugin, and whether its subnet has free addresses.";
     &["NeverStarted", "SlowStart"], Unknown, retry: true, always,
-        "The pod does not start, and no Event says why.",
+        "The pod does not start, and no error was reported.",
         "Look at the kubelet's log on the pod's Node. A large image may only need more time.";
 
     // A pod could not be made or placed.

@@ -13,7 +13,7 @@ pub use error::Error;
 pub use evaluate::matches;
 pub use parse::{FieldType, parse};
 pub use period::period;
-pub use selector::{Selector, is_label};
+pub use selector::{Selector, Selectors, is_label};
 
 #[cfg(test)]
 mod tests;

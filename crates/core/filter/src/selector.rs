@@ -121,6 +121,18 @@ fn is_name(text: &str) -> bool {
         && text.chars().all(|c| edge(c) || "-_.".contains(c))
 }
 
+/// Several selectors, separated by semicolons. An object matches if it matches any.
+#[derive(Clone, Debug)]
+pub struct Selectors(pub Vec<Selector>);
+
+impl FromStr for Selectors {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.split(';').filter(|part| !part.trim().is_empty()).map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use muster_api::store::{Entry, Listing};

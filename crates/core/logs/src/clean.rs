@@ -17,23 +17,7 @@ pub struct CleanLog(String);
 impl CleanLog {
     /// Cleans what a program wrote.
     pub fn new(bytes: &[u8]) -> Self {
-        let raw = String::from_utf8_lossy(bytes);
-        let mut text = String::with_capacity(raw.len());
-        // Escapes are removed line by line, so an escape that never ends cannot hide the rest of the log.
-        for line in raw.split_inclusive('\n') {
-            let start = text.len();
-            let content = line.trim_end_matches(['\n', '\r']);
-            // A progress bar redraws itself after a carriage return. Each drawing becomes a line.
-            for drawing in content.split('\r') {
-                if text.len() > start && !text.ends_with('\n') {
-                    text.push('\n');
-                }
-                text.extend(anstream::adapter::strip_str(drawing));
-            }
-            if line.ends_with('\n') && !text[start..].ends_with('\n') {
-                text.push('\n');
-            }
-        }
+        let text = plain_text(&String::from_utf8_lossy(bytes));
         // Masking comes last, because an escape in the middle of a token would hide the token's shape.
         match mask_secrets(&text) {
             Cow::Owned(masked) => Self(masked),
@@ -67,6 +51,35 @@ impl CleanLog {
     }
 }
 
+/// A message from the cluster with its secrets masked. It loses its escapes only if it has a secret.
+pub fn mask_message(message: &str) -> String {
+    match mask_secrets(&plain_text(message)) {
+        Cow::Owned(masked) => masked,
+        Cow::Borrowed(_) => mask_secrets(message).into_owned(),
+    }
+}
+
+/// The text with no terminal escapes and no carriage returns.
+fn plain_text(raw: &str) -> String {
+    let mut text = String::with_capacity(raw.len());
+    // Escapes are removed line by line, so an escape that never ends cannot hide the rest of the log.
+    for line in raw.split_inclusive('\n') {
+        let start = text.len();
+        let content = line.trim_end_matches(['\n', '\r']);
+        // A progress bar redraws itself after a carriage return. Each drawing becomes a line.
+        for drawing in content.split('\r') {
+            if text.len() > start && !text.ends_with('\n') {
+                text.push('\n');
+            }
+            text.extend(anstream::adapter::strip_str(drawing));
+        }
+        if line.ends_with('\n') && !text[start..].ends_with('\n') {
+            text.push('\n');
+        }
+    }
+    text
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -84,6 +97,12 @@ mod tests {
         for (written, expected) in cases {
             assert_eq!(CleanLog::new(written).tail(100), expected);
         }
+    }
+
+    #[test]
+    fn colour_hides_no_secret_in_a_message() {
+        assert_eq!(mask_message("\x1b[1mpassword\x1b[0m=hunter2\r\n"), "password=[masked]\n");
+        assert_eq!(mask_message("\x1b[1mfailed"), "\x1b[1mfailed");
     }
 
     #[test]

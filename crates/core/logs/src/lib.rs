@@ -5,11 +5,12 @@
 mod clean;
 mod excerpt;
 mod mask;
+mod scope;
 mod signs;
 pub mod stored;
 mod wanted;
 
-pub use clean::CleanLog;
+pub use clean::{CleanLog, mask_message};
 pub use excerpt::EXCERPT_CHARS;
-pub use mask::mask_secrets;
-pub use wanted::{WantedLog, declines_capture, stage_of, wanted_logs};
+pub use scope::CaptureScope;
+pub use wanted::{WantedLog, stage_of, wanted_logs};

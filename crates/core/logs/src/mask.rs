@@ -6,10 +6,12 @@ use regex::{Captures, Regex};
 
 const MASK: &str = "[masked]";
 
-/// The one group of each pattern is the secret. What the pattern matches around that group is kept.
+/// The group that matches is the secret. What a pattern matches around it is kept, so that part must not be able to hold
+/// another secret.
 const SHAPES: &[&str] = &[
     // A private key, in lines or inside a JSON string. A log may end before the key does.
-    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?s:.*?)(?:-----END [A-Z ]*-----|\z))",
+    // Key material must follow, or a mere mention of the header would hide the rest of the log.
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\s*[^\n]*?(?:[A-Za-z0-9+/]{32}|Proc-Type|Version:)(?s:.*?)(?:-----END [A-Z ]*-----|\z))",
     // The rest of a private key whose start is before the start of the log.
     r"\A((?:[A-Za-z0-9+/=]*\n)+)-----END [A-Z ]*PRIVATE KEY",
     // JSON Web Tokens, which include the tokens of service accounts.
@@ -19,18 +21,23 @@ const SHAPES: &[&str] = &[
     r"\b((?:AKIA|ASIA)[A-Z0-9]{16}|AIza[[:word:]-]{35}|hf_[A-Za-z]{30,}|sk-[[:word:]-]{32,})",
     r"hooks\.slack\.com/services/([[:word:]/]+)",
     // The password in a URL.
-    r"://[^\s:/@]*:([^\s/]+)@",
+    r"://[^\s:/@]*:([^\s/]+|[0-9]*[^\s/0-9][^\s@]*)@",
     // HTTP credentials.
-    r#"(?i:authorization)\\?["']?[:=] *\\?["'\[]?(?i:bearer|basic|token) +([^\s"'\\]+)"#,
+    r#"(?i:authorization)\\?["']?[:=] *\\?["'\[]?(?:(?i:bearer|basic|token|apikey) +([^\s"'\\]+)|([[:word:]+/=.-]{16,}))"#,
     r"\bBearer ([[:word:].~+/=-]{20,})",
-    r"\bcurl [^\n]*?(?:-u|--user) ?[^\s:]+:(\S+)",
+    r#"-(?i:token|api-key): +([^\s"']+)"#,
     r"[?&](?i:sig|signature|x-amz-signature|x-goog-signature)=([^\s&]+)",
-    r"--(?:password|token|api-key|client-secret) ([^\s-]\S*)",
+    // Flags. A user that starts with a digit is a UID, as in `docker run -u 1000:1000`.
+    r#" (?:-u|--user)[ =]["']?[A-Za-z][^\s:]*:([^\s"']+)"#,
+    r#"--[[:word:]-]*NAME +(?:"([^"\n]+)|'([^'\n]+)|([^\s-]\S*))"#,
+    // Docker's config.json.
+    r#""auth\\?" *: *\\?"([^"\\\n]+)"#,
     // A value whose name says that it is secret: NAME="VALUE", "NAME": "VALUE", NAME=VALUE or NAME: VALUE.
-    r#"NAME\\?["']? *[:=] *\\?"([^"\n]*[^"\n\\])"#,
-    r#"NAME\\?["']? *[:=] *'([^'\n]+)"#,
-    r#"NAME=([^\s"'=\\][^\s"']*)"#,
-    // Messages such as "invalid token: expired" have this shape too, so the name must start the line, as in YAML.
+    r#"NAME\\?["']? *(?:=>|[:=]) *\\?"([^"\n]*[^"\n\\])"#,
+    r#"NAME\\?["']? *(?:=>|[:=]) *'([^'\n]+)"#,
+    r#"NAME(?:=| = )([^\s"'=\\][^\s"']*)"#,
+    r#"(?i:password|passwd|passphrase): ?([^\s"'|>\\][^\s"'}]*)"#,
+    // Messages such as "invalid token: expired" have this shape too, so other names must start the line, as in YAML.
     r"(?m:^)[ \t-]*[[:word:].-]*NAME: +([^\s|>]\S*)(?m:$)",
 ];
 const SECRET_NAME: &str =
@@ -41,7 +48,7 @@ static SECRETS: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(&SHAPES.join("|").replace("NAME", SECRET_NAME).replace(r"\b", r"(?-u:\b)")).ok());
 
 /// The text with each token, key or password of a known shape replaced by `[masked]`.
-pub fn mask_secrets(text: &str) -> Cow<'_, str> {
+pub(crate) fn mask_secrets(text: &str) -> Cow<'_, str> {
     // A test shows that the pattern compiles. If it did not, showing nothing would be the safe answer.
     let Some(secrets) = &*SECRETS else { return MASK.into() };
     secrets.replace_all(text, |found: &Captures<'_>| {
@@ -69,6 +76,16 @@ mod tests {
             ("> Authorization: Basic §", "dXNlcjpwYXNz".into()),
             ("+ curl -s -u ci:§ https://host", "hunter2".into()),
             ("+ docker login --password § -u ci", "hunter2".into()),
+            ("+ curl -H 'Authorization: Bearer §' http://file-upload:8080/api", "hunter2".into()),
+            ("+ curl -d password=§ -u ci:§ https://ci:§@nexus-us.example:8443/a", "hunter2".into()),
+            ("postgres://app:§@db", "a/b".into()),
+            ("> Authorization: §", long.clone()),
+            ("> X-Api-Key: §\n-H \"PRIVATE-TOKEN: §\"", "hunter2".into()),
+            ("run --db-password § --access-token §", "hunter2".into()),
+            ("run --password '§'", "two words".into()),
+            ("aws_secret_access_key = §", "hunter2".into()),
+            ("12:00 INFO password: § {User:ci Password:§}", "hunter2".into()),
+            (r#"{"password"=>"§", "auth":"§"}"#, "hunter2".into()),
             ("DB_PASSWORD=§ ./run", "hun;ter&2".into()),
             ("export AWS_SECRET_ACCESS_KEY='§'", "two words".into()),
             (r#"{"apiKey": "§", "user": "ci"}"#, "two words".into()),
@@ -90,6 +107,8 @@ mod tests {
             "SyntaxError: Unexpected token '<'",
             "secret \"registry\" not found",
             "if token == expected",
+            "+ docker run -u 1000:1000 app",
+            concat!("+ grep -- '-----BEGIN OPENSSH PRIVATE", " KEY-----' id\nerror: no key"),
             "pulled registry:5000/app@sha256:0af7651916cd43dd8448eb211c80319c",
             "https://registry:5000/v2/app@latest",
             "task-0af7651916cd43dd8448eb211c80319c0af7 failed",

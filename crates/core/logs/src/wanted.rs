@@ -2,10 +2,10 @@
 
 use muster_api::{
     Time,
-    store::{ContainerState, Observation, PodState, Termination},
+    store::{ContainerState, PodState, Termination},
     v1::container_log::Stage,
 };
-use muster_model::{Observed, Scope, marks::CAPTURE_LOGS_ANNOTATION};
+use muster_model::Observed;
 
 /// One run of a container whose log should be stored.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,20 +20,9 @@ pub struct WantedLog {
     pub end_time: Option<Time>,
 }
 
-/// Whether a pod or its owner asks that no log be stored. Any value but `true` counts, so a typo cannot leak a log.
-pub fn declines_capture(object: &Observation) -> bool {
-    let value = object.annotations.get(CAPTURE_LOGS_ANNOTATION);
-    Scope::is_ignored(object) || value.is_some_and(|value| !value.trim().eq_ignore_ascii_case("true"))
-}
-
 /// The logs that are wanted of a pod in this state: of each run that has failed or been restarted, and of a build's
 /// running containers once its pod is being taken away.
 pub fn wanted_logs(pod: &Observed<PodState>) -> Vec<WantedLog> {
-    // No record could show the logs of these pods.
-    let is_of_node = pod.owner_in("apps", "DaemonSet").is_some() || pod.owner_in("", "Node").is_some();
-    if is_of_node || declines_capture(pod) {
-        return Vec::new();
-    }
     let is_worker = ["ReplicaSet", "StatefulSet"].iter().any(|kind| pod.owner_in("apps", kind).is_some());
     let is_going = pod.delete_time.is_some() || pod.state.disruption.is_some();
     let has_own_end = pod.state.failed.is_some() || pod.state.succeeded.is_some();
@@ -84,7 +73,7 @@ pub fn stage_of(run: i32, container: &ContainerState) -> Option<Stage> {
 
 #[cfg(test)]
 mod tests {
-    use muster_api::store::Cause;
+    use muster_api::store::{Cause, Observation};
 
     use super::*;
 

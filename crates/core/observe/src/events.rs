@@ -9,7 +9,7 @@ use muster_api::{
     store::{EventState, Observation, observation::Presence},
     v1::{Event, ObjectReference},
 };
-use muster_logs::mask_secrets;
+use muster_logs::mask_message;
 use muster_model::{CLUSTER_API, OPENSHIFT, events};
 use muster_text::clip;
 use prost::Message;
@@ -130,7 +130,7 @@ impl Json {
             [name, uid, container, source, self.reason, self.r#type].map(|text| clip(text, NAME_BYTES));
         Event {
             object: Some(ObjectReference { kind, name, uid }),
-            message: clip(mask_secrets(message).into_owned(), MESSAGE_BYTES),
+            message: clip(mask_message(message), MESSAGE_BYTES),
             count: series.count.max(self.count).max(1),
             container,
             r#type,

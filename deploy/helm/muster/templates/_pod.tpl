@@ -105,6 +105,14 @@ MUSTER_EFFECTS_LEASE: {{ $root.Release.Namespace }}/{{ include "muster.name" $ro
 {{- if eq $service "kube-watcher" }}
 MUSTER_NAMESPACES: {{ join "," $values.watch.namespaces | quote }}
 MUSTER_CAPTURE_LOGS: {{ include "muster.capturesLogs" $root | default "false" | quote }}
+{{- /* The watcher captures logs only where these services keep records, so it needs their selectors too. */}}
+{{- range $other := list "build-tracker" "worker-registry" }}
+{{- range $name, $value := (get $values.services $other).env }}
+{{- if has $name (list "MUSTER_BUILD_SELECTOR" "MUSTER_BUILD_POD_SELECTOR" "MUSTER_WORKER_SELECTOR") }}
+{{ $name }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
 MUSTER_SKIP_MACHINES: {{ $values.watch.namespaceScoped | quote }}
 {{- end }}
 {{- end -}}

@@ -155,7 +155,10 @@ fn diagnose_attempt(build: &Build, attempt: &Attempt, observed: &Observations) -
         return found;
     }
     if pod_timed_out || (job_timed_out && attempt.start_time.is_none()) {
-        return diagnosis(NeverStarted, format!("The {pod} had not started when time ran out, and no Event says why."));
+        return diagnosis(
+            NeverStarted,
+            format!("The {pod} had not started when time ran out, and no error was reported."),
+        );
     }
     if let Some(found) = diagnose_exit(attempt, &of_pod) {
         return found;

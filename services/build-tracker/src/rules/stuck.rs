@@ -76,7 +76,7 @@ fn slow_start(pod: &Pod) -> Option<(Time, Obstacle)> {
     let due =
         pod.state.schedule_time.or(pod.create_time).filter(|_| pod.state.first_start_time.is_none())? + SLOW_START;
     let message =
-        format!("The pod {} has not started in {}, and no Event says why.", pod.name, show_duration(SLOW_START));
+        format!("The pod {} has not started in {}, and no error was reported.", pod.name, show_duration(SLOW_START));
     Some((due, obstacle::new(Reason::SlowStart, message, Some(due))))
 }
 

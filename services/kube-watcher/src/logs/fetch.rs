@@ -23,30 +23,46 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 const GONE: [&str; 3] =
     ["unable to retrieve container logs for ", "failed to try resolving symlinks in path ", "failed to open log file "];
 
-/// The end of a run's log, and whether the run wrote more before that. The error says why there is no log.
+/// Why there is no log.
+pub(super) struct Miss {
+    pub why: String,
+    /// Whether another try could succeed.
+    pub may_pass: bool,
+}
+
+impl Miss {
+    pub(super) fn lasting(why: impl ToString) -> Self {
+        Self { why: why.to_string(), may_pass: false }
+    }
+
+    fn passing(why: impl ToString) -> Self {
+        Self { why: why.to_string(), may_pass: true }
+    }
+}
+
+/// The end of a run's log, and whether the run wrote more before that.
 pub(super) async fn log(
     client: &Client,
     pod: &Observed<PodState>,
     wanted: &WantedLog,
-) -> Result<(Vec<u8>, bool), String> {
+) -> Result<(Vec<u8>, bool), Miss> {
     let fetched = timeout(TIMEOUT, fetch_checked(client, pod, wanted)).await;
-    fetched.unwrap_or_else(|_| Err(format!("the Node {} did not answer in {}s", pod.state.node, TIMEOUT.as_secs())))
+    fetched.unwrap_or_else(|_| {
+        Err(Miss::passing(format!("the Node {} did not answer in {}s", pod.state.node, TIMEOUT.as_secs())))
+    })
 }
 
 /// A request names a pod and says "current" or "previous". So the pod is read again afterwards, to make sure that those
 /// still meant the wanted run.
-async fn fetch_checked(
-    client: &Client,
-    pod: &Observed<PodState>,
-    wanted: &WantedLog,
-) -> Result<(Vec<u8>, bool), String> {
-    let (source, group) = find_source("v1", PodState::KIND).ok_or("pods are not watched")?;
+async fn fetch_checked(client: &Client, pod: &Observed<PodState>, wanted: &WantedLog) -> Result<(Vec<u8>, bool), Miss> {
+    let (source, group) = find_source("v1", PodState::KIND).ok_or_else(|| Miss::lasting("pods are not watched"))?;
     let pods = Collection::new(client.clone(), source, &Feed { namespace: pod.namespace.clone(), ..Feed::default() });
     let is_previous = wanted.stage == Stage::Restarted;
     let fetched = fetch(&pods, &pod.name, &wanted.container, is_previous).await;
 
-    let found = pods.find(&pod.name).await.map_err(|error| format!("its pod could not be checked: {error}"))?;
-    let Some(json) = found else { return fetched.map_err(|_| "its pod had already gone".to_owned()) };
+    let found =
+        pods.find(&pod.name).await.map_err(|error| Miss::passing(format!("its pod could not be checked: {error}")))?;
+    let Some(json) = found else { return fetched.map_err(|_| Miss::lasting("its pod had already gone")) };
     let context = FoldContext {
         group,
         deleted: false,
@@ -54,23 +70,23 @@ async fn fetch_checked(
         now: pod.observe_time.unwrap_or_default(),
         annotations: &[],
     };
-    let now = source.fold(json.get(), context, &|_| None).map_err(|error| error.to_string())?.observation;
+    let now = source.fold(json.get(), context, &|_| None).map_err(Miss::lasting)?.observation;
     if now.uid != pod.uid {
-        return Err("another pod had taken the name of its pod".to_owned());
+        return Err(Miss::lasting("another pod had taken the name of its pod"));
     }
     let containers = PodState::decode(now.state).unwrap_or_default().containers;
     let container = containers.iter().find(|container| container.name == wanted.container);
     match container.and_then(|container| stage_of(wanted.run, container)) {
         Some(Stage::Restarted) if !is_previous => fetch(&pods, &pod.name, &wanted.container, true).await,
         Some(_) => fetched,
-        None => Err("the container had restarted again, and Kubernetes keeps only its last two runs".to_owned()),
+        None => Err(Miss::lasting("the container had restarted again, and Kubernetes keeps only its last two runs")),
     }
 }
 
-async fn fetch(pods: &Collection, pod: &str, container: &str, previous: bool) -> Result<(Vec<u8>, bool), String> {
+async fn fetch(pods: &Collection, pod: &str, container: &str, previous: bool) -> Result<(Vec<u8>, bool), Miss> {
     let describe = |error| match error {
-        Error::Forbidden(_) => "the kube-watcher lacks the right to get pods/log".to_owned(),
-        other => other.to_string(),
+        Error::Forbidden(_) => Miss::lasting("the kube-watcher lacks the right to get pods/log"),
+        other => Miss::passing(other),
     };
     let tail_lines = TAIL_LINES.try_into().ok();
     let params = LogParams { container: Some(container.to_owned()), previous, tail_lines, ..LogParams::default() };
@@ -85,7 +101,7 @@ async fn fetch(pods: &Collection, pod: &str, container: &str, previous: bool) ->
     let end = Vec::from(end);
     let line_count = end.iter().filter(|byte| **byte == b'\n').count();
     if line_count <= 1 && GONE.iter().any(|start| end.starts_with(start.as_bytes())) {
-        return Err("the kubelet had already removed the container".to_owned());
+        return Err(Miss::lasting("the kubelet had already removed the container"));
     }
     Ok((end, is_cut || line_count >= TAIL_LINES))
 }

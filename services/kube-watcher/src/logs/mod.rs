@@ -16,21 +16,23 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use kube::Client;
 use muster_api::{
     error::Fault,
-    store::{Key, Observation, PodState},
+    store::{Entry, Key, Observation, PodState},
     v1::ContainerLog,
 };
-use muster_logs::{WantedLog, declines_capture, stored, wanted_logs};
+use muster_logs::{CaptureScope, WantedLog, stored, wanted_logs};
 use muster_model::Observed;
 use muster_observe::find_source;
 use muster_store_client::{Term, transaction};
 use muster_telemetry::metrics::Counters;
 use prost::Message;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    sync::{AcquireError, OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc},
     task::JoinSet,
     time::{sleep, timeout},
 };
 use tonic::Status;
+
+use self::fetch::Miss;
 
 /// The most requests of each urgency that may wait. Further ones are dropped.
 const QUEUE_LENGTH: usize = 5000;
@@ -50,7 +52,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// The backlog leaves out older runs. Otherwise each new leader would bring back logs that retention has removed.
 const BACKLOG_AGE: Duration = Duration::from_secs(86_400);
 /// How long to wait for the feed of a pod's owner, which may be behind the pod's own.
-const OWNER_WAIT_SECONDS: u32 = 15;
+const OWNER_WAIT_SECONDS: u32 = 60;
+/// A pod's ReplicaSet, and that one's Deployment.
+const OWNERS_ASKED: usize = 2;
+/// How long to wait before each further try, after a failure that may pass.
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
+/// The most logs that are in memory, between their fetch and their commit. Each takes up to 75 KiB.
+const LOGS_IN_MEMORY: usize = 512;
 
 static CAPTURES: LazyLock<Counters> = LazyLock::new(|| {
     Counters::new("log_captures", "result", "Logs of containers that were wanted")
@@ -81,12 +89,13 @@ pub(crate) struct LogQueue {
     requests: mpsc::UnboundedSender<Request>,
     /// The free places, by urgency.
     places: [Arc<Semaphore>; 2],
+    scope: CaptureScope,
 }
 
 impl LogQueue {
     /// Asks for the logs that are wanted of a pod now, and were not `before`. Both are encoded observations.
     pub(crate) fn request(&self, pod: &[u8], before: Option<&[u8]>, urgency: Urgency) {
-        let Some(pod) = Pod::decode(pod).map(Arc::new) else { return };
+        let Some(pod) = Pod::decode(pod).filter(|pod| self.scope.covers_pod(pod)).map(Arc::new) else { return };
         let mut wanted = wanted_logs(&pod);
         if !wanted.is_empty() {
             let already_asked = before.and_then(Pod::decode).map(|before| wanted_logs(&before)).unwrap_or_default();
@@ -104,12 +113,14 @@ impl LogQueue {
 }
 
 /// A queue, and the task that serves it. The task returns only when the term is over.
-pub(crate) fn open(term: Term, client: Client) -> (LogQueue, impl Future<Output = Status>) {
+pub(crate) fn open(term: Term, client: Client, scope: CaptureScope) -> (LogQueue, impl Future<Output = Status>) {
     LazyLock::force(&CAPTURES);
     let (sender, mut requests) = mpsc::unbounded_channel();
     let capturer = Arc::new(Capturer {
         term,
         client,
+        scope: scope.clone(),
+        logs_in_memory: Semaphore::new(LOGS_IN_MEMORY),
         fetches: Semaphore::new(FETCHES_AT_ONCE),
         backlog_fetches: Semaphore::new(FETCHES_FOR_BACKLOG),
         node_fetches: std::array::from_fn(|_| Semaphore::new(FETCHES_FOR_NODE)),
@@ -132,12 +143,14 @@ pub(crate) fn open(term: Term, client: Client) -> (LogQueue, impl Future<Output 
         }
     };
     let places = [(); 2].map(|()| Arc::new(Semaphore::new(QUEUE_LENGTH)));
-    (LogQueue { requests: sender, places }, serving)
+    (LogQueue { requests: sender, places, scope }, serving)
 }
 
 struct Capturer {
     term: Term,
     client: Client,
+    scope: CaptureScope,
+    logs_in_memory: Semaphore,
     fetches: Semaphore,
     backlog_fetches: Semaphore,
     node_fetches: [Semaphore; NODE_LANES],
@@ -156,7 +169,8 @@ impl Capturer {
         };
         let is_old = wanted.end_time.is_some_and(|end| end + BACKLOG_AGE < self.term.clock().now());
         let key = stored::key(&pod.uid, &wanted.container, wanted.run, wanted.stage);
-        if *urgency == Urgency::Backlog && (is_old || self.get(key).await.is_some()) {
+        let has_text = |entry: Entry| stored::decode(&entry).is_ok_and(|log| log.miss.is_empty());
+        if *urgency == Urgency::Backlog && (is_old || self.get(key).await.is_some_and(has_text)) {
             return Ok(());
         }
 
@@ -167,12 +181,18 @@ impl Capturer {
             stage: wanted.stage.into(),
             ..ContainerLog::default()
         };
-        let mut log = match self.fetch_in_turn(pod, wanted, log.clone()).await {
-            Ok(log) => log,
-            Err(miss) => ContainerLog { miss, ..log },
+        let mut delays = RETRY_DELAYS.into_iter();
+        let (mut log, _memory) = loop {
+            match self.fetch_in_turn(pod, wanted, log.clone()).await {
+                Ok((log, memory)) => break (log, Some(memory)),
+                Err(miss) => match delays.next().filter(|_| miss.may_pass) {
+                    Some(delay) => sleep(delay).await,
+                    None => break (ContainerLog { miss: miss.why, ..log }, None),
+                },
+            }
         };
-        // The owner is asked after the fetch, which cannot wait.
-        if self.does_owner_decline(pod).await {
+        // The owners are asked after the fetch, which cannot wait.
+        if !self.do_owners_allow(pod).await {
             return Ok(());
         }
         log.capture_time = Some(self.term.clock().now());
@@ -183,43 +203,63 @@ impl Capturer {
         Ok(())
     }
 
-    async fn fetch_in_turn(&self, pod: &Pod, wanted: &WantedLog, log: ContainerLog) -> Result<ContainerLog, String> {
+    /// Fills in a log's text. The permit stands for the memory that the text takes.
+    async fn fetch_in_turn(
+        &self,
+        pod: &Pod,
+        wanted: &WantedLog,
+        log: ContainerLog,
+    ) -> Result<(ContainerLog, SemaphorePermit<'_>), Miss> {
         let lane = self.node_hasher.hash_one(&pod.state.node) as usize % NODE_LANES;
         let turn = async {
-            let turns = (self.node_fetches[lane].acquire().await, self.fetches.acquire().await);
+            let node_turn = self.node_fetches[lane].acquire().await?;
+            let memory = self.logs_in_memory.acquire().await?;
+            let turn = self.fetches.acquire().await?;
             self.fetch_rate.until_ready().await;
-            turns
+            Ok::<_, AcquireError>((memory, [node_turn, turn]))
         };
-        let too_busy = |_| "too many containers failed at once".to_owned();
-        let _turns = timeout(LONGEST_WAIT, turn).await.map_err(too_busy)?;
+        let Ok(Ok((memory, _turns))) = timeout(LONGEST_WAIT, turn).await else {
+            return Err(Miss::lasting("too many containers failed at once"));
+        };
 
         let (written, is_cut) = fetch::log(&self.client, pod, wanted).await?;
         let cleaning = tokio::task::spawn_blocking(move || stored::with_text(log, &written, is_cut));
-        let log = cleaning.await.map_err(|_| "its text could not be processed".to_owned())?;
+        let log = cleaning.await.map_err(|_| Miss::lasting("its text could not be processed"))?;
         // Text shrinks to about a quarter when it is compressed.
         let kib = NonZeroU32::MIN.saturating_add((log.encoded_len() >> 12).try_into().unwrap_or(0));
         self.store_rate.until_n_ready(kib).await.ok();
-        Ok(log)
+        Ok((log, memory))
     }
 
-    /// Whether the pod's Job or workload has an annotation that turns capture off. A ReplicaSet has its Deployment's.
-    async fn does_owner_decline(&self, pod: &Pod) -> bool {
-        let source = pod.owner.as_ref().and_then(|owner| find_source(&pod.owner_api_version, &owner.kind));
-        let Some((owner, (source, _))) = pod.owner.as_ref().zip(source) else { return false };
+    /// Whether the pod's Job or workload lets its logs be stored. An owner that cannot be found may have declined.
+    async fn do_owners_allow(&self, pod: &Pod) -> bool {
+        let mut child = Observation::clone(pod);
+        for _ in 0..OWNERS_ASKED {
+            let source = child.owner.as_ref().and_then(|owner| find_source(&child.owner_api_version, &owner.kind));
+            let Some((reference, (source, _))) = child.owner.as_ref().zip(source) else { break };
+            match self.await_observation(Key::new(source.stored_kind, &reference.uid)).await {
+                Some(owner) if self.scope.covers_owner(source.stored_kind, &owner) => child = owner,
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    async fn await_observation(&self, key: Key) -> Option<Observation> {
         for _ in 0..OWNER_WAIT_SECONDS {
-            if let Some(body) = self.get(Key::new(source.stored_kind, &owner.uid)).await {
-                return Observation::decode(body).is_ok_and(|owner| declines_capture(&owner));
+            if let Some(entry) = self.get(key.clone()).await {
+                return Observation::decode(entry.body).ok();
             }
             sleep(Duration::from_secs(1)).await;
         }
-        false
+        None
     }
 
-    /// The body of an entry, if it exists. This waits while the store is away.
-    async fn get(&self, key: Key) -> Option<bytes::Bytes> {
+    /// An entry, if it exists. This waits while the store is away.
+    async fn get(&self, key: Key) -> Option<Entry> {
         loop {
             match self.term.store().get(vec![key.clone()]).await {
-                Ok(mut found) => return found.entries.pop().map(|entry| entry.body),
+                Ok(mut found) => return found.entries.pop(),
                 Err(_) => sleep(Duration::from_secs(5)).await,
             }
         }

@@ -83,6 +83,11 @@ fn event_overrides_no_objects_own_word_and_no_settled_class() {
     exited.see(&preempted).see(&gave_up()).see(&running().exited("13:20:00", 3, "Error", ""));
     assert_eq!(class(&exited), "WORKLOAD NonZeroExit");
 
+    let mut bad_command = world();
+    bad_command.see(&event(&its_pod(), "13:19:25", "FailedMount", "failed to sync the cache")).see(&gave_up());
+    bad_command.see(&its_pod().exited("13:20:00", 128, "StartError", "exec: mkae: not found"));
+    assert_eq!(class(&bad_command), "CONFIGURATION StartError");
+
     let mut settled = world();
     settled.clock("13:20:03").see(&gave_up()).delete(&running().deleting("13:20:00")).confirm("13:21:00");
     assert_eq!(class(settled.see(&preempted)), "UNKNOWN PodDeleted");

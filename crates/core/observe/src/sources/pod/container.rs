@@ -48,7 +48,7 @@ fn waiting(state: &State, known: Option<Cause>, is_deleting: bool) -> Option<Cau
         return None;
     }
     let Some(reported) = &state.waiting else { return known };
-    let reported = cause(&reported.reason, &reported.message, None);
+    let reported = cause(&reported.reason, &muster_logs::mask_message(&reported.message), None);
     let Some(known) = known.filter(|known| !is_just_starting(&known.reason)) else { return Some(reported) };
 
     // Before Kubernetes 1.32, the message of a back-off names the image and not the error.

@@ -6,7 +6,7 @@ use muster_api::{
     Time,
     store::{Cause, Termination},
 };
-use muster_logs::mask_secrets;
+use muster_logs::mask_message;
 use muster_text::clip;
 use serde::Deserialize;
 
@@ -126,7 +126,7 @@ impl Run {
         Termination {
             exit_code: self.exit_code,
             reason: clip(self.reason.clone(), NAME_BYTES),
-            message: clip(mask_secrets(&self.message).into_owned(), TERMINATION_MESSAGE_BYTES),
+            message: clip(mask_message(&self.message), TERMINATION_MESSAGE_BYTES),
             start_time: real(self.started_at),
             end_time: real(self.finished_at),
         }
