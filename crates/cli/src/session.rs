@@ -11,17 +11,13 @@ use muster_model::kinds::{AnyRecord, ApiService, Decode, KindInfo, Record};
 use muster_text::describe;
 use prost::Message;
 use tokio::{sync::Mutex, time::timeout};
-use tonic::{Code, Request, Status, Streaming, client::Grpc, transport::Endpoint};
+use tonic::{Code, Request, Status, Streaming, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::reach::{Found, Route, Target, Tunnel, url_flag};
+use crate::reach::{Found, Route, Target, Tunnel, url_flag, with_keep_alive};
 
 /// A little longer than the time in which a service must begin its answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(35);
-
-pub(crate) fn tune(endpoint: Endpoint) -> Endpoint {
-    endpoint.http2_keep_alive_interval(Duration::from_secs(5)).keep_alive_timeout(Duration::from_secs(10))
-}
 
 /// A call that failed. It shows as the status's message alone.
 #[derive(Debug)]
@@ -100,7 +96,9 @@ impl Session {
                     token: self.target.token_file.clone().map(|path| ("MUSTER_TOKEN_FILE", path)),
                 };
                 Link::Direct(
-                    destination.connection(tune).map_err(|error| Status::failed_precondition(format!("{error:#}")))?,
+                    destination
+                        .connection(with_keep_alive)
+                        .map_err(|error| Status::failed_precondition(format!("{error:#}")))?,
                 )
             }
         };

@@ -22,7 +22,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::{Target, token::Tokens, url_flag};
+use super::{Target, token::Tokens, url_flag, with_keep_alive};
 
 /// The pods of an installed Muster.
 pub struct Installed {
@@ -128,7 +128,7 @@ impl Installed {
             let once = tower::service_fn(move |_| {
                 std::future::ready(stream.take().map(TokioIo::new).ok_or(io::Error::other("the tunnel has closed")))
             });
-            anyhow::Ok(crate::session::tune(Endpoint::from_static("http://muster")).connect_with_connector(once).await?)
+            anyhow::Ok(with_keep_alive(Endpoint::from_static("http://muster")).connect_with_connector(once).await?)
         };
         let channel = connect.await.map_err(|error| {
             Status::unavailable(format!("the pod {name} does not answer: {}", describe(error.as_ref())))

@@ -4,24 +4,28 @@ pub mod dev;
 mod installed;
 mod token;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{anyhow, bail};
 use http::Uri;
-use muster_model::kinds::ApiService;
-
-pub use installed::Installed;
-pub(crate) use installed::Tunnel;
 use kube::Config;
-use muster_connect::grpc::parse_url;
-use muster_connect::kubernetes::kubeconfig;
+use muster_connect::{grpc::parse_url, kubernetes::kubeconfig};
+use muster_model::kinds::ApiService;
 use muster_text::{is_dns_name, parse_cluster, parse_namespace, quote};
+use tonic::transport::Endpoint;
 
 use crate::terminal::{Tone, remark};
+pub use installed::Installed;
+pub(crate) use installed::Tunnel;
 
 /// The flag that gives a service's URL.
 pub(crate) fn url_flag(service: ApiService) -> &'static str {
     ["--store", "--workers-url", "--builds-url", "--machines-url"][service as usize]
+}
+
+/// Makes a connection notice within 15 s that the other end has gone.
+pub(crate) fn with_keep_alive(endpoint: Endpoint) -> Endpoint {
+    endpoint.http2_keep_alive_interval(Duration::from_secs(5)).keep_alive_timeout(Duration::from_secs(10))
 }
 
 /// Which Muster to talk to.
