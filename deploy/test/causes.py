@@ -101,7 +101,9 @@ def play(namespace):
         if case.logged:
             return case.logged in kubectl(f"logs --namespace={namespace} job/{name} --all-containers --ignore-errors")
         described = kubectl(f"describe --namespace={namespace} pods --selector=job-name={name}")
-        return case.described in described + (kubectl(f"describe --namespace={namespace} pvc") if name == "claim" else "")
+        return case.described in described + (
+            kubectl(f"describe --namespace={namespace} pvc") if name == "claim" else ""
+        )
 
     for name, case in CASES.items():
         if name != "init":

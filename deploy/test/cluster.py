@@ -63,9 +63,7 @@ def add_storage():
     kubectl("annotate storageclass local storageclass.kubernetes.io/is-default-class=true")
     (disk := Path("disk").resolve()).mkdir()
     here = {
-        "required": {
-            "nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}]
-        }
+        "required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}]}
     }
     volume = {"storageClassName": "local", "capacity": {"storage": "8Gi"}, "accessModes": ["ReadWriteOnce"]}
     create(

@@ -158,7 +158,9 @@ class Install(unittest.TestCase):
                     self.assertIn(case.logged, muster(f"explain build gone/{name}"))
                     viewers = self.muster.call("BuildTracker/ExplainBuild", uid=build["uid"])
                     self.assertNotIn(case.logged, json.dumps(viewers))
-                    self.assertIn("may not get pods/log", self.muster.refusal("BuildTracker/GetBuildLog", uid=build["uid"]))
+                    self.assertIn(
+                        "may not get pods/log", self.muster.refusal("BuildTracker/GetBuildLog", uid=build["uid"])
+                    )
         kubectl("delete namespace gone --wait=false")
 
     def test_02b_the_muster_command_finds_the_install_through_the_kubeconfig(self):

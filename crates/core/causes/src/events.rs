@@ -18,6 +18,10 @@ const ROUNDING: Duration = Duration::from_secs(1);
 /// How long after a probe's last failure the kubelet may begin to stop the container.
 const PROBE_TO_KILL: Duration = Duration::from_secs(10);
 
+/// The kubelet reports these beside the Event that has the real error: when it tires of waiting, and when it gives up on
+/// a pod that is being deleted.
+const SIDE_EFFECTS: [&str; 3] = ["timed out waiting for the condition", "\" not registered", "context canceled"];
+
 /// The reason of an Event, as far as rules tell them apart.
 #[derive(Clone, Copy, PartialEq, strum::EnumString)]
 enum Reason {
@@ -97,8 +101,7 @@ pub fn start_obstacle(of_pod: &[&Event], steps: &[Step]) -> Option<Cause> {
     let is_unresolved = |failure: &Event, step: Step| {
         !of_pod.iter().any(|later| finished_step(later) >= Some(step) && later.last_time >= failure.last_time)
     };
-    // The kubelet reports a timeout beside the Event that has the real error.
-    let is_specific = |event: &Event| !event.message.contains("timed out waiting for the condition");
+    let is_specific = |event: &Event| !SIDE_EFFECTS.iter().any(|phrase| event.message.contains(phrase));
     let failures = of_pod.iter().filter_map(|event| Some((*event, failed_step(event)?)));
     let unresolved = failures.filter(|(event, step)| steps.contains(step) && is_unresolved(event, *step));
     let (event, step) = unresolved.max_by_key(|(event, step)| (is_specific(event), event.last_time, *step))?;
