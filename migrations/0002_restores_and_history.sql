@@ -71,6 +71,33 @@ BEGIN
 END
 $$;
 
+-- The last two columns are new.
+CREATE OR REPLACE VIEW builds AS
+SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
+       create_time, update_time, observe_time,
+       store.to_time(fields -> 'start_time') AS start_time,
+       end_time,
+       fields ->> 'source.kind' AS source_kind,
+       fields ->> 'source.name' AS source_name,
+       fields ->> 'source.uid' AS source_uid,
+       fields ->> 'series' AS series,
+       fields ->> 'failure_class' AS failure_class,
+       fields ->> 'failure_reason' AS failure_reason,
+       fields ->> 'failure_node' AS failure_node,
+       fields ->> 'output_image' AS output_image,
+       (fields -> 'attempt_count')::integer AS attempt_count,
+       store.to_interval(fields -> 'duration') AS duration,
+       store.to_interval(fields -> 'queue_duration') AS queue_duration,
+       store.to_interval(fields -> 'startup_duration') AS startup_duration,
+       store.to_interval(fields -> 'run_duration') AS run_duration,
+       fields ->> 'definition_uid' AS definition_uid,
+       (fields -> 'current')::boolean AS current,
+       coalesce(nullif(fields ->> 'trace_id', ''), trace_id) AS trace_id,
+       coalesce(fields ->> 'run_uid', '') AS run_uid,
+       coalesce(fields ->> 'failed_step', '') AS failed_step
+FROM store.records
+WHERE kind = 'build';
+
 -- Records and observations now have fields that an older Muster would erase when it rewrites them.
 UPDATE store.compatibility SET oldest_version = 2;
 

@@ -84,7 +84,8 @@ def overview() -> Json:
 
 def builds() -> Json:
     where = chosen("namespace", "series", "name")
-    done = ended("builds", where)
+    # The parts of a run are listed, but only the run is counted.
+    done = ended("builds", f"{where} AND run_uid = ''")
     links = narrow("builds", "name") | narrow("builds", "series")
     percentiles = ", ".join(
         seconds(f"percentile_disc(0.{share}) WITHIN GROUP (ORDER BY duration) FILTER (WHERE phase = 'SUCCEEDED')", name)

@@ -69,7 +69,7 @@ def promql(expression: str, legend: str = "", *, instant: bool = False) -> Json:
 CLUSTER = "cluster = ${cluster:sqlstring}"
 TRACE = "nullif(trace_id, '') AS trace"
 # A LOST record may have no end_time, so the phase says what has ended.
-OPEN = "(phase NOT IN ('SUCCEEDED', 'FAILED', 'CANCELLED', 'SUPERSEDED', 'STOPPED', 'LOST'))"
+OPEN = "(phase NOT IN ('SUCCEEDED', 'FAILED', 'CANCELLED', 'SUPERSEDED', 'FINISHED', 'STOPPED', 'LOST'))"
 LIVE_MACHINE = "phase NOT IN ('DELETED', 'LOST')"
 
 

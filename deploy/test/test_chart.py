@@ -115,6 +115,20 @@ class Chart(unittest.TestCase):
         settings = pod_of(objects, "muster-kube-watcher")["containers"][0]["env"]
         self.assertIn({"name": "MUSTER_BUILD_POD_SELECTOR", "value": "ci"}, settings)
 
+    def test_the_watcher_gets_no_right_to_a_source_that_is_skipped_or_that_it_cannot_be_granted(self):
+        def optional(*values, options=()):
+            roles = json.dumps(of_kind(render(*values, options=options), "Role", "ClusterRole"))
+            return [plural for plural in ["cronjobs", "taskruns", "workflows"] if f'"{plural}"' in roles]
+
+        scoped = ["watch.namespaceScoped=true", "watch.namespaces={ci}"]
+        self.assertEqual(optional(), ["cronjobs", "taskruns", "workflows"])
+        self.assertEqual(optional("watch.skip={cronjobs,workflows}"), ["taskruns"])
+        self.assertEqual(optional(*scoped), ["cronjobs"])
+        self.assertEqual(optional(*scoped, options=["--api-versions=tekton.dev/v1"]), ["cronjobs", "taskruns"])
+        for service in ["muster-kube-watcher", "muster-build-tracker"]:
+            settings = pod_of(render("watch.skip={runners}"), service)["containers"][0]["env"]
+            self.assertIn({"name": "MUSTER_SKIP_SOURCES", "value": "runners"}, settings)
+
     def test_managing_gives_each_service_its_own_rights_in_those_namespaces_only(self):
         expected = {
             ("muster-build-tracker", "ci", "jobs"),

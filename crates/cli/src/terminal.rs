@@ -56,7 +56,9 @@ impl Tone {
             "FAILED" | "LOST" | "UNHEALTHY" | "DEGRADED" | "UNREADY" => Self::Bad,
             "PENDING" | "SUSPENDED" | "STARTING" | "STOPPING" | "SUSPECT" | "UNKNOWN" | "INITIALIZING" | "WAITING"
             | "PROVISIONING" | "PROVISIONED" | "DELETING" | "UNAVAILABLE" => Self::Warning,
-            "CANCELLED" | "SUPERSEDED" | "STOPPED" | "DELETED" | "QUEUED" | "SIDECAR" => Self::Faint,
+            "CANCELLED" | "SUPERSEDED" | "FINISHED" | "SKIPPED" | "STOPPED" | "DELETED" | "QUEUED" | "SIDECAR" => {
+                Self::Faint
+            }
             _ => Self::Plain,
         }
     }

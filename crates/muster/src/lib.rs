@@ -53,7 +53,7 @@ enum Service {
     StateStore(muster_state_store::Settings),
     /// Follow Kubernetes and commit what is seen
     KubeWatcher(muster_kube_watcher::Settings),
-    /// Track the pods of Deployments and StatefulSets as workers
+    /// Track the pods of Deployments, StatefulSets, DaemonSets and Argo Rollouts as workers
     WorkerRegistry(muster_worker_registry::Settings),
     /// Track Jobs as builds, and run builds from definitions
     BuildTracker(muster_build_tracker::Settings),

@@ -17,6 +17,9 @@ watch:
   namespaces: []
   # Takes no right outside those namespaces, except to review tokens. There is then no machine-health.
   namespaceScoped: false
+  # Optional sources to turn off. The watcher then gets no right to them. Choose from builds, cronjobs, daemonsets,
+  # ephemeralrunners, jobsets, pipelineruns, rollouts, runners, taskruns, workflows and workloads.
+  skip: []
 
 logs:
   # Stores the end of the log of each container that fails. The watcher then gets the right to read pods/log.

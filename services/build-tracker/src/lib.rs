@@ -22,6 +22,7 @@ use muster_api::{
 use muster_domain_service::{ManagedScope, Service, kinds_of};
 use muster_filter::{Selector, Selectors, is_label};
 use muster_model::{Domain, Scope, kinds::ApiService};
+use muster_observe::Skipped;
 
 use crate::{api::Api, domain::BuildDomain, logs_url::LogsUrl};
 
@@ -32,12 +33,15 @@ pub const NAME: &str = ApiService::Builds.name();
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Settings {
-    /// Track only the Jobs that match this label selector [default: all]
+    /// Track only the Jobs, pipeline runs, runners and CronJobs that match this label selector [default: all]
     #[arg(long, env = "MUSTER_BUILD_SELECTOR", default_value = "", hide_default_value = true)]
     build_selector: Selector,
     /// Also track the plain pods that match any of these label selectors, separated by semicolons [default: none]
     #[arg(long, env = "MUSTER_BUILD_POD_SELECTOR", default_value = "", hide_default_value = true)]
     build_pod_selector: Selectors,
+    /// Optional sources that get no records, comma-separated. Give the kube-watcher the same
+    #[arg(long, env = "MUSTER_SKIP_SOURCES", default_value = "", hide_default_value = true)]
+    skip_sources: Skipped,
     /// The label whose value is a build's series
     #[arg(long, env = "MUSTER_SERIES_LABEL", default_value = domain::SERIES_LABEL, value_parser = parse_label_key)]
     series_label: String,
@@ -56,13 +60,18 @@ fn parse_label_key(text: &str) -> Result<String, &'static str> {
 
 /// Its rules with the default settings, which track everything and manage nothing.
 pub fn rules() -> impl Domain {
-    rules_with_pods(&[])
+    rules_with_pods(&[], &Skipped::default())
 }
 
-/// The same, but a plain pod that matches any of `selectors` is a build too.
-pub fn rules_with_pods(selectors: &[Selector]) -> impl Domain + use<> {
+/// The same, but a plain pod that matches any of `selectors` is a build too, and runners' pods may be `skipped`.
+pub fn rules_with_pods(selectors: &[Selector], skipped: &Skipped) -> impl Domain + use<> {
     let pods = selectors.iter().cloned().map(Scope).collect();
-    BuildDomain { pods, series_label: domain::SERIES_LABEL.to_owned(), ..BuildDomain::default() }
+    BuildDomain {
+        pods,
+        skips_runners: skipped.has_runners(),
+        series_label: domain::SERIES_LABEL.to_owned(),
+        ..BuildDomain::default()
+    }
 }
 
 /// The kinds of entry that it writes.
@@ -80,6 +89,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, impl BuildTracker + use<>) {
     let domain = BuildDomain {
         jobs: Scope(settings.build_selector.clone()),
+        skips_runners: settings.skip_sources.has_runners(),
         pods: settings.build_pod_selector.0.iter().cloned().map(Scope).collect(),
         series_label: settings.series_label.clone(),
         managed_namespaces: managed_scope.namespaces().to_vec(),
@@ -88,6 +98,7 @@ pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, i
     service.report_selectors(Selection {
         build_selector: settings.build_selector.to_string(),
         build_pod_selectors: settings.build_pod_selector.0.iter().map(Selector::to_string).collect(),
+        skipped_sources: settings.skip_sources.names(),
         ..Selection::default()
     });
     metrics::add_to(&mut service);
@@ -95,6 +106,7 @@ pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, i
         reader: service.reader().clone(),
         builds: service.reader().records(),
         definitions: service.reader().records(),
+        schedules: service.reader().records(),
         managed_scope,
         logs_url: settings.logs_url.clone(),
     };

@@ -12,7 +12,7 @@ use muster_api::{
     v1::{Build, build::Phase},
 };
 use muster_domain_service::{GroupedGauge, Service};
-use muster_model::kinds::Builds;
+use muster_model::{Kind, kinds::Builds};
 use muster_telemetry::metrics::{Buckets, GaugeSpec, Timings};
 
 /// Long enough for a monthly build, and a bound on the work if builds are kept for years.
@@ -36,7 +36,7 @@ pub(crate) fn add_to(service: &mut Service) {
         by: &["namespace", "series"],
         filter: |now| {
             let recent = Filter::field("create_time", Operator::Greater, now - STREAK_WINDOW);
-            Filter::all([recent, Filter::equal("series", "").negated()])
+            Filter::all([recent, Filter::equal("series", "").negated(), Builds::counted()])
         },
         measure: consecutive_failures(),
     });

@@ -1,10 +1,10 @@
 //! Loads the feeds that the previous leader stored, and adjusts them to the current settings.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use futures::TryStreamExt;
 use muster_api::{
-    limits::TRANSACTION_BYTES,
+    limits::{BATCH_ITEMS, TRANSACTION_BYTES},
     store::{Entry, Feed, Key, Observation, Write, observation::Presence},
     v1::CoverageGap,
 };
@@ -87,8 +87,8 @@ fn take<'a>(entries: &'a mut BTreeMap<Key, Entry>, kind: &'a str) -> impl Iterat
 
 /// Adds and removes feeds until each source has one for each of its groups and namespaces.
 ///
-/// The sources share a stored kind, and `earlier` has that kind's feeds with their revisions. All changes go in one
-/// transaction, so that no rule takes proof from only some of the kind's feeds.
+/// The sources share a stored kind, and `earlier` has that kind's feeds with their revisions. New feeds are stored
+/// first, and have no proof. So no rule takes proof from only some of the kind's feeds, even if this needs several commits.
 async fn adjust(
     term: &Term,
     settings: &Settings,
@@ -111,16 +111,17 @@ async fn adjust(
         }
     }
 
-    let mut writes = Vec::new();
+    let mut writes: Vec<_> = additions.into_iter().map(Write::put).collect();
     for (key, (feed, _)) in unused {
-        writes.push(Write::delete(key));
         let closed = feed.open_gap.clone().map(|gap| CoverageGap { end_time: Some(term.clock().now()), ..gap });
         writes.extend(closed.map(|gap| Write::put(gap_entry(&gap))));
+        writes.push(Write::delete(key));
     }
-    writes.extend(additions.into_iter().map(Write::put));
-    if !writes.is_empty() {
-        let revision = commit(term, Vec::new(), writes).await?;
-        feeds.iter_mut().filter(|stored| stored.revision == 0).for_each(|stored| stored.revision = revision);
+    for batch in writes.chunks(BATCH_ITEMS) {
+        let keys: BTreeSet<_> = batch.iter().filter_map(Write::key).collect();
+        let revision = commit(term, Vec::new(), batch.to_vec()).await?;
+        let added = feeds.iter_mut().filter(|stored| keys.contains(&feed::key(&stored.feed)));
+        added.for_each(|stored| stored.revision = revision);
     }
     Ok(feeds)
 }

@@ -8,7 +8,7 @@ use muster_connect::kubernetes::{ManageSettings, Namespaces};
 use muster_filter::{Selector, Selectors};
 use muster_logs::CaptureScope;
 use muster_model::Scope;
-use muster_observe::{Family, Narrowing, SourceInfo};
+use muster_observe::{Family, Narrowing, Skipped, SourceInfo};
 use muster_server::AdminSettings;
 use muster_store_client::LeaseSettings;
 use muster_text::parse_duration_between;
@@ -26,11 +26,14 @@ pub struct Settings {
     /// Watch no Nodes, machines or hosts, so that no cluster-wide right is needed. Do not run machine-health with this
     #[arg(long, env = "MUSTER_SKIP_MACHINES", value_parser = clap::builder::BoolishValueParser::new())]
     skip_machines: bool,
+    /// Optional sources not to watch, comma-separated, such as workflows,daemonsets
+    #[arg(long, env = "MUSTER_SKIP_SOURCES", default_value = "", hide_default_value = true)]
+    skip_sources: Skipped,
     /// Store the end of the log of each container that fails. This needs the right to get pods/log
     #[arg(long, env = "MUSTER_CAPTURE_LOGS", default_value = "true", action = clap::ArgAction::Set)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     capture_logs: bool,
-    /// Capture logs only of the Jobs that match this label selector [default: all]
+    /// Capture logs only of the Jobs, pipeline runs and runners that match this label selector [default: all]
     #[arg(long, env = "MUSTER_BUILD_SELECTOR", default_value = "", hide_default_value = true)]
     build_selector: Selector,
     /// Also capture logs of the plain pods that match any of these selectors, separated by semicolons [default: none]
@@ -77,7 +80,7 @@ impl Settings {
 
     /// The namespace of each of a source's feeds. An empty string means all namespaces.
     pub(crate) fn feed_namespaces(&self, source: &SourceInfo) -> Vec<String> {
-        if self.skip_machines && source.family == Family::Machine {
+        if self.skip_sources.has(source) || (self.skip_machines && source.family == Family::Machine) {
             return Vec::new();
         }
         match source.narrowing {
@@ -91,6 +94,7 @@ impl Settings {
     pub(crate) fn capture_scope(&self) -> Option<CaptureScope> {
         self.capture_logs.then(|| CaptureScope {
             jobs: Scope(self.build_selector.clone()),
+            skips_runners: self.skip_sources.has_runners(),
             plain_pods: self.build_pod_selector.0.iter().cloned().map(Scope).collect(),
             workers: Scope(self.worker_selector.clone()),
         })

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use anyhow::{anyhow, bail};
 use kube::{Client, api::ListParams, core::Request};
-use muster_api::Time;
+use muster_api::{Time, v1::ObjectReference};
 use muster_connect::kubernetes::explain;
 use muster_observe::{Api, Family, Narrowing, SOURCES, SourceInfo};
 use muster_text::parse_namespace;
@@ -72,25 +72,42 @@ impl Audit {
         let (mut dump, mut lists) = (Dump::default(), Vec::new());
         let is_wanted =
             |kind: &&SourceInfo| kind.narrowing == Narrowing::None && (with_machines || kind.family != Family::Machine);
+        let mut unlisted = Vec::new();
         for kind in SOURCES.iter().filter(is_wanted) {
+            if selection.skipped.has(kind) {
+                continue;
+            }
             let everywhere = [String::new()];
             let is_narrowed = kind.namespaced && !selection.namespaces.is_empty();
             let namespaces = if is_narrowed { &selection.namespaces[..] } else { &everywhere };
             for group in kind.groups {
                 let mut is_served = false;
                 for namespace in namespaces {
-                    is_served |= Self::list(&auditor.client, kind, group, namespace, &mut dump).await?;
+                    match Self::list(&auditor.client, kind, group, namespace, &mut dump).await? {
+                        Listed::Whole => is_served = true,
+                        Listed::NoSuchKind => {}
+                        Listed::Forbidden => unlisted.push(kind.kind),
+                    }
                 }
-                lists.push((kind.stored_kind, *group, is_served));
+                if !unlisted.contains(&kind.kind) {
+                    lists.push((kind.stored_kind, *group, is_served));
+                }
             }
         }
         let time = Time::from(jiff::Timestamp::now());
         let evidence = Evidence::of(&mut dump, time).listed_whole(lists);
-        let (mut cluster, _) = judge(&evidence, time, &selection.build_pods)?;
+        let (mut cluster, _) = judge(&evidence, time, &selection)?;
         if let Some(problem) = dump.unreadable.first() {
             bail!("the cluster cannot be judged: {problem}");
         }
-        let records = auditor.records(&cluster, with_machines).await?;
+        let mut records = auditor.records(&cluster, with_machines).await?;
+        let uncompared = drop_unlisted(&mut records, &unlisted);
+        if uncompared > 0 {
+            remark(
+                Tone::Warning,
+                &format!("{uncompared} records are not compared, since you may not list their objects."),
+            );
+        }
         selection.narrow(&mut cluster, &records);
         let Findings { builds, workers, pools, machines, hosts, .. } = &cluster;
         Ok((
@@ -100,14 +117,13 @@ impl Audit {
     }
 
     /// Adds to `dump` every object of a kind in `namespace`, or in all if that is empty.
-    /// Returns false if the cluster does not have that kind.
     async fn list(
         client: &Client,
         kind: &SourceInfo,
         group: &str,
         namespace: &str,
         dump: &mut Dump,
-    ) -> anyhow::Result<bool> {
+    ) -> anyhow::Result<Listed> {
         let versions = match kind.api {
             Api::BuiltIn(_) => &[""],
             Api::Custom { versions, .. } => versions,
@@ -121,6 +137,9 @@ impl Audit {
                     Ok(Err(kube::Error::Api(status))) if status.code == 404 && params.continue_token.is_none() => {
                         continue 'versions;
                     }
+                    Ok(Err(kube::Error::Api(status))) if status.code == 403 && kind.optional => {
+                        return Ok(Listed::Forbidden);
+                    }
                     Ok(Err(error)) => bail!("cannot list the {}s: {}", kind.kind, explain(&error)),
                     Err(_) => bail!("cannot list the {}s: the API server does not answer", kind.kind),
                 };
@@ -129,11 +148,11 @@ impl Audit {
                     serde_json::from_str(&page).map_err(|_| anyhow!("the list of {}s is not JSON", kind.kind))?;
                 params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
                 if params.continue_token.is_none() {
-                    return Ok(true);
+                    return Ok(Listed::Whole);
                 }
             }
         }
-        Ok(false)
+        Ok(Listed::NoSuchKind)
     }
 
     /// Waits until every feed has been confirmed twice, so that one confirmation began after the list. Muster's clock and
@@ -161,6 +180,21 @@ impl Audit {
         }
         Ok(())
     }
+}
+
+enum Listed {
+    Whole,
+    NoSuchKind,
+    /// Only for an optional kind. The API server checks rights first, so the cluster may not even have the kind.
+    Forbidden,
+}
+
+/// Drops the records of objects of these kinds, and returns how many there were.
+fn drop_unlisted(records: &mut Findings, kinds: &[&str]) -> usize {
+    let is_unlisted = |object: &Option<ObjectReference>| object.as_ref().is_some_and(|it| kinds.contains(&&*it.kind));
+    records.builds.extract_if(.., |build| is_unlisted(&build.source)).count()
+        + records.pools.extract_if(.., |pool| is_unlisted(&pool.workload)).count()
+        + records.workers.extract_if(.., |worker| is_unlisted(&worker.workload)).count()
 }
 
 #[derive(serde::Deserialize)]

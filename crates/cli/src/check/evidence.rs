@@ -13,11 +13,14 @@ use prost::Message;
 use crate::check::dump::{Dump, Form, folder_of};
 
 /// Given objects of the first kind, the second is needed, or else this follows.
-const NEEDS: [(&str, &str, &str); 11] = [
+const NEEDS: [(&str, &str, &str); 14] = [
     ("Job", "Pod", "why a build failed or waits is not known"),
     ("Job", "Node", "whether a build failed or waits because of a Node is not known"),
+    ("Run", "Pod", "why a run failed is known only in the words of its engine"),
     ("Deployment", "Pod", "no workers are judged"),
     ("StatefulSet", "Pod", "no workers are judged"),
+    ("DaemonSet", "Pod", "no workers are judged"),
+    ("Rollout", "ReplicaSet", "the pods of Argo Rollouts are not judged"),
     ("Deployment", "ReplicaSet", "the pods of Deployments are not judged"),
     ("ReplicaSet", "Deployment", "the pods of Deployments are not judged"),
     ("Machine", "Node", "whether a machine's Node is well is not known"),
@@ -52,8 +55,10 @@ impl Evidence {
                 Ok(folded) => {
                     let Observation { namespace, name, uid, unreadable, .. } = &folded.observation;
                     if !unreadable.is_empty() {
-                        dump.unreadable
-                            .push(format!("{}: the {kind} {name} cannot be parsed: {unreadable}", object.file));
+                        dump.unreadable.push(format!(
+                            "{}: the {} {name} cannot be parsed: {unreadable}",
+                            object.file, object.kind.kind
+                        ));
                     }
                     let form = listed.entry((kind, group, namespace.clone())).or_insert(object.form);
                     *form = object.form.max(*form);
@@ -63,7 +68,7 @@ impl Evidence {
                 }
                 Err(_) => {
                     let problem = "has no uid; Muster judges what `kubectl get` prints, not manifests";
-                    dump.unreadable.push(format!("{}: a {kind} {problem}", object.file));
+                    dump.unreadable.push(format!("{}: a {} {problem}", object.file, object.kind.kind));
                     dump.spoiled.insert(kind);
                 }
             }
@@ -130,8 +135,11 @@ impl Evidence {
             .filter(|group| self.listed.keys().all(|listed| (listed.0, listed.1) != ("Machine", **group)));
         let observations =
             self.observations.iter().map(|((kind, _), observation)| feed::observation_entry(kind, observation));
-        let absent =
-            unused.map(|group| ("Machine", *group)).chain(self.absent.iter().copied()).collect::<BTreeSet<_>>();
+        // A pod whose run is not in a dump is judged by itself.
+        let run_groups =
+            SOURCES.iter().filter(|kind| kind.stored_kind == "Run" && !self.is_live).flat_map(|kind| kind.groups);
+        let absent = unused.map(|group| ("Machine", *group)).chain(run_groups.map(|group| ("Run", *group)));
+        let absent: BTreeSet<_> = absent.chain(self.absent.iter().copied()).collect();
         feeds.chain(absent.into_iter().map(|(kind, group)| feed(kind, group, "", ""))).chain(observations).collect()
     }
 
@@ -145,7 +153,9 @@ impl Evidence {
         let pods = self.observations.iter().filter(|((kind, _), _)| *kind == "Pod");
         let mut orphans = BTreeMap::<_, usize>::new();
         for (_, pod) in pods {
-            for (group, kind) in [("batch", "Job"), ("apps", "ReplicaSet"), ("apps", "StatefulSet")] {
+            for (group, kind) in
+                [("batch", "Job"), ("apps", "ReplicaSet"), ("apps", "StatefulSet"), ("apps", "DaemonSet")]
+            {
                 if let Some(owner) = pod.owner_in(group, kind)
                     && !self.observations.contains_key(&(kind, owner.uid.clone()))
                 {

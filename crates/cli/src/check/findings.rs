@@ -19,6 +19,7 @@ use crate::{
 pub struct Findings {
     pub time: Time,
     pub builds: Vec<Build>,
+    pub schedules: Vec<Schedule>,
     pub workers: Vec<Worker>,
     pub pools: Vec<WorkerPool>,
     pub fleets: Vec<FleetStatus>,
@@ -30,12 +31,13 @@ pub struct Findings {
 
 impl Findings {
     /// The records of each kind, under the kind's key in the JSON output.
-    fn by_kind(&self) -> [(&'static str, Vec<&dyn AnyRecord>); 8] {
+    fn by_kind(&self) -> [(&'static str, Vec<&dyn AnyRecord>); 9] {
         fn any(records: &[impl AnyRecord]) -> Vec<&dyn AnyRecord> {
             records.iter().map(|record| record as _).collect()
         }
         [
             ("builds", any(&self.builds)),
+            ("schedules", any(&self.schedules)),
             ("workers", any(&self.workers)),
             ("workerPools", any(&self.pools)),
             ("fleetStatuses", any(&self.fleets)),
@@ -77,6 +79,7 @@ impl Findings {
         let mut totals = Table::new(&[]);
         for (name, counts) in [
             ("Builds", phases(&self.builds)),
+            ("Schedules", phases(&self.schedules)),
             ("Workers", phases(&self.workers)),
             ("Machines", health(&self.machines)),
             ("Hosts", phases(&self.hosts)),

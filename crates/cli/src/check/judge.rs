@@ -11,10 +11,9 @@ use muster_api::{
     store::{Entry, Key, Position, WatchResponse, commit_response::Outcome, watch_response::Change},
     v1::WorkerPool,
 };
-use muster_filter::Selector;
 use muster_model::{
     Domain, Kind,
-    kinds::{Builds, Fleets, Hosts, Machines, Policies, Pools, Sets, Workers},
+    kinds::{Builds, Fleets, Hosts, Machines, Policies, Pools, Schedules, Sets, Workers},
 };
 use muster_reconcile::Engine;
 use prost::Message;
@@ -24,16 +23,13 @@ use crate::check::{
     evidence::Evidence,
     findings::Findings,
     narrowed::{Missing, has_only_some_machines},
+    selection::Selection,
 };
 
 type Records = BTreeMap<Key, Entry>;
 
-/// The records, and in sentences what the evidence leaves unknown. Plain pods are builds if they match `build_pods`.
-pub(crate) fn judge(
-    evidence: &Evidence,
-    time: Time,
-    build_pods: &[Selector],
-) -> anyhow::Result<(Findings, Vec<String>)> {
+/// The records, and in sentences what the evidence leaves unknown. `selection` says which pods are builds.
+pub(crate) fn judge(evidence: &Evidence, time: Time, selection: &Selection) -> anyhow::Result<(Findings, Vec<String>)> {
     let entries_without_proof_of = |kinds: &[&str]| -> Vec<_> {
         let stamped = |entry| Entry { revision: 1, update_time: Some(time), ..entry };
         evidence.entries(kinds).into_iter().map(stamped).collect()
@@ -54,7 +50,11 @@ pub(crate) fn judge(
             }
         }
     }
-    records.extend(settle(muster_build_tracker::rules_with_pods(build_pods), &entries, time)?);
+    records.extend(settle(
+        muster_build_tracker::rules_with_pods(&selection.build_pods, &selection.skipped),
+        &entries,
+        time,
+    )?);
     records.extend(settle(muster_worker_registry::rules(), &entries, time)?);
 
     // A live cluster's pods are about to be listed, so the rules do not tell unlisted ones from none.
@@ -66,17 +66,21 @@ pub(crate) fn judge(
         }
     }
     pools.retain(|pool| {
-        let is_deployment = pool.workload.as_ref().is_some_and(|workload| workload.kind == "Deployment");
+        let has_replica_sets =
+            pool.workload.as_ref().is_some_and(|workload| ["Deployment", "Rollout"].contains(&&*workload.kind));
         let is_known = |kind| evidence.has_in(kind, &pool.namespace);
         let (is_degraded, pods) = (holds(&pool.conditions, "Degraded"), pool.phase_counts.values().sum::<i32>());
-        if !is_degraded && pods < pool.replicas && evidence.has("Pod") && (!is_deployment || evidence.has("ReplicaSet"))
+        if !is_degraded
+            && pods < pool.replicas
+            && evidence.has("Pod")
+            && (!has_replica_sets || evidence.has("ReplicaSet"))
         {
             let WorkerPool { namespace, name, replicas, .. } = pool;
             unknown.push(format!(
                 "The dump has {pods} of the {replicas} pods of {namespace}/{name}, and no Event that says why."
             ));
         }
-        is_degraded || (is_known("Pod") && (!is_deployment || is_known("ReplicaSet")))
+        is_degraded || (is_known("Pod") && (!has_replica_sets || is_known("ReplicaSet")))
     });
     let lacks_machines = has_only_some_machines(evidence, &of_kind::<Sets>(&records));
     if lacks_machines {
@@ -89,6 +93,7 @@ pub(crate) fn judge(
     let findings = Findings {
         time,
         builds,
+        schedules: of_kind::<Schedules>(&records),
         pools,
         workers: of_kind::<Workers>(&records),
         fleets: of_kind::<Fleets>(&records),

@@ -35,7 +35,8 @@ use crate::check::{
 };
 
 /// The command whose output leaves nothing unknown, on a cluster with no machine API.
-const FULL_DUMP: &str = "kubectl get nodes,jobs,deployments,statefulsets,replicasets,pods,events -A -o json";
+const FULL_DUMP: &str =
+    "kubectl get nodes,jobs,cronjobs,deployments,statefulsets,daemonsets,replicasets,pods,events -A -o json";
 
 /// The arguments of `muster check`.
 #[derive(clap::Args)]
@@ -90,7 +91,7 @@ fn examine(mut dump: Dump, as_of: Option<Time>) -> anyhow::Result<Report> {
 
     let time = as_of.unwrap_or(taken.time);
     let evidence = Evidence::of(&mut dump, time);
-    let (findings, mut unknown) = judge::judge(&evidence, time, &[])?;
+    let (findings, mut unknown) = judge::judge(&evidence, time, &selection::Selection::default())?;
     unknown.extend(remarks);
     Ok(Report { findings, unknown, unreadable: dump.unreadable, passed_over: dump.passed_over })
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{anyhow, bail};
 use muster_api::v1::Freshness;
 use muster_filter::Selector;
+use muster_observe::Skipped;
 
 use crate::check::findings::Findings;
 
@@ -15,6 +16,7 @@ pub(crate) struct Selection {
     pub namespaces: Vec<String>,
     /// A plain pod is a build if it matches any of these.
     pub build_pods: Vec<Selector>,
+    pub skipped: Skipped,
     jobs: Selector,
     workers: Selector,
     machines: Selector,
@@ -31,6 +33,11 @@ impl Selection {
             let Some(reported) = reported else { continue };
             if selection.namespaces.is_empty() {
                 selection.namespaces.clone_from(&reported.namespaces);
+            }
+            if !reported.skipped_sources.is_empty() {
+                let skipped = reported.skipped_sources.join(",").parse();
+                selection.skipped =
+                    skipped.map_err(|problem| anyhow!("Muster is newer than this command: {problem}"))?;
             }
             for text in &reported.build_pod_selectors {
                 selection.build_pods.push(parse(text)?);
@@ -57,7 +64,11 @@ impl Selection {
         let managed = records.builds.iter().filter(|build| build.managed);
         let own_jobs: BTreeSet<_> = managed.filter_map(|build| Some(&build.source.as_ref()?.uid)).collect();
         cluster.builds.retain(|build| {
-            let is_exempt = build.source.as_ref().is_some_and(|it| it.kind == "Pod" || own_jobs.contains(&it.uid));
+            let is_chosen_pod = self.build_pods.iter().any(|selector| selector.matches(&build.labels));
+            let is_exempt = build
+                .source
+                .as_ref()
+                .is_some_and(|it| (it.kind == "Pod" && is_chosen_pod) || own_jobs.contains(&it.uid));
             is_exempt || self.jobs.matches(&build.labels)
         });
         cluster.workers.retain(|worker| self.workers.matches(&worker.labels));

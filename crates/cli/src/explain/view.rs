@@ -37,12 +37,19 @@ impl View<'_> {
     pub fn build(&self, answer: ExplainBuildResponse) -> String {
         let (build, explanation) = (answer.build.unwrap_or_default(), answer.explanation.unwrap_or_default());
         let mut text = self.cause(&build, &explanation) + &self.failing_lines(&explanation);
+        text += &self.steps(&build);
         text += &self.section("Evidence", answer.evidence);
         text += &self.events(&explanation);
         text += &self.advice(&explanation, "");
         text += &timeline::render(&explanation.spans, self.terminal);
         text += &self.history(&explanation);
-        let facts = [("Image", &*build.output_image), ("Logs", &build.logs_url)];
+        let facts = [
+            ("Image", &*build.output_image),
+            ("CI job", &build.url),
+            ("Logs", &build.logs_url),
+            ("Retry of", &build.retry_of),
+            ("Part of", &build.run_uid),
+        ];
         text + &self.links(&facts, &build.trace_id, &explanation)
     }
 
@@ -124,6 +131,27 @@ impl View<'_> {
             }
             _ => format!("\n{heading}\n{lines}"),
         }
+    }
+
+    /// The steps of a run. Of many, those that succeeded or were skipped are only counted.
+    fn steps(&self, build: &Build) -> String {
+        let is_routine = |step: &&Step| matches!(step.phase(), step::Phase::Succeeded | step::Phase::Skipped);
+        let shown = build.steps.iter().filter(|step| build.steps.len() <= SHOWN || !is_routine(step));
+        let (mut table, mut left_out) = (Table::indented(), build.steps.len());
+        for step in shown.take(SHOWN) {
+            let tolerated = step.tolerated.then(|| "the run went on".to_owned());
+            let retries = (step.retry_count > 0).then(|| format!("tried {} times", step.retry_count.saturating_add(1)));
+            let exit = step.exit_code.map(|code| format!("exit {code}"));
+            let notes: Vec<_> = [exit, retries, tolerated].into_iter().flatten().collect();
+            table.row([step.name.clone().into(), Cell::state(step.phase().as_str_name()), notes.join(", ").into()]);
+            left_out -= 1;
+        }
+        let note = match left_out + usize::try_from(build.omitted_step_count).unwrap_or(0) {
+            _ if build.steps.is_empty() => return String::new(),
+            0 => String::new(),
+            count => format!(" ({count} more are not shown)"),
+        };
+        format!("\n{}{note}\n{}", self.terminal.paint(Tone::Strong, "Steps"), table.render(self.terminal))
     }
 
     fn events(&self, explanation: &Explanation) -> String {

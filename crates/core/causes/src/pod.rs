@@ -47,7 +47,9 @@ pub fn is_stopped_by_signal(run: &Termination) -> bool {
 ///
 /// The pod's own status comes first. `events` add what the status leaves out, and may include Events of other objects.
 pub fn obstacle(pod: &Observed<PodState>, events: &[Event]) -> Option<Cause> {
-    let of_pod = events::about(events, &pod.reference());
+    let mut of_pod = events::about(events, &pod.reference());
+    // What first went wrong after the pod's deletion began is a result of that deletion.
+    of_pod.retain(|event| deletion_began(pod).is_none_or(|deleted| event.first_time <= Some(deleted)));
     let claim = events::claim_obstacle(events, &pod.state.claims);
     let Some(mut own) = reported_obstacle(pod, &of_pod) else {
         let steps = [Step::AttachingVolumes, Step::MountingAndNetworking, Step::PullingImages];
@@ -113,7 +115,7 @@ pub fn restart_count(pod: &PodState) -> i32 {
 pub fn failed_container(pod: &PodState) -> Option<(&ContainerState, &Termination)> {
     let containers = pod.containers.iter().filter(|container| !container.sidecar);
     let ended = containers.filter_map(|container| Some((container, container.terminated.as_ref()?)));
-    ended.filter(|(_, run)| run.exit_code != 0).min_by_key(|(_, run)| (!is_oom(run), run.end_time))
+    ended.filter(|(_, run)| run.exit_code != 0 && !run.skipped).min_by_key(|(_, run)| (!is_oom(run), run.end_time))
 }
 
 /// Whether a run was killed for using too much memory.

@@ -121,6 +121,48 @@ const BAD_CLAIM: &[&str] = &["\" not found", "invalidargument", "is not supporte
 const OVER_OWN_LIMIT: &[&str] = &["exceeds the total limit", "exceeded its local", "exceeds the limit"];
 const NO_CAPACITY: &[&str] = &["insufficient ", "too many pods", "no nodes available", "exceed max volume count"];
 
+const INVALID_PIPELINES: &[&str] = &[
+    "CELEvaluationFailed",
+    "CouldntGetPipeline",
+    "CouldntGetPipelineResult",
+    "CouldntGetTask",
+    "InvalidMatrixParameterTypes",
+    "InvalidParamValue",
+    "InvalidPipelineResourceBindings",
+    "InvalidPipelineResultReference",
+    "InvalidTaskResultReference",
+    "InvalidTaskRunSpecs",
+    "InvalidWorkspaceBindings",
+    "ObjectParameterMissKeys",
+    "ParamArrayIndexingInvalid",
+    "ParameterMissing",
+    "ParameterTypeMismatch",
+    "PipelineInvalidGraph",
+    "PipelineValidationFailed",
+    "RequiredWorkspaceMarkedOptional",
+    "ResourceVerificationFailed",
+    "TaskRunResolutionFailed",
+    "TaskRunValidationFailed",
+    "TaskValidationFailed",
+];
+const INVALID_BUILD_CONFIGS: &[&str] = &[
+    "CannotCreateBuildPodSpec",
+    "CannotRetrieveServiceAccount",
+    "InvalidContextDirectory",
+    "InvalidImageReference",
+    "InvalidOutputReference",
+    "ManageDockerfileFailed",
+    "MissingPushSecret",
+    "UnresolvableEnvironmentVariable",
+];
+const TRANSFER_FAILURES: &[&str] = &[
+    "ExecutorFailed",
+    "FetchImageContentFailed",
+    "FetchSourceFailed",
+    "PullBuilderImageFailed",
+    "PushImageToRegistryFailed",
+];
+
 fn always(_: &Symptoms<'_>) -> bool {
     true
 }
@@ -205,7 +247,7 @@ pub static CAUSES: &[CauseRule] = causes! {
     &["FailedMount"], Configuration, retry: false, |it| it.say(MISSING_VOLUME_SOURCE),
         "A volume names a Secret, ConfigMap, key or path that does not exist.",
         "Create what the volume names, or correct the name.";
-    &["FailedMount"], Unknown, retry: true, |it| it.say(&["unable to attach or mount volumes"]),
+    &["FailedMount"], Unknown, retry: true, |it| it.say(&["unable to attach or mount volumes", "\" not registered"]),
         "A volume was not mounted in time, and no error was reported.",
         "Check that the pod's volumes exist, and that their driver runs on the Node.";
     &["FailedMount", "FailedMapVolume", "FailedAttachVolume"], Infrastructure, retry: true, always,
@@ -280,6 +322,32 @@ pub static CAUSES: &[CauseRule] = causes! {
     &["NoEvidence", "NodeUnknown"], Unknown, retry: true, always,
         "Muster did not see the pod or the Node that would tell.",
         "Let Muster watch pods and Nodes, or include them in the dump.";
+
+    // A pipeline engine gave the reason.
+    INVALID_PIPELINES, Configuration, retry: false, always,
+        "Tekton could not find or accept the pipeline, a task or a parameter.",
+        "Correct the pipeline or the run as the message asks.";
+    INVALID_BUILD_CONFIGS, Configuration, retry: false, always,
+        "OpenShift could not use the build's configuration.",
+        "Correct the BuildConfig as the message asks.";
+    &["InvalidSpec"], Configuration, retry: false, always,
+        "Argo refuses the spec of a Workflow or a Rollout.",
+        "Correct the spec as the message asks.";
+    &["DockerBuildFailed", "GenericBuildFailed", "PostCommitHookFailed", "SidecarFailed"], Workload, retry: false, always,
+        "The build's own commands failed.",
+        "Read the log, and fix the error that it shows.";
+    &["TaskRunResultLargerThanAllowedLimit"], Workload, retry: false, always,
+        "A task wrote results that are too large.",
+        "Pass large results through a workspace.";
+    &["InitContainerFailed", "InitContainerOOM", "TaskRunStopSidecarFailed"], Infrastructure, retry: true, always,
+        "One of Tekton's own containers failed.",
+        "Run it again. If it keeps failing, check Tekton's installation and the Node.";
+    TRANSFER_FAILURES, Unknown, retry: true, always,
+        "Sources, artifacts or images could not be fetched or stored.",
+        "Read the log, to learn whether the address or the credentials are wrong, or the server is down.";
+    &["RolloutAborted"], Workload, retry: false, always,
+        "Argo Rollouts aborted an update, and went back to the stable pods.",
+        "Look at the analysis that failed. Then fix the template, or retry the update.";
 
     // Machines.
     &["NodeCondition", "NodeConditionTimeout"], Infrastructure, retry: true, always,

@@ -5,7 +5,7 @@ use muster_api::{
     store::{ContainerState, PodState, Termination},
     v1::container_log::Stage,
 };
-use muster_model::Observed;
+use muster_model::{Observed, workload::is_pod_of_workload};
 
 /// One run of a container whose log should be stored.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +23,8 @@ pub struct WantedLog {
 /// The logs that are wanted of a pod in this state: of each run that has failed or been restarted, and of a build's
 /// running containers once its pod is being taken away.
 pub fn wanted_logs(pod: &Observed<PodState>) -> Vec<WantedLog> {
-    let is_worker = ["ReplicaSet", "StatefulSet"].iter().any(|kind| pod.owner_in("apps", kind).is_some());
+    // A rollout deletes the pods of workers, and a CI runner deletes its pod after every job.
+    let is_deletion_routine = is_pod_of_workload(pod) || (pod.state.runner.is_some() && pod.state.disruption.is_none());
     let is_going = pod.delete_time.is_some() || pod.state.disruption.is_some();
     let has_own_end = pod.state.failed.is_some() || pod.state.succeeded.is_some();
     let was_cut_short =
@@ -41,12 +42,13 @@ pub fn wanted_logs(pod: &Observed<PodState>) -> Vec<WantedLog> {
         }
         let is_main = !container.init;
         match container.terminated.as_ref().filter(has_run) {
-            // The kubelet stops these on purpose: a sidecar when the work is done, and a worker in a rollout.
-            Some(_) if container.sidecar || (is_worker && pod.delete_time.is_some() && !has_own_end) => {}
+            Some(exit) if exit.skipped => {}
+            // The kubelet stops these on purpose.
+            Some(_) if container.sidecar || (is_deletion_routine && pod.delete_time.is_some() && !has_own_end) => {}
             Some(exit) if exit.exit_code != 0 || (is_main && was_cut_short) => {
                 want(container.restart_count, Stage::Ended, Some(exit));
             }
-            None if container.running_since.is_some() && is_going && !is_worker && !container.sidecar => {
+            None if container.running_since.is_some() && is_going && !is_deletion_routine && !container.sidecar => {
                 want(container.restart_count, Stage::Running, None);
             }
             _ => {}

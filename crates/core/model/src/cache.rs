@@ -46,6 +46,11 @@ impl Topic {
         Self(digest((3, kind, id)))
     }
 
+    /// Which feeds there are.
+    pub fn feeds() -> Self {
+        Self(digest(6))
+    }
+
     /// Whether effects are paused.
     pub fn pause() -> Self {
         Self(digest(5))

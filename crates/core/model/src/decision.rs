@@ -28,6 +28,14 @@ impl<E> Default for Decision<E> {
 }
 
 impl<E> Decision<E> {
+    /// Adds what another rule of the same key wants.
+    pub fn join(&mut self, other: Self) {
+        self.writes.extend(other.writes);
+        self.effects.extend(other.effects);
+        self.keeps_tombstones |= other.keeps_tombstones;
+        self.wake_at(other.deadline);
+    }
+
     /// Brings the deadline forward to `deadline`, if that is sooner.
     pub fn wake_at(&mut self, deadline: Option<Time>) {
         self.deadline = self.deadline.into_iter().chain(deadline).min();

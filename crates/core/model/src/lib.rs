@@ -18,6 +18,7 @@ mod proof;
 mod reason;
 mod record;
 pub mod span;
+pub mod steps;
 mod target;
 mod track;
 mod trailer;

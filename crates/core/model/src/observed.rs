@@ -13,7 +13,7 @@ use prost::Message;
 ///
 /// `muster-observe` has the table of the Kubernetes kinds that reduce to each state.
 pub trait ObjectState: Message + Default + Clone + PartialEq + 'static {
-    /// The kind of the entries that store this state. It is the Kubernetes kind that the state is named after.
+    /// The kind of the entries that store this state. Unless several kinds share the state, it is the Kubernetes kind.
     const KIND: &'static str;
 }
 
@@ -35,7 +35,10 @@ macro_rules! object_states {
 object_states! {
     "BareMetalHost" => HostState,
     "ConfigMap" => ConfigMapState,
+    "CronJob" => CronJobState,
+    "DaemonSet" => DaemonSetState,
     "Deployment" => DeploymentState,
+    "EphemeralRunner" => RunnerState,
     "Event" => EventState,
     "HorizontalPodAutoscaler" => AutoscalerState,
     "Job" => JobState,
@@ -45,7 +48,10 @@ object_states! {
     "Node" => NodeState,
     "Pod" => PodState,
     "ReplicaSet" => ReplicaSetState,
+    "Rollout" => ArgoRolloutState,
+    "Run" => RunState,
     "StatefulSet" => StatefulSetState,
+    "Workload" => AdmissionState,
 }
 
 /// An observation with its state decoded. It dereferences to the metadata.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use muster_api::{
     Time,
-    store::{Entry, Key, Listing, Value, Write},
+    store::{Entry, Filter, Key, Listing, Value, Write},
     v1::{Condition, Problem, Span, Transition, problem::Severity},
 };
 use muster_filter::FieldType;
@@ -53,6 +53,11 @@ pub trait Kind: Send + Sync + 'static {
     /// Whether the record's phase can never change again.
     fn is_final(record: &Self::Record) -> bool {
         Self::is_ended(record) && Self::header(record).phase != "LOST"
+    }
+
+    /// The records that summaries count. The default is all.
+    fn counted() -> Filter {
+        Filter::default()
     }
 
     /// Why the record needs attention, if it does. The API, the CLI, metrics and dashboards all use this answer.

@@ -48,6 +48,7 @@ pub(crate) fn of_build(build: &Build, now: Time) -> Vec<Span> {
     for (number, attempt) in (1..).zip(&build.attempts) {
         // An attempt's number is not known if others have been left out.
         let label = if build.omitted_attempt_count > 0 { "attempt".to_owned() } else { format!("attempt {number}") };
+        let label = only_step(build, attempt).map_or(label, str::to_owned);
         let (start, end) = (attempt.start_time.or(attempt.create_time), attempt.end_time.or(last_known));
         spans.push(span(&label, start, end, attempt.phase().as_str_name(), &outcome(attempt)));
         // A lone container would only repeat its attempt.
@@ -56,6 +57,13 @@ pub(crate) fn of_build(build: &Build, now: Time) -> Vec<Span> {
         }
     }
     spans.into_iter().flatten().collect()
+}
+
+/// The name of the step that an attempt ran, if it ran just one.
+fn only_step<'a>(build: &'a Build, attempt: &Attempt) -> Option<&'a str> {
+    let pod = attempt.pod.as_ref()?;
+    let mut steps = build.steps.iter().filter(|step| step.pod == pod.name);
+    steps.next().filter(|_| steps.next().is_none()).map(|step| step.name.as_str())
 }
 
 fn outcome(attempt: &Attempt) -> String {

@@ -1,4 +1,4 @@
-//! Telling Kubernetes' own Deployments, ReplicaSets and StatefulSets from other projects' kinds of the same name.
+//! Telling what a pod belongs to, by the group and the kind of its owner. Other projects have kinds of the same names.
 
 use muster_api::{store::Observation, v1::ObjectReference};
 
@@ -15,4 +15,16 @@ pub fn is_built_in_workload(api_version: &str) -> bool {
 /// An object's controlling owner, if that is the built-in workload `T`.
 pub fn owning_workload<T: ObjectState>(object: &Observation) -> Option<&ObjectReference> {
     GROUPS.iter().find_map(|group| object.owner_in(group, T::KIND))
+}
+
+/// Whether a pod's owner is of a kind whose pods can be workers.
+pub fn is_pod_of_workload(pod: &Observation) -> bool {
+    let kinds = ["DaemonSet", "ReplicaSet", "StatefulSet"];
+    GROUPS.iter().any(|group| kinds.iter().any(|kind| pod.owner_in(group, kind).is_some()))
+}
+
+/// Whether a pipeline engine made a pod for one of its runs.
+pub fn is_pod_of_run(pod: &Observation) -> bool {
+    let owners = [("tekton.dev", "TaskRun"), ("argoproj.io", "Workflow"), ("build.openshift.io", "Build")];
+    owners.iter().any(|(group, kind)| pod.owner_in(group, kind).is_some())
 }

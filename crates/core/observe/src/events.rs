@@ -26,13 +26,15 @@ const MESSAGE_BYTES: usize = 1024;
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(30 * 60);
 
 /// The API groups and kinds of the objects whose Events are kept.
-const KINDS: [(&str, &str); 9] = [
+const KINDS: [(&str, &str); 11] = [
     ("", "Node"),
     ("", "PersistentVolumeClaim"),
     ("", "Pod"),
+    ("apps", "DaemonSet"),
     ("apps", "Deployment"),
     ("apps", "ReplicaSet"),
     ("apps", "StatefulSet"),
+    ("batch", "CronJob"),
     ("batch", "Job"),
     (CLUSTER_API, "Machine"),
     (OPENSHIFT, "Machine"),

@@ -148,8 +148,11 @@ fn update<S: Source>(
 ) -> Result<Observation, String> {
     let create_time = metadata.creation_timestamp.ok_or("it has no creationTimestamp")?;
     let delete_time = base.delete_time.or(metadata.delete_time());
+    let (owner, owner_api_version) = metadata.controller().unzip();
     let context = Context {
         annotations: &metadata.annotations,
+        labels: &metadata.labels,
+        owner_kind: owner.as_ref().map_or("", |owner| &owner.kind),
         create_time,
         delete_time,
         generation: metadata.generation,
@@ -159,8 +162,8 @@ fn update<S: Source>(
     };
     let state = S::reduce(spec, status, S::State::decode(&base.state[..]).unwrap_or_default(), &context);
     let is_kept = |key: &String| key.starts_with("muster.dev/") || fold_context.annotations.contains(key);
-    let (owner, owner_api_version) = metadata.controller().unzip();
     let observation = Observation {
+        generate_name: if owner.is_none() { clip(metadata.generate_name, NAME_BYTES) } else { String::new() },
         owner,
         owner_api_version: owner_api_version.unwrap_or_default(),
         labels: metadata.labels,

@@ -11,12 +11,16 @@ mod fold;
 mod nulls;
 mod object;
 mod selector;
+mod skipped;
 mod source;
 mod source_info;
 mod sources;
+mod timetable;
 
 pub use fold::{FoldContext, Folded, Unidentified, version_order};
 pub use nulls::drop_nulls;
+pub use skipped::Skipped;
 pub use source::{Api, Narrowing};
 pub use source_info::{Family, SourceInfo};
 pub use sources::{SOURCES, find_source, owner_with_state};
+pub use timetable::Timetable;

@@ -26,6 +26,7 @@ pub(crate) struct Metadata {
     pub uid: String,
     pub namespace: String,
     pub name: String,
+    pub generate_name: String,
     pub resource_version: String,
     pub generation: i64,
     pub labels: BTreeMap<String, String>,
@@ -95,6 +96,11 @@ pub(crate) fn find_condition<'a>(conditions: &'a [Condition], r#type: &str, stat
 
 pub(crate) fn cause(reason: &str, message: &str, time: Option<Time>) -> Cause {
     Cause { reason: clip(reason.to_owned(), NAME_BYTES), message: clip(message.to_owned(), MESSAGE_BYTES), time }
+}
+
+/// A [`cause`] whose message may quote what a user's program wrote.
+pub(crate) fn masked_cause(reason: &str, message: &str, time: Option<Time>) -> Cause {
+    cause(reason, &muster_logs::mask_message(message), time)
 }
 
 /// The earliest of the times that are set.

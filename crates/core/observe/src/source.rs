@@ -22,6 +22,8 @@ pub(crate) trait Source {
     const PLURAL: &'static str;
     const NAMESPACED: bool = true;
     const NARROWING: Narrowing = Narrowing::None;
+    /// True if `MUSTER_SKIP_SOURCES` can turn it off. Other records stay fresh without it.
+    const OPTIONAL: bool = false;
     /// True for a kind that has no `spec`. `Spec` is then parsed from the top level of the object.
     const FLAT: bool = false;
 
@@ -67,6 +69,9 @@ pub enum Narrowing {
 /// What [`Source::reduce`] may need besides the spec and status.
 pub(crate) struct Context<'a> {
     pub annotations: &'a BTreeMap<String, String>,
+    pub labels: &'a BTreeMap<String, String>,
+    /// The kind of the controlling owner. Empty if there is none.
+    pub owner_kind: &'a str,
     pub create_time: Time,
     pub generation: i64,
     /// When the object's deletion was requested.

@@ -13,7 +13,7 @@ use crate::{
 /// Which records a source is watched for. Settings turn feeds off by family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
-    /// Builds and build definitions.
+    /// Builds, build definitions and schedules.
     Build,
     /// Workers and their pools.
     Pool,
@@ -42,6 +42,8 @@ pub struct SourceInfo {
     pub namespaced: bool,
     /// Which of its objects are watched.
     pub narrowing: Narrowing,
+    /// Whether it can be [skipped](crate::Skipped).
+    pub optional: bool,
     source_kind: fn() -> &'static str,
     fold: fn(&str, FoldContext<'_>, Lookup<'_>) -> Result<Folded, Unidentified>,
 }
@@ -57,6 +59,7 @@ impl SourceInfo {
         plural: "events",
         namespaced: true,
         narrowing: Narrowing::None,
+        optional: false,
         source_kind: || "",
         fold: events::fold,
     };
@@ -74,6 +77,7 @@ impl SourceInfo {
             plural: S::PLURAL,
             namespaced: S::NAMESPACED,
             narrowing: S::NARROWING,
+            optional: S::OPTIONAL,
             source_kind: source_kind::<S>,
             fold: fold::<S>,
         }

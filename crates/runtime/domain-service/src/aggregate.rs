@@ -3,7 +3,7 @@
 use muster_api::{
     request::ListOptions,
     store::{
-        AggregateRequest,
+        AggregateRequest, Filter,
         aggregate_request::{Grouping, Measure},
         aggregate_response::Group,
     },
@@ -35,7 +35,8 @@ impl<K: Kind> Records<K> {
         group_by: Vec<Grouping>,
         measures: Vec<Measure>,
     ) -> Result<Aggregated, Status> {
-        let (store, query) = (self.store_of(&request.cluster)?, query::<K>(&request.namespace, &request.filter)?);
+        let (store, mut query) = (self.store_of(&request.cluster)?, query::<K>(&request.namespace, &request.filter)?);
+        query.filter = Some(Filter::all(query.filter.into_iter().chain([K::counted()])));
         let grouping = format!("{group_by:?}");
         let tokens =
             Tokens::new("page_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter, &grouping]);

@@ -108,7 +108,7 @@ fn as_sentence(message: &str) -> String {
 fn describe(feed: &Feed, stale: bool, namespace: &str) -> impl Iterator<Item = String> + use<> {
     let place = if feed.namespace.is_empty() { String::new() } else { format!(" in {}", feed.namespace) };
     let group = if feed.group.is_empty() { String::new() } else { format!(" of {}", feed.group) };
-    let what = format!("{}s{group}{place}", feed.kind);
+    let what = format!("{}s{group}{place}", muster_model::feed::kubernetes_kind(feed));
     let blind = match feed.confirmed_through {
         _ if !feed.error.is_empty() => {
             Some(format!("{what} cannot be followed: {}.", feed.error.trim_end_matches('.')))

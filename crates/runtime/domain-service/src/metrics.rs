@@ -151,7 +151,10 @@ impl RecordMetrics {
         let now = lease.now.unwrap_or_default();
         let mut ages = BTreeMap::<_, Duration>::new();
         for feed in freshness::report(&lease).feeds {
-            if let Some(through) = feed.confirmed_through {
+            // The feed of an absent CRD that only adds detail is seldom confirmed.
+            let is_absent = !feed.group.is_empty() && feed.version.is_empty();
+            let is_idle = is_absent && self.reader.gauge.details.contains(&feed.kind.as_str());
+            if let Some(through) = feed.confirmed_through.filter(|_| !is_idle) {
                 let oldest = ages.entry(feed.kind).or_default();
                 *oldest = now.since(through).max(*oldest);
             }

@@ -401,6 +401,7 @@ impl<D: Domain> Engine<D> {
         }
         if wakeups.feeds_added_or_removed {
             self.agenda.wake_all_awaiting_proof(trigger);
+            self.agenda.wake_readers(Topic::feeds(), trigger);
         }
     }
 

@@ -98,7 +98,7 @@ impl Record {
     pub(crate) fn is_final(&self) -> bool {
         match self.phase {
             "FAILED" => matches!(self.body, Body::Build(_) | Body::Worker(_)),
-            phase => ["SUCCEEDED", "CANCELLED", "SUPERSEDED", "STOPPED", "DELETED"].contains(&phase),
+            phase => ["SUCCEEDED", "CANCELLED", "SUPERSEDED", "FINISHED", "STOPPED", "DELETED"].contains(&phase),
         }
     }
 

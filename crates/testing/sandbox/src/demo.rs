@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::{
     machines::{self, CLUSTER_API_1, METAL3, MachineState},
-    manifests::{Script, create, job, node, workload},
+    manifests::{Script, create, cron_job, job, node, workload},
+    pipelines,
 };
 
 const BUILD_EVERY: Duration = Duration::from_secs(20);
@@ -51,6 +52,17 @@ pub async fn populate(client: &Client) -> anyhow::Result<()> {
         create(client, &manifest).await?;
     }
     Ok(())
+}
+
+/// A schedule, and a pipeline whose second task fails. This returns when the pipeline has ended.
+pub async fn add_pipeline(client: &Client) -> anyhow::Result<()> {
+    create(client, &cron_job("backup", "*/5 * * * *", &[])).await?;
+    pipelines::install(client).await?;
+    let failing =
+        [("run-for", "1s"), ("exit-code", "1"), ("log", "Scanning 214 packages\nERROR libxml 2.9 has a known flaw\n")];
+    pipelines::run(client, "release", &[("fetch", &[("run-for", "0s")]), ("scan", &failing), ("deploy", &[])])
+        .await
+        .map(drop)
 }
 
 /// Two hosts, and a Cluster API cluster whose bootstrap has failed.

@@ -10,6 +10,7 @@ pub mod kubelet;
 pub mod machines;
 pub mod manifests;
 pub mod metal;
+pub mod pipelines;
 mod port;
 mod postgres;
 mod program;

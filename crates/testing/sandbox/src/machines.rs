@@ -1,13 +1,10 @@
 //! Minimal CRDs for machines and hosts, and small objects of those kinds that the real CRDs accept too.
 
-use std::time::Duration;
-
-use anyhow::bail;
 use jiff::Timestamp;
-use kube::{Client, api::ListParams};
+use kube::Client;
 use serde_json::{Value, json};
 
-use crate::manifests::{Script, annotations, api_of, create, stamp};
+use crate::manifests::{Script, annotations, await_crd, crd, create, stamp};
 
 /// The `apiVersion` of OpenShift's machines.
 pub const OPENSHIFT: &str = "machine.openshift.io/v1beta1";
@@ -23,21 +20,6 @@ pub fn kinds(api_version: &str) -> &'static [&'static str] {
     if api_version == METAL3 { &["BareMetalHost"] } else { &["Machine", "MachineSet", "MachineHealthCheck"] }
 }
 
-/// A CRD that has a status and accepts any fields.
-pub fn crd(api_version: &str, kind: &str) -> Value {
-    let ((group, version), plural) =
-        (api_version.split_once('/').unwrap_or_default(), format!("{}s", kind.to_lowercase()));
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let version =
-        json!({"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
-    })
-}
-
 /// Installs the minimal CRDs of an API.
 pub async fn install(client: &Client, api_version: &str) -> anyhow::Result<()> {
     for kind in kinds(api_version) {
@@ -48,18 +30,8 @@ pub async fn install(client: &Client, api_version: &str) -> anyhow::Result<()> {
 
 /// Waits until the CRDs of an API can be used.
 pub async fn served(client: &Client, api_version: &str) -> anyhow::Result<()> {
-    let mut tries = 0..1200;
     for kind in kinds(api_version) {
-        while api_of(client, &json!({"apiVersion": api_version, "kind": kind}))
-            .list(&ListParams::default())
-            .await
-            .is_err()
-        {
-            if tries.next().is_none() {
-                bail!("the CRD of {kind} in {api_version} is not being served");
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
+        await_crd(client, api_version, kind).await?;
     }
     Ok(())
 }

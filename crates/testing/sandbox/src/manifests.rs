@@ -6,7 +6,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Map, Value, json};
 
@@ -39,6 +39,20 @@ pub fn pod_template(app: &str, restart_policy: &str, script: Script<'_>) -> Valu
 pub fn job(name: &str, script: Script<'_>) -> Value {
     let spec = json!({"backoffLimit": 0, "template": pod_template(name, "Never", script)});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
+}
+
+/// A CronJob.
+pub fn cron_job(name: &str, schedule: &str, script: Script<'_>) -> Value {
+    let spec = json!({"schedule": schedule, "jobTemplate": {"spec": job(name, script)["spec"]}});
+    json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec})
+}
+
+/// An object with its controlling owner set. `owner` is as the API server returned it.
+pub fn owned_by(mut object: Value, owner: &Value) -> Value {
+    let (api_version, kind, metadata) = (&owner["apiVersion"], &owner["kind"], &owner["metadata"]);
+    let reference = json!({"apiVersion": api_version, "kind": kind, "name": metadata["name"], "uid": metadata["uid"], "controller": true});
+    object["metadata"]["ownerReferences"] = json!([reference]);
+    object
 }
 
 /// A Deployment or a StatefulSet.
@@ -111,4 +125,31 @@ pub async fn create(client: &Client, manifest: &Value) -> anyhow::Result<Value> 
         created = api.patch_status(&created.name_any(), &PatchParams::default(), &status).await.with_context(what)?;
     }
     Ok(serde_json::to_value(created)?)
+}
+
+/// A CRD that has a status and accepts any fields.
+pub fn crd(api_version: &str, kind: &str) -> Value {
+    let ((group, version), plural) =
+        (api_version.split_once('/').unwrap_or_default(), format!("{}s", kind.to_lowercase()));
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version =
+        json!({"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+    })
+}
+
+/// Waits until a CRD can be used.
+pub async fn await_crd(client: &Client, api_version: &str, kind: &str) -> anyhow::Result<()> {
+    let api = api_of(client, &json!({"apiVersion": api_version, "kind": kind}));
+    for _ in 0..1200 {
+        if api.list(&ListParams::default()).await.is_ok() {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    anyhow::bail!("the CRD of {kind} in {api_version} is not being served")
 }

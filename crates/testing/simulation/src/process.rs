@@ -51,11 +51,11 @@ impl Component {
     }
 }
 
-/// The kinds that some parts follow between them, but for one of which the model never has an object.
+/// The kinds that some parts follow between them, but for those of which the model never has an object.
 pub(crate) fn watched_by(components: &[Component]) -> Vec<&'static SourceInfo> {
     let followed: Vec<_> = components.iter().flat_map(|component| component.follows()).collect();
-    let is_modelled = |kind| kind != "HorizontalPodAutoscaler";
-    SOURCES.iter().filter(|kind| followed.contains(&kind.kind) && is_modelled(kind.kind)).collect()
+    let is_modelled = |kind: &SourceInfo| kind.kind != "HorizontalPodAutoscaler" && !kind.optional;
+    SOURCES.iter().filter(|kind| followed.contains(&kind.kind) && is_modelled(kind)).collect()
 }
 
 /// One place in a Deployment.

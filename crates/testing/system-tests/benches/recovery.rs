@@ -7,7 +7,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "panicking is how it fails")]
 
-#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest")]
 #[path = "../tests/system/harness/mod.rs"]
 mod harness;
 

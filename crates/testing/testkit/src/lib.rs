@@ -9,6 +9,7 @@ mod objects;
 mod world;
 
 pub use objects::{
-    Object, at, config_map, custom, deployment, event, job, node, pod, refusal, replica_set, stateful_set, to_struct,
+    Object, at, config_map, custom, deployment, event, job, node, pod, refusal, replica_set, stamp, stateful_set,
+    to_struct,
 };
 pub use world::World;

@@ -9,7 +9,8 @@ pub fn at(time: &str) -> Option<Time> {
     Some(stamp(time).parse().unwrap())
 }
 
-fn stamp(time: &str) -> String {
+/// A time of day, as Kubernetes writes it.
+pub fn stamp(time: &str) -> String {
     format!("2026-03-01T{time}Z")
 }
 
@@ -132,10 +133,10 @@ impl Object {
 
     /// Sets its controlling owner.
     pub fn owned_by(self, owner: &Self) -> Self {
-        let name = &owner.0["metadata"]["name"];
+        let (api_version, name) = (owner.0["apiVersion"].as_str().unwrap_or_default(), &owner.0["metadata"]["name"]);
         self.set(
             "metadata/ownerReferences",
-            json!([{"kind": owner.kind(), "name": name, "uid": owner.uid(), "controller": true}]),
+            json!([{"apiVersion": api_version, "kind": owner.kind(), "name": name, "uid": owner.uid(), "controller": true}]),
         )
     }
 

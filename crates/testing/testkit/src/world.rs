@@ -122,6 +122,18 @@ impl<D: Domain> World<D> {
         self.clock(time).commit(writes)
     }
 
+    /// The watcher learns that it may not read a kind.
+    pub fn forbid(&mut self, kind: &str) -> &mut Self {
+        let source = SOURCES.iter().find(|source| source.kind == kind).unwrap();
+        let feed = Feed { forbidden: true, ..source.feed(source.groups[0], "") };
+        self.commit([Write::put(feed::entry(&feed))])
+    }
+
+    /// The encoded entries, for checking that some text is stored nowhere.
+    pub fn stored_text(&self) -> String {
+        self.entries.values().map(|entry| String::from_utf8_lossy(&entry.body)).collect()
+    }
+
     /// A kind's feed has been blind since `start`, and is confirmed through `end` by a fresh list.
     pub fn close_gap(&mut self, kind: &str, start: &str, end: &str) -> &mut Self {
         let source = SOURCES.iter().find(|source| source.kind == kind).unwrap();

@@ -3,6 +3,19 @@ watch:
   - {apiGroups: [""], resources: [events, pods], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+# watch.skip leaves these out. A namespace-scoped install gets those of a CRD only if the cluster serves one of the
+# apiVersions, because a namespace's administrator cannot grant a right on a kind that does not exist.
+watchOptional:
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [list, watch]}
+  - {apiGroups: [actions.github.com], resources: [ephemeralrunners], verbs: [list, watch], apiVersions: [actions.github.com/v1alpha1]}
+  - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch], apiVersions: [argoproj.io/v1alpha1/Rollout]}
+  - {apiGroups: [argoproj.io], resources: [workflows], verbs: [list, watch], apiVersions: [argoproj.io/v1alpha1/Workflow]}
+  - {apiGroups: [build.openshift.io], resources: [builds], verbs: [list, watch], apiVersions: [build.openshift.io/v1]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch], apiVersions: [jobset.x-k8s.io/v1alpha2]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch], apiVersions: [kueue.x-k8s.io/v1beta1, kueue.x-k8s.io/v1beta2]}
+  - {apiGroups: [tekton.dev], resources: [pipelineruns], verbs: [list, watch], apiVersions: [tekton.dev/v1, tekton.dev/v1beta1]}
+  - {apiGroups: [tekton.dev], resources: [taskruns], verbs: [list, watch], apiVersions: [tekton.dev/v1, tekton.dev/v1beta1]}
 captureLogs:
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 watchMachines:
@@ -36,7 +49,7 @@ drain:
 # What Muster's callers may do.
 viewer:
   - apiGroups: [muster.dev]
-    resources: [builddefinitions, builds, fleetstatuses, hosts, machinehealthpolicies, machines, machinesets, workerpools, workers]
+    resources: [builddefinitions, builds, fleetstatuses, hosts, machinehealthpolicies, machines, machinesets, schedules, workerpools, workers]
     verbs: [get, list, watch]
 operator:
   - {apiGroups: [muster.dev], resources: [builddefinitions, machinehealthpolicies, machinesets], verbs: [create, delete, update]}

@@ -102,6 +102,9 @@ MUSTER_MANAGE_NAMESPACES: {{ include "muster.managed" . | quote }}
 {{- if $ports.public }}
 MUSTER_EFFECTS_LEASE: {{ $root.Release.Namespace }}/{{ include "muster.name" $root }}-effects
 {{- end }}
+{{- if and (has $service (list "kube-watcher" "build-tracker")) $values.watch.skip }}
+MUSTER_SKIP_SOURCES: {{ join "," $values.watch.skip | quote }}
+{{- end }}
 {{- if eq $service "kube-watcher" }}
 MUSTER_NAMESPACES: {{ join "," $values.watch.namespaces | quote }}
 MUSTER_CAPTURE_LOGS: {{ include "muster.capturesLogs" $root | default "false" | quote }}

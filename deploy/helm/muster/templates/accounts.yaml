@@ -32,8 +32,16 @@ metadata:
   {{- include "muster.metadata" (list . "effects") | nindent 2 }}
 {{- end }}
 
+{{- $optional := list }}
+{{- range $rules.watchOptional }}
+{{- $isGrantable := or (not $watch.namespaceScoped) (not .apiVersions) }}
+{{- range .apiVersions }}{{ $isGrantable = or $isGrantable ($.Capabilities.APIVersions.Has .) }}{{ end }}
+{{- if and $isGrantable (not (has (first .resources) ($watch.skip | default list))) }}
+{{- $optional = append $optional (omit . "apiVersions") }}
+{{- end }}
+{{- end }}
 {{- range $watch.namespaces | default (list "") }}
-{{- $watched := ternary list $rules.watchMachines $watch.namespaceScoped | concat $rules.watch }}
+{{- $watched := ternary list $rules.watchMachines $watch.namespaceScoped | concat $rules.watch $optional }}
 {{- if include "muster.capturesLogs" $ }}{{ $watched = concat $watched $rules.captureLogs }}{{ end }}
 {{- include "muster.role" (dict "root" $ "name" "kube-watcher" "account" "kube-watcher" "namespace" . "rules" $watched) }}
 {{- end }}

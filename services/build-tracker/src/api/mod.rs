@@ -12,7 +12,7 @@ mod wait;
 use futures::TryStreamExt;
 use muster_api::v1::{build_tracker_server::BuildTracker, *};
 use muster_domain_service::{Caller, Changes, ManagedScope, Page, Reader, Records, Reply, Right};
-use muster_model::kinds::{Builds, Definitions};
+use muster_model::kinds::{Builds, Definitions, Schedules};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response};
 
@@ -22,6 +22,7 @@ pub(crate) struct Api {
     pub reader: Reader,
     pub builds: Records<Builds>,
     pub definitions: Records<Definitions>,
+    pub schedules: Records<Schedules>,
     pub managed_scope: ManagedScope,
     pub logs_url: LogsUrl,
 }
@@ -86,6 +87,15 @@ impl BuildTracker for Api {
 
     async fn list_problems(&self, request: Request<ListProblemsRequest>) -> Reply<ListProblemsResponse> {
         self.problems(&Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_schedules(&self, request: Request<ListSchedulesRequest>) -> Reply<ListSchedulesResponse> {
+        let Page { records, next_page_token, freshness } = self.schedules.list(request.into_inner()).await?;
+        Ok(Response::new(ListSchedulesResponse { schedules: records, next_page_token, freshness: Some(freshness) }))
+    }
+
+    async fn get_schedule(&self, request: Request<GetScheduleRequest>) -> Reply<Schedule> {
+        self.schedules.get(request.into_inner()).await.map(Response::new)
     }
 
     async fn create_build_definition(&self, request: Request<CreateBuildDefinitionRequest>) -> Reply<BuildDefinition> {

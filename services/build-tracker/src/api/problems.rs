@@ -42,6 +42,7 @@ impl Api {
             Filter::all([Filter::equal("phase", phase), Filter::field(time_field, Operator::Greater, since)])
         };
         let ended_badly = Filter::any([in_phase_since("FAILED", "end_time"), in_phase_since("LOST", "observe_time")]);
+        let ended_badly = Filter::all([ended_badly, Builds::counted()]);
         let (ended, has_more) = self.builds.newest(&cluster, &namespace, ended_badly, MOST_FAILED_BUILDS).await?;
         response.truncated |= has_more;
 
@@ -67,7 +68,7 @@ impl Api {
             for group in page.groups {
                 let [namespace, key] = group.key.unwrap_or_default().parts.try_into().unwrap_or_default();
                 let count = group.figures.first().and_then(|figure| figure.number()).unwrap_or(0);
-                if count > 0 {
+                if count > 0 && !key.is_empty() {
                     let consecutive_failures = count.try_into().unwrap_or(i32::MAX);
                     failing.push(BuildSummary { namespace, key, consecutive_failures, ..BuildSummary::default() });
                 }

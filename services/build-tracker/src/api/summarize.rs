@@ -33,12 +33,12 @@ impl Api {
         let options = ListOptions { cluster, namespace, filter, page_size, page_token };
         let Aggregated { groups, next_page_token, coverage_gaps, freshness } =
             self.builds.aggregate(options, groupings(&group_by, by_day)?, measures()).await?;
-        Ok(SummarizeBuildsResponse {
-            groups: groups.into_iter().map(summary).collect(),
-            next_page_token,
-            coverage_gaps,
-            freshness: Some(freshness),
-        })
+        let mut groups: Vec<_> = groups.into_iter().map(summary).collect();
+        // Builds that have no series do not repeat each other, so they have no streak.
+        for unrelated in groups.iter_mut().filter(|group| group_by == "series" && group.key.is_empty()) {
+            unrelated.consecutive_failures = 0;
+        }
+        Ok(SummarizeBuildsResponse { groups, next_page_token, coverage_gaps, freshness: Some(freshness) })
     }
 }
 

@@ -1,16 +1,20 @@
 //! Connects the rules to the reconcile loop: which entries wake which key, and what each rule reads.
 
+mod parents;
 mod reads;
 
 use muster_api::{
-    store::{ConfigMapState, Entry, EventState, JobState, NodeState, PodState},
+    store::{
+        AdmissionState, ConfigMapState, CronJobState, Entry, EventState, JobState, NodeState, PodState, RunState,
+        RunnerState,
+    },
     v1::{Build, BuildDefinition},
 };
 use muster_causes::events::CLAIM_KIND;
 use muster_model::{
-    BUILT_IN, Decision, Domain, Follow, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, RecordUid, Route, Scope,
-    Seen, Update, View, events,
-    kinds::{Builds, Definitions},
+    BUILT_IN, Decision, Domain, Follow, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Route,
+    Scope, Seen, Update, View, events,
+    kinds::{Builds, Definitions, Schedules, is_run},
     marks::BUILD_LABEL,
     note, tracked_uid,
 };
@@ -18,15 +22,15 @@ use muster_observe::owner_with_state;
 use muster_telemetry::past;
 use prost::Message;
 
-use self::reads::EVERY_NODE;
+use self::{parents::Parent, reads::EVERY_NODE};
 use crate::{
     lifetime, metrics,
     rules::{
         definition, details,
         effect::Effect,
         inferred, managed,
-        observations::{ConfigMap, Job, Observations, Pod},
-        tracked,
+        observations::{ConfigMap, Observations, Pod},
+        run, schedule, tracked,
     },
 };
 
@@ -36,7 +40,9 @@ const WAS_SEEN: &str = "job_was_seen";
 
 #[derive(Default)]
 pub(crate) struct BuildDomain {
+    /// The Jobs, runs, runners' pods and CronJobs that are tracked.
     pub jobs: Scope,
+    pub skips_runners: bool,
     /// A plain pod is a build if it is in any of these scopes.
     pub pods: Vec<Scope>,
     pub series_label: String,
@@ -49,6 +55,10 @@ pub(crate) enum Key {
     Job(ObjectUid),
     /// The build that tracks the plain pod with this UID.
     Pod(ObjectUid),
+    /// The builds that track the run with this UID.
+    Run(ObjectUid),
+    /// The schedule of the CronJob with this UID.
+    Schedule(ObjectUid),
     /// The managed build with this uid.
     Managed(RecordUid),
     /// The definition with this uid.
@@ -65,14 +75,32 @@ impl Domain for BuildDomain {
             Follow::objects::<JobState>(|job| {
                 let build_uid = job.labels.get(BUILD_LABEL);
                 let managed = build_uid.map(|uid| Key::Managed(RecordUid::new(uid)));
-                Route::to(managed.into_iter().chain([Key::Job(job.object_uid())])).linked(build_uid.cloned())
+                let links = build_uid.cloned().into_iter().chain(owning_run(job));
+                Route::to(managed.into_iter().chain([Key::Job(job.object_uid())])).linked(links)
             }),
             Follow::objects::<PodState>(move |pod| match owner_with_state::<JobState>(pod) {
                 Some(job) => Route::default().linked([job.uid.clone()]),
-                None if tracks_pods => Route::to([Key::Pod(pod.object_uid())]),
+                None if tracks_pods || pod.state.runner.is_some() || owning_run(pod).is_some() => {
+                    Route::to([Key::Pod(pod.object_uid())]).linked(owning_run(pod))
+                }
                 None => Route::nowhere(),
             }),
-            Follow::events(&[JobState::KIND, PodState::KIND, CLAIM_KIND], |events| {
+            Follow::objects::<RunState>(|run| {
+                let summary = (run.create_time, run.state.reopen_count, &run.labels, Scope::is_ignored(run));
+                Route::to([Key::Run(run.object_uid())]).linked(owning_run(run)).summarized_by(summary)
+            })
+            .as_detail(),
+            Follow::objects::<RunnerState>(|runner| {
+                Route::default().summarized_by((&runner.state.url, &runner.state.series))
+            })
+            .as_detail(),
+            Follow::objects::<AdmissionState>(|workload| {
+                let by_label = workload.labels.get("kueue.x-k8s.io/job-uid");
+                Route::default().linked(by_label.or(workload.owner.as_ref().map(|owner| &owner.uid)).cloned())
+            })
+            .as_detail(),
+            Follow::objects::<CronJobState>(|cron_job| Route::to([Key::Schedule(cron_job.object_uid())])).as_detail(),
+            Follow::events(&[JobState::KIND, PodState::KIND, CLAIM_KIND, CronJobState::KIND], |events| {
                 let has_verdict =
                     events.state.object_kind == JobState::KIND && inferred::end_time(&events.state).is_some();
                 has_verdict.then(|| Key::Job(ObjectUid::new(&events.state.object_uid)))
@@ -87,7 +115,13 @@ impl Domain for BuildDomain {
             Follow::records::<Builds>(|build| match &build.source {
                 _ if build.managed => Route::to([Key::Managed(RecordUid::new(&build.uid))]),
                 Some(source) if source.kind == PodState::KIND => Route::to([Key::Pod(source.object_uid())]),
+                Some(source) if is_run(build) => {
+                    Route::to([Key::Run(source.object_uid())]).linked([source.uid.clone()])
+                }
                 source => Route::to(source.as_ref().map(|job| Key::Job(job.object_uid()))),
+            }),
+            Follow::records::<Schedules>(|schedule| {
+                Route::to(schedule.source.as_ref().map(|source| Key::Schedule(source.object_uid())))
             }),
             Follow::records::<Definitions>(|definition| Route::to([Key::Definition(RecordUid::new(&definition.uid))])),
         ]
@@ -109,6 +143,8 @@ impl Domain for BuildDomain {
         match key {
             Key::Job(uid) => self.decide_job(uid, view),
             Key::Pod(uid) => self.decide_pod(uid, view),
+            Key::Run(uid) => self.decide_run(uid, view),
+            Key::Schedule(uid) => self.decide_schedule(uid, view),
             Key::Managed(uid) => self.decide_managed(uid, view),
             Key::Definition(uid) => self.decide_definition(uid, view),
         }
@@ -153,21 +189,91 @@ impl BuildDomain {
         let job = inferred_job.map_or(job, |job| Seen::Lost(job, Loss::Vanished));
 
         let observed = job.last().map(|job| reads::around_job(job, build.as_ref(), view)).unwrap_or_default();
-        let update = tracked::decide_job(build, &job, is_inferred, &observed, &self.series_label);
+        let mut update = tracked::decide_job(build, &job, is_inferred, &observed, &self.series_label);
+        self.link_to_run(update.as_mut(), job.last(), view);
         job_decision(update, job.last(), &observed, view)
     }
 
     fn decide_pod(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
-        // A pod is excluded only if every scope excludes it.
-        let exclusion = |pod: &Pod| {
-            let reasons: Vec<_> = self.pods.iter().map(|scope| scope.exclusion(pod)).collect::<Option<_>>()?;
-            Some(reasons.first().copied().unwrap_or("does not match the selector"))
-        };
-        let pod = view.guarded_object::<PodState>(uid).unless(exclusion);
         let build = view.guarded_record::<Builds>(&tracked_uid::<Builds>(uid));
+        let pod = view.guarded_object::<PodState>(uid).unless(|pod| self.pod_exclusion(pod, build.is_some(), view));
         let tracked = pod.last().filter(|_| build.is_some() || !matches!(pod, Seen::Lost(_, Loss::Excluded(_))));
         let observed = tracked.map(|pod| reads::around_pod(pod, build.as_ref(), view)).unwrap_or_default();
-        view.decision::<Builds, _, _>(tracked::decide_pod(build, &pod, &observed, &self.series_label), pod.last())
+        let mut update = tracked::decide_pod(build, &pod, &observed, &self.series_label);
+        self.link_to_run(update.as_mut(), pod.last(), view);
+        view.decision::<Builds, _, _>(update, pod.last())
+    }
+
+    /// Why a pod is no build, if it is none. A pod of a run stays a build once it has stood for the run.
+    fn pod_exclusion(&self, pod: &Pod, has_build: bool, view: &mut View<'_>) -> Option<&'static str> {
+        let stands_for_run = match parents::parent(pod, view) {
+            Parent::None => false,
+            Parent::Hidden => true,
+            Parent::Seen(_) | Parent::Awaited => has_build,
+        };
+        let is_runner = pod.state.runner.is_some() && !self.skips_runners;
+        let scopes = self.pods.iter().chain((stands_for_run || is_runner).then_some(&self.jobs));
+        // A pod is excluded only if every scope excludes it.
+        let reasons: Vec<_> = scopes.map(|scope| scope.exclusion(pod)).collect::<Option<_>>()?;
+        Some(reasons.first().copied().unwrap_or("does not match the selector"))
+    }
+
+    fn decide_run(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
+        let seen = view.guarded_object::<RunState>(uid).unless(|run| self.jobs.exclusion(run));
+        let mut builds = view.linked_records::<Builds>(uid, usize::MAX);
+        // A TaskRun is a step of its PipelineRun's build, and has none of its own.
+        let is_step = |run| matches!(parents::parent(run, view), Parent::Seen(_) | Parent::Awaited);
+        if matches!(seen, Seen::Unknown) || (builds.is_empty() && seen.last().is_none_or(is_step)) {
+            return Decision::default();
+        }
+
+        let runs = run::with_earlier_runs(seen);
+        let mut decision = Decision::default();
+        for (index, seen) in runs.iter().enumerate() {
+            let Some(run) = seen.last() else { continue };
+            let build_uid = run::build_uid(uid, run.state.reopen_count);
+            builds.retain(|build| build.uid != *build_uid);
+            let build = view.guarded_record::<Builds>(&build_uid);
+            let next = runs.get(index + 1).and_then(Seen::last).map(|next| &next.state);
+            // An earlier run keeps few of its steps, so its build is left as it is once it has all its details.
+            let is_settled = next.is_some() && build.as_ref().is_some_and(details::are_settled);
+            if is_settled || (build.is_none() && matches!(seen, Seen::Lost(_, Loss::Excluded(_)))) {
+                continue;
+            }
+            let observed = reads::around_run(run, next, build.as_ref(), view);
+            let mut update = run::decide(build, seen, &observed, &self.series_label);
+            self.link_to_run(update.as_mut(), Some(run), view);
+            decision.join(job_decision(update, Some(run), &observed, view));
+        }
+        // The run of any other build has gone.
+        for build in builds {
+            let update = run::decide(Some(build), &Seen::Absent, &Observations::default(), &self.series_label);
+            decision.join(view.decision::<Builds, RunState, _>(update, None));
+        }
+        decision
+    }
+
+    /// Notes in the build of a `source` which run that source is a part of.
+    fn link_to_run<T: ObjectState>(
+        &self,
+        update: Option<&mut Update<Build>>,
+        source: Option<&Observed<T>>,
+        view: &mut View<'_>,
+    ) {
+        if let Some((Update { record: build, .. }, source)) = update.zip(source)
+            && build.run_uid.is_empty()
+        {
+            build.run_uid = parents::run_uid(source, &self.jobs, view).unwrap_or_default().to_string();
+        }
+    }
+
+    fn decide_schedule(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
+        let cron_job = view.guarded_object::<CronJobState>(uid).unless(|cron_job| self.jobs.exclusion(cron_job));
+        let record = view.guarded_record::<Schedules>(&tracked_uid::<Schedules>(uid));
+        let namespace = cron_job.last().map_or("", |cron_job| &cron_job.namespace);
+        let events = view.linked_events(&events::uid_link(namespace, uid), None);
+        let update = schedule::decide(record, &cron_job, &events, view.proof::<CronJobState>(namespace));
+        view.decision::<Schedules, _, _>(update, cron_job.last())
     }
 
     fn decide_managed(&self, uid: &RecordUid, view: &mut View<'_>) -> Decision<Effect> {
@@ -211,15 +317,20 @@ impl BuildDomain {
     }
 }
 
-/// The decision to store a Job's build, and to go on waiting for the Job's pods if need be.
-fn job_decision(
+/// The link by which a run finds an object that it owns.
+fn owning_run<T>(object: &Observed<T>) -> Option<String> {
+    owner_with_state::<RunState>(object).map(|run| run.uid.clone())
+}
+
+/// The decision to store the build of a Job or a run, and to go on waiting for its pods if need be.
+fn job_decision<T: ObjectState>(
     mut update: Option<Update<Build>>,
-    job: Option<&Job>,
+    job: Option<&Observed<T>>,
     observed: &Observations,
     view: &mut View<'_>,
 ) -> Decision<Effect> {
     let wait = update.as_mut().zip(job).map(|(update, job)| {
-        let job_proof = || view.without_awaiting(|view| view.proof_in_group::<JobState>(&job.group, &job.namespace));
+        let job_proof = || view.without_awaiting(|view| view.proof_in_group::<T>(&job.group, &job.namespace));
         details::wait_for_pods(&mut update.record, job, observed.pod_proof, job_proof)
     });
     let wait = wait.unwrap_or_default();

@@ -1,17 +1,22 @@
-//! Reading what bears on a build besides its Job: pods, Events and Nodes.
+//! Reading what bears on a build besides its source: pods, Events, Nodes, and the parts of a run.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use muster_api::{
-    store::{EventState, NodeState, PodState, observation::Presence},
+    store::{
+        AdmissionState, EventState, JobState, NodeState, Observation, PodState, RunState, RunnerState,
+        observation::Presence, run_state::Outcome,
+    },
     v1::{Build, Event},
 };
 use muster_causes::{KubeReason, pod};
-use muster_model::{ObjectState, RecordUid, View, events, kinds::Builds};
+use muster_model::{HasObjectUid, ObjectState, ObjectUid, Observed, RecordUid, View, events, kinds::Builds};
 
+use super::parents::DEEPEST_NESTING;
 use crate::rules::{
     details, nodes,
-    observations::{Job, Node, NodeCoverage, Observations, Pod},
+    observations::{Job, Node, NodeCoverage, Observations, Pod, Run},
+    queue, run, steps,
 };
 
 /// A link that finds every Node. No Node can have this name.
@@ -25,6 +30,7 @@ pub(super) fn around_job(job: &Job, build: Option<&Build>, view: &mut View<'_>) 
         give_up_time: failure.and_then(|failure| failure.time),
         time_limit: job.state.time_limit_seconds.map(Duration::from_secs),
         events: view.linked_events(&events::uid_link(&job.namespace, &job.uid), None),
+        admission: job.state.suspended.as_ref().and_then(|_| admission(job, view)),
         ..Observations::default()
     };
     // A pod that was never seen is known only by the name in the Job's own Event.
@@ -42,10 +48,104 @@ pub(super) fn around_job(job: &Job, build: Option<&Build>, view: &mut View<'_>) 
 
 pub(super) fn around_pod(pod: &Pod, build: Option<&Build>, view: &mut View<'_>) -> Observations {
     let pod_proof = view.proof::<PodState>(&pod.namespace);
-    let mut observed = Observations { pods: vec![pod.clone()], pod_proof, ..Observations::default() };
+    let runner = pod.owner_in("actions.github.com", RunnerState::KIND);
+    let mut observed = Observations {
+        pods: vec![pod.clone()],
+        pod_proof,
+        admission: pod
+            .state
+            .unscheduled
+            .as_ref()
+            .filter(|it| it.reason == "SchedulingGated")
+            .and_then(|_| admission(pod, view)),
+        ci_job: runner
+            .and_then(|runner| view.object_summary::<RunnerState>(&runner.object_uid()))
+            .filter(|runner| runner.namespace == pod.namespace)
+            .map(|runner| runner.state),
+        ..Observations::default()
+    };
     read_events(&mut observed, build, pod.state.failed.as_ref().map(|_| pod.namespace.as_str()), view);
     read_nodes(&mut observed, build, false, view);
     observed
+}
+
+/// `next` is the run that followed, if `argo retry` has reopened this one.
+pub(super) fn around_run(
+    run: &Run,
+    next: Option<&RunState>,
+    build: Option<&Build>,
+    view: &mut View<'_>,
+) -> Observations {
+    let (task_runs, jobs) = (task_runs(run, view), owned_by::<JobState>(run, view));
+    let owners = task_runs.iter().map(|task| &**task).chain(jobs.iter().map(|job| &**job)).chain([&**run]);
+    let mut pods: Vec<Pod> = owners.flat_map(|owner| owned_by(owner, view)).collect();
+    pods.retain(|pod| run::has_pod(&run.state, next, pod));
+    pods.sort_by_key(|pod| (pod.create_time, pod.first_version));
+
+    let namespace = &run.namespace;
+    // The Jobs of a JobSet and the tasks of a PipelineRun come through feeds of their own.
+    let mut proof = view.proof::<PodState>(namespace);
+    if run.source_kind == "JobSet" {
+        proof = proof.min(view.proof::<JobState>(namespace));
+    }
+    if run.source_kind == "PipelineRun" && !view.peek_is_forbidden::<RunState>("TaskRun", namespace) {
+        proof = proof.min(view.proof_in_group::<RunState>(&run.group, namespace));
+    }
+    let failure = run.state.verdict.as_ref().filter(|_| run.state.outcome() == Outcome::Failed);
+    let verdicts = task_runs.iter().chain([run]).filter_map(|run| run.state.verdict.as_ref());
+    let has_timed_out =
+        verdicts.chain(jobs.iter().filter_map(|job| job.state.failed.as_ref())).any(|it| steps::is_timeout(&it.reason));
+    let mut observed = Observations {
+        pod_proof: proof,
+        give_up_time: failure.and_then(|failure| failure.time),
+        events: jobs.iter().flat_map(|job| view.linked_events(&events::uid_link(namespace, &job.uid), None)).collect(),
+        admission: run.state.suspended.as_ref().and_then(|_| admission(run, view)),
+        pods,
+        task_runs,
+        jobs,
+        ..Observations::default()
+    };
+    read_events(&mut observed, build, failure.map(|_| namespace.as_str()), view);
+    read_nodes(&mut observed, build, has_timed_out, view);
+    observed
+}
+
+/// The TaskRuns of a PipelineRun and of the pipelines in it. A nested pipeline with no tasks stands for itself.
+fn task_runs(run: &Run, view: &mut View<'_>) -> Vec<Run> {
+    let (mut found, mut level) = (Vec::new(), owned_by::<RunState>(run, view));
+    for _ in 0..DEEPEST_NESTING {
+        for child in std::mem::take(&mut level) {
+            let inner = owned_by::<RunState>(&child, view);
+            found.extend(inner.is_empty().then_some(child));
+            level.extend(inner);
+        }
+    }
+    found
+}
+
+/// The objects that an object controls. Kubernetes ignores an owner in another namespace, and so does this.
+fn owned_by<T: ObjectState>(owner: &Observation, view: &mut View<'_>) -> Vec<Observed<T>> {
+    let mut owned = view.linked_objects::<T>(&owner.uid);
+    owned.retain(|object| {
+        object.namespace == owner.namespace && object.owner.as_ref().is_some_and(|it| it.uid == owner.uid)
+    });
+    owned
+}
+
+/// What Kueue says of a source. A preemption names its cause by UID, and that is replaced with a name.
+/// Names from other namespaces are not given, since the reader may have no right to them.
+fn admission(source: &Observation, view: &mut View<'_>) -> Option<AdmissionState> {
+    let is_beside = |workload: &Observed<AdmissionState>| workload.namespace == source.namespace;
+    let workloads = view.linked_objects::<AdmissionState>(&source.uid);
+    let mut admission = workloads.into_iter().filter(is_beside).rfind(Observed::is_present)?.state;
+    if let Some(eviction) = &mut admission.eviction
+        && let Some((words, uid)) = queue::preemptor(&eviction.message)
+        && let Some(other) = view.object_summary::<AdmissionState>(&ObjectUid::new(uid)).filter(is_beside)
+    {
+        let other = other.owner.clone().unwrap_or_else(|| other.reference());
+        eviction.message = eviction.message.replace(words, &format!("the {} {}", other.kind, other.name));
+    }
+    Some(admission)
 }
 
 /// Adds the Events of the pods, and those that the build has kept. `failed_in` is the namespace of a source that has failed.

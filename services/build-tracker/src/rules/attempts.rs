@@ -11,10 +11,10 @@ use muster_causes::pod;
 use muster_model::kinds::attempt_count;
 
 use super::{
-    deciding_attempt::has_failed,
+    deciding_attempt::{has_failed, is_of_step},
     nodes,
     observations::{Observations, Pod},
-    obstacle,
+    obstacle, steps,
 };
 
 const MAX_ATTEMPTS: usize = 20;
@@ -39,10 +39,13 @@ pub(super) fn merge(build: &mut Build, observed: &Observations, ended_pod_count:
 
     let count = |attempts: &[Attempt]| i32::try_from(attempts.len()).unwrap_or(i32::MAX);
     let total = count(&attempts).max(total_before).max(ended_pod_count);
-    // Keep the newest attempt, which may be the success. Then prefer failed attempts, and newer to older.
+    // Keep the newest attempt, which may be the success. Then prefer the pod that failed a run, then failed attempts,
+    // and newer to older.
     attempts.sort_by_cached_key(|attempt| Reverse(chronological(attempt)));
     if let Some(older) = attempts.get_mut(1..) {
-        older.sort_by_key(|attempt| !has_failed(attempt));
+        let failing_step = steps::failing(build);
+        older
+            .sort_by_key(|attempt| (!failing_step.is_some_and(|step| is_of_step(attempt, step)), !has_failed(attempt)));
     }
     attempts.truncate(MAX_ATTEMPTS);
     attempts.sort_by_cached_key(chronological);
@@ -142,7 +145,12 @@ fn reported_exit(pod: &Pod) -> Option<(&ContainerState, &Termination)> {
     // Deleting a pod kills its containers, and those exits say nothing about the work.
     let deleted = pod.state.kill_time.or(pod.delete_time);
     let is_own_exit = |run: &Termination| {
-        pod.state.failed.is_some() || deleted.is_none() || (run.end_time.is_some() && run.end_time < deleted)
+        // A runner deletes its pod in the same second in which it learns of an OOM kill.
+        let killed_a_runner = pod.state.runner.is_some() && pod::is_oom(run);
+        killed_a_runner
+            || pod.state.failed.is_some()
+            || deleted.is_none()
+            || (run.end_time.is_some() && run.end_time < deleted)
     };
     // With restartPolicy OnFailure the failure is in a container's last restart.
     let restarts = containers()

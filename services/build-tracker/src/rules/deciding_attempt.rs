@@ -4,8 +4,10 @@
 
 use std::time::Duration;
 
-use muster_api::v1::{Attempt, Build, attempt::Phase};
+use muster_api::v1::{Attempt, Build, Step, attempt::Phase};
 use muster_causes::KubeReason;
+
+use super::steps;
 
 /// The Job controller waits at least this long after a failure before it creates a retry. A pod that was created sooner
 /// is no retry: the controller had not yet heard of the failure, because a kubelet takes seconds to report an exit.
@@ -15,18 +17,25 @@ const CLEAN_UP: Duration = Duration::from_secs(5);
 /// A pod that is younger than this may be starting normally.
 const NORMAL_START: Duration = Duration::from_secs(10);
 
-/// The attempt that caused a build's failure. `None` if every attempt succeeded.
+/// The attempt that caused a build's failure. `None` if every attempt succeeded, or the failing step's pod was not seen.
 pub(crate) fn of(build: &Build) -> Option<&Attempt> {
+    if let Some(step) = steps::failing(build) {
+        return build.attempts.iter().rfind(|attempt| is_of_step(attempt, step));
+    }
     let unsuccessful: Vec<_> = build.attempts.iter().filter(|attempt| attempt.phase() != Phase::Succeeded).collect();
     let failed = unsuccessful.iter().copied().filter(|attempt| has_failed(attempt));
     let last_failed = failed.max_by_key(|attempt| attempt.end_time);
-    if build.reason == KubeReason::DeadlineExceeded {
+    if steps::is_timeout(&build.reason) {
         return at_deadline(&unsuccessful, last_failed);
     }
     let Some(last_failed) = last_failed else { return deleted_past_backoff_limit(build, unsuccessful) };
     // If the Job outlived its last failure, then the deletion of the retry is what failed it.
     let newest = *unsuccessful.last()?;
     Some(if is_retry(build, newest, last_failed) { newest } else { last_failed })
+}
+
+pub(super) fn is_of_step(attempt: &Attempt, step: &Step) -> bool {
+    attempt.pod.as_ref().is_some_and(|pod| pod.name == step.pod)
 }
 
 /// The phase is not enough: with `restartPolicy: OnFailure` only containers fail, and the Job then deletes the pod.

@@ -12,10 +12,10 @@ use muster_api::{
     },
 };
 use muster_causes::{KubeReason, pod};
-use muster_model::{Kind, Proof, kinds::Builds};
+use muster_model::{Kind, ObjectState, Observed, Proof, kinds::Builds};
 
 use super::failure;
-use super::observations::{Job, NodeCoverage, Observations};
+use super::observations::{NodeCoverage, Observations};
 
 /// How long to wait for a Node feed that is behind. Builds must end even when Nodes cannot be watched.
 const NODE_WAIT: Duration = Duration::from_secs(60);
@@ -68,12 +68,12 @@ pub(crate) struct PodWait {
     pub keeps_job_tombstone: bool,
 }
 
-/// Waits for a build's details, and for the pods of a deleted Job to go. Gives up after [`LONGEST_WAIT`].
+/// Waits for a build's details, and for the pods of a deleted Job or run to go. Gives up after [`LONGEST_WAIT`].
 ///
 /// `job_proof` is called only while the build waits, because reading it makes each Job feed update run the rule again.
-pub(crate) fn wait_for_pods(
+pub(crate) fn wait_for_pods<T: ObjectState>(
     build: &mut Build,
-    job: &Job,
+    job: &Observed<T>,
     pod_proof: Proof,
     job_proof: impl FnOnce() -> Proof,
 ) -> PodWait {

@@ -8,7 +8,9 @@ use super::failure::{describe_exit, describe_node_failure, name_with_node};
 
 /// One line for each attempt, for `ExplainBuild`. The lines leave out what the build's message already says.
 pub(crate) fn of(build: &Build) -> Vec<String> {
-    let mut lines: Vec<_> = build.attempts.iter().map(|attempt| describe(attempt, &build.message)).collect();
+    // The steps of a run already show what succeeded.
+    let telling = build.attempts.iter().filter(|attempt| build.steps.is_empty() || attempt.phase() != Phase::Succeeded);
+    let mut lines: Vec<_> = telling.map(|attempt| describe(attempt, &build.message)).collect();
     if build.phase() == build::Phase::Failed && build.reason == KubeReason::BackoffLimitExceeded {
         let limit = build.backoff_limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
         lines.push(format!("The Job gave up at its backoffLimit{limit}."));

@@ -7,22 +7,23 @@ use std::time::Duration;
 use muster_api::{
     duration,
     store::Cause,
-    v1::{Attempt, Build, Event, Obstacle, attempt::Phase, build::FailureClass as Class},
+    v1::{Attempt, Build, Event, Obstacle, Step, attempt::Phase, build::FailureClass as Class},
 };
 use muster_causes::{
     CauseRule,
     KubeReason::{self, ContainerStatusUnknown, CrashLoopBackOff, DeadlineExceeded, OOMKilled},
     Symptoms, blames_claim,
-    events::{self, Run, Step},
+    events::{self, Run, Step as StartStep},
     pod::{exit_words, is_start_error},
 };
+use muster_model::kinds::is_run;
 use muster_text::{sentence, show_duration};
 
 use self::FailureReason::*;
-use super::{deciding_attempt, observations::Observations};
+use super::{deciding_attempt, engine_words, observations::Observations, status::source_kind, steps};
 
 /// Muster's own values of `failure_reason`. The others come from Kubernetes.
-#[derive(strum::Display)]
+#[derive(Clone, Copy, strum::Display, strum::IntoStaticStr)]
 enum FailureReason {
     ContainerLost,
     NeverStarted,
@@ -33,6 +34,8 @@ enum FailureReason {
     NonZeroExit,
     PodDeleted,
 }
+
+muster_model::compare_with_text!(FailureReason);
 
 /// The cause of a failure. The first sentence of `message` says it.
 struct Diagnosis {
@@ -55,11 +58,18 @@ fn diagnosis(reason: impl ToString, message: String) -> Diagnosis {
 /// Sets the failure fields and the message of a FAILED build. `build.message` has the Job's own words so far.
 pub(super) fn classify(build: &mut Build, observed: &Observations) {
     let attempt = deciding_attempt::of(build);
-    let Diagnosis { class, reason, mut message } = diagnose(build, attempt, observed);
-    if build.reason == DeadlineExceeded && reason != DeadlineExceeded {
-        message += &format!(" The Job then passed {}.", deadline(observed.time_limit));
+    let step = steps::failing(build);
+    let Diagnosis { class, reason, mut message } =
+        if is_run(build) { diagnose_run(build, step, attempt, observed) } else { diagnose(build, attempt, observed) };
+    if steps::has_timed_out(build) && reason != DeadlineExceeded {
+        message += &format!(" The {} then passed {}.", timed_out(build), deadline(observed.time_limit));
     }
-    build.failure_node = attempt.map(|attempt| attempt.node.clone()).unwrap_or_default();
+    if let Some(step) = step.filter(|step| !message.contains(&format!("step {}", step.name))) {
+        message += &format!(" That failed the step {}.", step.name);
+    }
+    let node = attempt.map(|attempt| &attempt.node).or(step.map(|step| &step.node)).cloned();
+    build.failed_step = step.map(|step| step.name.clone()).unwrap_or_default();
+    build.failure_node = node.unwrap_or_default();
     build.failure_class = class.into();
     build.failure_reason = reason;
     build.message = message;
@@ -73,7 +83,7 @@ pub(super) fn may_depend_on_events(build: &Build) -> bool {
     };
     let timed_out_starting = |attempt: &Attempt| attempt.disruption == DeadlineExceeded && attempt.start_time.is_none();
     build.failure_class() == Class::Unknown
-        || build.reason == DeadlineExceeded
+        || steps::has_timed_out(build)
         || attempt.is_some_and(|attempt| was_killed(attempt) || timed_out_starting(attempt))
 }
 
@@ -81,8 +91,31 @@ fn deadline(limit: Option<Duration>) -> String {
     limit.map_or_else(|| "its deadline".to_owned(), |limit| format!("its deadline of {}", show_duration(limit)))
 }
 
+/// What to call the thing that ran out of time: the build's source, or else one of its steps.
+fn timed_out(build: &Build) -> &str {
+    if steps::is_timeout(&build.reason) { source_kind(build) } else { "step" }
+}
+
+/// The pod of the failing step knows best, since an engine calls an eviction a failed step. But where the pod shows
+/// only an exit or a deletion, the engine may know what brought that about.
+fn diagnose_run(build: &Build, step: Option<&Step>, attempt: Option<&Attempt>, observed: &Observations) -> Diagnosis {
+    let has_refusal = build.pod_refusal.is_some() && steps::has_timed_out(build);
+    let of_pod = (attempt.is_some() || has_refusal).then(|| diagnose(build, attempt, observed));
+    let in_words = |(id, words): engine_words::Found| by_table(id, Symptoms::of(&words), Class::Unknown, words.clone());
+    let says_nothing = |found: &Diagnosis| found.reason == NoEvidence || found.reason == PodDeleted;
+    match (of_pod, engine_words::named_cause(build, step)) {
+        (Some(found), Some(named)) if says_nothing(&found) || found.reason == NonZeroExit => in_words(named),
+        (Some(found), _) => found,
+        (None, Some(named)) => in_words(named),
+        (None, None) => step.and_then(engine_words::exit_cause).map(in_words).unwrap_or_else(|| {
+            let words = step.map_or_else(|| build.message.clone(), |step| engine_words::describe(step, build));
+            diagnosis(NoEvidence, format!("{words} No pod was seen that says why."))
+        }),
+    }
+}
+
 fn diagnose(build: &Build, attempt: Option<&Attempt>, observed: &Observations) -> Diagnosis {
-    let job_timed_out = build.reason == DeadlineExceeded;
+    let job_timed_out = steps::has_timed_out(build);
     if let Some(refusal) = build.pod_refusal.as_ref().filter(|_| job_timed_out) {
         return unstarted(&refusal.reason, &refusal.message, &Attempt::default());
     }
@@ -105,11 +138,11 @@ fn diagnose_unseen_pod(build: &Build, events: &[Event]) -> Option<Diagnosis> {
     let pod = pods.find(|pod| build.attempts.iter().all(|attempt| attempt.pod.as_ref() != Some(*pod)))?;
     let of_pod = events::about(events, pod);
     let steps = [
-        Step::Scheduling,
-        Step::AttachingVolumes,
-        Step::MountingAndNetworking,
-        Step::PullingImages,
-        Step::CreatingContainers,
+        StartStep::Scheduling,
+        StartStep::AttachingVolumes,
+        StartStep::MountingAndNetworking,
+        StartStep::PullingImages,
+        StartStep::CreatingContainers,
     ];
     if let Some(obstacle) = events::start_obstacle(&of_pod, &steps).filter(|_| build.reason == DeadlineExceeded) {
         return Some(unstarted(
@@ -129,7 +162,7 @@ fn diagnose_attempt(build: &Build, attempt: &Attempt, observed: &Observations) -
 
     // A crash loop is explained by the container's exit, further down.
     let obstacle = attempt.obstacle.as_ref().filter(|obstacle| obstacle.reason != CrashLoopBackOff);
-    let job_timed_out = build.reason == DeadlineExceeded;
+    let job_timed_out = steps::has_timed_out(build);
     let pod_timed_out = attempt.disruption == DeadlineExceeded;
     let pod_deadline = deadline(duration::from_proto(attempt.time_limit));
 
@@ -165,7 +198,11 @@ fn diagnose_attempt(build: &Build, attempt: &Attempt, observed: &Observations) -
     }
     if job_timed_out {
         let never_stopped = attempt.containers.iter().any(|run| run.end_time.is_none());
-        let message = format!("The Job passed {}, while the {pod} was still running.", deadline(observed.time_limit));
+        let message = format!(
+            "The {} passed {}, while the {pod} was still running.",
+            timed_out(build),
+            deadline(observed.time_limit)
+        );
         return unless_node_may_have_failed(attempt, never_stopped, diagnosis(DeadlineExceeded, message));
     }
     match events::disruption(&of_pod) {

@@ -19,9 +19,10 @@ use muster_text::sentence;
 use super::{
     effect::Effect,
     hold::{self, is_held},
+    job_ending,
     observations::{ConfigMap, Job, Observations},
     status::{Reason, enter, status},
-    tracked::{follow_job, job_ending, track_job},
+    tracked::{follow_job, track_job},
 };
 use crate::template;
 
@@ -111,7 +112,7 @@ fn advance(mut build: Build, situation: &Situation) -> Update<Build> {
 fn was_open_at(time: Time, build: &Build, situation: &Situation) -> bool {
     // After a restore of the database, even a Job that the record does not know of may have run.
     let Some(job) = situation.job.last() else { return build.source.is_none() && situation.job_proof.reaches(time) };
-    match job_ending(job) {
+    match job_ending::of(job) {
         Some(ending) => {
             // A Job's times are whole seconds. It ended within a second of its own time, and before Muster saw the end.
             let end_of_second = ending.since.map(|end| end + Duration::from_secs(1));
@@ -132,7 +133,7 @@ fn follow(build: Build, situation: &Situation) -> Update<Build> {
     let follow = |build, job: &Job| {
         let build = Build { labels, ..build };
         // A held Job is suspended, but Muster did that itself, so the build does not become SUSPENDED.
-        if is_held(job) && job_ending(job).is_none() && build.phase() == Phase::Pending {
+        if is_held(job) && job_ending::of(job).is_none() && build.phase() == Phase::Pending {
             Update::new(Build { source: Some(job.reference()), ..build }, None)
         } else {
             follow_job(build, job, &situation.observed)

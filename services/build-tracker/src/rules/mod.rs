@@ -5,17 +5,21 @@
 //!
 //! | file | rule |
 //! |---|---|
-//! | `tracked` | How a Job or a plain pod becomes a build, and when the build ends |
-//! | `progress`, `obstacle`, `stuck` | What an open build is doing, and what keeps it waiting |
+//! | `tracked`, `job_ending` | How a Job or a plain pod becomes a build, and when the build ends |
+//! | `run`, `steps` | The same for the run of a pipeline engine, and which step failed it |
+//! | `runner` | How the pod of a CI runner ends |
+//! | `series` | What repeated builds share |
+//! | `progress`, `obstacle`, `stuck`, `queue` | What an open build is doing, and what keeps it waiting |
 //! | `attempts`, `nodes` | What a build keeps about each of its pods, and about their Nodes |
 //! | `details` | How long an ended build waits for its pods' last states and Events |
-//! | `deciding_attempt`, `failure` | Which pod failed a build, and why |
+//! | `deciding_attempt`, `failure`, `engine_words` | Which pod failed a build, and why |
 //! | `evidence` | What became of each attempt, in words |
 //! | `inferred` | How a Job ended that went while Muster was blind |
 //! | `image` | Which image a successful build made |
 //! | `definition` | When a definition gets a new build, or reuses an old one |
 //! | `managed`, `hold` | When Muster creates, releases and removes the Job of a definition's build |
 //! | `requests` | What a caller's request does to a definition or a build |
+//! | `schedule` | Whether a CronJob keeps its times |
 //!
 //! `observations`, `status` and `effect` hold the types that the rules take and return.
 
@@ -24,18 +28,26 @@ pub(crate) mod deciding_attempt;
 pub(crate) mod definition;
 pub(crate) mod details;
 pub(crate) mod effect;
+mod engine_words;
 pub(crate) mod evidence;
 mod failure;
 mod hold;
 mod image;
 pub(crate) mod inferred;
+mod job_ending;
 pub(crate) mod managed;
 pub(crate) mod nodes;
 pub(crate) mod observations;
 mod obstacle;
 mod progress;
+pub(crate) mod queue;
 pub(crate) mod requests;
+pub(crate) mod run;
+mod runner;
+pub(crate) mod schedule;
+mod series;
 mod status;
+pub(crate) mod steps;
 mod stuck;
 #[cfg(test)]
 mod tests;

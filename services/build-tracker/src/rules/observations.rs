@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muster_api::{
     Time,
-    store::{ConfigMapState, JobState, NodeState, PodState},
+    store::{AdmissionState, ConfigMapState, JobState, NodeState, PodState, RunState, RunnerState},
     v1::Event,
 };
 use muster_model::{Observed, Proof};
@@ -13,8 +13,9 @@ pub(crate) type ConfigMap = Observed<ConfigMapState>;
 pub(crate) type Job = Observed<JobState>;
 pub(crate) type Node = Observed<NodeState>;
 pub(crate) type Pod = Observed<PodState>;
+pub(crate) type Run = Observed<RunState>;
 
-/// The observations that bear on a build, apart from its Job.
+/// The observations that bear on a build, apart from its source.
 #[derive(Clone, Default)]
 pub(crate) struct Observations {
     /// The build's pods, oldest first, including those that are gone.
@@ -33,6 +34,14 @@ pub(crate) struct Observations {
     pub events: Vec<Event>,
     /// The proof of Events. `None` if the build need not or cannot wait for Events.
     pub event_proof: Option<Proof>,
+    /// What Kueue says of a suspended or gated source.
+    pub admission: Option<AdmissionState>,
+    /// The CI job that the owner of a runner's pod names.
+    pub ci_job: Option<RunnerState>,
+    /// The TaskRuns of a PipelineRun, oldest first.
+    pub task_runs: Vec<Run>,
+    /// The Jobs of a JobSet, oldest first.
+    pub jobs: Vec<Job>,
 }
 
 /// Whether Muster knows which Nodes exist.

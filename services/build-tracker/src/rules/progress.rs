@@ -2,7 +2,7 @@
 
 use muster_api::{
     Time,
-    store::{Cause, JobState},
+    store::{Cause, JobState, Observation},
     v1::{Attempt, Build, Obstacle, attempt, build::Phase},
 };
 use muster_causes::KubeReason;
@@ -10,34 +10,38 @@ use muster_model::Update;
 use muster_text::sentence;
 
 use super::{
-    hold,
-    observations::{Job, Observations},
-    obstacle,
-    status::{Reason, Status, enter, status},
+    observations::Observations,
+    obstacle, queue,
+    status::{Reason, Status, enter, source_kind, status},
     stuck,
 };
 
-/// Brings an open build up to date. `job` is `None` for a plain pod.
-pub(super) fn follow(mut build: Build, job: Option<&Job>, observed: &Observations) -> Update<Build> {
-    let state = job.map(|job| job.state.clone()).unwrap_or_default();
-    let coming_verdict = coming_verdict(&state);
+/// Brings an open build up to date. For a source that is no Job, `state` has the fields that apply to that source.
+pub(super) fn follow(
+    mut build: Build,
+    source: &Observation,
+    state: &JobState,
+    observed: &Observations,
+) -> Update<Build> {
+    let coming_verdict = coming_verdict(state);
     if let (Some(suspended), None) = (&state.suspended, &coming_verdict) {
         let since = suspended.time.or(build.create_time);
-        let message = match job.and_then(|job| hold::queue(job)) {
-            Some(queue) => format!("The Job is suspended until Kueue admits it from the queue {queue}."),
-            None => "The Job is suspended.".to_owned(),
-        };
+        let message = queue::describe(source_kind(&build), source, observed.admission.as_ref());
         build.obstacle = Some(obstacle::new(Reason::Suspended, message.clone(), since));
         return enter(build, status(Phase::Suspended, Reason::Suspended, message, since));
     }
 
     let unstoppable = if coming_verdict.is_some() { pod_that_cannot_stop(&build, observed) } else { None };
     build.obstacle = unstoppable.or_else(|| obstacle::current(&build, state.resume_time, observed));
+    // Kueue holds a plain pod with a scheduling gate.
+    if let Some(gate) = build.obstacle.as_mut().filter(|_| observed.admission.is_some()) {
+        gate.message = queue::describe("pod", source, observed.admission.as_ref());
+    }
     let stuck = stuck::find(&build, observed);
     if coming_verdict.is_none() {
         build.obstacle = stuck.obstacle.or(build.obstacle);
     }
-    let mut status = current_status(&build, &state);
+    let mut status = current_status(&build, state);
     if let Some(verdict) = coming_verdict {
         status.message = match &build.obstacle {
             Some(obstacle) => format!("{verdict} {}", obstacle.message),
@@ -101,9 +105,12 @@ fn current_status(build: &Build, job: &JobState) -> Status {
             status(phase, Reason::Starting, "Its pod is starting.", since)
         }
         (None, Some(gone)) => status(phase, Reason::Starting, "Its pod went before it started.", gone.end_time),
-        (None, None) if build.attempts.is_empty() => {
-            status(phase, Reason::WaitingForPod, "The Job has no pod yet.", build.create_time)
-        }
+        (None, None) if build.attempts.is_empty() => status(
+            phase,
+            Reason::WaitingForPod,
+            format!("The {} has no pod yet.", source_kind(build)),
+            build.create_time,
+        ),
         (None, None) => status(phase, Reason::WaitingForPod, "The Job has had no pod since it was resumed.", None),
     }
 }

@@ -24,6 +24,8 @@ pub(super) enum Reason {
     JobDeleted,
     PodDeleted,
     PodFailed,
+    RunDeleted,
+    RunnerFinished,
     TemplateRejected,
     InputsChanged,
     CancelRequested,
@@ -42,6 +44,14 @@ pub(super) struct Status {
 
 pub(super) fn status(phase: Phase, reason: impl ToString, message: impl Into<String>, since: Option<Time>) -> Status {
     Status { phase, reason: reason.to_string(), message: message.into(), since }
+}
+
+/// What to call a build's source in a sentence, such as `Job` or `PipelineRun`.
+pub(super) fn source_kind(build: &Build) -> &str {
+    match build.source.as_ref().map_or("Job", |source| &source.kind) {
+        "Pod" => "pod",
+        kind => kind,
+    }
 }
 
 /// Gives a build a status. If the status is an ending, its time becomes the build's `end_time`.

@@ -8,6 +8,7 @@ use muster_api::{
     v1::{Build, Obstacle},
 };
 use muster_causes::pod;
+use muster_model::workload::is_pod_of_run;
 use muster_text::show_duration;
 
 use super::{
@@ -82,6 +83,10 @@ fn slow_start(pod: &Pod) -> Option<(Time, Obstacle)> {
 
 /// The obstacle of a pod whose outcome is clear while some of its containers run on, and when it begins to count.
 fn held_open(pod: &Pod) -> Option<(Time, Obstacle)> {
+    // An engine runs its steps one after another, and stops its own sidecars.
+    if is_pod_of_run(pod) {
+        return None;
+    }
     let containers: Vec<_> = pod.state.containers.iter().filter(|container| !container.init).collect();
     let running: Vec<_> = containers.iter().filter(|container| container.running_since.is_some()).collect();
     let names = running.iter().map(|container| container.name.as_str()).collect::<Vec<_>>().join(" and ");

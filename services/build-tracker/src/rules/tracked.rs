@@ -1,17 +1,16 @@
 //! How a build follows its source, which is a Job or a plain pod, from the first observation to the ending.
 
 use muster_api::{
-    store::{Cause, JobState, Observation, PodState, observation::Presence},
+    store::{JobState, Observation, PodState, observation::Presence},
     v1::{Build, build::Phase},
 };
 use muster_causes::pod;
 use muster_model::{Kind, Seen, Update, kinds::Builds, marks, track};
-use muster_text::sentence;
 
 use super::{
-    attempts, details, evidence, failure, hold, image,
+    attempts, details, evidence, failure, hold, image, job_ending,
     observations::{Job, Observations, Pod},
-    obstacle, progress,
+    obstacle, progress, runner, series,
     status::{Reason, Status, enter, set_durations, status},
 };
 
@@ -27,7 +26,7 @@ pub(crate) fn decide_job(
 ) -> Option<Update<Build>> {
     track_job(build, job, |mut build, job| {
         build.inferred |= is_inferred && !Builds::is_final(&build);
-        follow_job(with_series(build, job, series_label), job, observed)
+        follow_job(series::set(build, job, series_label), job, observed)
     })
 }
 
@@ -38,7 +37,11 @@ pub(crate) fn decide_pod(
     observed: &Observations,
     series_label: &str,
 ) -> Option<Update<Build>> {
-    let follow = |build, pod: &Pod| follow_pod(with_series(build, pod, series_label), pod, observed);
+    let follow = |build, pod: &Pod| {
+        // The name of a runner's pod says nothing of its job, so its series is not inferred.
+        let set_series = if pod.state.runner.is_some() { series::set_if_named } else { series::set };
+        follow_pod(set_series(build, pod, series_label), pod, observed)
+    };
     let mut update = track::<Builds, _>(build, pod, follow, lose)?;
     update.record.details_pending &= pod.last().is_some();
     Some(update)
@@ -67,10 +70,10 @@ pub(super) fn follow_job(build: Build, job: &Job, observed: &Observations) -> Up
         if !was_final {
             build.start_time = build.start_time.or(job.state.first_start_time);
         }
-        match job_ending(job) {
+        match job_ending::of(job) {
             Some(ending) => end(build, ending, observed),
             None if was_final => Update::new(build, None),
-            None => progress::follow(build, Some(job), observed),
+            None => progress::follow(build, job, &job.state, observed),
         }
     })
 }
@@ -80,10 +83,15 @@ fn follow_pod(build: Build, pod: &Pod, observed: &Observations) -> Update<Build>
         build.source = Some(pod.reference());
         build.start_time = pod.create_time;
         copy_details(&mut build, pod, observed, 1);
-        match pod_ending(pod) {
+        runner::copy_job(&mut build, pod, observed);
+        let ending = match &pod.state.runner {
+            Some(runner) => runner::ending(&build, pod, &runner.system),
+            None => pod_ending(pod),
+        };
+        match ending {
             Some(ending) => end(build, ending, observed),
             None if Builds::is_final(&build) => Update::new(build, None),
-            None => progress::follow(build, None, observed),
+            None => progress::follow(build, pod, &JobState::default(), observed),
         }
     })
 }
@@ -92,7 +100,7 @@ fn follow_pod(build: Build, pod: &Pod, observed: &Observations) -> Update<Build>
 ///
 /// A caller of `WaitBuild` reads the details only once. So once they are in, they never become pending again, and no
 /// later Event changes the class.
-fn with_details(
+pub(super) fn with_details(
     build: Build,
     source: &Observation,
     ended_pod_count: i32,
@@ -116,28 +124,6 @@ fn with_details(
     update
 }
 
-/// How a Job has ended, if it has.
-pub(super) fn job_ending(job: &Job) -> Option<Status> {
-    let success = |condition: &Cause, message| status(Phase::Succeeded, Reason::Completed, message, condition.time);
-    let failure = |Cause { reason, message, time }: &Cause| {
-        let reason: &str = if reason.is_empty() { Reason::Failed.into() } else { reason };
-        status(Phase::Failed, reason, sentence("The Job failed", message), *time)
-    };
-    let deleted = job.deletion_began();
-    let is_going = deleted.is_some() || job.presence() == Presence::Vanished;
-    Some(match &job.state {
-        JobState { completed: Some(condition), .. } => success(condition, "The Job completed."),
-        JobState { failed: Some(condition), .. } => failure(condition),
-        _ if !is_going => return None,
-        // A Job that is deleted while its pods stop never gets a verdict, but it had already decided on one.
-        JobState { failing: Some(condition), .. } => failure(condition),
-        JobState { completing: Some(condition), .. } => success(condition, "The Job met its success criteria."),
-        _ => {
-            status(Phase::Cancelled, Reason::JobDeleted, "The Job was deleted before it had a verdict.", Some(deleted?))
-        }
-    })
-}
-
 /// How a plain pod has ended, if it has.
 fn pod_ending(pod: &Pod) -> Option<Status> {
     if let Some(succeeded) = &pod.state.succeeded {
@@ -155,7 +141,7 @@ fn pod_ending(pod: &Pod) -> Option<Status> {
 }
 
 /// Ends a build. If it already has this ending, only the details change. If it has another, that ending stays.
-fn end(build: Build, mut ending: Status, observed: &Observations) -> Update<Build> {
+pub(super) fn end(build: Build, mut ending: Status, observed: &Observations) -> Update<Build> {
     if Builds::is_final(&build) {
         if build.reason != ending.reason {
             return Update::new(build, None);
@@ -178,18 +164,12 @@ fn end(build: Build, mut ending: Status, observed: &Observations) -> Update<Buil
     update
 }
 
-fn lose(build: Build, reason: String, message: String) -> Build {
+pub(super) fn lose(build: Build, reason: String, message: String) -> Build {
     enter(build, status(Phase::Lost, reason, message, None)).record
 }
 
-fn with_series(build: Build, source: &Observation, series_label: &str) -> Build {
-    let cron_job = source.owner_in("batch", "CronJob").map(|owner| &owner.name);
-    let series = source.labels.get(series_label).or(cron_job).cloned();
-    Build { series: series.unwrap_or(build.series), ..build }
-}
-
 /// Updates the fields that do not depend on the phase.
-fn copy_details(build: &mut Build, source: &Observation, observed: &Observations, ended_pod_count: i32) {
+pub(super) fn copy_details(build: &mut Build, source: &Observation, observed: &Observations, ended_pod_count: i32) {
     build.annotations.clone_from(&source.annotations);
     build.annotations.retain(|key, _| key != marks::IGNORE_ANNOTATION && !hold::is_hold_annotation(key));
     attempts::merge(build, observed, ended_pod_count);

@@ -15,6 +15,9 @@ use crate::{
 /// A change to a CRD ends its watches, which prompts discovery. This interval catches a change between two rounds.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(60);
 
+/// No record depends on an optional CRD that is absent. Its feed is confirmed only after this many rounds, to save commits.
+const QUIET_ROUNDS: u32 = 12;
+
 impl FeedReader {
     /// Points the feed at a version that the cluster serves. If the CRD is absent, it confirms the feed as empty, waits
     /// one round, and returns false.
@@ -40,7 +43,11 @@ impl FeedReader {
             let (served, known) = (served.join(", "), known.join(", "));
             return Err(Error::Failed(format!("the cluster serves {served}, and this Muster reads only {known}")));
         }
-        self.record_absence(time).await;
+        let is_confirmed = self.feed.confirmed_through.is_some_and(|proof| time.since(proof) < round * QUIET_ROUNDS);
+        let is_unchanged = !was_served && self.feed.error.is_empty() && self.feed.open_gap.is_none();
+        if !(self.objects.source().optional && is_confirmed && is_unchanged) {
+            self.record_absence(time).await;
+        }
         sleep(round).await;
         self.trusted_until = Instant::now() + round;
         Ok(false)

@@ -53,7 +53,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const BACKLOG_AGE: Duration = Duration::from_secs(86_400);
 /// How long to wait for the feed of a pod's owner, which may be behind the pod's own.
 const OWNER_WAIT_SECONDS: u32 = 60;
-/// A pod's ReplicaSet, and that one's Deployment.
+/// A pod's ReplicaSet and that one's Deployment, or its TaskRun and that one's PipelineRun.
 const OWNERS_ASKED: usize = 2;
 /// How long to wait before each further try, after a failure that may pass.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
@@ -237,6 +237,10 @@ impl Capturer {
         for _ in 0..OWNERS_ASKED {
             let source = child.owner.as_ref().and_then(|owner| find_source(&child.owner_api_version, &owner.kind));
             let Some((reference, (source, _))) = child.owner.as_ref().zip(source) else { break };
+            // The owner of a Job may not be watched, and a Job's build does not depend on that owner.
+            if ["CronJob", "JobSet"].contains(&source.kind) {
+                break;
+            }
             match self.await_observation(Key::new(source.stored_kind, &reference.uid)).await {
                 Some(owner) if self.scope.covers_owner(source.stored_kind, &owner) => child = owner,
                 _ => return false,

@@ -22,7 +22,7 @@ pub(crate) struct Api {
 impl Api {
     /// The pool with this name, unless it has ended. Its counts change all the time, so the read guards no commit.
     ///
-    /// A Deployment and a StatefulSet can share a name. If `uid` is empty, the newer workload's pool is returned.
+    /// Workloads of different kinds can share a name. If `uid` is empty, the newer workload's pool is returned.
     pub(super) async fn live_pool(&self, namespace: &str, name: &str, uid: &str) -> Result<Option<WorkerPool>, Status> {
         check_required_name("pool", name)?;
         let [namespace, name, uid] = [namespace, name, uid].map(str::to_owned);

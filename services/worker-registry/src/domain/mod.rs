@@ -7,12 +7,15 @@ mod links;
 mod pool;
 mod worker;
 
-use muster_api::store::{AutoscalerState, DeploymentState, NodeState, PodState, ReplicaSetState, StatefulSetState};
+use muster_api::store::{
+    ArgoRolloutState, AutoscalerState, DaemonSetState, DeploymentState, NodeState, PodState, ReplicaSetState,
+    StatefulSetState,
+};
 use muster_causes::events::CLAIM_KIND;
 use muster_model::{
     Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, View,
     kinds::{Pools, Workers},
-    workload::owning_workload,
+    workload::is_pod_of_workload,
 };
 use prost::Message;
 
@@ -35,6 +38,10 @@ pub(crate) enum Key {
     Deployment(ObjectUid),
     /// The pool of the StatefulSet with this UID.
     StatefulSet(ObjectUid),
+    /// The pool of the DaemonSet with this UID.
+    DaemonSet(ObjectUid),
+    /// The pool of the Argo Rollout with this UID.
+    ArgoRollout(ObjectUid),
 }
 
 fn workload_route<T: ObjectState>(key: fn(ObjectUid) -> Key) -> Follow<Key> {
@@ -49,19 +56,24 @@ impl Domain for WorkerDomain {
 
     fn follows(&self) -> Vec<Follow<Key>> {
         vec![
-            Follow::objects::<PodState>(|pod| {
-                let may_be_worker = owning_workload::<ReplicaSetState>(pod).is_some()
-                    || owning_workload::<StatefulSetState>(pod).is_some();
-                Route::to(may_be_worker.then(|| Key::Pod(pod.object_uid())))
-            }),
+            Follow::objects::<PodState>(|pod| Route::to(is_pod_of_workload(pod).then(|| Key::Pod(pod.object_uid())))),
             Follow::objects::<ReplicaSetState>(|set| {
                 let owner_uid = set.owner.iter().map(|owner| owner.uid.clone());
                 Route::default().linked(owner_uid).summarized_by((set.create_time, &set.owner, &set.owner_api_version))
             }),
             workload_route::<DeploymentState>(Key::Deployment),
             workload_route::<StatefulSetState>(Key::StatefulSet),
+            workload_route::<DaemonSetState>(Key::DaemonSet).as_detail(),
+            workload_route::<ArgoRolloutState>(Key::ArgoRollout).as_detail(),
             Follow::events(
-                &[PodState::KIND, CLAIM_KIND, ReplicaSetState::KIND, DeploymentState::KIND, StatefulSetState::KIND],
+                &[
+                    PodState::KIND,
+                    CLAIM_KIND,
+                    ReplicaSetState::KIND,
+                    DeploymentState::KIND,
+                    StatefulSetState::KIND,
+                    DaemonSetState::KIND,
+                ],
                 |_| None,
             ),
             Follow::objects::<NodeState>(|node| Route::default().linked([node.name.clone()])).as_detail(),
@@ -79,6 +91,8 @@ impl Domain for WorkerDomain {
             Follow::records::<Pools>(|pool| {
                 let key = pool.workload.as_ref().map(|workload| match workload.kind.as_str() {
                     DeploymentState::KIND => Key::Deployment(workload.object_uid()),
+                    DaemonSetState::KIND => Key::DaemonSet(workload.object_uid()),
+                    ArgoRolloutState::KIND => Key::ArgoRollout(workload.object_uid()),
                     _ => Key::StatefulSet(workload.object_uid()),
                 });
                 Route::to(key).summarized_by((
@@ -101,7 +115,9 @@ impl Domain for WorkerDomain {
             Key::Pod(uid) => worker::follow_pod(uid, &self.scope, &self.managed_namespaces, view),
             Key::Waiting(uid) => worker::await_pod(uid, view),
             Key::Deployment(uid) => pool::follow_deployment(uid, &self.managed_namespaces, view),
-            Key::StatefulSet(uid) => pool::follow_stateful_set(uid, view),
+            Key::StatefulSet(uid) => pool::follow_unmanaged::<StatefulSetState>(uid, view),
+            Key::DaemonSet(uid) => pool::follow_unmanaged::<DaemonSetState>(uid, view),
+            Key::ArgoRollout(uid) => pool::follow_unmanaged::<ArgoRolloutState>(uid, view),
         }
     }
 }

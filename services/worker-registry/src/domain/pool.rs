@@ -1,7 +1,7 @@
 //! What a pool's rules read.
 
 use muster_api::{
-    store::{AutoscalerState, Cause, DeploymentState, PodState, ReplicaSetState, StatefulSetState},
+    store::{AutoscalerState, Cause, DeploymentState, PodState, ReplicaSetState},
     v1::{Event, WorkerPool, worker::Phase},
 };
 use muster_causes::{events::creation_failures, pod};
@@ -35,9 +35,9 @@ pub(super) fn follow_deployment(
     })
 }
 
-/// The pool of a StatefulSet is never managed.
-pub(super) fn follow_stateful_set(uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
-    follow::<StatefulSetState>(uid, view, |_, _, _| Plan::default())
+/// Only the pool of a Deployment can be managed.
+pub(super) fn follow_unmanaged<T: Workload>(uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
+    follow::<T>(uid, view, |_, _, _| Plan::default())
 }
 
 fn follow<T: Workload>(

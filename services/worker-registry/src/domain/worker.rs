@@ -1,6 +1,8 @@
 //! What a worker's rules read.
 
-use muster_api::store::{DeploymentState, NodeState, PodState, ReplicaSetState, StatefulSetState};
+use muster_api::store::{
+    ArgoRolloutState, DaemonSetState, DeploymentState, NodeState, PodState, ReplicaSetState, StatefulSetState,
+};
 use muster_model::{
     Decision, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Scope, Seen, View, events,
     kinds::{Pools, Workers, pod_claim, queue_claim_prefix},
@@ -103,9 +105,18 @@ fn owner_of(pod: &Observed<PodState>, view: &mut View<'_>) -> Owner {
 
     let found = if owning_workload::<StatefulSetState>(pod).is_some() {
         parent::<StatefulSetState, _>(pod, view).map(|set| owner(&set))
+    } else if owning_workload::<DaemonSetState>(pod).is_some() {
+        parent::<DaemonSetState, _>(pod, view).map(|set| owner(&set))
     } else {
-        let set = parent::<ReplicaSetState, _>(pod, view);
-        set.and_then(|set| parent::<DeploymentState, _>(&set, view)).map(|deployment| owner(&deployment))
+        parent::<ReplicaSetState, _>(pod, view).and_then(|set| {
+            match set.owner_in("argoproj.io", ArgoRolloutState::KIND) {
+                Some(rollout) => {
+                    let rollout = view.object_summary::<ArgoRolloutState>(&rollout.object_uid());
+                    rollout.map(|rollout| owner(&rollout)).ok_or(Owner::Unknown)
+                }
+                None => parent::<DeploymentState, _>(&set, view).map(|deployment| owner(&deployment)),
+            }
+        })
     };
     found.unwrap_or_else(|other| other)
 }

@@ -86,6 +86,7 @@ pub(super) fn diagnose(
     let event = situation.creation_failure.clone().filter(|_| situation.pod_count < pool.replicas);
     diagnosis.degrade(event.map(|event| (event.reason, event.message)).or_else(|| rollout::creation_failure(rollout?)));
     diagnosis.degrade(rollout.and_then(rollout::missed_deadline));
+    diagnosis.degrade(rollout.and_then(rollout::stopped_by_argo));
     diagnosis.sentences.extend(situation.obstructed.sentences());
     diagnosis
 }

@@ -15,7 +15,7 @@
 //!
 //! | a pool | file |
 //! |---|---|
-//! | follows its Deployment or StatefulSet: start reading here | `pool` |
+//! | follows its workload: start reading here | `pool` |
 //! | is degraded | `diagnosis` |
 //! | is being updated to a new template | `rollout` |
 //! | is scaled, halted or repaired by Muster | `scaling` |

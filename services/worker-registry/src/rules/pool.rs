@@ -1,4 +1,4 @@
-//! The lifecycle of a pool, which follows its Deployment or StatefulSet.
+//! The lifecycle of a pool, which follows its workload.
 
 use muster_api::{
     duration,

@@ -39,6 +39,8 @@ pub(super) enum PoolReason {
     ReplacementsLimited,
     QuotaExceeded,
     ProgressDeadlineExceeded,
+    RolloutAborted,
+    InvalidSpec,
 
     // Of the condition SettingsValid.
     InvalidAnnotation,

@@ -18,7 +18,11 @@ use super::{reason::Reason, settings, stopping::ask_to_stop};
 const MAX_WORKERS: i32 = 10_000;
 
 pub(crate) fn no_such_pool(namespace: &str, name: &str) -> Status {
-    let message = format!("Muster has seen no Deployment or StatefulSet {} in {}", quote(name), quote(namespace));
+    let message = format!(
+        "Muster has seen no Deployment, StatefulSet, DaemonSet or Argo Rollout {} in {}",
+        quote(name),
+        quote(namespace)
+    );
     Fault::NotFound.in_field("pool", message)
 }
 

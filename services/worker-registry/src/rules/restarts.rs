@@ -79,6 +79,9 @@ pub(super) fn crash_loop(worker: &Worker, pod: &Pod, pod_proof: Proof, limits: &
         is_longest && usize::try_from(container.restart_count).is_ok_and(|count| count > limits.crash_loop_restarts)
     };
     let is_loop = has_too_many || is_crash_looping(worker) || pod.state.containers.iter().any(is_backed_off);
-    let message = format!("{} The pod has restarted {} times so far.", last.message, worker.restart_count);
+    let message = format!(
+        "{} The pod has restarted {} times so far, with a CrashLoopBackOff between the runs.",
+        last.message, worker.restart_count
+    );
     is_loop.then(|| WorkerStatus::new(Phase::Unready, Reason::CrashLoop, message, last.time))
 }

@@ -1,13 +1,15 @@
 //! Whether a pool's pods have its current template, and what keeps them from getting it.
 
-use muster_api::store::{DeploymentState, RolloutState, StatefulSetState, rollout_state::Hold};
+use muster_api::store::{
+    ArgoRolloutState, DaemonSetState, DeploymentState, RolloutState, StatefulSetState, rollout_state::Hold,
+};
 use muster_causes::{KubeReason, pod};
 use muster_model::ObjectState;
 use muster_text::sentence;
 
 use super::reason::{Degradation, PoolReason};
 
-/// A Deployment or a StatefulSet.
+/// A kind of object whose pods are a pool.
 pub(crate) trait Workload: ObjectState {
     /// How many pods the workload asks for.
     fn replicas(&self) -> i32;
@@ -15,25 +17,21 @@ pub(crate) trait Workload: ObjectState {
     fn rollout(&self) -> Option<&RolloutState>;
 }
 
-impl Workload for DeploymentState {
-    fn replicas(&self) -> i32 {
-        self.replicas
-    }
+macro_rules! workloads {
+    ($($state:ty),*) => {
+        $(impl Workload for $state {
+            fn replicas(&self) -> i32 {
+                self.replicas
+            }
 
-    fn rollout(&self) -> Option<&RolloutState> {
-        self.rollout.as_ref()
-    }
+            fn rollout(&self) -> Option<&RolloutState> {
+                self.rollout.as_ref()
+            }
+        })*
+    };
 }
 
-impl Workload for StatefulSetState {
-    fn replicas(&self) -> i32 {
-        self.replicas
-    }
-
-    fn rollout(&self) -> Option<&RolloutState> {
-        self.rollout.as_ref()
-    }
-}
+workloads!(ArgoRolloutState, DaemonSetState, DeploymentState, StatefulSetState);
 
 /// A pool's condition `Updated`.
 pub(super) struct Progress {
@@ -65,11 +63,11 @@ pub(super) fn progress<T: Workload>(workload: &T) -> Progress {
     }
 
     let (reason, explanation) = match rollout.hold() {
-        Hold::Paused if outdated_count > 0 => (PoolReason::RolloutPaused, "The Deployment is paused. "),
+        Hold::Paused if outdated_count > 0 => (PoolReason::RolloutPaused, format!("The {kind} is paused. ")),
         Hold::OnDelete if outdated_count > 0 => {
-            (PoolReason::RolloutOnDelete, "Its pods are updated only when they are deleted. ")
+            (PoolReason::RolloutOnDelete, "Its pods are updated only when they are deleted. ".to_owned())
         }
-        _ => (PoolReason::RollingOut, ""),
+        _ => (PoolReason::RollingOut, String::new()),
     };
     let message =
         format!("{explanation}{updated_count} of {wanted} pods are updated, and {outdated_count} old pod(s) remain.");
@@ -94,4 +92,13 @@ pub(super) fn creation_failure(rollout: &RolloutState) -> Option<Degradation> {
 pub(super) fn missed_deadline(rollout: &RolloutState) -> Option<Degradation> {
     let message = sentence("The rollout is past its progress deadline", rollout.deadline_exceeded.as_ref()?);
     Some((PoolReason::ProgressDeadlineExceeded.to_string(), message))
+}
+
+/// Why Argo Rollouts has given up on an update, or refuses to begin one.
+pub(super) fn stopped_by_argo(rollout: &RolloutState) -> Option<Degradation> {
+    let (reason, what, words) = match (&rollout.invalid_spec, &rollout.aborted) {
+        (Some(words), _) => (PoolReason::InvalidSpec, "Argo Rollouts refuses its spec", words),
+        (None, words) => (PoolReason::RolloutAborted, "Argo Rollouts aborted its update", words.as_ref()?),
+    };
+    Some((reason.to_string(), sentence(what, words)))
 }

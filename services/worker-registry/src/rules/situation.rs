@@ -14,13 +14,13 @@ pub(crate) type Pod = Observed<PodState>;
 /// The workload at the top of a pod's chain of owners.
 #[derive(Clone)]
 pub(crate) enum Owner {
-    /// The pod belongs to this Deployment or StatefulSet.
+    /// The pod belongs to this workload.
     Workload(ObjectReference),
     /// An owner in the chain has not been seen. Its feed may only be behind, so the rules wait.
     Unknown,
     /// The pod's workload has the annotation `muster.dev/ignore`.
     Ignored,
-    /// No Deployment or StatefulSet owns the pod.
+    /// No workload owns the pod.
     None,
 }
 

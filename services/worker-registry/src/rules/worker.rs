@@ -38,7 +38,7 @@ pub(crate) fn decide(mut worker: Option<Worker>, pod: Seen<PodState>, situation:
         Owner::Unknown if worker.is_none() => return outcome,
         Owner::Workload(_) | Owner::Unknown => pod,
         Owner::Ignored => pod.unless(|_| Some("belongs to a workload that has the annotation muster.dev/ignore")),
-        Owner::None => pod.unless(|_| Some("does not belong to a Deployment or StatefulSet")),
+        Owner::None => pod.unless(|_| Some("does not belong to a Deployment, StatefulSet, DaemonSet or Argo Rollout")),
     };
     let live_pod = pod.last().filter(|last| matches!(pod, Seen::Present(_)) && is_alive(last));
 

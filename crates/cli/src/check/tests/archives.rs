@@ -64,7 +64,7 @@ fn every_way_of_packing_reads_the_same() {
 #[test]
 fn every_file_and_kind_that_is_passed_over_is_named() {
     let others = [
-        json!({"apiVersion": "apps/v1", "kind": "DaemonSetList", "items": [{}, {}]}),
+        json!({"apiVersion": "apps/v1", "kind": "ControllerRevisionList", "items": [{}, {}]}),
         json!({"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"}),
     ];
     let (dump, relative) = read_folder(&[
@@ -81,7 +81,7 @@ fn every_file_and_kind_that_is_passed_over_is_named() {
         report.passed_over.sentences().iter().map(|sentence| relative(sentence)).collect::<Vec<_>>(),
         [
             "Kinds that Muster does not judge were passed over: \
-             DaemonSet.apps (2), Job.batch.volcano.sh (1).",
+             ControllerRevision.apps (2), Job.batch.volcano.sh (1).",
             "Files that are not named as YAML, JSON or an archive were passed over: kubelet.log.gz, logs.zip/pod/logs.txt.",
             "Files that are hidden were passed over: .hidden.json.",
             "Files that have no Kubernetes object were passed over: version.json.",

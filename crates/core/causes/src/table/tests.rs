@@ -21,6 +21,7 @@ FailedMount | CONFIGURATION | MountVolume.SetUp failed for volume "key" : secret
 FailedMount | CONFIGURATION | configmap references non-existent config key: app.yaml
 FailedMount | INFRASTRUCTURE | driver name ebs.csi.aws.com not found in the list of registered CSI drivers
 FailedMount | UNKNOWN | Unable to attach or mount volumes: unmounted volumes=[data]: timed out waiting for the condition
+FailedMount | UNKNOWN | MountVolume.SetUp failed for volume "key" : object "ci"/"cloud-key" not registered
 FailedAttachVolume | INFRASTRUCTURE | Multi-Attach error for volume "data"
 ProvisioningFailed | CONFIGURATION | storageclass.storage.k8s.io "fast" not found
 ProvisioningFailed | INFRASTRUCTURE | failed to provision volume with StorageClass "gp3": rpc error: code = Internal

@@ -1,15 +1,16 @@
-//! Builds and definitions: the kinds of the build-tracker.
+//! Builds, definitions and schedules: the kinds of the build-tracker.
 
 use muster_api::{
     Time,
     duration::from_proto,
     holds,
-    store::{EventState, Key},
+    store::{EventState, Filter, JobState, Key, PodState, RunState},
     v1::{
-        Build, BuildDefinition, Problem, Span, Transition, attempt,
+        Build, BuildDefinition, Problem, Schedule, Span, Transition, attempt,
         build::{FailureClass, Phase},
         build_definition,
         problem::Severity,
+        schedule,
     },
 };
 use strum::VariantNames;
@@ -26,6 +27,10 @@ use crate::{
 kinds! {
     Definitions(BuildDefinition) {
         singular: "definition", plural: "definitions", aliases: &["builddefinition", "builddefinitions"],
+        service: ApiService::Builds, indexed: &[]
+    }
+    Schedules(Schedule) {
+        singular: "schedule", plural: "schedules", aliases: &["cronjob", "cronjobs"],
         service: ApiService::Builds, indexed: &[]
     }
     Builds(Build) {
@@ -62,6 +67,10 @@ impl Kind for Builds {
         Field::Text("definition_uid", |build| Some(&build.definition_uid)),
         Field::Flag("current", |build| build.current),
         Field::Text("trace_id", |build| Some(&build.trace_id)),
+        Field::Text("failed_step", |build| Some(&build.failed_step)),
+        Field::Text("retry_of", |build| Some(&build.retry_of)),
+        Field::Text("run_uid", |build| Some(&build.run_uid)),
+        Field::Flag("in_run", is_part_of_run),
     ];
     record_header!(Phase);
 
@@ -76,13 +85,21 @@ impl Kind for Builds {
             return Some(Key::new(Definitions::NAME, &build.definition_uid));
         }
         let source = build.source.as_ref()?;
-        Some(match build.inferred {
-            true => Key::new(EventState::KIND, &events::observation_id(&build.namespace, &source.uid)),
-            false => Key::new(&source.kind, &source.uid),
-        })
+        if build.inferred {
+            return Some(Key::new(EventState::KIND, &events::observation_id(&build.namespace, &source.uid)));
+        }
+        Some(Key::new(if is_run(build) { RunState::KIND } else { &source.kind }, &source.uid))
+    }
+
+    /// The test is negated, because a build that an older release stored has no such field.
+    fn counted() -> Filter {
+        Filter::equal("in_run", true).negated()
     }
 
     fn problem(build: &Build) -> Option<Problem> {
+        if is_part_of_run(build) {
+            return None;
+        }
         let header = Self::header(build);
         if matches!(build.phase(), Phase::Failed | Phase::Lost) {
             return Some(Problem {
@@ -125,6 +142,16 @@ impl Kind for Builds {
     }
 }
 
+/// Whether a build is a run of a pipeline engine.
+pub fn is_run(build: &Build) -> bool {
+    build.source.as_ref().is_some_and(|source| source.kind != JobState::KIND && source.kind != PodState::KIND)
+}
+
+/// Whether a build is a Job or a pod of a run that has a build of its own.
+pub fn is_part_of_run(build: &Build) -> bool {
+    !build.run_uid.is_empty()
+}
+
 fn failure_class(build: &Build) -> Option<&str> {
     (build.failure_class() != FailureClass::Unspecified).then(|| build.failure_class().as_str_name())
 }
@@ -132,7 +159,8 @@ fn failure_class(build: &Build) -> Option<&str> {
 /// `text`, followed by what the last attempt of a failed build wrote to its termination log, unless `text` has that.
 pub fn with_termination_message(text: String, build: &Build) -> String {
     let last_failed = build.attempts.iter().rfind(|attempt| attempt.phase() == attempt::Phase::Failed);
-    match last_failed.map(|attempt| attempt.termination_message.trim()) {
+    // The last pod to fail in a run need not be the pod that failed the run.
+    match last_failed.filter(|_| !is_run(build)).map(|attempt| attempt.termination_message.trim()) {
         Some(message) if build.phase() == Phase::Failed && !text.contains(message.trim_end_matches('.')) => {
             format!("{text} It wrote: {}", muster_text::clip(message.to_owned(), 300))
         }
@@ -186,6 +214,50 @@ impl Kind for Definitions {
         Columns {
             usual: vec![("REASON", Shown::Text(&definition.reason)), ("BUILD", Shown::Text(build))],
             wide: vec![("PAUSED", Shown::Flag(definition.paused)), ("IMAGE", Shown::Text(&definition.last_good_image))],
+        }
+    }
+}
+
+impl Kind for Schedules {
+    type Record = Schedule;
+    type Private = ();
+    const NAME: &'static str = "schedule";
+    const FIELDS: &'static [Field<Schedule>] = &[
+        Field::Time("last_run_time", |schedule| schedule.last_run_time),
+        Field::Time("last_success_time", |schedule| schedule.last_success_time),
+        Field::Time("next_run_time", |schedule| schedule.next_run_time),
+    ];
+    record_header!(schedule::Phase);
+
+    fn is_ended(schedule: &Schedule) -> bool {
+        matches!(schedule.phase(), schedule::Phase::Deleted | schedule::Phase::Lost)
+    }
+
+    fn subject(schedule: &Schedule) -> Option<Key> {
+        schedule.source.as_ref().map(|source| Key::new(&source.kind, &source.uid))
+    }
+
+    fn problem(schedule: &Schedule) -> Option<Problem> {
+        let problem = Self::header(schedule).problem(format!("is not keeping its times ({})", schedule.reason));
+        Some(Problem { start_time: Some(schedule.trouble_time?), ..problem })
+    }
+
+    fn columns(schedule: &Schedule) -> Columns<'_> {
+        let reason = if schedule.trouble_time.is_some() { Shown::Fault } else { Shown::Text };
+        let lapses = schedule.lapses.clone().unwrap_or_default();
+        Columns {
+            usual: vec![
+                ("REASON", reason(&schedule.reason)),
+                ("SCHEDULE", Shown::Text(&schedule.cron)),
+                ("LAST-RUN", Shown::Age(schedule.last_run_time)),
+                ("LAST-SUCCESS", Shown::Age(schedule.last_success_time)),
+            ],
+            wide: vec![
+                ("ZONE", Shown::Text(&schedule.time_zone)),
+                ("MISSED", Shown::Number(lapses.missed_count.into())),
+                ("SKIPPED", Shown::Number(lapses.skipped_count.into())),
+                ("REPLACED", Shown::Number(lapses.replaced_count.into())),
+            ],
         }
     }
 }

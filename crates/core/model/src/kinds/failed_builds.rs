@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_api::v1::{Build, BuildSummary, Problem, build::Phase, problem::Severity};
 
-use super::builds::Builds;
+use super::builds::{Builds, is_part_of_run};
 use crate::record::Kind;
 
 /// The problems among builds that FAILED or were LOST, which `ended` has newest first.
@@ -16,9 +16,9 @@ pub fn failed_build_problems(ended: &[Build], series: &[BuildSummary]) -> Vec<Pr
 
     let failing = series.iter().filter(|series| !series.key.is_empty() && series.consecutive_failures > 0);
     for BuildSummary { namespace, key, consecutive_failures: count, .. } in failing {
-        let latest =
-            ended.iter().find(|it| it.phase() == Phase::Failed && it.namespace == *namespace && it.series == *key);
-        problems.push(match latest.and_then(Builds::problem) {
+        let mut failures =
+            ended.iter().filter(|it| it.phase() == Phase::Failed && it.namespace == *namespace && it.series == *key);
+        problems.push(match failures.find_map(Builds::problem) {
             Some(problem) if *count == 1 => problem,
             Some(problem) => Problem { state: format!("{}, {count} in a row", problem.state), ..problem },
             None => Problem {
@@ -37,7 +37,7 @@ pub fn failed_build_problems(ended: &[Build], series: &[BuildSummary]) -> Vec<Pr
 /// The `consecutive_failures` of each series, as `SummarizeBuilds` would count them. `builds` are newest first.
 pub fn summarize_streaks(builds: &[Build]) -> Vec<BuildSummary> {
     let mut summaries = BTreeMap::new();
-    for build in builds.iter().rev() {
+    for build in builds.iter().rev().filter(|build| !build.series.is_empty() && !is_part_of_run(build)) {
         let new =
             || BuildSummary { namespace: build.namespace.clone(), key: build.series.clone(), ..Default::default() };
         let summary = summaries.entry((&build.namespace, &build.series)).or_insert_with(new);

@@ -210,12 +210,12 @@ impl<'a> View<'a> {
     }
 
     /// Reads proof of feeds that may never have any, so that the rule's deadline does not wait for them.
-    /// Instead, every change to one of those feeds runs the rule again.
+    /// Instead, every change to one of those feeds, or to which feeds there are, runs the rule again.
     pub fn without_awaiting(&mut self, read: impl FnOnce(&mut Self) -> Proof) -> Proof {
         let awaited = std::mem::take(&mut self.reads.feeds);
         let proof = read(self);
         let asked = std::mem::replace(&mut self.reads.feeds, awaited);
-        self.reads.topics.extend(asked.iter().map(|id| Topic::entry(FEED, id)));
+        self.reads.topics.extend(asked.iter().map(|id| Topic::entry(FEED, id)).chain([Topic::feeds()]));
         proof
     }
 
@@ -228,6 +228,12 @@ impl<'a> View<'a> {
     /// Whether a kind has a feed in a namespace, and the watcher has the right to read that feed.
     pub fn peek_is_readable<T: ObjectState>(&self, namespace: &str) -> bool {
         self.cache.feeds.values().any(|feed| feed.kind == T::KIND && feed::covers(feed, namespace) && !feed.forbidden)
+    }
+
+    /// Whether the watcher lacks the right to read a Kubernetes kind that reduces to `T`, in a namespace.
+    pub fn peek_is_forbidden<T: ObjectState>(&self, kind: &str, namespace: &str) -> bool {
+        let mut feeds = self.cache.feeds.values().filter(|feed| feed.kind == T::KIND && feed::covers(feed, namespace));
+        feeds.any(|feed| feed::kubernetes_kind(feed) == kind && feed.forbidden)
     }
 
     /// When the latest coverage gap of a kind in a namespace began and ended, once that gap has closed.

@@ -2,14 +2,18 @@
 
 mod autoscaler;
 mod config_map;
+mod cron_job;
 mod future_time;
 mod health_check;
 mod host;
 mod job;
+mod kueue;
 mod machine;
 mod machine_set;
 mod node;
 mod pod;
+mod runner;
+mod runs;
 mod workloads;
 
 use muster_api::{store::Observation, v1::ObjectReference};
@@ -43,6 +47,17 @@ pub static SOURCES: &[SourceInfo] = &[
     SourceInfo::of::<pod::Pods>(Family::Shared),
     SourceInfo::of::<workloads::ReplicaSets>(Family::Pool),
     SourceInfo::of::<workloads::StatefulSets>(Family::Pool),
+    // These are optional.
+    SourceInfo::of::<runs::openshift::Builds>(Family::Build),
+    SourceInfo::of::<cron_job::CronJobs>(Family::Build),
+    SourceInfo::of::<workloads::daemon_set::DaemonSets>(Family::Pool),
+    SourceInfo::of::<runner::EphemeralRunners>(Family::Build),
+    SourceInfo::of::<runs::job_set::JobSets>(Family::Build),
+    SourceInfo::of::<runs::tekton::PipelineRuns>(Family::Build),
+    SourceInfo::of::<workloads::argo::Rollouts>(Family::Pool),
+    SourceInfo::of::<runs::tekton::TaskRuns>(Family::Build),
+    SourceInfo::of::<runs::argo::Workflows>(Family::Build),
+    SourceInfo::of::<kueue::Workloads>(Family::Build),
 ];
 
 /// The source of the objects that have this apiVersion and kind, and the `group` of their feed.

@@ -7,12 +7,13 @@ use serde_json::Value;
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../deploy/helm/muster/files/rules.yaml");
 /// The parts of the file that give the watcher its rights, as JSON pointers.
-const SECTIONS: [&str; 4] = ["/watch", "/watchMachines", "/watchNodes", "/managed/kube-watcher"];
+const SECTIONS: [&str; 5] = ["/watch", "/watchOptional", "/watchMachines", "/watchNodes", "/managed/kube-watcher"];
 
 /// The section that the chart grants in just the places where the watcher reads a source.
 fn section_of(source: &SourceInfo) -> &'static str {
     match (source.narrowing, source.family, source.namespaced) {
         (Narrowing::Managed | Narrowing::ManagedAndLabelled(_), ..) => "/managed/kube-watcher",
+        _ if source.optional => "/watchOptional",
         (_, Family::Machine, true) => "/watchMachines",
         (_, Family::Machine, false) => "/watchNodes",
         (_, _, true) => "/watch",

@@ -65,6 +65,13 @@ impl<'a> Script<'a> {
             .unwrap_or(0)
     }
 
+    /// The Node that the pod of a DaemonSet names in its affinity.
+    pub(super) fn required_node(&self) -> Option<&'a String> {
+        let affinity = self.spec.affinity.as_ref()?.node_affinity.as_ref()?;
+        let terms = &affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms;
+        terms.first()?.match_fields.as_ref()?.first()?.values.as_ref()?.first()
+    }
+
     pub(super) fn restart_policy(&self) -> &str {
         self.spec.restart_policy.as_deref().unwrap_or("Always")
     }

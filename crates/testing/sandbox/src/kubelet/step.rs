@@ -32,7 +32,8 @@ pub fn step(pod: &Pod, ready_nodes: &[String], now: Timestamp) -> Option<Action>
         let obstacle = script.value("unschedulable").or(ready_nodes.is_empty().then_some("no Node is ready"));
         let Some(message) = obstacle else {
             let spread = pod.name_any().bytes().map(usize::from).sum::<usize>();
-            return Some(Action::Bind(ready_nodes[spread % ready_nodes.len()].clone()));
+            let node = script.required_node().unwrap_or(&ready_nodes[spread % ready_nodes.len()]);
+            return Some(Action::Bind(node.clone()));
         };
         let condition = json!({
             "type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message, "lastTransitionTime": stamp(now),

@@ -19,6 +19,7 @@ mod recovery;
 mod security;
 mod settings;
 mod silence;
+mod sources;
 mod store;
 mod watcher;
 mod workers;

@@ -33,7 +33,7 @@ async fn bad_settings_are_named_and_secrets_are_not_repeated() {
         ("kube-watcher", "KUBECONFIG", garbled.to_str().unwrap(), "cannot be parsed"),
         ("state-store", "DATABASE_URL", "mysql://me:hunter2@localhost/db", "not a Postgres URL"),
         ("state-store", "DATABASE_URL", "postgres://me:hunter2#@localhost/db", "percent-encoded"),
-        ("state-store", "MUSTER_RETENTION", "builds=7d", "the kinds are build, build_definition, worker"),
+        ("state-store", "MUSTER_RETENTION", "builds=7d", "the kinds are build, schedule, build_definition, worker"),
     ];
     for (number, (service, variable, value, advice)) in cases.into_iter().enumerate() {
         let mut program = Program::new(&sandbox, &number.to_string(), binary());

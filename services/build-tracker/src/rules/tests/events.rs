@@ -102,3 +102,18 @@ fn event_from_another_namespace_counts_for_nothing() {
     let foreign = event(&its_pod(), "13:19:25", "FailedMount", NO_SECRET).set("metadata/namespace", "other");
     assert_eq!(state(world().see(&started()).see(&creating()).see(&foreign)), "PENDING Starting");
 }
+
+#[test]
+fn what_the_kubelet_reports_while_it_gives_up_on_a_pod_does_not_hide_the_cause() {
+    let missing = r#"MountVolume.SetUp failed for volume "key" : secret "cloud-key" not found"#;
+    let unregistered = r#"MountVolume.SetUp failed for volume "key" : object "default"/"cloud-key" not registered"#;
+    for (time, words) in [("13:29:19", unregistered), ("13:29:20", "the driver has stopped")] {
+        let mut world = world();
+        world.clock("13:29:20").see(&event(&its_pod(), "13:19:21", "FailedMount", missing));
+        world
+            .see(&event(&its_pod(), time, "FailedMount", words))
+            .see(&its_pod().deleting("13:29:19"))
+            .see(&out_of_time());
+        assert_eq!(class(&world), "CONFIGURATION FailedMount", "{words}");
+    }
+}

@@ -1,5 +1,6 @@
 //! Tests of the rules. They start from Kubernetes JSON, and use the watcher's real parsing and the real reconcile engine.
 
+mod argo;
 mod details;
 mod events;
 mod failures;
@@ -11,8 +12,14 @@ mod managed;
 mod nodes;
 mod orders;
 mod pods;
+mod queues;
 mod requests;
+mod runners;
+mod runs;
+mod schedules;
+mod series;
 mod stuck;
+mod tekton;
 
 use muster_api::v1::Build;
 use muster_model::kinds::Builds;
@@ -23,6 +30,7 @@ use crate::domain::{BuildDomain, SERIES_LABEL};
 fn domain() -> BuildDomain {
     BuildDomain {
         jobs: Default::default(),
+        skips_runners: false,
         pods: Vec::new(),
         series_label: SERIES_LABEL.into(),
         managed_namespaces: vec!["default".into()],

@@ -8,6 +8,7 @@ mod pools;
 mod private_state;
 mod requests;
 mod times;
+mod workloads;
 
 use muster_api::v1::{ObjectReference, RegisterWorkerRequest, Worker, WorkerPool, worker::Heartbeat};
 use muster_model::{

@@ -6,7 +6,10 @@ use muster_api::{
 };
 use muster_causes::pod::{is_just_starting, is_start_error};
 
-use super::json::{Container, Run, State, Status};
+use super::{
+    engines,
+    json::{Container, Run, State, Status},
+};
 use crate::{
     object::{cause, push_recent},
     source::Context,
@@ -23,7 +26,7 @@ pub(super) fn reduce(
     let mut container = ContainerState {
         name: spec.name.clone(),
         init,
-        sidecar: init && spec.restart_policy == "Always",
+        sidecar: if init { spec.restart_policy == "Always" } else { engines::is_sidecar(&spec.name, context) },
         memory_limit: spec.resources.limits.memory.clone(),
         ..earlier.cloned().unwrap_or_default()
     };

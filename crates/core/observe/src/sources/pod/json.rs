@@ -117,6 +117,9 @@ pub(super) struct Run {
     pub exit_code: i32,
     pub started_at: Option<Time>,
     pub finished_at: Option<Time>,
+    /// Read from the message of a Tekton step.
+    #[serde(skip)]
+    pub skipped: bool,
 }
 
 impl Run {
@@ -129,6 +132,7 @@ impl Run {
             message: clip(mask_message(&self.message), TERMINATION_MESSAGE_BYTES),
             start_time: real(self.started_at),
             end_time: real(self.finished_at),
+            skipped: self.skipped,
         }
     }
 }

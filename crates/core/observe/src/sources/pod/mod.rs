@@ -3,6 +3,7 @@
 mod clock;
 mod container;
 mod ending;
+mod engines;
 mod json;
 mod placement;
 
@@ -13,6 +14,7 @@ use self::{
     ending::Ending,
     json::{Spec, Status},
 };
+use super::runner;
 use crate::{
     object::{NAME_BYTES, earliest},
     source::{Api, Context, Source},
@@ -36,6 +38,7 @@ impl Source for Pods {
     }
 
     fn reduce(spec: Spec, mut status: Status, earlier: PodState, context: &Context) -> PodState {
+        engines::remove_private_messages(&mut status, context);
         let time_corrections = clock::correct(&mut status, &earlier, context);
         let init_specs = spec.init_containers.iter().map(|spec| (spec, true));
         let main_specs = spec.containers.iter().map(|spec| (spec, false));
@@ -62,7 +65,10 @@ impl Source for Pods {
             unscheduled.as_ref().and_then(|_| placement::reduce(&spec.node_selector, spec.affinity, spec.tolerations));
         let claims = spec.volumes.into_iter().filter_map(|volume| volume.persistent_volume_claim);
         let awaited_claims = claims.filter(|_| spec.node_name.is_empty()).take(CLAIMS_KEPT);
+        let step_id = context.annotations.get("workflows.argoproj.io/node-id").cloned().unwrap_or_default();
         PodState {
+            runner: runner::of_pod(context),
+            step_id: clip(step_id, NAME_BYTES),
             claims: awaited_claims.map(|claim| clip(claim.claim_name, NAME_BYTES)).collect(),
             time_limit_seconds: spec.active_deadline_seconds,
             succeeded,

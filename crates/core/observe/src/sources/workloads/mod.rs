@@ -11,6 +11,8 @@ use crate::{
     source::{Api, Context, Source},
 };
 
+pub(super) mod argo;
+pub(super) mod daemon_set;
 mod template;
 
 #[derive(Default, Deserialize)]
@@ -34,6 +36,12 @@ pub(crate) struct StatefulSetSpec {
 struct UpdateStrategy {
     r#type: String,
     rolling_update: Option<RollingUpdate>,
+}
+
+impl UpdateStrategy {
+    fn hold(&self) -> Hold {
+        if self.r#type == "OnDelete" { Hold::OnDelete } else { Hold::Unspecified }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -109,10 +117,9 @@ impl Source for StatefulSets {
     const PLURAL: &'static str = "statefulsets";
 
     fn reduce(spec: StatefulSetSpec, status: Status, _: StatefulSetState, context: &Context) -> StatefulSetState {
-        let UpdateStrategy { r#type: strategy, rolling_update } = spec.update_strategy;
         let rollout = RolloutState {
-            hold: if strategy == "OnDelete" { Hold::OnDelete } else { Hold::Unspecified }.into(),
-            partition: rolling_update.and_then(|update| update.partition).unwrap_or(0).max(0),
+            hold: spec.update_strategy.hold().into(),
+            partition: spec.update_strategy.rolling_update.and_then(|update| update.partition).unwrap_or(0).max(0),
             ..status.rollout(context.generation)
         };
         StatefulSetState { replicas: spec.replicas.unwrap_or(1), rollout: Some(rollout) }

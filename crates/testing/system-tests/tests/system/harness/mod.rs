@@ -11,6 +11,7 @@ mod pgbouncer;
 mod proxy;
 mod relay;
 mod store_client;
+mod upstream;
 mod wait;
 
 use std::fmt::Debug;
@@ -27,6 +28,8 @@ pub use proxy::{Proxy, ProxyFault, write_kubeconfig};
 pub use relay::Relay;
 pub use store_client::StoreClient;
 use tonic::Status;
+pub(crate) use upstream::on_both_crds;
+pub use upstream::{Crds, upstream};
 pub use wait::{PATIENCE, next, until, until_ok};
 
 /// The fault of a call that must have failed.

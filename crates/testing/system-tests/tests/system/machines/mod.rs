@@ -6,47 +6,16 @@ mod sets;
 mod stale;
 mod tracked;
 
-use std::{path::PathBuf, process::Command};
-
 use muster_api::v1::*;
 use muster_sandbox::{
-    Service, Tool, demo,
+    Service, demo,
     machines::{self, CLUSTER_API_1, METAL3, OPENSHIFT},
     metal,
 };
 use serde_json::Value;
 use tonic::{Response, Status};
 
-use crate::harness::{Lab, Proxy, until_ok};
-
-#[derive(Clone, Copy, PartialEq)]
-enum Crds {
-    Minimal,
-    Real,
-}
-
-/// Makes two tests of each function that takes `Crds`.
-macro_rules! on_both_crds {
-    ($($name:ident),*) => {$(
-        mod $name {
-            #[tokio::test]
-            async fn on_minimal_crds() {
-                super::$name(crate::machines::Crds::Minimal).await;
-            }
-
-            #[tokio::test]
-            #[ignore = "needs MUSTER_UPSTREAM_DIR"]
-            async fn on_real_crds() {
-                super::$name(crate::machines::Crds::Real).await;
-            }
-        }
-    )*};
-}
-use on_both_crds;
-
-fn upstream(path: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("MUSTER_UPSTREAM_DIR").expect("MUSTER_UPSTREAM_DIR is not set")).join(path)
-}
+use crate::harness::{Crds, Lab, Proxy, on_both_crds, until_ok, upstream};
 
 impl Lab {
     async fn install(&self, crds: Crds, api_version: &str) {
@@ -59,15 +28,7 @@ impl Lab {
             CLUSTER_API_1 => "cluster-api-v1beta1",
             _ => "cluster-api-v1beta2",
         };
-        let mut kubectl = Command::new(Tool::Kubectl.path().await.unwrap());
-        kubectl
-            .arg("--kubeconfig")
-            .arg(&self.cluster.kubeconfig)
-            .arg("--cache-dir")
-            .arg(self.backend.wiring.sandbox.files());
-        let output =
-            kubectl.args(["create", "--validate=false", "-f"]).arg(upstream("crds").join(folder)).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
+        self.install_real_crds(folder).await;
         machines::served(&self.cluster.client, api_version).await.unwrap();
     }
 

@@ -6,7 +6,8 @@ use muster_api::{
 };
 use muster_sandbox::{
     Service,
-    machines::{CLUSTER_API_1, CLUSTER_API_2, MachineState, OPENSHIFT, crd, health_check, machine, machine_set},
+    machines::{CLUSTER_API_1, CLUSTER_API_2, MachineState, OPENSHIFT, health_check, machine, machine_set},
+    manifests::crd,
     manifests::node,
 };
 use serde_json::json;
