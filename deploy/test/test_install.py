@@ -13,6 +13,7 @@ from datetime import datetime
 from pathlib import Path
 
 import causes
+import rollouts
 from cluster import (
     CHART,
     PORTS,
@@ -163,6 +164,15 @@ class Install(unittest.TestCase):
                     )
         kubectl("delete namespace gone --wait=false")
 
+    def test_02ab_wait_rollout_names_the_change_and_the_cause_and_passes_a_slow_one(self):
+        for name, (exit_code, said, seconds) in rollouts.play().items():
+            print(f"{name}: {seconds:.0f} s: {said}", file=sys.stderr)
+            with self.subTest(name):
+                case = rollouts.CASES[name]
+                self.assertEqual(exit_code, case.exit_code, said)
+                self.assertIn(case.says, said)
+                self.assertEqual("ProgressDeadlineExceeded" in said, case.deadline < 600, said)
+
     def test_02b_the_muster_command_finds_the_install_through_the_kubeconfig(self):
         def ask(words, user=None):
             config = json.loads(kubectl("config view --raw --flatten --output=json"))
@@ -170,7 +180,7 @@ class Install(unittest.TestCase):
             (path := Path("caller.json")).write_text(json.dumps(config))
             return run(ROOT / "target/debug/muster", *words.split(), f"--kubeconfig={path}")
 
-        self.assertIn("build ci/greedy is FAILED", ask("status"))
+        self.assertIn("build ci/greedy is FAILED", ask("status -n ci"))
         self.assertIn("Effects were not paused", ask("store resume"))
 
         create("ci", "batch/v1", "Job", "slow", spec=job("sleep 15"))

@@ -49,7 +49,7 @@ mod tests {
                 assert_eq!(shape(format!("{list}{end}"), message), shape(format!("ListBuilds{end}"), "Build"));
             }
         }
-        for message in ["Worker", "Machine"] {
+        for message in ["Worker", "Machine", "Rollout"] {
             for end in ["Request", "Response"] {
                 let mut expected = shape(format!("WatchBuilds{end}"), "Build");
                 // The verbs have no use for this one, and skip it.

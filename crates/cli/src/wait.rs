@@ -10,7 +10,7 @@ use anyhow::{anyhow, bail, ensure};
 use muster_api::{Time, holds, v1::*};
 use muster_model::{
     Kind,
-    kinds::{AnyRecord, Builds, Fleets, Pools, Record, ready_count, with_termination_message},
+    kinds::{AnyRecord, Builds, Fleets, Pools, Record, Rollouts, ready_count, with_termination_message},
 };
 use tokio::time::{Instant, sleep};
 
@@ -37,6 +37,9 @@ pub struct Wait {
     /// Give up after this long, such as 90s or 1h [default: never]
     #[arg(long, value_name = "DURATION", value_parser = muster_text::parse_duration)]
     timeout: Option<Duration>,
+    /// Fail a rollout that has gone on for this long while something is wrong with its pods [default: its progress deadline]
+    #[arg(long, value_name = "DURATION", value_parser = muster_text::parse_duration)]
+    fail_after: Option<Duration>,
     /// Show no progress
     #[arg(short, long)]
     quiet: bool,
@@ -55,13 +58,40 @@ trait Awaited: Record + AnyRecord {
     /// How it stands, and that in words.
     fn judge(&self, now: Time) -> (Verdict, String);
 
+    /// True if later records may take its name, and its ending is final.
+    const IS_ONE_OF_MANY: bool = false;
+
+    /// Since when something has been in its way.
+    fn obstructed_since(&self) -> Option<Time> {
+        None
+    }
+
     /// The time through which Muster must have seen the whole cluster before this passes.
     fn passes_from(&self) -> Option<Time> {
         None
     }
 }
 
+impl Awaited for Rollout {
+    const IS_ONE_OF_MANY: bool = true;
+
+    fn judge(&self, _: Time) -> (Verdict, String) {
+        let verdict = match self.phase() {
+            rollout::Phase::Complete => Verdict::Passed,
+            rollout::Phase::Progressing | rollout::Phase::Paused => Verdict::Open,
+            _ => Verdict::Failed,
+        };
+        (verdict, sentence(self))
+    }
+
+    fn obstructed_since(&self) -> Option<Time> {
+        self.obstacle.as_ref()?.start_time
+    }
+}
+
 impl Awaited for Build {
+    const IS_ONE_OF_MANY: bool = true;
+
     fn judge(&self, now: Time) -> (Verdict, String) {
         let verdict = match self.phase() {
             build::Phase::Succeeded => Verdict::Passed,
@@ -168,14 +198,21 @@ impl Progress {
 impl Wait {
     pub(crate) async fn run(&self) -> anyhow::Result<ExitCode> {
         let (pick, session) = (self.subject.pick()?, Session::open(&self.target).await?);
+        ensure!(
+            self.fail_after.is_none() || pick.kind == Some(Rollout::INFO),
+            "--fail-after is only for `wait rollout`; use --timeout"
+        );
         let latest = "Muster has not answered.".to_owned();
         let mut progress = Progress { terminal: Terminal::stderr(), began: Instant::now(), quiet: self.quiet, latest };
         let waiting = async {
             match pick.kind.map(|kind| kind.name) {
-                Some(Builds::NAME) => until_decided::<Build>(&pick, &session, &mut progress).await,
-                Some(Pools::NAME) => until_decided::<WorkerPool>(&pick, &session, &mut progress).await,
-                Some(Fleets::NAME) => until_decided::<FleetStatus>(&pick, &session, &mut progress).await,
-                _ => bail!("wait for `build NAME`, `pool NAME`, `fleet` or `fleet NAME`"),
+                Some(Builds::NAME) => until_decided::<Build>(&pick, &session, self.fail_after, &mut progress).await,
+                Some(Pools::NAME) => until_decided::<WorkerPool>(&pick, &session, self.fail_after, &mut progress).await,
+                Some(Rollouts::NAME) => until_decided::<Rollout>(&pick, &session, self.fail_after, &mut progress).await,
+                Some(Fleets::NAME) => {
+                    until_decided::<FleetStatus>(&pick, &session, self.fail_after, &mut progress).await
+                }
+                _ => bail!("wait for `build NAME`, `pool NAME`, `rollout POOL`, `fleet` or `fleet NAME`"),
             }
         };
         let limit = self.timeout.unwrap_or(Duration::MAX);
@@ -198,10 +235,11 @@ impl Wait {
 async fn until_decided<R: Awaited>(
     pick: &Pick,
     session: &Session,
+    fail_after: Option<Duration>,
     progress: &mut Progress,
 ) -> anyhow::Result<(Verdict, String)> {
     let (namespace, mut filter) = pick.query(R::INFO, session)?;
-    let (mut proof, mut is_pinned) = (Proof::default(), pick.uid.is_some() && R::INFO == Build::INFO);
+    let (mut proof, mut is_pinned) = (Proof::default(), pick.uid.is_some() && R::IS_ONE_OF_MANY);
     loop {
         let words = match session.list_any(R::INFO, namespace, &filter, namesakes_to_list(namespace)).await {
             Err(error) if error.is_transient() => format!("Trying again: {error}"),
@@ -217,8 +255,12 @@ async fn until_decided<R: Awaited>(
                     // A fleet has no record until its first set or machine exists, which an installer may be about to make.
                     None => format!("Muster has not seen that {} yet.", R::INFO.singular),
                     Some(((Verdict::Open, words), record)) => {
-                        // From here on it is this build, whatever later takes its name, and its ending is final.
-                        if R::INFO == Build::INFO && is_proven {
+                        let given_up = record.obstructed_since().zip(fail_after).map(|(since, wait)| since + wait);
+                        if is_proven && given_up.is_some() && confirmed_through >= given_up {
+                            return Ok((Verdict::Failed, words));
+                        }
+                        // From here on it is this record, whatever later takes its name, and its ending is final.
+                        if R::IS_ONE_OF_MANY && is_proven {
                             (filter, is_pinned) = (format!("uid = \"{}\"", record.header().uid), true);
                         }
                         words

@@ -17,8 +17,9 @@ watch:
   namespaces: []
   # Takes no right outside those namespaces, except to review tokens. There is then no machine-health.
   namespaceScoped: false
-  # Optional sources to turn off. The watcher then gets no right to them. Choose from builds, cronjobs, daemonsets,
-  # ephemeralrunners, jobsets, pipelineruns, rollouts, runners, taskruns, workflows and workloads.
+  # Optional sources to turn off. The watcher then gets no right to them. Choose from builds,
+  # certificatesigningrequests, cronjobs, daemonsets, ephemeralrunners, infrastructuremachines, jobsets, nodeclaims,
+  # pipelineruns, rollouts, runners, taskruns, workflows and workloads.
   skip: []
 
 logs:

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource};
 use kube::Client;
 use muster_api::Time;
 use muster_store_client::Clock;
@@ -29,13 +29,22 @@ impl Discovery {
 
     /// The time just before the API server was asked, and the versions in which it serves a kind.
     pub(crate) async fn versions(&self, group: &str, plural: &str) -> Result<(Time, Vec<String>), Error> {
+        let (time, served) = self.served(group).await?;
+        Ok((
+            time,
+            served.into_iter().filter(|(_, resource)| resource.name == plural).map(|(version, _)| version).collect(),
+        ))
+    }
+
+    /// The time just before the API server was asked, and each resource of a group with its version.
+    pub(crate) async fn served(&self, group: &str) -> Result<(Time, Vec<(String, APIResource)>), Error> {
         let look_up = async {
             let (time, group) = self.group(group).await?;
             let mut served = Vec::new();
             // No lock is held here, so an aggregated API that does not answer holds up only its own feeds.
             for version in group.into_iter().flat_map(|group| group.versions) {
                 let resources = self.client.list_api_group_resources(&version.group_version).await?.resources;
-                served.extend(resources.iter().any(|resource| resource.name == plural).then_some(version.version));
+                served.extend(resources.into_iter().map(|resource| (version.version.clone(), resource)));
             }
             Ok((time, served))
         };

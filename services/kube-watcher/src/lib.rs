@@ -15,6 +15,7 @@ mod gap;
 mod live_objects;
 mod logs;
 mod outbox;
+mod provider_kinds;
 mod resume;
 mod settings;
 
@@ -36,10 +37,14 @@ use crate::{
     discovery::Discovery,
     etcd::SharedReads,
     feed::{Context, FeedReader},
+    provider_kinds::ProviderKinds,
 };
 
 /// The name of the watcher's lease.
 pub const LEASE: &str = "kube-watcher";
+
+/// How often to look for new providers of Cluster API, in rounds of the watch.
+const ROUNDS_BETWEEN_SEARCHES: u32 = 6;
 
 /// The kinds of entry that the watcher writes.
 pub fn kinds() -> Vec<&'static str> {
@@ -66,6 +71,7 @@ pub struct Watcher {
     store: Store,
     cluster: Cluster,
     sources: Vec<&'static SourceInfo>,
+    provider_kinds: ProviderKinds,
     election: Election,
 }
 
@@ -73,7 +79,7 @@ impl Watcher {
     /// A watcher of these sources.
     pub fn new(settings: Arc<Settings>, store: Store, cluster: Cluster, sources: Vec<&'static SourceInfo>) -> Self {
         let election = Election::new(store.clone(), LEASE, Vec::new(), &settings.lease);
-        Self { settings, store, cluster, sources, election }
+        Self { settings, store, cluster, sources, provider_kinds: ProviderKinds::default(), election }
     }
 
     /// Watches whenever this replica holds the lease. `on_unbound` is called with the error while the cluster's name cannot
@@ -98,13 +104,16 @@ impl Watcher {
         if let Err(status) = term.store().bind(identity.clone()).await {
             return status;
         }
-        let feeds = match resume::feeds(&term, &settings, &self.sources).await {
+        let clock = term.clock().clone();
+        let discovery = Discovery::new(cluster.client.clone(), clock.clone(), settings.watch_round / 2);
+        let mut with_suffix = self.sources.clone();
+        with_suffix.retain(|source| source.kind_suffix.is_some() && !settings.feed_namespaces(source).is_empty());
+        let provided = self.provider_kinds.find(&with_suffix, &discovery).await;
+        let feeds = match resume::feeds(&term, &settings, &[&self.sources[..], &provided].concat()).await {
             Ok(feeds) => feeds,
             Err(status) => return status,
         };
         let budget = outbox::Budget::new(settings.buffer_bytes());
-        let clock = term.clock().clone();
-        let discovery = Discovery::new(cluster.client.clone(), clock.clone(), settings.watch_round / 2);
         let reads = SharedReads::new(clock.clone(), settings.watch_round);
         let fold_signature = settings.fold_signature();
         let mut tasks = JoinSet::new();
@@ -120,7 +129,20 @@ impl Watcher {
             tasks.spawn(FeedReader::new(context.clone(), stored.feed, stored.objects, outbox).run());
             tasks.spawn(delivery);
         }
-        tasks.join_next().await.and_then(Result::ok).unwrap_or_else(|| Fault::Internal.status("a feed stopped"))
+        // Feeds are fixed for a term. So a new provider ends the term, and the next term has a feed for it.
+        let new_provider = async {
+            loop {
+                tokio::time::sleep(context.settings.watch_round * ROUNDS_BETWEEN_SEARCHES).await;
+                if self.provider_kinds.find(&with_suffix, &context.discovery).await.len() > provided.len() {
+                    return Fault::KubernetesUnavailable.status("the cluster has a new kind of infrastructure machine");
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            ended = tasks.join_next() => ended.and_then(Result::ok).unwrap_or_else(|| Fault::Internal.status("a feed stopped")),
+            status = new_provider, if !with_suffix.is_empty() => status,
+        }
     }
 }
 

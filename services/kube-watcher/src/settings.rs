@@ -15,7 +15,7 @@ use muster_text::parse_duration_between;
 use sha2::{Digest, Sha256};
 
 /// Settings of the kube-watcher.
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 #[group(skip)]
 pub struct Settings {
     /// Namespaces to watch, comma-separated [default: all]
@@ -42,6 +42,9 @@ pub struct Settings {
     /// Capture logs only of the workers whose pods match this label selector [default: all]
     #[arg(long, env = "MUSTER_WORKER_SELECTOR", default_value = "", hide_default_value = true)]
     worker_selector: Selector,
+    /// A secret key for hashing the values in pod templates, to tell when they change [default: the cluster's identity]
+    #[arg(long, env = "MUSTER_HASH_KEY", hide_env_values = true)]
+    hash_key: Option<String>,
     /// Annotations to keep beside those of muster.dev, comma-separated
     #[arg(long, env = "MUSTER_ANNOTATIONS", value_delimiter = ',')]
     #[arg(value_parser = |key: &str| Ok::<_, String>(key.trim().to_owned()))]
@@ -100,17 +103,24 @@ impl Settings {
         })
     }
 
+    /// The key for hashing values that may be secret.
+    pub(crate) fn hash_key<'a>(&'a self, cluster_identity: &'a str) -> &'a [u8] {
+        self.hash_key.as_deref().filter(|key| !key.is_empty()).unwrap_or(cluster_identity).as_bytes()
+    }
+
     /// How many feeds a kind has that is watched in every namespace.
     pub(crate) fn feed_namespaces_count(&self) -> usize {
         self.namespaces.0.len().max(1)
     }
 
-    /// A hash of everything that decides which fields of an object are kept: the release, and the annotations to keep.
+    /// A hash of everything that decides which fields of an object are kept: the release, the annotations to keep,
+    /// and the key for hashes.
     pub(crate) fn fold_signature(&self) -> u64 {
         let mut annotations = self.annotations.clone();
         annotations.sort();
-        let digest =
-            Sha256::digest(format!("{} {SCHEMA_VERSION} {}", env!("CARGO_PKG_VERSION"), annotations.join(",")));
+        let (release, annotations, key) =
+            (env!("CARGO_PKG_VERSION"), annotations.join(","), self.hash_key.as_deref().unwrap_or_default());
+        let digest = Sha256::digest(format!("{release} {SCHEMA_VERSION} {annotations} {key}"));
         digest.first_chunk().copied().map_or(0, u64::from_be_bytes)
     }
 

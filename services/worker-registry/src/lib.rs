@@ -78,6 +78,7 @@ pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, i
         queues: PoolQueues::default(),
         workers,
         pools: service.reader().records(),
+        rollouts: service.reader().records(),
         managed_scope,
     };
     (service, api)

@@ -194,6 +194,7 @@ fn drop_unlisted(records: &mut Findings, kinds: &[&str]) -> usize {
     let is_unlisted = |object: &Option<ObjectReference>| object.as_ref().is_some_and(|it| kinds.contains(&&*it.kind));
     records.builds.extract_if(.., |build| is_unlisted(&build.source)).count()
         + records.pools.extract_if(.., |pool| is_unlisted(&pool.workload)).count()
+        + records.machines.extract_if(.., |machine| is_unlisted(&machine.source)).count()
         + records.workers.extract_if(.., |worker| is_unlisted(&worker.workload)).count()
 }
 

@@ -6,7 +6,7 @@ use muster_api::{
     Time,
     store::{Entry, Feed, Observation},
 };
-use muster_model::{ObjectState, Observed, feed};
+use muster_model::{KARPENTER, ObjectState, Observed, feed};
 use muster_observe::{FoldContext, SOURCES};
 use prost::Message;
 
@@ -50,7 +50,14 @@ impl Evidence {
         for object in std::mem::take(&mut dump.objects) {
             let (kind, group) = (object.kind.stored_kind, object.group);
             dump.spoiled.extend(dump.doubted.contains(&folder_of(&object.file)).then_some(kind));
-            let context = FoldContext { group, deleted: object.deleted, listed: true, now: time, annotations: &[] };
+            let context = FoldContext {
+                hash_key: &[],
+                group,
+                deleted: object.deleted,
+                listed: true,
+                now: time,
+                annotations: &[],
+            };
             match object.kind.fold(&object.json, context, &|uid| observations.get(&(kind, uid.to_owned())).cloned()) {
                 Ok(folded) => {
                     let Observation { namespace, name, uid, unreadable, .. } = &folded.observation;
@@ -145,7 +152,9 @@ impl Evidence {
 
     /// What is missing that matters, in sentences.
     pub(crate) fn unknown(&self) -> Vec<String> {
-        let missing = NEEDS.iter().filter(|(given, needed, _)| self.has(given) && !self.has(needed));
+        // NodeClaims are stored as Machines, but have no sets and no health checks.
+        let is_given = |kind| self.listed.keys().any(|(listed, group, _)| *listed == kind && *group != KARPENTER);
+        let missing = NEEDS.iter().filter(|(given, needed, _)| is_given(*given) && !self.has(needed));
         let mut lines: Vec<_> =
             missing.map(|(_, needed, result)| format!("The dump has no {needed}s, so {result}.")).collect();
         lines.dedup();

@@ -22,6 +22,7 @@ pub struct Findings {
     pub schedules: Vec<Schedule>,
     pub workers: Vec<Worker>,
     pub pools: Vec<WorkerPool>,
+    pub rollouts: Vec<Rollout>,
     pub fleets: Vec<FleetStatus>,
     pub machines: Vec<Machine>,
     pub sets: Vec<MachineSet>,
@@ -31,7 +32,7 @@ pub struct Findings {
 
 impl Findings {
     /// The records of each kind, under the kind's key in the JSON output.
-    fn by_kind(&self) -> [(&'static str, Vec<&dyn AnyRecord>); 9] {
+    fn by_kind(&self) -> [(&'static str, Vec<&dyn AnyRecord>); 10] {
         fn any(records: &[impl AnyRecord]) -> Vec<&dyn AnyRecord> {
             records.iter().map(|record| record as _).collect()
         }
@@ -40,6 +41,7 @@ impl Findings {
             ("schedules", any(&self.schedules)),
             ("workers", any(&self.workers)),
             ("workerPools", any(&self.pools)),
+            ("rollouts", any(&self.rollouts)),
             ("fleetStatuses", any(&self.fleets)),
             ("machines", any(&self.machines)),
             ("machineSets", any(&self.sets)),

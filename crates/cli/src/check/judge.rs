@@ -13,7 +13,7 @@ use muster_api::{
 };
 use muster_model::{
     Domain, Kind,
-    kinds::{Builds, Fleets, Hosts, Machines, Policies, Pools, Schedules, Sets, Workers},
+    kinds::{Builds, Fleets, Hosts, Machines, Policies, Pools, Rollouts, Schedules, Sets, Workers},
 };
 use muster_reconcile::Engine;
 use prost::Message;
@@ -94,6 +94,7 @@ pub(crate) fn judge(evidence: &Evidence, time: Time, selection: &Selection) -> a
         time,
         builds,
         schedules: of_kind::<Schedules>(&records),
+        rollouts: of_kind::<Rollouts>(&records),
         pools,
         workers: of_kind::<Workers>(&records),
         fleets: of_kind::<Fleets>(&records),

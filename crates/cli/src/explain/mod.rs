@@ -5,7 +5,7 @@ mod view;
 use muster_api::v1::*;
 use muster_model::{
     Kind,
-    kinds::{AnyRecord, Builds, Machines, Record, Workers},
+    kinds::{AnyRecord, Builds, Machines, Record, Rollouts, Workers},
 };
 use prost::Message;
 use serde_json::Value;
@@ -52,6 +52,7 @@ impl Explain {
         let (value, text) = match kind.name {
             Builds::NAME => ask(&session, &*record, |answer| view.build(answer)).await?,
             Workers::NAME => ask(&session, &*record, |answer| view.worker(answer)).await?,
+            Rollouts::NAME => ask(&session, &*record, |answer| view.rollout(answer)).await?,
             Machines::NAME => ask(&session, &*record, |answer| view.machine(answer)).await?,
             // The other kinds have no Explain method, and are described by their own conditions.
             _ => {

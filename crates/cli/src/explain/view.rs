@@ -67,6 +67,17 @@ impl View<'_> {
         text + &self.links(&[("Pool", &worker.pool), ("Node", &worker.node)], "", &explanation)
     }
 
+    pub fn rollout(&self, answer: ExplainRolloutResponse) -> String {
+        let (rollout, explanation) = (answer.rollout.unwrap_or_default(), answer.explanation.unwrap_or_default());
+        let unsaid = rollout.changes.iter().filter(|change| !explanation.summary.contains(&change.description));
+        let mut text = self.cause(&rollout, &explanation);
+        text += &self.section("More changes", unsaid.map(|change| change.description.clone()));
+        text += &self.advice(&explanation, "");
+        text += &self.history(&explanation);
+        let Author { field_manager, change_cause } = &rollout.author.unwrap_or_default();
+        text + &self.links(&[("Field manager", field_manager), ("Change cause", change_cause)], "", &explanation)
+    }
+
     pub fn machine(&self, answer: ExplainMachineResponse) -> String {
         let (machine, mut explanation) = (answer.machine.unwrap_or_default(), answer.explanation.unwrap_or_default());
         if !Machines::is_ended(&machine) {
@@ -102,6 +113,7 @@ impl View<'_> {
         let failure = |item| format!("{} {}: {}", get(&item, "time"), get(&item, "reason"), get(&item, "message"));
         Ok([
             self.cause(record, &Explanation { summary: sentence(record), ..Explanation::default() }),
+            self.section("Just before", Some(get(&value, "precedingRollout")).filter(|text| !text.is_empty())),
             self.section("Conditions", each("conditions").map(condition)),
             self.section("Machines", each("notRunning").chain(each("notHealthy")).map(machine)),
             self.section("Failures", each("failures").map(failure)),

@@ -5,12 +5,14 @@
 //!
 //! It may depend on `muster-api`, `muster-model` and `muster-text`.
 
+mod departure;
 pub mod events;
 pub mod pod;
 mod reason;
 mod scheduling;
 mod table;
 
+pub use departure::{Departure, NODE_EVENTS_NAMESPACE};
 pub use reason::KubeReason;
 pub use scheduling::{blames_claim, is_outage_taint};
 pub use table::{CAUSES, CauseRule, Symptoms};

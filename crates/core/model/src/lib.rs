@@ -30,7 +30,7 @@ pub use cache::{Cache, Topic};
 pub use decision::{Decision, note};
 pub use domain::{Domain, Follow, Role, Route};
 pub use effect::{EffectError, Failure};
-pub use observed::{BUILT_IN, CLUSTER_API, Loss, OPENSHIFT, ObjectState, Observed, Seen};
+pub use observed::{BUILT_IN, CLUSTER_API, KARPENTER, Loss, OPENSHIFT, ObjectState, Observed, Seen};
 pub use proof::Proof;
 pub use reason::TrackingReason;
 pub use record::{

@@ -23,6 +23,8 @@ pub const BUILT_IN: &str = "";
 pub const OPENSHIFT: &str = "machine.openshift.io";
 /// The API group of Cluster API.
 pub const CLUSTER_API: &str = "cluster.x-k8s.io";
+/// The API group of Karpenter.
+pub const KARPENTER: &str = "karpenter.sh";
 
 macro_rules! object_states {
     ($($kind:literal => $state:ty,)*) => {
@@ -34,6 +36,7 @@ macro_rules! object_states {
 
 object_states! {
     "BareMetalHost" => HostState,
+    "CertificateSigningRequest" => CertificateRequestState,
     "ConfigMap" => ConfigMapState,
     "CronJob" => CronJobState,
     "DaemonSet" => DaemonSetState,
@@ -41,6 +44,7 @@ object_states! {
     "EphemeralRunner" => RunnerState,
     "Event" => EventState,
     "HorizontalPodAutoscaler" => AutoscalerState,
+    "InfrastructureMachine" => InfrastructureState,
     "Job" => JobState,
     "Machine" => MachineState,
     "MachineHealthCheck" => HealthCheckState,

@@ -28,3 +28,7 @@ pub fn is_pod_of_run(pod: &Observation) -> bool {
     let owners = [("tekton.dev", "TaskRun"), ("argoproj.io", "Workflow"), ("build.openshift.io", "Build")];
     owners.iter().any(|(group, kind)| pod.owner_in(group, kind).is_some())
 }
+
+/// How long all pods of a new template must stay available before its rollout is complete.
+/// A container with no readiness probe counts as available for a moment even if it exits at once.
+pub const SETTLING_TIME: std::time::Duration = std::time::Duration::from_secs(10);

@@ -10,7 +10,7 @@ use muster_api::{
     v1::{Event, ObjectReference},
 };
 use muster_logs::mask_message;
-use muster_model::{CLUSTER_API, OPENSHIFT, events};
+use muster_model::{CLUSTER_API, KARPENTER, OPENSHIFT, events};
 use muster_text::clip;
 use prost::Message;
 use serde::Deserialize;
@@ -26,7 +26,7 @@ const MESSAGE_BYTES: usize = 1024;
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(30 * 60);
 
 /// The API groups and kinds of the objects whose Events are kept.
-const KINDS: [(&str, &str); 11] = [
+const KINDS: [(&str, &str); 12] = [
     ("", "Node"),
     ("", "PersistentVolumeClaim"),
     ("", "Pod"),
@@ -37,6 +37,7 @@ const KINDS: [(&str, &str); 11] = [
     ("batch", "CronJob"),
     ("batch", "Job"),
     (CLUSTER_API, "Machine"),
+    (KARPENTER, "NodeClaim"),
     (OPENSHIFT, "Machine"),
 ];
 
@@ -109,6 +110,7 @@ impl Json {
             ("Pod" | "Node", "ScaleDown" | "NotTriggerScaleUp") => true,
             ("Node", "NodeNotReady" | "NodeNotSchedulable" | "RemovingNode" | "DeletingNode") => true,
             ("Node", "NodeHasDiskPressure" | "NodeHasInsufficientMemory" | "DisruptionTerminating") => true,
+            ("NodeClaim", "DisruptionTerminating") => true,
             ("PersistentVolumeClaim", "FailedBinding" | "ExternalProvisioning") => true,
             // These show that earlier trouble is over. Every pod has them, so they are kept only after trouble.
             (_, "Scheduled" | "SuccessfulAttachVolume" | "Pulling" | "Pulled" | "Started") => has_others,

@@ -6,7 +6,6 @@ use muster_api::{
     Time,
     store::{Observation, observation::Presence},
 };
-use muster_model::ObjectState;
 use muster_text::clip;
 use prost::Message;
 use serde::Deserialize;
@@ -33,6 +32,8 @@ pub struct FoldContext<'a> {
     pub now: Time,
     /// The annotations to keep, besides those of `muster.dev`.
     pub annotations: &'a [String],
+    /// The key for hashing values that may be secret.
+    pub hash_key: &'a [u8],
 }
 
 /// The result of folding one version.
@@ -57,11 +58,6 @@ pub(crate) type Lookup<'a> = &'a dyn Fn(&str) -> Option<Observation>;
 /// Compares two resourceVersions of one kind. Returns `None` unless both are numbers.
 pub fn version_order(version: &str, other: &str) -> Option<Ordering> {
     Some(version.parse::<u128>().ok()?.cmp(&other.parse().ok()?))
-}
-
-/// The `source_kind` of a source's feeds and observations. It is empty if the state is named after the source.
-pub(crate) fn source_kind<S: Source>() -> &'static str {
-    if S::KIND == S::State::KIND { "" } else { S::KIND }
 }
 
 pub(crate) fn fold<S: Source>(
@@ -89,7 +85,6 @@ pub(crate) fn fold<S: Source>(
         _ => Observation {
             uid,
             group: context.group.to_owned(),
-            source_kind: source_kind::<S>().to_owned(),
             namespace: clip(namespace, NAME_BYTES),
             name: clip(name, NAME_BYTES),
             first_version: version.parse().unwrap_or(0),
@@ -97,7 +92,7 @@ pub(crate) fn fold<S: Source>(
         },
     };
     let mut observation = parsed
-        .and_then(|object| update::<S>(&base, object, context))
+        .and_then(|object| update::<S>(&base, object, json, context))
         .unwrap_or_else(|error| Observation { unreadable: clip(error, 512), ..base });
     observation.set_presence(if context.deleted { Presence::Deleted } else { Presence::Present });
 
@@ -144,6 +139,7 @@ fn was_rolled_back<S: Source>(
 fn update<S: Source>(
     base: &Observation,
     Object { metadata, spec, status }: Object<S::Spec, S::Status>,
+    json: &str,
     fold_context: FoldContext<'_>,
 ) -> Result<Observation, String> {
     let create_time = metadata.creation_timestamp.ok_or("it has no creationTimestamp")?;
@@ -151,6 +147,8 @@ fn update<S: Source>(
     let (owner, owner_api_version) = metadata.controller().unzip();
     let context = Context {
         annotations: &metadata.annotations,
+        json,
+        hash_key: fold_context.hash_key,
         labels: &metadata.labels,
         owner_kind: owner.as_ref().map_or("", |owner| &owner.kind),
         create_time,

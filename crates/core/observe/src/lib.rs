@@ -22,5 +22,5 @@ pub use nulls::drop_nulls;
 pub use skipped::Skipped;
 pub use source::{Api, Narrowing};
 pub use source_info::{Family, SourceInfo};
-pub use sources::{SOURCES, find_source, owner_with_state};
+pub use sources::{SOURCES, find_source, owner_with_state, template_changes};
 pub use timetable::Timetable;

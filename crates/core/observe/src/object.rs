@@ -80,7 +80,11 @@ pub(crate) struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
+    /// Only Cluster API has this: Error, Warning or Info.
+    pub severity: String,
     pub last_transition_time: Option<Time>,
+    /// Only Deployments and Argo Rollouts have this.
+    pub last_update_time: Option<Time>,
 }
 
 impl Condition {

@@ -24,6 +24,8 @@ pub(crate) trait Source {
     const NARROWING: Narrowing = Narrowing::None;
     /// True if `MUSTER_SKIP_SOURCES` can turn it off. Other records stay fresh without it.
     const OPTIONAL: bool = false;
+    /// Set if the source stands for every kind in its group whose name ends like this.
+    const KIND_SUFFIX: Option<&'static str> = None;
     /// True for a kind that has no `spec`. `Spec` is then parsed from the top level of the object.
     const FLAT: bool = false;
 
@@ -68,6 +70,10 @@ pub enum Narrowing {
 
 /// What [`Source::reduce`] may need besides the spec and status.
 pub(crate) struct Context<'a> {
+    /// The whole object, for a part that is seldom needed and costly to parse.
+    pub json: &'a str,
+    /// The key for hashing values that may be secret.
+    pub hash_key: &'a [u8],
     pub annotations: &'a BTreeMap<String, String>,
     pub labels: &'a BTreeMap<String, String>,
     /// The kind of the controlling owner. Empty if there is none.

@@ -5,7 +5,7 @@ use muster_model::ObjectState;
 
 use crate::{
     events,
-    fold::{FoldContext, Folded, Lookup, Unidentified, fold, source_kind},
+    fold::{FoldContext, Folded, Lookup, Unidentified, fold},
     object::group_of,
     source::{Api, Narrowing, Source},
 };
@@ -44,7 +44,8 @@ pub struct SourceInfo {
     pub narrowing: Narrowing,
     /// Whether it can be [skipped](crate::Skipped).
     pub optional: bool,
-    source_kind: fn() -> &'static str,
+    /// Set if it stands for every kind in its group whose name ends like this. See [`Self::for_kind`].
+    pub kind_suffix: Option<&'static str>,
     fold: fn(&str, FoldContext<'_>, Lookup<'_>) -> Result<Folded, Unidentified>,
 }
 
@@ -60,7 +61,7 @@ impl SourceInfo {
         namespaced: true,
         narrowing: Narrowing::None,
         optional: false,
-        source_kind: || "",
+        kind_suffix: None,
         fold: events::fold,
     };
 
@@ -78,7 +79,7 @@ impl SourceInfo {
             namespaced: S::NAMESPACED,
             narrowing: S::NARROWING,
             optional: S::OPTIONAL,
-            source_kind: source_kind::<S>,
+            kind_suffix: S::KIND_SUFFIX,
             fold: fold::<S>,
         }
     }
@@ -86,13 +87,30 @@ impl SourceInfo {
     /// Folds one version of an object, given as JSON, into the observation that `earlier` returns for its UID.
     /// An object that cannot be parsed keeps its earlier state and is marked unreadable.
     pub fn fold(&self, json: &str, context: FoldContext<'_>, earlier: Lookup<'_>) -> Result<Folded, Unidentified> {
-        (self.fold)(json, context, earlier)
+        let mut folded = (self.fold)(json, context, earlier)?;
+        self.source_kind().clone_into(&mut folded.observation.source_kind);
+        Ok(folded)
+    }
+
+    /// The `source_kind` of its feeds and observations. It is empty if the state is named after the kind.
+    fn source_kind(&self) -> &'static str {
+        if self.kind == self.stored_kind { "" } else { self.kind }
+    }
+
+    /// Whether it reads objects of this kind, if they are in its group. Letter case is ignored.
+    pub fn reads(&self, kind: &str) -> bool {
+        self.kind.eq_ignore_ascii_case(kind) || self.kind_suffix.is_some_and(|suffix| kind.ends_with(suffix))
+    }
+
+    /// The source of one of the kinds that a source with a [suffix](Self::kind_suffix) stands for.
+    pub fn for_kind(&self, kind: &'static str, plural: &'static str) -> Self {
+        Self { kind, plural, ..*self }
     }
 
     /// A feed of this source that has not been listed yet. An empty `namespace` means all namespaces.
     pub fn feed(&self, group: &str, namespace: &str) -> Feed {
         let [kind, source_kind, group, namespace] =
-            [self.stored_kind, (self.source_kind)(), group, namespace].map(str::to_owned);
+            [self.stored_kind, self.source_kind(), group, namespace].map(str::to_owned);
         Feed { kind, source_kind, group, namespace, ..Feed::default() }
     }
 

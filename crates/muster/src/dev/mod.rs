@@ -58,7 +58,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         if !settings.empty {
             demo::add_nodes(client).await?;
             demo::populate(client).await?;
-            tokio::try_join!(demo::add_machines(client), demo::add_pipeline(client))?;
+            tokio::try_join!(demo::add_machines(client), demo::add_pipeline(client), demo::add_trouble(client))?;
             simulation.spawn(metal::run(client.clone()));
             simulation.spawn(demo::keep_building(client.clone()));
         }

@@ -47,6 +47,15 @@ impl Caller {
         &self.namespace
     }
 
+    /// Whether the caller has a right. An error means that this could not be found out.
+    pub async fn may(&self, right: Right) -> Result<bool, Status> {
+        match self.require(right).await {
+            Ok(()) => Ok(true),
+            Err(status) if Fault::of(&status) == Some(Fault::PermissionDenied) => Ok(false),
+            Err(status) => Err(status),
+        }
+    }
+
     /// Fails with PERMISSION_DENIED unless the caller has `right`.
     pub async fn require(&self, right: Right) -> Result<(), Status> {
         let Some((identity, reviewer)) = &self.known else { return Ok(()) };

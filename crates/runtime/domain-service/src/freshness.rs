@@ -49,7 +49,10 @@ impl Gauge {
                 });
             }
             for feed in of_kind().filter(covers) {
-                proofs.push(feed.confirmed_through);
+                // A forbidden feed of an optional source, such as NodeClaims, leaves the other records fresh.
+                if !feed.forbidden || feed.source_kind.is_empty() {
+                    proofs.push(feed.confirmed_through);
+                }
                 problems.extend(describe(feed, is_stale(feed.confirmed_through), namespace));
             }
         }

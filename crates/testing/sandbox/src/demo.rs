@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use kube::Client;
+use kube::{
+    Client,
+    api::{Patch, PatchParams},
+};
 use muster_api::v1::{CreateMachineSetRequest, HostImage, HostTemplate, MachineSet};
 use serde_json::{Value, json};
 
 use crate::{
     machines::{self, CLUSTER_API_1, METAL3, MachineState},
-    manifests::{Script, create, cron_job, job, node, workload},
+    manifests::{Script, annotations, api_of, create, cron_job, job, node, workload},
     pipelines,
 };
 
@@ -63,6 +66,30 @@ pub async fn add_pipeline(client: &Client) -> anyhow::Result<()> {
     pipelines::run(client, "release", &[("fetch", &[("run-for", "0s")]), ("scan", &failing), ("deploy", &[])])
         .await
         .map(drop)
+}
+
+/// A spot Node that its cloud is taking back, and a pool whose second revision cannot get its image.
+pub async fn add_trouble(client: &Client) -> anyhow::Result<()> {
+    let mut spot = node("node-4", Some(Duration::ZERO));
+    spot["spec"]["taints"] = json!([{"key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule"}]);
+    create(client, &spot).await?;
+
+    let mut web = workload("Deployment", "web", 1, &[]);
+    web["spec"]["template"]["spec"]["containers"][0]["image"] = json!("registry.example/web:v1");
+    let api = api_of(client, &create(client, &web).await?);
+    // The first revision needs its ReplicaSet, or there would be no second.
+    for _ in 0..300 {
+        if api.get("web").await?.data["status"]["availableReplicas"] == 1 {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    let template = json!({
+        "metadata": {"annotations": annotations(&[("waiting", "ImagePullBackOff")])},
+        "spec": {"containers": [{"name": "main", "image": "registry.example/web:v2"}]},
+    });
+    api.patch("web", &PatchParams::default(), &Patch::Strategic(json!({"spec": {"template": template}}))).await?;
+    Ok(())
 }
 
 /// Two hosts, and a Cluster API cluster whose bootstrap has failed.

@@ -104,7 +104,7 @@ pub fn api_of(client: &Client, manifest: &Value) -> Api<DynamicObject> {
     let (api_version, kind) = (text(&manifest["apiVersion"]), text(&manifest["kind"]));
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind));
-    if ["Node", "Namespace", "CustomResourceDefinition"].contains(&kind.as_str())
+    if ["Node", "NodeClaim", "Namespace", "CustomResourceDefinition"].contains(&kind.as_str())
         || kind.starts_with("Cluster")
         || kind.contains("Admission")
     {

@@ -249,7 +249,8 @@ impl<D: Domain> World<D> {
     fn fold(&mut self, object: &Object, listed: bool, deleted: bool) -> &mut Self {
         let (source, group) = source_of(object);
         let json = object.clone().set("metadata/resourceVersion", (self.revision + 1).to_string()).0.to_string();
-        let context = FoldContext { group, listed, deleted, now: self.now, annotations: &self.annotations };
+        let context =
+            FoldContext { hash_key: &[], group, listed, deleted, now: self.now, annotations: &self.annotations };
         let folded = source.fold(&json, context, &|uid| self.observation(source.stored_kind, uid)).unwrap();
         if folded.changed { self.observe(source.stored_kind, &folded.observation) } else { self }
     }

@@ -21,6 +21,11 @@ captureLogs:
 watchMachines:
   - {apiGroups: [cluster.x-k8s.io, machine.openshift.io], resources: [machinehealthchecks, machines, machinesets], verbs: [list, watch]}
   - {apiGroups: [metal3.io], resources: [baremetalhosts], verbs: [list, watch]}
+watchOptionalMachines:
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: ["*"], verbs: [list, watch], name: infrastructuremachines}
+watchOptionalNodes:
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, watch]}
 watchNodes:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 
@@ -49,7 +54,7 @@ drain:
 # What Muster's callers may do.
 viewer:
   - apiGroups: [muster.dev]
-    resources: [builddefinitions, builds, fleetstatuses, hosts, machinehealthpolicies, machines, machinesets, schedules, workerpools, workers]
+    resources: [builddefinitions, builds, fleetstatuses, hosts, machinehealthpolicies, machines, machinesets, rollouts, schedules, workerpools, workers]
     verbs: [get, list, watch]
 operator:
   - {apiGroups: [muster.dev], resources: [builddefinitions, machinehealthpolicies, machinesets], verbs: [create, delete, update]}

@@ -116,6 +116,9 @@ MUSTER_CAPTURE_LOGS: {{ include "muster.capturesLogs" $root | default "false" | 
 {{- end }}
 {{- end }}
 {{- end }}
+{{- if eq $values.tls.mode "generate" }}
+MUSTER_HASH_KEY: {secretKeyRef: {name: {{ include "muster.tlsSecret" $root | quote }}, key: hash-key}}
+{{- end }}
 MUSTER_SKIP_MACHINES: {{ $values.watch.namespaceScoped | quote }}
 {{- end }}
 {{- end -}}

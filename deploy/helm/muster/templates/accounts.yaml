@@ -32,21 +32,26 @@ metadata:
   {{- include "muster.metadata" (list . "effects") | nindent 2 }}
 {{- end }}
 
-{{- $optional := list }}
-{{- range $rules.watchOptional }}
+{{- $optional := dict }}
+{{- range $section := list "watchOptional" "watchOptionalMachines" "watchOptionalNodes" }}
+{{- $granted := list }}
+{{- range get $rules $section }}
 {{- $isGrantable := or (not $watch.namespaceScoped) (not .apiVersions) }}
 {{- range .apiVersions }}{{ $isGrantable = or $isGrantable ($.Capabilities.APIVersions.Has .) }}{{ end }}
-{{- if and $isGrantable (not (has (first .resources) ($watch.skip | default list))) }}
-{{- $optional = append $optional (omit . "apiVersions") }}
+{{- if and $isGrantable (not (has (.name | default (first .resources)) ($watch.skip | default list))) }}
+{{- $granted = append $granted (omit . "apiVersions" "name") }}
 {{- end }}
+{{- end }}
+{{- $_ := set $optional $section $granted }}
 {{- end }}
 {{- range $watch.namespaces | default (list "") }}
-{{- $watched := ternary list $rules.watchMachines $watch.namespaceScoped | concat $rules.watch $optional }}
+{{- $ofMachines := concat $rules.watchMachines $optional.watchOptionalMachines }}
+{{- $watched := ternary list $ofMachines $watch.namespaceScoped | concat $rules.watch $optional.watchOptional }}
 {{- if include "muster.capturesLogs" $ }}{{ $watched = concat $watched $rules.captureLogs }}{{ end }}
 {{- include "muster.role" (dict "root" $ "name" "kube-watcher" "account" "kube-watcher" "namespace" . "rules" $watched) }}
 {{- end }}
 {{- if not $watch.namespaceScoped }}
-{{- include "muster.role" (dict "root" . "name" "kube-watcher-nodes" "account" "kube-watcher" "namespace" "" "rules" $rules.watchNodes) }}
+{{- include "muster.role" (dict "root" . "name" "kube-watcher-nodes" "account" "kube-watcher" "namespace" "" "rules" (concat $rules.watchNodes $optional.watchOptionalNodes)) }}
 {{- end }}
 {{- if .Values.manage.machineNamespaces }}
 {{- include "muster.role" (dict "root" . "name" "machine-health-drain" "account" "machine-health" "namespace" "" "rules" $rules.drain) }}

@@ -2,7 +2,7 @@
 {{- $name := include "muster.name" . }}
 {{- $generated := dict }}
 {{- if eq .Values.tls.mode "generate" }}
-{{- $_ := set $generated "tls" (list "--hosts" (include "muster.tlsHosts" .)) }}
+{{- $_ := set $generated "tls" (list "--hosts" (include "muster.tlsHosts" .) "--passwords" "hash-key") }}
 {{- end }}
 {{- if not .Values.database.existingSecret }}
 {{- $_ := set $generated "postgres" (list "--hosts" (include "muster.host" (list . "postgres")) "--passwords" "password,owner-password") }}

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use muster_api::{
-    error::Fault,
     store::aggregate_request::{Grouping, Measure, grouping::By},
     v1::{
         Build, ExplainBuildRequest, ExplainBuildResponse,
@@ -74,18 +73,10 @@ impl Api {
         let mut count = 0;
         for group in groups {
             let namespace = group.key.unwrap_or_default().parts.pop().unwrap_or_default();
-            if may_get_builds(caller, &namespace).await? {
+            if caller.may(Right::new("get", "builds.muster.dev", &namespace, "")).await? {
                 count += group.figures.first().and_then(|figure| figure.number()).unwrap_or(0);
             }
         }
         Ok(Some(count.try_into().unwrap_or(i32::MAX)))
-    }
-}
-
-async fn may_get_builds(caller: &Caller, namespace: &str) -> Result<bool, Status> {
-    match caller.require(Right::new("get", "builds.muster.dev", namespace, "")).await {
-        Ok(()) => Ok(true),
-        Err(status) if Fault::of(&status) == Some(Fault::PermissionDenied) => Ok(false),
-        Err(status) => Err(status),
     }
 }

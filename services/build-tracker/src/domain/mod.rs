@@ -100,11 +100,14 @@ impl Domain for BuildDomain {
             })
             .as_detail(),
             Follow::objects::<CronJobState>(|cron_job| Route::to([Key::Schedule(cron_job.object_uid())])).as_detail(),
-            Follow::events(&[JobState::KIND, PodState::KIND, CLAIM_KIND, CronJobState::KIND], |events| {
-                let has_verdict =
-                    events.state.object_kind == JobState::KIND && inferred::end_time(&events.state).is_some();
-                has_verdict.then(|| Key::Job(ObjectUid::new(&events.state.object_uid)))
-            }),
+            Follow::events(
+                &[JobState::KIND, PodState::KIND, CLAIM_KIND, CronJobState::KIND, NodeState::KIND],
+                |events| {
+                    let has_verdict =
+                        events.state.object_kind == JobState::KIND && inferred::end_time(&events.state).is_some();
+                    has_verdict.then(|| Key::Job(ObjectUid::new(&events.state.object_uid)))
+                },
+            ),
             Follow::notes(WAS_SEEN),
             Follow::objects::<NodeState>(|node| Route::default().linked([node.name.clone(), EVERY_NODE.to_owned()]))
                 .as_detail(),

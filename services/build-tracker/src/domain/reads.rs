@@ -9,7 +9,7 @@ use muster_api::{
     },
     v1::{Build, Event},
 };
-use muster_causes::{KubeReason, pod};
+use muster_causes::{Departure, KubeReason, pod};
 use muster_model::{HasObjectUid, ObjectState, ObjectUid, Observed, RecordUid, View, events, kinds::Builds};
 
 use super::parents::DEEPEST_NESTING;
@@ -175,6 +175,8 @@ fn read_nodes(observed: &mut Observations, build: Option<&Build>, job_timed_out:
     let on_nodes = observed.pods.iter().filter(|pod| pod.state.succeeded.is_none() && !pod.state.node.is_empty());
     let names: BTreeSet<&String> = on_nodes.map(|pod| &pod.state.node).collect();
     observed.nodes = names.into_iter().flat_map(|name| watched_nodes(name, view)).collect();
+    let departures = observed.nodes.iter().filter_map(|node| Some((node.uid.clone(), Departure::of(node, view)?)));
+    observed.departures = departures.collect();
 
     // Only a complete list of Nodes can explain a pod whose Node was not seen, or a pod that timed out unscheduled.
     let seen: BTreeSet<&String> = observed.nodes.iter().map(|node| &node.name).collect();

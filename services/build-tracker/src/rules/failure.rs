@@ -10,7 +10,7 @@ use muster_api::{
     v1::{Attempt, Build, Event, Obstacle, Step, attempt::Phase, build::FailureClass as Class},
 };
 use muster_causes::{
-    CauseRule,
+    CauseRule, Departure,
     KubeReason::{self, ContainerStatusUnknown, CrashLoopBackOff, DeadlineExceeded, OOMKilled},
     Symptoms, blames_claim,
     events::{self, Run, Step as StartStep},
@@ -61,6 +61,11 @@ pub(super) fn classify(build: &mut Build, observed: &Observations) {
     let step = steps::failing(build);
     let Diagnosis { class, reason, mut message } =
         if is_run(build) { diagnose_run(build, step, attempt, observed) } else { diagnose(build, attempt, observed) };
+    let departure = attempt.and_then(|attempt| Some((attempt, attempt.node_departure.parse::<Departure>().ok()?)));
+    if let Some((attempt, departure)) = departure.filter(|_| class == Class::Infrastructure) {
+        let pod = attempt.pod.as_ref().map_or("", |pod| &pod.name);
+        message = format!("{} The pod {pod} went with it ({reason}).", departure.describe_for_pod(&attempt.node));
+    }
     if steps::has_timed_out(build) && reason != DeadlineExceeded {
         message += &format!(" The {} then passed {}.", timed_out(build), deadline(observed.time_limit));
     }

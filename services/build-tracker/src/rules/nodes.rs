@@ -7,7 +7,7 @@ use muster_api::{
     store::{Cause, node_state::Taint, observation::Presence, pod_state::Placement},
     v1::{Attempt, Build, attempt::Phase},
 };
-use muster_causes::is_outage_taint;
+use muster_causes::{Departure, KubeReason, is_outage_taint};
 use muster_filter::Selector;
 use muster_model::{Kind, kinds::Builds};
 
@@ -59,6 +59,7 @@ pub(super) fn add_node_facts(attempt: &mut Attempt, before: &Attempt, pod: &Pod,
 fn add_node_failure(attempt: &mut Attempt, before: &Attempt, end: Time, observed: &Observations) {
     attempt.node_unready_time = before.node_unready_time;
     attempt.node_delete_time = before.node_delete_time;
+    attempt.node_departure.clone_from(&before.node_departure);
     // A Node of the same name that was created after the pod was scheduled is another machine.
     let scheduled = attempt.schedule_time.unwrap_or(end);
     let is_its_node = |node: &&Node| node.name == attempt.node && node.create_time <= Some(scheduled);
@@ -75,6 +76,19 @@ fn add_node_failure(attempt: &mut Attempt, before: &Attempt, end: Time, observed
     // A Node that goes after its pod has exited by itself is not to blame.
     if attempt.phase() == Phase::Deleted || !attempt.disruption.is_empty() {
         attempt.node_delete_time = gone_since(node);
+    }
+
+    let was_evicted = attempt.disruption == "EvictionByEvictionAPI";
+    let was_lost =
+        attempt.exit_reason == KubeReason::Unknown || attempt.exit_reason == KubeReason::ContainerStatusUnknown;
+    let went_with_node = Departure::can_cause(&attempt.disruption)
+        || was_lost
+        || attempt.node_unready_time.is_some()
+        || attempt.node_delete_time.is_some();
+    let departure = Departure::explaining(observed.departures.get(&node.uid).copied(), &node.state, end, was_evicted);
+    // The Node's Events expire, and the Node then shows a vaguer reason.
+    if let Some(departure) = departure.max(before.node_departure.parse().ok()).filter(|_| went_with_node) {
+        attempt.node_departure = departure.to_string();
     }
 }
 

@@ -1,12 +1,13 @@
 //! What the rules are shown of the cluster.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use muster_api::{
     Time,
     store::{AdmissionState, ConfigMapState, JobState, NodeState, PodState, RunState, RunnerState},
     v1::Event,
 };
+use muster_causes::Departure;
 use muster_model::{Observed, Proof};
 
 pub(crate) type ConfigMap = Observed<ConfigMapState>;
@@ -23,6 +24,8 @@ pub(crate) struct Observations {
     pub pod_proof: Proof,
     /// The Nodes of the pods that have not succeeded.
     pub nodes: Vec<Node>,
+    /// Why those Nodes are leaving or have left, by their UIDs.
+    pub departures: BTreeMap<String, Departure>,
     /// Every Node, if the Job ran out of time with an unscheduled pod. Otherwise empty.
     pub all_nodes: Vec<Node>,
     pub node_coverage: NodeCoverage,

@@ -2,7 +2,8 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use muster_api::Time;
+use muster_api::{Time, store::MachineState};
+use muster_model::ObjectState;
 use muster_observe::Api;
 use tokio::time::{Instant, sleep};
 
@@ -45,7 +46,9 @@ impl FeedReader {
         }
         let is_confirmed = self.feed.confirmed_through.is_some_and(|proof| time.since(proof) < round * QUIET_ROUNDS);
         let is_unchanged = !was_served && self.feed.error.is_empty() && self.feed.open_gap.is_none();
-        if !(self.objects.source().optional && is_confirmed && is_unchanged) {
+        // Whether machines are stale depends on the feed of NodeClaims, as on that of any Machine.
+        let only_adds = self.objects.source().optional && self.feed.kind != MachineState::KIND;
+        if !(only_adds && is_confirmed && is_unchanged) {
             self.record_absence(time).await;
         }
         sleep(round).await;

@@ -50,6 +50,7 @@ impl Context {
             deleted,
             now: self.clock.now(),
             annotations: &self.settings.annotations,
+            hash_key: self.settings.hash_key(&self.identity),
         }
     }
 }

@@ -64,6 +64,7 @@ async fn fetch_checked(client: &Client, pod: &Observed<PodState>, wanted: &Wante
         pods.find(&pod.name).await.map_err(|error| Miss::passing(format!("its pod could not be checked: {error}")))?;
     let Some(json) = found else { return fetched.map_err(|_| Miss::lasting("its pod had already gone")) };
     let context = FoldContext {
+        hash_key: &[],
         group,
         deleted: false,
         listed: true,

@@ -1,19 +1,18 @@
-//! Copying the Events about a Machine and its Node into the machine's record. No rule reads them.
+//! Copying the Events about a Machine and its Node into the machine's record.
 
 use muster_api::{store::NodeState, v1::Machine};
+use muster_causes::NODE_EVENTS_NAMESPACE;
 use muster_model::{
     Kind, ObjectState, Update, View,
     events::{name_link, uid_link},
     kinds::Machines,
 };
 
-/// A Node has no namespace, and Kubernetes puts its Events here.
-const NODE_EVENTS_NAMESPACE: &str = "default";
-
 pub(super) fn keep(update: Option<&Update<Machine>>, view: &mut View<'_>) {
     let Some(Update { record: machine, .. }) = update else { return };
     if let Some(source) = machine.source.as_ref().filter(|source| source.kind != NodeState::KIND) {
-        let of_machine = view.linked_events(&uid_link(&machine.namespace, &source.uid), None);
+        let namespace = if machine.namespace.is_empty() { NODE_EVENTS_NAMESPACE } else { &machine.namespace };
+        let of_machine = view.linked_events(&uid_link(namespace, &source.uid), None);
         view.keep_events(of_machine);
     }
     // The kubelet gives a Node's name in place of its UID. So only the times tell it from other Nodes of that name.

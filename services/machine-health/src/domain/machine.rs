@@ -6,12 +6,12 @@ use muster_api::{
     v1::{Machine, machine::Health},
 };
 use muster_model::{
-    HasObjectUid, Kind, OPENSHIFT, ObjectState, ObjectUid, Observed, Proof, RecordUid, Seen, Update, View,
+    HasObjectUid, KARPENTER, Kind, OPENSHIFT, ObjectState, ObjectUid, Observed, Proof, RecordUid, Seen, Update, View,
     kinds::{Machines, Sets},
     tracked_uid,
 };
 
-use super::{hosts, links::By, nodes, policies, settings::MachineDomain, unlinked};
+use super::{hosts, links::By, neighbours, nodes, policies, settings::MachineDomain, unlinked};
 use crate::rules::{
     advice::AppliedPolicies,
     effect::Effect,
@@ -114,8 +114,11 @@ fn tracked_situation(
     let (group, namespace) = (&source.group, &source.namespace);
     let (host_link, host_namespace) = hosts::of_tracked(machine, source, view).unzip();
     let machine_proof = view.proof_in_group::<MachineState>(group, namespace);
-    let mut proof =
-        machine_proof.min(view.proof_in_group::<HealthCheckState>(group, namespace)).min(view.proof::<NodeState>(""));
+    let mut proof = machine_proof.min(view.proof::<NodeState>(""));
+    // Karpenter has no health checks.
+    if group != KARPENTER {
+        proof = proof.min(view.proof_in_group::<HealthCheckState>(group, namespace));
+    }
     if let Some(namespace) = host_namespace {
         proof = proof.min(view.proof::<HostState>(&namespace));
     }
@@ -135,5 +138,14 @@ fn tracked_situation(
     };
     applied.node_conditions = node.map(|node| node.conditions.clone()).unwrap_or_default();
     applied.is_exempt_from_checks = source.owner.is_none() || source.state.paused || source.state.skips_remediation;
-    TrackedSituation { machine_proof, evaluator: applied.evaluator(proof), node_link, unready_since, host_link, set }
+    let neighbours = neighbours::of(machine, source, &node_link, view);
+    TrackedSituation {
+        neighbours,
+        machine_proof,
+        evaluator: applied.evaluator(proof),
+        node_link,
+        unready_since,
+        host_link,
+        set,
+    }
 }

@@ -6,6 +6,7 @@ mod hosts;
 mod links;
 mod machine;
 mod mirrors;
+mod neighbours;
 mod nodes;
 mod policies;
 mod sets;
@@ -14,7 +15,10 @@ mod unlinked;
 
 use muster_api::{
     holds,
-    store::{HealthCheckState, HostState, MachineSetState, MachineState, NodeState},
+    store::{
+        CertificateRequestState, HealthCheckState, HostState, InfrastructureState, MachineSetState, MachineState,
+        NodeState,
+    },
     v1::ObjectReference,
 };
 use muster_model::{
@@ -75,7 +79,16 @@ impl Domain for MachineDomain {
             Follow::objects::<HealthCheckState>(|check| {
                 Route::to([Key::Check(check.object_uid())]).linked([By::Namespace(&check.namespace).link()])
             }),
-            Follow::events(&[NodeState::KIND, MachineState::KIND], |_| None),
+            Follow::objects::<InfrastructureState>(|machine| {
+                Route::default().linked(machine.owner.as_ref().map(|owner| By::Owner(&owner.uid).link()))
+            })
+            .as_detail(),
+            Follow::objects::<CertificateRequestState>(|request| {
+                let is_waiting = request.state.blocks_join && request.is_present();
+                Route::default().linked(is_waiting.then(|| neighbours::request_link(&request.state.node)))
+            })
+            .as_detail(),
+            Follow::events(&[NodeState::KIND, MachineState::KIND, "NodeClaim"], |_| None),
             Follow::notes(nodes::HAD_MACHINE),
             Follow::notes(mirrors::WAS_MIRROR),
             Follow::records::<Machines>(|machine| {

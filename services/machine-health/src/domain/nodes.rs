@@ -7,7 +7,10 @@ use muster_api::{
     store::{Key, MachineState, NodeState, Write},
     v1::Machine,
 };
-use muster_model::{Decision, HasObjectUid, Kind, ObjectUid, Seen, Update, View, kinds::Machines, note, tracked_uid};
+use muster_causes::Departure;
+use muster_model::{
+    Decision, HasObjectUid, KARPENTER, Kind, ObjectUid, Seen, Update, View, kinds::Machines, note, tracked_uid,
+};
 
 use super::{
     events,
@@ -19,7 +22,7 @@ use super::{
 use crate::rules::{
     advice::AppliedPolicies,
     effect::Effect,
-    node,
+    node::{self, NodeSituation},
     node_link::{NodeLink, NodeMatcher},
     objects::Node,
 };
@@ -106,8 +109,13 @@ impl MachineDomain {
         let record = view.guarded_record::<Machines>(&tracked_uid::<Machines>(uid));
         let mut applied = AppliedPolicies::default();
         let named_machine = seen.last().and_then(|node| node.state.openshift_machine.split_once('/'));
-        let is_orphan = named_machine.is_some_and(|(namespace, _)| view.peek_is_served::<MachineState>(namespace));
-        let update = node::decide(record, &seen, is_orphan, |machine| {
+        let situation = NodeSituation {
+            lacks_named_machine: named_machine
+                .is_some_and(|(namespace, _)| view.peek_is_served::<MachineState>(namespace)),
+            had_machine: view.guarded_note(HAD_MACHINE, uid),
+            departure: seen.last().and_then(|node| Departure::of(node, view)),
+        };
+        let update = node::decide(record, &seen, &situation, |machine| {
             applied = policies::applied_to(machine, view);
             applied.evaluator(view.proof::<NodeState>(""))
         });
@@ -134,9 +142,8 @@ impl MachineDomain {
                 || view.count_records::<Machines>(&By::NodeUid(uid).link()) > 0;
             if has_machine || (is_noted && !node.is_present()) {
                 // The Node may have got a record before its machine was known. Delete that duplicate, unless it has ended.
-                let duplicate = record
-                    .filter(|record| !Machines::is_final(record))
-                    .map(|record| Write::delete(Key::new(Machines::NAME, &record.uid)));
+                let duplicate =
+                    record.filter(|record| !Machines::is_final(record)).and_then(|record| retire(record, node, view));
                 let writes = duplicate.into_iter().chain((!is_noted).then(|| note::<NodeState>(HAD_MACHINE, uid)));
                 return Decision { writes: writes.collect(), ..Decision::default() };
             }
@@ -155,6 +162,18 @@ impl MachineDomain {
             .writes
             .extend((is_noted && matches!(seen, Seen::Present(_))).then(|| Write::delete(Key::new(HAD_MACHINE, uid))));
         decision
+    }
+}
+
+/// The write that takes away the record of a Node that has turned out to have a machine.
+///
+/// A Node of Karpenter may have had its record for long, from before Muster watched NodeClaims. That record is ended, so
+/// that its history stays.
+fn retire(record: Machine, node: &Node, view: &mut View<'_>) -> Option<Write> {
+    let machines = view.linked_objects::<MachineState>(&By::NodeName(&node.name).link());
+    match machines.iter().find(|machine| machine.group == KARPENTER) {
+        Some(claim) => view.write_beside::<Machines>(node::handed_over(record, &claim.name)),
+        None => Some(Write::delete(Key::new(Machines::NAME, &record.uid))),
     }
 }
 

@@ -7,7 +7,7 @@ use muster_api::{
         machine::{Health, Phase},
     },
 };
-use muster_model::{Kind, Proof, Update, kinds::Machines};
+use muster_model::{KARPENTER, Kind, Proof, Update, kinds::Machines};
 
 use super::{
     health::HealthEvaluator,
@@ -71,6 +71,9 @@ impl AppliedPolicies {
             }
             _ if is_remediated => "Muster will replace it; its set's Remediating condition says when.".to_owned(),
             _ if machine.managed => "Repair it, or replace it with DeleteMachine, which wipes its host.".to_owned(),
+            _ if machine.source_group == KARPENTER => {
+                "Repair it, or delete the NodeClaim so that Karpenter launches another.".to_owned()
+            }
             _ if machine.machine_set.is_empty() => "Repair it. No set would replace it.".to_owned(),
             _ => "Repair it, or delete the Machine so that its set replaces it.".to_owned(),
         }

@@ -34,6 +34,7 @@ pub(crate) mod hold;
 pub(crate) mod host;
 pub(crate) mod host_link;
 pub(crate) mod identity;
+mod leaving;
 pub(crate) mod machine;
 pub(crate) mod managed;
 pub(crate) mod mirror;

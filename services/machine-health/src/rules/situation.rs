@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use muster_api::{
     Time,
+    store::Cause,
     v1::{HostTemplate, Machine},
 };
+use muster_causes::Departure;
 use muster_model::{Proof, RecordUid, Scope};
 
 use super::{
@@ -22,6 +24,25 @@ pub(crate) struct TrackedSituation {
     pub host_link: Option<HostLink>,
     /// The name of the Machine's set, and the uid of that set's record.
     pub set: Option<(String, RecordUid)>,
+    pub neighbours: Neighbours,
+}
+
+/// What other objects and Events say about a tracked Machine.
+#[derive(Default)]
+pub(crate) struct Neighbours {
+    /// What its infrastructure machine reports to be wrong. Read only while the Machine has no Node.
+    pub infrastructure_fault: Option<Cause>,
+    pub request: Option<WaitingRequest>,
+    pub departure: Option<Departure>,
+    /// Karpenter's words, if it deleted the NodeClaim because the cloud had no such instance.
+    pub lack_of_capacity: Option<String>,
+}
+
+/// A kubelet's certificate request that nobody has approved.
+pub(crate) struct WaitingRequest {
+    pub name: String,
+    /// False if the request does not say which Node it is for.
+    pub is_its_own: bool,
 }
 
 pub(crate) struct ManagedSituation {

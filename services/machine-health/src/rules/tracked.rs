@@ -1,4 +1,4 @@
-//! A Machine of OpenShift or Cluster API. Its phase comes from its controller, and Muster decides its health.
+//! A Machine of OpenShift or Cluster API, or a NodeClaim of Karpenter. Its phase comes from its controller, and Muster decides its health.
 
 use muster_api::{
     Time,
@@ -8,17 +8,18 @@ use muster_api::{
         machine::{Health, Phase},
     },
 };
-use muster_model::{CLUSTER_API, Kind, Seen, Update, kinds::Machines, track};
+use muster_model::{KARPENTER, CLUSTER_API, Kind, Seen, Update, kinds::Machines, track};
 use muster_text::sentence;
 
 use super::{
     health::{HealthEvaluator, HealthStatus},
     host_link::HostLink,
+    leaving,
     machine::end_as_lost,
     node_link::NodeLink,
     objects::{MachineObject, phase_of, record_addresses},
     reason::Reason,
-    situation::TrackedSituation,
+    situation::{Neighbours, TrackedSituation, WaitingRequest},
     tracked_deletion,
 };
 
@@ -34,7 +35,10 @@ pub(crate) fn decide(
             return follow(&gather(&machine, source), machine, source);
         }
         // The Node feed may yet show that the Machine had failed before it was deleted.
-        if source.is_deleted() && machine.deletion.as_ref().is_some_and(|deletion| !deletion.failed) {
+        // And the Event that says why a NodeClaim was never launched may come after its deletion.
+        let was_never_launched = source.group == KARPENTER && machine.provision_time.is_none();
+        let may_gain_cause = machine.deletion.as_ref().is_some_and(|deletion| !deletion.failed || was_never_launched);
+        if source.is_deleted() && may_gain_cause {
             return tracked_deletion::settle_failure(&gather(&machine, source), machine);
         }
         Update::new(machine, None)
@@ -70,7 +74,23 @@ fn follow(situation: &TrackedSituation, mut machine: Machine, source: &MachineOb
     }
     machine.deletion = None;
 
-    let by_node = node_health(situation, &mut machine, source);
+    let mut by_node = node_health(situation, &mut machine, source);
+    let Neighbours { departure, request, .. } = &situation.neighbours;
+    match &situation.node_link {
+        NodeLink::Node(node) => {
+            by_node = leaving::adjust(by_node, &mut machine, &node.state, *departure, situation.evaluator.proof)
+        }
+        NodeLink::Gone(..) => leaving::add_cause(&mut by_node.message, &mut machine, *departure),
+        NodeLink::Ambiguous(_) | NodeLink::None => {}
+    }
+    if let Some(WaitingRequest { name, is_its_own }) = request {
+        by_node.message += &match is_its_own {
+            true => format!(" Its kubelet's certificate request {name} has not been approved."),
+            false => {
+                format!(" The certificate request {name} of some kubelet has not been approved, and may be its own.")
+            }
+        };
+    }
     let (lost_host, proof_needed) = lost_host(situation, &machine, source);
     let failed_check = source.state.check_failed.as_ref().filter(|_| by_node.health != Health::Unhealthy);
     let failed_check = failed_check.map(|cause| {
@@ -146,7 +166,9 @@ fn provisioning_health(situation: &TrackedSituation, source: &MachineObject) -> 
         let what = format!("Its host {} has an error", host.name);
         return situation.evaluator.provisioning(Reason::HostError, &what, Cause { time, ..error });
     }
-    let Cause { reason, message, .. } = source.state.obstacle.clone().unwrap_or_default();
+    // The Machine's own condition often only counts the steps, as in "0 of 3 completed".
+    let fault = situation.neighbours.infrastructure_fault.as_ref().or(source.state.obstacle.as_ref());
+    let Cause { reason, message, .. } = fault.cloned().unwrap_or_default();
     let cause = Cause { message: if message.is_empty() { reason } else { message }, time, ..Cause::default() };
     situation.evaluator.provisioning(Reason::Provisioning, "It is not provisioned yet", cause)
 }

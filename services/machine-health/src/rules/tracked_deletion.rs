@@ -12,11 +12,13 @@ use muster_api::{
         machine::{Deletion, Health, Phase},
     },
 };
+use muster_causes::Departure;
 use muster_model::Update;
 use muster_text::{sentence, show_duration};
 
 use super::{
-    health::HealthStatus, node_link::NodeLink, objects::MachineObject, reason::Reason, situation::TrackedSituation,
+    health::HealthStatus, leaving, node_link::NodeLink, objects::MachineObject, reason::Reason,
+    situation::TrackedSituation,
 };
 
 /// The reasons of a machine that has no Node yet.
@@ -117,20 +119,28 @@ pub(super) fn settle_failure(situation: &TrackedSituation, mut machine: Machine)
             (deletion.reason, deletion.message) = unready.unwrap_or_else(no_failure);
         }
     }
-    let what =
-        if machine.phase() == Phase::Deleted { "The Machine was deleted" } else { "The Machine is being deleted" };
+    if let Some(words) = situation.neighbours.lack_of_capacity.as_ref().filter(|_| machine.provision_time.is_none()) {
+        (deletion.reason, deletion.message) =
+            explain(Reason::InsufficientResources, &sentence("It could not be launched", words));
+    }
+    let kind = machine.source.as_ref().map_or("Machine", |source| &source.kind);
+    let what = format!("The {kind} {} deleted", if machine.phase() == Phase::Deleted { "was" } else { "is being" });
     machine.reason = Reason::MachineDeleted.to_string();
-    machine.message = if deletion.failed {
+    let mut message = if deletion.failed {
         sentence(format!("{what}, and was not working"), &deletion.message)
     } else {
         sentence(what, "")
     };
+    leaving::add_cause(&mut message, &mut machine, situation.neighbours.departure);
+    machine.message = message;
     let since = machine.end_time.or(deletion.time);
     Update { record: Machine { deletion: Some(deletion), ..machine }, since, deadline }
 }
 
 fn unready_before(situation: &TrackedSituation, time: Option<Time>) -> Option<Explanation> {
-    let was_unready = situation.unready_since.is_some() && situation.unready_since < time;
+    // These take a working Node away, and the Node may stop before its Machine is deleted.
+    let was_taken = matches!(situation.neighbours.departure, Some(Departure::Shutdown | Departure::SpotInterruption));
+    let was_unready = situation.unready_since.is_some() && situation.unready_since < time && !was_taken;
     was_unready.then(|| explain(Reason::NodeNotReady, "The Node was not ready."))
 }
 

@@ -4,7 +4,7 @@ use muster_api::{error::Fault, v1::WorkerPool};
 use muster_domain_service::{Lookup, ManagedScope, Reader, Records, Right, check_name};
 use muster_model::{
     Kind,
-    kinds::{Pools, Workers},
+    kinds::{Pools, Rollouts, Workers},
 };
 use tonic::Status;
 
@@ -16,6 +16,7 @@ pub(crate) struct Api {
     pub pools: Records<Pools>,
     pub beats: BeatBatcher,
     pub queues: PoolQueues,
+    pub rollouts: Records<Rollouts>,
     pub managed_scope: ManagedScope,
 }
 

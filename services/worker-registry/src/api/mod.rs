@@ -6,12 +6,18 @@ mod presence;
 mod queues;
 mod requests;
 
+use std::time::Duration;
+
 use futures::TryStreamExt;
-use muster_api::v1::{worker_registry_server::WorkerRegistry, *};
+use muster_api::{
+    store::{Filter, filter::test::Operator},
+    v1::{worker_registry_server::WorkerRegistry, *},
+};
 use muster_causes::{CauseRule, Symptoms};
-use muster_domain_service::{Caller, Changes, LogChoice, Page, Reply, advise};
+use muster_domain_service::{Caller, Changes, LogChoice, Page, Reply, Right, advise};
+use muster_model::kinds::came_just_before;
 use muster_server::{Responses, cut_off_if_slow};
-use tonic::{Request, Response};
+use tonic::{Request, Response, Status};
 
 pub(crate) use self::{beats::BeatBatcher, context::Api, queues::PoolQueues};
 
@@ -19,6 +25,24 @@ impl Api {
     async fn with_heartbeat(&self, mut worker: Worker) -> Reply<Worker> {
         self.add_heartbeats(std::slice::from_mut(&mut worker)).await?;
         Ok(Response::new(worker))
+    }
+
+    /// The rollout that came just before a worker's trouble, if one did and the caller may get it.
+    async fn rollout_before(
+        &self,
+        caller: &Caller,
+        worker: &Worker,
+        is_in_trouble: bool,
+    ) -> Result<Option<Rollout>, Status> {
+        if !is_in_trouble || !caller.may(Right::new("get", "rollouts.muster.dev", &worker.namespace, "")).await? {
+            return Ok(None);
+        }
+        // A pod's creation time is rounded down to seconds, and may be a little before the start of its rollout.
+        let created = worker.create_time.unwrap_or_default() + Duration::from_secs(1);
+        let of_pool = [Filter::equal("name", &*worker.pool), Filter::equal("pool_uid", &*worker.pool_uid)];
+        let filter = Filter::all(of_pool.into_iter().chain([Filter::field("create_time", Operator::Less, created)]));
+        let (mut rollouts, _) = self.rollouts.newest(&worker.cluster, &worker.namespace, filter, 1).await?;
+        Ok(rollouts.pop().filter(|rollout| came_just_before(rollout, worker.observe_time.max(Some(created)))))
     }
 }
 
@@ -36,6 +60,7 @@ fn log_of(worker: &Worker) -> LogChoice {
 #[tonic::async_trait]
 impl WorkerRegistry for Api {
     type WatchWorkersStream = Responses<WatchWorkersResponse>;
+    type WatchRolloutsStream = Responses<WatchRolloutsResponse>;
 
     async fn list_workers(&self, request: Request<ListWorkersRequest>) -> Reply<ListWorkersResponse> {
         let Page { mut records, next_page_token, freshness } = self.workers.list(request.into_inner()).await?;
@@ -69,6 +94,9 @@ impl WorkerRegistry for Api {
             || (worker.phase() == worker::Phase::Failed && worker.pod.is_some())
         {
             self.reader.add_failing_lines(&caller, &log_of(&worker), &mut explanation).await?;
+        }
+        if let Some(rollout) = self.rollout_before(&caller, &worker, is_in_trouble).await? {
+            explanation.summary += &format!(" That followed a rollout: {}", rollout.summary);
         }
         let worker = Some(self.with_heartbeat(worker).await?.into_inner());
         Ok(Response::new(ExplainWorkerResponse { worker, explanation: Some(explanation) }))
@@ -117,5 +145,31 @@ impl WorkerRegistry for Api {
 
     async fn update_worker_pool(&self, request: Request<UpdateWorkerPoolRequest>) -> Reply<WorkerPool> {
         self.update_pool(request).await.map(Response::new)
+    }
+
+    async fn list_rollouts(&self, request: Request<ListRolloutsRequest>) -> Reply<ListRolloutsResponse> {
+        let Page { records, next_page_token, freshness } = self.rollouts.list(request.into_inner()).await?;
+        Ok(Response::new(ListRolloutsResponse { rollouts: records, next_page_token, freshness: Some(freshness) }))
+    }
+
+    async fn get_rollout(&self, request: Request<GetRolloutRequest>) -> Reply<Rollout> {
+        self.rollouts.get(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn watch_rollouts(&self, request: Request<WatchRolloutsRequest>) -> Reply<Self::WatchRolloutsStream> {
+        let respond = |Changes { records, removed_uids, resume_token, freshness }| WatchRolloutsResponse {
+            rollouts: records,
+            removed_uids,
+            resume_token,
+            freshness,
+        };
+        Ok(Response::new(cut_off_if_slow(self.rollouts.watch(request.into_inner()).await?.map_ok(respond))))
+    }
+
+    async fn explain_rollout(&self, request: Request<ExplainRolloutRequest>) -> Reply<ExplainRolloutResponse> {
+        let (rollout, mut explanation) = self.rollouts.explain(request.into_inner()).await?;
+        let (reason, words) = rollout.obstacle.as_ref().map_or((&rollout.reason, ""), |it| (&it.reason, &it.message));
+        advise(&mut explanation, CauseRule::find(reason, &Symptoms::of(words)));
+        Ok(Response::new(ExplainRolloutResponse { rollout: Some(rollout), explanation: Some(explanation) }))
     }
 }

@@ -1,5 +1,7 @@
 //! Links: the in-memory index keys by which rules find and count workers and autoscalers.
 
+use std::collections::BTreeMap;
+
 use muster_api::v1::{Worker, worker::Phase};
 use muster_model::{Kind, RecordUid, kinds::Workers};
 
@@ -37,6 +39,18 @@ pub(super) fn newest_failures_prefix(pool_uid: &RecordUid) -> String {
     format!("{}/", Group::FailedToStart.link(pool_uid))
 }
 
+/// The link of a pool's workers that have a template and are not ready. `pod_label` names the template.
+pub(super) fn unready_link(pool_uid: &RecordUid, pod_label: &str) -> String {
+    format!("{}/unready/{pod_label}", &**pool_uid)
+}
+
+/// The value of the label in which a controller names a pod's template.
+pub(super) fn pod_label(labels: &BTreeMap<String, String>) -> Option<&String> {
+    let keys =
+        ["pod-template-hash", "rollouts-pod-template-hash", "pod-template-generation", "controller-revision-hash"];
+    keys.iter().find_map(|key| labels.get(*key))
+}
+
 /// The link of the autoscalers that target a Deployment.
 pub(super) fn autoscaler_link(namespace: &str, deployment: &str) -> String {
     format!("{namespace}/{deployment}")
@@ -65,5 +79,7 @@ pub(super) fn worker_links(worker: &Worker) -> Vec<String> {
         let reversed_time = i64::MAX - worker.create_time.unwrap_or_default().micros().max(0);
         format!("{}{reversed_time:020}", newest_failures_prefix(&pool_uid))
     });
-    groups.chain(unique_claim).chain(place_among_failures).collect()
+    let is_unready = matches!(worker.phase(), Phase::Starting | Phase::Unready) || health::has_failed_to_start(worker);
+    let of_template = pod_label(&worker.labels).filter(|_| is_unready).map(|label| unready_link(&pool_uid, label));
+    groups.chain(of_template).chain(unique_claim).chain(place_among_failures).collect()
 }

@@ -5,16 +5,18 @@
 
 mod links;
 mod pool;
+mod rollouts;
 mod worker;
 
 use muster_api::store::{
     ArgoRolloutState, AutoscalerState, DaemonSetState, DeploymentState, NodeState, PodState, ReplicaSetState,
     StatefulSetState,
 };
+use muster_api::v1::ObjectReference;
 use muster_causes::events::CLAIM_KIND;
 use muster_model::{
     Decision, Domain, Follow, HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid, Route, Scope, View,
-    kinds::{Pools, Workers},
+    kinds::{Pools, Rollouts, Workers},
     workload::is_pod_of_workload,
 };
 use prost::Message;
@@ -42,6 +44,15 @@ pub(crate) enum Key {
     DaemonSet(ObjectUid),
     /// The pool of the Argo Rollout with this UID.
     ArgoRollout(ObjectUid),
+}
+
+fn workload_key(workload: &ObjectReference) -> Key {
+    match workload.kind.as_str() {
+        DeploymentState::KIND => Key::Deployment(workload.object_uid()),
+        DaemonSetState::KIND => Key::DaemonSet(workload.object_uid()),
+        ArgoRolloutState::KIND => Key::ArgoRollout(workload.object_uid()),
+        _ => Key::StatefulSet(workload.object_uid()),
+    }
 }
 
 fn workload_route<T: ObjectState>(key: fn(ObjectUid) -> Key) -> Follow<Key> {
@@ -73,6 +84,7 @@ impl Domain for WorkerDomain {
                     DeploymentState::KIND,
                     StatefulSetState::KIND,
                     DaemonSetState::KIND,
+                    NodeState::KIND,
                 ],
                 |_| None,
             ),
@@ -88,14 +100,13 @@ impl Domain for WorkerDomain {
                 };
                 Route::to([key]).linked(worker_links(worker))
             }),
+            Follow::records::<Rollouts>(|rollout| {
+                let is_wanted = rollout.current || !Rollouts::is_ended(rollout);
+                Route::to(rollout.workload.as_ref().map(workload_key))
+                    .linked(is_wanted.then(|| rollout.pool_uid.clone()))
+            }),
             Follow::records::<Pools>(|pool| {
-                let key = pool.workload.as_ref().map(|workload| match workload.kind.as_str() {
-                    DeploymentState::KIND => Key::Deployment(workload.object_uid()),
-                    DaemonSetState::KIND => Key::DaemonSet(workload.object_uid()),
-                    ArgoRolloutState::KIND => Key::ArgoRollout(workload.object_uid()),
-                    _ => Key::StatefulSet(workload.object_uid()),
-                });
-                Route::to(key).summarized_by((
+                Route::to(pool.workload.as_ref().map(workload_key)).summarized_by((
                     pool.phase,
                     rules::pool::is_out_of_scope(pool),
                     pool.managed,

@@ -12,7 +12,10 @@ use muster_model::{
     tracked_uid,
 };
 
-use super::links::{Group, autoscaler_link, newest_failures_prefix};
+use super::{
+    links::{Group, autoscaler_link, newest_failures_prefix},
+    rollouts,
+};
 use crate::rules::{
     diagnosis::{PoolSituation, REPEATED_FAILURES, Sample},
     effect::Effect,
@@ -55,11 +58,14 @@ fn follow<T: Workload>(
     view.keep_events(events);
 
     let mut plan = Plan::default();
-    let update = pool::decide(record, &mut private, &workload, &situation, |pool, workload| {
+    let mut update = pool::decide(record, &mut private, &workload, &situation, |pool, workload| {
         plan = manage(pool, workload, view);
         std::mem::take(&mut plan.degradations)
     });
+    let pool = update.as_mut().map(|update| &mut update.record);
+    let of_rollouts = pool.map(|pool| rollouts::follow(pool, &mut private, &workload, &situation, view));
     let mut decision = view.decision_with_private::<Pools, _, _>(update, Some(private), workload.last());
+    decision.join(of_rollouts.unwrap_or_default());
     decision.writes.extend(plan.workers.into_iter().filter_map(|worker| view.write_beside::<Workers>(worker)));
     decision.effects.extend(plan.effect);
     decision.wake_at(plan.deadline);

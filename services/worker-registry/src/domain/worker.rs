@@ -3,6 +3,7 @@
 use muster_api::store::{
     ArgoRolloutState, DaemonSetState, DeploymentState, NodeState, PodState, ReplicaSetState, StatefulSetState,
 };
+use muster_causes::Departure;
 use muster_model::{
     Decision, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Scope, Seen, View, events,
     kinds::{Pools, Workers, pod_claim, queue_claim_prefix},
@@ -47,19 +48,22 @@ pub(super) fn follow_pod(
     let pool = view.record_summary::<Pools>(&pool_uid);
     let is_managed = pool.as_ref().is_some_and(|pool| pool.managed);
     let namespace = pod.last().map(|pod| &pod.namespace).or(worker.as_ref().map(|worker| &worker.namespace));
-    // Only an unready pod reads its Node, so that a change to a Node does not wake every worker on that Node.
-    let unready_pod = pod.last().filter(|pod| !pod.state.ready && !pod.state.node.is_empty());
+    // Only an unready or disrupted pod reads its Node, so that a change to a Node does not wake every worker on that Node.
+    let unready_pod =
+        pod.last().filter(|pod| (!pod.state.ready || pod.state.disruption.is_some()) && !pod.state.node.is_empty());
     // A draining worker is decided again at each heartbeat. Others need no decision until their deadline.
     let beat =
         worker.as_ref().and_then(|worker| view.beat::<Workers>(&RecordUid::new(&worker.uid), worker.stop.is_some()));
     let live_events = pod.last().map(|pod| muster_causes::pod::read_events(pod, view)).unwrap_or_default();
     view.keep_events(live_events.clone());
     let kept_events = worker.as_ref().map(|worker| view.guarded_events::<Workers>(&RecordUid::new(&worker.uid)));
+    let node = unready_pod.and_then(|pod| view.linked_objects::<NodeState>(&pod.state.node).pop());
     let situation = WorkerSituation {
+        departure: node.as_ref().and_then(|node| Departure::of(node, view)),
         events: events::merge(kept_events.into_iter().flatten().chain(live_events), usize::MAX),
         owner,
         pool,
-        node: unready_pod.and_then(|pod| view.linked_objects::<NodeState>(&pod.state.node).pop()),
+        node,
         heartbeat: beat.map(heartbeat::decode),
         pod_proof: view.proof::<PodState>(namespace.map_or("", String::as_str)),
         available_since: if is_managed { view.status().acting_since } else { view.status().listening_since },

@@ -4,14 +4,29 @@ use muster_api::{
     store::Cause,
     v1::{Worker, worker::Phase},
 };
-use muster_causes::{KubeReason, pod};
+use muster_causes::{Departure, KubeReason, pod};
 use muster_text::sentence;
 
-use super::{reason::Reason, situation::Pod, status::WorkerStatus};
+use super::{
+    reason::Reason,
+    situation::{Pod, WorkerSituation},
+    status::WorkerStatus,
+};
 
 /// `None` if the pod has neither ended nor begun to be deleted.
-pub(super) fn status(worker: &Worker, pod: &Pod) -> Option<WorkerStatus> {
-    own_ending(pod).or_else(|| deletion(worker, pod))
+pub(super) fn status(worker: &Worker, pod: &Pod, situation: &WorkerSituation) -> Option<WorkerStatus> {
+    let mut status = own_ending(pod).or_else(|| deletion(worker, pod))?;
+    if let Some(departure) = departure(pod, &status, situation) {
+        status.message = format!("{} The pod went with it.", departure.describe_for_pod(&pod.state.node));
+    }
+    Some(status)
+}
+
+/// Who took the pod's Node, if that is what ended the pod.
+fn departure(pod: &Pod, status: &WorkerStatus, situation: &WorkerSituation) -> Option<Departure> {
+    let went_with_node = Departure::can_cause(&status.reason) || status.reason == Reason::NodeLost;
+    let node = situation.node.as_ref().filter(|node| went_with_node && node.create_time <= pod.state.schedule_time)?;
+    Departure::explaining(situation.departure, &node.state, status.since?, status.reason == "EvictionByEvictionAPI")
 }
 
 /// The status if the pod ended before anyone deleted it.

@@ -18,6 +18,7 @@
 //! | follows its workload: start reading here | `pool` |
 //! | is degraded | `diagnosis` |
 //! | is being updated to a new template | `rollout` |
+//! | gets a record for each such update | `revision` |
 //! | is scaled, halted or repaired by Muster | `scaling` |
 //! | is changed by `UpdateWorkerPool`, `CreateWorker` or `StopWorker` | `requests` |
 //! | has timeouts and other thresholds | `settings` |
@@ -39,6 +40,7 @@ mod reason;
 pub(crate) mod registration;
 pub(crate) mod requests;
 mod restarts;
+pub(crate) mod revision;
 pub(crate) mod rollout;
 pub(crate) mod scaling;
 pub(crate) mod settings;

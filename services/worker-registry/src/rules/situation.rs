@@ -5,6 +5,7 @@ use muster_api::{
     store::{NodeState, PodState},
     v1::{Event, ObjectReference, WorkerPool, worker::Heartbeat},
 };
+use muster_causes::Departure;
 use muster_model::{Observed, Proof};
 
 use super::settings::Limits;
@@ -30,6 +31,8 @@ pub(crate) struct WorkerSituation {
     pub pool: Option<WorkerPool>,
     /// The pod's Node. Read only while the pod is not ready.
     pub node: Option<Observed<NodeState>>,
+    /// Why that Node is leaving or has left.
+    pub departure: Option<Departure>,
     pub heartbeat: Option<Heartbeat>,
     /// The Events about the pod and the claims that it waits for.
     pub events: Vec<Event>,

@@ -101,7 +101,7 @@ fn follow(
         worker.register_time = None;
     }
     copy_details(&mut worker, pod, situation);
-    let mut update = match ending::status(&worker, pod) {
+    let mut update = match ending::status(&worker, pod, situation) {
         Some(status) => status.apply(worker),
         None => live::decide(worker, pod, situation, silent_since),
     };

@@ -136,5 +136,5 @@ fn kinds_in(text: &str) -> BTreeSet<&'static str> {
 
 /// Letter case is ignored, or else an object whose kind was retyped would seem to be absent.
 fn watched(name: &str) -> Option<&'static SourceInfo> {
-    SOURCES.iter().find(|kind| kind.kind.eq_ignore_ascii_case(name))
+    SOURCES.iter().find(|kind| kind.reads(name))
 }

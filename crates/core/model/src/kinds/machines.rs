@@ -2,7 +2,7 @@
 
 use muster_api::{
     holds,
-    store::Key,
+    store::{Key, MachineState},
     true_condition,
     v1::{
         FleetStatus, Host, Machine, MachineHealthPolicy, MachineSet, ObjectReference, Problem, fleet_status, host,
@@ -15,6 +15,7 @@ use strum::VariantNames;
 
 use super::info::{ApiService, kinds};
 use crate::{
+    KARPENTER, ObjectState,
     column::{Columns, Shown},
     record::{Field, Judged, Kind, Settable, settable},
     record_header,
@@ -70,6 +71,7 @@ impl Kind for Machines {
         Field::Text("source.uid", |machine| Some(&machine.source.as_ref()?.uid)),
         Field::Text("source_phase", |machine| Some(&machine.source_phase)),
         Field::Text("provider_id", |machine| Some(&machine.provider_id)),
+        Field::Text("departure", |machine| Some(&machine.departure)),
         Field::Flag("ever_healthy", |machine| machine.ever_healthy),
         Field::Time("unready_time", |machine| machine.unready_time),
         Field::Time("end_time", |machine| machine.end_time),
@@ -81,7 +83,10 @@ impl Kind for Machines {
     }
 
     fn subject(machine: &Machine) -> Option<Key> {
-        key_of(machine.source.as_ref())
+        // A NodeClaim is stored as a Machine.
+        let as_machine =
+            |key: Key| if machine.source_group == KARPENTER { Key::new(MachineState::KIND, &key.id) } else { key };
+        key_of(machine.source.as_ref()).map(as_machine)
     }
 
     /// The UID of the host that a managed machine holds.

@@ -1,10 +1,10 @@
-//! Workers and pools: the kinds of the worker-registry.
+//! Workers, pools and rollouts: the kinds of the worker-registry.
 
 use muster_api::{
     Time, holds,
     store::Key,
     true_condition,
-    v1::{Problem, Worker, WorkerPool, worker::Phase, worker_pool},
+    v1::{Problem, Rollout, Worker, WorkerPool, rollout, worker::Phase, worker_pool},
 };
 
 use super::info::{ApiService, kinds};
@@ -18,6 +18,10 @@ use crate::{
 kinds! {
     Pools(WorkerPool) {
         singular: "pool", plural: "pools", aliases: &["workerpool", "workerpools"],
+        service: ApiService::Workers, indexed: &[]
+    }
+    Rollouts(Rollout) {
+        singular: "rollout", plural: "rollouts", aliases: &[],
         service: ApiService::Workers, indexed: &[]
     }
     Workers(Worker) {
@@ -103,6 +107,9 @@ pub struct PoolPrivate {
     /// Failed pods can stay for weeks, and must not be blamed when the pool later lacks a pod.
     #[prost(message, optional, tag = "1")]
     pub recover_time: Option<Time>,
+    /// The rollouts that started up to this time have ended and been followed by another. They are not decided again.
+    #[prost(message, optional, tag = "2")]
+    pub rollouts_closed_through: Option<Time>,
 }
 
 impl Kind for Pools {
@@ -144,6 +151,7 @@ impl Kind for Pools {
         let degraded = true_condition(&pool.conditions, "Degraded")?;
         Some(Problem {
             start_time: degraded.last_transition_time.or(pool.observe_time),
+            cause: format!("{} {}", pool.message, pool.preceding_rollout).trim_end().to_owned(),
             ..Self::header(pool).problem(format!("is DEGRADED ({})", pool.reason))
         })
     }
@@ -164,4 +172,56 @@ impl Kind for Pools {
 /// How many of a pool's workers are READY.
 pub fn ready_count(pool: &WorkerPool) -> i32 {
     pool.phase_counts.get(Phase::Ready.as_str_name()).copied().unwrap_or_default()
+}
+
+impl Kind for Rollouts {
+    type Record = Rollout;
+    type Private = ();
+    const NAME: &'static str = "rollout";
+    const FIELDS: &'static [Field<Rollout>] = &[
+        Field::Text("pool", |rollout| Some(&rollout.pool)),
+        Field::Text("pool_uid", |rollout| Some(&rollout.pool_uid)),
+        Field::Text("workload.kind", |rollout| Some(&rollout.workload.as_ref()?.kind)),
+        Field::Number("revision", |rollout| Some(rollout.revision)),
+        Field::Flag("current", |rollout| rollout.current),
+        Field::Time("end_time", |rollout| rollout.end_time),
+    ];
+    record_header!(rollout::Phase);
+
+    fn is_ended(rollout: &Rollout) -> bool {
+        use rollout::Phase::*;
+        matches!(rollout.phase(), Complete | Superseded | RolledBack | Lost)
+    }
+
+    /// Only the latest rollout names its workload, so that the earlier ones leave memory and are pruned in time.
+    fn subject(rollout: &Rollout) -> Option<Key> {
+        rollout.workload.as_ref().filter(|_| rollout.current).map(|workload| Key::new(&workload.kind, &workload.uid))
+    }
+
+    /// If the pool is degraded too, the pool's problem is shown instead, and names the rollout.
+    fn problem(rollout: &Rollout) -> Option<Problem> {
+        (rollout.phase() == rollout::Phase::Stalled).then(|| Problem {
+            origin_uid: rollout.pool_uid.clone(),
+            ..Self::header(rollout).problem(format!("is STALLED ({})", rollout.reason))
+        })
+    }
+
+    fn columns(rollout: &Rollout) -> Columns<'_> {
+        let manager = rollout.author.as_ref().map_or("", |author| &author.field_manager);
+        Columns {
+            usual: vec![
+                ("REASON", Shown::Text(&rollout.reason)),
+                ("REVISION", Shown::Number(rollout.revision)),
+                ("CHANGE", Shown::Text(rollout.changes.first().map_or("", |change| &change.description))),
+            ],
+            wide: vec![("MANAGER", Shown::Text(manager))],
+        }
+    }
+}
+
+/// Whether a rollout changed something, and was under way at `time` or had ended less than an hour before.
+pub fn came_just_before(rollout: &Rollout, time: Option<Time>) -> bool {
+    let is_recent = |end: Time| time < Some(end + std::time::Duration::from_secs(3600));
+    let is_open_or_recent = rollout.end_time.map_or(!Rollouts::is_ended(rollout), is_recent);
+    !rollout.changes.is_empty() && rollout.create_time <= time && is_open_or_recent
 }

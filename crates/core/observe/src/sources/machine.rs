@@ -208,7 +208,7 @@ fn read_node_conditions(state: &mut MachineState, conditions: &[Condition], earl
                 found.message.contains("Node condition ") && !found.message.contains("Node condition Ready");
             let status = if is_only_pressure { "True" } else { &found.status }.to_owned();
             let conditions = vec![Condition { r#type: "Ready".to_owned(), status, ..found.clone() }];
-            let status = node::Status { conditions, addresses: Vec::new() };
+            let status = node::Status { conditions, ..node::Status::default() };
             let earlier = earlier.reported_node.unwrap_or_default();
             state.reported_node = Some(node::Nodes::reduce(node::Spec::default(), status, earlier, context));
         }

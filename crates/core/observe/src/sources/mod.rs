@@ -1,21 +1,25 @@
 //! The table of sources. Each source has a file in this folder.
 
 mod autoscaler;
+mod certificate_request;
 mod config_map;
 mod cron_job;
 mod future_time;
 mod health_check;
 mod host;
+mod infrastructure;
 mod job;
 mod kueue;
 mod machine;
 mod machine_set;
 mod node;
+mod node_claim;
 mod pod;
 mod runner;
 mod runs;
 mod workloads;
 
+pub use self::workloads::changes::template_changes;
 use muster_api::{store::Observation, v1::ObjectReference};
 use muster_model::ObjectState;
 
@@ -49,10 +53,13 @@ pub static SOURCES: &[SourceInfo] = &[
     SourceInfo::of::<workloads::StatefulSets>(Family::Pool),
     // These are optional.
     SourceInfo::of::<runs::openshift::Builds>(Family::Build),
+    SourceInfo::of::<certificate_request::CertificateRequests>(Family::Machine),
     SourceInfo::of::<cron_job::CronJobs>(Family::Build),
     SourceInfo::of::<workloads::daemon_set::DaemonSets>(Family::Pool),
     SourceInfo::of::<runner::EphemeralRunners>(Family::Build),
+    SourceInfo::of::<infrastructure::InfrastructureMachines>(Family::Machine),
     SourceInfo::of::<runs::job_set::JobSets>(Family::Build),
+    SourceInfo::of::<node_claim::NodeClaims>(Family::Machine),
     SourceInfo::of::<runs::tekton::PipelineRuns>(Family::Build),
     SourceInfo::of::<workloads::argo::Rollouts>(Family::Pool),
     SourceInfo::of::<runs::tekton::TaskRuns>(Family::Build),
@@ -64,7 +71,7 @@ pub static SOURCES: &[SourceInfo] = &[
 pub fn find_source(api_version: &str, kind: &str) -> Option<(&'static SourceInfo, &'static str)> {
     // Both APIs of Events serve the same objects.
     let api_version = if group_of(api_version) == "events.k8s.io" { "v1" } else { api_version };
-    SOURCES.iter().filter(|source| source.kind.eq_ignore_ascii_case(kind)).find_map(|source| {
+    SOURCES.iter().filter(|source| source.reads(kind)).find_map(|source| {
         let group = source.groups.iter().find(|group| source.api_group(group) == group_of(api_version))?;
         Some((source, *group))
     })

@@ -2,8 +2,9 @@
 
 use muster_api::{
     Time,
-    store::{NodeState, node_state},
+    store::{Cause, NodeState, node_state},
 };
+use muster_causes::Departure;
 use muster_text::clip;
 use serde::Deserialize;
 
@@ -44,6 +45,15 @@ impl From<Taint> for node_state::Taint {
 pub(crate) struct Status {
     pub conditions: Vec<Condition>,
     pub addresses: Vec<Address>,
+    #[serde(rename = "nodeInfo")]
+    pub node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -107,7 +117,13 @@ impl Source for Nodes {
         // An older Muster may have stored an outage that ends in the future.
         outages.retain(|outage| !outage.end_time.is_some_and(|end| is_future(end, context.now)));
 
-        NodeState {
+        let boot_id = clip(status.node_info.boot_id, NAME_BYTES);
+        // A reboot during a gap cannot be dated.
+        let has_rebooted = !earlier.boot_id.is_empty() && boot_id != earlier.boot_id && !context.after_gap;
+        let mut state = NodeState {
+            departure: None,
+            boot_id,
+            reboot_time: if has_rebooted { Some(context.now) } else { earlier.reboot_time },
             provider_id: clip(spec.provider_id, 1024),
             addresses: addresses(status.addresses),
             conditions,
@@ -119,6 +135,29 @@ impl Source for Nodes {
                 2 * NAME_BYTES,
             ),
             taints: spec.taints.into_iter().take(KEPT).map(Into::into).collect(),
-        }
+        };
+        state.departure = departure(&state, earlier.departure, context);
+        state
     }
+}
+
+/// The labels with which the clouds and Karpenter mark a spot instance, and their values.
+const SPOT_LABELS: [(&str, &str); 5] = [
+    ("cloud.google.com/gke-preemptible", "true"),
+    ("cloud.google.com/gke-spot", "true"),
+    ("eks.amazonaws.com/capacityType", "SPOT"),
+    ("karpenter.sh/capacity-type", "spot"),
+    ("kubernetes.azure.com/scalesetpriority", "spot"),
+];
+
+fn departure(node: &NodeState, earlier: Option<Cause>, context: &Context) -> Option<Cause> {
+    let is_spot = SPOT_LABELS.iter().any(|(key, value)| context.labels.get(*key).is_some_and(|found| found == value));
+    // Once a Node that shuts down has stopped reporting, its status no longer says why.
+    let known = earlier.as_ref().and_then(|earlier| earlier.reason.parse::<Departure>().ok());
+    let remembered = known.filter(|known| node.unready_since.is_some() && *known != Departure::Cordoned);
+    let departure = Departure::shown_by(node, is_spot).max(remembered)?;
+    // A cordon may be much older than what follows it.
+    let is_same = known == Some(departure) || known > Some(Departure::Cordoned);
+    let time = earlier.filter(|_| is_same).map_or(Some(context.now), |earlier| earlier.time);
+    Some(Cause { reason: departure.to_string(), message: String::new(), time })
 }

@@ -7,12 +7,22 @@ use serde_json::Value;
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../deploy/helm/muster/files/rules.yaml");
 /// The parts of the file that give the watcher its rights, as JSON pointers.
-const SECTIONS: [&str; 5] = ["/watch", "/watchOptional", "/watchMachines", "/watchNodes", "/managed/kube-watcher"];
+const SECTIONS: [&str; 7] = [
+    "/watch",
+    "/watchOptional",
+    "/watchOptionalMachines",
+    "/watchOptionalNodes",
+    "/watchMachines",
+    "/watchNodes",
+    "/managed/kube-watcher",
+];
 
 /// The section that the chart grants in just the places where the watcher reads a source.
 fn section_of(source: &SourceInfo) -> &'static str {
     match (source.narrowing, source.family, source.namespaced) {
         (Narrowing::Managed | Narrowing::ManagedAndLabelled(_), ..) => "/managed/kube-watcher",
+        (_, Family::Machine, true) if source.optional => "/watchOptionalMachines",
+        (_, Family::Machine, false) if source.optional => "/watchOptionalNodes",
         _ if source.optional => "/watchOptional",
         (_, Family::Machine, true) => "/watchMachines",
         (_, Family::Machine, false) => "/watchNodes",
@@ -28,8 +38,9 @@ fn needed_rights() -> BTreeSet<String> {
             Api::BuiltIn(api_version) => vec![api_version.split_once('/').map_or("", |(group, _)| group)],
             Api::Custom { groups, .. } => groups.to_vec(),
         };
+        let plural = if source.kind_suffix.is_some() { "*" } else { source.plural };
         for group in groups {
-            rights.extend(["list", "watch"].map(|verb| right(section_of(source), verb, source.plural, group)));
+            rights.extend(["list", "watch"].map(|verb| right(section_of(source), verb, plural, group)));
         }
     }
     rights

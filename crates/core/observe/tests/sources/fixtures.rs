@@ -33,7 +33,7 @@ fn every_source_reduces_its_fixture_to_the_expected_state() {
         let (found, group) = found.unwrap_or_else(|| panic!("{path}: no source has this apiVersion and kind"));
         assert_eq!(found.plural, source.plural, "{path}");
 
-        let context = FoldContext { group, deleted: false, listed: true, now, annotations: &[] };
+        let context = FoldContext { hash_key: &[], group, deleted: false, listed: true, now, annotations: &[] };
         let observation = source.fold(&object.to_string(), context, &|_| None).unwrap().observation;
         assert_eq!(observation.unreadable, "", "{path}");
         let descriptor = descriptors.get_message_by_name(&format!("muster.store.v1.{message}")).unwrap();

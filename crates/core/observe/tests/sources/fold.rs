@@ -19,6 +19,7 @@ fn pod(version: u32) -> Value {
 
 fn see(object: &Value, earlier: Option<&Folded>) -> Result<Folded, Unidentified> {
     let context = FoldContext {
+        hash_key: &[],
         group: "",
         deleted: false,
         listed: false,

@@ -19,8 +19,14 @@ fn shard(number: usize) -> Object {
 
 /// Stores what the watcher writes when the namespace of these objects is taken out of MUSTER_NAMESPACES.
 fn stop_watching(world: &mut World<BuildDomain>, objects: &[Object]) {
-    let context =
-        FoldContext { group: "", deleted: false, listed: true, now: at("13:40:00").unwrap(), annotations: &[] };
+    let context = FoldContext {
+        hash_key: &[],
+        group: "",
+        deleted: false,
+        listed: true,
+        now: at("13:40:00").unwrap(),
+        annotations: &[],
+    };
     let out_of_scope = |object: &Object| {
         let kind = SOURCES.iter().find(|kind| kind.kind == object.kind()).unwrap();
         let last = kind.fold(&object.0.to_string(), context, &|_| None).unwrap().observation;

@@ -1,6 +1,7 @@
 //! Tests of the rules. They start from Kubernetes JSON, and use the watcher's real parsing and the real reconcile engine.
 
 mod argo;
+mod departures;
 mod details;
 mod events;
 mod failures;

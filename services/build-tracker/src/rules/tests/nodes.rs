@@ -7,7 +7,7 @@ use super::*;
 
 const SOME_TAINT: &str = "0/2 nodes are available: 2 node(s) had untolerated taint(s). preemption: 0/2 are available.";
 
-fn ready(name: &str) -> Object {
+pub(super) fn ready(name: &str) -> Object {
     node(name).condition("Ready=True", "13:00:00", "", "")
 }
 

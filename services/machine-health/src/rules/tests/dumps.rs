@@ -101,7 +101,7 @@ fn node_that_was_shut_down_is_not_judged_and_one_that_just_went_silent_is() {
         state(site.see(&stopped.clone().set("spec/taints", json!([]))), "aks-1"),
         "RUNNING UNHEALTHY NodeNotReadyTimeout"
     );
-    assert_eq!(state(site.see(&with_ready(&stopped, "True", "12:00:00")), "aks-1"), "RUNNING HEALTHY NodeReady");
+    assert_eq!(state(site.see(&with_ready(&stopped, "True", "12:00:00")), "aks-1"), "RUNNING HEALTHY ScaleDown");
 }
 
 /// The Node, the OpenShift Machine, and its mirror in Cluster API.

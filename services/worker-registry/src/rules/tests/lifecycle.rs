@@ -373,3 +373,13 @@ fn feed_that_is_never_confirmed_holds_back_pruning_for_an_hour_only() {
     assert!(world.confirm_kind("Pod", "14:00:59").engine().settled_through() < Some(tombstone));
     assert!(world.confirm_kind("Pod", "14:01:00").engine().settled_through() > Some(tombstone));
 }
+
+#[test]
+fn a_worker_that_went_with_its_node_says_who_took_the_node() {
+    let leaving = muster_testkit::node("node-1")
+        .set("spec/taints", serde_json::json!([{"key": "ToBeDeletedByClusterAutoscaler"}]));
+    let evicted =
+        ready().condition("DisruptionTarget=True", "13:05:00", "EvictionByEvictionAPI", "").deleting("13:05:00");
+    let stopped = worker(world().see(&ready()).clock("13:05:00").see(&leaving).delete(&evicted));
+    assert_eq!(stopped.message, "An autoscaler scaled down the Node node-1. The pod went with it.");
+}

@@ -7,6 +7,7 @@ mod managed;
 mod pools;
 mod private_state;
 mod requests;
+mod rollouts;
 mod times;
 mod workloads;
 

@@ -58,7 +58,7 @@ fn recovery_from_failed_starts_survives_a_restart_and_an_update_and_is_not_in_th
 
     let stored_body = pool_body.lock().clone();
     let old = WorkerPool::decode(&stored_body[..]).unwrap();
-    let private = PoolPrivate { recover_time: at("13:00:01") }.encode_to_vec();
+    let private = PoolPrivate { recover_time: at("13:00:01"), ..PoolPrivate::default() }.encode_to_vec();
     assert!(stored_body.ends_with(&private));
     assert_eq!((&old, &old.control), (&world.only::<Pools>(), &None));
 

@@ -2,6 +2,7 @@
 
 mod captured;
 mod hosts;
+mod providers;
 mod sets;
 mod stale;
 mod tracked;

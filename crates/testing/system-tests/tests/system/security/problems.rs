@@ -42,5 +42,8 @@ async fn problems_are_limited_to_what_the_caller_may_list() {
     let rule = json!([{"apiGroups": ["muster.dev"], "resources": ["builddefinitions"], "verbs": ["list"]}]);
     lab.grant("author", Some("default"), rule).await;
     let author = lab.token("default", "author", json!({})).await;
-    assert_eq!(until_ok(async || list(&author, "default").await, |_| true).await, (vec![], vec!["build".to_owned()]));
+    assert_eq!(
+        until_ok(async || list(&author, "default").await, |_| true).await,
+        (vec![], vec!["schedule".to_owned(), "build".to_owned()])
+    );
 }

@@ -227,7 +227,11 @@ async fn bad_writes_are_refused_with_their_cause_and_change_nothing() {
         Fault::NotFound,
         "no worker pool named default/nope",
     );
-    assert_refused(lab.create_worker("nope", "").await, Fault::NotFound, r#"no Deployment or StatefulSet "nope""#);
+    assert_refused(
+        lab.create_worker("nope", "").await,
+        Fault::NotFound,
+        r#"no Deployment, StatefulSet, DaemonSet or Argo Rollout "nope""#,
+    );
     assert_refused(
         lab.register("nope", &json!({"metadata": {"name": "a", "uid": "b"}})).await,
         Fault::NotFound,
