@@ -21,7 +21,7 @@ def probe(command, **timing):
 
 
 CASES = {
-    "command": Case({"command": ["no-such-program"]}, 3, "changed the command. Its pods keep crashing."),
+    "command": Case({"command": ["no-such-program"]}, 3, '"no-such-program": executable file not found'),
     "exit": Case({"command": ["sh", "-c", "exit 7"]}, 3, "exited with code 7"),
     "image": Case({"image": "localhost:1/missing"}, 3, "to localhost:1/missing. The container main cannot start"),
     "probe": Case(probe("echo HTTP 404; exit 1", timeoutSeconds=30), 3, "fails its readiness probe: HTTP 404", 20),

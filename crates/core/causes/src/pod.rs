@@ -129,6 +129,9 @@ pub fn exit(container: &ContainerState, run: &Termination, of_pod: &[&Event]) ->
     let kill = events::probe_kill(of_pod, &events::Run { container: &container.name, start, end, was_signalled });
     match kill.filter(|_| !is_oom(run)) {
         Some((_, words)) => format!("{words}."),
+        None if is_start_error(&run.reason) => {
+            sentence(format!("The container {} could not start", container.name), &run.message)
+        }
         None => format!("{}.", exit_words(&container.name, run.exit_code, is_oom(run), &container.memory_limit)),
     }
 }

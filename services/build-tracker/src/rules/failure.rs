@@ -64,7 +64,9 @@ pub(super) fn classify(build: &mut Build, observed: &Observations) {
     let departure = attempt.and_then(|attempt| Some((attempt, attempt.node_departure.parse::<Departure>().ok()?)));
     if let Some((attempt, departure)) = departure.filter(|_| class == Class::Infrastructure) {
         let pod = attempt.pod.as_ref().map_or("", |pod| &pod.name);
-        message = format!("{} The pod {pod} went with it ({reason}).", departure.describe_for_pod(&attempt.node));
+        let words = attempt.disruption_message.trim_end_matches('.');
+        let evidence = if words.is_empty() { &reason } else { words };
+        message = format!("{} The pod {pod} went with it ({evidence}).", departure.describe_for_pod(&attempt.node));
     }
     if steps::has_timed_out(build) && reason != DeadlineExceeded {
         message += &format!(" The {} then passed {}.", timed_out(build), deadline(observed.time_limit));

@@ -8,7 +8,7 @@ use muster_api::{
         machine::{Health, Phase},
     },
 };
-use muster_model::{KARPENTER, CLUSTER_API, Kind, Seen, Update, kinds::Machines, track};
+use muster_model::{CLUSTER_API, KARPENTER, Kind, Seen, Update, kinds::Machines, track};
 use muster_text::sentence;
 
 use super::{
@@ -75,13 +75,18 @@ fn follow(situation: &TrackedSituation, mut machine: Machine, source: &MachineOb
     machine.deletion = None;
 
     let mut by_node = node_health(situation, &mut machine, source);
-    let Neighbours { departure, request, .. } = &situation.neighbours;
+    let Neighbours { departure, request, infrastructure_fault, .. } = &situation.neighbours;
     match &situation.node_link {
         NodeLink::Node(node) => {
             by_node = leaving::adjust(by_node, &mut machine, &node.state, *departure, situation.evaluator.proof)
         }
         NodeLink::Gone(..) => leaving::add_cause(&mut by_node.message, &mut machine, *departure),
         NodeLink::Ambiguous(_) | NodeLink::None => {}
+    }
+    // Before the machine is provisioned, `provisioning_health` gives this fault.
+    if let Some(fault) = infrastructure_fault.as_ref().filter(|_| source.state.provision_time.is_some()) {
+        let words = if fault.message.is_empty() { &fault.reason } else { &fault.message };
+        by_node.message += &format!(" {}", sentence("Its provider reports a fault", words));
     }
     if let Some(WaitingRequest { name, is_its_own }) = request {
         by_node.message += &match is_its_own {

@@ -97,12 +97,14 @@ async fn restart_on_a_quiet_cluster_changes_no_record() {
     lab.build("passed", "SUCCEEDED").await;
     lab.build("failed", "FAILED").await;
     lab.workers_where("phase = READY", 2).await;
+    lab.rollouts_where("phase = COMPLETE", 1).await;
     lab.catch_up().await;
 
     let mut sql = lab.backend.sql().await;
-    let latest = "SELECT max(revision) FROM store.entries WHERE kind <> 'feed'";
-    let before = (everything(&lab).await, sqlx::query_scalar::<_, i64>(latest).fetch_one(&mut sql).await.unwrap());
-    assert_eq!((before.0.0.len(), before.0.1.len(), before.0.2.len()), (3, 2, 3));
+    let latest = "SELECT kind, max(revision) FROM store.entries WHERE kind <> 'feed' GROUP BY kind ORDER BY kind";
+    let revisions: Vec<(String, i64)> = sqlx::query_as(latest).fetch_all(&mut sql).await.unwrap();
+    let before = everything(&lab).await;
+    assert_eq!((before.0.len(), before.1.len(), before.2.len()), (3, 2, 3));
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         for service in Service::ALL.into_iter().rev() {
             let program = &mut lab.replica(service).program;
@@ -110,7 +112,8 @@ async fn restart_on_a_quiet_cluster_changes_no_record() {
             assert_eq!(program.wait().await.unwrap().success(), signal == Signal::SIGTERM);
         }
         lab.start_all().await;
-        assert_eq!((everything(&lab).await, sqlx::query_scalar(latest).fetch_one(&mut sql).await.unwrap()), before);
+        assert_eq!(everything(&lab).await, before);
+        assert_eq!(sqlx::query_as::<_, (String, i64)>(latest).fetch_all(&mut sql).await.unwrap(), revisions);
     }
 }
 

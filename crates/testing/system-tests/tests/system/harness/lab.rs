@@ -203,6 +203,16 @@ impl Lab {
         until_ok(async || self.workers(filter).await, |list| list.workers.len() == count).await.workers
     }
 
+    /// Waits until exactly `count` rollouts match, and returns them, newest first.
+    pub async fn rollouts_where(&self, filter: &str, count: usize) -> Vec<Rollout> {
+        let list = async |filter: &str| {
+            let request = ListRolloutsRequest { filter: filter.into(), ..Default::default() };
+            Ok::<_, Status>(self.registry().list_rollouts(request).await?.into_inner().rollouts)
+        };
+        let all = async || Ok::<_, Status>((list(filter).await?, list("").await?));
+        until_ok(all, |(matching, _all)| matching.len() == count).await.0
+    }
+
     pub async fn explain(&self, build: &Build) -> Explanation {
         let request = ExplainBuildRequest { uid: build.uid.clone(), ..Default::default() };
         self.tracker().explain_build(request).await.unwrap().into_inner().explanation.unwrap()

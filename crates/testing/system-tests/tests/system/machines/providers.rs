@@ -48,6 +48,7 @@ async fn a_node_claim_keeps_who_took_it_and_a_new_provider_explains_its_machine(
 
     let set = lab.create(&machines::machine_set(CLUSTER_API_1, "edge-workers", 1)).await;
     let mut stuck = machines::machine(&set, "stuck", MachineState::Provisioned);
+    stuck["spec"].as_object_mut().unwrap().remove("providerID");
     stuck["status"] = json!({"phase": "Provisioning"});
     let stuck = lab.create(&stuck).await;
     lab.create(&crd(PROVIDER, "ExampleMachine")).await;

@@ -2,6 +2,7 @@
 
 pub mod example;
 mod managed;
+mod rollouts;
 mod tracked;
 
 use muster_api::v1::{heartbeat_worker_response::Instruction, *};
