@@ -7,7 +7,7 @@ use muster_api::{
     v1::*,
 };
 use muster_sandbox::{
-    Service,
+    Service, Tool,
     manifests::{self, await_crd, crd, owned_by, stamp},
     pipelines::{self, TEKTON},
 };
@@ -16,13 +16,15 @@ use serde_json::{Value, json};
 
 use crate::harness::{Crds, FOREVER, Lab, binary, on_both_crds, until_ok, upstream};
 
+const ACTIONS: &str = "actions.github.com/v1alpha1";
 const ARGO: &str = "argoproj.io/v1alpha1";
 const JOB_SET: &str = "jobset.x-k8s.io/v1alpha2";
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 const OPENSHIFT: &str = "build.openshift.io/v1";
 
-/// Each kind, and the folder of its real CRD. OpenShift serves Builds from an aggregated API, which has no CRD.
-const KINDS: [(&str, &str, &str); 7] = [
+/// Each kind, and the folder of its real CRD. A kind with no folder always gets a minimal CRD.
+/// OpenShift serves Builds from an aggregated API, so they have no real one.
+const KINDS: [(&str, &str, &str); 8] = [
     (TEKTON, "PipelineRun", "tekton"),
     (TEKTON, "TaskRun", "tekton"),
     (ARGO, "Workflow", "argo-workflows"),
@@ -30,6 +32,7 @@ const KINDS: [(&str, &str, &str); 7] = [
     (JOB_SET, "JobSet", "jobset"),
     (KUEUE, "Workload", "kueue"),
     (OPENSHIFT, "Build", ""),
+    (ACTIONS, "EphemeralRunner", ""),
 ];
 
 fn object(api_version: &str, kind: &str, name: &str, spec: Value, status: Value) -> Value {
@@ -134,7 +137,41 @@ async fn runs_that_come_and_go_while_muster_is_dead_keep_their_causes(crds: Crds
         "{problems:#?}"
     );
 
+    runners_are_tracked_through_a_kill(&mut lab).await;
     queues_pools_and_schedules_are_tracked(&lab).await;
+}
+
+async fn runners_are_tracked_through_a_kill(lab: &mut Lab) {
+    let runner = |name: &str, script| {
+        let mut pod = manifests::pod_template(name, "Never", script);
+        (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) = (json!("v1"), json!("Pod"), json!(name));
+        pod
+    };
+    let mut gitlab = runner("gitlab", FOREVER);
+    gitlab["metadata"]["annotations"]["job.runner.gitlab.com/url"] = json!("https://git.example/web/shop/-/jobs/7");
+    let mut jenkins = runner("jenkins", &[("run-for", "0s"), ("exit-code", "137"), ("exit-reason", "OOMKilled")]);
+    jenkins["metadata"]["labels"]["jenkins"] = json!("slave");
+    jenkins["metadata"]["annotations"]["buildUrl"] = json!("https://ci.example/job/web/12/");
+    let spec = json!({"githubConfigUrl": "https://hub.example/web"});
+    let status = json!({"jobRepositoryName": "web/shop", "workflowRunId": 99, "jobDisplayName": "test"});
+
+    lab.kill(Service::KubeWatcher);
+    lab.kill(Service::BuildTracker);
+    let owner = lab.create(&object(ACTIONS, "EphemeralRunner", "github", spec, status)).await;
+    let github = owned_by(runner("github", &[("run-for", "0s")]), &owner);
+    for (pod, last_state) in [(gitlab, "running"), (jenkins, "terminated"), (github, "terminated")] {
+        let pod = lab.create(&pod).await;
+        lab.when_set(&pod, &format!("/status/containerStatuses/0/state/{last_state}")).await;
+        lab.delete(&pod).await;
+    }
+    lab.delete(&owner).await;
+    lab.restart(Service::KubeWatcher);
+    lab.restart(Service::BuildTracker);
+
+    assert_eq!(lab.build("gitlab", "FINISHED").await.url, "https://git.example/web/shop/-/jobs/7");
+    assert_eq!(lab.build("github", "FINISHED").await.url, "https://hub.example/web/shop/actions/runs/99");
+    let jenkins = lab.build("jenkins", "FAILED").await;
+    assert_eq!((&*jenkins.failure_reason, &*jenkins.url), ("OOMKilled", "https://ci.example/job/web/12/"));
 }
 
 async fn queues_pools_and_schedules_are_tracked(lab: &Lab) {
@@ -169,6 +206,42 @@ async fn queues_pools_and_schedules_are_tracked(lab: &Lab) {
     let schedule = async || lab.tracker().get_schedule(request.clone()).await.map(tonic::Response::into_inner);
     let schedule = until_ok(schedule, |schedule| schedule.last_success_time.is_some()).await;
     assert_eq!((schedule.reason.as_str(), schedule.next_run_time > schedule.last_run_time), ("OnTime", true));
+}
+
+#[tokio::test]
+#[ignore = "needs MUSTER_UPSTREAM_DIR"]
+async fn the_argo_command_retries_a_workflow_as_a_new_build_and_stops_that_one() {
+    let mut lab = Lab::prepare().await;
+    lab.install_real_crds("argo-workflows").await;
+    await_crd(&lab.cluster.client, ARGO, "Workflow").await.unwrap();
+    lab.start_all().await;
+    let argo = async |verb: &str| {
+        let mut command = tokio::process::Command::new(Tool::Argo.path().await.unwrap());
+        command.args([verb, "nightly", "--namespace=default"]).env_clear().env("KUBECONFIG", &lab.cluster.kubeconfig);
+        let output = command.output().await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+    };
+
+    let (began, ended) = (stamp(Timestamp::now() - std::time::Duration::from_secs(5)), stamp(Timestamp::now()));
+    let spec = json!({"entrypoint": "main", "templates": [{"name": "main", "container": {"image": "builder"}}]});
+    let node = json!({"id": "nightly", "name": "nightly", "templateName": "main", "type": "Pod", "phase": "Failed"});
+    let status = json!({"phase": "Failed", "startedAt": began, "finishedAt": ended, "nodes": {"nightly": node}});
+    let workflow = lab.create(&object(ARGO, "Workflow", "nightly", spec, status)).await;
+    let first = lab.build("nightly", "FAILED").await;
+
+    argo("retry").await;
+    let second = lab.build_where(&format!("retry_of = '{}'", first.uid)).await;
+    assert_eq!(second.end_time, None, "{second:?}");
+
+    // `argo stop` only asks. The controller then writes this verdict.
+    argo("stop").await;
+    let strategy = lab.when_set(&workflow, "/spec/shutdown").await["spec"]["shutdown"].take();
+    let message = format!("Stopped with strategy '{}'", strategy.as_str().unwrap());
+    let verdict = json!({"status": {"phase": "Failed", "message": message, "finishedAt": stamp(Timestamp::now())}});
+    let api = manifests::api_of(&lab.cluster.client, &workflow);
+    api.patch("nightly", &Default::default(), &kube::api::Patch::Merge(verdict)).await.unwrap();
+    assert_eq!(lab.build("nightly", "CANCELLED").await.uid, second.uid);
+    assert_eq!(lab.build("nightly", "FAILED").await.end_time, first.end_time);
 }
 
 #[test]

@@ -23,8 +23,7 @@ fn a_machine_gives_the_fault_of_its_own_infrastructure_machine() {
     assert_eq!(site.only::<Machines>().message, "It is not provisioned yet: 0 of 3 completed.");
     site.see(&failing("a", "there is no such image").owned_by(&stuck));
     assert_eq!(site.only::<Machines>().message, "It is not provisioned yet: there is no such image.");
-    site.see(&stuck.clone().set("status/phase", "Provisioned"))
-        .see(&failing("a", "it has stopped").owned_by(&stuck));
+    site.see(&stuck.clone().set("status/phase", "Provisioned")).see(&failing("a", "it has stopped").owned_by(&stuck));
     let message = "It is provisioned, but no Node has joined. Its provider reports a fault: it has stopped.";
     assert_eq!(site.only::<Machines>().message, message);
 }
