@@ -148,7 +148,19 @@ impl Departure {
         }
     }
 
-    /// The same, for a pod that went with the Node.
+    /// What the owner of a build that went with the Node can do. `None` if the advice of the build's cause fits.
+    pub fn advice(self) -> Option<&'static str> {
+        match self {
+            SpotInterruption => Some("Run it again. Keep builds that cannot be repeated off spot Nodes."),
+            Consolidation | Drift | Disrupted => Some(
+                "Run it again. The pod annotation karpenter.sh/do-not-disrupt: \"true\" makes Karpenter wait for it.",
+            ),
+            Rebooted | Shutdown | Maintenance => Some("Run it again."),
+            Cordoned | ScaleDown => None,
+        }
+    }
+
+    /// What happened to a Node, for a pod that went with it.
     pub fn describe_for_pod(self, node: &str) -> String {
         if self == Cordoned { format!("The Node {node} was cordoned and drained.") } else { self.describe(node) }
     }

@@ -58,7 +58,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         if !settings.empty {
             demo::add_nodes(client).await?;
             demo::populate(client).await?;
-            tokio::try_join!(demo::add_machines(client), demo::add_pipeline(client), demo::add_trouble(client))?;
+            tokio::try_join!(demo::add_machines(client), demo::add_pipeline(client))?;
             simulation.spawn(metal::run(client.clone()));
             simulation.spawn(demo::keep_building(client.clone()));
         }
@@ -88,7 +88,8 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     for replica in &mut replicas {
         replica.ready().await?;
     }
-    if cluster.is_some() && !settings.empty {
+    if let Some(ControlPlane { client, .. }) = cluster.as_ref().filter(|_| !settings.empty) {
+        simulation.spawn(demo::play_trouble(client.clone()));
         let mut health = MachineHealthClient::connect(replicas[Service::MachineHealth as usize].grpc.url()).await?;
         // The user may have named other namespaces to manage, and the rest of the demo is still worth seeing.
         if let Err(status) = health.create_machine_set(demo::machine_set("metal", 3)).await {

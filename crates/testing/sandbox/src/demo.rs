@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Client,
-    api::{Patch, PatchParams},
+    Api, Client, ResourceExt,
+    api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams},
 };
 use muster_api::v1::{CreateMachineSetRequest, HostImage, HostTemplate, MachineSet};
 use serde_json::{Value, json};
 
 use crate::{
     machines::{self, CLUSTER_API_1, METAL3, MachineState},
-    manifests::{Script, annotations, api_of, create, cron_job, job, node, workload},
+    manifests::{MISSING_TAG, Script, api_of, create, cron_job, job, node, workload},
     pipelines,
 };
 
@@ -68,28 +69,57 @@ pub async fn add_pipeline(client: &Client) -> anyhow::Result<()> {
         .map(drop)
 }
 
-/// A spot Node that its cloud is taking back, and a pool whose second revision cannot get its image.
-pub async fn add_trouble(client: &Client) -> anyhow::Result<()> {
-    let mut spot = node("node-4", Some(Duration::ZERO));
-    spot["spec"]["taints"] = json!([{"key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule"}]);
-    create(client, &spot).await?;
+/// Plays a spot interruption and then a failed rollout. Start this once Muster runs, so that it sees them happen.
+pub async fn play_trouble(client: Client) {
+    if let Err(error) = interrupt_spot_node(&client).await {
+        eprintln!("The demo has no spot interruption: {error:#}");
+    }
+    if let Err(error) = break_rollout(&client).await {
+        eprintln!("The demo has no failed rollout: {error:#}");
+    }
+}
 
+/// The cloud takes a spot Node back, and a running build with it.
+async fn interrupt_spot_node(client: &Client) -> anyhow::Result<()> {
+    let mut spot = node("node-4", None);
+    spot["spec"]["taints"] = json!([{"key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule"}]);
+    let spot = create(client, &spot).await?;
+    let mut package = job("package", &[("run-for", "forever"), ("log", "Packing 312 files\n")]);
+    package["spec"]["template"]["spec"]["nodeName"] = json!("node-4");
+    let package = create(client, &package).await?;
+    await_count(client, &package, "ready").await?;
+
+    let pods = Api::<Pod>::default_namespaced(client.clone());
+    for pod in pods.list(&ListParams::default().fields("spec.nodeName=node-4")).await? {
+        pods.evict(&pod.name_any(), &EvictParams::default()).await?;
+    }
+    await_count(client, &package, "failed").await?;
+    api_of(client, &spot).delete("node-4", &DeleteParams::default()).await?;
+    Ok(())
+}
+
+/// The second revision of a pool names an image that does not exist.
+async fn break_rollout(client: &Client) -> anyhow::Result<()> {
     let mut web = workload("Deployment", "web", 1, &[]);
     web["spec"]["template"]["spec"]["containers"][0]["image"] = json!("registry.example/web:v1");
-    let api = api_of(client, &create(client, &web).await?);
-    // The first revision needs its ReplicaSet, or there would be no second.
-    for _ in 0..300 {
-        if api.get("web").await?.data["status"]["availableReplicas"] == 1 {
-            break;
+    let web = create(client, &web).await?;
+    await_count(client, &web, "availableReplicas").await?;
+    let containers = json!([{"name": "main", "image": format!("registry.example/web:v2{MISSING_TAG}")}]);
+    let patch = Patch::Strategic(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
+    api_of(client, &web).patch("web", &PatchParams::apply("deploy-script"), &patch).await?;
+    Ok(())
+}
+
+/// Waits until a count in an object's status is 1.
+async fn await_count(client: &Client, object: &Value, count: &str) -> anyhow::Result<()> {
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    for _ in 0..600 {
+        if api_of(client, object).get(name).await?.data["status"][count] == 1 {
+            return Ok(());
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    let template = json!({
-        "metadata": {"annotations": annotations(&[("waiting", "ImagePullBackOff")])},
-        "spec": {"containers": [{"name": "main", "image": "registry.example/web:v2"}]},
-    });
-    api.patch("web", &PatchParams::default(), &Patch::Strategic(json!({"spec": {"template": template}}))).await?;
-    Ok(())
+    anyhow::bail!("the count {count} of {name} has not reached 1")
 }
 
 /// Two hosts, and a Cluster API cluster whose bootstrap has failed.

@@ -12,6 +12,8 @@ use serde_json::{Map, Value, json};
 
 /// The prefix of the annotations that script a pod or a host.
 pub const SCRIPT_PREFIX: &str = "sandbox.muster.dev/";
+/// The simulated kubelet cannot pull an image whose tag ends in this.
+pub(crate) const MISSING_TAG: &str = "-typo";
 
 /// Annotations, without their prefix, that tell the simulation what a pod's container or a host does.
 pub type Script<'a> = &'a [(&'a str, &'a str)];

@@ -10,13 +10,13 @@ use muster_api::{
         build::{FailureClass, Phase},
     },
 };
-use muster_causes::{CauseRule, Symptoms};
+use muster_causes::{CauseRule, Departure, Symptoms};
 use muster_domain_service::{Caller, ListOptions, Right, advise};
 use muster_text::path;
 use tonic::Status;
 
 use super::{Api, logs::failing_log};
-use crate::rules::evidence;
+use crate::rules::{deciding_attempt, evidence};
 
 /// Failures on one Node count as one incident if they are at most this far apart.
 const SAME_INCIDENT: Duration = Duration::from_secs(600);
@@ -37,11 +37,16 @@ impl Api {
             _ => build.obstacle.as_ref().and_then(|it| CauseRule::find(&it.reason, &Symptoms::of(&it.message))),
         };
         advise(&mut explanation, cause);
+        let departure = deciding_attempt::of(&build).and_then(|it| it.node_departure.parse::<Departure>().ok());
+        let is_of_infrastructure = build.failure_class() == FailureClass::Infrastructure;
+        if let Some(advice) = departure.filter(|_| is_of_infrastructure).and_then(Departure::advice) {
+            advice.clone_into(&mut explanation.advice);
+        }
         if let Some(choice) = failing_log(&build) {
             self.reader.add_failing_lines(caller, &choice, &mut explanation).await?;
         }
         let others = self.others_failed_on_node(caller, &build).await?;
-        if let Some(others) = others {
+        if let Some(others @ 1..) = others {
             let plural = if others == 1 { "" } else { "s" };
             explanation.summary +=
                 &format!(" The Node {} took {others} other build{plural} with it.", build.failure_node);

@@ -3,7 +3,7 @@
 use muster_api::{
     store::{ReplicaSetState, Revision},
     true_condition,
-    v1::{Rollout, WorkerPool},
+    v1::{Rollout, WorkerPool, rollout::Phase},
 };
 use muster_model::{
     Decision, Kind, Observed, RecordUid, Seen, View,
@@ -57,7 +57,8 @@ pub(super) fn follow<T: Workload>(
 
     let degraded_since = true_condition(&pool.conditions, "Degraded").and_then(|it| it.last_transition_time);
     let latest: Option<&Rollout> = updates.last().map(|update| &update.record).filter(|_| !Pools::is_ended(pool));
-    let preceding = latest.filter(|rollout| came_just_before(rollout, degraded_since));
+    let preceding =
+        latest.filter(|rollout| rollout.phase() == Phase::Stalled || came_just_before(rollout, degraded_since));
     pool.preceding_rollout = preceding.map(|rollout| rollout.summary.clone()).unwrap_or_default();
 
     let mut decision = Decision::default();

@@ -24,6 +24,9 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<
         KubeconfigError::Parse(_) => anyhow!("the kubeconfig cannot be parsed (`kubectl config view` says where)"),
         other => anyhow!("the kubeconfig cannot be read ({other})"),
     })?;
+    if kubeconfig.contexts.is_empty() {
+        bail!("the kubeconfig has no context; name another file with --kubeconfig or KUBECONFIG");
+    }
     let wanted = context.or(kubeconfig.current_context.as_deref()).unwrap_or_default().to_owned();
     if !kubeconfig.contexts.iter().any(|context| context.name == wanted) {
         let names: Vec<_> = kubeconfig.contexts.iter().map(|context| quote(&context.name)).collect();

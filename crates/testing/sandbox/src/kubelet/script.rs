@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::ResourceExt;
 use muster_text::parse_duration;
 
-use crate::manifests::SCRIPT_PREFIX;
+use crate::manifests::{MISSING_TAG, SCRIPT_PREFIX};
 
 /// What a pod's containers do.
 pub(super) struct Script<'a> {
@@ -63,6 +63,11 @@ impl<'a> Script<'a> {
             .and_then(|code| code.parse().ok())
             .or_else(|| self.number_in_command("exit"))
             .unwrap_or(0)
+    }
+
+    /// The image of the first container, if it cannot be pulled.
+    pub(super) fn missing_image(&self) -> Option<&'a String> {
+        self.spec.containers.first()?.image.as_ref().filter(|image| image.ends_with(MISSING_TAG))
     }
 
     /// The Node that the pod of a DaemonSet names in its affinity.

@@ -87,8 +87,10 @@ pub fn step(pod: &Pod, ready_nodes: &[String], now: Timestamp) -> Option<Action>
     }
     // A pod whose volume cannot be mounted shows nothing but ContainerCreating. Only an Event says why.
     let mounting = script.value("mount-error").map(|_| json!({"reason": "ContainerCreating"}));
+    let pulling =
+        |image| json!({"reason": "ImagePullBackOff", "message": format!("failed to pull {image}: not found")});
     let scripted = script.value("waiting").map(|reason| json!({"reason": reason, "message": "simulated"}));
-    if let Some(waiting) = scripted.or(mounting) {
+    if let Some(waiting) = scripted.or(mounting).or(script.missing_image().map(pulling)) {
         state.waiting.is_none().then_some(())?;
         return report("Pending", json!({"waiting": waiting}), json!(last), current.restart_count);
     }

@@ -72,7 +72,8 @@ async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothin
     let sandbox = Sandbox::new().unwrap();
     let (mut dev, printed) = dev(&sandbox, &[], Path::new("/nonexistent")).await;
     paste_until(&sandbox, &printed, "/ListBuilds", &["\"SUCCEEDED\"", "\"FAILED\""]).await;
-    paste_until(&sandbox, &printed, "/ListWorkers", &["\"READY\"", "\"queue\""]).await;
+    paste_until(&sandbox, &printed, "/ListBuilds", &["PipelineRun", "in a spot interruption. The pod package-"]).await;
+    paste_until(&sandbox, &printed, "/ListWorkers", &["\"READY\"", "\"queue\"", "web:v2-typo: not found"]).await;
     paste_until(
         &sandbox,
         &printed,
@@ -82,6 +83,8 @@ async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothin
     .await;
     paste_until(&sandbox, &printed, "/GetFleetStatus", &["\"DEGRADED\"", "the quota of 8 vCPUs"]).await;
     paste_until(&sandbox, &printed, "/ExplainBuild", &["\"transitions\"", "WORKLOAD"]).await;
+    let of_spot = printed.replace("explain build unit-tests-1", "explain build package");
+    paste_until(&sandbox, &of_spot, "explain build package", &["off spot Nodes"]).await;
     paste_until(&sandbox, &printed, "/SummarizeBuilds", &["\"consecutiveFailures\""]).await;
     paste_until(&sandbox, &printed, "get nodes,jobs,pods", &["node-3"]).await;
 

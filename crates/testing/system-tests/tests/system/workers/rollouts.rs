@@ -57,9 +57,8 @@ async fn a_rollout_and_its_rollback_are_on_record_though_muster_was_killed_for_b
 async fn wait_fails_as_soon_as_the_new_image_is_missing_and_says_what_changed() {
     let lab = Lab::start().await;
     let web = lab.deploy("web", 1, &[]).await;
-    let mut broken = template("registry.example/web:v2", "old");
-    broken["spec"]["template"]["metadata"] = json!({"annotations": {"sandbox.muster.dev/waiting": "InvalidImageName"}});
-    lab.patch(&web, broken).await;
-    lab.muster("wait rollout web").await.says(3, &["Revision 2 changed the image", "InvalidImageName"]);
+    lab.patch(&web, template("registry.example/web:v2-typo", "old")).await;
+    lab.muster("wait rollout web").await.says(3, &["Revision 2 changed the image", "v2-typo: not found"]);
+    lab.muster("explain pool/web").await.says(0, &["Just before", "Revision 2 changed the image"]);
     lab.muster("status").await.says(0, &["default/web", "Revision 2 changed the image"]);
 }
