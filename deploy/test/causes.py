@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cluster import IMAGE, create, get, job, kubectl, until
+from cluster import IMAGE, RUN_OUT_OF_MEMORY, create, get, job, kubectl, until
 
 
 class Case(NamedTuple):
@@ -47,7 +47,7 @@ CASES = {
         "fatal: no such repository",
     ),
     "oom": Case(
-        job("echo loading the index; sleep 1; exec dd if=/dev/zero of=/dev/null bs=200M"),
+        job(f"echo loading the index; {RUN_OUT_OF_MEMORY}"),
         "WORKLOAD OOMKilled",
         "OOMKilled at its memory limit of 32Mi",
         "loading the index",

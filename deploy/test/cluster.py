@@ -80,6 +80,11 @@ def muster(words):
     return run(ROOT / "target/debug/muster", *words.split())
 
 
+# containerd can miss an OOM kill that comes just after a container's start or just before its exit, and then reports
+# a plain exit with 137. So the shell pauses on both sides of it.
+RUN_OUT_OF_MEMORY = "sleep 1; dd if=/dev/zero of=/dev/null bs=200M; sleep 2; exit 137"
+
+
 def pod(script, image=IMAGE, **spec):
     container = {
         "name": "main",
@@ -133,7 +138,14 @@ class Release:
         return ""
 
     def build(self, namespace, condition):
-        return until(lambda: self.call("BuildTracker/ListBuilds", namespace=namespace, filter=condition)["builds"][0])
+        def matching(condition):
+            return self.call("BuildTracker/ListBuilds", namespace=namespace, filter=condition)
+
+        try:
+            return until(lambda: matching(condition)["builds"][0])
+        except AssertionError as error:
+            seen = [(build["name"], build["phase"], build["message"]) for build in matching("").get("builds", [])]
+            raise AssertionError(f"no build matches {condition}; there are {seen}") from error
 
     def sql(self, statements):
         psql = f"exec --namespace={self.name} --stdin {self.name}-postgres-0 --container=postgres -- psql -U postgres -Atq -v ON_ERROR_STOP=1 muster"

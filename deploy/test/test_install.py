@@ -18,6 +18,7 @@ from cluster import (
     CHART,
     PORTS,
     ROOT,
+    RUN_OUT_OF_MEMORY,
     Release,
     Watcher,
     add_storage,
@@ -99,7 +100,7 @@ class Install(unittest.TestCase):
         cases = {
             "passes": (job("sleep 1"), "phase = SUCCEEDED", "is SUCCEEDED"),
             "greedy": (
-                job("exec dd if=/dev/zero of=/dev/null bs=200M"),
+                job(RUN_OUT_OF_MEMORY),
                 "failure_reason = OOMKilled",
                 "OOMKilled at its memory limit of 32Mi",
             ),

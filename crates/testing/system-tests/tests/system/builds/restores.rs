@@ -44,10 +44,15 @@ async fn switchover_that_loses_nothing_pauses_nothing_and_a_loaded_dump_runs_no_
     lab.succeed("once", &image('b')).await;
     lab.no_jobs().await;
 
+    // The watcher would soon replay the Job's life. Until it does, only the pause keeps the build from running again.
+    lab.kill(Service::KubeWatcher);
     lab.kill(Service::StateStore);
     lab.backend.load_dump().await;
     lab.backend.restart().await;
     lab.build_where("series = once AND reconcile_error = 'effects are paused*'").await;
+    lab.restart(Service::KubeWatcher);
+    lab.build_where("series = once AND phase = SUCCEEDED").await;
+    lab.catch_up().await;
     let problems = lab.own_problem("the database has lost changes").await;
     assert_eq!(problems.iter().filter(|problem| problem["cause"].to_string().contains("are paused")).count(), 1);
     assert_eq!(pods.count(&lab, "once").await, 1);
