@@ -5,15 +5,15 @@ use muster_model::{column::Shown, kinds::AnyRecord};
 
 use crate::{
     table::{Cell, Table},
-    terminal::{Terminal, Tone, brief},
+    terminal::{Tone, brief},
 };
 
 /// A table of records. It can be printed in parts, as a watch does.
 pub(crate) struct RecordTable {
     pub shows_namespaces: bool,
     pub is_wide: bool,
-    /// True until the headings have been added.
-    pub needs_headings: bool,
+    pub shows_labels: bool,
+    pub shows_headings: bool,
     pub table: Table,
 }
 
@@ -28,15 +28,14 @@ impl RecordTable {
             row.extend(own.wide);
             row.extend([("UID", Shown::Text(header.uid)), ("MESSAGE", Shown::Text(header.message))]);
         }
-        if std::mem::take(&mut self.needs_headings) {
-            self.table.row(row.iter().map(|(heading, _)| Cell::new(Tone::Strong, heading)));
+        let labels = header.labels.iter().filter(|_| self.shows_labels).map(|(key, value)| format!("{key}={value}"));
+        let labels = labels.collect::<Vec<_>>().join(",");
+        row.extend(self.shows_labels.then_some(("LABELS", Shown::Text(&labels))));
+        if !self.table.has_headings() {
+            let headings: Vec<_> = row.iter().map(|(heading, _)| *heading).collect();
+            self.table = if self.shows_headings { Table::new(&headings) } else { Table::unheaded(&headings) };
         }
         self.table.row(row.into_iter().map(|(_, value)| cell(value, now).or_dash()));
-    }
-
-    /// The rows that were added since the last call.
-    pub fn render(&mut self, terminal: Terminal) -> String {
-        self.table.render(terminal)
     }
 }
 

@@ -8,8 +8,8 @@ use muster_model::kinds::Record;
 use prost::Message;
 
 use crate::{
+    pick::Subject,
     reach::Target,
-    select::Subject,
     session::Session,
     terminal::{Terminal, Tone, print},
 };
@@ -65,9 +65,16 @@ impl Control {
         request: impl FnOnce(R) -> Q,
     ) -> anyhow::Result<R> {
         let pick = self.subject.pick()?;
-        ensure!(pick.kind.is_none_or(|kind| kind == R::INFO), "this verb is only for {}", R::INFO.plural);
+        ensure!(pick.kind().is_none_or(|kind| kind == R::INFO), "this verb is only for {}", R::INFO.plural);
         let session = Session::open(&self.target).await?;
-        let (request, mut tries) = (request(R::decode(&pick.find(R::INFO, &session).await?.to_bytes()[..])?), 1);
+        let record = pick.find(&[R::INFO], &session).await?;
+        ensure!(
+            record.info() == R::INFO,
+            "this verb is only for {}, and that is the {}",
+            R::INFO.plural,
+            record.title()
+        );
+        let (request, mut tries) = (request(R::decode(&record.to_bytes()[..])?), 1);
         loop {
             match session.call(R::INFO.service, method, request.clone()).await {
                 Err(error) if error.is_transient() && tries < TRIES => tokio::time::sleep(Duration::from_secs(1)).await,

@@ -1,7 +1,9 @@
 //! What the verbs add to the table of kinds in `muster_model::kinds`.
 
-use muster_api::v1::MachineSet;
-use muster_model::kinds::{AnyRecord, KindInfo, Record};
+use muster_model::{
+    Kind,
+    kinds::{AnyRecord, KindInfo, Pools, Sets},
+};
 use serde_json::Value;
 
 use crate::json;
@@ -13,7 +15,11 @@ pub(crate) const LIVE: &str = "phase != DELETED AND phase != LOST";
 
 /// The counts that a manifest must give, because reading a missing one as 0 would take away what is running.
 pub(crate) fn required_counts(kind: &KindInfo) -> &'static [&'static str] {
-    if kind == MachineSet::INFO { &["replicas"] } else { &[] }
+    match kind.name {
+        Sets::NAME => &["replicas"],
+        Pools::NAME => &["desired"],
+        _ => &[],
+    }
 }
 
 /// A record as JSON, with the name of its message as `kind`.
@@ -58,8 +64,8 @@ mod tests {
             }
             assert_eq!(shape(format!("Explain{message}Request"), ""), shape("ExplainBuildRequest".into(), ""));
         }
-        for message in ["MachineSet", "MachineHealthPolicy"] {
-            for verb in ["Get", "Create", "Update"] {
+        for message in ["MachineSet", "MachineHealthPolicy", "WorkerPool"] {
+            for verb in ["Get", "Update"].into_iter().chain((message != "WorkerPool").then_some("Create")) {
                 let model = shape(format!("{verb}BuildDefinitionRequest"), "BuildDefinition");
                 assert_eq!(shape(format!("{verb}{message}Request"), message), model);
             }

@@ -4,14 +4,17 @@
 
 mod check;
 mod columns;
+pub mod complete;
 mod control;
 mod explain;
 mod freshness;
 mod get;
 pub mod json;
 mod kind;
+mod kubectl;
 mod logs;
 mod manifest;
+mod pick;
 pub mod reach;
 mod select;
 mod session;
@@ -37,6 +40,7 @@ pub enum Verb {
     /// List records, or watch them change
     Get(get::Get),
     /// Say why a record is in its state, with its timeline and trace
+    #[command(visible_alias = "describe")]
     Explain(explain::Explain),
     /// Print the log that was captured when a container of a build or a worker failed
     Logs(logs::Logs),
@@ -44,15 +48,17 @@ pub enum Verb {
     Excerpt(logs::Excerpt),
     /// Count and time builds, by series or by day
     Summary(summary::Summary),
-    /// Wait for a build to succeed, a pool to be ready or a fleet to be available
+    /// Wait for a build or a rollout to succeed, a pool to be ready or a fleet to be available
     #[command(
         after_help = "It exits with 0 if that happens, 3 if it fails, 4 if time runs out, and 1 on any other error."
     )]
     Wait(wait::Wait),
-    /// Create or update the definitions, sets and policies in files
+    /// Create or update the definitions, sets, policies and pools in files
     Apply(manifest::Apply),
     /// Print definitions, sets and policies as files for `muster apply`
     Export(manifest::Export),
+    /// Delete a definition, a set, a policy or a managed machine
+    Delete(manifest::Delete),
     /// Cancel a managed build
     Cancel(control::Control),
     /// Build a managed build's definition again
@@ -79,6 +85,7 @@ impl Verb {
             Self::Wait(wait) => wait.run().await,
             Self::Apply(apply) => apply.run().await.map(done),
             Self::Export(export) => export.run().await.map(done),
+            Self::Delete(delete) => delete.run().await.map(done),
             Self::Cancel(control) => control.cancel().await.map(done),
             Self::Retry(control) => control.retry().await.map(done),
             Self::Stop(control) => control.stop().await.map(done),

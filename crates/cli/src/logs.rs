@@ -13,10 +13,11 @@ use muster_api::{
 };
 use muster_logs::{CleanLog, EXCERPT_CHARS};
 use muster_model::kinds::Record;
+use prost::Message;
 
 use crate::{
+    pick::{Subject, attempt_of_pod},
     reach::Target,
-    select::Subject,
     session::Session,
     terminal::{Tone, escape_lines, print, remark},
     text_file,
@@ -52,10 +53,12 @@ impl Logs {
     pub(crate) async fn run(&self) -> anyhow::Result<()> {
         let (pick, session) = (self.subject.pick()?, Session::open(&self.target).await?);
         let kinds = [Build::INFO, Worker::INFO];
-        let kind = pick.kind_among(&kinds, &session).await?;
-        ensure!(kinds.contains(&kind), "only builds and workers have logs");
+        ensure!(pick.kind().is_none_or(|kind| kinds.contains(&kind)), "only builds and workers have logs");
+        let record = pick.find(&kinds, &session).await?;
+        let kind = record.info();
         ensure!(kind == Build::INFO || self.attempt.is_none(), "a worker has one pod, so --attempt is only for builds");
-        let record = pick.find(kind, &session).await?;
+        let build = (kind == Build::INFO).then(|| Build::decode(&record.to_bytes()[..])).transpose()?;
+        let named_attempt = build.and_then(|build| attempt_of_pod(&build, &pick.name));
 
         // The request for a worker's log has the same fields, apart from the attempt.
         let request = GetBuildLogRequest {
@@ -65,7 +68,7 @@ impl Logs {
             container: self.container.clone().unwrap_or_default(),
             previous: self.previous,
             tail_lines: self.tail.and_then(|lines| lines.try_into().ok()),
-            attempt: self.attempt.unwrap_or(0),
+            attempt: self.attempt.or(named_attempt).unwrap_or(0),
             name: String::new(),
         };
         let log: ContainerLog = match session.call(kind.service, &format!("Get{}Log", kind.message), request).await {

@@ -179,10 +179,20 @@ fn survey(words: &str, sick_machines: u64) -> Survey {
 }
 
 fn table(build: &Build, is_wide: bool) -> String {
-    let mut table = RecordTable { shows_namespaces: is_wide, is_wide, needs_headings: true, table: Table::default() };
+    table_on(PIPE, build, is_wide)
+}
+
+fn table_on(terminal: Terminal, build: &Build, is_wide: bool) -> String {
+    let mut table = RecordTable {
+        shows_namespaces: is_wide,
+        is_wide,
+        shows_labels: false,
+        shows_headings: true,
+        table: Table::default(),
+    };
     table.add(build, now());
     table.add(&Build { name: "new".into(), phase: build::Phase::Pending.into(), ..Default::default() }, now());
-    table.render(PIPE)
+    table.table.render(terminal)
 }
 
 const OOM: &str =
@@ -234,6 +244,18 @@ fn tables_are_aligned() {
         "tables",
         &[table(&failed_build("link-7", OOM), false), table(&failed_build("link-7", OOM), true), summary].join("\n"),
     );
+}
+
+#[test]
+fn tables_fit_the_terminal_and_keep_the_name_whole_for_as_long_as_they_can() {
+    let build = Build { reason: "BackoffLimitExceeded".into(), ..failed_build("integration-tests-7", OOM) };
+    for (width, is_wide) in (50..300).flat_map(|width| [(width, false), (width, true)]) {
+        let text = table_on(Terminal { colour: false, width: Some(width) }, &build, is_wide);
+        assert!(text.lines().all(|line| line.chars().count() <= width), "{width}\n{text}");
+        assert!(text.contains("integration-tests-7 ") && text.contains("AGE"), "{width}\n{text}");
+    }
+    let on = |width, is_wide| table_on(Terminal { colour: false, width: Some(width) }, &build, is_wide);
+    check("fitted", &[on(80, false), on(120, false), on(160, true)].join("\n"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, IsTerminal, Write},
+    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
@@ -164,8 +165,18 @@ pub fn print_findings(text: &str) -> io::Result<()> {
     print(text).or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
+static IS_SILENT: AtomicBool = AtomicBool::new(false);
+
+/// Drops all later remarks, as while a shell completes a word.
+pub(crate) fn silence_remarks() {
+    IS_SILENT.store(true, Ordering::Relaxed);
+}
+
 /// Writes a remark to standard error.
 pub fn remark(tone: Tone, text: &str) {
+    if IS_SILENT.load(Ordering::Relaxed) {
+        return;
+    }
     io::stderr().write_all(Terminal::stderr().wrap(0, tone, text).as_bytes()).ok();
 }
 

@@ -10,16 +10,19 @@ use anyhow::{anyhow, bail, ensure};
 use muster_api::{Time, holds, v1::*};
 use muster_model::{
     Kind,
-    kinds::{AnyRecord, Builds, Fleets, Pools, Record, Rollouts, ready_count, with_termination_message},
+    kinds::{
+        AnyRecord, Builds, Definitions, Fleets, KindInfo, Pools, Record, Rollouts, ready_count,
+        with_termination_message,
+    },
 };
 use tokio::time::{Instant, sleep};
 
 use crate::{
     explain::sentence,
     freshness, now,
+    pick::{Pick, Subject, namesakes_to_list, newest},
     reach::Target,
-    select::{Pick, Subject, namesakes_to_list, newest},
-    session::Session,
+    session::{CallError, Session},
     terminal::{Terminal, Tone, brief, print, remark, shorten},
 };
 
@@ -111,6 +114,22 @@ impl Awaited for Build {
     }
 }
 
+impl Awaited for BuildDefinition {
+    fn judge(&self, _: Time) -> (Verdict, String) {
+        let verdict = match self.phase() {
+            build_definition::Phase::Ready => Verdict::Passed,
+            build_definition::Phase::Failed | build_definition::Phase::Deleted => Verdict::Failed,
+            _ => Verdict::Open,
+        };
+        (verdict, sentence(self))
+    }
+
+    /// Until Muster has decided on the latest edit, the phase is that of the earlier inputs.
+    fn passes_from(&self) -> Option<Time> {
+        self.edit_time
+    }
+}
+
 impl Awaited for WorkerPool {
     fn judge(&self, _: Time) -> (Verdict, String) {
         let (title, ready) = (self.title(), ready_count(self));
@@ -199,20 +218,23 @@ impl Wait {
     pub(crate) async fn run(&self) -> anyhow::Result<ExitCode> {
         let (pick, session) = (self.subject.pick()?, Session::open(&self.target).await?);
         ensure!(
-            self.fail_after.is_none() || pick.kind == Some(Rollout::INFO),
+            self.fail_after.is_none() || pick.kind() == Some(Rollout::INFO),
             "--fail-after is only for `wait rollout`; use --timeout"
         );
         let latest = "Muster has not answered.".to_owned();
         let mut progress = Progress { terminal: Terminal::stderr(), began: Instant::now(), quiet: self.quiet, latest };
         let waiting = async {
-            match pick.kind.map(|kind| kind.name) {
-                Some(Builds::NAME) => until_decided::<Build>(&pick, &session, self.fail_after, &mut progress).await,
-                Some(Pools::NAME) => until_decided::<WorkerPool>(&pick, &session, self.fail_after, &mut progress).await,
-                Some(Rollouts::NAME) => until_decided::<Rollout>(&pick, &session, self.fail_after, &mut progress).await,
-                Some(Fleets::NAME) => {
-                    until_decided::<FleetStatus>(&pick, &session, self.fail_after, &mut progress).await
-                }
-                _ => bail!("wait for `build NAME`, `pool NAME`, `rollout POOL`, `fleet` or `fleet NAME`"),
+            let kind = awaited_kind(&pick, &session, &mut progress).await;
+            let (pick, session, fail_after, progress) = (&pick, &session, self.fail_after, &mut progress);
+            match kind.name {
+                Builds::NAME => until_decided::<Build>(pick, session, fail_after, progress).await,
+                Definitions::NAME => until_decided::<BuildDefinition>(pick, session, fail_after, progress).await,
+                Pools::NAME => until_decided::<WorkerPool>(pick, session, fail_after, progress).await,
+                Rollouts::NAME => until_decided::<Rollout>(pick, session, fail_after, progress).await,
+                Fleets::NAME => until_decided::<FleetStatus>(pick, session, fail_after, progress).await,
+                _ => bail!(
+                    "wait for `build NAME`, `definition NAME`, `pool NAME`, `rollout POOL`, `fleet` or `fleet NAME`"
+                ),
             }
         };
         let limit = self.timeout.unwrap_or(Duration::MAX);
@@ -229,6 +251,26 @@ impl Wait {
         };
         remark(Tone::Bad, &words);
         Ok(ExitCode::from(code))
+    }
+}
+
+/// The kind that was named, or else a build. A name that only a definition has means that definition.
+async fn awaited_kind(pick: &Pick, session: &Session, progress: &mut Progress) -> &'static KindInfo {
+    let named = pick.noun.filter(|noun| noun.kind != Build::INFO || noun.object.is_some());
+    if let Some(noun) = named {
+        return noun.kind;
+    }
+    loop {
+        match pick.look(Build::INFO, session).await {
+            Err(error) if error.downcast_ref().is_some_and(CallError::is_transient) => {
+                progress.show(format!("Trying again: {error}"));
+                sleep(POLL).await;
+            }
+            Ok(None) if matches!(pick.look(BuildDefinition::INFO, session).await, Ok(Some(_))) => {
+                return BuildDefinition::INFO;
+            }
+            _ => return Build::INFO,
+        }
     }
 }
 

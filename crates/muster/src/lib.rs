@@ -9,8 +9,13 @@ mod store;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::env::{CompleteEnv, Shells};
 use muster_model::{feed::GAP, kinds};
+
+/// The script of `muster completions` sets this to the name of its shell when it asks for completions.
+const COMPLETE_VARIABLE: &str = "MUSTER_COMPLETE";
 
 /// Two fifths of the services' time go to the system's allocator otherwise.
 #[global_allocator]
@@ -39,7 +44,9 @@ enum Command {
     /// Tell the store about a restored database or a replaced cluster
     #[command(subcommand)]
     Store(Box<store::Command>),
-    /// Print a script that completes these commands in a shell
+    /// Print the version of this command
+    Version,
+    /// Print a script that completes verbs, flags, kinds, namespaces and names in a shell
     #[command(visible_alias = "completion")]
     Completions {
         /// The shell
@@ -79,6 +86,8 @@ fn writers() -> Vec<muster_state_store::Writer> {
 /// Runs the command line of this process.
 #[tokio::main]
 pub async fn main() -> ExitCode {
+    let with_completers = || muster_cli::complete::with_completers(Command::command());
+    CompleteEnv::with_factory(with_completers).var(COMPLETE_VARIABLE).complete();
     let arguments = muster_cli::arguments(std::env::args_os());
     let matches = name_values_after_variables(Command::command()).get_matches_from(arguments);
     run(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
@@ -105,9 +114,11 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::GenerateSecret(settings) => secret::run(settings).await,
         Command::Ping(settings) => ping::run(settings).await,
         Command::Store(command) => store::run(*command).await,
+        Command::Version => Ok(muster_cli::terminal::print(&Command::command().render_version())?),
         Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "muster", &mut script);
+            let (shells, mut script) = (Shells::builtins(), Vec::new());
+            let shell = shells.completer(&shell.to_string()).context("that shell has no completion")?;
+            shell.write_registration(COMPLETE_VARIABLE, "muster", "muster", "muster", &mut script)?;
             Ok(muster_cli::terminal::print(&String::from_utf8_lossy(&script))?)
         }
     };

@@ -17,8 +17,8 @@ use crate::{
     json::{Format, to_value},
     kind::record_value,
     now,
+    pick::Subject,
     reach::Target,
-    select::Subject,
     session::Session,
     terminal::{Terminal, print},
 };
@@ -46,9 +46,9 @@ fn parse_template(text: &str) -> Result<String, &'static str> {
 impl Explain {
     pub(crate) async fn run(&self) -> anyhow::Result<()> {
         let (pick, session) = (self.subject.pick()?, Session::open(&self.target).await?);
-        let kind = pick.kind_among(&[Build::INFO, Worker::INFO, Machine::INFO, WorkerPool::INFO], &session).await?;
         let view = View { terminal: Terminal::stdout(), now: now(), trace_url: self.trace_url.as_deref() };
-        let record = pick.find(kind, &session).await?;
+        let record = pick.find(&[Build::INFO, Worker::INFO, Machine::INFO, WorkerPool::INFO], &session).await?;
+        let kind = record.info();
         let (value, text) = match kind.name {
             Builds::NAME => ask(&session, &*record, |answer| view.build(answer)).await?,
             Workers::NAME => ask(&session, &*record, |answer| view.worker(answer)).await?,

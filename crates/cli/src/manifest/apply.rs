@@ -1,29 +1,26 @@
-//! `muster apply`: check every change with Muster, show them all, and only then make them.
+//! `muster apply`: make the records what some files declare.
 
-use std::{collections::BTreeSet, fmt::Debug, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, fmt::Debug, path::PathBuf};
 
-use anyhow::{Context, bail, ensure};
-use futures::future::LocalBoxFuture;
+use anyhow::{Context, anyhow, bail, ensure};
 use muster_api::{
     error::Fault,
-    v1::{BuildDefinition, GetBuildDefinitionRequest, MachineHealthPolicy, MachineSet},
+    v1::{BuildDefinition, GetBuildDefinitionRequest, MachineHealthPolicy, MachineSet, WorkerPool},
 };
-use muster_model::kinds::Record;
+use muster_filter::Selector;
+use muster_model::kinds::{AnyRecord, Record};
 use muster_text::{parse_namespace, quote};
 use prost::Message;
 use prost_reflect::{DynamicMessage, Value};
 use prost_types::FieldMask;
-use similar::{ChangeTag, TextDiff};
 
-use super::{Declared, read};
-use crate::{
-    json::descriptor,
-    reach::Target,
-    session::{CallError, Session},
-    terminal::{Terminal, Tone, print},
+use super::{
+    Declared,
+    change::{Change, Consent, persist, wiping},
+    delete::{Deleter, has_ended},
+    prune, read,
 };
-
-const TRIES: u32 = 6;
+use crate::{json::descriptor, reach::Target, session::Session};
 
 /// The arguments of `muster apply`.
 #[derive(clap::Args)]
@@ -34,12 +31,14 @@ pub struct Apply {
     /// The namespace for documents that have none [default: the context's]
     #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<String>,
-    /// Have Muster check the changes, show them, and make none
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "server", value_parser = ["server", "client"], hide_possible_values = true, value_name = "server")]
-    dry_run: Option<String>,
-    /// Go ahead with changes that wipe hosts, or let remediation wipe them
-    #[arg(long)]
-    allow_wipe: bool,
+    /// Also delete the definitions, sets and policies that match -l and are in no file, within the files' namespaces
+    #[arg(long, requires = "selector")]
+    prune: bool,
+    /// The labels of what --prune may delete, such as app=shop. Every document must have them
+    #[arg(short = 'l', long, value_parser = prune::parse_selector, requires = "prune")]
+    selector: Option<Selector>,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     target: Target,
 }
@@ -66,38 +65,24 @@ struct Update<R: Message + Default + Debug> {
     validate_only: bool,
 }
 
-/// What one document asks for.
-struct Change<'a> {
-    title: String,
-    /// The record as YAML, before and after.
-    before: Option<String>,
-    after: String,
-    /// The hosts at risk, in a sentence.
-    wipe: Option<String>,
-    /// Makes it, and returns which hosts that put at risk.
-    make: LocalBoxFuture<'a, anyhow::Result<Option<String>>>,
-}
-
 impl Apply {
     pub(crate) async fn run(&self) -> anyhow::Result<()> {
-        let mut documents = Vec::new();
-        for path in &self.files {
-            documents.extend(read::documents(path)?);
-        }
+        let documents = read::all(&self.files)?;
         ensure!(!documents.is_empty(), "there is no document to apply; `muster export` shows the form");
-        let (session, terminal) = (Session::open(&self.target).await?, Terminal::stdout());
-        let (mut changes, mut titles) = (Vec::new(), BTreeSet::new());
+        let session = Session::open(&self.target).await?;
+        let (mut changes, mut declared, mut titles) = (Vec::new(), Vec::new(), BTreeSet::new());
         for document in &documents {
-            let change = match document.kind.as_str() {
+            let planned = match document.kind.as_str() {
                 "BuildDefinition" => self.plan::<BuildDefinition>(&session, document).await,
                 "MachineSet" => self.plan::<MachineSet>(&session, document).await,
                 "MachineHealthPolicy" => self.plan::<MachineHealthPolicy>(&session, document).await,
-                other => Err(anyhow::anyhow!(
-                    "kind must be BuildDefinition, MachineSet or MachineHealthPolicy, not {}",
+                "WorkerPool" => self.plan::<WorkerPool>(&session, document).await,
+                other => Err(anyhow!(
+                    "kind must be BuildDefinition, MachineSet, MachineHealthPolicy or WorkerPool, not {}",
                     quote(other)
                 )),
             };
-            let change = change.with_context(|| format!("nothing was changed: {}", document.origin))?;
+            let (record, change) = planned.with_context(|| format!("nothing was changed: {}", document.origin))?;
             ensure!(
                 titles.insert(change.title.clone()),
                 "nothing was changed: {}: the {} is declared twice",
@@ -105,64 +90,48 @@ impl Apply {
                 change.title
             );
             changes.push(change);
+            declared.push(record);
         }
-
-        let is_refused =
-            !self.allow_wipe && self.dry_run.is_none() && changes.iter().any(|change| change.wipe.is_some());
-        for Change { title, before, after, mut wipe, make } in changes {
-            let is_same = before.as_ref() == Some(&after);
-            let is_made = !is_same && !is_refused && self.dry_run.is_none();
-            if is_made {
-                wipe = make.await.with_context(|| format!("stopped at the {title}, and it is safe to apply again"))?;
-            }
-            let deed = if before.is_some() { "updated" } else { "created" };
-            let outcome = if is_same {
-                "is unchanged".to_owned()
-            } else {
-                format!("{} {deed}", if is_made { "was" } else { "would be" })
-            };
-            let mut text = format!("{} {outcome}\n", terminal.paint(Tone::Strong, &title));
-            text += &diff(&before.unwrap_or_default(), &after, terminal);
-            text.extend(wipe.map(|wipe| terminal.wrap(2, Tone::Bad, &wipe)));
-            print(&text)?;
+        if let Some(selector) = self.selector.as_ref().filter(|_| self.prune) {
+            let deleter = Deleter { session: &session, consent: &self.consent, keeps_hosts: false };
+            changes.extend(prune::plan(&declared, selector, deleter).await.context("nothing was changed")?);
         }
-        ensure!(!is_refused, "nothing was changed, because hosts would be wiped; give --allow-wipe to go ahead");
-        Ok(())
+        self.consent.carry_out(changes).await
     }
 
+    /// The record that a document declares, and the change that makes it so.
     async fn plan<'a, R: Declared>(
-        &self,
+        &'a self,
         session: &'a Session,
         document: &read::Document,
-    ) -> anyhow::Result<Change<'a>> {
+    ) -> anyhow::Result<(Box<dyn AnyRecord>, Change<'a>)> {
         let wanted: R = document.record(self.namespace.as_deref(), &session.found.namespace)?;
-        let (title, after, old) = (wanted.title(), wanted.yaml()?, current(session, &wanted).await?);
+        self.selector.iter().try_for_each(|selector| prune::check_chosen(&wanted, selector))?;
+        let (title, after, old) = (wanted.title(), Some(wanted.yaml()?), current(session, &wanted).await?);
         let before = old.as_ref().map(R::yaml).transpose()?;
         let mut wipe = None;
-        if before.as_ref() != Some(&after) {
-            wipe = wiping(&write(session, &wanted, old.as_ref().map(|_| ""), "", true).await?);
+        if before != after {
+            wipe = wiping(&write(session, &wanted, old.as_ref().map(|_| ""), "", true).await?)?;
         }
-        Ok(Change {
-            title,
-            before: before.clone(),
-            after,
-            wipe,
-            make: Box::pin(make(session, wanted, before, self.allow_wipe)),
-        })
+        let make = Box::pin(make(session, wanted.clone(), before.clone(), &self.consent));
+        Ok((Box::new(wanted), Change { title, before, after, wipe, make }))
     }
 }
 
 async fn current<R: Declared>(session: &Session, wanted: &R) -> anyhow::Result<Option<R>> {
     let (namespace, name) = (wanted.header().namespace.to_owned(), wanted.header().name.to_owned());
     let request = GetBuildDefinitionRequest { cluster: session.cluster.clone(), namespace, name, uid: String::new() };
-    match session.call::<_, R>(R::INFO.service, &format!("Get{}", R::INFO.message), request).await {
+    let found = match session.call::<_, R>(R::INFO.service, &format!("Get{}", R::INFO.message), request).await {
         Ok(found) if found.header().phase == "DELETING" => {
             bail!("the {} is being deleted; apply it once it has gone", found.title())
         }
-        Ok(found) => Ok(Some(found).filter(|found| found.header().phase != "LOST")),
-        Err(error) if error.fault() == Some(Fault::NotFound) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
+        Ok(found) => Some(found).filter(|found| !has_ended(found)),
+        Err(error) if error.fault() == Some(Fault::NotFound) => None,
+        Err(error) => return Err(error.into()),
+    };
+    let can_be_created = R::INFO != WorkerPool::INFO;
+    ensure!(found.is_some() || can_be_created, "there is no {}; create its Deployment first", wanted.title());
+    Ok(found)
 }
 
 /// Updates the record if there is an etag, even an empty one. Otherwise creates it.
@@ -178,7 +147,7 @@ async fn write<R: Declared>(
     record.try_set_field_by_name("etag", Value::String(etag.unwrap_or_default().to_owned()))?;
     let (record, service) = (Some(record.transcode_to::<R>()?), R::INFO.service);
     Ok(if etag.is_some() {
-        let update_mask = Some(FieldMask { paths: vec!["*".to_owned()] });
+        let update_mask = Some(FieldMask { paths: wanted.update_mask() });
         session
             .call(service, &format!("Update{}", R::INFO.message), Update { record, update_mask, validate_only })
             .await?
@@ -188,15 +157,15 @@ async fn write<R: Declared>(
     })
 }
 
-/// An etag also moves with a record's status, so a stale one is tried again, for as long as the diff still holds.
+/// Makes a change, for as long as the diff that was shown still holds.
 async fn make<R: Declared>(
     session: &Session,
     wanted: R,
     before: Option<String>,
-    allow_wipe: bool,
+    consent: &Consent,
 ) -> anyhow::Result<Option<String>> {
     let (request_id, mut wipe) = (uuid::Uuid::new_v4().to_string(), None);
-    let mut attempt = async || {
+    persist(async || {
         let old = current(session, &wanted).await?;
         let found = old.as_ref().map(R::yaml).transpose()?;
         if found == Some(wanted.yaml()?) {
@@ -204,47 +173,9 @@ async fn make<R: Declared>(
         }
         ensure!(found == before, "someone else has just changed it");
         let etag = old.as_ref().map(|old| old.header().etag);
-        wipe = wiping(&write(session, &wanted, etag, &request_id, true).await?);
-        if let Some(wipe) = wipe.as_ref().filter(|_| !allow_wipe) {
-            bail!("it now needs --allow-wipe. {wipe}");
-        }
-        Ok(wiping(&write(session, &wanted, etag, &request_id, false).await?))
-    };
-    let is_transient = |error: &CallError| error.is_transient() || error.fault() == Some(Fault::StaleEtag);
-    for _ in 1..TRIES {
-        match attempt().await {
-            Err(error) if error.downcast_ref().is_some_and(is_transient) => {
-                tokio::time::sleep(Duration::from_millis(300)).await
-            }
-            outcome => return outcome,
-        }
-    }
-    attempt().await
-}
-
-fn wiping<R: Declared>(answer: &R) -> Option<String> {
-    let hosts: Vec<_> = answer.affected_hosts().iter().map(|host| host.name.as_str()).collect();
-    let lead =
-        if R::INFO == MachineSet::INFO { "This wipes the hosts" } else { "This lets remediation wipe the hosts" };
-    (!hosts.is_empty()).then(|| format!("{lead}: {}", hosts.join(", ")))
-}
-
-fn diff(before: &str, after: &str, terminal: Terminal) -> String {
-    let (diff, mut hunks) =
-        (TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(before, after), Vec::new());
-    for group in diff.grouped_ops(2) {
-        let lines = group.iter().flat_map(|operation| diff.iter_changes(operation)).map(|change| {
-            let tone = match change.tag() {
-                ChangeTag::Delete => Tone::Bad,
-                ChangeTag::Insert => Tone::Good,
-                ChangeTag::Equal => Tone::Faint,
-            };
-            format!(
-                "  {}\n",
-                terminal.paint(tone, &format!("{} {}", change.tag(), change.value().trim_end_matches('\n')))
-            )
-        });
-        hunks.push(lines.collect::<String>());
-    }
-    hunks.join("    …\n")
+        wipe = wiping(&write(session, &wanted, etag, &request_id, true).await?)?;
+        consent.check(wipe.as_ref())?;
+        wiping(&write(session, &wanted, etag, &request_id, false).await?)
+    })
+    .await
 }

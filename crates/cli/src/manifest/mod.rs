@@ -1,19 +1,22 @@
-//! Definitions, sets and policies as files: `muster export`, and what it shares with `muster apply`.
+//! Definitions, sets, policies and pools as files: `muster export`, and what it shares with `apply` and `delete`.
 
 mod apply;
+mod change;
+mod delete;
+mod prune;
 mod read;
 
 use anyhow::bail;
-use muster_api::v1::{BuildDefinition, MachineHealthPolicy, MachineSet, ObjectReference};
+use muster_api::v1::{BuildDefinition, MachineHealthPolicy, MachineSet, WorkerPool};
 use muster_model::{
     Kind,
-    kinds::{self, AnyRecord, Definitions, Policies, Record, Sets},
+    kinds::{self, AnyRecord, Definitions, Policies, Pools, Record, Sets},
 };
 use serde_json::{Value, json};
 
 use crate::{
     json::{descriptor, json_text, yaml_text},
-    kind::record_value,
+    kind::{LIVE, record_value},
     reach::Target,
     select::{Matching, Scope, parse_kind},
     session::Session,
@@ -21,6 +24,7 @@ use crate::{
 };
 
 pub use apply::Apply;
+pub use delete::Delete;
 
 /// A record that callers declare.
 trait Declared: Record + AnyRecord {
@@ -34,9 +38,19 @@ trait Declared: Record + AnyRecord {
         Ok(names)
     }
 
-    /// The hosts that a change may wipe.
-    fn affected_hosts(&self) -> &[ObjectReference] {
+    /// The fields that an update replaces.
+    fn update_mask(&self) -> Vec<String> {
+        vec!["*".to_owned()]
+    }
+
+    /// The settable fields that Muster keeps up to date by itself in this record, so that no file may give them.
+    fn kept_by_muster(&self) -> &'static [&'static str] {
         &[]
+    }
+
+    /// Whether a caller has declared anything about it.
+    fn is_declared(&self) -> bool {
+        self.header().managed
     }
 
     /// Only what a caller declared.
@@ -44,7 +58,8 @@ trait Declared: Record + AnyRecord {
         let mut value = record_value(self)?;
         // Written even when empty, which for a policy means every namespace.
         value["namespace"] = self.header().namespace.into();
-        let fields = ["kind", "namespace", "name"].map(str::to_owned).into_iter().chain(Self::settable()?);
+        let declared = Self::settable()?.into_iter().filter(|field| !self.kept_by_muster().contains(&field.as_str()));
+        let fields = ["kind", "namespace", "name"].map(str::to_owned).into_iter().chain(declared);
         Ok(fields.filter_map(|field| value.get_mut(&field).map(|value| (field, value.take()))).collect())
     }
 
@@ -61,15 +76,23 @@ trait Declared: Record + AnyRecord {
 
 impl Declared for BuildDefinition {}
 
-impl Declared for MachineSet {
-    fn affected_hosts(&self) -> &[ObjectReference] {
-        &self.affected_hosts
-    }
-}
+impl Declared for MachineSet {}
 
-impl Declared for MachineHealthPolicy {
-    fn affected_hosts(&self) -> &[ObjectReference] {
-        &self.affected_hosts
+impl Declared for MachineHealthPolicy {}
+
+/// A file never has `halted`, or each apply would resume a pool that a crash loop has stopped.
+impl Declared for WorkerPool {
+    fn update_mask(&self) -> Vec<String> {
+        let fields = ["managed", "desired", "paused", "settings"].into_iter();
+        fields.filter(|field| !self.kept_by_muster().contains(field)).map(str::to_owned).collect()
+    }
+
+    fn kept_by_muster(&self) -> &'static [&'static str] {
+        if self.managed { &["halted"] } else { &["halted", "desired"] }
+    }
+
+    fn is_declared(&self) -> bool {
+        self.managed || self.settings.is_some()
     }
 }
 
@@ -77,7 +100,7 @@ impl Declared for MachineHealthPolicy {
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |arg| arg.help("Only this namespace [default: all]")))]
 pub struct Export {
-    /// definitions, sets or policies [default: all three]
+    /// definitions, sets, policies or pools [default: the first three]
     #[arg(value_name = "KIND", value_delimiter = ',')]
     kinds: Vec<String>,
     #[command(flatten)]
@@ -101,8 +124,12 @@ impl Export {
                 Definitions::NAME => self.documents::<BuildDefinition>(&session).await?,
                 Sets::NAME => self.documents::<MachineSet>(&session).await?,
                 Policies::NAME => self.documents::<MachineHealthPolicy>(&session).await?,
+                Pools::NAME => self.documents::<WorkerPool>(&session).await?,
                 _ => {
-                    bail!("only definitions, sets and policies are exported; try `muster get {} -o yaml`", kind.plural)
+                    bail!(
+                        "only definitions, sets, policies and pools are exported; try `muster get {} -o yaml`",
+                        kind.plural
+                    )
                 }
             });
         }
@@ -113,9 +140,9 @@ impl Export {
     }
 
     async fn documents<R: Declared>(&self, session: &Session) -> anyhow::Result<Vec<String>> {
-        let mut records =
-            session.list::<R>(self.scope.given(), &self.matching.and("managed = true"), usize::MAX).await?.records;
-        records.retain(|record| record.header().phase != "DELETING");
+        let filter = self.matching.and(if R::INFO == WorkerPool::INFO { LIVE } else { "managed = true" });
+        let mut records = session.list::<R>(self.scope.given(), &filter, usize::MAX).await?.records;
+        records.retain(|record| record.is_declared() && record.header().phase != "DELETING");
         records.sort_by_key(|record| record.header().path());
         records.iter().map(R::yaml).collect()
     }

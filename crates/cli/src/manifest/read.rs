@@ -24,8 +24,14 @@ pub(super) struct Document {
     fields: Map<String, Value>,
 }
 
+/// The documents at all these paths, in order.
+pub(super) fn all(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
+    let of_each = paths.iter().map(|path| documents(path)).collect::<anyhow::Result<Vec<_>>>()?;
+    Ok(of_each.into_iter().flatten().collect())
+}
+
 /// The documents in a file, in a folder's `.yaml`, `.yml` and `.json` files, or in standard input for `-`.
-pub(super) fn documents(path: &Path) -> anyhow::Result<Vec<Document>> {
+fn documents(path: &Path) -> anyhow::Result<Vec<Document>> {
     if path == Path::new("-") {
         let text = text_file::read(std::io::stdin().lock(), MOST_BYTES).context("cannot read standard input")?;
         return parse(&text, "standard input");
@@ -109,16 +115,33 @@ impl Document {
                 ensure!(earlier.is_none(), "{} is given twice, in two spellings", field.json_name());
             }
         }
-        ensure!(fields.get("name").is_some_and(|name| name != ""), "it has no name");
+        fields.insert("namespace".to_owned(), self.identity(given_namespace, default_namespace)?.0.into());
+        let record: R = DynamicMessage::deserialize(message, Value::Object(fields.clone()))?.transcode_to()?;
         for count in required_counts(R::INFO) {
-            ensure!(fields.contains_key(*count), "it has no {count}; give a count, or `{count}: 0` for none");
+            match (fields.contains_key(*count), record.kept_by_muster().contains(count)) {
+                (false, false) => bail!("it has no {count}; give a count, or `{count}: 0` for none"),
+                (true, true) => bail!("{count} needs `managed: true`; leave it out to scale with kubectl"),
+                _ => {}
+            }
         }
-        let namespace = fields.entry("namespace").or_insert(given_namespace.unwrap_or(default_namespace).into());
+        Ok(record)
+    }
+
+    /// The namespace and the name of the document's record.
+    pub fn identity(&self, given_namespace: Option<&str>, default_namespace: &str) -> anyhow::Result<(String, String)> {
+        let text = |field: &str| match self.fields.get(field) {
+            None | Some(Value::Null) => Ok(None),
+            Some(Value::String(text)) => Ok(Some(text.as_str())),
+            Some(_) => Err(anyhow!("{field}: expected a string; put it in quotes")),
+        };
+        let name = text("name")?.filter(|name| !name.is_empty()).context("it has no name")?;
+        let namespace = text("namespace")?.or(given_namespace).unwrap_or(default_namespace);
         ensure!(
             given_namespace.is_none_or(|given| namespace == given),
-            "its namespace is {namespace}, and -n gives another"
+            "its namespace is {}, and -n gives another",
+            quote(namespace)
         );
-        Ok(DynamicMessage::deserialize(message, Value::Object(fields))?.transcode_to()?)
+        Ok((namespace.to_owned(), name.to_owned()))
     }
 }
 
@@ -146,7 +169,7 @@ fn spell_out_durations(value: &mut Value, message: &MessageDescriptor) -> anyhow
 
 #[cfg(test)]
 mod tests {
-    use muster_api::v1::{BuildDefinition, MachineHealthPolicy, MachineSet};
+    use muster_api::v1::{BuildDefinition, MachineHealthPolicy, MachineSet, WorkerPool};
     use prost_reflect::Kind as FieldKind;
 
     use super::*;
@@ -198,6 +221,17 @@ mod tests {
         check::<BuildDefinition>();
         check::<MachineSet>();
         check::<MachineHealthPolicy>();
+        check::<WorkerPool>();
+    }
+
+    #[test]
+    fn a_pool_gives_its_count_exactly_if_it_is_managed_and_never_resumes_itself() {
+        assert!(read::<WorkerPool>("name: a\nmanaged: true").unwrap_err().contains("it has no desired"));
+        assert!(read::<WorkerPool>("name: a\ndesired: 2").unwrap_err().contains("desired needs `managed: true`"));
+        let halted = WorkerPool { halted: true, ..read("name: a\nmanaged: true\ndesired: 0").unwrap() };
+        assert!(halted.yaml().unwrap().ends_with("managed: true\ndesired: 0\n"));
+        assert_eq!(halted.update_mask(), ["managed", "desired", "paused", "settings"]);
+        assert_eq!(read::<WorkerPool>("name: a").unwrap().update_mask(), ["managed", "paused", "settings"]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muster_api::{Time, v1::ObjectReference};
 
-/// A heading and a value.
+/// A heading and a value. If a filter has a field for the value, the heading is that field's name in capitals.
 pub type Column<'a> = (&'static str, Shown<'a>);
 
 /// A kind's own columns. Every table also has the name, the phase and the age.

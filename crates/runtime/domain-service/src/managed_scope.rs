@@ -76,7 +76,9 @@ impl ManagedScope {
         if namespace.is_empty() || self.namespaces.iter().any(|managed| managed == namespace) {
             return Ok(());
         }
-        let problem = format!("Muster may not write in {}; add it to MUSTER_MANAGE_NAMESPACES", quote(namespace));
+        let fix = "add it to the chart's manage.namespaces (manage.machineNamespaces for hosts), or without the chart \
+                   to MUSTER_MANAGE_NAMESPACES";
+        let problem = format!("Muster may not write in {}; {fix}", quote(namespace));
         Err(Fault::NotManaged.in_field("namespace", problem))
     }
 

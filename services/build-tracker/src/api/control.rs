@@ -51,14 +51,15 @@ impl Api {
 
     async fn managed_build(&self, edit: &mut Edit, lookup: &Lookup) -> Result<Build, Status> {
         self.managed_scope.check_cluster(&lookup.cluster)?;
-        self.managed_scope.check_namespace(&lookup.namespace)?;
         let build = edit.find::<Builds>(lookup).await?;
-        self.managed_scope.check_namespace(&build.namespace)?;
-        if build.managed {
-            Ok(build)
-        } else {
-            Err(Fault::NotManaged.status("Muster only tracks this build; delete or create its Job with kubectl"))
+        // This comes first, because managing the namespace would not help with a tracked build.
+        if !build.managed {
+            let kind = build.source.as_ref().map_or("Job", |source| &source.kind);
+            let words = format!("Muster only tracks this build; delete or create its {kind} with kubectl");
+            return Err(Fault::NotManaged.status(words));
         }
+        self.managed_scope.check_namespace(&build.namespace)?;
+        Ok(build)
     }
 }
 

@@ -60,11 +60,11 @@ impl Api {
             let uid = worker.uid.clone();
             if !requests::is_stopped_or_asked_to(&worker) {
                 edit.check_etag::<Workers>(&worker, &request.etag)?;
+                let pool = self.live_pool(&worker.namespace, &worker.pool, &worker.pool_uid).await?;
+                let worker = requests::stop_worker(worker, pool.as_ref(), edit.now())?;
                 if worker.pod.is_some() {
                     self.managed_scope.check_namespace(&worker.namespace)?;
                 }
-                let pool = self.live_pool(&worker.namespace, &worker.pool, &worker.pool_uid).await?;
-                let worker = requests::stop_worker(worker, pool.as_ref(), edit.now())?;
                 if let Some(pool) = pool.filter(|pool| pool.managed) {
                     edit.caller().require(right_to_scale(&pool)).await?;
                 }

@@ -117,22 +117,22 @@ impl Kind for Builds {
     }
 
     fn columns(build: &Build) -> Columns<'_> {
-        let reason = if build.failure_reason.is_empty() { &build.reason } else { &build.failure_reason };
         let took = match build.phase() {
             Phase::Running => Shown::Age(build.start_time),
             _ => Shown::Duration(from_proto(build.duration)),
         };
         Columns {
             usual: vec![
-                ("REASON", Shown::Text(reason)),
-                ("FAULT", Shown::Text(failure_class(build).unwrap_or_default())),
-                ("TOOK", took),
+                ("REASON", Shown::Text(&build.reason)),
+                ("FAILURE_REASON", Shown::Text(&build.failure_reason)),
+                ("FAILURE_CLASS", Shown::Text(failure_class(build).unwrap_or_default())),
+                ("DURATION", took),
             ],
             wide: vec![
                 ("SERIES", Shown::Text(&build.series)),
-                ("ATTEMPTS", Shown::Number(attempt_count(build).into())),
-                ("NODE", Shown::Text(build.attempts.last().map_or("", |attempt| &attempt.node))),
-                ("IMAGE", Shown::Text(&build.output_image)),
+                ("ATTEMPT_COUNT", Shown::Number(attempt_count(build).into())),
+                ("FAILURE_NODE", Shown::Text(&build.failure_node)),
+                ("OUTPUT_IMAGE", Shown::Text(&build.output_image)),
             ],
         }
     }
@@ -213,7 +213,10 @@ impl Kind for Definitions {
         let build = definition.current_build.as_ref().map_or("", |build| &build.name);
         Columns {
             usual: vec![("REASON", Shown::Text(&definition.reason)), ("BUILD", Shown::Text(build))],
-            wide: vec![("PAUSED", Shown::Flag(definition.paused)), ("IMAGE", Shown::Text(&definition.last_good_image))],
+            wide: vec![
+                ("PAUSED", Shown::Flag(definition.paused)),
+                ("LAST_GOOD_IMAGE", Shown::Text(&definition.last_good_image)),
+            ],
         }
     }
 }
@@ -223,6 +226,8 @@ impl Kind for Schedules {
     type Private = ();
     const NAME: &'static str = "schedule";
     const FIELDS: &'static [Field<Schedule>] = &[
+        Field::Text("cron", |schedule| Some(&schedule.cron)),
+        Field::Text("time_zone", |schedule| Some(&schedule.time_zone)),
         Field::Time("last_run_time", |schedule| schedule.last_run_time),
         Field::Time("last_success_time", |schedule| schedule.last_success_time),
         Field::Time("next_run_time", |schedule| schedule.next_run_time),
@@ -248,12 +253,12 @@ impl Kind for Schedules {
         Columns {
             usual: vec![
                 ("REASON", reason(&schedule.reason)),
-                ("SCHEDULE", Shown::Text(&schedule.cron)),
-                ("LAST-RUN", Shown::Age(schedule.last_run_time)),
-                ("LAST-SUCCESS", Shown::Age(schedule.last_success_time)),
+                ("CRON", Shown::Text(&schedule.cron)),
+                ("LAST_RUN_TIME", Shown::Age(schedule.last_run_time)),
+                ("LAST_SUCCESS_TIME", Shown::Age(schedule.last_success_time)),
             ],
             wide: vec![
-                ("ZONE", Shown::Text(&schedule.time_zone)),
+                ("TIME_ZONE", Shown::Text(&schedule.time_zone)),
                 ("MISSED", Shown::Number(lapses.missed_count.into())),
                 ("SKIPPED", Shown::Number(lapses.skipped_count.into())),
                 ("REPLACED", Shown::Number(lapses.replaced_count.into())),

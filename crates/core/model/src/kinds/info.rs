@@ -50,6 +50,8 @@ pub struct KindInfo {
     pub service: ApiService,
     /// The kind's own fields that the store must index. The namespace, labels, phase and problem always are.
     pub indexed: &'static [&'static str],
+    /// The names of the fields that a filter may use, apart from labels.
+    pub filter_fields: fn() -> Vec<&'static str>,
     /// Decodes a record of this kind.
     pub decode: Decode<Box<dyn AnyRecord>>,
 }
@@ -146,6 +148,7 @@ macro_rules! kinds {
                 const INFO: &'static super::info::KindInfo = &super::info::KindInfo {
                     name: $kind::NAME,
                     message: stringify!($message),
+                    filter_fields: || crate::record::fields_of::<$kind>().iter().map(|(name, _)| *name).collect(),
                     decode: |bytes| Ok(Box::new(<$message as prost::Message>::decode(bytes)?)),
                     $($field: $value),*
                 };

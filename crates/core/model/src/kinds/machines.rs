@@ -123,10 +123,10 @@ impl Kind for Machines {
                 ("REASON", Shown::Text(&machine.reason)),
             ],
             wide: vec![
-                ("SET", Shown::Text(&machine.machine_set)),
+                ("MACHINE_SET", Shown::Text(&machine.machine_set)),
                 ("FLEET", Shown::Text(&machine.fleet)),
-                ("NODE", Shown::name_of(&machine.node)),
-                ("HOST", Shown::name_of(&machine.host)),
+                ("NODE.NAME", Shown::name_of(&machine.node)),
+                ("HOST.NAME", Shown::name_of(&machine.host)),
             ],
         }
     }
@@ -176,7 +176,7 @@ impl Kind for Hosts {
 
     fn columns(host: &Host) -> Columns<'_> {
         Columns {
-            usual: vec![("STATE", Shown::Text(&host.state)), ("CONSUMER", Shown::name_of(&host.consumer))],
+            usual: vec![("STATE", Shown::Text(&host.state)), ("CONSUMER.NAME", Shown::name_of(&host.consumer))],
             wide: vec![
                 ("REASON", Shown::Text(&host.reason)),
                 ("POWERED", Shown::Flag(host.powered_on)),

@@ -85,3 +85,18 @@ fn a_failed_definition_is_listed_only_if_its_build_is_not() {
     arrange_problems(&mut problems);
     assert_eq!(states(&problems), ["app-1 is FAILED (Why)"]);
 }
+
+#[test]
+fn a_heading_is_its_filter_field_unless_filters_have_none_for_the_value() {
+    let mut unfiltered = Vec::new();
+    for kind in all() {
+        let record = (kind.decode)(&[]).unwrap();
+        let columns = record.columns();
+        let headings = columns.usual.iter().chain(&columns.wide).map(|(heading, _)| *heading);
+        unfiltered.extend(headings.filter(|heading| !(kind.filter_fields)().contains(&&*heading.to_lowercase())));
+    }
+    assert_eq!(
+        Vec::from_iter(BTreeSet::from_iter(unfiltered)).join(" "),
+        "BUILD CHANGE EXPECTED FAILURES HEALTHY HEARTBEAT MISSED POWERED READY REPLACED RUNNING SELECTOR SKIPPED"
+    );
+}

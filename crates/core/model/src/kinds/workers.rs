@@ -79,10 +79,10 @@ impl Kind for Workers {
             usual: vec![
                 ("REASON", Shown::Text(&worker.reason)),
                 ("POOL", Shown::Text(&worker.pool)),
-                ("RESTARTS", Shown::Number(worker.restart_count.into())),
+                ("RESTART_COUNT", Shown::Number(worker.restart_count.into())),
             ],
             wide: vec![
-                ("POD", Shown::name_of(&worker.pod)),
+                ("POD.NAME", Shown::name_of(&worker.pod)),
                 ("NODE", Shown::Text(&worker.node)),
                 ("HEARTBEAT", Shown::Age(worker.heartbeat.as_ref().and_then(|heartbeat| heartbeat.time))),
             ],
@@ -164,7 +164,7 @@ impl Kind for Pools {
                 ("REASON", reason(&pool.reason)),
                 ("MANAGED", Shown::Flag(pool.managed)),
             ],
-            wide: vec![("WORKLOAD", Shown::Text(pool.workload.as_ref().map_or("", |workload| &workload.kind)))],
+            wide: vec![("WORKLOAD.KIND", Shown::Text(pool.workload.as_ref().map_or("", |workload| &workload.kind)))],
         }
     }
 }
@@ -183,6 +183,8 @@ impl Kind for Rollouts {
         Field::Text("pool_uid", |rollout| Some(&rollout.pool_uid)),
         Field::Text("workload.kind", |rollout| Some(&rollout.workload.as_ref()?.kind)),
         Field::Number("revision", |rollout| Some(rollout.revision)),
+        Field::Number("rollback_to", |rollout| Some(rollout.rollback_to)),
+        Field::Text("author.field_manager", |rollout| Some(&rollout.author.as_ref()?.field_manager)),
         Field::Flag("current", |rollout| rollout.current),
         Field::Time("end_time", |rollout| rollout.end_time),
     ];
@@ -214,7 +216,7 @@ impl Kind for Rollouts {
                 ("REVISION", Shown::Number(rollout.revision)),
                 ("CHANGE", Shown::Text(rollout.changes.first().map_or("", |change| &change.description))),
             ],
-            wide: vec![("MANAGER", Shown::Text(manager))],
+            wide: vec![("AUTHOR.FIELD_MANAGER", Shown::Text(manager))],
         }
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::harness::{FOREVER, Lab, Ran, binary, run, until};
 
 impl Lab {
-    async fn managing_default() -> Self {
+    pub async fn managing_default() -> Self {
         let mut lab = Self::prepare().await;
         machines::install(&lab.cluster.client, METAL3).await.unwrap();
         machines::install(&lab.cluster.client, CLUSTER_API_1).await.unwrap();
@@ -21,7 +21,7 @@ impl Lab {
         lab
     }
 
-    async fn apply(&self, flags: &str, documents: &str) -> Ran {
+    pub async fn apply(&self, flags: &str, documents: &str) -> Ran {
         run(&self.urls(), format!("apply -f - {flags}").trim(), documents).await
     }
 
@@ -195,5 +195,4 @@ async fn the_kubeconfig_finds_muster_dev_and_never_a_pod_that_only_claims_to_be_
     let cluster = [("KUBECONFIG", lab.cluster.kubeconfig.display().to_string())];
     run(&cluster, "get builds", "").await.says(1, &["no build-tracker in the namespace muster", "--install-namespace"]);
     run(&cluster, "status --context typo", "").await.says(1, &[r#"no context "typo""#]);
-    run(&[], "completions bash", "").await.says(0, &["--all-namespaces"]);
 }

@@ -12,6 +12,7 @@ mod crowds;
 mod dev;
 mod events;
 mod harness;
+mod kubectl_habits;
 mod logs;
 mod machines;
 mod reconcile;

@@ -68,7 +68,7 @@ impl Lab {
         until_ok(all, |(matching, _all)| matching.len() == count).await.0
     }
 
-    async fn machine_where(&self, filter: &str) -> Machine {
+    pub async fn machine_where(&self, filter: &str) -> Machine {
         self.machines_where(filter, 1).await.remove(0)
     }
 
