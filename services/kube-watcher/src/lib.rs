@@ -8,6 +8,7 @@
 
 mod audit;
 mod collection;
+mod confirmations;
 mod discovery;
 mod etcd;
 mod feed;
@@ -117,6 +118,8 @@ impl Watcher {
         let reads = SharedReads::new(clock.clone(), settings.watch_round);
         let fold_signature = settings.fold_signature();
         let mut tasks = JoinSet::new();
+        let (confirmations, confirming) = confirmations::open(term.clone(), settings.watch_round);
+        tasks.spawn(confirming);
         let logs = settings.capture_scope().map(|scope| {
             let (queue, capturing) = logs::open(term.clone(), cluster.client.clone(), scope);
             tasks.spawn(capturing);
@@ -125,7 +128,7 @@ impl Watcher {
         let context = Arc::new(Context { cluster, identity, settings, clock, discovery, reads, fold_signature, logs });
 
         for stored in feeds {
-            let (outbox, delivery) = outbox::open(term.clone(), stored.revision, budget.clone());
+            let (outbox, delivery) = outbox::open(term.clone(), stored.revision, budget.clone(), confirmations.clone());
             tasks.spawn(FeedReader::new(context.clone(), stored.feed, stored.objects, outbox).run());
             tasks.spawn(delivery);
         }

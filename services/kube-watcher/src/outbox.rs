@@ -12,15 +12,20 @@ use std::{
 use muster_api::{
     error::Fault,
     limits::TRANSACTION_BYTES,
-    store::{Feed, Guard, Write},
+    store::{Feed, Guard, Key, Write, commit_response::Outcome},
 };
 use muster_model::feed;
 use muster_store_client::{Term, transaction};
 use muster_telemetry::{metrics::Counters, trace};
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
+    time::timeout_at,
+};
 use tonic::Status;
 use tracing::{Instrument, Span, field::Empty};
+
+use crate::confirmations::Confirmations;
 
 /// What an update takes in memory beyond its encoded size.
 const OVERHEAD_BYTES: usize = 1024;
@@ -59,10 +64,15 @@ pub(crate) struct Outbox {
 }
 
 /// An outbox for the feed that is stored at `revision`, and the task that empties it.
-pub(crate) fn open(term: Term, revision: i64, budget: Budget) -> (Outbox, impl Future<Output = Status>) {
+pub(crate) fn open(
+    term: Term,
+    revision: i64,
+    budget: Budget,
+    confirmations: Confirmations,
+) -> (Outbox, impl Future<Output = Status>) {
     let (updates, receiver) = mpsc::unbounded_channel();
     let backlog = watch::Sender::new(0);
-    (Outbox { updates, budget, backlog: backlog.clone() }, deliver(term, revision, receiver, backlog))
+    (Outbox { updates, budget, backlog: backlog.clone() }, deliver(term, revision, receiver, backlog, confirmations))
 }
 
 impl Outbox {
@@ -97,22 +107,55 @@ impl Outbox {
     }
 }
 
+/// The updates that go into one transaction.
+struct Batch {
+    /// An observation holds all that its earlier versions did, so only the latest of each needs writing.
+    writes: BTreeMap<Option<Key>, Write>,
+    feed: Feed,
+    budget: OwnedSemaphorePermit,
+}
+
+impl Batch {
+    fn of(Update { write, feed, budget }: Update) -> Self {
+        Self { writes: write.map(|write| (write.key().cloned(), write)).into_iter().collect(), feed, budget }
+    }
+
+    fn has_room(&self) -> bool {
+        self.writes.len() < BATCH && self.budget.num_permits() < TRANSACTION_BYTES / 2
+    }
+
+    fn add(&mut self, update: Update) {
+        let later = Self::of(update);
+        self.writes.extend(later.writes);
+        self.budget.merge(later.budget);
+        self.feed = later.feed;
+    }
+}
+
 async fn deliver(
     term: Term,
     mut revision: i64,
     mut updates: mpsc::UnboundedReceiver<Update>,
     backlog: watch::Sender<usize>,
+    confirmations: Confirmations,
 ) -> Status {
-    while let Some(Update { write, mut feed, mut budget }) = updates.recv().await {
-        // An observation holds all that its earlier versions did, so only the latest of each needs writing.
-        let keyed = |write: Write| (write.key().cloned(), write);
-        let mut writes: BTreeMap<_, _> = write.map(keyed).into_iter().collect();
-        while writes.len() < BATCH && budget.num_permits() < TRANSACTION_BYTES / 2 {
-            let Ok(next) = updates.try_recv() else { break };
-            writes.extend(next.write.map(keyed));
-            budget.merge(next.budget);
-            feed = next.feed;
+    // The feed as this term last stored it.
+    let mut stored = Feed::default();
+    while let Some(first) = updates.recv().await {
+        let mut batch = Batch::of(first);
+        let tick = confirmations.next_tick();
+        let is_routine = |batch: &Batch| batch.writes.is_empty() && confirmations.is_routine(&stored, &batch.feed);
+        // Any news ends the wait, and takes the confirmation along.
+        while is_routine(&batch) && batch.has_room() {
+            let Ok(Some(next)) = timeout_at(tick, updates.recv()).await else { break };
+            batch.add(next);
         }
+        while batch.has_room() {
+            let Ok(next) = updates.try_recv() else { break };
+            batch.add(next);
+        }
+        let is_shared = is_routine(&batch);
+        let Batch { writes, feed, budget: _held_until_committed } = batch;
         backlog.send_replace(updates.len());
 
         // A transaction that only confirms the feed comes every few seconds, and is not worth a trace.
@@ -125,8 +168,13 @@ async fn deliver(
         };
         let guards = vec![Guard { key: Some(feed::key(&feed)), revision, quiet_since: None }];
         let writes = writes.into_values().chain([Write::put(feed::entry(&feed))]).collect();
-        match commit(&term, guards, writes).instrument(trace::adopt(span, "")).await {
-            Ok(committed) => revision = committed,
+        let committed = if is_shared {
+            confirmations.commit(transaction(guards, writes)).await.and_then(|outcome| revision_of(outcome.as_ref()))
+        } else {
+            commit(&term, guards, writes).instrument(trace::adopt(span, "")).await
+        };
+        match committed {
+            Ok(committed) => (revision, stored) = (committed, feed),
             Err(status) => return status,
         }
     }
@@ -135,8 +183,11 @@ async fn deliver(
 
 /// Commits one transaction and returns its revision. Only the leader writes these entries, so a refused commit ends the term.
 pub(crate) async fn commit(term: &Term, guards: Vec<Guard>, writes: Vec<Write>) -> Result<i64, Status> {
-    let response = term.commit(vec![transaction(guards, writes)]).await?;
-    match response.outcomes.first() {
+    revision_of(term.commit(vec![transaction(guards, writes)]).await?.outcomes.first())
+}
+
+fn revision_of(outcome: Option<&Outcome>) -> Result<i64, Status> {
+    match outcome {
         Some(outcome) if outcome.revision != 0 => Ok(outcome.revision),
         refused => Err(Fault::Internal.status(format!("the store refused observations: {refused:?}"))),
     }
