@@ -108,9 +108,13 @@ async fn bad_templates_and_writes_outside_the_mandate_are_refused_and_change_not
     lab.cluster.stop();
     assert_refused(lab.define(definition("other")).await, Fault::KubernetesUnavailable, "cannot reach the API server");
     lab.redefine("app", "paused", BuildDefinition::default()).await.unwrap();
+    let managed = lab.build_where("managed = true").await;
 
     lab.set(Service::BuildTracker, "MUSTER_MANAGE_NAMESPACES", "");
     lab.crash(Service::BuildTracker).await;
+    // Managing the namespace would not help with a tracked build, so only a managed one gets that advice.
+    assert_refused(lab.tracker().cancel_build(cancel).await, Fault::NotManaged, "only tracks this build");
+    let cancel = CancelBuildRequest { uid: managed.uid, ..Default::default() };
     assert_refused(lab.tracker().cancel_build(cancel).await, Fault::NotManaged, "MUSTER_MANAGE_NAMESPACES");
     assert_refused(
         lab.redefine("app", "paused", BuildDefinition::default()).await,

@@ -240,7 +240,7 @@ async fn bad_writes_are_refused_with_their_cause_and_change_nothing() {
     assert_refused(lab.register("other", &pod).await, Fault::InvalidField, "in the pool queue");
     let workers = lab.workers_where("NOT register_time:*", 1).await;
     let stop = StopWorkerRequest { uid: workers[0].uid.clone(), ..Default::default() };
-    assert_refused(lab.registry().stop_worker(stop).await, Fault::NotManaged, "MUSTER_MANAGE_NAMESPACES");
+    assert_refused(lab.registry().stop_worker(stop).await, Fault::NotManaged, "delete the pod with kubectl");
     assert_eq!((lab.pool("queue", |_| true).await, lab.workers_where("", 1).await), (before.clone(), workers));
 
     lab.update_pool("queue", &[], WorkerPool { etag: before.etag, ..timeout(60) }).await.unwrap();
