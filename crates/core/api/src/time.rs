@@ -33,6 +33,12 @@ impl Time {
         whole.saturating_add(i64::from(self.nanos / 1000)).clamp(EARLIEST, LATEST)
     }
 
+    /// This time without its fraction of a second.
+    #[must_use]
+    pub fn whole_seconds(self) -> Self {
+        Self { nanos: 0, ..self }
+    }
+
     /// How long after `earlier` this is; zero if it is not after.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(u64::try_from(self.micros() - earlier.micros()).unwrap_or_default())

@@ -121,7 +121,9 @@ impl Json {
     }
 
     fn into_event(self, now: Time) -> Event {
-        let believed = |time: Option<Time>| time.filter(|time| *time <= now + CLOCK_TOLERANCE);
+        // The newer API has microseconds, but pods and other Events have whole seconds. With its fraction, an Event
+        // would seem later than all that followed it in the same second.
+        let believed = |time: Option<Time>| time.filter(|time| *time <= now + CLOCK_TOLERANCE).map(Time::whole_seconds);
         let series = self.series.unwrap_or_default();
         let first_time = believed(self.first_timestamp.or(self.event_time)).or(self.metadata.creation_timestamp);
         let last_time = believed(series.last_observed_time.max(self.last_timestamp)).max(first_time);

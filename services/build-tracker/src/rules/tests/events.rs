@@ -41,6 +41,20 @@ fn pod_that_cannot_start_is_classed_by_what_happened_in_any_order_and_after_its_
 }
 
 #[test]
+fn event_with_a_fraction_of_a_second_is_not_later_than_what_followed_it_in_that_second() {
+    let no_address = event(&its_pod(), "13:29:19.6", "FailedCreatePodSandBox", "no IP addresses available in range");
+    let mut world = world();
+    world.confirm("13:00:00").clock("13:29:20").see(&no_address).see(&creating()).see(&out_of_time());
+    world.delete(&creating().deleting("13:29:19")).confirm("13:30:00");
+    assert_eq!(class(&world), "INFRASTRUCTURE FailedCreatePodSandBox");
+
+    let mut world = super::world();
+    world.see(&started()).see(&creating()).see(&event(&its_pod(), "13:19:25.6", "FailedMount", NO_SECRET));
+    world.see(&event(&its_pod(), "13:19:25", "Pulling", "Pulling image").set("type", "Normal"));
+    assert_eq!(state(&world), "PENDING Starting");
+}
+
+#[test]
 fn failed_mount_is_an_obstacle_until_the_pod_gets_further() {
     let mut world = world();
     world.see(&started()).see(&creating()).see(&event(&its_pod(), "13:19:25", "FailedMount", NO_SECRET));
