@@ -117,3 +117,53 @@ $$;
 CREATE TRIGGER refuse_older_store BEFORE INSERT OR DELETE ON store.log
     FOR EACH STATEMENT WHEN (current_setting('application_name') = 'muster')
     EXECUTE FUNCTION store.refuse_older_store();
+
+-- The timeline finds transitions by their time and place. A weight is a number of muster.v1.TimelineEntry.Weight, and an
+-- owner is the uid of a pool.
+ALTER TABLE store.history
+    ADD namespace text COLLATE "C" NOT NULL DEFAULT '',
+    ADD node text COLLATE "C" NOT NULL DEFAULT '',
+    ADD owner text COLLATE "C" NOT NULL DEFAULT '',
+    ADD weight smallint NOT NULL DEFAULT 1,
+    ADD previous_weight smallint NOT NULL DEFAULT 0;
+
+-- A transition that is already stored is weighed by its phases alone, and placed on its record's latest Node.
+UPDATE store.history h
+SET namespace = e.namespace,
+    node = coalesce(e.fields ->> 'node', e.fields ->> 'node.name', e.fields ->> 'failure_node', ''),
+    owner = CASE WHEN e.kind = 'worker_pool' THEN e.id ELSE coalesce(e.fields ->> 'pool_uid', '') END,
+    weight = CASE WHEN h.phase IN ('FAILED', 'LOST', 'UNREADY', 'DEGRADED') THEN 3 ELSE 1 END,
+    previous_weight = CASE WHEN h.previous_phase IN ('FAILED', 'LOST', 'UNREADY', 'DEGRADED') THEN 3
+                           WHEN h.previous_phase = '' THEN 0 ELSE 1 END
+FROM store.entries e
+WHERE (e.id, e.kind, e.cluster) = (h.id, h.kind, h.cluster) AND e.namespace IS NOT NULL;
+
+-- Every revision is above 0. That condition keeps the first index from the queries that are meant for the other three.
+CREATE INDEX history_by_time ON store.history
+    (cluster, kind, greatest(weight, previous_weight), coalesce(event_time, record_time), revision) WHERE revision > 0;
+CREATE INDEX history_by_namespace ON store.history
+    (cluster, namespace, kind, greatest(weight, previous_weight), coalesce(event_time, record_time), revision)
+    WHERE namespace <> '';
+CREATE INDEX history_by_node ON store.history
+    (node, cluster, kind, greatest(weight, previous_weight), coalesce(event_time, record_time), revision) WHERE node <> '';
+CREATE INDEX history_by_owner ON store.history
+    (owner, kind, greatest(weight, previous_weight), coalesce(event_time, record_time), revision) WHERE owner <> '';
+
+-- The Kubernetes Events on the timeline. A body is a muster.v1.Event.
+CREATE TABLE store.events (
+    revision bigint NOT NULL,
+    moment timestamptz NOT NULL,
+    ordinal smallint NOT NULL,
+    cluster text COLLATE "C" NOT NULL,
+    kind text COLLATE "C" NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    namespace text COLLATE "C" NOT NULL,
+    node text COLLATE "C" NOT NULL,
+    owner text COLLATE "C" NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (id, kind, cluster, revision, ordinal)
+);
+CREATE INDEX events_by_time ON store.events (cluster, kind, moment, revision) WHERE revision > 0;
+CREATE INDEX events_by_namespace ON store.events (cluster, namespace, kind, moment, revision) WHERE namespace <> '';
+CREATE INDEX events_by_node ON store.events (node, cluster, kind, moment, revision) WHERE node <> '';
+CREATE INDEX events_by_owner ON store.events (owner, kind, moment, revision) WHERE owner <> '';

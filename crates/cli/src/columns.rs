@@ -10,6 +10,7 @@ use crate::{
 
 /// A table of records. It can be printed in parts, as a watch does.
 pub(crate) struct RecordTable {
+    pub shows_clusters: bool,
     pub shows_namespaces: bool,
     pub is_wide: bool,
     pub shows_labels: bool,
@@ -20,7 +21,8 @@ pub(crate) struct RecordTable {
 impl RecordTable {
     pub fn add(&mut self, record: &dyn AnyRecord, now: Time) {
         let (header, own) = (record.header(), record.columns());
-        let mut row = Vec::from_iter(self.shows_namespaces.then_some(("NAMESPACE", Shown::Text(header.namespace))));
+        let mut row = Vec::from_iter(self.shows_clusters.then_some(("CLUSTER", Shown::Text(header.cluster))));
+        row.extend(self.shows_namespaces.then_some(("NAMESPACE", Shown::Text(header.namespace))));
         row.extend([("NAME", Shown::Text(header.shown_name())), ("PHASE", Shown::State(header.phase))]);
         row.extend(own.usual);
         row.push(("AGE", Shown::Age(header.create_time)));

@@ -1,10 +1,8 @@
 //! Records as JSON and YAML, spelled as grpcurl spells them.
 
-use std::sync::LazyLock;
-
 use anyhow::Context;
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use prost_reflect::MessageDescriptor;
 use serde_json::Value;
 
 use crate::terminal::is_unsafe;
@@ -28,10 +26,7 @@ impl Format {
 }
 
 pub(crate) fn descriptor(name: &str) -> anyhow::Result<MessageDescriptor> {
-    static POOL: LazyLock<Option<DescriptorPool>> =
-        LazyLock::new(|| DescriptorPool::decode(muster_api::DESCRIPTORS).ok());
-    let found = POOL.as_ref().and_then(|pool| pool.get_message_by_name(&format!("muster.v1.{name}")));
-    found.with_context(|| format!("the API has no message {name}"))
+    muster_api::json::public_message(name).with_context(|| format!("the API has no message {name}"))
 }
 
 /// A message of `muster.v1` in protobuf's JSON form. `name` is its type, such as `Build`.
@@ -40,23 +35,7 @@ pub fn to_value(name: &str, message: &impl Message) -> anyhow::Result<Value> {
 }
 
 pub(crate) fn from_bytes(name: &str, encoded: &[u8]) -> anyhow::Result<Value> {
-    let mut value = serde_json::to_value(DynamicMessage::decode(descriptor(name)?, encoded)?)?;
-    restore_integers(&mut value);
-    Ok(value)
-}
-
-/// A `Struct` has only doubles, and Kubernetes refuses `1.0` for an integer.
-fn restore_integers(value: &mut Value) {
-    match value {
-        Value::Number(number) => {
-            if let Some(float) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 9e15) {
-                *number = (float as i64).into();
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(restore_integers),
-        Value::Object(fields) => fields.values_mut().for_each(restore_integers),
-        _ => {}
-    }
+    Ok(muster_api::json::to_value(descriptor(name)?, encoded)?)
 }
 
 /// Indented JSON that ends in a line feed. What could steer a terminal is written as `\uXXXX`.

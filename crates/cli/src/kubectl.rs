@@ -69,7 +69,7 @@ mod tests {
         words.dedup();
         assert_eq!(words.len(), count);
         for kind in OBJECT_KINDS {
-            let fields = (kind.record.filter_fields)();
+            let fields: Vec<_> = (kind.record.filter_fields)().into_iter().map(|(name, _)| name).collect();
             let used = kind.filter.split(' ').take(1).chain([kind.name_field]).filter(|field| !field.is_empty());
             used.for_each(|field| assert!(fields.contains(&field), "{field}"));
         }

@@ -1,6 +1,7 @@
 //! The verbs of `muster` that people type, and what any verb needs to write to a terminal.
 //!
-//! It may depend on core and runtime crates. It also depends on the domain services, whose rules `check` runs.
+//! It may depend on core and runtime crates. It also depends on the domain services, whose rules `check` runs, and
+//! on the gateway, whose pages `ui` serves.
 
 mod check;
 mod columns;
@@ -26,6 +27,7 @@ pub mod table;
 pub mod terminal;
 mod text_file;
 mod timeline;
+mod ui;
 mod wait;
 
 use std::{ffi::OsString, io, process::ExitCode};
@@ -42,6 +44,10 @@ pub enum Verb {
     /// Say why a record is in its state, with its timeline and trace
     #[command(visible_alias = "describe")]
     Explain(explain::Explain),
+    /// List what happened in a period, in order
+    Timeline(timeline::Timeline),
+    /// Open the pages in a browser, through your kubeconfig
+    Ui(ui::Ui),
     /// Print the log that was captured when a container of a build or a worker failed
     Logs(logs::Logs),
     /// Print the failing lines of any log, with no server
@@ -79,6 +85,8 @@ impl Verb {
             Self::Status(status) => status.run().await,
             Self::Get(get) => get.run().await.map(done),
             Self::Explain(explain) => explain.run().await.map(done),
+            Self::Timeline(timeline) => timeline.run().await.map(done),
+            Self::Ui(ui) => ui.run().await.map(done),
             Self::Logs(logs) => logs.run().await.map(done),
             Self::Excerpt(excerpt) => excerpt.run().map(done),
             Self::Summary(summary) => summary.run().await.map(done),

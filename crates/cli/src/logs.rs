@@ -16,7 +16,7 @@ use muster_model::kinds::Record;
 use prost::Message;
 
 use crate::{
-    pick::{Subject, attempt_of_pod},
+    pick::Subject,
     reach::Target,
     session::Session,
     terminal::{Tone, escape_lines, print, remark},
@@ -58,7 +58,7 @@ impl Logs {
         let kind = record.info();
         ensure!(kind == Build::INFO || self.attempt.is_none(), "a worker has one pod, so --attempt is only for builds");
         let build = (kind == Build::INFO).then(|| Build::decode(&record.to_bytes()[..])).transpose()?;
-        let named_attempt = build.and_then(|build| attempt_of_pod(&build, &pick.name));
+        let named_attempt = build.and_then(|build| muster_model::kinds::attempt_of_pod(&build, &pick.name));
 
         // The request for a worker's log has the same fields, apart from the attempt.
         let request = GetBuildLogRequest {

@@ -6,7 +6,7 @@ use anyhow::{anyhow, bail, ensure};
 use muster_api::v1::{Build, BuildDefinition, FleetStatus, Rollout, WorkerPool};
 use muster_model::{
     UNNAMED,
-    kinds::{AnyRecord, KindInfo, Record},
+    kinds::{AnyRecord, KindInfo, Record, attempt_of_pod, owner_filters},
 };
 use muster_text::{is_dns_name, parse_namespace, quote};
 
@@ -16,8 +16,6 @@ use crate::{
     session::Session,
 };
 
-/// A generated name is at most this many characters of its owner's name, and then five random ones.
-const GENERATED_PREFIX: usize = 58;
 /// How many builds are searched for a pod, among those whose names the pod's name begins with.
 const POD_OWNERS_SEARCHED: usize = 200;
 
@@ -175,23 +173,6 @@ impl Pick {
             }
         }
     }
-}
-
-/// Which of a build's attempts had the pod of this name, counted from 1.
-pub(crate) fn attempt_of_pod(build: &Build, pod: &str) -> Option<u32> {
-    let mut numbered = (1..).zip(&build.attempts);
-    numbered.find(|(_, attempt)| attempt.pod.as_ref().is_some_and(|it| it.name == pod)).map(|(number, _)| number)
-}
-
-/// Filters for the builds that may have had a pod, the likeliest first. Only a build's attempts prove that it did.
-fn owner_filters(pod: &str) -> Vec<String> {
-    let own_name = std::iter::once(pod);
-    let before_dashes = pod.rmatch_indices('-').map(|(at, _)| &pod[..at]).take(12);
-    let mut filters: Vec<_> = own_name.chain(before_dashes).map(|name| format!("name = \"{name}\"")).collect();
-    // A long name is cut short to make room for an index and the random characters.
-    let cut = pod.get(..GENERATED_PREFIX - 12).filter(|_| pod.len() > GENERATED_PREFIX);
-    filters.extend(cut.map(|start| format!("name = \"{start}*\"")));
-    filters
 }
 
 /// Words as in "a, b or c".

@@ -2,17 +2,20 @@
 
 use std::{fmt, time::Duration};
 
+use futures::{FutureExt, future::BoxFuture};
 use muster_api::{
     error::Fault,
-    v1::{Freshness, ListBuildsRequest},
+    request::AnyListResponse,
+    v1::{Access, Freshness, GetAccessRequest, ListBuildsRequest},
 };
 use muster_connect::grpc::{Connection, Destination};
+use muster_gateway::Transport;
 use muster_model::kinds::{AnyRecord, ApiService, Decode, KindInfo, Record};
-use muster_text::describe;
 use prost::Message;
 use tokio::{sync::Mutex, time::timeout};
-use tonic::{Code, Request, Status, Streaming, client::Grpc};
+use tonic::{Code, Request, Status, Streaming, body::Body, client::Grpc, metadata::MetadataMap};
 use tonic_prost::ProstCodec;
+use tower::ServiceExt;
 
 use crate::reach::{Found, Route, Target, Tunnel, url_flag, with_keep_alive};
 
@@ -42,17 +45,6 @@ impl fmt::Display for CallError {
 }
 
 impl std::error::Error for CallError {}
-
-/// The response of any List method, with its records still encoded.
-#[derive(Message)]
-struct ListResponse {
-    #[prost(bytes = "vec", repeated, tag = "1")]
-    records: Vec<Vec<u8>>,
-    #[prost(string, tag = "2")]
-    next_page_token: String,
-    #[prost(message, optional, tag = "3")]
-    freshness: Option<Freshness>,
-}
 
 /// Records, newest first.
 pub(crate) struct Page<R> {
@@ -111,26 +103,30 @@ impl Session {
         A: Message + Default + 'static,
     {
         let path = format!("/{}/{method}", service.grpc_name()).parse().map_err(|_| Status::unimplemented(method))?;
-        let (mut request, codec) = (Request::new(message), ProstCodec::<Q, A>::default());
-        let broken = |error| Status::unavailable(describe(&error));
+        let mut grpc = Grpc::new(tower::service_fn(|request| self.exchange(service, request)));
+        Ok(grpc.server_streaming(Request::new(message), path, ProstCodec::<Q, A>::default()).await?.into_inner())
+    }
+
+    /// Sends one gRPC request, with the user's token.
+    async fn exchange(
+        &self,
+        service: ApiService,
+        mut request: http::Request<Body>,
+    ) -> Result<http::Response<Body>, Status> {
         let response = match self.link(service).await? {
-            Link::Direct(connection) => {
-                let mut grpc = Grpc::new(connection);
-                grpc.ready().await.map_err(broken)?;
-                grpc.server_streaming(request, path, codec).await
-            }
+            Link::Direct(connection) => connection.oneshot(request).await.map(|response| response.map(Body::new)),
             Link::Tunnel(tunnel) => {
                 if let Route::Installed(installed) = &self.found.route
                     && let Some(header) = installed.authorization(&tunnel).await?
                 {
-                    request.metadata_mut().insert("authorization", header);
+                    let mut token = MetadataMap::new();
+                    token.insert("authorization", header);
+                    request.headers_mut().extend(token.into_headers());
                 }
-                let mut grpc = Grpc::new(tunnel.channel);
-                grpc.ready().await.map_err(broken)?;
-                grpc.server_streaming(request, path, codec).await
+                tunnel.channel.oneshot(request).await
             }
         };
-        Ok(response?.into_inner())
+        response.map_err(|error| Status::from_error(error.into()))
     }
 
     /// Bounds a step of a call. If the connection is at fault, the next call makes a new one.
@@ -186,7 +182,7 @@ impl Session {
 
     /// The newest `limit` records that match.
     pub async fn list<R: Record>(&self, namespace: &str, filter: &str, limit: usize) -> Result<Page<R>, CallError> {
-        self.list_as(R::INFO, |bytes| R::decode(bytes), namespace, filter, limit).await
+        self.list_as(&self.cluster, R::INFO, |bytes| R::decode(bytes), namespace, filter, limit).await
     }
 
     /// [`list`](Self::list), for a kind that is known only at run time.
@@ -197,11 +193,43 @@ impl Session {
         filter: &str,
         limit: usize,
     ) -> Result<Page<Box<dyn AnyRecord>>, CallError> {
-        self.list_as(kind, kind.decode, namespace, filter, limit).await
+        self.list_as(&self.cluster, kind, kind.decode, namespace, filter, limit).await
+    }
+
+    /// [`list_any`](Self::list_any), in every cluster that the caller may read.
+    pub async fn list_everywhere(
+        &self,
+        kind: &KindInfo,
+        namespace: &str,
+        filter: &str,
+        limit: usize,
+    ) -> Result<Page<Box<dyn AnyRecord>>, CallError> {
+        let mut all = Page { records: Vec::new(), has_more: false, freshness: None };
+        for cluster in self.access(kind.service, namespace).await?.clusters {
+            let page = self.list_as(&cluster, kind, kind.decode, namespace, filter, limit).await?;
+            all.records.extend(page.records);
+            all.has_more |= page.has_more;
+            all.freshness = muster_gateway::least_fresh([&all.freshness, &page.freshness], Vec::new());
+        }
+        all.records.sort_by_key(|record| std::cmp::Reverse(record.header().create_time));
+        all.has_more |= all.records.len() > limit;
+        all.records.truncate(limit);
+        Ok(all)
+    }
+
+    /// What a service says of the caller's access to a namespace, or to all if that is empty.
+    pub async fn access(&self, service: ApiService, namespace: &str) -> Result<Access, CallError> {
+        self.call(
+            service,
+            "GetAccess",
+            GetAccessRequest { cluster: self.cluster.clone(), namespace: namespace.to_owned() },
+        )
+        .await
     }
 
     async fn list_as<R>(
         &self,
+        cluster: &str,
         kind: &KindInfo,
         decode: Decode<R>,
         namespace: &str,
@@ -214,13 +242,13 @@ impl Session {
         loop {
             // The requests of all List methods have the same fields.
             let request = ListBuildsRequest {
-                cluster: self.cluster.clone(),
+                cluster: cluster.to_owned(),
                 namespace: namespace.to_owned(),
                 filter: filter.to_owned(),
                 page_size: limit.saturating_sub(page.records.len()).min(1000).try_into().unwrap_or_default(),
                 page_token,
             };
-            let response: ListResponse = self.call(kind.service, &method, request).await?;
+            let response: AnyListResponse = self.call(kind.service, &method, request).await?;
             for record in &response.records {
                 page.records.push(decode(record).map_err(|error| CallError(Status::internal(error.to_string())))?);
             }
@@ -230,6 +258,24 @@ impl Session {
             if !page.has_more || page.records.len() >= limit {
                 return Ok(page);
             }
+        }
+    }
+}
+
+impl Transport for Session {
+    fn send(
+        &self,
+        service: ApiService,
+        request: http::Request<Body>,
+    ) -> BoxFuture<'_, Result<http::Response<Body>, Status>> {
+        async move { self.guard(service, self.exchange(service, request)).await.map_err(|CallError(status)| status) }
+            .boxed()
+    }
+
+    fn has(&self, service: ApiService) -> bool {
+        match &self.found.route {
+            Route::Direct(urls) => urls[service as usize].is_some(),
+            Route::Installed(_) => true,
         }
     }
 }

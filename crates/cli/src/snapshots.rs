@@ -184,6 +184,7 @@ fn table(build: &Build, is_wide: bool) -> String {
 
 fn table_on(terminal: Terminal, build: &Build, is_wide: bool) -> String {
     let mut table = RecordTable {
+        shows_clusters: false,
         shows_namespaces: is_wide,
         is_wide,
         shows_labels: false,

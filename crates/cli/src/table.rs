@@ -9,7 +9,7 @@ const TIGHT_GAP: usize = 2;
 /// A column under a heading is left out rather than cut to less than this.
 const NARROWEST_HEADED: usize = 10;
 /// These columns are never left out, and neither is the first.
-const ESSENTIAL: [&str; 5] = ["NAMESPACE", "NAME", "PHASE", "AGE", "LABELS"];
+const ESSENTIAL: [&str; 6] = ["NAMESPACE", "NAME", "RECORD", "PHASE", "AGE", "LABELS"];
 /// The last column of an indented table is never cut to less than this.
 const NARROWEST: usize = 24;
 

@@ -3,10 +3,11 @@
 use std::{
     io::{self, IsTerminal, Write},
     sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
 };
 
 use anstyle::{AnsiColor, Style};
+use muster_model::column::Outlook;
+pub use muster_text::brief;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Whether a character moves the cursor, reorders text or hides in it.
@@ -52,15 +53,12 @@ pub enum Tone {
 impl Tone {
     /// The tone of a phase or a health verdict.
     pub fn of(state: &str) -> Self {
-        match state {
-            "SUCCEEDED" | "READY" | "HEALTHY" | "AVAILABLE" | "ACTIVE" => Self::Good,
-            "FAILED" | "LOST" | "UNHEALTHY" | "DEGRADED" | "UNREADY" => Self::Bad,
-            "PENDING" | "SUSPENDED" | "STARTING" | "STOPPING" | "SUSPECT" | "UNKNOWN" | "INITIALIZING" | "WAITING"
-            | "PROVISIONING" | "PROVISIONED" | "DELETING" | "UNAVAILABLE" => Self::Warning,
-            "CANCELLED" | "SUPERSEDED" | "FINISHED" | "SKIPPED" | "STOPPED" | "DELETED" | "QUEUED" | "SIDECAR" => {
-                Self::Faint
-            }
-            _ => Self::Plain,
+        match Outlook::of(state) {
+            Outlook::Good => Self::Good,
+            Outlook::Bad => Self::Bad,
+            Outlook::Waiting => Self::Warning,
+            Outlook::Over => Self::Faint,
+            Outlook::Working => Self::Plain,
         }
     }
 
@@ -138,21 +136,6 @@ pub fn shorten(text: &str, columns: usize) -> String {
     text.chars().take_while(fits).chain(['…']).collect()
 }
 
-/// A duration in at most two units, as in `45s`, `2m59s` or `3d4h`.
-pub fn brief(duration: Duration) -> String {
-    let seconds = duration.as_secs();
-    let two = |(size, unit): (u64, char), (small, small_unit): (u64, char)| match seconds % size / small {
-        0 => format!("{}{unit}", seconds / size),
-        rest => format!("{}{unit}{rest}{small_unit}", seconds / size),
-    };
-    match seconds {
-        0..60 => format!("{seconds}s"),
-        60..3600 => two((60, 'm'), (1, 's')),
-        3600..86_400 => two((3600, 'h'), (60, 'm')),
-        _ => two((86_400, 'd'), (3600, 'h')),
-    }
-}
-
 /// Writes to standard output. Unlike `print!` it does not panic once the reader has gone.
 pub fn print(text: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
@@ -197,11 +180,5 @@ mod tests {
         let narrow = Terminal { colour: false, width: Some(22) };
         assert_eq!(narrow.wrap(2, Tone::Bad, "構築構築構築 has failed again"), "  構築構築構築 has\n  failed again\n");
         assert_eq!(shorten("構築構築", 6), "構築…");
-    }
-
-    #[test]
-    fn durations_have_two_units_at_most() {
-        let shown = [0, 179, 3601, 273_659].map(|seconds| brief(Duration::from_secs(seconds)));
-        assert_eq!(shown, ["0s", "2m59s", "1h", "3d4h"]);
     }
 }

@@ -1,4 +1,4 @@
-//! The `muster` command: the five services, the sandbox, and the operator's verbs.
+//! The `muster` command: the services, the sandbox, and the operator's verbs.
 
 #[cfg(feature = "dev")]
 mod dev;
@@ -30,7 +30,7 @@ enum Command {
     /// Try Muster on a private cluster, or on your own, with nothing to set up
     #[cfg(feature = "dev")]
     Dev(dev::Settings),
-    /// Run one of the five services
+    /// Run one of the services
     #[command(subcommand)]
     Serve(Box<Service>),
     /// Bring the database schema up to date
@@ -66,6 +66,8 @@ enum Service {
     BuildTracker(muster_build_tracker::Settings),
     /// Track machines, judge their health, and lease bare-metal hosts
     MachineHealth(muster_machine_health::Settings),
+    /// Serve the pages, JSON over HTTP and gRPC on one port
+    Gateway(muster_gateway::Settings),
 }
 
 /// The kinds of entry that `MUSTER_RETENTION` may name.
@@ -109,6 +111,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
             Service::WorkerRegistry(settings) => muster_worker_registry::run(settings).await,
             Service::BuildTracker(settings) => muster_build_tracker::run(settings).await,
             Service::MachineHealth(settings) => muster_machine_health::run(settings).await,
+            Service::Gateway(settings) => muster_gateway::run(settings).await,
         },
         Command::Migrate(settings) => muster_state_store::migrate(*settings, writers()).await,
         Command::GenerateSecret(settings) => secret::run(settings).await,

@@ -19,6 +19,7 @@ use crate::{
     database::{Error, timed, with_timeout},
     leases, list, pause, read,
     store::Store,
+    timeline,
     watch::Watch,
 };
 
@@ -146,6 +147,22 @@ impl StateStore for Api {
 
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<GetHistoryResponse> {
         Ok(Response::new(timed("get history", read::history(&self.store()?.queries, request.into_inner())).await?))
+    }
+
+    async fn list_moments(&self, request: Request<ListMomentsRequest>) -> Reply<ListMomentsResponse> {
+        let mut connection = self.store()?.queries.acquire().await.map_err(Error::from)?;
+        Ok(Response::new(timed("list moments", timeline::page(&mut connection, request.into_inner())).await?))
+    }
+
+    async fn list_scopes(&self, request: Request<ListScopesRequest>) -> Reply<ListScopesResponse> {
+        let pool = &self.store()?.queries;
+        let list = async {
+            let mut clusters: Vec<_> = clusters::heads(pool).await?.into_iter().map(|(name, _)| name).collect();
+            clusters.sort();
+            let namespaces = timeline::namespaces(&mut *pool.acquire().await?, &request.get_ref().cluster).await?;
+            Ok::<_, Error>(ListScopesResponse { clusters, namespaces })
+        };
+        Ok(Response::new(timed("list scopes", list).await?))
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {

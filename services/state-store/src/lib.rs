@@ -30,6 +30,7 @@ mod rows;
 mod settings;
 mod store;
 mod terms;
+mod timeline;
 mod watch;
 mod write_failure;
 

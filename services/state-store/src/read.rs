@@ -86,7 +86,7 @@ pub(crate) async fn history(pool: &Pool, request: GetHistoryRequest) -> sqlx::Re
     })
 }
 
-fn transition(row: &PgRow) -> sqlx::Result<Transition> {
+pub(crate) fn transition(row: &PgRow) -> sqlx::Result<Transition> {
     let object = ObjectReference {
         kind: row.try_get("object_kind")?,
         name: row.try_get("object_name")?,

@@ -1,5 +1,6 @@
-//! `muster explain`: the cause in a sentence, then the timeline, then the trace.
+//! `muster explain`: the cause in a sentence, then the timeline, then the links.
 
+mod bars;
 mod view;
 
 use muster_api::v1::*;
@@ -20,7 +21,7 @@ use crate::{
     pick::Subject,
     reach::Target,
     session::Session,
-    terminal::{Terminal, print},
+    terminal::{Terminal, Tone, escape, print},
 };
 
 /// The arguments of `muster explain`.
@@ -32,15 +33,10 @@ pub struct Explain {
     #[arg(short, long)]
     output: Option<Format>,
     /// A link to a trace, with {trace_id} where its ID goes
-    #[arg(long, env = "MUSTER_TRACE_URL", value_parser = parse_template)]
+    #[arg(long, env = "MUSTER_TRACE_URL", value_parser = muster_text::parse_trace_url)]
     trace_url: Option<String>,
     #[command(flatten)]
     target: Target,
-}
-
-fn parse_template(text: &str) -> Result<String, &'static str> {
-    let template = Some(text.trim().to_owned()).filter(|text| text.contains("{trace_id}"));
-    template.ok_or("expected a URL with {trace_id} in it, such as https://traces.example/trace/{trace_id}")
 }
 
 impl Explain {
@@ -60,8 +56,24 @@ impl Explain {
                 (record_value(&*record)?, view.other(&*record)?)
             }
         };
-        Ok(print(&self.output.map_or(text, |format| format.write(&value)))?)
+        match self.output {
+            Some(format) => Ok(print(&format.write(&value))?),
+            None => Ok(print(&(text + &link_to_page(&session, &*record, view.terminal).await))?),
+        }
     }
+}
+
+/// The line that leads to the record's page. If the install has no public address, it is the command that opens the page.
+async fn link_to_page(session: &Session, record: &dyn AnyRecord, terminal: Terminal) -> String {
+    let (kind, header) = (record.info(), record.header());
+    let link = match session.access(kind.service, header.namespace).await {
+        Ok(access) if !access.public_url.is_empty() => {
+            access.public_url + &kind.page_path(&session.cluster, header.uid)
+        }
+        _ if session.cluster.is_empty() => format!("muster ui {}", kind.page_path("", header.uid)),
+        _ => format!("muster ui --cluster {} {}", session.cluster, kind.page_path("", header.uid)),
+    };
+    format!("{} {}\n", terminal.paint(Tone::Strong, "Page:"), escape(&link))
 }
 
 /// Calls the Explain method of the record's kind. Returns the answer as JSON and as text.

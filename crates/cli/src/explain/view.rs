@@ -9,13 +9,13 @@ use muster_model::{
 use muster_text::path;
 use serde_json::Value;
 
+use super::bars;
 use crate::{
     freshness,
     kind::record_value,
     logs::with_fix,
     table::{Cell, Table},
     terminal::{Terminal, Tone, escape, escape_lines},
-    timeline,
 };
 
 /// How many transitions are drawn. `-o json` has the rest.
@@ -41,7 +41,7 @@ impl View<'_> {
         text += &self.section("Evidence", answer.evidence);
         text += &self.events(&explanation);
         text += &self.advice(&explanation, "");
-        text += &timeline::render(&explanation.spans, self.terminal);
+        text += &bars::render(&explanation.spans, self.terminal);
         text += &self.history(&explanation);
         let facts = [
             ("Image", &*build.output_image),
@@ -186,7 +186,7 @@ impl View<'_> {
 
     /// The timeline of the transitions that [`history`](Self::history) shows.
     fn timeline(&self, explanation: &Explanation) -> String {
-        timeline::render(latest(&explanation.spans), self.terminal)
+        bars::render(latest(&explanation.spans), self.terminal)
     }
 
     fn section(&self, heading: &str, items: impl IntoIterator<Item = String>) -> String {

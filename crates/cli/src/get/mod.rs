@@ -32,6 +32,9 @@ pub struct Get {
     name: Option<String>,
     #[command(flatten)]
     scope: Scope,
+    /// Every cluster in Muster's database that you may read
+    #[arg(long, conflicts_with_all = ["cluster", "name", "watch"])]
+    all_clusters: bool,
     #[command(flatten)]
     matching: Matching,
     /// wide, json, yaml, name, jsonpath=TEMPLATE or custom-columns=HEADING:PATH,…
@@ -61,6 +64,7 @@ impl Get {
         let (kind, name) = self.kind.split_once('/').map_or((&*self.kind, None), |(kind, name)| (kind, Some(name)));
         ensure!(name.is_none() || self.name.is_none(), "give one name, as KIND NAME or KIND/NAME");
         let (noun, name) = (Noun::parse(kind)?, name.or(self.name.as_deref()));
+        ensure!(name.is_none() || !self.all_clusters, "--all-clusters takes no name; use --filter 'name = NAME'");
         let mut pick = name.map(|name| Pick::new(Some(noun), name, None, &self.scope)).transpose()?;
         let session = Session::open(&self.target).await?;
         if let Some(of_pod) = pick.as_ref().filter(|_| noun.object.is_some_and(|object| object.is_pod())) {
@@ -74,6 +78,7 @@ impl Get {
             None => (self.scope.of(kind, &session), noun.filter().to_owned()),
         };
         let records = RecordTable {
+            shows_clusters: self.all_clusters,
             shows_namespaces: namespace.is_empty(),
             is_wide: matches!(self.output, Some(Output::Wide)),
             shows_labels: self.show_labels,

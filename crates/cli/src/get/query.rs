@@ -27,6 +27,9 @@ pub(super) struct Query<'a> {
 
 impl Query<'_> {
     pub async fn list(&self) -> Result<Page<Box<dyn AnyRecord>>, CallError> {
+        if self.printer.records.shows_clusters {
+            return self.session.list_everywhere(self.kind, self.namespace, &self.filter, self.limit).await;
+        }
         self.session.list_any(self.kind, self.namespace, &self.filter, self.limit).await
     }
 

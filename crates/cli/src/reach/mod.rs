@@ -11,7 +11,7 @@ use http::Uri;
 use kube::Config;
 use muster_connect::{grpc::parse_url, kubernetes::kubeconfig};
 use muster_model::kinds::ApiService;
-use muster_text::{is_dns_name, parse_cluster, parse_namespace, quote};
+use muster_text::{parse_account, parse_cluster, parse_namespace, quote};
 use tonic::transport::Endpoint;
 
 use crate::terminal::{Tone, remark};
@@ -66,12 +66,6 @@ pub struct Target {
     /// The authorities that may have signed the certificates at those URLs, in PEM [default: the system's]
     #[arg(long, env = "MUSTER_TLS_CA")]
     pub tls_ca: Option<PathBuf>,
-}
-
-fn parse_account(text: &str) -> Result<(String, String), &'static str> {
-    let (namespace, name) =
-        text.split_once('/').filter(|(_, name)| is_dns_name(name, 253)).ok_or("expected NAMESPACE/NAME")?;
-    Ok((parse_namespace(namespace)?, name.to_owned()))
 }
 
 /// How to get to the services.

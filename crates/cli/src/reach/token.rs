@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::FutureExt;
 use http::header::AUTHORIZATION;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, Client, Config, api::PostParams, client::ConfigExt};
@@ -92,7 +93,8 @@ async fn own_token(config: &Config) -> Result<Option<String>, Status> {
     let echo = tower::service_fn(|request: http::Request<String>| {
         std::future::ready(Ok::<_, BoxError>(http::Response::new(request.headers().get(AUTHORIZATION).cloned())))
     });
-    let header = layer.layer(echo).oneshot(http::Request::new(String::new())).await.map_err(|_| failed())?.into_body();
+    let header =
+        layer.layer(echo).oneshot(http::Request::new(String::new())).boxed().await.map_err(|_| failed())?.into_body();
     Ok(header.and_then(|header| Some(header.to_str().ok()?.strip_prefix("Bearer ")?.to_owned())))
 }
 

@@ -49,7 +49,7 @@ impl Write {
 
     /// Deletes an entry.
     pub fn delete(key: Key) -> Self {
-        Self { entry: Some(Entry { key: Some(key), ..Entry::default() }), delete: true, transition: None }
+        Self { entry: Some(Entry { key: Some(key), ..Entry::default() }), delete: true, ..Self::default() }
     }
 
     /// The key that is written, if the write has one.

@@ -59,6 +59,8 @@ pub enum Fault {
     DeadlineExceeded,
     /// The server is shutting down.
     ShuttingDown,
+    /// The gateway cannot reach the service that has the method.
+    ServiceUnavailable,
     /// The store cannot be reached, or its database has failed.
     StoreUnavailable,
     /// The store answers, but is starting, migrating or waiting for its database.
@@ -90,6 +92,7 @@ impl Fault {
             Self::PositionExpired | Self::StoreRestored => Code::OutOfRange,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::ShuttingDown
+            | Self::ServiceUnavailable
             | Self::StoreUnavailable
             | Self::StoreNotReady
             | Self::AuthUnavailable
@@ -123,6 +126,32 @@ impl Fault {
     fn details(self) -> ErrorDetails {
         ErrorDetails::with_error_info(<&str>::from(self), DOMAIN, HashMap::new())
     }
+}
+
+/// The names of gRPC's status codes, indexed by number.
+const CODES: [&str; 17] = [
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+];
+
+/// The name of a gRPC status code, such as `NOT_FOUND`.
+pub fn code_name(code: Code) -> &'static str {
+    CODES.get(code as usize).copied().unwrap_or("UNKNOWN")
 }
 
 /// Refuses a request that lacks a message.

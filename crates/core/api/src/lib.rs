@@ -7,6 +7,7 @@ mod entry;
 pub mod error;
 mod fields;
 pub mod format;
+pub mod json;
 pub mod limits;
 mod owner;
 mod record;

@@ -1,4 +1,4 @@
-//! The fields that the requests of many methods share.
+//! The fields that the requests and responses of many methods share.
 //!
 //! `build.rs` converts every public request that has all the fields of one of these structs into that struct.
 
@@ -31,6 +31,17 @@ pub struct WatchOptions {
     pub filter: String,
     pub resume_token: String,
     pub changes_only: bool,
+}
+
+/// The response of any List method, with its records still encoded.
+#[derive(prost::Message)]
+pub struct AnyListResponse {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    pub records: Vec<Vec<u8>>,
+    #[prost(string, tag = "2")]
+    pub next_page_token: String,
+    #[prost(message, optional, tag = "3")]
+    pub freshness: Option<crate::v1::Freshness>,
 }
 
 include!(concat!(env!("OUT_DIR"), "/request_conversions.rs"));

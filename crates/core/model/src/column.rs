@@ -40,3 +40,34 @@ impl<'a> Shown<'a> {
         Self::Text(object.as_ref().map_or("", |object| &object.name))
     }
 }
+
+/// What a phase or a health verdict means to a reader, which decides how it is drawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Outlook {
+    /// All is well.
+    Good,
+    /// The work is under way.
+    Working,
+    /// Not there yet, or in doubt.
+    Waiting,
+    /// Failed.
+    Bad,
+    /// Over, with no verdict.
+    Over,
+}
+
+impl Outlook {
+    /// The outlook of a phase or a health verdict.
+    pub fn of(state: &str) -> Self {
+        match state {
+            "SUCCEEDED" | "READY" | "HEALTHY" | "AVAILABLE" | "ACTIVE" | "COMPLETE" => Self::Good,
+            "FAILED" | "LOST" | "UNHEALTHY" | "DEGRADED" | "UNREADY" | "STALLED" => Self::Bad,
+            "PENDING" | "SUSPENDED" | "STARTING" | "STOPPING" | "SUSPECT" | "UNKNOWN" | "INITIALIZING" | "WAITING"
+            | "PROVISIONING" | "PROVISIONED" | "DELETING" | "UNAVAILABLE" | "PAUSED" => Self::Waiting,
+            "CANCELLED" | "SUPERSEDED" | "FINISHED" | "SKIPPED" | "STOPPED" | "DELETED" | "QUEUED" | "SIDECAR"
+            | "ROLLED_BACK" => Self::Over,
+            _ => Self::Working,
+        }
+    }
+}

@@ -17,6 +17,8 @@ use crate::{ObjectState, Observed, uid::derive};
 pub(crate) const KEPT_IN_RECORD: usize = 50;
 /// The most messages with the same object, container and reason. So a failing probe cannot push out other Events.
 const KEPT_FOR_REASON: usize = 3;
+/// Five minutes, in microseconds.
+const REPEAT_INTERVAL: i64 = 300_000_000;
 
 /// The id of the observation of an object's Events. `object` is the object's UID, or its kind and name if it has none.
 ///
@@ -69,6 +71,28 @@ pub fn merge(events: impl IntoIterator<Item = Event>, limit: usize) -> Vec<Event
     latest(of_reasons.collect(), limit)
 }
 
+/// What the timeline gains when a record's Events change from `before` to `after`.
+///
+/// A reason gets an entry when it first happens, and then at most one in each [`REPEAT_INTERVAL`].
+pub(crate) fn for_timeline(before: &[Event], after: &[Event]) -> Vec<Event> {
+    let interval = |event: &Event| event.last_time.map(|time| time.micros().div_euclid(REPEAT_INTERVAL));
+    let is_same_reason = |one: &Event, other: &Event| {
+        (&one.object, &one.container, &one.reason) == (&other.object, &other.container, &other.reason)
+    };
+    let mut added: Vec<Event> = Vec::new();
+    for event in after.iter().filter(|event| !is_routine(event) && !before.contains(event)) {
+        let is_new = before.iter().all(|known| !is_same_reason(known, event));
+        let first = is_new.then(|| Event { last_time: event.first_time, count: 1, ..event.clone() });
+        for candidate in first.into_iter().chain([event.clone()]) {
+            let covers = |known: &Event| is_same_reason(known, &candidate) && interval(known) >= interval(&candidate);
+            if !before.iter().chain(&added).any(covers) {
+                added.push(candidate);
+            }
+        }
+    }
+    added
+}
+
 /// Whether every Job has such an Event. It is stored with the next change of a record, and causes no write by itself.
 pub(crate) fn is_routine(event: &Event) -> bool {
     matches!(event.reason.as_str(), "SuccessfulCreate" | "Completed")
@@ -92,6 +116,19 @@ mod tests {
         let expected = [Event { first_time: first.first_time, ..again.clone() }];
         assert_eq!(merge([first.clone(), again.clone(), again.clone()], 9), expected);
         assert_eq!(merge([again, first], 9), expected);
+    }
+
+    #[test]
+    fn the_timeline_gets_a_reasons_first_time_and_one_repeat_in_five_minutes() {
+        let seconds = |events: Vec<Event>| -> Vec<_> {
+            events.iter().map(|event| event.last_time.unwrap().micros() / 1_000_000).collect()
+        };
+        let until = |second| merge([event("BackOff", "a", 10, 1), event("BackOff", "a", second, 9)], 9);
+        assert_eq!(seconds(for_timeline(&[], &until(20))), [10]);
+        assert_eq!(seconds(for_timeline(&[], &until(700))), [10, 700]);
+        assert_eq!(seconds(for_timeline(&until(20), &until(299))), [0; 0]);
+        assert_eq!(seconds(for_timeline(&until(299), &until(300))), [300]);
+        assert_eq!(for_timeline(&[], &[event("Completed", "", 1, 1)]), []);
     }
 
     #[test]

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use muster_api::{
     Time,
-    store::{Entry, Filter, Key, Listing, Value, Write},
-    v1::{Condition, Problem, Span, Transition, problem::Severity},
+    store::{Entry, Filter, Key, Listing, Placement, Value, Write},
+    v1::{Condition, Problem, Span, Transition, problem::Severity, timeline_entry::Weight},
 };
 use muster_filter::FieldType;
 use muster_text::path;
@@ -65,6 +65,21 @@ pub trait Kind: Send + Sync + 'static {
         None
     }
 
+    /// How much attention the record's state deserves on the timeline.
+    fn weight(record: &Self::Record) -> Weight {
+        weight_by_problem::<Self>(record)
+    }
+
+    /// The Node that the record is on, or stands for. Empty for none.
+    fn node(_record: &Self::Record) -> &str {
+        ""
+    }
+
+    /// The uid of the pool that the record is, or belongs to. Empty for none.
+    fn pool_uid(_record: &Self::Record) -> &str {
+        ""
+    }
+
     /// Removes whatever would be a guess while Muster's view of the record's namespace is stale.
     fn withhold(_record: &mut Self::Record) {}
 
@@ -107,6 +122,7 @@ pub(crate) use settable;
 pub struct Header<'a> {
     /// The [`Kind::NAME`].
     pub kind: &'static str,
+    pub cluster: &'a str,
     pub namespace: &'a str,
     pub name: &'a str,
     pub uid: &'a str,
@@ -147,7 +163,7 @@ impl Header<'_> {
             state: state.into(),
             cause: self.message.to_owned(),
             start_time: self.observe_time,
-            origin_uid: String::new(),
+            ..Problem::default()
         }
     }
 }
@@ -167,6 +183,11 @@ pub(crate) fn live_problems<K: Kind>(record: &K::Record) -> Vec<Problem> {
         ..header.problem("cannot be brought up to date")
     });
     stuck.into_iter().chain(K::problem(record)).collect()
+}
+
+/// TROUBLE for a record that has a problem, and otherwise ROUTINE.
+pub(crate) fn weight_by_problem<K: Kind + ?Sized>(record: &K::Record) -> Weight {
+    if K::problem(record).is_some() { Weight::Trouble } else { Weight::Routine }
 }
 
 pub(crate) fn worst_problem<K: Kind>(record: &K::Record) -> Option<Severity> {
@@ -197,6 +218,7 @@ macro_rules! record_header {
         fn header(record: &Self::Record) -> $crate::Header<'_> {
             $crate::Header {
                 kind: Self::NAME,
+                cluster: &record.cluster,
                 namespace: &record.namespace,
                 name: &record.name,
                 uid: &record.uid,
@@ -299,7 +321,13 @@ pub fn to_write<K: Kind>(before: Option<&K::Record>, after: &K::Record, sequence
         message: now.message.to_owned(),
         ..cause
     });
-    Write { transition, ..Write::put(to_entry::<K>(after, sequence)) }
+    let placement = Placement {
+        node: K::node(after).to_owned(),
+        owner: K::pool_uid(after).to_owned(),
+        weight: K::weight(after).into(),
+        previous_weight: before.map(K::weight).unwrap_or_default().into(),
+    };
+    Write { transition, placement: Some(placement), ..Write::put(to_entry::<K>(after, sequence)) }
 }
 
 fn to_entry<K: Kind>(record: &K::Record, sequence: i64) -> Entry {

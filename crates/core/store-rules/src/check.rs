@@ -64,6 +64,9 @@ fn remove_nuls(write: &mut Write) {
     if let Some(listing) = write.entry.as_mut().and_then(|entry| entry.listing.as_mut()) {
         listing.labels.values_mut().chain([&mut listing.name, &mut listing.namespace]).for_each(clean);
     }
+    if let Some(placement) = &mut write.placement {
+        [&mut placement.node, &mut placement.owner].into_iter().for_each(clean);
+    }
     if let Some(transition) = &mut write.transition {
         [&mut transition.reason, &mut transition.message, &mut transition.caller].into_iter().for_each(clean);
     }

@@ -6,10 +6,10 @@ use muster_api::{
     Time,
     error::Fault,
     store::{
-        Entry, Fence, Guard, Key, Listing, LogRecord, Position, Transaction, Write, commit_response::Outcome,
-        log_record::Item,
+        Entry, Fence, Guard, Key, Listing, LogRecord, Placement, Position, Transaction, Write,
+        commit_response::Outcome, log_record::Item,
     },
-    v1::Transition,
+    v1::{Event, Transition},
 };
 use tonic::Status;
 use uuid::Uuid;
@@ -59,14 +59,18 @@ pub struct LogRow {
     pub logged: LoggedTransaction,
 }
 
-/// A transition to add to a record's history.
-pub struct HistoryRow {
+/// Something to add to a record's history.
+pub struct HistoryRow<T> {
     /// The record.
     pub key: Key,
-    /// The revision of the write that made the transition.
+    /// The revision of the write that brought it.
     pub revision: i64,
-    /// What changed, and why.
-    pub transition: Transition,
+    /// The record's namespace.
+    pub namespace: String,
+    /// Where the timeline shows it.
+    pub placement: Placement,
+    /// What happened.
+    pub happening: T,
 }
 
 /// What to write to the database for a batch. Deletes must be applied first.
@@ -79,7 +83,9 @@ pub struct Plan {
     /// The entries to delete, with their history.
     pub deletes: BTreeSet<Key>,
     /// The transitions to add.
-    pub history: Vec<HistoryRow>,
+    pub history: Vec<HistoryRow<Transition>>,
+    /// The Events to add, each with its number among those of its write.
+    pub events: Vec<HistoryRow<(i16, Event)>>,
     /// The transactions that are applied.
     pub log: Vec<LogRow>,
 }
@@ -217,6 +223,7 @@ fn add_write(state: &mut StoredState, plan: &mut Plan, write: &Write, traceparen
     let before = state.entries.remove(&key).map(|old| Entry { listing: plan.listing_of(&old).or(old.listing), ..old });
     if write.delete {
         plan.history.retain(|row| row.key != key);
+        plan.events.retain(|row| row.key != key);
         plan.deletes.insert(key);
         return Some(Item { after: None, before: Some(before?) });
     }
@@ -234,8 +241,10 @@ fn add_write(state: &mut StoredState, plan: &mut Plan, write: &Write, traceparen
     if let Some(transition) = &write.transition {
         let trace_id = muster_text::trace_id(traceparent).unwrap_or_default().to_owned();
         let transition = Transition { record_time: Some(state.now), trace_id, ..transition.clone() };
-        plan.history.push(HistoryRow { key: key.clone(), revision: entry.revision, transition });
+        plan.history.push(history_row(&entry, write, transition));
     }
+    let numbered_events = (1..i16::MAX).zip(write.events.iter().cloned());
+    plan.events.extend(numbered_events.map(|event| history_row(&entry, write, event)));
     // Later transactions of the batch need the new revision and claim. The listing is costly to copy and rarely needed
     // again, so `listing_of` finds it on demand.
     let Entry { revision, update_time, ended, .. } = entry;
@@ -243,6 +252,16 @@ fn add_write(state: &mut StoredState, plan: &mut Plan, write: &Write, traceparen
         Entry { key: entry.key.clone(), claim: entry.claim.clone(), revision, update_time, ended, ..Entry::default() };
     state.entries.insert(key, without_listing);
     Some(Item { after: Some(entry), before })
+}
+
+fn history_row<T>(entry: &Entry, write: &Write, happening: T) -> HistoryRow<T> {
+    HistoryRow {
+        key: entry.key().clone(),
+        revision: entry.revision,
+        namespace: entry.listing.as_ref().map(|listing| listing.namespace.clone()).unwrap_or_default(),
+        placement: write.placement.clone().unwrap_or_default(),
+        happening,
+    }
 }
 
 #[cfg(test)]
@@ -298,7 +317,7 @@ mod tests {
         let delete = Write::delete(Key::new("thing", "a"));
         let (plan, revisions) = run(&[checked(1, 0, put("old")), checked(2, 11, delete), checked(3, 0, put("new"))]);
         assert_eq!(revisions, [11, 12, 13]);
-        assert_eq!(plan.history.iter().map(|row| row.transition.phase.as_str()).collect::<Vec<_>>(), ["new"]);
+        assert_eq!(plan.history.iter().map(|row| row.happening.phase.as_str()).collect::<Vec<_>>(), ["new"]);
         assert_eq!((plan.deletes.len(), plan.puts().count()), (1, 1));
     }
 }

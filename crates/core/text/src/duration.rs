@@ -28,9 +28,30 @@ pub fn show_duration(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
 
+/// A duration in at most two units, as in `45s`, `2m59s` or `3d4h`.
+pub fn brief(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let two = |(size, unit): (u64, char), (small, small_unit): (u64, char)| match seconds % size / small {
+        0 => format!("{}{unit}", seconds / size),
+        rest => format!("{}{unit}{rest}{small_unit}", seconds / size),
+    };
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => two((60, 'm'), (1, 's')),
+        3600..86_400 => two((3600, 'h'), (60, 'm')),
+        _ => two((86_400, 'd'), (3600, 'h')),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn durations_have_two_units_at_most() {
+        let shown = [0, 179, 3601, 273_659].map(|seconds| brief(Duration::from_secs(seconds)));
+        assert_eq!(shown, ["0s", "2m59s", "1h", "3d4h"]);
+    }
 
     #[test]
     fn reads_the_usual_spellings() {

@@ -4,7 +4,7 @@
 
 mod duration;
 
-pub use duration::{parse_duration, parse_duration_between, show_duration};
+pub use duration::{brief, parse_duration, parse_duration_between, show_duration};
 
 /// Cuts `text` to at most `limit` bytes at a character boundary, marking the cut with an ellipsis.
 pub fn clip(mut text: String, limit: usize) -> String {
@@ -46,6 +46,13 @@ pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
     name.ok_or("expected at most 63 lower-case letters, digits and dashes")
 }
 
+/// Reads the name of a service account, as `NAMESPACE/NAME`.
+pub fn parse_account(text: &str) -> Result<(String, String), &'static str> {
+    let (namespace, name) =
+        text.split_once('/').filter(|(_, name)| is_dns_name(name, 253)).ok_or("expected NAMESPACE/NAME")?;
+    Ok((parse_namespace(namespace)?, name.to_owned()))
+}
+
 /// `namespace/name`, or only the name if there is no namespace.
 pub fn path(namespace: &str, name: &str) -> String {
     if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
@@ -59,9 +66,24 @@ pub fn sentence(start: impl AsRef<str>, detail: &str) -> String {
     }
 }
 
+/// An error's message as a sentence: with a capital letter, and one full stop.
+pub fn as_sentence(message: &str) -> String {
+    let mut sentence = format!("{}.", message.trim_end_matches('.'));
+    if let Some(first_letter) = sentence.get_mut(..1) {
+        first_letter.make_ascii_uppercase();
+    }
+    sentence
+}
+
 /// Bytes as lower-case hexadecimal digits.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Reads a link to a trace, which has `{trace_id}` where the trace's ID goes.
+pub fn parse_trace_url(text: &str) -> Result<String, &'static str> {
+    let template = Some(text.trim().to_owned()).filter(|text| text.contains("{trace_id}"));
+    template.ok_or("expected a URL with {trace_id} in it, such as https://traces.example/trace/{trace_id}")
 }
 
 /// The trace ID in a W3C `traceparent`, if that is well formed.

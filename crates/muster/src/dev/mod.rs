@@ -1,5 +1,6 @@
 //! `muster dev`: everything running on this machine until Ctrl-C.
 
+mod history;
 mod welcome;
 
 use std::time::{Duration, Instant};
@@ -74,7 +75,13 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         interactive: true,
     };
     let mut replicas = wiring.replicas()?;
+    let url_of = |service: Service| replicas[service as usize].grpc.url();
+    let gateway =
+        wiring.gateway([Service::WorkerRegistry, Service::BuildTracker, Service::MachineHealth].map(url_of))?;
+    let pages_url = gateway.grpc.url();
+    replicas.push(gateway);
     for Replica { program, .. } in &mut replicas {
+        program.command.env("MUSTER_PUBLIC_URL", &pages_url);
         // The sandbox never writes to a cluster that is not its own.
         match &settings.context {
             Some(context) => program.command.env("MUSTER_CONTEXT", context).env_remove("MUSTER_MANAGE_NAMESPACES"),
@@ -90,6 +97,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     }
     if let Some(ControlPlane { client, .. }) = cluster.as_ref().filter(|_| !settings.empty) {
         simulation.spawn(demo::play_trouble(client.clone()));
+        history::add(&replicas).await.context("cannot give the demo its history")?;
         let mut health = MachineHealthClient::connect(replicas[Service::MachineHealth as usize].grpc.url()).await?;
         // The user may have named other namespaces to manage, and the rest of the demo is still worth seeing.
         if let Err(status) = health.create_machine_set(demo::machine_set("metal", 3)).await {
@@ -98,7 +106,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     }
     let note = note(settings, &wiring, &replicas).await?;
     let _posted = note.post(&wiring.sandbox.files())?;
-    welcome::print(settings, &wiring, &replicas, &grpcurl, &note.flag).await?;
+    welcome::print(settings, &wiring, &replicas, &grpcurl, &note.flag, &pages_url).await?;
 
     let services = replicas.iter_mut().map(|replica| &mut replica.program);
     let cluster = cluster.iter_mut().flat_map(ControlPlane::programs);

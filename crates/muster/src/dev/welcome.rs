@@ -22,6 +22,7 @@ pub async fn print(
     replicas: &[Replica],
     grpcurl: &Path,
     flag: &str,
+    pages_url: &str,
 ) -> anyhow::Result<()> {
     let has_demo = settings.context.is_none() && !settings.empty;
     let problems = first_records(replicas, has_demo).await;
@@ -38,11 +39,13 @@ pub async fn print(
     // With no flag the verbs pick this sandbox, unless there is another or KUBECONFIG names a cluster.
     let is_default = muster_cli::reach::dev::running().len() == 1 && std::env::var_os("KUBECONFIG").is_none();
     let muster = if is_default { command(&wiring.binary) } else { format!("{} {flag}", command(&wiring.binary)) };
+    text += &format!("Open its pages:\n  {pages_url}\n\n");
     text += &format!("Ask it, from another terminal:\n  {muster} status\n  {muster} get builds -A\n");
     if has_demo {
         text += &format!("  {muster} explain build unit-tests-1\n  {muster} logs build unit-tests-1\n");
     }
     text += "\nOr call its API:\n";
+    text += &format!("  curl {pages_url}/v1/problems\n");
     text += &call(Service::BuildTracker, "", "BuildTracker/ListBuilds");
     text += &call(Service::WorkerRegistry, "", "WorkerRegistry/ListWorkers");
     text += &call(Service::MachineHealth, "", "MachineHealth/ListMachines");

@@ -56,6 +56,13 @@ impl Caller {
         }
     }
 
+    /// Like [`may`](Self::may), but a denial is remembered for as long as an approval. Use this to ask about many rights
+    /// at once, most of which the caller lacks.
+    pub async fn was_allowed(&self, right: Right) -> Result<bool, Status> {
+        let Some((identity, reviewer)) = &self.known else { return Ok(true) };
+        reviewer.allowed_lately(&identity.user, &right).await
+    }
+
     /// Fails with PERMISSION_DENIED unless the caller has `right`.
     pub async fn require(&self, right: Right) -> Result<(), Status> {
         let Some((identity, reviewer)) = &self.known else { return Ok(()) };

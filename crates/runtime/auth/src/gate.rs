@@ -3,17 +3,24 @@
 use std::{collections::HashMap, future::pending, net::IpAddr, num::NonZeroU32, sync::Arc};
 
 use anyhow::Context;
-use http::Request;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{HeaderMap, Request, header::AUTHORIZATION};
 use muster_api::error::Fault;
-use muster_connect::kubernetes::Cluster;
+use muster_connect::{
+    grpc::{CLIENT_ADDRESS_HEADER, GATEWAY_TOKEN_HEADER},
+    kubernetes::Cluster,
+};
+use muster_text::quote;
 use tokio::sync::Notify;
 use tonic::{Status, body::Body};
 
 use crate::{
     caller::Caller,
+    identity::Identity,
     limits::{Permit, Quota, RateLimiter},
-    methods::{self, Method},
-    request::{read_message, take_token},
+    methods::{self, Method, RecordAddress},
+    request::{put_message, read_message, take_token},
     review::Reviewer,
     right::Right,
     settings::{Auth, Settings},
@@ -22,12 +29,17 @@ use crate::{
 const DEFAULT_RATE: u32 = 500;
 const OPEN_CALLS_ADVICE: &str = "calls open; close some, or raise MUSTER_MAX_OPEN_CALLS";
 
+/// Finds the namespace of a record. It gives `None` if there is no such record.
+pub type FindNamespace = Box<dyn Fn(RecordAddress) -> BoxFuture<'static, Result<Option<String>, Status>> + Send + Sync>;
+
 /// Who may call a service.
 pub enum AllowedCallers {
     /// Anyone whom RBAC allows.
     Public {
         /// The name of the cluster that this service runs in.
         cluster: String,
+        /// Lets a get by uid be authorized in the record's own namespace.
+        find_namespace: FindNamespace,
     },
     /// Only the users with these names, with no limit on their calls.
     Accounts(Vec<String>),
@@ -38,6 +50,8 @@ pub struct Gate {
     /// `None` if callers are not authenticated.
     reviewer: Option<Arc<Reviewer>>,
     allowed: AllowedCallers,
+    /// The user name of the gateway, which may say whose call it forwards.
+    gateway: Option<String>,
     methods: HashMap<String, Method>,
     rates: Option<RateLimiter>,
     calls: Quota,
@@ -89,7 +103,19 @@ impl Gate {
         let buffered_bytes = Quota::new(8 << 20, 64 << 20, "bytes of requests on their way; send fewer at once");
         let is_public = matches!(allowed, AllowedCallers::Public { .. });
         let methods = if reviewer.is_some() && is_public { methods::all()? } else { HashMap::new() };
-        Ok(Self { reviewer, allowed, methods, rates, calls, unprivileged_calls, buffered_bytes, dropped_calls })
+        let gateway = settings.gateway_account.as_ref();
+        let gateway = gateway.map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"));
+        Ok(Self {
+            reviewer,
+            allowed,
+            gateway,
+            methods,
+            rates,
+            calls,
+            unprivileged_calls,
+            buffered_bytes,
+            dropped_calls,
+        })
     }
 
     /// Whether callers send tokens.
@@ -114,8 +140,8 @@ impl Gate {
         mut request: Request<Body>,
         peer: Option<IpAddr>,
     ) -> Result<(Request<Body>, Admission), Status> {
-        let address = peer.map(|peer| peer.to_canonical().to_string()).unwrap_or_default();
-        let mut caller = Caller::anonymous(address);
+        let peer = peer.map(|peer| peer.to_string()).unwrap_or_default();
+        let mut caller = Caller::anonymous(self.client_address(request.headers_mut(), peer).await);
         let path = request.uri().path().to_owned();
         let Some(reviewer) = self.reviewer.as_ref().filter(|_| !path.starts_with("/grpc.health.v1.Health/")) else {
             // The prefix keeps these calls from using up the rate at which the address may present new tokens.
@@ -126,14 +152,8 @@ impl Gate {
             return Ok((request, admission));
         };
 
-        let token = take_token(request.headers_mut())?;
-        if let Some(rates) = &self.rates
-            && !reviewer.was_valid_recently(&token)
-        {
-            // Each unknown token costs a TokenReview. Limit those by address, so that nobody can flood the API server.
-            rates.count(&caller.address)?;
-        }
-        let identity = reviewer.identify(&token).await?;
+        let token = take_token(request.headers_mut(), AUTHORIZATION.as_str())?;
+        let identity = self.identify(reviewer, &token, &caller.address).await?;
         caller.known = Some((identity.clone(), reviewer.clone()));
         let (rights, permit) = match &self.allowed {
             // The call is never checked again, because a service's watch must outlast the token that opened it.
@@ -148,7 +168,7 @@ impl Gate {
                 );
                 return Err(Fault::PermissionDenied.status(message));
             }
-            AllowedCallers::Public { cluster } => {
+            AllowedCallers::Public { cluster, find_namespace } => {
                 // The space keeps a user's name from colliding with an address as a key of the limits.
                 let name = format!("{caller} ");
                 match self.methods.get(&path) {
@@ -156,6 +176,8 @@ impl Gate {
                         let permit = self.count(&self.calls, name.clone())?;
                         let reserve = |bytes| self.buffered_bytes.take(name.clone(), bytes);
                         let message = read_message(request.body_mut(), reserve).await?;
+                        let message = narrow_get(method, message, &caller, cluster, find_namespace).await?;
+                        put_message(request.body_mut(), &message);
                         (method.rights(&message, cluster, identity.pod.as_ref())?, permit)
                     }
                     None if path.starts_with("/grpc.reflection.") => {
@@ -174,10 +196,62 @@ impl Gate {
         Ok((request, Admission { grant: Some(grant), _permit: Some(permit) }))
     }
 
+    /// Each unknown token costs a TokenReview. Those are limited by address, so that nobody can flood the API server.
+    async fn identify(&self, reviewer: &Reviewer, token: &str, address: &String) -> Result<Arc<Identity>, Status> {
+        if let Some(rates) = self.rates.as_ref().filter(|_| !reviewer.was_valid_recently(token)) {
+            rates.count(address)?;
+        }
+        reviewer.identify(token).await
+    }
+
+    /// Where a call comes from. Only the gateway is believed when it names another address than its own.
+    async fn client_address(&self, headers: &mut HeaderMap, peer: String) -> String {
+        let gateway_token = take_token(headers, GATEWAY_TOKEN_HEADER);
+        let named = headers.get(CLIENT_ADDRESS_HEADER).and_then(|value| value.to_str().ok()?.parse::<IpAddr>().ok());
+        let Some(client) = named else { return peer };
+        let is_from_gateway = match (&self.reviewer, &self.gateway, gateway_token) {
+            // With no authentication, whoever reaches the port has every right anyway.
+            (None, ..) => true,
+            (Some(reviewer), Some(gateway), Ok(token)) => {
+                self.identify(reviewer, &token, &peer).await.is_ok_and(|identity| identity.user.name == *gateway)
+            }
+            _ => false,
+        };
+        if is_from_gateway { format!("{client} through {peer}") } else { peer }
+    }
+
     /// Counts a call against the caller's rate and against a quota of open calls.
     fn count(&self, quota: &Quota, caller: String) -> Result<Permit, Status> {
         self.rates.iter().try_for_each(|rates| rates.count(&caller))?;
         quota.take(caller, 1)
+    }
+}
+
+/// Adds the record's namespace to a get by uid, if the caller has no right across the cluster.
+///
+/// A record that the caller may not get is NOT_FOUND, exactly as one that does not exist.
+async fn narrow_get(
+    method: &Method,
+    message: Bytes,
+    caller: &Caller,
+    cluster: &str,
+    find_namespace: &FindNamespace,
+) -> Result<Bytes, Status> {
+    let Some(address) = method.address(&message) else { return Ok(message) };
+    let mut rights = method.rights(&message, cluster, None)?.into_iter();
+    let Some(to_get) = rights.next() else { return Ok(message) };
+    if caller.may(to_get.clone()).await? {
+        return Ok(message);
+    }
+    for to_cluster in rights {
+        caller.require(to_cluster).await?;
+    }
+    let missing = format!("there is no record with the uid {} that you may get", quote(&address.uid));
+    match find_namespace(address).await? {
+        Some(namespace) if caller.may(Right { namespace: namespace.clone(), ..to_get }).await? => {
+            method.in_namespace(&message, namespace)
+        }
+        _ => Err(Fault::NotFound.status(missing)),
     }
 }
 

@@ -16,7 +16,9 @@ mod right;
 mod settings;
 
 pub use caller::Caller;
-pub use gate::{Admission, AllowedCallers, Gate};
+pub use gate::{Admission, AllowedCallers, FindNamespace, Gate};
 pub use identity::Pod;
+pub use limits::{Permit, Quota};
+pub use methods::RecordAddress;
 pub use right::Right;
 pub use settings::{Auth, Settings};

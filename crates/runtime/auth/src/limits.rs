@@ -46,7 +46,7 @@ impl RateLimiter {
 }
 
 /// Limits how much of a resource, such as open calls, is in use at once.
-pub(crate) struct Quota {
+pub struct Quota {
     caller_limit: u32,
     total_limit: u32,
     /// Ends the error message "one caller may have 200 ...": the unit, then advice.
@@ -61,18 +61,20 @@ struct Usage {
 }
 
 /// An amount taken from a [`Quota`]. Dropping the permit gives the amount back.
-pub(crate) struct Permit {
+pub struct Permit {
     usage: Arc<Mutex<Usage>>,
     caller: String,
     amount: u32,
 }
 
 impl Quota {
-    pub(crate) fn new(caller_limit: u32, total_limit: u32, unit_and_advice: &'static str) -> Self {
+    /// A quota that nobody uses yet.
+    pub fn new(caller_limit: u32, total_limit: u32, unit_and_advice: &'static str) -> Self {
         Self { caller_limit, total_limit, unit_and_advice, usage: Arc::default() }
     }
 
-    pub(crate) fn take(&self, caller: String, amount: u32) -> Result<Permit, Status> {
+    /// Takes an amount for a caller, or fails with `Overloaded`.
+    pub fn take(&self, caller: String, amount: u32) -> Result<Permit, Status> {
         let mut usage = self.usage.lock();
         let own = usage.by_caller.get(&caller).copied().unwrap_or(0);
         let limits = [("one caller", own, self.caller_limit), ("all callers together", usage.total, self.total_limit)];

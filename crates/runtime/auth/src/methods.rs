@@ -2,11 +2,25 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use muster_api::{DOMAIN, error::Fault};
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, Value, prost::Message};
 use tonic::Status;
 
 use crate::{identity::Pod, right::Right};
+
+/// These requests are about several kinds. Their handlers check the rights to each kind, and leave out the others.
+const OF_SEVERAL_KINDS: [&str; 3] = ["GetAccessRequest", "ListProblemsRequest", "ListTimelineRequest"];
+
+/// The record that a get names by its uid alone.
+pub struct RecordAddress {
+    /// The record's resource in RBAC rules, such as `builds`.
+    pub resource: String,
+    /// The cluster. Empty for this one.
+    pub cluster: String,
+    /// The uid, as the caller gave it.
+    pub uid: String,
+}
 
 pub(crate) struct Method {
     verb: String,
@@ -51,36 +65,55 @@ fn verb_and_resource(method: &str) -> (String, String) {
 impl Method {
     /// The rights that a request needs, its own first. `cluster` is the name of this one.
     pub(crate) fn rights(&self, request: &[u8], cluster: &str, pod: Option<&Pod>) -> Result<Vec<Right>, Status> {
-        let malformed =
-            |error| Fault::MalformedRequest.status(format!("the request is not a {}: {error}", self.request.name()));
-        let mut request = DynamicMessage::decode(self.request.clone(), request).map_err(malformed)?;
+        let mut request = self.decode(request)?;
         // Create and Update name their record inside it, in their first field.
         if self.request.get_field_by_name("cluster").is_none()
             && let Some(record) = request.get_field_by_number(1).and_then(|field| field.as_message().cloned())
         {
             request = record;
         }
-        let text = |name| {
-            request.get_field_by_name(name).and_then(|field| field.as_str().map(str::to_owned)).unwrap_or_default()
-        };
+        let text = |name| text_field(&request, name);
         let namespace = match (text("namespace"), self.verb.as_str(), pod) {
             (given, "register" | "heartbeat", Some(pod)) if given.is_empty() => pod.namespace.clone(),
             (given, ..) => given,
         };
         // Namespaces of one name in two clusters need not belong to the same people.
         let other = Some(text("cluster")).filter(|name| !name.is_empty() && name != cluster);
-        let of_cluster = other.map(|name| Right::new("get", &format!("clusters.{DOMAIN}"), "", &name));
-        // Problems are of several kinds. Their handler checks the right to list each kind, and leaves out the others.
-        let lists_problems = self.request.name() == "ListProblemsRequest";
-        let own = (!lists_problems).then(|| Right::new(&self.verb, &self.resource, &namespace, ""));
-        Ok(own.into_iter().chain(of_cluster).collect())
+        let has_own = !OF_SEVERAL_KINDS.contains(&self.request.name());
+        let own = has_own.then(|| Right::new(&self.verb, &self.resource, &namespace, ""));
+        Ok(own.into_iter().chain(other.as_deref().map(Right::on_cluster)).collect())
     }
+
+    /// The record that a request is about, if the request is a get that has a uid and no namespace.
+    pub(crate) fn address(&self, request: &[u8]) -> Option<RecordAddress> {
+        let request = Some(request).filter(|_| self.verb == "get").and_then(|request| self.decode(request).ok())?;
+        let [cluster, namespace, uid] = ["cluster", "namespace", "uid"].map(|name| text_field(&request, name));
+        let resource = self.resource.split('.').next()?.to_owned();
+        (namespace.is_empty() && !uid.is_empty()).then_some(RecordAddress { resource, cluster, uid })
+    }
+
+    /// The same request, in a namespace.
+    pub(crate) fn in_namespace(&self, request: &[u8], namespace: String) -> Result<Bytes, Status> {
+        let mut request = self.decode(request)?;
+        let set = request.try_set_field_by_name("namespace", Value::String(namespace));
+        set.map_err(|error| Fault::Internal.status(error.to_string()))?;
+        Ok(request.encode_to_vec().into())
+    }
+
+    fn decode(&self, request: &[u8]) -> Result<DynamicMessage, Status> {
+        DynamicMessage::decode(self.request.clone(), request).map_err(|error| {
+            Fault::MalformedRequest.status(format!("the request is not a {}: {error}", self.request.name()))
+        })
+    }
+}
+
+fn text_field(message: &DynamicMessage, name: &str) -> String {
+    message.get_field_by_name(name).and_then(|field| field.as_str().map(str::to_owned)).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use muster_api::v1::*;
-    use prost::Message;
 
     use super::*;
 

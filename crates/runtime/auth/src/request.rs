@@ -2,7 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, stream};
-use http::{HeaderMap, header::AUTHORIZATION};
+use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use muster_api::{error::Fault, limits::PUBLIC_MESSAGE_BYTES};
@@ -17,8 +17,8 @@ const HEADER_BYTES: usize = 5;
 const SMALL_REQUEST_BYTES: u32 = 4 << 10;
 
 /// Removes the token from the headers, so that no handler can log it.
-pub(crate) fn take_token(headers: &mut HeaderMap) -> Result<String, Status> {
-    let header = headers.remove(AUTHORIZATION).filter(|header| header.len() <= MAX_TOKEN_BYTES);
+pub(crate) fn take_token(headers: &mut HeaderMap, name: &str) -> Result<String, Status> {
+    let header = headers.remove(name).filter(|header| header.len() <= MAX_TOKEN_BYTES);
     let scheme_and_token = header.as_ref().and_then(|header| header.to_str().ok()?.trim().split_once(' '));
     let bearer = scheme_and_token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let token = bearer.map(|(_, token)| token.trim().to_owned());
@@ -28,8 +28,7 @@ pub(crate) fn take_token(headers: &mut HeaderMap) -> Result<String, Status> {
     })
 }
 
-/// Reads a request's first message, and puts back a body that holds only that message. The handler therefore sees
-/// exactly what was authorized. `reserve` is called with the size of a large message before it is buffered.
+/// Reads a request's first message. `reserve` is called with the size of a large message before it is buffered.
 pub(crate) async fn read_message(
     body: &mut Body,
     reserve: impl Fn(u32) -> Result<Permit, Status>,
@@ -60,12 +59,17 @@ pub(crate) async fn read_message(
         let frame = body.frame().await.ok_or_else(|| malformed("the request ends before its message does"))??;
         bytes.extend_from_slice(frame.data_ref().map_or(&[][..], |data| data));
     };
-    let framed = bytes.freeze().slice(..HEADER_BYTES + length);
+    Ok(bytes.freeze().slice(HEADER_BYTES..HEADER_BYTES + length))
+}
+
+/// Makes a body hold only `message`. The handler therefore sees exactly what was authorized.
+pub(crate) fn put_message(body: &mut Body, message: &[u8]) {
+    let length = u32::try_from(message.len()).unwrap_or(u32::MAX);
+    let framed = Bytes::from([&[0][..], &length.to_be_bytes(), message].concat());
     // The new body ends only when the original does. Ending early would reset a stream that the client has not closed
     // yet.
     let rest = std::mem::take(body).into_data_stream().filter_map(|data| std::future::ready(data.err().map(Err)));
-    *body = Body::new(StreamBody::new(stream::iter([Ok(Frame::data(framed.clone()))]).chain(rest)));
-    Ok(framed.slice(HEADER_BYTES..))
+    *body = Body::new(StreamBody::new(stream::iter([Ok(Frame::data(framed))]).chain(rest)));
 }
 
 #[cfg(test)]

@@ -64,6 +64,8 @@ pub(crate) struct Reviewer {
     /// The digests of tokens that were valid at their last review.
     recently_valid: Cache<[u8; 32], ()>,
     rights: Answers<(Arc<User>, Right), ()>,
+    /// The answers of [`Self::allowed_lately`].
+    surveyed_rights: Cache<(Arc<User>, Right), bool>,
     pub cache_time: Duration,
     dropped_calls: Arc<Notify>,
 }
@@ -76,6 +78,7 @@ impl Reviewer {
             identities: answers(cache_time),
             recently_valid,
             rights: answers(cache_time),
+            surveyed_rights: Cache::builder().max_capacity(CACHE_CAPACITY).time_to_live(cache_time).build(),
             cache_time,
             dropped_calls,
         }
@@ -99,6 +102,11 @@ impl Reviewer {
     pub(crate) async fn allows(&self, user: &Arc<User>, right: &Right) -> Result<bool, Status> {
         let answer = self.rights.try_get_with((user.clone(), right.clone()), self.review_access(user, right)).await;
         Ok(answer.map_err(Arc::unwrap_or_clone)?.is_some())
+    }
+
+    pub(crate) async fn allowed_lately(&self, user: &Arc<User>, right: &Right) -> Result<bool, Status> {
+        let review = async { Ok(self.review_access(user, right).await?.is_some()) };
+        self.surveyed_rights.try_get_with((user.clone(), right.clone()), review).await.map_err(Arc::unwrap_or_clone)
     }
 
     async fn review_token(&self, token: &str) -> Result<Option<Arc<Identity>>, Status> {

@@ -25,6 +25,11 @@ impl Right {
             [verb, group, resource, subresource, namespace, name].map(|text| clip(text.to_owned(), 256));
         Self { verb, group, resource, subresource, namespace, name }
     }
+
+    /// The right to read the records of another cluster in the database.
+    pub fn on_cluster(name: &str) -> Self {
+        Self::new("get", &format!("clusters.{}", muster_api::DOMAIN), "", name)
+    }
 }
 
 impl fmt::Display for Right {

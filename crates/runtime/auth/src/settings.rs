@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_text::parse_duration_between;
+use muster_text::{parse_account, parse_duration_between};
 
 /// How callers are authenticated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -27,4 +27,7 @@ pub struct Settings {
     /// How many calls one caller may make in a second, or 0 for any number [default: 500, or 0 with no authentication]
     #[arg(long, env = "MUSTER_RATE_LIMIT")]
     pub rate_limit: Option<u32>,
+    /// The gateway's service account, as NAMESPACE/NAME. Limits by address then apply to each of the gateway's clients
+    #[arg(long, env = "MUSTER_GATEWAY_ACCOUNT", value_parser = parse_account)]
+    pub gateway_account: Option<(String, String)>,
 }

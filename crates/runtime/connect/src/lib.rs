@@ -4,3 +4,4 @@
 
 pub mod grpc;
 pub mod kubernetes;
+pub mod web;

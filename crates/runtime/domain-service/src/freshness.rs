@@ -10,6 +10,7 @@ use muster_api::{
     store::{Feed, GetLeaseResponse, ReconcilerReport},
     v1::{Condition, Freshness, Selection},
 };
+use muster_text::as_sentence;
 use prost::Message;
 
 const MOST_PROBLEMS: usize = 20;
@@ -97,14 +98,6 @@ fn conditions(write_failure: &str, pause: &str) -> Vec<Condition> {
     };
     let candidates = [("StoreUnwritable", write_failure), ("EffectsPaused", pause)];
     candidates.into_iter().filter(|(_, message)| !message.is_empty()).map(condition).collect()
-}
-
-fn as_sentence(message: &str) -> String {
-    let mut sentence = format!("{}.", message.trim_end_matches('.'));
-    if let Some(first_letter) = sentence.get_mut(..1) {
-        first_letter.make_ascii_uppercase();
-    }
-    sentence
 }
 
 /// It names no object outside `namespace`, since the caller may have no right to those.

@@ -3,6 +3,7 @@
 //!
 //! It may depend on the core and runtime crates, and on no service.
 
+mod access;
 mod aggregate;
 pub mod conditional;
 mod edit;
@@ -18,9 +19,11 @@ mod request;
 mod service;
 mod settings;
 mod stored;
+mod timeline;
 mod token;
 mod verdicts;
 
+pub use access::right_on;
 pub use aggregate::Aggregated;
 pub use edit::Edit;
 pub use logs::LogChoice;

@@ -3,13 +3,11 @@
 //! The store finds them by their `problem` field. [`Kind::problem`](muster_model::Kind::problem) then describes each.
 
 use muster_api::{
-    DOMAIN,
-    error::Fault,
     limits::PAGE_BYTES,
     store::Filter,
     v1::{ListProblemsRequest, ListProblemsResponse, Problem, problem::Severity},
 };
-use muster_auth::{Caller, Right};
+use muster_auth::Caller;
 use muster_model::{
     PROBLEM_FIELD,
     kinds::{self, KindInfo},
@@ -36,23 +34,8 @@ impl Reader {
         caller: &Caller,
         ListProblemsRequest { cluster, namespace, .. }: &ListProblemsRequest,
     ) -> Result<ListProblemsResponse, Status> {
-        let mut response = ListProblemsResponse::default();
-        let mut allowed = Vec::new();
-        let mut denial = None;
-        for kind in kinds::of_service(self.gauge.lease) {
-            match caller.require(Right::new("list", &format!("{}.{DOMAIN}", kind.resource()), namespace, "")).await {
-                Ok(()) => allowed.push(kind),
-                Err(status) if Fault::of(&status) == Some(Fault::PermissionDenied) => {
-                    response.forbidden_kinds.push(kind.name.to_owned());
-                    denial = Some(status);
-                }
-                Err(status) => return Err(status),
-            }
-        }
-        if let Some(denial) = denial.filter(|_| allowed.is_empty()) {
-            return Err(denial);
-        }
-
+        let (allowed, forbidden_kinds) = self.allowed_kinds(caller, &["list"], namespace).await?;
+        let mut response = ListProblemsResponse { forbidden_kinds, ..ListProblemsResponse::default() };
         let (store, lease) = (self.store_of(cluster)?, self.lease(cluster).await?);
         let staleness = Staleness::of(&self.gauge, &lease, namespace);
         for kind in allowed {

@@ -1,6 +1,6 @@
 //! List, Get, Watch and Explain, for any kind of record.
 
-use std::{marker::PhantomData, ops::Deref};
+use std::{marker::PhantomData, ops::Deref, sync::Arc};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use muster_api::{
@@ -52,6 +52,8 @@ pub struct Changes<R> {
 pub struct Reader {
     pub(crate) store: Store,
     pub(crate) gauge: Gauge,
+    /// Where the pages are. Empty if that is not known.
+    pub(crate) public_url: Arc<str>,
 }
 
 /// The read API of one kind of record.

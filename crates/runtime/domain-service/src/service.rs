@@ -59,7 +59,8 @@ impl Service {
         let follows = gauge.kinds.iter().chain(&*gauge.details).map(ToString::to_string).collect();
         let election = Election::new(managed_scope.store.clone(), name, follows, &settings.lease);
         let holder = election.holder().to_owned();
-        let metrics = RecordMetrics::new(Reader { store: managed_scope.store.clone(), gauge }, holder);
+        let public_url = settings.public_url.as_deref().unwrap_or_default().into();
+        let metrics = RecordMetrics::new(Reader { store: managed_scope.store.clone(), gauge, public_url }, holder);
 
         let keeper = EffectsLease::new(managed_scope, name, settings.effects_lease.clone());
         let keeper = keeper.map(|lease| Arc::new(lease) as Arc<dyn MarkStorage>);
@@ -103,7 +104,11 @@ impl Service {
     ) -> anyhow::Result<()> {
         let (name, store) = (self.metrics.reader.gauge.lease, self.metrics.reader.store.clone());
         let mut process = Process::start(name, &settings.admin).await?;
-        let clientele = AllowedCallers::Public { cluster: settings.store.cluster.clone() };
+        let reader = self.metrics.reader.clone();
+        let clientele = AllowedCallers::Public {
+            cluster: settings.store.cluster.clone(),
+            find_namespace: Box::new(move |address| reader.clone().namespace_of(address).boxed()),
+        };
         let gate =
             Arc::new(Gate::new(&settings.auth, &settings.kubernetes, clientele, settings.grpc.max_open_calls).await?);
         let grpc = Grpc::bind(&settings.grpc, gate.clone()).await?;

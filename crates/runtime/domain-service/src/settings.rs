@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_connect::kubernetes::ManageSettings;
+use muster_connect::{grpc::parse_public_url, kubernetes::ManageSettings};
 use muster_server::{AdminSettings, GrpcSettings};
 use muster_store_client::LeaseSettings;
 use muster_text::{is_dns_name, parse_duration_between, parse_namespace};
@@ -18,6 +18,9 @@ pub struct Settings<const PORT: u16, const ADMIN_PORT: u16> {
     /// [default: muster-effects-CLUSTER, in the pod's or the kubeconfig's namespace]
     #[arg(long, env = "MUSTER_EFFECTS_LEASE")]
     pub(crate) effects_lease: Option<LeaseName>,
+    /// Where people reach the gateway, such as https://muster.example. Links to the pages begin with it
+    #[arg(long, env = "MUSTER_PUBLIC_URL", value_parser = parse_public_url)]
+    pub(crate) public_url: Option<String>,
     #[command(flatten)]
     pub(crate) store: muster_store_client::Settings,
     #[command(flatten)]

@@ -3,7 +3,6 @@
 
 use std::{
     convert::Infallible,
-    net::IpAddr,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -24,15 +23,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{
-    Code, Status,
-    body::Body,
-    transport::server::{TcpConnectInfo, TlsConnectInfo},
-};
+use tonic::{Code, Status, body::Body};
 use tower::{Service, ServiceExt};
 use tracing::{Instrument, Span};
 
-use crate::report::Report;
+use crate::{port::peer_of, report::Report};
 
 /// The longest that a call may take to start its response, even if the caller's deadline is later. Methods named
 /// `Wait…` are exempt: like streams, they end only at the caller's deadline or at shutdown.
@@ -89,7 +84,7 @@ impl CallPolicy {
             interruption(Some(deadline.unwrap_or(latest).min(latest)), CancellationToken::new())
         };
         let answer = async {
-            let peer = peer_of(&request);
+            let peer = peer_of(request.extensions());
             let (request, admission) = self.gate.admit(request, peer).await?;
             let mut revoked = admission.revoked().boxed();
             tokio::select! {
@@ -108,11 +103,6 @@ impl CallPolicy {
         Ok(response
             .map(|body| Body::new(InterruptibleBody { body, end, revoked, _permit: permit, _span: Span::current() })))
     }
-}
-
-fn peer_of(request: &Request<Body>) -> Option<IpAddr> {
-    let secure = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>().map(TlsConnectInfo::get_ref);
-    Some(secure.or(request.extensions().get::<TcpConnectInfo>())?.remote_addr()?.ip())
 }
 
 /// Reads `grpc-timeout`: at most eight digits and a unit.
@@ -200,8 +190,12 @@ mod tests {
     use super::*;
 
     async fn policy() -> Arc<CallPolicy> {
-        let settings =
-            muster_auth::Settings { auth: muster_auth::Auth::None, auth_cache: Duration::ZERO, rate_limit: None };
+        let settings = muster_auth::Settings {
+            auth: muster_auth::Auth::None,
+            auth_cache: Duration::ZERO,
+            rate_limit: None,
+            gateway_account: None,
+        };
         let gate = Gate::new(
             &settings,
             &muster_connect::kubernetes::Settings::default(),

@@ -6,6 +6,7 @@ mod admin;
 mod call;
 mod grpc;
 mod listener;
+mod port;
 mod process;
 mod readiness;
 mod reflection;
@@ -13,7 +14,8 @@ mod report;
 mod service;
 mod stream;
 
-pub use grpc::{Grpc, GrpcSettings};
+pub use grpc::Grpc;
+pub use port::{GrpcSettings, Port, Protocols, health_and_reflection, peer_of};
 pub use process::{AdminSettings, Process};
 pub use readiness::Readiness;
 pub use service::GrpcService;

@@ -27,8 +27,8 @@ use tonic::transport::server::{Connected, TcpConnectInfo};
 
 /// How long a new connection may send nothing.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection may be idle after its first bytes. The gRPC server pings every 20 s, so a live client never
-/// reaches this.
+/// How long a connection may be idle after its first bytes. The gRPC server pings every 20 s and a watch sends a token
+/// every 5 s, so a live client never reaches this.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 const MAX_ADMIN_CONNECTIONS: usize = 64;
@@ -134,6 +134,7 @@ impl axum::serve::Listener for Listener {
                 evictable: self.evictable,
                 eviction: Some(eviction),
                 idle_timer: Box::pin(sleep(FIRST_BYTE_TIMEOUT)),
+                has_spoken: false,
                 _permit: permit,
             };
             return (connection, peer);
@@ -154,11 +155,22 @@ pub(crate) struct Connection {
     /// Signals eviction. `None` once the connection can no longer be evicted.
     eviction: Option<oneshot::Receiver<()>>,
     idle_timer: Pin<Box<Sleep>>,
+    /// Whether the client has sent anything.
+    has_spoken: bool,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Connection {
+    /// A client that reads server-sent events over HTTP/1.1 sends nothing more, so what it is sent counts as activity.
+    fn note_write(&mut self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if self.has_spoken && written.is_ready() {
+            self.note_activity();
+        }
+        written
+    }
+
     fn note_activity(&mut self) {
+        self.has_spoken = true;
         self.idle_timer.as_mut().reset(Instant::now() + IDLE_TIMEOUT);
         if self.evictable == Evictable::Silent && self.eviction.take().is_some() {
             self.candidates.lock().remove(&self.number);
@@ -192,7 +204,8 @@ impl AsyncRead for Connection {
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.note_write(written)
     }
 
     fn poll_write_vectored(
@@ -200,7 +213,8 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.note_write(written)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -19,24 +19,24 @@ use crate::service::GrpcService;
 /// One version of the reflection service.
 #[derive(Clone)]
 pub(crate) struct Reflection<S> {
-    /// The name of the gRPC service to describe.
-    service_name: &'static str,
+    /// The names of the gRPC services to describe.
+    services: Arc<[&'static str]>,
     build: fn(Builder<'static>) -> Result<S, Error>,
     built: Arc<OnceLock<Result<S, Error>>>,
 }
 
 impl<S> Reflection<S> {
-    pub(crate) fn new(service_name: &'static str, build: fn(Builder<'static>) -> Result<S, Error>) -> Self {
-        Self { service_name, build, built: Arc::default() }
+    pub(crate) fn new(services: &[&'static str], build: fn(Builder<'static>) -> Result<S, Error>) -> Self {
+        Self { services: services.into(), build, built: Arc::default() }
     }
 
     fn builder(&self) -> Builder<'static> {
-        Builder::configure()
+        let builder = Builder::configure()
             .register_encoded_file_descriptor_set(muster_api::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
-            .with_service_name(self.service_name)
-            .with_service_name("grpc.health.v1.Health")
+            .with_service_name("grpc.health.v1.Health");
+        self.services.iter().fold(builder, |builder, name| builder.with_service_name(*name))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use http::Request;
-use muster_api::error::Fault;
+use muster_api::error::{Fault, code_name};
 use muster_telemetry::{
     metrics::{Counters, LATENCY, Timings},
     trace,
@@ -32,27 +32,6 @@ static METHODS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
     methods
 });
 const OTHER: &str = "_OTHER";
-
-/// The names of gRPC's status codes, indexed by number.
-const CODES: [&str; 17] = [
-    "OK",
-    "CANCELLED",
-    "UNKNOWN",
-    "INVALID_ARGUMENT",
-    "DEADLINE_EXCEEDED",
-    "NOT_FOUND",
-    "ALREADY_EXISTS",
-    "PERMISSION_DENIED",
-    "RESOURCE_EXHAUSTED",
-    "FAILED_PRECONDITION",
-    "ABORTED",
-    "OUT_OF_RANGE",
-    "UNIMPLEMENTED",
-    "INTERNAL",
-    "UNAVAILABLE",
-    "DATA_LOSS",
-    "UNAUTHENTICATED",
-];
 
 pub(crate) struct Report {
     pub span: Span,
@@ -84,7 +63,7 @@ impl Report {
 
     /// Records that the response has started, or that the call failed with `error`.
     pub(crate) fn end(&self, error: Option<&Status>) {
-        let code = CODES.get(error.map_or(Code::Ok, Status::code) as usize).copied().unwrap_or("UNKNOWN");
+        let code = code_name(error.map_or(Code::Ok, Status::code));
         self.span.record("rpc.status_code", code);
         if self.method != OTHER {
             DURATIONS.observe([self.method, code], self.started.elapsed());

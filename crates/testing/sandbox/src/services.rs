@@ -9,7 +9,7 @@ use crate::{
     sandbox::Sandbox,
 };
 
-/// One of the five services, in the order of their default ports.
+/// One of the five services that keep the records, in the order of their default ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 #[allow(missing_docs, reason = "each is the name of a service")]
@@ -56,7 +56,30 @@ impl Wiring {
     /// A replica that has not been started. `store` is the state-store that it talks to, unless it is one itself.
     pub fn replica(&self, service: Service, store: Option<&Replica>) -> anyhow::Result<Replica> {
         let port = |first: u16| Port::preferring(self.interactive.then_some(first + service as u16));
-        let (grpc, admin, name) = (port(7400)?, port(7410)?, <&str>::from(service));
+        let mut replica = self.serving(service.into(), port(7400)?, port(7410)?);
+        let command = &mut replica.program.command;
+        // Short, so that a service that was killed is soon back at work.
+        command.env("MUSTER_LEASE_DURATION", "3s");
+        match store {
+            Some(store) => command.env("MUSTER_STORE", store.grpc.url()),
+            None => command.env("DATABASE_URL", &self.database_url),
+        };
+        Ok(replica)
+    }
+
+    /// A gateway that has not been started, in front of the worker-registry, build-tracker and machine-health at `urls`.
+    pub fn gateway(&self, urls: [String; 3]) -> anyhow::Result<Replica> {
+        let port = |usual| Port::preferring(self.interactive.then_some(usual));
+        let mut gateway = self.serving("gateway", port(7480)?, port(7416)?);
+        gateway
+            .program
+            .command
+            .envs(["MUSTER_WORKERS_URL", "MUSTER_BUILDS_URL", "MUSTER_MACHINES_URL"].into_iter().zip(urls));
+        Ok(gateway)
+    }
+
+    /// The process `muster serve NAME`, with no authentication.
+    fn serving(&self, name: &str, grpc: Port, admin: Port) -> Replica {
         let log_name = if self.interactive { name.to_owned() } else { format!("{name}-{}", admin.address().port()) };
         let mut program = Program::new(&self.sandbox, &log_name, &self.binary);
         program.hide_variables(&[
@@ -77,13 +100,7 @@ impl Wiring {
 
         let command = program.command.args(["serve", name]).env("MUSTER_AUTH", "none");
         command.env("MUSTER_LISTEN", grpc.to_string()).env("MUSTER_ADMIN_LISTEN", admin.to_string());
-        // Short, so that a service that was killed is soon back at work.
-        command.env("MUSTER_LEASE_DURATION", "3s");
-        match store {
-            Some(store) => command.env("MUSTER_STORE", store.grpc.url()),
-            None => command.env("DATABASE_URL", &self.database_url),
-        };
-        Ok(Replica { program, grpc, admin })
+        Replica { program, grpc, admin }
     }
 
     /// One replica of each service, in the order of [`Service::ALL`]. None has been started.

@@ -291,7 +291,7 @@ impl<D: Domain> World<D> {
                 (plan.puts().cloned().collect(), plan.deletes.into_iter().collect());
             self.entries.retain(|key, _| !removed.contains(key));
             self.entries.extend(entries.iter().map(|entry| (entry.key().clone(), entry.clone())));
-            self.history.extend(plan.history.into_iter().map(|row| (row.key, row.transition)));
+            self.history.extend(plan.history.into_iter().map(|row| (row.key, row.happening)));
             self.send(Change { revision: self.revision, entries, removed, ..Change::default() });
         }
         outcome

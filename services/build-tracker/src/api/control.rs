@@ -4,10 +4,10 @@ use muster_api::{
     error::Fault,
     v1::{Build, CancelBuildRequest, RetryBuildRequest},
 };
-use muster_domain_service::{Edit, Lookup, check_request_id, request_id_or_new};
+use muster_domain_service::{Caller, Edit, Lookup, check_request_id, request_id_or_new, right_on};
 use muster_model::{
     derived_uid,
-    kinds::{Builds, Definitions},
+    kinds::{Builds, Definitions, Record},
 };
 use tonic::{Request, Status};
 
@@ -47,6 +47,17 @@ impl Api {
                 return Ok(build);
             }
         }
+    }
+
+    /// What the caller may ask for now: to cancel an open managed build, or to retry an ended one.
+    pub(super) async fn actions(&self, caller: &Caller, build: &Build) -> Result<Vec<String>, Status> {
+        let (action, on_job) = if build.phase().is_open() { ("cancel", "delete") } else { ("retry", "create") };
+        let is_offered = build.managed
+            && self.managed_scope.check_cluster(&build.cluster).is_ok()
+            && self.managed_scope.check_namespace(&build.namespace).is_ok()
+            && caller.may(right_on(action, Build::INFO, &build.namespace)).await?
+            && caller.may(on_jobs(on_job, &build.namespace)).await?;
+        Ok(Vec::from_iter(is_offered.then(|| action.to_owned())))
     }
 
     async fn managed_build(&self, edit: &mut Edit, lookup: &Lookup) -> Result<Build, Status> {

@@ -51,6 +51,7 @@ impl Api {
             explanation.summary +=
                 &format!(" The Node {} took {others} other build{plural} with it.", build.failure_node);
         }
+        explanation.actions = self.actions(caller, &build).await?;
         let evidence = evidence::of(&build);
         Ok(ExplainBuildResponse {
             build: Some(self.logs_url.added_to(build)),

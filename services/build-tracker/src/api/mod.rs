@@ -85,6 +85,14 @@ impl BuildTracker for Api {
         self.reply(self.retry(request).await?)
     }
 
+    async fn list_timeline(&self, request: Request<ListTimelineRequest>) -> Reply<ListTimelineResponse> {
+        self.reader.list_timeline(request).await.map(Response::new)
+    }
+
+    async fn get_access(&self, request: Request<GetAccessRequest>) -> Reply<Access> {
+        self.reader.access(request).await.map(Response::new)
+    }
+
     async fn list_problems(&self, request: Request<ListProblemsRequest>) -> Reply<ListProblemsResponse> {
         self.problems(&Caller::of(&request)?, request.into_inner()).await.map(Response::new)
     }

@@ -4,7 +4,7 @@ use muster_api::{
     error::Fault,
     v1::{FleetStatus, Freshness, GetFleetStatusRequest, ListFleetStatusesRequest, ListFleetStatusesResponse},
 };
-use muster_domain_service::{ListOptions, Page, check_name};
+use muster_domain_service::{ListOptions, Lookup, Page, check_name};
 use tonic::Status;
 
 use super::Api;
@@ -18,7 +18,13 @@ fn withhold_if_stale(status: &mut FleetStatus, freshness: &Freshness) {
 
 impl Api {
     pub(super) async fn fleet(&self, request: GetFleetStatusRequest) -> Result<FleetStatus, Status> {
-        let GetFleetStatusRequest { cluster, namespace, fleet: name } = request;
+        let GetFleetStatusRequest { cluster, namespace, fleet: name, uid } = request;
+        if !uid.is_empty() {
+            let mut status = self.fleets.get(Lookup { cluster: cluster.clone(), namespace, name, uid }).await?;
+            let freshness = self.fleets.freshness(&cluster, &status.namespace).await?;
+            withhold_if_stale(&mut status, &freshness);
+            return Ok(FleetStatus { freshness: Some(freshness), ..status });
+        }
         check_name("fleet", &name, 253)?;
         if name.is_empty() && !namespace.is_empty() {
             return Err(

@@ -69,6 +69,10 @@ impl MachineHealth for Api {
         Ok(Response::new(ListHostsResponse { hosts: records, next_page_token, freshness: Some(freshness) }))
     }
 
+    async fn get_host(&self, request: Request<GetHostRequest>) -> Reply<Host> {
+        self.hosts.get(request.into_inner()).await.map(Response::new)
+    }
+
     async fn get_fleet_status(&self, request: Request<GetFleetStatusRequest>) -> Reply<FleetStatus> {
         self.fleet(request.into_inner()).await.map(Response::new)
     }
@@ -78,6 +82,14 @@ impl MachineHealth for Api {
         request: Request<ListFleetStatusesRequest>,
     ) -> Reply<ListFleetStatusesResponse> {
         self.list_fleets(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_timeline(&self, request: Request<ListTimelineRequest>) -> Reply<ListTimelineResponse> {
+        self.reader.list_timeline(request).await.map(Response::new)
+    }
+
+    async fn get_access(&self, request: Request<GetAccessRequest>) -> Reply<Access> {
+        self.reader.access(request).await.map(Response::new)
     }
 
     async fn list_problems(&self, request: Request<ListProblemsRequest>) -> Reply<ListProblemsResponse> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_api::{
     Time,
     store::{Entry, Key, Listing},
-    v1::{ObjectReference, Transition},
+    v1::{Event, ObjectReference, Transition, timeline_entry::Weight},
 };
 use muster_store_rules::{HistoryRow, Plan};
 use prost::Message;
@@ -32,25 +32,28 @@ const WRITE: &str = "
              excluded.namespace, excluded.name, excluded.create_time, excluded.sequence, excluded.labels, excluded.fields),
             ended_at = CASE WHEN excluded.ended_at IS NOT NULL THEN coalesce(old.ended_at, $2) END),
     history AS (
-        INSERT INTO store.history (cluster, record_time, kind, id, revision, event_time, previous_phase, phase, reason,
-                                   message, object_kind, object_name, object_uid, resource_version, caller, trace_id)
-        SELECT $1, $2, * FROM unnest($17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30)),
+        INSERT INTO store.history (cluster, record_time, kind, id, revision, namespace, node, owner, weight, previous_weight,
+                                   event_time, previous_phase, phase, reason, message, object_kind, object_name, object_uid,
+                                   resource_version, caller, trace_id)
+        SELECT $1, $2, * FROM unnest($17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33,
+                                     $34, $35)),
     old_terms AS (
         DELETE FROM store.terms WHERE ctid = ANY (ARRAY(
-            SELECT found.ctid FROM unnest($31, $32, $33, $34) gone (term, create_time, sequence, id), LATERAL (
+            SELECT found.ctid FROM unnest($36, $37, $38, $39) gone (term, create_time, sequence, id), LATERAL (
                 SELECT ctid FROM store.terms
                 WHERE (term, create_time, sequence, id) = (gone.term, gone.create_time, gone.sequence, gone.id)
                 LIMIT 1) found))),
-    new_terms AS (INSERT INTO store.terms SELECT * FROM unnest($35, $36, $37, $38)),
+    new_terms AS (INSERT INTO store.terms SELECT * FROM unnest($40, $41, $42, $43)),
     log AS (
         INSERT INTO store.log (cluster, commit_time, revision, transaction_id, record)
-        SELECT $1, $2, * FROM unnest($39, $40, $41)),
-    head AS (UPDATE store.clusters SET revision = $42 WHERE name = $1)
-    SELECT pg_notify($43, $44)";
+        SELECT $1, $2, * FROM unnest($44, $45, $46)),
+    head AS (UPDATE store.clusters SET revision = $47 WHERE name = $1)
+    SELECT pg_notify($48, $49)";
 
 pub(super) async fn store(connection: &mut PgConnection, cluster: &str, now: Time, plan: &Plan) -> sqlx::Result<()> {
     // Deletes need their own statement, because a batch may delete an entry and then create it again.
     delete(connection, cluster, &plan.deletes).await?;
+    add_events(connection, cluster, now, &plan.events).await?;
     let query = sqlx::query(WRITE).bind(cluster).bind(rows::timestamp(now));
     let query = bind_entries(query, now, plan.puts().collect());
     let query = bind_history(query, &plan.history);
@@ -74,7 +77,10 @@ async fn delete(connection: &mut PgConnection, cluster: &str, keys: &BTreeSet<Ke
         WITH gone (kind, id) AS (SELECT * FROM unnest($2, $3)),
         history AS (
             DELETE FROM store.history WHERE ctid = ANY (ARRAY(SELECT found.ctid FROM gone, LATERAL (
-                SELECT ctid FROM store.history WHERE cluster = $1 AND kind = gone.kind AND id = gone.id OFFSET 0) found)))
+                SELECT ctid FROM store.history WHERE cluster = $1 AND kind = gone.kind AND id = gone.id OFFSET 0) found))),
+        events AS (
+            DELETE FROM store.events WHERE ctid = ANY (ARRAY(SELECT found.ctid FROM gone, LATERAL (
+                SELECT ctid FROM store.events WHERE cluster = $1 AND kind = gone.kind AND id = gone.id OFFSET 0) found)))
         DELETE FROM store.entries WHERE ctid = ANY (ARRAY(SELECT found.ctid FROM gone, LATERAL (
             SELECT ctid FROM store.entries WHERE cluster = $1 AND kind = gone.kind AND id = gone.id OFFSET 0) found))";
     let query = sqlx::query(delete).bind(cluster).bind(column(keys, |key| &key.kind)).bind(column(keys, |key| &key.id));
@@ -104,15 +110,43 @@ fn bind_entries<'q>(query: Query<'q>, now: Time, mut entries: Vec<&Entry>) -> Qu
         .bind(listed(&entries, |listing| if listing.fields.is_empty() { "{}" } else { &listing.fields }))
 }
 
-fn bind_history<'q>(query: Query<'q>, history: &[HistoryRow]) -> Query<'q> {
-    let text = |value: fn(&Transition) -> &str| column(history, |row| value(&row.transition));
-    let object =
-        |value: fn(&ObjectReference) -> &str| column(history, |row| row.transition.object.as_ref().map_or("", value));
+/// Few batches have Events, so those get a statement of their own.
+async fn add_events(
+    connection: &mut PgConnection,
+    cluster: &str,
+    now: Time,
+    events: &[HistoryRow<(i16, Event)>],
+) -> sqlx::Result<()> {
+    if events.is_empty() {
+        return Ok(());
+    }
+    let insert = "INSERT INTO store.events (cluster, kind, id, revision, namespace, node, owner, ordinal, moment, body)
+                  SELECT $1, * FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10)";
+    let query = bind_places(sqlx::query(insert).bind(cluster), events)
+        .bind(column(events, |row| row.happening.0))
+        .bind(column(events, |row| rows::timestamp(row.happening.1.last_time.unwrap_or(now))))
+        .bind(column(events, |row| row.happening.1.encode_to_vec()));
+    query.execute(connection).await.map(drop)
+}
+
+fn bind_places<'q, T>(query: Query<'q>, rows: &[HistoryRow<T>]) -> Query<'q> {
     query
-        .bind(column(history, |row| &row.key.kind))
-        .bind(column(history, |row| &row.key.id))
-        .bind(column(history, |row| row.revision))
-        .bind(column(history, |row| row.transition.event_time.map(rows::timestamp)))
+        .bind(column(rows, |row| &row.key.kind))
+        .bind(column(rows, |row| &row.key.id))
+        .bind(column(rows, |row| row.revision))
+        .bind(column(rows, |row| &row.namespace))
+        .bind(column(rows, |row| &row.placement.node))
+        .bind(column(rows, |row| &row.placement.owner))
+}
+
+fn bind_history<'q>(query: Query<'q>, history: &[HistoryRow<Transition>]) -> Query<'q> {
+    let text = |value: fn(&Transition) -> &str| column(history, |row| value(&row.happening));
+    let object =
+        |value: fn(&ObjectReference) -> &str| column(history, |row| row.happening.object.as_ref().map_or("", value));
+    bind_places(query, history)
+        .bind(column(history, |row| row.placement.weight().max(Weight::Routine) as i16))
+        .bind(column(history, |row| row.placement.previous_weight() as i16))
+        .bind(column(history, |row| row.happening.event_time.map(rows::timestamp)))
         .bind(text(|transition| &transition.previous_phase))
         .bind(text(|transition| &transition.phase))
         .bind(text(|transition| &transition.reason))

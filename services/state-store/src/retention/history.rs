@@ -3,7 +3,7 @@
 //! An ended record's history is deleted with the record. A live record's old transitions are deleted here. History is
 //! not part of the change log, so this needs no commit.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     database::{Result, with_timeout},
@@ -18,17 +18,34 @@ const RECORDS_PER_PAGE: i64 = 1000;
 /// How many transitions one statement removes.
 const TRANSITIONS_PER_DELETE: i64 = 5000;
 
-/// Removes the transitions of a cluster's live records that are older than their kind's retention.
+/// Removes the transitions and Events of a cluster's live records that are older than their kind's retention.
 pub(super) async fn trim(pool: &Pool, cluster: &str, settings: &RetentionSettings) -> Result<()> {
     let mut after = (String::new(), String::new());
+    let mut kinds = BTreeSet::new();
     loop {
         let page = with_timeout(live_entries(pool, cluster, &after)).await?;
         for (kind, id, _) in page.iter().filter(|(.., has_long_history)| *has_long_history) {
             while with_timeout(trim_record(pool, cluster, kind, id, settings.of_kind(kind))).await? {}
         }
-        let Some((kind, id, _)) = page.into_iter().next_back() else { return Ok(()) };
+        kinds.extend(page.iter().map(|(kind, ..)| kind.clone()));
+        let Some((kind, id, _)) = page.into_iter().next_back() else { break };
         after = (kind, id);
     }
+    for kind in kinds {
+        while with_timeout(trim_events(pool, cluster, &kind, settings.of_kind(&kind))).await? {}
+    }
+    Ok(())
+}
+
+/// Removes one batch of the timeline's Events. Each record keeps its own copies. Returns true if there may be more.
+async fn trim_events(pool: &Pool, cluster: &str, kind: &str, period: Duration) -> sqlx::Result<bool> {
+    let delete = "
+        DELETE FROM store.events WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM store.events
+            WHERE cluster = $1 AND kind = $2 AND revision > 0 AND moment < now() - make_interval(secs => $3)
+            ORDER BY moment LIMIT $4))";
+    let query = sqlx::query(delete).bind(cluster).bind(kind).bind(period.as_secs_f64()).bind(TRANSITIONS_PER_DELETE);
+    Ok(query.execute(pool).await?.rows_affected() > 0)
 }
 
 /// The kind and id of the next live entries, and whether each has more transitions than are always kept.

@@ -98,6 +98,7 @@ impl WorkerRegistry for Api {
         if let Some(rollout) = self.rollout_before(&caller, &worker, is_in_trouble).await? {
             explanation.summary += &format!(" That followed a rollout: {}", rollout.summary);
         }
+        explanation.actions = self.actions(&caller, &worker).await?;
         let worker = Some(self.with_heartbeat(worker).await?.into_inner());
         Ok(Response::new(ExplainWorkerResponse { worker, explanation: Some(explanation) }))
     }
@@ -124,6 +125,14 @@ impl WorkerRegistry for Api {
 
     async fn stop_worker(&self, request: Request<StopWorkerRequest>) -> Reply<Worker> {
         self.with_heartbeat(self.stop(request).await?).await
+    }
+
+    async fn list_timeline(&self, request: Request<ListTimelineRequest>) -> Reply<ListTimelineResponse> {
+        self.reader.list_timeline(request).await.map(Response::new)
+    }
+
+    async fn get_access(&self, request: Request<GetAccessRequest>) -> Reply<Access> {
+        self.reader.access(request).await.map(Response::new)
     }
 
     async fn list_problems(&self, request: Request<ListProblemsRequest>) -> Reply<ListProblemsResponse> {

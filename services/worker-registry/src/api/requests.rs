@@ -4,10 +4,10 @@ use muster_api::{
     error::required,
     v1::{CreateWorkerRequest, StopWorkerRequest, UpdateWorkerPoolRequest, Worker, WorkerPool},
 };
-use muster_domain_service::{Edit, lookup_of, masked, request_id_or_new};
+use muster_domain_service::{Caller, Edit, lookup_of, masked, request_id_or_new, right_on};
 use muster_model::{
     derived_uid,
-    kinds::{Pools, Workers},
+    kinds::{Pools, Record, Workers},
 };
 use tonic::{Request, Status};
 
@@ -49,6 +49,23 @@ impl Api {
         requests::check_acting(&pool)?;
         edit.caller().require(right_to_scale(&pool)).await?;
         edit.put::<Pools>(requests::grow_by_one(pool)?)
+    }
+
+    /// What the caller may ask for now: to stop a live worker of a managed pool.
+    pub(super) async fn actions(&self, caller: &Caller, worker: &Worker) -> Result<Vec<String>, Status> {
+        let may_stop = worker.managed
+            && !requests::is_stopped_or_asked_to(worker)
+            && self.managed_scope.check_cluster(&worker.cluster).is_ok()
+            && self.managed_scope.check_namespace(&worker.namespace).is_ok()
+            && caller.may(right_on("stop", Worker::INFO, &worker.namespace)).await?;
+        if !may_stop {
+            return Ok(Vec::new());
+        }
+        let pool = self.live_pool(&worker.namespace, &worker.pool, &worker.pool_uid).await?;
+        match pool.filter(|pool| requests::check_acting(pool).is_ok()) {
+            Some(pool) if caller.may(right_to_scale(&pool)).await? => Ok(vec!["stop".to_owned()]),
+            _ => Ok(Vec::new()),
+        }
     }
 
     pub(super) async fn stop(&self, request: Request<StopWorkerRequest>) -> Result<Worker, Status> {

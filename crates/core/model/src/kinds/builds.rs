@@ -116,6 +116,11 @@ impl Kind for Builds {
         })
     }
 
+    fn node(build: &Build) -> &str {
+        let latest = build.attempts.last().map_or("", |attempt| &attempt.node);
+        if build.failure_node.is_empty() { latest } else { &build.failure_node }
+    }
+
     fn columns(build: &Build) -> Columns<'_> {
         let took = match build.phase() {
             Phase::Running => Shown::Age(build.start_time),

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 
 use muster_api::v1::Problem;
+use muster_filter::FieldType;
 use prost::{DecodeError, Message};
 
 use crate::{
@@ -21,6 +22,9 @@ pub enum ApiService {
 }
 
 impl ApiService {
+    /// The services of the public API, from the ground up.
+    pub const PUBLIC: [Self; 3] = [Self::Machines, Self::Workers, Self::Builds];
+
     /// The name that `muster serve` takes.
     pub const fn name(self) -> &'static str {
         ["state-store", "worker-registry", "build-tracker", "machine-health"][self as usize]
@@ -50,8 +54,8 @@ pub struct KindInfo {
     pub service: ApiService,
     /// The kind's own fields that the store must index. The namespace, labels, phase and problem always are.
     pub indexed: &'static [&'static str],
-    /// The names of the fields that a filter may use, apart from labels.
-    pub filter_fields: fn() -> Vec<&'static str>,
+    /// The fields that a filter may use, apart from labels.
+    pub filter_fields: fn() -> Vec<(&'static str, FieldType)>,
     /// Decodes a record of this kind.
     pub decode: Decode<Box<dyn AnyRecord>>,
 }
@@ -73,6 +77,12 @@ impl KindInfo {
             None if self.message.ends_with('s') => format!("{}es", self.message),
             None => format!("{}s", self.message),
         }
+    }
+
+    /// The path of a record's page. `cluster` is empty for the gateway's own.
+    pub fn page_path(&self, cluster: &str, uid: &str) -> String {
+        let query = if cluster.is_empty() { String::new() } else { format!("?cluster={cluster}") };
+        format!("/{}/{uid}{query}", self.plural)
     }
 
     /// The kind's resource in RBAC rules, such as `workerpools`.
@@ -148,7 +158,7 @@ macro_rules! kinds {
                 const INFO: &'static super::info::KindInfo = &super::info::KindInfo {
                     name: $kind::NAME,
                     message: stringify!($message),
-                    filter_fields: || crate::record::fields_of::<$kind>().iter().map(|(name, _)| *name).collect(),
+                    filter_fields: crate::record::fields_of::<$kind>,
                     decode: |bytes| Ok(Box::new(<$message as prost::Message>::decode(bytes)?)),
                     $($field: $value),*
                 };

@@ -9,6 +9,7 @@ use muster_api::{
         machine::{Health, Phase},
         machine_health_policy, machine_set,
         problem::Severity,
+        timeline_entry::Weight,
     },
 };
 use strum::VariantNames;
@@ -17,7 +18,7 @@ use super::info::{ApiService, kinds};
 use crate::{
     KARPENTER, ObjectState,
     column::{Columns, Shown},
-    record::{Field, Judged, Kind, Settable, settable},
+    record::{Field, Judged, Kind, Settable, settable, weight_by_problem},
     record_header,
 };
 
@@ -109,6 +110,16 @@ impl Kind for Machines {
             start_time: machine.health_time.or(machine.observe_time),
             ..Self::header(machine).problem(format!("is {state} ({})", machine.reason))
         })
+    }
+
+    fn weight(machine: &Machine) -> Weight {
+        let least = if machine.departure.is_empty() { Weight::Routine } else { Weight::Notable };
+        weight_by_problem::<Self>(machine).max(least)
+    }
+
+    fn node(machine: &Machine) -> &str {
+        // The Node of a workload cluster may have the name of one in this cluster.
+        machine.node.as_ref().filter(|_| !machine.node_is_remote).map_or("", |node| &node.name)
     }
 
     fn withhold(machine: &mut Machine) {

@@ -6,6 +6,7 @@ mod builds;
 mod failed_builds;
 mod info;
 mod machines;
+mod pod_names;
 #[cfg(test)]
 mod tests;
 mod workers;
@@ -19,6 +20,7 @@ pub use self::{
     failed_builds::{failed_build_problems, summarize_streaks},
     info::{AnyRecord, ApiService, Decode, KindInfo, Record},
     machines::*,
+    pod_names::{attempt_of_pod, owner_filters, owner_names},
     workers::*,
 };
 

@@ -93,7 +93,9 @@ fn a_heading_is_its_filter_field_unless_filters_have_none_for_the_value() {
         let record = (kind.decode)(&[]).unwrap();
         let columns = record.columns();
         let headings = columns.usual.iter().chain(&columns.wide).map(|(heading, _)| *heading);
-        unfiltered.extend(headings.filter(|heading| !(kind.filter_fields)().contains(&&*heading.to_lowercase())));
+        unfiltered.extend(
+            headings.filter(|heading| (kind.filter_fields)().iter().all(|(name, _)| *name != heading.to_lowercase())),
+        );
     }
     assert_eq!(
         Vec::from_iter(BTreeSet::from_iter(unfiltered)).join(" "),

@@ -4,13 +4,13 @@ use muster_api::{
     Time, holds,
     store::Key,
     true_condition,
-    v1::{Problem, Rollout, Worker, WorkerPool, rollout, worker::Phase, worker_pool},
+    v1::{Problem, Rollout, Worker, WorkerPool, rollout, timeline_entry::Weight, worker::Phase, worker_pool},
 };
 
 use super::info::{ApiService, kinds};
 use crate::{
     column::{Columns, Shown},
-    record::{Field, Kind, Settable, settable},
+    record::{Field, Kind, Settable, settable, weight_by_problem},
     record_header,
     uid::{HasObjectUid, ObjectUid, RecordUid},
 };
@@ -29,6 +29,9 @@ kinds! {
         service: ApiService::Workers, indexed: &["pool"]
     }
 }
+
+/// The reasons of a worker that is starting as it should.
+const NORMAL_START: [&str; 2] = ["WaitingForPod", "Starting"];
 
 /// A worker has no problem of its own. A worker in trouble degrades its pool, and the pool's problem names it.
 impl Kind for Workers {
@@ -72,6 +75,24 @@ impl Kind for Workers {
                 worker.uid
             ),
         }
+    }
+
+    /// A worker that is STARTING has Kubernetes' own reason only if something keeps its pod from starting.
+    fn weight(worker: &Worker) -> Weight {
+        let is_held_up = worker.stalled || !NORMAL_START.contains(&worker.reason.as_str());
+        match worker.phase() {
+            Phase::Unready | Phase::Failed | Phase::Lost => Weight::Trouble,
+            Phase::Starting if is_held_up => Weight::Trouble,
+            _ => Weight::Routine,
+        }
+    }
+
+    fn node(worker: &Worker) -> &str {
+        &worker.node
+    }
+
+    fn pool_uid(worker: &Worker) -> &str {
+        &worker.pool_uid
     }
 
     fn columns(worker: &Worker) -> Columns<'_> {
@@ -156,6 +177,10 @@ impl Kind for Pools {
         })
     }
 
+    fn pool_uid(pool: &WorkerPool) -> &str {
+        &pool.uid
+    }
+
     fn columns(pool: &WorkerPool) -> Columns<'_> {
         let reason = if holds(&pool.conditions, "Degraded") { Shown::Fault } else { Shown::Text };
         Columns {
@@ -206,6 +231,15 @@ impl Kind for Rollouts {
             origin_uid: rollout.pool_uid.clone(),
             ..Self::header(rollout).problem(format!("is STALLED ({})", rollout.reason))
         })
+    }
+
+    fn weight(rollout: &Rollout) -> Weight {
+        let least = if rollout.changes.is_empty() { Weight::Routine } else { Weight::Notable };
+        weight_by_problem::<Self>(rollout).max(least)
+    }
+
+    fn pool_uid(rollout: &Rollout) -> &str {
+        &rollout.pool_uid
     }
 
     fn columns(rollout: &Rollout) -> Columns<'_> {

@@ -108,7 +108,8 @@ impl View<'_> {
             ..Transition::default()
         };
         let sequence = trigger.map_or(0, |trigger| trigger.first_version);
-        let write = to_write::<K>(stored.as_ref(), &record, sequence, transition);
+        let mut write = to_write::<K>(stored.as_ref(), &record, sequence, transition);
+        write.events = events::for_timeline(&trailer.events, &events);
         let before = cached.map(|cached| StoredRecord { body: &cached.body, update_time: cached.update_time });
         Some(history::in_order(write, before, Attachments { private, events: Some(events) }, self.cache.latest))
     }

@@ -16,6 +16,8 @@ use crate::grpc::{
     tls::{HTTP2, certificates, provider},
 };
 
+/// The ALPN name of HTTP/1.1, which the gateway's clients may speak.
+const HTTP1: &[u8] = b"http/1.1";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CONCURRENT_HANDSHAKES: usize = 4096;
 
@@ -51,6 +53,6 @@ fn parse([chain, key]: [&str; 2]) -> anyhow::Result<TlsAcceptor> {
     let config =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?.with_no_client_auth();
     let mut config = config.with_single_cert(chain, key).context("the key must be that of the first certificate")?;
-    config.alpn_protocols = vec![HTTP2.to_vec()];
+    config.alpn_protocols = vec![HTTP2.to_vec(), HTTP1.to_vec()];
     Ok(Arc::new(config).into())
 }

@@ -6,10 +6,7 @@ use anyhow::{anyhow, ensure};
 use http::{Uri, uri::Scheme};
 use hyper_util::rt::TokioIo;
 use muster_telemetry::trace;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, ServerName},
-};
+use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
@@ -23,10 +20,15 @@ use tracing::Span;
 
 use crate::grpc::{
     reload::{Reloading, Source},
-    tls::{HTTP2, certificates, provider},
+    tls::{HTTP2, certificates, client_config},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The header in which the gateway names the address of its client.
+pub const CLIENT_ADDRESS_HEADER: &str = "muster-client-address";
+/// The header for the gateway's own token. The header `authorization` has its client's.
+pub const GATEWAY_TOKEN_HEADER: &str = "muster-gateway-authorization";
 
 /// Parses the URL of a service.
 pub fn parse_url(text: &str) -> Result<Uri, &'static str> {
@@ -37,6 +39,13 @@ pub fn parse_url(text: &str) -> Result<Uri, &'static str> {
         has_scheme && has_host && (is_only_host || url.port_u16().is_some())
     };
     text.trim().parse().ok().filter(is_valid).ok_or("expected a URL such as http://127.0.0.1:7400, or one with https")
+}
+
+/// Parses the address at which people reach the gateway. The result has no slash at its end.
+pub fn parse_public_url(text: &str) -> Result<String, &'static str> {
+    let expected = "expected a URL with no path, such as https://muster.example";
+    let url = parse_url(text).ok().filter(|url| url.path() == "/" && url.query().is_none()).ok_or(expected)?;
+    Ok(url.to_string().trim_end_matches('/').to_lowercase())
 }
 
 /// A service's address, and the credentials for it. Each path is paired with the name of its setting, for error
@@ -58,7 +67,10 @@ pub type Connection = InterceptedService<Channel, Credentials>;
 
 /// Adds the bearer token and the current span's trace context to each call.
 #[derive(Clone)]
-pub struct Credentials(Option<Arc<Reloading<AsciiMetadataValue, 1>>>);
+pub struct Credentials {
+    token: Option<Arc<Reloading<AsciiMetadataValue, 1>>>,
+    token_header: &'static str,
+}
 
 impl Interceptor for Credentials {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
@@ -66,8 +78,8 @@ impl Interceptor for Credentials {
         if let Some(value) = parent.parse().ok().filter(|_| !parent.is_empty()) {
             request.metadata_mut().insert(trace::HEADER, value);
         }
-        if let Some(token) = &self.0 {
-            request.metadata_mut().insert("authorization", token.get());
+        if let Some(token) = &self.token {
+            request.metadata_mut().insert(self.token_header, token.get());
         }
         Ok(request)
     }
@@ -82,10 +94,7 @@ fn bearer([token]: [&str; 1]) -> anyhow::Result<AsciiMetadataValue> {
 }
 
 fn connector_for(authorities: Vec<CertificateDer<'static>>) -> anyhow::Result<TlsConnector> {
-    let mut roots = RootCertStore::empty();
-    ensure!(roots.add_parsable_certificates(authorities).0 > 0, "there is no certificate authority to trust");
-    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let mut config = config.with_root_certificates(roots).with_no_client_auth();
+    let mut config = client_config(authorities)?;
     config.alpn_protocols = vec![HTTP2.to_vec()];
     Ok(Arc::new(config).into())
 }
@@ -139,6 +148,15 @@ impl Destination {
     /// Reads the credentials, and returns a connection that is opened on first use and reopened after it breaks.
     /// `configure` sets its timeouts and windows.
     pub fn connection(self, configure: impl FnOnce(Endpoint) -> Endpoint) -> anyhow::Result<Connection> {
+        self.connection_with_token_in("authorization", configure)
+    }
+
+    /// A [`connection`](Self::connection) that sends its token in another header.
+    pub fn connection_with_token_in(
+        self,
+        token_header: &'static str,
+        configure: impl FnOnce(Endpoint) -> Endpoint,
+    ) -> anyhow::Result<Connection> {
         let Self { url, fallback, authorities, token } = self;
         let is_secure = url.scheme() == Some(&Scheme::HTTPS);
         if let Some((setting, _)) = authorities.as_ref().filter(|_| !is_secure) {
@@ -151,6 +169,6 @@ impl Destination {
         let dialer = Arc::new(Dialer { url, fallback, trust });
         let channel =
             configure(endpoint).connect_with_connector_lazy(tower::service_fn(move |_| dialer.clone().dial()));
-        Ok(InterceptedService::new(channel, Credentials(token)))
+        Ok(InterceptedService::new(channel, Credentials { token, token_header }))
     }
 }

@@ -3,8 +3,8 @@
 
 mod accept;
 mod dial;
-mod reload;
-mod tls;
+pub(crate) mod reload;
+pub(crate) mod tls;
 
 pub use accept::Acceptor;
-pub use dial::{Connection, Destination, parse_url};
+pub use dial::{CLIENT_ADDRESS_HEADER, Connection, Destination, GATEWAY_TOKEN_HEADER, parse_public_url, parse_url};

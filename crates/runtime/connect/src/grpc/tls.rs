@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use rustls::{
+    ClientConfig, RootCertStore,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, pem::PemObject},
 };
@@ -24,4 +25,12 @@ pub(crate) fn certificates(text: &str) -> anyhow::Result<Vec<CertificateDer<'sta
     let found: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
     ensure!(!found.is_empty(), "expected a certificate in PEM, which begins with -----BEGIN CERTIFICATE-----");
     Ok(found)
+}
+
+/// The settings of a client that trusts these certificate authorities.
+pub(crate) fn client_config(authorities: Vec<CertificateDer<'static>>) -> anyhow::Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    ensure!(roots.add_parsable_certificates(authorities).0 > 0, "there is no certificate authority to trust");
+    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(config.with_root_certificates(roots).with_no_client_auth())
 }

@@ -171,6 +171,14 @@ impl StateStore for Handlers {
         Err(Fault::UnknownMethod.status("the model does not aggregate"))
     }
 
+    async fn list_moments(&self, _: Request<ListMomentsRequest>) -> Reply<ListMomentsResponse> {
+        Err(Fault::UnknownMethod.status("the model has no timeline"))
+    }
+
+    async fn list_scopes(&self, _: Request<ListScopesRequest>) -> Reply<ListScopesResponse> {
+        Err(Fault::UnknownMethod.status("the model does not list its scopes"))
+    }
+
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<GetHistoryResponse> {
         let GetHistoryRequest { cluster, key, through_revision } = request.into_inner();
         self.on(cluster, move |database, _| {

@@ -77,7 +77,7 @@ impl Database {
         }
         self.entries.extend(plan.puts().map(|entry| (entry.key().clone(), entry.clone())));
         for row in plan.history {
-            self.history.entry(row.key).or_default().push((row.revision, row.transition));
+            self.history.entry(row.key).or_default().push((row.revision, row.happening));
         }
         for row in plan.log {
             self.applied.insert(row.id, (row.logged.revision, now));

@@ -1,5 +1,7 @@
 //! A small cluster with something going on in it.
 
+pub mod past;
+
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;

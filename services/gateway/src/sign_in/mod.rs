@@ -1,0 +1,11 @@
+//! The ways in which a browser gets in: through an identity provider, with a pasted token, or with a one-time code.
+
+mod code;
+mod cookies;
+mod provider;
+
+pub(crate) use self::{
+    code::{CODE_PATH, OneTimeCode, are_equal},
+    cookies::{Cookies, can_hold},
+    provider::{CALLBACK_PATH, Provider},
+};
