@@ -1,5 +1,5 @@
 # Muster beside a cluster instead of in it, with no authentication and so only on loopback. See docs/install.md.
-# Grafana is on port 3000. See docs/monitoring.md.
+# The pages are on port 7480, and Grafana is on port 3000. See docs/monitoring.md.
 name: muster
 
 x-muster: &muster
@@ -20,6 +20,7 @@ x-settings: &settings
   MUSTER_CONTEXT: "${MUSTER_CONTEXT:-}"
   MUSTER_MANAGE_NAMESPACES: "${MUSTER_MANAGE_NAMESPACES:-}"
   MUSTER_NAMESPACES: "${MUSTER_NAMESPACES:-}"
+  MUSTER_PUBLIC_URL: http://127.0.0.1:7480
   MUSTER_STORE: http://state-store:7400
   OTEL_EXPORTER_OTLP_ENDPOINT: http://tempo:4318
 
@@ -77,6 +78,17 @@ services:
     environment: {<<: *settings, MUSTER_LISTEN: "0.0.0.0:7403"}
     ports: ["127.0.0.1:7403:7403"]
     volumes: [*kubeconfig]
+
+  gateway:
+    <<: *muster
+    command: [serve, gateway]
+    environment:
+      <<: *settings
+      MUSTER_LISTEN: 0.0.0.0:7480
+      MUSTER_BUILDS_URL: http://build-tracker:7402
+      MUSTER_MACHINES_URL: http://machine-health:7403
+      MUSTER_WORKERS_URL: http://worker-registry:7401
+    ports: ["127.0.0.1:7480:7480"]
 
   tempo:
     image: grafana/tempo:3.0.3

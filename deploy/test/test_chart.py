@@ -18,6 +18,17 @@ VARIANTS = [
     ["tls.mode=secret", "tls.secretName=own", "database.existingSecret=db", "database.caSecret=db-ca"],
     ["tls.mode=none", "auth.mode=none", "postgres.persistence.enabled=false", "serviceMonitor.enabled=true"],
     ["prometheusRule.enabled=true", "dashboards.enabled=true", "traces.endpoint=http://tempo.monitoring:4318"],
+    [
+        "gateway.ingress.enabled=true",
+        "gateway.ingress.host=muster.example",
+        "gateway.oidc.issuer=https://id.example",
+        "gateway.oidc.clientId=muster",
+        "gateway.oidc.existingSecret=oidc",
+        "gateway.oidc.caSecret=oidc-ca",
+    ],
+    ["gateway.enabled=false"],
+    # As after an upgrade with --reuse-values from a chart that had no gateway.
+    ["gateway=null", "services.gateway=null", "prometheusRule.enabled=true"],
 ]
 
 
@@ -91,7 +102,7 @@ class Chart(unittest.TestCase):
             deployment["spec"]["template"]["spec"]["serviceAccountName"]
             for deployment in of_kind(objects, "Deployment")
         }
-        self.assertEqual(len(accounts), 5)
+        self.assertEqual(len(accounts), 6)
 
     def test_only_the_watcher_may_read_logs_and_only_while_it_captures_them(self):
         def readers(*values):
@@ -207,6 +218,26 @@ class Chart(unittest.TestCase):
             {"state-store", "kube-watcher", "worker-registry", "build-tracker", "machine-health"},
         )
 
+    def test_the_gateway_has_no_right_and_knows_no_store_and_the_services_link_to_its_ingress(self):
+        def settings(objects, name):
+            return {found["name"]: found.get("value") for found in pod_of(objects, name)["containers"][0]["env"]}
+
+        objects = render(*VARIANTS[7])
+        bindings = of_kind(objects, "RoleBinding", "ClusterRoleBinding")
+        self.assertNotIn("muster-gateway", json.dumps(bindings))
+        self.assertNotIn("MUSTER_STORE", settings(objects, "muster-gateway"))
+        for name in ["muster-gateway", "muster-build-tracker"]:
+            self.assertEqual(settings(objects, name)["MUSTER_PUBLIC_URL"], "https://muster.example")
+        (ingress,) = of_kind(objects, "Ingress")
+        self.assertEqual(ingress["spec"]["tls"], [{"hosts": ["muster.example"]}])
+        self.assertEqual(of_kind(render(), "Ingress"), [])
+        self.assertEqual(settings(render(*VARIANTS[2]), "muster-gateway")["MUSTER_MACHINES_URL"], "none")
+        self.assertNotIn("gateway", json.dumps(render("gateway.enabled=false")))
+
+        limited = of_kind(render("networkPolicy.clients[0].podSelector.matchLabels.app=mine"), "NetworkPolicy")
+        tracker = next(found for found in limited if found["metadata"]["name"] == "muster-build-tracker")
+        self.assertIn("gateway", json.dumps(tracker["spec"]["ingress"]))
+
     def test_a_wrong_value_is_refused_and_named(self):
         for values, words in [
             (["replica=2"], "replica"),
@@ -219,6 +250,9 @@ class Chart(unittest.TestCase):
             (["tls.mode=secret"], "tls.secretName"),
             (["tls.mode=cert-manager"], "tls.issuerRef.name"),
             (["database.caSecret=ca"], "database.existingSecret"),
+            (["gateway.ingress.enabled=true"], "gateway.ingress.host"),
+            ([*VARIANTS[7], "auth.mode=none"], "all of Muster's rights"),
+            (["gateway.oidc.issuer=https://id.example"], "gateway.oidc.clientId"),
             (["traces.endpoint=tempo:4318"], "traces/endpoint"),
             (["prometheusRule.runbookUrl=https://wiki.example/muster#top"], "prometheusRule/runbookUrl"),
         ]:
@@ -316,7 +350,7 @@ class Compose(unittest.TestCase):
         targets = yaml.safe_load(scraping.read_text())["scrape_configs"][0]["static_configs"]
         tempo = yaml.safe_load(self.mounted("tempo", "/etc/tempo.yaml").read_text())
         receiver = tempo["distributor"]["receivers"]["otlp"]["protocols"]["http"]["endpoint"]
-        self.assertEqual(len(targets), 5)
+        self.assertEqual(len(targets), 6)
         for target in targets:
             name = target["labels"]["job"]
             settings = self.services[name]["environment"]
@@ -336,10 +370,10 @@ class Compose(unittest.TestCase):
         }
         self.assertEqual(asked, {(found["type"], found["uid"]) for found in provisioned("datasources")["datasources"]})
 
-    def test_it_is_valid_runs_the_five_services_and_publishes_only_on_loopback(self):
+    def test_it_is_valid_runs_every_service_and_publishes_only_on_loopback(self):
         services = self.services
         served = {name for name, service in services.items() if service.get("command") == ["serve", name]}
-        self.assertEqual(len(served), 5)
+        self.assertEqual(len(served), 6)
         self.assertEqual(
             {port["host_ip"] for service in services.values() for port in service.get("ports", [])}, {"127.0.0.1"}
         )

@@ -92,7 +92,7 @@ class Install(unittest.TestCase):
         self.assertEqual(
             [machine["health"] for machine in self.muster.call("MachineHealth/ListMachines")["machines"]], ["HEALTHY"]
         )
-        self.assertEqual((len(own_pods("muster")), restarts("muster")), (6, 0))
+        self.assertEqual((len(own_pods("muster")), restarts("muster")), (7, 0))
         encrypted = "SELECT DISTINCT usename, ssl FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) WHERE application_name = 'muster'"
         self.assertEqual(self.muster.sql(encrypted), "muster|t")
 
@@ -209,6 +209,24 @@ class Install(unittest.TestCase):
         with self.assertRaisesRegex(subprocess.SubprocessError, "muster-viewer may not cancel"):
             ask("cancel passes -n ci", tokenless)
 
+    def test_02c_the_pages_open_through_the_gateway_and_through_the_muster_command(self):
+        Path("ca.crt").write_bytes(base64.b64decode(get("--namespace=muster secret muster-tls")["data"]["ca.crt"]))
+        address = get("--namespace=muster service muster-gateway")["spec"]["clusterIP"]
+        host = "muster-gateway.muster.svc:7480"
+        curl = ["curl", "--silent", "--noproxy", "*", "--cacert", "ca.crt", "--resolve", f"{host}:{address}"]
+        reader = f"authorization: Bearer {token('ci', 'reader')}"
+        self.assertIn("UNAUTHENTICATED", run(*curl, f"https://{host}/v1/builds"))
+        self.assertIn("OOMKilled", run(*curl, "--header", reader, "--location", f"https://{host}/"))
+
+        command = [ROOT / "target/debug/muster", "ui", "--no-browser", "/builds?name=greedy"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
+            try:
+                link = ui.stdout.readline().strip()
+                page = run("curl", "--silent", "--noproxy", "*", "--location", "--cookie", "", link)
+            finally:
+                ui.terminate()
+        self.assertIn("OOMKilled", page)
+
     def test_03_callers_without_rights_are_refused_and_by_default_nothing_is_managed(self):
         self.assertIn("Unauthenticated", self.muster.refusal("BuildTracker/ListBuilds", ""))
         self.assertIn(
@@ -235,7 +253,7 @@ class Install(unittest.TestCase):
 
     def test_04_managed_build_and_pool_work_under_the_charts_own_rights(self):
         helm("upgrade", "muster", CHART, "--set=replicas=2", "--set=manage.namespaces={ci}")
-        until(lambda: len(own_pods("muster")) == 11)
+        until(lambda: len(own_pods("muster")) == 13)
         clerk, editor = account("clerk", "muster-operator"), account("editor", "muster-operator", "edit")
         definition = {"namespace": "ci", "name": "app", "job_template": {"spec": job("sleep 1")}}
         self.assertIn(

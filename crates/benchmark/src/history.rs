@@ -102,7 +102,7 @@ async fn fill(muster: &mut Installation, numbers: Range<usize>, first: Time) -> 
     Ok(())
 }
 
-async fn put(store: &Store, writes: Vec<Write>) -> anyhow::Result<()> {
+pub async fn put(store: &Store, writes: Vec<Write>) -> anyhow::Result<()> {
     let outcomes = store.commit(0, None, vec![transaction(Vec::new(), writes)]).await?.outcomes;
     ensure!(outcomes.iter().all(|outcome| outcome.revision != 0), "a commit was refused: {outcomes:?}");
     Ok(())

@@ -17,6 +17,7 @@ pub const HEAD_REVISION: &str = "SELECT revision FROM store.clusters";
 pub struct Installation {
     /// In the order of [`Service::ALL`].
     replicas: Vec<Replica>,
+    wiring: Wiring,
     pub postgres: Postgres,
     pub sql: PgConnection,
 }
@@ -28,7 +29,7 @@ impl Installation {
         let wiring =
             Wiring { sandbox: sandbox.clone(), binary, database_url: postgres.url(), kubeconfig, interactive: false };
         let mut muster =
-            Self { replicas: wiring.replicas()?, sql: PgConnection::connect(&postgres.url()).await?, postgres };
+            Self { replicas: wiring.replicas()?, wiring, sql: PgConnection::connect(&postgres.url()).await?, postgres };
         for replica in &mut muster.replicas {
             replica.program.command.env_remove("MUSTER_LEASE_DURATION");
         }
@@ -66,6 +67,14 @@ impl Installation {
             replica.program.wait().await?;
         }
         Ok(())
+    }
+
+    /// A running gateway in front of the domain services.
+    pub async fn gateway(&self) -> anyhow::Result<Replica> {
+        let mut gateway = self.wiring.gateway(&self.replicas)?;
+        gateway.program.start()?;
+        gateway.ready().await?;
+        Ok(gateway)
     }
 
     /// A client of the store, with a connection of its own.

@@ -8,6 +8,7 @@ mod history;
 mod installation;
 mod load;
 mod objects;
+mod pages;
 mod populate;
 mod report;
 mod scale;
@@ -39,6 +40,8 @@ enum Part {
     Scale,
     /// 1,000 Events a second beside 4,000 pods: latency and memory
     Storm,
+    /// Every page, with 100,000 builds and 30,000 pods on a stand-in for the API server
+    Pages,
 }
 
 /// Measures Muster and its baselines. Exits with 1 if a target is missed
@@ -62,6 +65,7 @@ async fn main() -> anyhow::Result<ExitCode> {
             Part::Cluster => cluster::measure(size, &mut report).await?,
             Part::History => history::measure(size, &mut report).await?,
             Part::Scale => scale::measure(size, &mut report).await?,
+            Part::Pages => pages::measure(size, &mut report).await?,
             Part::Storm => storm::measure(size, &mut report).await?,
         }
     }

@@ -52,6 +52,32 @@ tls:
   extraHosts: []
   clusterDomain: cluster.local
 
+# The pages, and the whole API on one port.
+gateway:
+  enabled: true
+  # Where people reach it, such as https://muster.example. If empty, the Ingress's host with https.
+  publicUrl: ""
+  # Its port speaks TLS like the others. Turn this off for an ingress controller that must speak plain HTTP to it.
+  tls: true
+  # The networks of the proxies before it, such as the ingress controller's pods. Limits then apply to each visitor.
+  trustedProxies: []
+  ingress:
+    enabled: false
+    className: ""
+    host: ""
+    # A Secret with the host's certificate. If empty, the controller uses its default one.
+    tlsSecret: ""
+    annotations: {}
+  # Signing in through an issuer that the API server trusts. With none, people paste a token.
+  oidc:
+    issuer: ""
+    clientId: ""
+    # A Secret with the key client-secret, unless the client is public.
+    existingSecret: ""
+    scopes: [email, profile]
+    # A Secret with the key ca.crt, if the issuer's certificate is not from a public authority.
+    caSecret: ""
+
 database:
   # A Secret with the URL of your own Postgres, 14 or later. If empty, the bundled one is used.
   existingSecret: ""
@@ -107,6 +133,11 @@ services:
       requests: {cpu: 10m, memory: 32Mi}
       limits: {memory: 256Mi}
     env: {}
+  gateway:
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {memory: 512Mi}
+    env: {}
 
 # The address that the services listen on. Use "[::]" in an IPv6 cluster.
 listenHost: 0.0.0.0
@@ -127,7 +158,7 @@ disruptionBudgets: true
 
 networkPolicy:
   enabled: true
-  # Who may call the three public services, as NetworkPolicy peers. Empty for anyone.
+  # Who may call the gateway and the three public services, as NetworkPolicy peers. Empty for anyone.
   clients: []
   # Who may read the metrics. Empty for anyone.
   scrapers: []

@@ -91,6 +91,6 @@ pub fn for_one_browser(
 }
 
 fn router(app: App, guard: Guard, more: Router<Arc<App>>) -> Router {
-    let routes = more.merge(api::routes()).merge(pages::routes());
+    let routes = more.merge(api::routes()).merge(pages::routes()).fallback(pages::not_found().fallback(api::not_found));
     guard.around(routes.with_state(Arc::new(app)))
 }

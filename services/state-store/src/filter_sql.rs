@@ -4,6 +4,7 @@
 
 use muster_api::{
     Time,
+    format::ENDED_AT,
     store::{
         Filter, Query,
         filter::{
@@ -38,9 +39,17 @@ pub(crate) fn push_from(sql: &mut Sql, cluster: &str, query: &Query) {
             }
             sql.push(NEWEST_FIRST).push(" OFFSET 0")
         }
-        _ => sql,
+        _ => match ended_after(query) {
+            Some(time) => sql.push(" AND ended_at > ").push_bind(rows::timestamp(time)).push(" OFFSET 0"),
+            None => sql,
+        },
     };
     push_where(sql, query);
+}
+
+/// The time after which all of a query's records have ended, if it has one. Those few are then found first.
+pub(crate) fn ended_after(query: &Query) -> Option<Time> {
+    muster_filter::period(query.filter.as_ref()?, &[ENDED_AT]).0
 }
 
 /// Like [`push_from`], but only over the live records and the `ended_limit` that ended last. The cost therefore does
@@ -128,6 +137,7 @@ fn push_test<'a>(sql: &'a mut Sql, test: &Test) -> &'a mut Sql {
             "name" => push_text_column(sql, "name", test),
             "create_time" => push_time_column(sql, "create_time", test),
             "update_time" => push_time_column(sql, "update_time", test),
+            ENDED_AT => push_time_column(sql.push("ended_at IS NOT NULL AND "), "ended_at", test),
             _ => push_member(sql, "fields", name, test),
         },
     }

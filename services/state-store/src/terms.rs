@@ -93,7 +93,8 @@ pub(crate) fn changes<'a>(cluster: &str, plan: &'a Plan) -> [Vec<Row<'a>>; 2] {
 
 /// The ways to find a query's records by term. Every record that matches has one of the terms of each way.
 pub(crate) fn ways(cluster: &str, query: &Query) -> Vec<Vec<i64>> {
-    let ways = query.filter.as_ref().filter(|filter| !names_one(filter)).map(implied).unwrap_or_default();
+    let has_better_index = |filter: &Filter| names_one(filter) || filter_sql::ended_after(query).is_some();
+    let ways = query.filter.as_ref().filter(|filter| !has_better_index(filter)).map(implied).unwrap_or_default();
     ways.into_iter().map(|way| way.into_iter().map(|fact| term(cluster, &query.kind, fact)).collect()).collect()
 }
 

@@ -4,6 +4,7 @@ use std::{fmt, time::Duration};
 
 use crate::{
     Time,
+    format::ENDED_AT,
     limits::KEY_BYTES,
     store::{
         Entry, Filter, Key, Value, Write,
@@ -128,6 +129,11 @@ impl Filter {
     /// Matches records whose field has this value.
     pub fn equal(name: &str, value: impl Into<Value>) -> Self {
         Self::field(name, Operator::Equal, value)
+    }
+
+    /// Matches the records whose end the store learned of after a time. An index finds those, however long history is.
+    pub fn ended_after(time: Time) -> Self {
+        Self::field(ENDED_AT, Operator::Greater, time)
     }
 
     fn group(filters: impl IntoIterator<Item = Self>, form: fn(Group) -> Form) -> Self {

@@ -11,3 +11,6 @@ pub const SCHEMA_VERSION_HEADER: &str = "muster-schema-version";
 
 /// The kind of the entries that hold captured logs. The store gives this kind a retention and a budget of its own.
 pub const CONTAINER_LOG: &str = "container_log";
+
+/// The field of a filter that is the time when the store learned of a record's end.
+pub const ENDED_AT: &str = "ended_at";

@@ -79,8 +79,13 @@ pub(crate) fn for_timeline(before: &[Event], after: &[Event]) -> Vec<Event> {
     let is_same_reason = |one: &Event, other: &Event| {
         (&one.object, &one.container, &one.reason) == (&other.object, &other.container, &other.reason)
     };
+    // These only repeat the verdict of a Job, which has a transition of its own.
+    let is_verdict = |event: &Event| {
+        let is_of_job = event.object.as_ref().is_some_and(|object| object.kind == JobState::KIND);
+        is_of_job && matches!(event.reason.as_str(), "BackoffLimitExceeded" | "DeadlineExceeded")
+    };
     let mut added: Vec<Event> = Vec::new();
-    for event in after.iter().filter(|event| !is_routine(event) && !before.contains(event)) {
+    for event in after.iter().filter(|event| !is_routine(event) && !is_verdict(event) && !before.contains(event)) {
         let is_new = before.iter().all(|known| !is_same_reason(known, event));
         let first = is_new.then(|| Event { last_time: event.first_time, count: 1, ..event.clone() });
         for candidate in first.into_iter().chain([event.clone()]) {

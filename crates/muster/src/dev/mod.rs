@@ -75,9 +75,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         interactive: true,
     };
     let mut replicas = wiring.replicas()?;
-    let url_of = |service: Service| replicas[service as usize].grpc.url();
-    let gateway =
-        wiring.gateway([Service::WorkerRegistry, Service::BuildTracker, Service::MachineHealth].map(url_of))?;
+    let gateway = wiring.gateway(&replicas)?;
     let pages_url = gateway.grpc.url();
     replicas.push(gateway);
     for Replica { program, .. } in &mut replicas {

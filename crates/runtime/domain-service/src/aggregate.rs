@@ -28,15 +28,16 @@ pub struct Aggregated {
 }
 
 impl<K: Kind> Records<K> {
-    /// Groups and measures the records that `request` would list.
+    /// Groups and measures the records that `request` would list, and that also match `within`.
     pub async fn aggregate(
         &self,
         request: ListOptions,
+        within: Filter,
         group_by: Vec<Grouping>,
         measures: Vec<Measure>,
     ) -> Result<Aggregated, Status> {
         let (store, mut query) = (self.store_of(&request.cluster)?, query::<K>(&request.namespace, &request.filter)?);
-        query.filter = Some(Filter::all(query.filter.into_iter().chain([K::counted()])));
+        query.filter = Some(Filter::all(query.filter.into_iter().chain([within, K::counted()])));
         let grouping = format!("{group_by:?}");
         let tokens =
             Tokens::new("page_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter, &grouping]);

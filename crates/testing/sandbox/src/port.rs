@@ -59,7 +59,7 @@ impl fmt::Display for Port {
 pub async fn http_get(address: SocketAddr, path: &str) -> Option<(u16, String)> {
     let exchange = async {
         let (mut stream, mut response) = (TcpStream::connect(address).await.ok()?, String::new());
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).await.ok()?;
         stream.read_to_string(&mut response).await.ok()?;
         let (head, body) = response.split_once("\r\n\r\n")?;
         Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))

@@ -44,6 +44,8 @@ pub struct Wiring {
 
 /// One process of a service.
 pub struct Replica {
+    /// The name that `muster serve` takes.
+    name: &'static str,
     /// The process.
     pub program: Program,
     /// Its gRPC port. The kube-watcher does not use it.
@@ -67,19 +69,24 @@ impl Wiring {
         Ok(replica)
     }
 
-    /// A gateway that has not been started, in front of the worker-registry, build-tracker and machine-health at `urls`.
-    pub fn gateway(&self, urls: [String; 3]) -> anyhow::Result<Replica> {
+    /// A gateway that has not been started, in front of the domain services among `replicas`.
+    pub fn gateway(&self, replicas: &[Replica]) -> anyhow::Result<Replica> {
         let port = |usual| Port::preferring(self.interactive.then_some(usual));
         let mut gateway = self.serving("gateway", port(7480)?, port(7416)?);
-        gateway
-            .program
-            .command
-            .envs(["MUSTER_WORKERS_URL", "MUSTER_BUILDS_URL", "MUSTER_MACHINES_URL"].into_iter().zip(urls));
+        for replica in replicas {
+            let variable = match replica.name {
+                "worker-registry" => "MUSTER_WORKERS_URL",
+                "build-tracker" => "MUSTER_BUILDS_URL",
+                "machine-health" => "MUSTER_MACHINES_URL",
+                _ => continue,
+            };
+            gateway.program.command.env(variable, replica.grpc.url());
+        }
         Ok(gateway)
     }
 
     /// The process `muster serve NAME`, with no authentication.
-    fn serving(&self, name: &str, grpc: Port, admin: Port) -> Replica {
+    fn serving(&self, name: &'static str, grpc: Port, admin: Port) -> Replica {
         let log_name = if self.interactive { name.to_owned() } else { format!("{name}-{}", admin.address().port()) };
         let mut program = Program::new(&self.sandbox, &log_name, &self.binary);
         program.hide_variables(&[
@@ -100,7 +107,7 @@ impl Wiring {
 
         let command = program.command.args(["serve", name]).env("MUSTER_AUTH", "none");
         command.env("MUSTER_LISTEN", grpc.to_string()).env("MUSTER_ADMIN_LISTEN", admin.to_string());
-        Replica { program, grpc, admin }
+        Replica { name, program, grpc, admin }
     }
 
     /// One replica of each service, in the order of [`Service::ALL`]. None has been started.

@@ -4,7 +4,7 @@
 {{- .Values.fullnameOverride | default $plain | trunc 36 | trimSuffix "-" -}}
 {{- end -}}
 
-{{/* The services that are deployed, with their ports. The kube-watcher has no gRPC port. */}}
+{{/* The services that are deployed, with their ports. The kube-watcher has no API, and the gateway's port is for the web too. */}}
 {{- define "muster.services" -}}
 state-store: {grpc: 7400, admin: 7410}
 worker-registry: {grpc: 7401, admin: 7411, public: true}
@@ -13,6 +13,25 @@ build-tracker: {grpc: 7402, admin: 7412, public: true}
 machine-health: {grpc: 7403, admin: 7413, public: true}
 {{- end }}
 kube-watcher: {admin: 7414}
+{{- if (include "muster.gateway" . | fromYaml).enabled }}
+gateway: {web: 7480, admin: 7416}
+{{- end }}
+{{- end -}}
+
+{{/* The values under `gateway`. An upgrade with --reuse-values from a chart that had none gets these defaults. */}}
+{{- define "muster.gateway" -}}
+{{- $gateway := dict "enabled" true "tls" true "oidc" dict "ingress" dict -}}
+{{- range $key, $value := .Values.gateway }}{{ $_ := set $gateway $key $value }}{{ end -}}
+{{- $_ := set $gateway "tls" (and $gateway.tls (ne .Values.tls.mode "none")) -}}
+{{- if and $gateway.ingress.enabled (not $gateway.publicUrl) -}}
+{{- $_ := set $gateway "publicUrl" (printf "https://%s" $gateway.ingress.host) -}}
+{{- end -}}
+{{ toYaml $gateway }}
+{{- end -}}
+
+{{/* The values under `services.NAME`. Takes a list of the root and the service. */}}
+{{- define "muster.serviceValues" -}}
+{{ get (first .).Values.services (last .) | default (dict "resources" (dict "requests" (dict "cpu" "10m" "memory" "32Mi"))) | toYaml }}
 {{- end -}}
 
 {{/* The templates below take a list of the root and a component. */}}
@@ -56,7 +75,7 @@ labels:
 {{- define "muster.tlsHosts" -}}
 {{- $hosts := list -}}
 {{- range $service, $ports := include "muster.services" . | fromYaml -}}
-{{- if $ports.grpc -}}
+{{- if or $ports.grpc $ports.web -}}
 {{- $host := include "muster.host" (list $ $service) -}}
 {{- $hosts = concat $hosts (list (trimSuffix ".svc" $host) $host (printf "%s.%s" $host $.Values.tls.clusterDomain)) -}}
 {{- end -}}

@@ -101,6 +101,13 @@ MUSTER_MANAGE_NAMESPACES: {{ include "muster.managed" . | quote }}
 {{- end }}
 {{- if $ports.public }}
 MUSTER_EFFECTS_LEASE: {{ $root.Release.Namespace }}/{{ include "muster.name" $root }}-effects
+{{- $gateway := include "muster.gateway" $root | fromYaml }}
+{{- if $gateway.enabled }}
+MUSTER_GATEWAY_ACCOUNT: {{ $root.Release.Namespace }}/{{ include "muster.name" $root }}-gateway
+{{- end }}
+{{- with $gateway.publicUrl }}
+MUSTER_PUBLIC_URL: {{ quote . }}
+{{- end }}
 {{- end }}
 {{- if and (has $service (list "kube-watcher" "build-tracker")) $values.watch.skip }}
 MUSTER_SKIP_SOURCES: {{ join "," $values.watch.skip | quote }}
@@ -123,6 +130,51 @@ MUSTER_SKIP_MACHINES: {{ $values.watch.namespaceScoped | quote }}
 {{- end }}
 {{- end -}}
 
+{{/* The gateway's settings, before the user's. It is told nothing of the store. */}}
+{{- define "muster.gatewaySettings" -}}
+{{- $gateway := include "muster.gateway" . | fromYaml -}}
+{{- $host := include "muster.host" (list . "gateway") -}}
+MUSTER_LISTEN: "{{ .Values.listenHost }}:7480"
+MUSTER_ADMIN_LISTEN: "{{ .Values.listenHost }}:7416"
+MUSTER_AUTH: {{ .Values.auth.mode }}
+MUSTER_ALLOWED_HOSTS: {{ list (include "muster.name" . | printf "%s-gateway") (trimSuffix ".svc" $host) $host (printf "%s.%s" $host .Values.tls.clusterDomain) | join "," }}
+MUSTER_BUILDS_URL: {{ include "muster.url" (list . "build-tracker") }}
+MUSTER_WORKERS_URL: {{ include "muster.url" (list . "worker-registry") }}
+MUSTER_MACHINES_URL: {{ if .Values.watch.namespaceScoped }}none{{ else }}{{ include "muster.url" (list . "machine-health") }}{{ end }}
+MUSTER_TOKEN_FILE: /etc/muster/identity/token
+{{- with .Values.traces.endpoint }}
+OTEL_EXPORTER_OTLP_ENDPOINT: {{ quote . }}
+{{- end }}
+{{- if ne .Values.tls.mode "none" }}
+MUSTER_TLS_CA: /etc/muster/identity/ca.crt
+{{- end }}
+{{- if $gateway.tls }}
+MUSTER_TLS_CERT: /etc/muster/identity/tls.crt
+MUSTER_TLS_KEY: /etc/muster/identity/tls.key
+{{- end }}
+{{- with $gateway.publicUrl }}
+MUSTER_PUBLIC_URL: {{ quote . }}
+{{- end }}
+{{- with $gateway.trustedProxies }}
+MUSTER_TRUSTED_PROXIES: {{ join "," . | quote }}
+{{- end }}
+{{- with $oidc := $gateway.oidc }}
+{{- if $oidc.issuer }}
+MUSTER_OIDC_ISSUER: {{ quote $oidc.issuer }}
+MUSTER_OIDC_CLIENT_ID: {{ quote $oidc.clientId }}
+{{- with $oidc.scopes }}
+MUSTER_OIDC_SCOPES: {{ join "," . | quote }}
+{{- end }}
+{{- with $oidc.existingSecret }}
+MUSTER_OIDC_CLIENT_SECRET: {secretKeyRef: {name: {{ quote . }}, key: client-secret}}
+{{- end }}
+{{- if $oidc.caSecret }}
+MUSTER_OIDC_CA: /etc/muster/oidc/ca.crt
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{/* "true" if the watcher captures logs, and empty if logs.capture or the setting MUSTER_CAPTURE_LOGS turns that off. */}}
 {{- define "muster.capturesLogs" -}}
 {{- $capture := dig "capture" true (.Values.logs | default dict) -}}
@@ -135,8 +187,8 @@ MUSTER_SKIP_MACHINES: {{ $values.watch.namespaceScoped | quote }}
 {{/* A service's env. Takes a list of the root and the service. */}}
 {{- define "muster.env" -}}
 {{- $values := (first .).Values -}}
-{{- $settings := include "muster.settings" . | fromYaml -}}
-{{- range $given := list $values.env (get $values.services (last .)).env -}}
+{{- $settings := eq (last .) "gateway" | ternary (include "muster.gatewaySettings" (first .)) (include "muster.settings" .) | fromYaml -}}
+{{- range $given := list $values.env (include "muster.serviceValues" . | fromYaml).env -}}
 {{- range $name, $value := $given }}{{ $_ := set $settings $name $value }}{{ end -}}
 {{- end -}}
 {{- range $name, $value := $settings }}

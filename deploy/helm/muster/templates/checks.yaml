@@ -29,3 +29,13 @@
 {{- if and (or .Values.database.migrationUrlKey .Values.database.caSecret) (not .Values.database.existingSecret) -}}
 {{- fail "database.migrationUrlKey and database.caSecret are for your own Postgres; set database.existingSecret too" -}}
 {{- end -}}
+{{- $gateway := include "muster.gateway" . | fromYaml -}}
+{{- if and $gateway.ingress.enabled (not $gateway.ingress.host) -}}
+{{- fail "gateway.ingress.enabled needs gateway.ingress.host" -}}
+{{- end -}}
+{{- if and $gateway.ingress.enabled (eq .Values.auth.mode "none") -}}
+{{- fail "with auth.mode=none, an Ingress would give all of Muster's rights to whoever reaches it; turn one of them off" -}}
+{{- end -}}
+{{- if and $gateway.oidc.issuer (not (and $gateway.oidc.clientId $gateway.publicUrl)) -}}
+{{- fail "gateway.oidc.issuer needs gateway.oidc.clientId, and gateway.publicUrl or an Ingress" -}}
+{{- end -}}

@@ -1,12 +1,17 @@
 {{- $database := .Values.database }}
+{{- $gateway := include "muster.gateway" . | fromYaml }}
 {{- range $service, $ports := include "muster.services" . | fromYaml }}
 {{- $context := list $ $service }}
-{{- $own := get $.Values.services $service }}
+{{- $own := include "muster.serviceValues" $context | fromYaml }}
 {{- $isStore := eq $service "state-store" }}
 {{- $hasDatabaseCa := and $isStore (or $database.caSecret (not $database.existingSecret)) }}
 {{- $mounts := list (dict "name" "identity" "mountPath" "/etc/muster/identity" "readOnly" true) }}
 {{- if $hasDatabaseCa }}
 {{- $mounts = append $mounts (dict "name" "database" "mountPath" "/etc/muster/database" "readOnly" true) }}
+{{- end }}
+{{- $issuerCa := and $ports.web $gateway.oidc.caSecret }}
+{{- if $issuerCa }}
+{{- $mounts = append $mounts (dict "name" "oidc" "mountPath" "/etc/muster/oidc" "readOnly" true) }}
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -29,6 +34,10 @@ spec:
       {{- include "muster.podMetadata" $context | nindent 6 }}
     spec:
       serviceAccountName: {{ include "muster.name" $ }}-{{ $service }}
+      {{- if $ports.web }}
+      # It never calls Kubernetes.
+      automountServiceAccountToken: false
+      {{- end }}
       {{- include "muster.placement" $ | nindent 6 }}
       {{- include "muster.podSecurity" $.Values.pod.securityContext | nindent 6 }}
       topologySpreadConstraints:
@@ -64,6 +73,9 @@ spec:
             {{- with $ports.grpc }}
             - {name: grpc, containerPort: {{ . }}}
             {{- end }}
+            {{- with $ports.web }}
+            - {name: web, containerPort: {{ . }}}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /livez, port: admin}
             periodSeconds: 10
@@ -72,7 +84,7 @@ spec:
             httpGet: {path: {{ if $ports.grpc }}/routez{{ else }}/readyz{{ end }}, port: admin}
             periodSeconds: 2
             timeoutSeconds: 2
-          {{- if $ports.grpc }}
+          {{- if or $ports.grpc $ports.web }}
           # It serves on until its Service has stopped sending it connections.
           lifecycle:
             preStop: {sleep: {seconds: 2}}
@@ -80,7 +92,10 @@ spec:
           resources: {{ toJson $own.resources }}
           volumeMounts: {{ toJson $mounts }}
       volumes:
-        {{- include "muster.identityVolume" (list $ (hasKey $ports "grpc")) | nindent 8 }}
+        {{- include "muster.identityVolume" (list $ (or (hasKey $ports "grpc") (and (hasKey $ports "web") $gateway.tls))) | nindent 8 }}
+        {{- with $issuerCa }}
+        - {name: oidc, secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}}
+        {{- end }}
         {{- if $hasDatabaseCa }}
         - name: database
           secret:

@@ -2,7 +2,7 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $running := list }}
 {{- range $service, $_ := include "muster.services" . | fromYaml }}
-{{- $own := get $.Values.services $service }}
+{{- $own := include "muster.serviceValues" (list $ $service) | fromYaml }}
 {{- if not (and (hasKey $own "replicas") (eq (int $own.replicas) 0)) }}{{ $running = append $running $service }}{{ end }}
 {{- end }}
 {{- $group := first (.Files.Get "files/alerts.yaml" | fromYaml).groups }}

@@ -12,10 +12,13 @@
 {{- range $service, $ports := $services }}
 {{- $rules := list (list $ports.admin $policy.scrapers) }}
 {{- if $ports.public }}
-{{- $rules = append $rules (list $ports.grpc (empty $policy.clients | ternary list (append $policy.clients $test))) }}
+{{- $callers := concat $policy.clients (list $test) (pick $peers "gateway" | values) }}
+{{- $rules = append $rules (list $ports.grpc (empty $policy.clients | ternary list $callers)) }}
+{{- else if $ports.web }}
+{{- $rules = append $rules (list $ports.web $policy.clients) }}
 {{- else if $ports.grpc }}
 {{- $own := list }}
-{{- range $peers }}{{ $own = append $own . }}{{ end }}
+{{- range omit $peers "gateway" }}{{ $own = append $own . }}{{ end }}
 {{- $rules = append $rules (list $ports.grpc $own) }}
 {{- end }}
 {{- $_ := set $ingress $service $rules }}

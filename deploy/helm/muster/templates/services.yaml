@@ -11,6 +11,10 @@ spec:
     {{- with $ports.grpc }}
     - {name: grpc, port: {{ . }}, appProtocol: {{ eq $.Values.tls.mode "none" | ternary "kubernetes.io/h2c" "tls" }}}
     {{- end }}
+    {{- with $ports.web }}
+    {{- $protocol := (include "muster.gateway" $ | fromYaml).tls | ternary "https" "http" }}
+    - {name: {{ $protocol }}, port: {{ . }}, appProtocol: {{ $protocol }}}
+    {{- end }}
     - {name: admin, port: {{ $ports.admin }}, appProtocol: http}
 {{- end }}
 ---

@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use muster_api::{
-    store::aggregate_request::{Grouping, Measure, grouping::By},
+    store::{
+        Filter,
+        aggregate_request::{Grouping, Measure, grouping::By},
+    },
     v1::{
         Build, ExplainBuildRequest, ExplainBuildResponse,
         build::{FailureClass, Phase},
@@ -20,6 +23,8 @@ use crate::rules::{deciding_attempt, evidence};
 
 /// Failures on one Node count as one incident if they are at most this far apart.
 const SAME_INCIDENT: Duration = Duration::from_secs(600);
+/// How far a cluster's clock may be ahead of the store's. A build that ended at some time was stored no earlier than this before.
+const CLOCK_LEAD: Duration = Duration::from_secs(3600);
 
 impl Api {
     pub(super) async fn explain(
@@ -74,7 +79,11 @@ impl Api {
         );
         let options = ListOptions { cluster: cluster.clone(), filter, page_size: i32::MAX, ..ListOptions::default() };
         let by_namespace = vec![Grouping { by: Some(By::Field("namespace".to_owned())) }];
-        let groups = self.builds.aggregate(options, by_namespace, vec![Measure::default()]).await?.groups;
+        let groups = self
+            .builds
+            .aggregate(options, Filter::ended_after(from - CLOCK_LEAD), by_namespace, vec![Measure::default()])
+            .await?
+            .groups;
 
         let mut count = 0;
         for group in groups {

@@ -32,7 +32,7 @@ impl Api {
         let page_size = if page_size == 0 { i32::MAX } else { page_size };
         let options = ListOptions { cluster, namespace, filter, page_size, page_token };
         let Aggregated { groups, next_page_token, coverage_gaps, freshness } =
-            self.builds.aggregate(options, groupings(&group_by, by_day)?, measures()).await?;
+            self.builds.aggregate(options, Filter::default(), groupings(&group_by, by_day)?, measures()).await?;
         let mut groups: Vec<_> = groups.into_iter().map(summary).collect();
         // Builds that have no series do not repeat each other, so they have no streak.
         for unrelated in groups.iter_mut().filter(|group| group_by == "series" && group.key.is_empty()) {

@@ -13,8 +13,11 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    routing::{get, post},
+    response::{IntoResponse, Response},
+    routing::{any, get, post},
 };
+use http::HeaderMap;
+use muster_api::error::Fault;
 use tonic::service::Routes;
 
 pub(crate) use self::{
@@ -25,7 +28,7 @@ pub(crate) use self::{
 use crate::app::App;
 
 pub(crate) fn routes() -> Router<Arc<App>> {
-    let mut router = Router::new().route("/openapi.json", get(openapi::serve));
+    let mut router = Router::new().route("/openapi.json", get(openapi::serve)).route("/v1/{*rest}", any(not_found));
     for method in methods::all() {
         router = router.route(&method.path(), post(move |client, request| post::call(method, client, request)));
     }
@@ -34,6 +37,14 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         router = router.route(&path, get(move |client, request| get::answer(route, client, request)));
     }
     router
+}
+
+/// The answer to a call that no route takes.
+pub(crate) async fn not_found(headers: HeaderMap) -> Response {
+    if is_grpc(&headers) {
+        return Fault::UnknownMethod.status("the gateway serves only the methods of muster.v1").into_http();
+    }
+    ApiError(Fault::NotFound.status("there is no such route; /openapi.json lists them")).into_response()
 }
 
 /// The routes of gRPC's health checks and reflection.

@@ -24,15 +24,13 @@ pub(super) async fn draw(visit: Visit) -> Drawn {
     );
     let own_advice =
         Some(&machine.advice).filter(|advice| !explanation.summary.contains(*advice) && **advice != explanation.advice);
-    let more = vec![
-        fact("Health", html! { @if !Machines::is_ended(&machine) { (parts::state(machine.health().as_str_name())) } }),
-        fact("What to check", own_advice.map_or("", String::as_str)),
-    ];
+    let more = vec![fact("What to check", own_advice.map_or("", String::as_str))];
     let name_of =
         |object: &Option<ObjectReference>| object.as_ref().map(|object| object.name.clone()).unwrap_or_default();
     let addresses: Vec<_> = machine.addresses.iter().map(|address| address.address.as_str()).collect();
     let set = visit.link(MachineSet::INFO, &machine.cluster, &machine.machine_set_uid);
     let facts = vec![
+        fact("Health", html! { @if !Machines::is_ended(&machine) { (parts::state(machine.health().as_str_name())) } }),
         fact("Reason", &machine.reason),
         fact("Node", name_of(&machine.node)),
         fact("Host", name_of(&machine.host)),

@@ -55,8 +55,12 @@ pub(crate) fn routes() -> Router<Arc<App>> {
             router = router.route(&format!("{path}/{{uid}}/log"), page(move |visit| log::draw(kind, visit)));
         }
     }
-    let no_such_page = async |_| Err(Fault::NotFound.status("there is no page at this address"));
-    router.merge(action::routes()).merge(assets::routes()).merge(sign_in::routes()).fallback(page(no_such_page))
+    router.merge(action::routes()).merge(assets::routes()).merge(sign_in::routes())
+}
+
+/// The page for an address that leads nowhere.
+pub(crate) fn not_found() -> MethodRouter<Arc<App>> {
+    page(async |_| Err(Fault::NotFound.status("there is no page at this address")))
 }
 
 fn page<F>(draw: impl Fn(Visit) -> F + Clone + Send + Sync + 'static) -> MethodRouter<Arc<App>>

@@ -142,7 +142,7 @@ fn last_day(visit: &Visit, summary: &SummarizeBuildsResponse) -> Markup {
         ul.brief { @for (class, count) in &all.failure_class_counts {
             li {
                 (parts::badge(Outlook::Bad, &format!("{count} failed")))
-                a href=(of_class(class)) { (fault(build::FailureClass::from_str_name(class).unwrap_or_default())) }
+                a href=(of_class(class)) { "Whose fault: " (fault(build::FailureClass::from_str_name(class).unwrap_or_default()).to_lowercase()) }
             }
         } }
         (parts::blind_periods(&summary.coverage_gaps))

@@ -50,7 +50,7 @@ pub(super) async fn draw(visit: Visit) -> Drawn {
             (parts::empty("Nothing was found. Give the name of a Job, a run, a pod, a workload or a Node, the start of one, or a record's uid."))
         }
         @for (kind, result) in kinds.iter().zip(&results).filter(|(_, result)| !is_forbidden(result)) {
-            @let all = html! { a href=(visit.scope().with("name", name).link(&format!("/{}", kind.plural))) { "All that start so" } };
+            @let all = html! { a href=(visit.scope().with("name", name).link(&format!("/{}", kind.plural))) { "All whose names start like this" } };
             (parts::section_with(&parts::words(kind.plural), all, parts::or_excuse(result, |found| {
                 parts::records(&visit, found.iter().map(|record| &**record))
             })))

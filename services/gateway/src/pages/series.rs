@@ -101,7 +101,11 @@ fn series_row(visit: &Visit, group: &BuildSummary) -> Markup {
     html! { tr id={ "series-" (group.namespace) "/" (group.key) } {
         td.name {
             a href=(visit.link_to_series("", &group.namespace, &group.key)) data-item { span.faint { (group.namespace) "/" } (group.key) }
-            @if group.consecutive_failures > 0 { " " (parts::badge(Outlook::Bad, &format!("{} in a row", group.consecutive_failures))) }
+            @match group.consecutive_failures {
+                0 => {}
+                1 => { " " (parts::badge(Outlook::Bad, "The latest failed")) }
+                count => { " " (parts::badge(Outlook::Bad, &format!("{count} failed in a row"))) }
+            }
         }
         td.right { (group.count) }
         td.minor { (outcome_bar(group)) }

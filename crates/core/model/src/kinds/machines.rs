@@ -113,6 +113,10 @@ impl Kind for Machines {
     }
 
     fn weight(machine: &Machine) -> Weight {
+        // A machine is SUSPECT all the while that it first comes up.
+        if machine.health() == Health::Suspect && !machine.ever_healthy && machine.phase() != Phase::Failed {
+            return Weight::Notable;
+        }
         let least = if machine.departure.is_empty() { Weight::Routine } else { Weight::Notable };
         weight_by_problem::<Self>(machine).max(least)
     }
@@ -327,6 +331,11 @@ impl Kind for Fleets {
             }
             _ => None,
         }
+    }
+
+    fn weight(fleet: &FleetStatus) -> Weight {
+        let is_coming_up = fleet.phase() == fleet_status::Phase::Initializing;
+        if is_coming_up { Weight::Notable } else { weight_by_problem::<Self>(fleet) }
     }
 
     fn columns(fleet: &FleetStatus) -> Columns<'_> {

@@ -104,7 +104,7 @@ pub fn lane(period: Period, lane: &Lane) -> Markup {
     html! {
         div.lane id=[Some(&lane.id).filter(|id| !id.is_empty())] {
             div.thing { div { (lane.label) } @if !lane.note.is_empty() { p title=(lane.note) { (lane.note) } } }
-            svg.track role="img" aria-label=(if in_words.is_empty() { "No trouble".to_owned() } else { in_words.join(", ") }) {
+            svg.track role="img" aria-label=(in_words.join(", ")) aria-hidden=[in_words.is_empty().then_some("true")] {
                 @for bar in bars {
                     svg.bar.(class(bar.outlook)) x=(period.position(bar.start)) width=(width(period, bar.start, bar.end)) y="4" height="18" {
                         title { (bar.text) ", from " (utc(bar.start)) }
@@ -120,7 +120,7 @@ pub fn lane(period: Period, lane: &Lane) -> Markup {
 
 /// The heading above the lanes of a namespace or a Node. Its marks apply to them all.
 pub fn group_heading(period: Period, id: &str, name: &Markup, own_marks: &[Mark]) -> Markup {
-    html! { div.lane.group id=(id) { h3.thing { (name) } svg.track aria-hidden="true" { (marks(period, own_marks)) } } }
+    html! { div.lane.group id=(id) { h2.thing { (name) } svg.track aria-hidden="true" { (marks(period, own_marks)) } } }
 }
 
 pub(super) fn marks(period: Period, marks: &[Mark]) -> Markup {

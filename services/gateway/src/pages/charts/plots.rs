@@ -24,7 +24,7 @@ pub struct Point {
 /// A plot with three labels at its side, from the top down. `description` is what a screen reader says for it.
 fn plot(period: Period, labels: [String; 3], description: &str, content: Markup) -> Markup {
     html! {
-        div.plot role="img" aria-label=(description) {
+        div.plot role="figure" aria-label=(description) {
             div.values { @for label in labels { span { (label) } } }
             svg.field aria-hidden="true" {
                 (period.grid())

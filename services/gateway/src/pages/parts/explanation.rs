@@ -8,6 +8,7 @@ use muster_api::{
 use muster_model::{column::Outlook, kinds::AnyRecord, span::time_of};
 use muster_text::as_sentence;
 
+use super::table::phase_and_trouble;
 use super::text::{class, counted, fact, facts, outside_link, section, section_with, state, time, words};
 use crate::{
     pages::{page::Page, visit::Visit},
@@ -27,7 +28,7 @@ pub fn record_heading(visit: &Visit, record: &dyn AnyRecord, actions: &[String])
         }
         div #title .title {
             h1 { (header.shown_name()) }
-            (state(header.phase))
+            div { (phase_and_trouble(record)) }
             div.actions { @for action in actions {
                 a.button href=(visit.link_below(record, action, Params::default())) { (words(action)) "…" }
             } }

@@ -1,7 +1,7 @@
 //! Records as the rows of a table. The columns are those of the command line.
 
 use maud::{Markup, html};
-use muster_api::Time;
+use muster_api::{Time, v1::problem::Severity};
 use muster_model::{
     column::{Outlook, Shown},
     kinds::AnyRecord,
@@ -27,7 +27,7 @@ pub fn records<'a>(visit: &Visit, records: impl IntoIterator<Item = &'a dyn AnyR
             thead { tr {
                 th { (words(first.info().singular)) } th { "Phase" }
                 @for (_, heading) in &columns { th.minor { (words(heading)) } }
-                th.right { "Created" }
+                th.right.age { "Created" }
             } }
             tbody { @for (record, row) in records.iter().zip(&rows) {
                 @let header = record.header();
@@ -40,9 +40,9 @@ pub fn records<'a>(visit: &Visit, records: impl IntoIterator<Item = &'a dyn AnyR
                         }
                         @if is_in_trouble(*record) { p.cause { (header.message) } }
                     }
-                    td { (state(header.phase)) }
+                    td { (phase_and_trouble(*record)) }
                     @for (column, _) in &columns { td.minor { @if let Some((_, cell)) = row.get(*column) { (cell) } } }
-                    td.right.faint { (ago(header.create_time, visit.now)) }
+                    td.right.age.faint { (ago(header.create_time, visit.now)) }
                 }
             } }
         }
@@ -56,20 +56,34 @@ pub fn typed_records<R: AnyRecord>(visit: &Visit, typed: &[R]) -> Markup {
 
 fn own_cells(record: &dyn AnyRecord, now: Time) -> Vec<(&'static str, Markup)> {
     let header = record.header();
-    // A reason such as Completed or Ready only repeats the phase.
-    let is_plain = matches!(Outlook::of(header.phase), Outlook::Good | Outlook::Working)
-        && (header.reason.eq_ignore_ascii_case(header.phase) || ["Completed", "AsExpected"].contains(&header.reason));
-    let cell = |(heading, value)| {
-        (
-            heading,
-            if heading == "REASON" && is_plain {
-                html! {}
-            } else {
-                shown(value, now)
-            },
-        )
+    let columns = record.columns().usual;
+    // A reason such as Completed only repeats the phase. One such as BackoffLimitExceeded says less than a failure's own.
+    let has_better_reason =
+        columns.iter().any(|column| matches!(column, ("FAILURE_REASON", Shown::Text(text)) if !text.is_empty()));
+    let repeats_phase =
+        header.reason.eq_ignore_ascii_case(header.phase) || ["Completed", "AsExpected"].contains(&header.reason);
+    let cell = |(heading, value)| match (heading, value) {
+        ("REASON", _) if has_better_reason || repeats_phase => (heading, html! {}),
+        ("FAILURE_CLASS", Shown::Text(class)) => (heading, html! { (words(class)) }),
+        (_, Shown::Fault(text)) => (heading, html! { (text) }),
+        (_, value) => (heading, shown(value, now)),
     };
-    record.columns().usual.into_iter().map(cell).collect()
+    columns.into_iter().map(cell).collect()
+}
+
+/// A record's phase. If that alone would reassure, as a machine's RUNNING does, its problem stands beside it.
+pub fn phase_and_trouble(record: &dyn AnyRecord) -> Markup {
+    let phase = record.header().phase;
+    let problem = record.live_problems().pop().filter(|_| Outlook::of(phase) != Outlook::Bad);
+    html! {
+        (state(phase))
+        @if let Some(problem) = problem {
+            // A problem's state reads like "is UNHEALTHY (NodeNotReady)".
+            @let trouble = problem.state.trim_start_matches("is ").split(" (").next().unwrap_or_default();
+            @let outlook = if problem.severity() == Severity::Error { Outlook::Bad } else { Outlook::Waiting };
+            @if trouble != phase { " " (badge(outlook, &words(trouble))) }
+        }
+    }
 }
 
 fn is_in_trouble(record: &dyn AnyRecord) -> bool {

@@ -132,7 +132,7 @@ pub fn or_excuse<A>(answer: &Result<A, Status>, draw: impl FnOnce(&A) -> Markup)
         Err(status) if status.code() == Code::PermissionDenied => {
             html! { p.empty.forbidden { "You do not have the right to see this." } }
         }
-        Err(status) => html! { p.notice.waiting { (as_sentence(status.message())) } },
+        Err(status) => html! { p.notice.waiting.failed { (as_sentence(status.message())) } },
     }
 }
 

@@ -35,6 +35,8 @@ pub(super) struct Row {
     pub note: String,
     /// The time of its latest entry.
     pub latest: Time,
+    /// The time of its first entry that has that weight.
+    pub began: Time,
     pub bars: Vec<Bar>,
     pub marks: Vec<Mark>,
 }
@@ -70,6 +72,7 @@ pub(super) fn of_problem(problem: &Problem, end: Time) -> Row {
         weight: Weight::Trouble,
         note,
         latest: start,
+        began: start,
         bars,
         marks: Vec::new(),
     }
@@ -97,7 +100,10 @@ impl Row {
         if entry.weight() >= self.weight && entry.weight() > Weight::Routine {
             self.note.clone_from(message);
         }
-        self.weight = self.weight.max(entry.weight()).max(entry.previous_weight());
+        let weight = entry.weight().max(entry.previous_weight());
+        if weight > self.weight {
+            (self.weight, self.began) = (weight, time);
+        }
     }
 
     fn add_transition(&mut self, entry: &TimelineEntry, transition: &Transition, period_end: Time) {
@@ -117,7 +123,9 @@ impl Row {
         }
         match (entry.end_time.unwrap_or(period_end), outlook) {
             (end, _) if end > time => self.bars.push(Bar { start: time, end, outlook, text }),
-            (_, Outlook::Bad) => self.marks.push(Mark { time, shape: Shape::Failure, text: words(&transition.phase) }),
+            (_, Outlook::Bad) if Outlook::of(&transition.phase) == Outlook::Bad => {
+                self.marks.push(Mark { time, shape: Shape::Failure, text: words(&transition.phase) });
+            }
             (_, Outlook::Good) => self.marks.push(Mark { time, shape: Shape::Success, text }),
             (_, Outlook::Over) => self.marks.push(Mark { time, shape: Shape::Ending, text }),
             // A state that was over within its second.
@@ -171,10 +179,8 @@ pub(super) fn arrange(
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     for (_, group) in &mut groups {
-        // Machines come first, since they explain the rest. The order of the others must not change as time passes.
-        group.shown.sort_by_cached_key(|row| {
-            (row.kind != Machines::NAME, Reverse(row.weight), row.kind.clone(), row.name.clone())
-        });
+        // Machines come first, since they explain the rest. The others follow in the order in which their trouble began.
+        group.shown.sort_by_key(|row| (row.kind != Machines::NAME, Reverse(row.weight), row.began));
     }
     groups.sort_by_key(|(_, group)| Reverse(group.shown.iter().map(|row| row.weight).max()));
     (groups, rest)
