@@ -87,7 +87,9 @@ function outline(main) {
  */
 function applyInPlace(main, wanted) {
   const candidates = window.scrollY > 0 ? [...main.querySelectorAll("[id]")] : [];
-  const anchor = candidates.find((it) => it.getBoundingClientRect().top >= 0 && wanted.querySelector(`#${CSS.escape(it.id)}`));
+  const anchor = candidates.find(
+    (it) => it.getBoundingClientRect().top >= 0 && wanted.querySelector(`#${CSS.escape(it.id)}`),
+  );
   const before = anchor?.getBoundingClientRect().top ?? 0;
   morph(main, wanted);
   if (anchor?.isConnected) window.scrollBy(0, anchor.getBoundingClientRect().top - before);
@@ -111,7 +113,9 @@ async function update(main) {
   const isSelecting = !(document.getSelection()?.isCollapsed ?? true);
   const isReading = performance.now() - lastActivity < READING_TIME;
   if (isSelecting || (isReading && outline(main) !== outline(wanted))) {
-    sayAboutConnection(isSelecting ? "Updates wait while text is selected." : "There are changes. They show when you pause.");
+    sayAboutConnection(
+      isSelecting ? "Updates wait while text is selected." : "There are changes. They show when you pause.",
+    );
     return;
   }
   showLocalTimes(wanted);
@@ -133,7 +137,9 @@ async function keepLive(main) {
       pause = Math.min(Math.max(SHORTEST_PAUSE, (performance.now() - began) * PAUSE_FACTOR), FETCH_TIMEOUT);
     } catch {
       main.classList.add("is-outdated");
-      sayAboutConnection(`Muster cannot be reached. This page is from ${FORMATS.get("second")?.format(lastUpdate)}. Trying again…`);
+      sayAboutConnection(
+        `Muster cannot be reached. This page is from ${FORMATS.get("second")?.format(lastUpdate)}. Trying again…`,
+      );
     }
   }
 }
@@ -170,7 +176,10 @@ function beginZoom(press) {
   /** @param {PointerEvent} event */
   const shareAt = (event) => Math.min(Math.max((event.clientX - box.left) / box.width, 0), 1);
   /** @param {PointerEvent} event */
-  const selected = (event) => ({ start: Math.min(shareAt(press), shareAt(event)), width: Math.abs(shareAt(press) - shareAt(event)) });
+  const selected = (event) => ({
+    start: Math.min(shareAt(press), shareAt(event)),
+    width: Math.abs(shareAt(press) - shareAt(event)),
+  });
 
   const selection = backdrop.appendChild(document.createElementNS("http://www.w3.org/2000/svg", "rect"));
   selection.setAttribute("class", "selection");
@@ -205,7 +214,8 @@ for (const name of ["pointermove", "pointerdown", "keydown", "wheel"]) {
 document.addEventListener("keydown", handleKey);
 document.addEventListener("pointerdown", beginZoom);
 document.addEventListener("change", ({ target }) => {
-  if (target instanceof HTMLSelectElement && target.form?.hasAttribute("data-submit-on-change")) target.form.requestSubmit();
+  if (target instanceof HTMLSelectElement && target.form?.hasAttribute("data-submit-on-change"))
+    target.form.requestSubmit();
 });
 // Empty fields are left out of the address, so that it stays short enough to paste.
 document.addEventListener("formdata", (event) => {

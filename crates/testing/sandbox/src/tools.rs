@@ -24,6 +24,8 @@ pub enum Tool {
     Grpcurl,
     /// The command line of Argo Workflows, for the tests.
     Argo,
+    /// Node.js with npm, for the tests of the pages.
+    Node,
     /// Python with gRPC and its code generator, for the example worker.
     #[strum(serialize = "python3")]
     PythonWithGrpc,
@@ -39,6 +41,7 @@ impl Tool {
             Self::Kubectl => ("kubernetes-client", "1.34.3", [0, 0]),
             Self::PythonWithGrpc => ("grpcio-tools", "1.78.1", [0, 0]),
             Self::Grpcurl => ("grpcurl", "1.9.3", [0, 0]),
+            Self::Node => ("nodejs", "24.16.0", [22, 0]),
             Self::Argo => ("argo-cli", "4.0.4", [0, 0]),
         }
     }

@@ -120,6 +120,8 @@ async fn what_each_release_stored_opens_whole() {
         lab.serve_frozen().await;
         let then = serde_json::from_slice(&fs::read(folder.join("records.json")).unwrap()).unwrap();
         assert_kept(&then, &lab.everything().await, &folder.to_string_lossy());
+        // Its history is on the timeline too.
+        lab.muster("timeline -A --since 3650d").await.says(0, &["FAILED", "SUCCEEDED", "READY"]);
     }
 }
 

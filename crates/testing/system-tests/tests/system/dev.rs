@@ -8,18 +8,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::harness::{FOREVER, Lab, binary, until, until_ok};
-
-/// Starts `muster dev`, and returns it with what it printed once it was up.
-async fn dev(sandbox: &Sandbox, arguments: &[&str], kubeconfig: &Path) -> (Program, String) {
-    let mut dev = Program::new(sandbox, "dev", binary());
-    dev.command.arg("dev").args(arguments).env("KUBECONFIG", kubeconfig).current_dir(sandbox.files());
-    dev.start().unwrap();
-    let log = sandbox.logs().join("dev.log");
-    dev.wait_until(async || std::fs::read_to_string(&log).unwrap().contains("Ctrl-C")).await.unwrap();
-    let printed = dev.output();
-    (dev, printed)
-}
+use crate::harness::{FOREVER, Lab, binary, start_dev, until, until_ok};
 
 /// Runs, in a shell, the printed line that ends with `ending`.
 fn paste(sandbox: &Sandbox, printed: &str, ending: &str) -> Result<String, String> {
@@ -70,7 +59,7 @@ async fn end(mut dev: Program, printed: &str, signal: Signal) {
 #[tokio::test]
 async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothing() {
     let sandbox = Sandbox::new().unwrap();
-    let (mut dev, printed) = dev(&sandbox, &[], Path::new("/nonexistent")).await;
+    let (mut dev, printed) = start_dev(&sandbox, &[], Path::new("/nonexistent")).await;
     paste_until(&sandbox, &printed, "/ListBuilds", &["\"SUCCEEDED\"", "\"FAILED\""]).await;
     paste_until(&sandbox, &printed, "/ListBuilds", &["PipelineRun", "in a spot interruption. The pod package-"]).await;
     paste_until(&sandbox, &printed, "/ListWorkers", &["\"READY\"", "\"queue\"", "web:v2-typo: not found"]).await;
@@ -93,14 +82,14 @@ async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothin
     }
     paste(&sandbox, &printed, "exit 3'").unwrap();
     paste_until(&sandbox, &printed, "/ListBuilds", &["\"hello\""]).await;
-    assert_eq!(dev.output().matches("starting it again").count(), 5);
+    assert_eq!(dev.output().matches("starting it again").count(), 6);
     end(dev, &printed, Signal::SIGINT).await;
 }
 
 #[tokio::test]
 async fn empty_sandbox_has_no_records_and_leaves_nothing_even_when_killed() {
     let sandbox = Sandbox::new().unwrap();
-    let (dev, printed) = dev(&sandbox, &["--empty"], Path::new("/nonexistent")).await;
+    let (dev, printed) = start_dev(&sandbox, &["--empty"], Path::new("/nonexistent")).await;
     for ending in ["/ListBuilds", "/ListWorkers", "/ListMachines"] {
         let answer = paste(&sandbox, &printed, ending).unwrap();
         assert!(answer.contains("confirmedThrough") && !answer.contains("\"uid\""), "{answer}");
@@ -112,7 +101,7 @@ async fn empty_sandbox_has_no_records_and_leaves_nothing_even_when_killed() {
 async fn context_tracks_the_users_own_cluster() {
     let (lab, sandbox) = (Lab::prepare().await, Sandbox::new().unwrap());
     lab.create(&job("mine", FOREVER)).await;
-    let (dev, printed) = dev(&sandbox, &["--context", "muster"], &lab.cluster.kubeconfig).await;
+    let (dev, printed) = start_dev(&sandbox, &["--context", "muster"], &lab.cluster.kubeconfig).await;
     paste_until(&sandbox, &printed, "/ListBuilds", &["\"mine\"", "\"RUNNING\""]).await;
     end(dev, &printed, Signal::SIGTERM).await;
 
@@ -138,7 +127,7 @@ fn examples(page: &str) -> Vec<String> {
 #[tokio::test]
 async fn examples_in_the_manual_work() {
     let sandbox = Sandbox::new().unwrap();
-    let (_dev, printed) = dev(&sandbox, &[], Path::new("/nonexistent")).await;
+    let (_dev, printed) = start_dev(&sandbox, &[], Path::new("/nonexistent")).await;
     let grpcurl = muster_sandbox::Tool::Grpcurl.path().await.unwrap();
     for page in ["api.md", "builds.md", "workers.md", "machines.md"] {
         assert_ne!(examples(page), [""; 0], "{page}");

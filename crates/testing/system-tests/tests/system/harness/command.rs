@@ -1,7 +1,8 @@
 //! Running the `muster` command.
 
-use std::process::Stdio;
+use std::{path::Path, process::Stdio};
 
+use muster_sandbox::{Program, Sandbox};
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use super::{
@@ -38,6 +39,17 @@ pub async fn run(variables: &[(&str, String)], line: &str, input: &str) -> Ran {
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(!format!("{out}{err}").contains(['\u{1b}', '\r', '\u{202e}']), "{out:?} {err:?}");
     Ran { code: output.status.code().unwrap(), out, err }
+}
+
+/// Starts `muster dev`, and returns it with what it printed once it was up.
+pub async fn start_dev(sandbox: &Sandbox, arguments: &[&str], kubeconfig: &Path) -> (Program, String) {
+    let mut dev = Program::new(sandbox, "dev", binary());
+    dev.command.arg("dev").args(arguments).env("KUBECONFIG", kubeconfig).current_dir(sandbox.files());
+    dev.start().unwrap();
+    let log = sandbox.logs().join("dev.log");
+    dev.wait_until(async || std::fs::read_to_string(&log).unwrap().contains("Ctrl-C")).await.unwrap();
+    let printed = dev.output();
+    (dev, printed)
 }
 
 impl Lab {

@@ -3,8 +3,11 @@
 
 mod backend;
 mod binary;
+mod browser;
 mod collector;
 mod command;
+mod curl;
+mod debian;
 mod jobs;
 mod lab;
 mod pgbouncer;
@@ -18,8 +21,10 @@ use std::fmt::Debug;
 
 pub use backend::{Backend, store_at};
 pub use binary::binary;
+pub use browser::{Browser, node_script};
 pub use collector::{Collector, ReceivedSpan};
-pub use command::{Ran, run};
+pub use command::{Ran, run, start_dev};
+pub use curl::{curl, curl_command};
 pub use jobs::{assert_times_are_the_jobs, run_fleeting_job};
 pub use lab::{FOREVER, Lab, time_at};
 use muster_api::error::Fault;

@@ -1,6 +1,6 @@
 //! Waiting for a condition.
 
-use std::{fmt::Debug, time::Duration};
+use std::{fmt::Debug, fs::File, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use tonic::Status;
@@ -31,4 +31,10 @@ pub async fn until_ok<T: Debug, E: Debug>(look: impl AsyncFnMut() -> Result<T, E
 pub async fn next<T>(stream: &mut tonic::Streaming<T>) -> Result<T, Status> {
     let message = tokio::time::timeout(PATIENCE, stream.message()).await.expect("the stream is silent");
     message.map(|message| message.expect("the stream ended with no error"))
+}
+
+/// Waits until no other test holds the lock of this name. Dropping the file releases it.
+pub async fn lock(name: &str) -> File {
+    let file = File::create(format!("{}/{name}.lock", env!("CARGO_TARGET_TMPDIR"))).unwrap();
+    tokio::task::spawn_blocking(|| file.lock().map(|()| file)).await.unwrap().unwrap()
 }

@@ -2,6 +2,7 @@
 
 mod explain;
 mod gate;
+mod gateway;
 mod logs;
 mod problems;
 mod rights;

@@ -52,7 +52,9 @@ async fn rights_hold_in_one_namespace_and_open_calls_end_when_they_are_withdrawn
         Fault::PermissionDenied,
         "clusters.muster.dev named mars",
     );
-    for (namespace, expected) in [("", Fault::PermissionDenied), ("default", Fault::NotFound)] {
+    for (namespace, expected) in
+        [("", Fault::NotFound), ("default", Fault::NotFound), ("other", Fault::PermissionDenied)]
+    {
         assert_eq!(
             fault(
                 reader

@@ -4,13 +4,13 @@
 
 use futures::TryStreamExt;
 use muster_api::store::{
-    AggregateRequest, Cursor, FindRequest, GetHistoryRequest, WatchRequest,
+    AggregateRequest, Cursor, Filter, FindRequest, GetHistoryRequest, ListMomentsRequest, Placement, WatchRequest,
     aggregate_request::Measure,
     find_request::By,
     put_beats_request::Sign,
     watch_request::{Scope, WorkingSet},
 };
-use muster_api::v1::Transition;
+use muster_api::v1::{Event, ListTimelineRequest, Transition, timeline_entry::Weight};
 use muster_filter::FieldType;
 use muster_store_client::{Rpc, Store};
 
@@ -30,7 +30,12 @@ fn record(number: i64, phase: &str) -> Write {
     (listing.create_time, listing.namespace) = (Some(Time::from_micros(number * 1_000_000)), "default".into());
     listing.labels.insert("team".into(), if number == 7 { "rare" } else { "common" }.into());
     listing.add_fields([("phase", phase.into()), ("series", format!("series-{}", number % 100).as_str().into())]);
-    Write { transition: Some(Transition::default()), ..Write::put(entry) }
+    let (node, owner) = (format!("node-{}", number % 1000), format!("pool-{}", number % 1000));
+    let weight = if number == 7 { Weight::Trouble } else { Weight::Routine };
+    let placement = Some(Placement { node, owner, weight: weight.into(), ..Placement::default() });
+    let time = Some(Time::from_micros(number * 1_000_000));
+    let transition = Some(Transition { event_time: time, ..Transition::default() });
+    Write { transition, events: vec![Event { last_time: time, ..Event::default() }], placement, ..Write::put(entry) }
 }
 
 fn query(filter: &str) -> Query {
@@ -94,6 +99,26 @@ async fn look_up(store: &Store) {
     }
 }
 
+async fn timeline(store: &Store) {
+    let all = || ListTimelineRequest { since: Some(Time::default()), page_size: 10, ..Default::default() };
+    for (wanted, expected) in [
+        (all(), 10),
+        (ListTimelineRequest { until: Some(Time::from_micros(300_000_000)), ..all() }, 10),
+        (ListTimelineRequest { namespace: "elsewhere".into(), ..all() }, 0),
+        (ListTimelineRequest { node: "node-7".into(), ..all() }, 10),
+        (ListTimelineRequest { namespace: "default".into(), pool_uid: "pool-7".into(), ..all() }, 10),
+        (ListTimelineRequest { uid: "thing-00007".into(), ..all() }, 2),
+        (ListTimelineRequest { least_weight: Weight::Trouble.into(), ..all() }, 1),
+    ] {
+        let request =
+            |cluster| ListMomentsRequest { cluster, kinds: vec!["thing".into()], wanted: Some(wanted.clone()) };
+        let answer = store.call(async |mut rpc, cluster| rpc.list_moments(request(cluster)).await).await.unwrap();
+        assert_eq!(answer.entries.len(), expected, "{wanted:?}");
+    }
+    let lately = Query { filter: Some(Filter::ended_after(jiff::Timestamp::now().into())), ..all_things() };
+    store.list(lately, 10, None).await.unwrap();
+}
+
 async fn write(backend: &Backend, round: i64) {
     let live = RECORDS - 1;
     backend.store.put_beats("thing", vec![Sign { id: format!("thing-{live:05}"), ..Sign::default() }]).await.unwrap();
@@ -124,10 +149,11 @@ async fn no_hot_query_reads_a_whole_table_whether_statistics_are_stale_or_fresh(
 
     for (round, statistics) in (0..).zip(["stale", "fresh"]) {
         let mut before = backend.rows_read().await;
-        for calls in ["lists", "look-ups", "writes", "snapshot", "unindexed"] {
+        for calls in ["lists", "look-ups", "timeline", "writes", "snapshot", "unindexed"] {
             match calls {
                 "lists" => list(&backend.store).await,
                 "look-ups" => look_up(&backend.store).await,
+                "timeline" => timeline(&backend.store).await,
                 "writes" => write(&backend, round).await,
                 "snapshot" => snapshot(&backend.store).await,
                 _ => drop(backend.store.list(query("colour = blue"), 10, None).await.unwrap()),
