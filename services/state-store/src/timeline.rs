@@ -17,7 +17,6 @@ use crate::{database::Result, filter_sql::Sql, read, rows};
 
 /// The time of a row of `store.history`, as its indexes spell it.
 const TRANSITION_TIME: &str = "coalesce(event_time, record_time)";
-const NEWEST_FIRST: &str = " ORDER BY moment DESC, revision DESC, id DESC, ordinal DESC";
 
 /// An entry's place in the order of all entries.
 #[derive(Debug, PartialEq)]
@@ -158,9 +157,11 @@ impl Search<'_> {
             sql.push(" AND (moment, revision, id, ordinal) < (").push_bind(rows::timestamp(*time)).push(", ");
             sql.push_bind(revision).push(", ").push_bind(id).push(", ").push_bind(ordinal).push(")");
         }
-        let newest = format!("{NEWEST_FIRST} LIMIT {}", self.limit + 1);
+        // The inner order is exactly that of the indexes. With any longer one, stale statistics make Postgres sort all rows.
+        let wanted = self.limit + 1;
         sql.push(format_args!(
-            "{newest}) hit {newest}) found, LATERAL (
+            " ORDER BY moment DESC, revision DESC FETCH FIRST {wanted} ROWS WITH TIES) hit
+             ORDER BY moment DESC, revision DESC, id DESC, ordinal DESC LIMIT {wanted}) found, LATERAL (
                  SELECT name, ended_at IS NOT NULL AS has_ended, fields ->> 'message' AS latest_message FROM store.entries
                  WHERE (id, kind, cluster) = (found.id, found.kind, found.cluster) OFFSET 0) record"
         ));

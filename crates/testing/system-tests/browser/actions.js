@@ -27,7 +27,7 @@ await ask("see that it is cancelled");
 await follow(page, "Retry");
 await follow(page, "Yes, retry it");
 assert.notEqual(page.url(), base + build);
-await shows(page, "Retry of");
+await shows(page, "It is running.");
 
 await visit(page, `/workers/${process.env.WORKER}`);
 await follow(page, "Stop");

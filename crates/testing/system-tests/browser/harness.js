@@ -85,9 +85,11 @@ export async function crawl(page, starts, keyOf, check) {
   const found = new Map(starts.map((path) => [keyOf(path), path]));
   for (const path of found.values()) {
     await visit(page, path);
-    const links = await page.locator("a[href^='/']").evaluateAll((all) => all.map((link) => link.pathname));
+    const addresses = await page.locator("a[href^='/']").evaluateAll((all) => all.map((a) => a.getAttribute("href")));
+    const links = addresses.map((address) => new URL(address, base).pathname);
     for (const link of links) {
-      if (link !== "/openapi.json" && !found.has(keyOf(link))) found.set(keyOf(link), link);
+      const isJson = link === "/openapi.json" || link.startsWith("/v1/");
+      if (!isJson && !found.has(keyOf(link))) found.set(keyOf(link), link);
     }
     await check(path);
   }

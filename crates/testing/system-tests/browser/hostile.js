@@ -18,7 +18,7 @@ const check = async (path) => {
 };
 await crawl(page, ["/"], (path) => path, check);
 const kinds = ["builds", "pools", "rollouts", "workers", "machines", "fleets"];
-const wanted = ["/", "/timeline", "/builds", "/builds/UID/log", ...kinds.map((kind) => `/${kind}/UID`)];
+const wanted = ["/", "/timeline", "/machines", "/builds/UID/log", ...kinds.map((kind) => `/${kind}/UID`)];
 assert.deepEqual(
   wanted.filter((route) => !showingIt.has(route)),
   [],

@@ -75,14 +75,15 @@ async fn one_port_speaks_grpc_json_and_events_and_errors_keep_their_reasons() {
     let page = curl(&url, &["--include", "--header", "Host: muster.test:80"]).await;
     assert!(page.status == 200 && page.body.contains("content-security-policy: default-src 'none';"), "{page:?}");
 
-    let (snapshot, id) = watch_until(&gateway, "", "\"synced\":true").await;
-    assert!(snapshot.contains(&uid));
+    let (snapshot, id) = watch_until(&gateway, "", &uid).await;
     gateway.program.kill();
     lab.running_job("second").await;
     gateway.program.start().unwrap();
     gateway.ready().await.unwrap();
     let (changes, _) = watch_until(&gateway, &id, "\"second\"").await;
-    assert!(!changes.contains("\"reset\":true"), "{changes}");
+    // Only a watch that starts afresh has events with no token.
+    let begins_with_token = |events: &str| events.lines().next().unwrap().contains("resumeToken");
+    assert!(!begins_with_token(&snapshot) && begins_with_token(&changes), "{changes}");
 
     lab.kill(Service::BuildTracker);
     assert_eq!(curl(&format!("{url}/v1/builds"), &[]).await.error(), "503 SERVICE_UNAVAILABLE");

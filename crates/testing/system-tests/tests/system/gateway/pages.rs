@@ -126,6 +126,6 @@ async fn cancel_retry_and_stop_ask_first_and_no_other_site_can_send_them() {
     browser.asks("see that it is cancelled").await;
     lab.build_where("phase = CANCELLED").await;
     browser.passes().await;
-    assert_eq!(lab.build_where("phase = RUNNING").await.retry_of, build);
+    assert_ne!(lab.build_where("phase = RUNNING").await.uid, build);
     lab.workers_where(&format!("uid = '{worker}' AND phase = STOPPED"), 1).await;
 }

@@ -8,7 +8,7 @@ use super::*;
 fn story(timeline: &Value) -> Vec<String> {
     let line = |entry: &Value| {
         let what = entry.pointer("/event/reason").or(entry.pointer("/transition/phase")).unwrap();
-        format!("{} {}", entry["name"].as_str().unwrap(), what.as_str().unwrap())
+        format!("{} {}", entry["name"].as_str().unwrap_or_default(), what.as_str().unwrap())
     };
     timeline["entries"].as_array().into_iter().flatten().rev().map(line).collect()
 }
