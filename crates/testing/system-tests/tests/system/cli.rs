@@ -69,7 +69,8 @@ async fn reading_verbs_name_the_cause() {
     lab.muster("get workers -o yaml").await.says(0, &["pool: queue"]);
     let build: Value = serde_json::from_str(&lab.muster("get build bad -o json").await.out).unwrap();
     assert_eq!((&build["phase"], &build["attempts"][0]["exitCode"]), (&json!("FAILED"), &json!(3)));
-    let link = format!("Trace: http://traces/{}\n", build["traceId"].as_str().unwrap());
+    let [trace, uid] = ["traceId", "uid"].map(|field| build[field].as_str().unwrap());
+    let link = format!("Trace: http://traces/{trace}\nPage: muster ui /builds/{uid}\n");
     let explained =
         lab.muster("explain bad --trace-url http://traces/{trace_id}").await.says(0, &[r"boom", "attempt 1"]);
     assert!(explained.out.ends_with(&link), "{explained:?}");
