@@ -167,3 +167,12 @@ CREATE INDEX events_by_time ON store.events (cluster, kind, moment, revision) WH
 CREATE INDEX events_by_namespace ON store.events (cluster, namespace, kind, moment, revision) WHERE namespace <> '';
 CREATE INDEX events_by_node ON store.events (node, cluster, kind, moment, revision) WHERE node <> '';
 CREATE INDEX events_by_owner ON store.events (owner, kind, moment, revision) WHERE owner <> '';
+
+-- The field failure_node is indexed from now on. The first migration says how a term is computed.
+INSERT INTO store.terms
+SELECT ('x' || left(encode(sha256(hashed), 'hex'), 16))::bit(64)::bigint, create_time, sequence, id
+FROM store.entries, LATERAL (
+    SELECT string_agg(convert_to(part, 'UTF8') || '\x00'::bytea, ''::bytea ORDER BY place) AS hashed
+    FROM unnest(ARRAY[cluster, kind, 'field', 'failure_node', fields ->> 'failure_node'])
+        WITH ORDINALITY AS parts (part, place)) joined
+WHERE fields ->> 'failure_node' <> '';

@@ -147,6 +147,7 @@ async fn cases(address: SocketAddr, builds: &[Build]) -> anyhow::Result<Vec<(&'s
         ("A build", spread(|build| build.failure_node.is_empty(), own_page)),
         ("A build that the cluster failed", spread(|build| !build.failure_node.is_empty(), own_page)),
         ("All series", fixed(&["/series"])),
+        ("All series, over all 30 days", fixed(&["/series?since=30d"])),
         (
             "A series",
             (0..SERIES).map(|number| format!("/series/builds-{}/series-{}", number % 4, number * 7 % SERIES)).collect(),

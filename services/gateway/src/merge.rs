@@ -30,7 +30,9 @@ impl Client {
         let mut merged: Result<Access, Status> = Err(Fault::Internal.status("there is no service to ask"));
         for (index, service) in self.services().into_iter().rev().enumerate() {
             merged = match (merged, self.call::<Access>(service, "GetAccess", request.clone()).await) {
-                (_, Ok(access)) if access.all_namespaces => return Ok(access),
+                // Someone may read every machine and only some builds. The namespaces of those are what they need to pick from.
+                (Ok(known), Ok(more)) if more.all_namespaces => Ok(known),
+                (Err(_), Ok(access)) if access.all_namespaces => return Ok(access),
                 (Ok(known), Ok(more)) => Ok(Access { namespaces: union(known.namespaces, more.namespaces), ..known }),
                 (Ok(access), Err(_)) | (Err(_), Ok(access)) => Ok(access),
                 (Err(earlier), Err(status)) => Err(if index == 0 { status } else { earlier }),
@@ -99,23 +101,34 @@ impl Client {
         let results = join_all(calls).await;
 
         let mut gathered = Gathered { answers: Vec::new(), forbidden_kinds: Vec::new(), failures: Vec::new() };
-        let mut last_error = None;
+        let mut errors = Vec::new();
         for ((service, cluster), result) in asked.into_iter().zip(results) {
             match result {
                 Ok(answer) => gathered.answers.push((cluster, answer)),
                 Err(status) if status.code() == Code::PermissionDenied => {
                     let names = kinds::of_service(service.name()).map(|kind| kind.name.to_owned());
                     gathered.forbidden_kinds = union(gathered.forbidden_kinds, names.collect());
-                    last_error = Some(status);
+                    errors.push(status);
                 }
                 Err(status) => {
                     gathered.failures.push(as_sentence(status.message()));
-                    last_error = Some(status);
+                    errors.push(status);
                 }
             }
         }
-        last_error.filter(|_| gathered.answers.is_empty()).map_or(Ok(gathered), Err)
+        most_telling(errors).filter(|_| gathered.answers.is_empty()).map_or(Ok(gathered), Err)
     }
+}
+
+/// The error that stands for several. A caller must sign in whatever else is wrong. A refusal comes last, because the
+/// service that did not answer may be the one that the caller has the right to.
+fn most_telling(errors: Vec<Status>) -> Option<Status> {
+    errors.into_iter().max_by_key(|status| match status.code() {
+        Code::Unauthenticated => 3,
+        Code::InvalidArgument | Code::NotFound => 2,
+        Code::PermissionDenied => 0,
+        _ => 1,
+    })
 }
 
 fn merge_timelines(gathered: Gathered<ListTimelineResponse>, size: usize) -> ListTimelineResponse {
@@ -194,6 +207,15 @@ mod tests {
         assert_eq!(merged(&[("94", ""), ("81", "")], 9), ("9841".into(), String::new()));
         assert_eq!(merged(&[("94", ""), ("81", "")], 3), ("984".into(), "4".into()));
         assert_eq!(merged(&[("97", "7"), ("861", "1")], 9), ("987".into(), "7".into()));
+    }
+
+    #[test]
+    fn the_error_of_several_services_does_not_depend_on_which_is_down() {
+        for [one, other] in [[Code::Unauthenticated, Code::Unavailable], [Code::Unavailable, Code::PermissionDenied]] {
+            for codes in [[one, other], [other, one]] {
+                assert_eq!(most_telling(codes.map(|code| Status::new(code, "")).into()).unwrap().code(), one);
+            }
+        }
     }
 
     #[test]

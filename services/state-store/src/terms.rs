@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use crate::filter_sql;
 
 /// The fields that are indexed, beside the namespace and every label. One more needs a migration that adds its rows.
-pub const INDEXED_FIELDS: [&str; 4] = ["phase", "pool", "problem", "series"];
+pub const INDEXED_FIELDS: [&str; 5] = ["failure_node", "phase", "pool", "problem", "series"];
 const NAMESPACE: &str = "namespace";
 /// The most alternatives that are looked up one by one.
 const ALTERNATIVES: usize = 16;

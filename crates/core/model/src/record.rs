@@ -182,7 +182,8 @@ pub(crate) fn live_problems<K: Kind>(record: &K::Record) -> Vec<Problem> {
         start_time: None,
         ..header.problem("cannot be brought up to date")
     });
-    stuck.into_iter().chain(K::problem(record)).collect()
+    let with_node = |problem| Problem { node: K::node(record).to_owned(), ..problem };
+    stuck.into_iter().chain(K::problem(record)).map(with_node).collect()
 }
 
 /// TROUBLE for a record that has a problem, and otherwise ROUTINE.

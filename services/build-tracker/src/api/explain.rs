@@ -3,15 +3,9 @@
 
 use std::time::Duration;
 
-use muster_api::{
-    store::{
-        Filter,
-        aggregate_request::{Grouping, Measure, grouping::By},
-    },
-    v1::{
-        Build, ExplainBuildRequest, ExplainBuildResponse,
-        build::{FailureClass, Phase},
-    },
+use muster_api::v1::{
+    Build, ExplainBuildRequest, ExplainBuildResponse,
+    build::{FailureClass, Phase},
 };
 use muster_causes::{CauseRule, Departure, Symptoms};
 use muster_domain_service::{Caller, ListOptions, Right, advise};
@@ -23,8 +17,6 @@ use crate::rules::{deciding_attempt, evidence};
 
 /// Failures on one Node count as one incident if they are at most this far apart.
 const SAME_INCIDENT: Duration = Duration::from_secs(600);
-/// How far a cluster's clock may be ahead of the store's. A build that ended at some time was stored no earlier than this before.
-const CLOCK_LEAD: Duration = Duration::from_secs(3600);
 
 impl Api {
     pub(super) async fn explain(
@@ -75,23 +67,14 @@ impl Api {
         let Some(end) = end_time.filter(|_| blames_node) else { return Ok(None) };
         let (from, to) = (end - SAME_INCIDENT, end + SAME_INCIDENT);
         let filter = format!(
-            "failure_class = INFRASTRUCTURE failure_node = '{failure_node}' uid != '{uid}' end_time >= '{from}' end_time <= '{to}'"
+            "failure_class = INFRASTRUCTURE failure_node = '{failure_node}' uid != '{uid}' end_time >= '{from}' end_time <= '{to}' \
+             create_time <= '{to}' NOT in_run = true"
         );
         let options = ListOptions { cluster: cluster.clone(), filter, page_size: i32::MAX, ..ListOptions::default() };
-        let by_namespace = vec![Grouping { by: Some(By::Field("namespace".to_owned())) }];
-        let groups = self
-            .builds
-            .aggregate(options, Filter::ended_after(from - CLOCK_LEAD), by_namespace, vec![Measure::default()])
-            .await?
-            .groups;
-
         let mut count = 0;
-        for group in groups {
-            let namespace = group.key.unwrap_or_default().parts.pop().unwrap_or_default();
-            if caller.may(Right::new("get", "builds.muster.dev", &namespace, "")).await? {
-                count += group.figures.first().and_then(|figure| figure.number()).unwrap_or(0);
-            }
+        for other in self.builds.list(options).await?.records {
+            count += i32::from(caller.may(Right::new("get", "builds.muster.dev", &other.namespace, "")).await?);
         }
-        Ok(Some(count.try_into().unwrap_or(i32::MAX)))
+        Ok(Some(count))
     }
 }

@@ -90,7 +90,8 @@ fn attempts(visit: &Visit, build: &Build, evidence: &[String]) -> Markup {
     let with_logs: Vec<_> = (1..).zip(&build.attempts).filter(|(_, attempt)| has_log(attempt)).collect();
     html! {
         @if !evidence.is_empty() { ul.plain { @for line in evidence { li { (line) } } } }
-        @if with_logs.len() > 1 {
+        // The failing lines of a failed build already link to its last attempt's log.
+        @if with_logs.len() > usize::from(build.phase() == build::Phase::Failed) {
             p.pager { @for (number, attempt) in with_logs {
                 a.button href=(visit.link_below(build, "log", Params::default().with("attempt", number))) {
                     "Log of " (attempt.pod.as_ref().map_or("", |pod| &pod.name))

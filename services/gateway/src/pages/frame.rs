@@ -24,15 +24,22 @@ const MAIN_KINDS: [&str; 4] = ["builds", "pools", "rollouts", "machines"];
 
 pub(super) async fn show(visit: Visit, drawing: impl Future<Output = Drawn>) -> Response {
     let cluster = if visit.is_of_all_clusters() { "" } else { visit.cluster() }.to_owned();
-    let asking = visit.client.access(GetAccessRequest { cluster, namespace: String::new() });
+    // An update leaves the header as it is. So it is spared this call, which can cost a review for each namespace.
+    let asking = async {
+        if visit.is_refresh {
+            None
+        } else {
+            visit.client.access(GetAccessRequest { cluster, namespace: String::new() }).await.ok()
+        }
+    };
     let (access, drawn) = tokio::join!(asking, drawing);
     let (code, page) = match drawn {
         Ok(page) => (StatusCode::OK, page),
         Err(status) if status.code() == Code::Unauthenticated => return ask_to_sign_in(&visit, &status),
         Err(status) => {
-            let is_too_wide =
-                status.code() == Code::PermissionDenied && visit.namespace().is_empty() && visit.in_path.0.is_empty();
-            let limited = access.as_ref().ok().filter(|access| is_too_wide && !access.all_namespaces);
+            let may_be_refusal = matches!(status.code(), Code::PermissionDenied | Code::Unavailable);
+            let is_too_wide = may_be_refusal && visit.namespace().is_empty() && visit.in_path.0.is_empty();
+            let limited = access.as_ref().filter(|access| is_too_wide && !access.all_namespaces);
             match limited.map(|access| &access.namespaces[..]) {
                 Some([only]) => return Redirect::to(&visit.changed("namespace", only)).into_response(),
                 Some(several) => (StatusCode::OK, choice_of_namespace(&visit, several)),
@@ -160,7 +167,11 @@ fn choice_of_namespace(visit: &Visit, namespaces: &[String]) -> Page {
 
 fn error_page(visit: &Visit, status: &Status) -> Page {
     let is_about_record = !visit.in_path.get("uid").is_empty() && Fault::of(status) == Some(Fault::NotFound);
+    let may_pass = matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted);
     let (heading, advice) = match status.code() {
+        _ if may_pass && visit.is_write => {
+            ("Muster did not answer", "The request may have taken effect. Look at the record before you try again.")
+        }
         Code::NotFound if is_about_record => (
             "There is no such record",
             "An ended record is pruned once its retention has passed. A record that you may not read looks the same.",
@@ -185,6 +196,5 @@ fn error_page(visit: &Visit, status: &Status) -> Page {
             p { a.button href="/" { "Go to the overview" } }
         }
     };
-    let may_pass = matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted);
-    Page { is_live: may_pass, ..Page::still(heading, body) }
+    Page { is_live: may_pass && !visit.is_write, ..Page::still(heading, body) }
 }

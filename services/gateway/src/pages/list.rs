@@ -23,7 +23,7 @@ const PAGE_SIZE: i32 = 50;
 const PERIODS: [(&str, &str); 4] =
     [("1h", "In the last hour"), ("1d", "In the last day"), ("7d", "In the last week"), ("30d", "In the last 30 days")];
 
-type Records = Listed<Box<dyn AnyRecord>>;
+pub(super) type Records = Listed<Box<dyn AnyRecord>>;
 
 pub(super) async fn draw(kind: &'static KindInfo, visit: Visit) -> Drawn {
     let listed = match list(kind, &visit).await {

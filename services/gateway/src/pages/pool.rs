@@ -20,7 +20,8 @@ use super::{
 
 const DAY: Duration = Duration::from_secs(86_400);
 const CHANGES_PLOTTED: i32 = 600;
-const ROLLOUTS_SHOWN: i32 = 10;
+const ROLLOUTS_MARKED: i32 = 50;
+const ROLLOUTS_SHOWN: usize = 10;
 const WORKERS_SHOWN: i32 = 25;
 const RESTARTS_SHOWN: usize = 10;
 
@@ -34,9 +35,11 @@ pub(super) async fn draw(visit: Visit) -> Drawn {
         pool_uid: pool.uid.clone(),
         ..visit.timeline_request(&pool.namespace, period, CHANGES_PLOTTED)
     };
-    let (changes, rollouts, workers) = tokio::join!(
+    let has_restarted = format!("{} AND restart_count > 0", of_pool("pool"));
+    let (changes, rollouts, restarted, workers) = tokio::join!(
         visit.client.timeline_of(&[ApiService::Workers], changes),
-        visit.client.list::<Rollout>(visit.list_request(&pool.namespace, of_pool("name"), ROLLOUTS_SHOWN)),
+        visit.client.list::<Rollout>(visit.list_request(&pool.namespace, of_pool("name"), ROLLOUTS_MARKED)),
+        visit.client.list::<Worker>(visit.list_request(&pool.namespace, has_restarted, WORKERS_SHOWN)),
         visit.client.list::<Worker>(visit.list_request(&pool.namespace, of_pool("pool"), WORKERS_SHOWN)),
     );
 
@@ -46,7 +49,7 @@ pub(super) async fn draw(visit: Visit) -> Drawn {
     let content = html! {
         (section_with("Ready workers", periods, or_excuse(&changes, |changes| readiness(&pool, changes, rollouts_known, period))))
         (section_with("Rollouts", all("/rollouts", "All its rollouts"), or_excuse(&rollouts, |it| rollout_list(&visit, &it.records))))
-        @if let Ok(workers) = &workers { (worker::restarts(&visit, &workers.records, RESTARTS_SHOWN)) }
+        @if let Ok(restarted) = &restarted { (worker::restarts(&visit, &restarted.records, RESTARTS_SHOWN)) }
         (section_with("Workers", all("/workers", "All its workers"), or_excuse(&workers, |it| parts::typed_records(&visit, &it.records))))
         (parts::conditions(&pool.conditions, &pool.message))
     };
@@ -99,7 +102,7 @@ fn readiness(pool: &WorkerPool, changes: &ListTimelineResponse, rollouts: &[Roll
 }
 
 fn rollout_list(visit: &Visit, rollouts: &[Rollout]) -> Markup {
-    html! { @if !rollouts.is_empty() { ol.moments { @for rollout in rollouts {
+    html! { @if !rollouts.is_empty() { ol.moments { @for rollout in rollouts.iter().take(ROLLOUTS_SHOWN) {
         li id={ "rollout-" (rollout.uid) } {
             (parts::time(rollout.create_time))
             div {

@@ -9,11 +9,12 @@ use prost::Message;
 use tonic::{Code, Status};
 
 use super::{
-    list::list_in_scope,
+    list::{Records, list_in_scope},
     page::{Drawn, Page},
     parts,
     visit::{Visit, equals},
 };
+use crate::merge::least_fresh;
 
 const SHOWN_OF_A_KIND: usize = 10;
 /// How many builds of one name are searched for a pod.
@@ -30,7 +31,11 @@ pub(super) async fn draw(visit: Visit) -> Drawn {
     let services = visit.client.services();
     let kinds: Vec<_> = kinds::all().rev().filter(|kind| may_be_name && services.contains(&kind.service)).collect();
     let searches: Vec<_> = kinds.iter().map(|kind| find(kind, name, &visit)).collect();
-    let results = join_all(searches).await;
+    let (mut freshness, mut results) = (Vec::new(), Vec::new());
+    for result in join_all(searches).await {
+        freshness.extend(result.as_ref().ok().map(|listed| listed.freshness.clone()));
+        results.push(result.map(|listed| listed.records));
+    }
     if let (Some(Err(status)), true) = (results.first(), results.iter().all(Result::is_err)) {
         return Err(status.clone());
     }
@@ -56,24 +61,26 @@ pub(super) async fn draw(visit: Visit) -> Drawn {
             })))
         }
     };
-    Ok(Page::still(format!("Search for {name}"), body))
+    Ok(Page { freshness: least_fresh(&freshness, Vec::new()), ..Page::still(format!("Search for {name}"), body) })
 }
 
 /// The records of one kind that have the name, and then those whose names start with it.
-async fn find(kind: &KindInfo, name: &str, visit: &Visit) -> Result<Found, Status> {
+async fn find(kind: &KindInfo, name: &str, visit: &Visit) -> Result<Records, Status> {
     let shown = SHOWN_OF_A_KIND.try_into().unwrap_or(i32::MAX);
     let field = if uuid::Uuid::try_parse(name).is_ok() { "uid" } else { "name" };
-    let mut found = matching(kind, equals(field, name), shown, visit).await?;
+    let mut listed =
+        list_in_scope(kind, visit, visit.list_request(visit.namespace(), equals(field, name), shown)).await?;
+    let found = &mut listed.records;
     for record in matching(kind, format!("name = \"{name}*\""), shown, visit).await? {
         if found.iter().all(|known| known.header().uid != record.header().uid) {
             found.push(record);
         }
     }
     if found.is_empty() {
-        found = by_object(kind, name, visit).await?;
+        *found = by_object(kind, name, visit).await?;
     }
     found.truncate(SHOWN_OF_A_KIND);
-    Ok(found)
+    Ok(listed)
 }
 
 /// The records that had a pod or a Node of this name, and are named otherwise themselves.

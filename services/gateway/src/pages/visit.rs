@@ -41,6 +41,7 @@ pub(super) struct Visit {
     pub params: Params,
     pub now: Time,
     pub is_refresh: bool,
+    pub is_write: bool,
 }
 
 impl FromRequestParts<Arc<App>> for Visit {
@@ -62,6 +63,7 @@ impl FromRequestParts<Arc<App>> for Visit {
             params: Params::of(&request.uri),
             now: jiff::Timestamp::now().into(),
             is_refresh: request.headers.contains_key(REFRESH_HEADER),
+            is_write: !request.method.is_safe(),
         })
     }
 }

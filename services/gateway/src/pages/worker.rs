@@ -49,7 +49,7 @@ pub(super) fn restarts(visit: &Visit, workers: &[Worker], limit: usize) -> Marku
         li {
             (parts::time(restart.time))
             div {
-                @if workers.len() > 1 { a href=(visit.link_to(worker)) { (worker.name) } ": " }
+                @if worker.uid != visit.in_path.get("uid") { a href=(visit.link_to(worker)) { (worker.name) } ": " }
                 (restart.message)
                 @if worker.restarts.iter().rfind(|other| other.container == restart.container) == Some(restart) {
                     @let which = Params::default().with("container", &restart.container).with("previous", true);

@@ -35,7 +35,7 @@ kinds! {
     }
     Builds(Build) {
         singular: "build", plural: "builds", aliases: &[],
-        service: ApiService::Builds, indexed: &["series"]
+        service: ApiService::Builds, indexed: &["series", "failure_node"]
     }
 }
 

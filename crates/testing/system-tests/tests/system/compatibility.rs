@@ -120,6 +120,10 @@ async fn what_each_release_stored_opens_whole() {
         lab.serve_frozen().await;
         let then = serde_json::from_slice(&fs::read(folder.join("records.json")).unwrap()).unwrap();
         assert_kept(&then, &lab.everything().await, &folder.to_string_lossy());
+        let on_node = async |filter| lab.builds(filter).await.unwrap().builds;
+        // Only the first of these filters is answered from the index that an upgrade has to fill.
+        let (indexed, walked) = (on_node("failure_node = node-2").await, on_node("failure_node = \"node-2*\"").await);
+        assert!(!indexed.is_empty() && indexed == walked, "{indexed:?}");
         // Its history is on the timeline too.
         lab.muster("timeline -A --since 3650d").await.says(0, &["FAILED", "SUCCEEDED", "READY"]);
     }

@@ -9,9 +9,13 @@ use std::time::Duration;
 use maud::{Markup, html};
 use muster_api::{
     Time,
-    v1::{ListProblemsRequest, ListTimelineRequest},
+    v1::{ListProblemsRequest, ListTimelineRequest, Problem, Worker, timeline_entry::Weight},
 };
-use muster_model::kinds::{AnyRecord, ApiService};
+use muster_model::{
+    Kind,
+    kinds::{AnyRecord, ApiService, Record, Workers},
+};
+use prost::Message;
 
 use self::{
     reading::{ENTRIES_OF_A_WEIGHT, Reading},
@@ -19,9 +23,10 @@ use self::{
 };
 use super::{
     charts::{self, Lane, Period, Shape},
+    list::list_in_scope,
     page::{Drawn, Page},
     parts,
-    visit::Visit,
+    visit::{Visit, equals},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -62,7 +67,7 @@ pub(super) async fn draw(visit: Visit) -> Drawn {
                 (parts::empty("Nothing changed in this period, or its records have been pruned. Zoom out to see more."))
             } @else {
                 (charts::lanes(period, &reading.all.coverage_gaps, grouped(&visit, period, rows)))
-                (chart::footnotes(&reading))
+                (chart::legend()) (chart::cuts(&reading, period))
             }
         }
         (parts::blind_periods(&reading.all.coverage_gaps))
@@ -76,9 +81,25 @@ async fn lasting_trouble(visit: &Visit, period: Period) -> Vec<Row> {
     let (cluster, namespace) = (visit.cluster().to_owned(), visit.namespace().to_owned());
     // Builds that have ended are no lasting trouble. A failure of this call shows in the timeline's own freshness too.
     let request = ListProblemsRequest { cluster, namespace, ended_after: Some(visit.now + DAY) };
-    let problems = visit.client.problems(request).await.map(|answer| answer.problems).unwrap_or_default();
+    let (problems, workers) = tokio::join!(visit.client.problems(request), troubled_workers(visit));
+    let problems = [problems.map(|answer| answer.problems).unwrap_or_default(), workers].concat();
     let lasting = problems.iter().filter(|problem| problem.start_time.is_some_and(|start| start < period.start));
     lasting.map(|problem| rows::of_problem(problem, period.end)).collect()
+}
+
+/// `ListProblems` speaks of pools, and never of their workers. This makes a problem of each worker that is in trouble.
+async fn troubled_workers(visit: &Visit) -> Vec<Problem> {
+    let on_node = Some(visit.params.get("node")).filter(|node| !node.is_empty()).map(|node| equals("node", node));
+    let filter = format!("phase = UNREADY OR phase = STARTING {}", on_node.unwrap_or_default());
+    let request = visit.list_request(visit.namespace(), filter, ENTRIES_OF_A_WEIGHT);
+    let listed = list_in_scope(Worker::INFO, visit, request).await.map(|listed| listed.records).unwrap_or_default();
+    let workers = listed.iter().filter_map(|record| Worker::decode(&record.to_bytes()[..]).ok());
+    let problem = |worker: Worker| Problem {
+        cluster: worker.cluster.clone(),
+        node: worker.node.clone(),
+        ..worker.header().problem(&worker.reason)
+    };
+    workers.filter(|worker| Workers::weight(worker) == Weight::Trouble).map(problem).collect()
 }
 
 fn controls(visit: &Visit, period: Period) -> Markup {
@@ -155,22 +176,20 @@ pub(super) async fn of_record(visit: &Visit, record: &dyn AnyRecord, heading: &s
         uid: header.uid.to_owned(),
         ..visit.timeline_request(header.namespace, whole_life, ENTRIES_OF_A_WEIGHT)
     };
-    let past = visit.client.timeline_of(&[record.info().service], request).await;
+    let past = Reading::read(&visit.client, &[record.info().service], request).await;
     parts::section(
         heading,
         parts::or_excuse(&past, |past| {
-            let Some(Row { bars, marks, .. }) = rows::of_entries(past.entries.iter().collect(), period.end).pop()
-            else {
-                return html! {};
-            };
+            let Row { bars, marks, .. } = rows::of_entries(past.entries(), period.end).pop().unwrap_or_default();
             let lane = Lane { label: html! { (header.shown_name()) }, bars, marks, ..Lane::default() };
             let gaps: Vec<_> = past
+                .all
                 .coverage_gaps
                 .iter()
                 .filter(|gap| gap.end_time.is_none_or(|end| end > period.start))
                 .cloned()
                 .collect();
-            charts::lanes(period, &gaps, charts::lane(period, &lane))
+            html! { (charts::lanes(period, &gaps, charts::lane(period, &lane))) (chart::cuts(past, period)) }
         }),
     )
 }
@@ -187,7 +206,12 @@ pub(super) async fn of_work_on(visit: &Visit, node: &str, start: Option<Time>, e
         visit.client.services().into_iter().filter(|service| *service != ApiService::Machines).collect();
     let content = parts::or_excuse(&Reading::read(&visit.client, &services, request).await, |reading| {
         let rows = rows::of_entries(reading.entries(), period.end);
-        if rows.is_empty() {
+        let doubts = reading.all.freshness.iter().filter(|it| it.stale).flat_map(|it| &it.problems);
+        let missing = html! {
+            (parts::forbidden_kinds(&reading.all.forbidden_kinds))
+            @for doubt in doubts.take(3) { p.notice.waiting { (doubt) } }
+        };
+        if rows.is_empty() && missing.0.is_empty() {
             return parts::empty("No build or worker started, ended or changed here in this period.");
         }
         let (groups, _) = rows::arrange(rows, |_| String::new(), true, ROWS_OF_WORK);
@@ -195,7 +219,7 @@ pub(super) async fn of_work_on(visit: &Visit, node: &str, start: Option<Time>, e
             @for row in &group.shown { (chart::lane(visit, period, row, true)) }
             (chart::folded_lane(period, "folded", &group.folded, ""))
         } };
-        html! { (charts::lanes(period, &[], lanes)) (chart::footnotes(reading)) }
+        html! { (missing) (charts::lanes(period, &reading.all.coverage_gaps, lanes)) (chart::legend()) (chart::cuts(reading, period)) }
     });
     parts::section_with(
         "What ran and failed here",

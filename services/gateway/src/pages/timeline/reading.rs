@@ -19,6 +19,8 @@ pub(super) struct Reading {
     heavier: Vec<TimelineEntry>,
     /// If there was more trouble than was read: the time back to which it is complete.
     pub trouble_since: Option<Time>,
+    /// The same for the notable entries.
+    pub notable_since: Option<Time>,
 }
 
 impl Reading {
@@ -28,10 +30,15 @@ impl Reading {
         };
         let all = of_weight(Weight::Routine).await?;
         if cut_at(&all).is_none() {
-            return Ok(Self { all, heavier: Vec::new(), trouble_since: None });
+            return Ok(Self { all, heavier: Vec::new(), trouble_since: None, notable_since: None });
         }
         let (notable, trouble) = tokio::try_join!(of_weight(Weight::Notable), of_weight(Weight::Trouble))?;
-        Ok(Self { all, trouble_since: cut_at(&trouble), heavier: [notable.entries, trouble.entries].concat() })
+        Ok(Self {
+            all,
+            trouble_since: cut_at(&trouble),
+            notable_since: cut_at(&notable),
+            heavier: [notable.entries, trouble.entries].concat(),
+        })
     }
 
     /// The entries, in no set order. Some repeat.

@@ -56,11 +56,9 @@ pub(super) fn of_entries(mut entries: Vec<&TimelineEntry>, end: Time) -> Vec<Row
 
 /// The row of a record that has had its problem since before the period, and so has no entry in it.
 pub(super) fn of_problem(problem: &Problem, end: Time) -> Row {
-    let Problem { cluster, kind, namespace, name, uid, cause: note, .. } = problem.clone();
+    let Problem { cluster, kind, namespace, name, uid, node, cause: note, .. } = problem.clone();
     let start = problem.start_time.unwrap_or_default();
     let text = problem.state.trim_start_matches("is ").to_owned();
-    // A machine with no namespace is a Node.
-    let node = if kind == Machines::NAME && namespace.is_empty() { name.clone() } else { String::new() };
     let bars = vec![Bar { start, end, outlook: Outlook::Bad, text }];
     Row {
         cluster,

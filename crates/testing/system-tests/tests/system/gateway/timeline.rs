@@ -65,6 +65,33 @@ async fn the_timeline_has_phases_rollouts_cordons_and_events_by_period_namespace
 }
 
 #[tokio::test]
+async fn pages_show_lasting_trouble_on_a_node_and_say_what_they_could_not_ask() {
+    let mut lab = Lab::start().await;
+    let gateway = lab.gateway(&[]).await;
+    let page = async |path: &str| curl(&format!("{}{path}", gateway.grpc.url()), &[]).await.body;
+    let stuck = [("waiting", "ImagePullBackOff")];
+    for mut manifest in [manifests::job("held-up", &stuck), manifests::workload("Deployment", "web", 1, &stuck)] {
+        manifest["spec"]["template"]["spec"]["nodeName"] = json!("node-2");
+        lab.create(&manifest).await;
+    }
+    let build = lab.build_where("reason = ImagePullBackOff").await.uid;
+    let worker = lab.workers_where("reason = ImagePullBackOff", 1).await.remove(0).uid;
+    // No entry can be in a period that is still to come.
+    let [since, until] = [1, 2].map(|hours| Timestamp::now() + jiff::SignedDuration::from_hours(hours));
+    for (node, expected) in [("node-2", true), ("node-1", false)] {
+        let timeline = page(&format!("/timeline?node={node}&since={since}&until={until}")).await;
+        assert_eq!([&build, &worker].map(|uid| timeline.contains(uid)), [expected; 2], "{timeline}");
+    }
+
+    let idle = lab.machines("name = node-1").await.unwrap().machines.remove(0).uid;
+    lab.kill(Service::BuildTracker);
+    let machine = page(&format!("/machines/{idle}")).await;
+    assert!(machine.contains("build-tracker does not answer") && !machine.contains("No build or worker"), "{machine}");
+    let action = curl(&format!("{}/builds/{build}/retry", gateway.grpc.url()), &["--data", ""]).await.body;
+    assert!(action.contains("may have taken effect") && !action.contains("data-live"), "{action}");
+}
+
+#[tokio::test]
 async fn clusters_that_share_a_database_are_picked_or_listed_together() {
     let mut lab = Lab::start().await;
     lab.create(&manifests::job("at-home", &[("run-for", "0s"), ("exit-code", "1")])).await;
