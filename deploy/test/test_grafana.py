@@ -166,7 +166,7 @@ class Live(unittest.TestCase):
             cls.address = f"127.0.0.1:{free.getsockname()[1]}"
         _, said = cls.start("prometheus", "prometheus", f"--web.listen-address={cls.address}", cwd=cls.folder)
         said("Server is ready")
-        until(lambda: len(cls.promql("up == 1")) == 5)
+        until(lambda: len(cls.promql("up == 1")) == len(cls.services))
 
     @classmethod
     def kubectl(cls, words, *more, stdin=None):
