@@ -212,6 +212,7 @@ class Live(unittest.TestCase):
         ghost = json.dumps({"namespace": "default", "pool": "queue", "pod_name": "ghost", "pod_uid": "ghost"})
         registry = cls.services["worker-registry"]["MUSTER_LISTEN"]
         until(lambda: run("grpcurl", "-plaintext", "-d", ghost, registry, "muster.v1.WorkerRegistry/RegisterWorker"))
+        fetch(f"http://{cls.services['gateway']['MUSTER_LISTEN']}/v1/problems")
         # A call that fails.
         call = ["-d", '{"namespace": "default", "name": "nothing"}', cls.services["build-tracker"]["MUSTER_LISTEN"]]
         with suppress(subprocess.SubprocessError):
