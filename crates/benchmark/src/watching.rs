@@ -1,7 +1,8 @@
 //! How soon a change to a pod reaches those who watch.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
+    future::ready,
     time::{Duration, Instant},
 };
 
@@ -60,11 +61,20 @@ pub struct PodChanger {
 
 impl PodChanger {
     /// A pod of each pool in turn.
+    fn pod_at(&self, turn: usize) -> usize {
+        let pools = self.pods / POOL;
+        turn % pools * POOL + turn / pools
+    }
+
+    /// The pods that the next changes will be to.
+    fn upcoming(&self, count: usize) -> HashSet<usize> {
+        (self.next..self.next + count).map(|turn| self.pod_at(turn)).collect()
+    }
+
     fn take(&mut self) -> anyhow::Result<usize> {
-        let (turn, pools) = (self.next, self.pods / POOL);
-        ensure!(turn < self.pods, "every pod has been changed; shrink the run less");
+        ensure!(self.next < self.pods, "every pod has been changed; shrink the run less");
         self.next += 1;
-        Ok(turn % pools * POOL + turn / pools)
+        Ok(self.pod_at(self.next - 1))
     }
 
     pub async fn change_one(&mut self) -> anyhow::Result<usize> {
@@ -104,7 +114,7 @@ impl PodChanger {
         report: &mut Report,
     ) -> anyhow::Result<()> {
         let count = 100 * usize::try_from(size.seconds(20).as_secs())?;
-        let arrivals = [self.watch_pods(count).await?, watch_workers(muster, count).await?];
+        let arrivals = [self.watch_pods(count).await?, watch_workers(muster, self.upcoming(count)).await?];
         let sent = self.change(count, 100).await?;
         let delays = delays(&sent, arrivals).await?;
         for (percent, target) in [(50, Target::None), (99, Target::AtMost(3.0))] {
@@ -125,7 +135,7 @@ impl PodChanger {
         let (before, count) = (muster.peak_memory()?, 10 * usize::try_from(size.seconds(40).as_secs())?);
         let mut stalled = WorkerRegistryClient::new(muster.channel(Service::WorkerRegistry)?);
         let _unread = stalled.watch_workers(WatchWorkersRequest::default()).await?;
-        let watches = stream::iter(1..size.of(1000)).map(|_| watch_workers(muster, count)).buffered(20);
+        let watches = stream::iter(1..size.of(1000)).map(|_| watch_workers(muster, self.upcoming(count))).buffered(20);
         let arrivals: Vec<_> = watches.try_collect().await?;
         let sent = self.change(count, 10).await?;
         let slowest = percentile(&delays(&sent, arrivals).await?.concat(), 99)?;
@@ -151,14 +161,19 @@ impl PodChanger {
     }
 }
 
-async fn watch_workers(muster: &Installation, count: usize) -> anyhow::Result<JoinHandle<anyhow::Result<Times>>> {
+/// Notes when the workers of these pods turn UNREADY. An Event changes a worker too, and must not count.
+async fn watch_workers(
+    muster: &Installation,
+    pods: HashSet<usize>,
+) -> anyhow::Result<JoinHandle<anyhow::Result<Times>>> {
     let request = WatchWorkersRequest { changes_only: true, ..Default::default() };
     let responses = WorkerRegistryClient::new(muster.channel(Service::WorkerRegistry)?).watch_workers(request).await?;
-    let numbers = responses
-        .into_inner()
-        .err_into::<anyhow::Error>()
-        .map_ok(|response| stream::iter(response.workers).map(|worker| number_of(&worker.name)));
-    Ok(note_arrivals("Muster", numbers.try_flatten(), count))
+    let workers = responses.into_inner().map_ok(|response| stream::iter(response.workers).map(anyhow::Ok));
+    let unready =
+        workers.err_into::<anyhow::Error>().try_flatten().try_filter(|it| ready(it.phase() == Phase::Unready));
+    let count = pods.len();
+    let numbers = unready.and_then(|it| ready(number_of(&it.name))).try_filter(move |pod| ready(pods.contains(pod)));
+    Ok(note_arrivals("Muster", numbers, count))
 }
 
 /// Notes when each pod is first heard of, until so many have been.
