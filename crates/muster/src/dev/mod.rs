@@ -1,5 +1,6 @@
 //! `muster dev`: everything running on this machine until Ctrl-C.
 
+mod fresh;
 mod history;
 mod welcome;
 
@@ -14,6 +15,9 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
 };
+
+/// The first lists of the demo take a second, and far longer only on a machine that is overloaded.
+const FIRST_LISTS_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -94,6 +98,9 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         replica.ready().await?;
     }
     if let Some(ControlPlane { client, .. }) = cluster.as_ref().filter(|_| !settings.empty) {
+        // A service is ready before the watcher's first lists are in. Those would miss the pod that the demo evicts,
+        // and would show that the Jobs of its made-up past do not exist.
+        fresh::wait(&replicas, true, FIRST_LISTS_TIMEOUT).await;
         simulation.spawn(demo::play_trouble(client.clone()));
         history::add(&replicas).await.context("cannot give the demo its history")?;
         let mut health = MachineHealthClient::connect(replicas[Service::MachineHealth as usize].grpc.url()).await?;

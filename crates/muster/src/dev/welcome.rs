@@ -1,17 +1,10 @@
 //! What `muster dev` prints once it is up: commands that work when pasted.
 
-use std::{
-    io::Write,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{io::Write, path::Path, time::Duration};
 
-use muster_api::v1::Freshness;
-use muster_connect::grpc::Destination;
 use muster_sandbox::{Replica, Service, Tool, Wiring};
 
-use super::Settings;
-use crate::first_page::{Records, first_page};
+use super::{Settings, fresh};
 
 /// A large cluster may take longer to list. The commands work meanwhile, and say that their answers are stale.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -25,7 +18,7 @@ pub async fn print(
     pages_url: &str,
 ) -> anyhow::Result<()> {
     let has_demo = settings.context.is_none() && !settings.empty;
-    let problems = first_records(replicas, has_demo).await;
+    let problems = fresh::wait(replicas, has_demo, PATIENCE).await;
 
     let grpcurl = command(grpcurl);
     let call = |service: Service, data: &str, method: &str| {
@@ -74,35 +67,6 @@ pub async fn print(
         wiring.sandbox.logs().display()
     );
     Ok(std::io::stdout().write_all(text.as_bytes())?)
-}
-
-/// Waits until all three services have fresh answers. Returns what stands in the way, if anything still does.
-async fn first_records(replicas: &[Replica], expect_some: bool) -> Vec<String> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        let answers = answers(replicas).await.unwrap_or_default();
-        let good = answers.iter().filter(|(has_records, freshness)| !freshness.stale && (*has_records || !expect_some));
-        if good.count() == 3 || Instant::now() > deadline {
-            let mut problems: Vec<_> = answers.into_iter().flat_map(|(_, freshness)| freshness.problems).collect();
-            problems.sort();
-            problems.dedup();
-            return problems;
-        }
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
-}
-
-async fn answers(replicas: &[Replica]) -> anyhow::Result<Vec<(bool, Freshness)>> {
-    let mut answers = Vec::new();
-    for (service, records) in [
-        (Service::BuildTracker, Records::Builds),
-        (Service::WorkerRegistry, Records::Workers),
-        (Service::MachineHealth, Records::Machines),
-    ] {
-        let destination = Destination { url: replicas[service as usize].grpc.url().parse()?, ..Destination::default() };
-        answers.push(first_page(records, destination.connection(|endpoint| endpoint)?, "").await?);
-    }
-    Ok(answers)
 }
 
 /// How to name a program in a shell: by its bare name if its folder is on the PATH.

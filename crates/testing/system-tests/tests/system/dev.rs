@@ -61,6 +61,7 @@ async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothin
     let sandbox = Sandbox::new().unwrap();
     let (mut dev, printed) = start_dev(&sandbox, &[], Path::new("/nonexistent")).await;
     paste_until(&sandbox, &printed, "/ListBuilds", &["\"SUCCEEDED\"", "\"FAILED\""]).await;
+    assert!(!paste(&sandbox, &printed, "/ListBuilds").unwrap().contains("\"LOST\""));
     paste_until(&sandbox, &printed, "/ListBuilds", &["PipelineRun", "in a spot interruption. The pod package-"]).await;
     paste_until(&sandbox, &printed, "/ListWorkers", &["\"READY\"", "\"queue\"", "web:v2-typo: not found"]).await;
     paste_until(
