@@ -79,6 +79,12 @@ services:
     ports: ["127.0.0.1:7403:7403"]
     volumes: [*kubeconfig]
 
+  findings:
+    <<: *muster
+    command: [serve, findings]
+    environment: {<<: *settings, MUSTER_LISTEN: "0.0.0.0:7404", MUSTER_WEBHOOK_URL: "${MUSTER_WEBHOOK_URL:-}"}
+    ports: ["127.0.0.1:7404:7404"]
+
   gateway:
     <<: *muster
     command: [serve, gateway]
@@ -86,6 +92,7 @@ services:
       <<: *settings
       MUSTER_LISTEN: 0.0.0.0:7480
       MUSTER_BUILDS_URL: http://build-tracker:7402
+      MUSTER_FINDINGS_URL: http://findings:7404
       MUSTER_MACHINES_URL: http://machine-health:7403
       MUSTER_WORKERS_URL: http://worker-registry:7401
     ports: ["127.0.0.1:7480:7480"]

@@ -61,12 +61,38 @@ SELECT cluster, kind, namespace, name, id AS uid, labels,
        (SELECT nullif(h.trace_id, '') FROM store.history h
         WHERE (h.cluster, h.kind, h.id) = (e.cluster, e.kind, e.id) ORDER BY h.revision DESC LIMIT 1) AS trace_id
 FROM store.entries e
-WHERE ended_at IS NULL AND fields ? 'problem';
+WHERE ended_at IS NULL AND fields ? 'problem' AND coalesce(fields ->> 'whole_uid', '') = '';
+
+-- Each finding once, without the shares that its namespaces have.
+CREATE VIEW findings AS
+SELECT cluster, namespace, name, uid, phase, message,
+       fields ->> 'type' AS type,
+       fields ->> 'subject_kind' AS subject_kind,
+       fields ->> 'subject' AS subject,
+       (fields -> 'record_count')::integer AS record_count,
+       fields ->> 'failure_class' AS failure_class,
+       fields ->> 'severity' AS severity,
+       store.to_time(fields -> 'start_time') AS start_time,
+       create_time, update_time, end_time
+FROM store.records
+WHERE kind = 'finding' AND fields ->> 'whole_uid' = '';
+
+CREATE VIEW notifications AS
+SELECT cluster, namespace, name, uid, phase, reason, message,
+       fields ->> 'route' AS route,
+       fields ->> 'about_kind' AS about_kind,
+       fields ->> 'about_name' AS about_name,
+       fields ->> 'about_uid' AS about_uid,
+       (fields -> 'resolves')::boolean AS resolves,
+       (fields -> 'attempt_count')::integer AS attempt_count,
+       create_time, end_time
+FROM store.records
+WHERE kind = 'notification';
 
 DO $$
 BEGIN
     IF EXISTS (SELECT FROM pg_roles WHERE rolname = 'muster_reader') THEN
-        GRANT SELECT ON problems TO muster_reader;
+        GRANT SELECT ON problems, findings, notifications TO muster_reader;
     END IF;
 END
 $$;

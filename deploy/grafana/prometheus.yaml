@@ -11,4 +11,5 @@ scrape_configs:
       - {targets: ["worker-registry:7410"], labels: {job: worker-registry, muster_cluster: default}}
       - {targets: ["build-tracker:7410"], labels: {job: build-tracker, muster_cluster: default}}
       - {targets: ["machine-health:7410"], labels: {job: machine-health, muster_cluster: default}}
+      - {targets: ["findings:7410"], labels: {job: findings, muster_cluster: default}}
       - {targets: ["gateway:7410"], labels: {job: gateway, muster_cluster: default}}

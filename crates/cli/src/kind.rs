@@ -55,7 +55,7 @@ mod tests {
                 assert_eq!(shape(format!("{list}{end}"), message), shape(format!("ListBuilds{end}"), "Build"));
             }
         }
-        for message in ["Worker", "Machine", "Rollout"] {
+        for message in ["Worker", "Machine", "Rollout", "Finding"] {
             for end in ["Request", "Response"] {
                 let mut expected = shape(format!("WatchBuilds{end}"), "Build");
                 // The verbs have no use for this one, and skip it.

@@ -25,7 +25,6 @@ mod status;
 mod summary;
 pub mod table;
 pub mod terminal;
-mod text_file;
 mod timeline;
 mod ui;
 mod wait;
@@ -52,7 +51,7 @@ pub enum Verb {
     Logs(logs::Logs),
     /// Print the failing lines of any log, with no server
     Excerpt(logs::Excerpt),
-    /// Count and time builds, by series or by day
+    /// Count and time builds, by series, Node, cause or day
     Summary(summary::Summary),
     /// Wait for a build or a rollout to succeed, a pool to be ready or a fleet to be available
     #[command(
@@ -67,7 +66,7 @@ pub enum Verb {
     Delete(manifest::Delete),
     /// Cancel a managed build
     Cancel(control::Control),
-    /// Build a managed build's definition again
+    /// Run an ended build again: a definition's, or a tracked Job, PipelineRun or Workflow
     Retry(control::Control),
     /// Drain a worker of a managed pool, and replace it
     Stop(control::Control),

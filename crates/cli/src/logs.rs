@@ -20,7 +20,6 @@ use crate::{
     reach::Target,
     session::Session,
     terminal::{Tone, escape_lines, print, remark},
-    text_file,
 };
 
 const LARGEST_FILE: u64 = 1 << 30;
@@ -111,11 +110,11 @@ impl Excerpt {
             Some("-") => Box::new(io::stdin()),
             _ => Box::new(File::open(&self.file).with_context(cannot_read)?),
         };
-        let bytes = text_file::read_bytes(source, LARGEST_FILE).with_context(cannot_read)?;
+        let bytes = muster_text::file::read_bytes(source, LARGEST_FILE).with_context(cannot_read)?;
         // A log often has a few bytes that are no text, so only a file that is full of NULs is refused.
-        let (text, _is_clean) = text_file::decode(&bytes);
+        let (text, _is_clean) = muster_text::file::decode(&bytes);
         if text.bytes().filter(|byte| *byte == 0).count() * 4 > text.len() || bytes.starts_with(b"\x1f\x8b") {
-            bail!("{}: {}", cannot_read(), text_file::NOT_TEXT);
+            bail!("{}: {}", cannot_read(), muster_text::file::NOT_TEXT);
         }
         let excerpt = escape_lines(&CleanLog::new(text.as_bytes()).excerpt());
         Ok(print(&excerpt.chars().take(EXCERPT_CHARS).collect::<String>())?)

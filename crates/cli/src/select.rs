@@ -23,9 +23,10 @@ impl Scope {
         self.namespace.as_deref().filter(|_| !self.all_namespaces).unwrap_or_default()
     }
 
-    /// The namespace to look in. Nodes are in none, so for machines and their kin the default is all.
+    /// The namespace to look in. Nodes are in none, so for machines, findings and their kin the default is all.
     pub fn of<'a>(&'a self, kind: &KindInfo, session: &'a Session) -> &'a str {
-        let is_default = self.namespace.is_none() && !self.all_namespaces && kind.service != ApiService::Machines;
+        let is_namespaced = matches!(kind.service, ApiService::Builds | ApiService::Workers);
+        let is_default = self.namespace.is_none() && !self.all_namespaces && is_namespaced;
         if is_default { &session.found.namespace } else { self.given() }
     }
 }

@@ -65,7 +65,7 @@ pub(crate) struct Session {
     /// Empty for Muster's own.
     pub cluster: String,
     target: Target,
-    links: [Mutex<Option<Link>>; 4],
+    links: [Mutex<Option<Link>>; 5],
 }
 
 impl Session {

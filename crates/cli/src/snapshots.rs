@@ -240,7 +240,8 @@ fn explain_gives_the_cause_the_timeline_and_the_trace() {
 
 #[test]
 fn tables_are_aligned() {
-    let summary = summary::table(&[series("link"), BuildSummary::default()], "series", true, true, now()).render(PIPE);
+    let summary =
+        summary::table(&[series("link"), BuildSummary::default()], None, "series", true, true, now()).render(PIPE);
     check(
         "tables",
         &[table(&failed_build("link-7", OOM), false), table(&failed_build("link-7", OOM), true), summary].join("\n"),
@@ -277,7 +278,7 @@ fn control_characters_in_cluster_text_are_spelled_out_everywhere() {
         table(build, true),
         view.build(answer),
         view.other(&Host { name: "h".into(), message: HOSTILE.into(), ..Default::default() }).unwrap(),
-        summary::table(&[series(HOSTILE)], "series", false, false, now()).render(PIPE),
+        summary::table(&[series(HOSTILE)], None, "series", false, false, now()).render(PIPE),
         json_text(&value),
         yaml_text(&value),
     ];

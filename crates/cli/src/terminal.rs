@@ -27,7 +27,7 @@ pub fn escape(text: &str) -> String {
 }
 
 /// [`escape`], for text whose line feeds and tabs should stay.
-pub(crate) fn escape_lines(text: &str) -> String {
+pub fn escape_lines(text: &str) -> String {
     let parts = text.split_inclusive(['\n', '\t']).map(|part| part.split_at(part.trim_end_matches(['\n', '\t']).len()));
     parts.map(|(words, separator)| escape(words) + separator).collect()
 }

@@ -64,6 +64,11 @@ trait Awaited: Record + AnyRecord {
     /// True if later records may take its name, and its ending is final.
     const IS_ONE_OF_MANY: bool = false;
 
+    /// The uid of the record that has taken its place in the wait, as the retry of a failed build does.
+    fn successor(&self) -> Option<&str> {
+        None
+    }
+
     /// Since when something has been in its way.
     fn obstructed_since(&self) -> Option<Time> {
         None
@@ -98,7 +103,7 @@ impl Awaited for Build {
     fn judge(&self, now: Time) -> (Verdict, String) {
         let verdict = match self.phase() {
             build::Phase::Succeeded => Verdict::Passed,
-            phase if phase.is_open() => Verdict::Open,
+            phase if phase.is_open() || self.is_retry_open() || self.successor().is_some() => Verdict::Open,
             _ if self.details_pending && self.observe_time > Some(now - DETAILS) => Verdict::Open,
             _ => Verdict::Failed,
         };
@@ -110,7 +115,12 @@ impl Awaited for Build {
         if self.failure_class != 0 {
             words += &format!(" It is classed as {} ({}).", self.failure_class().as_str_name(), self.failure_reason);
         }
+        words.extend(self.retry.iter().map(|retry| format!(" {}", retry.message)));
         (verdict, with_termination_message(words, self))
+    }
+
+    fn successor(&self) -> Option<&str> {
+        self.successor_uid()
     }
 }
 
@@ -304,6 +314,10 @@ async fn until_decided<R: Awaited>(
                         // From here on it is this record, whatever later takes its name, and its ending is final.
                         if R::IS_ONE_OF_MANY && is_proven {
                             (filter, is_pinned) = (format!("uid = \"{}\"", record.header().uid), true);
+                        }
+                        // The new build is made a moment later, so only a new proof can show that it is missing.
+                        if let Some(uid) = record.successor().filter(|_| is_proven) {
+                            (filter, is_pinned, proof) = (format!("uid = \"{uid}\""), false, Proof::default());
                         }
                         words
                     }

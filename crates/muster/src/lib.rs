@@ -3,6 +3,7 @@
 #[cfg(feature = "dev")]
 mod dev;
 mod first_page;
+mod notify;
 mod ping;
 mod secret;
 mod store;
@@ -44,6 +45,9 @@ enum Command {
     /// Tell the store about a restored database or a replaced cluster
     #[command(subcommand)]
     Store(Box<store::Command>),
+    /// Try the routes of notifications
+    #[command(subcommand)]
+    Notify(Box<notify::Command>),
     /// Print the version of this command
     Version,
     /// Print a script that completes verbs, flags, kinds, namespaces and names in a shell
@@ -66,6 +70,8 @@ enum Service {
     BuildTracker(muster_build_tracker::Settings),
     /// Track machines, judge their health, and lease bare-metal hosts
     MachineHealth(muster_machine_health::Settings),
+    /// See patterns across builds and workers, and send notifications
+    Findings(muster_findings::Settings),
     /// Serve the pages, JSON over HTTP and gRPC on one port
     Gateway(muster_gateway::Settings),
 }
@@ -82,6 +88,7 @@ fn writers() -> Vec<muster_state_store::Writer> {
         (muster_worker_registry::NAME, muster_worker_registry::kinds()),
         (muster_build_tracker::NAME, muster_build_tracker::kinds()),
         (muster_machine_health::NAME, muster_machine_health::kinds()),
+        (muster_findings::NAME, muster_findings::kinds()),
     ]
 }
 
@@ -111,10 +118,12 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
             Service::WorkerRegistry(settings) => muster_worker_registry::run(settings).await,
             Service::BuildTracker(settings) => muster_build_tracker::run(settings).await,
             Service::MachineHealth(settings) => muster_machine_health::run(settings).await,
+            Service::Findings(settings) => muster_findings::run(settings).await,
             Service::Gateway(settings) => muster_gateway::run(settings).await,
         },
         Command::Migrate(settings) => muster_state_store::migrate(*settings, writers()).await,
         Command::GenerateSecret(settings) => secret::run(settings).await,
+        Command::Notify(command) => notify::run(*command).await,
         Command::Ping(settings) => ping::run(settings).await,
         Command::Store(command) => store::run(*command).await,
         Command::Version => Ok(muster_cli::terminal::print(&Command::command().render_version())?),

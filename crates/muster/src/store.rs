@@ -58,7 +58,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             Route::Installed(installed) => {
                 let cluster = target.cluster.iter().flat_map(|name| ["--cluster", name]);
                 let arguments: Vec<_> = ["store", verb].into_iter().chain(cluster).collect();
-                return report(installed.run_in_store(&arguments).await);
+                return report(installed.run_in(muster_model::kinds::ApiService::Store, &arguments).await);
             }
         }
     };

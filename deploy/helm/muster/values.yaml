@@ -32,6 +32,18 @@ manage:
   # Where Muster may claim and wipe BareMetalHosts. This also lets it drain and delete any Node, so it cannot go with
   # watch.namespaceScoped.
   machineNamespaces: []
+  # Where Muster may run tracked Jobs, PipelineRuns and Workflows again. It gets the right to create those there.
+  retryNamespaces: []
+
+notify:
+  # A Slack webhook, an Alertmanager or any other URL that is told of every problem. It is kept in a Secret.
+  webhookUrl: ""
+  # json, slack or alertmanager. If empty, slack or alertmanager if the URL shows it, and otherwise json.
+  format: ""
+  # More routes, each as in a routes file.
+  routes: []
+  # Instead of all the above: a Secret of your own with the key routes.yaml.
+  existingSecret: ""
 
 auth:
   # kubernetes, or none to serve anyone who can reach the ports.
@@ -133,6 +145,11 @@ services:
       requests: {cpu: 10m, memory: 32Mi}
       limits: {memory: 256Mi}
     env: {}
+  findings:
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {memory: 512Mi}
+    env: {}
   gateway:
     resources:
       requests: {cpu: 10m, memory: 32Mi}
@@ -158,7 +175,7 @@ disruptionBudgets: true
 
 networkPolicy:
   enabled: true
-  # Who may call the gateway and the three public services, as NetworkPolicy peers. Empty for anyone.
+  # Who may call the gateway and the four public services, as NetworkPolicy peers. Empty for anyone.
   clients: []
   # Who may read the metrics. Empty for anyone.
   scrapers: []

@@ -1,9 +1,13 @@
-//! The build-tracker's requests to Kubernetes. Every effect is safe to repeat, and reads nothing.
+//! The build-tracker's requests to Kubernetes. Every effect is safe to repeat.
 
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
-use kube::{Api, Client};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
+    core::Status as KubeStatus,
+};
 use muster_api::error::Fault;
 use muster_connect::kubernetes::explain;
 use muster_domain_service::{EffectFailure, ManagedScope, conditional};
@@ -11,12 +15,15 @@ use muster_model::EffectError;
 use serde_json::Value;
 use tonic::Status;
 
-use crate::rules::effect::Effect;
+use crate::rules::{
+    copy::{Copyable, Order, Served},
+    effect::Effect,
+};
 
 const VALIDATION_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) async fn perform(managed_scope: ManagedScope, effect: Effect) -> Result<(), EffectError> {
-    let is_create = matches!(effect, Effect::Create(_));
+    let is_create = matches!(effect, Effect::Create(_) | Effect::Copy(_));
     let classify = |error: &kube::Error| match error {
         kube::Error::Api(status) if status.code == 409 || (status.code == 404 && !is_create) => EffectFailure::Obsolete,
         _ if is_create && is_job_rejected(error) => EffectFailure::Permanent,
@@ -32,7 +39,34 @@ async fn send(client: Client, effect: &Effect) -> kube::Result<()> {
             conditional::patch(&Api::<Job>::namespaced(client, &job.namespace), job, patch.clone()).await
         }
         Effect::Remove(job) => conditional::delete(&Api::<Job>::namespaced(client, &job.namespace), job).await,
+        Effect::Copy(order) => copy(client, order).await,
+        Effect::ReleaseCopy(served, copy, patch) => {
+            conditional::patch(&api_of(client, served, &copy.namespace), copy, patch.clone()).await
+        }
+        Effect::RemoveCopy(served, copy) => conditional::delete(&api_of(client, served, &copy.namespace), copy).await,
     }
+}
+
+fn api_of(client: Client, served: &Served, namespace: &str) -> Api<DynamicObject> {
+    let (plural, group) = served.kind.resource();
+    let kind = GroupVersionKind::gvk(group, &served.version, &served.kind.to_string());
+    Api::namespaced_with(client, namespace, &ApiResource::from_gvk_with_plural(&kind, plural))
+}
+
+async fn copy(client: Client, order: &Order) -> kube::Result<()> {
+    let api = api_of(client, &order.served, &order.original.namespace);
+    let is_original = |found: &DynamicObject| found.metadata.uid.as_ref() == Some(&order.original.uid);
+    // If the original has gone, the feed will show that.
+    let Some(original) = api.get_opt(&order.original.name).await?.filter(is_original) else { return Ok(()) };
+    // A Workflow's generation also moves with its status. The feed will show whether its spec did too.
+    if order.served.kind == Copyable::Workflow && original.metadata.generation != Some(order.generation) {
+        return Ok(());
+    }
+    let original = serde_json::to_value(original).map_err(kube::Error::SerdeError)?;
+    let refusal = |why| kube::Error::Api(KubeStatus::failure(why, "Invalid").with_code(422).boxed());
+    let copy = serde_json::from_value(order.manifest(&original).map_err(refusal)?).map_err(kube::Error::SerdeError)?;
+    let as_muster = PostParams { field_manager: Some("muster".to_owned()), ..PostParams::default() };
+    api.create(&as_muster, &copy).await.map(drop)
 }
 
 /// Sends raw JSON. A typed Job would silently drop misspelt fields, and strict validation should report them.

@@ -19,12 +19,17 @@ use muster_api::{
         build_tracker_server::{BuildTracker, BuildTrackerServer},
     },
 };
+use muster_connect::kubernetes::Namespaces;
 use muster_domain_service::{ManagedScope, Service, kinds_of};
 use muster_filter::{Selector, Selectors, is_label};
 use muster_model::{Domain, Scope, kinds::ApiService};
 use muster_observe::Skipped;
 
-use crate::{api::Api, domain::BuildDomain, logs_url::LogsUrl};
+use crate::{
+    api::Api,
+    domain::{BuildDomain, RetryPolicy},
+    logs_url::LogsUrl,
+};
 
 /// The service's name, which is also that of its lease.
 pub const NAME: &str = ApiService::Builds.name();
@@ -48,6 +53,12 @@ pub struct Settings {
     /// A link to a build's logs, with placeholders such as {namespace} and {name}
     #[arg(long, env = "MUSTER_LOGS_URL", default_value = "", hide_default_value = true)]
     logs_url: LogsUrl,
+    /// Namespaces whose tracked Jobs, PipelineRuns and Workflows Muster may run again, comma-separated [default: none]
+    #[arg(long, env = "MUSTER_RETRY_NAMESPACES", default_value = "", hide_default_value = true)]
+    retry_namespaces: Namespaces,
+    /// The most automatic retries that begin in an hour, in the whole cluster
+    #[arg(long, env = "MUSTER_RETRY_BUDGET", default_value = "60", value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    retry_budget: u16,
     #[command(flatten)]
     service: muster_domain_service::Settings<7402, 7412>,
 }
@@ -81,7 +92,8 @@ pub fn kinds() -> Vec<&'static str> {
 
 /// Runs the build-tracker until it is told to stop.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let (service, api) = assemble(&settings, ManagedScope::new(&settings.service).await?);
+    let retries = !settings.retry_namespaces.0.is_empty();
+    let (service, api) = assemble(&settings, ManagedScope::writing_elsewhere_too(&settings.service, retries).await?);
     service.serve(&settings.service, BuildTrackerServer::new(api).max_decoding_message_size(PUBLIC_MESSAGE_BYTES)).await
 }
 
@@ -93,6 +105,7 @@ pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, i
         pods: settings.build_pod_selector.0.iter().cloned().map(Scope).collect(),
         series_label: settings.series_label.clone(),
         managed_namespaces: managed_scope.namespaces().to_vec(),
+        retries: RetryPolicy { namespaces: settings.retry_namespaces.0.clone(), budget: settings.retry_budget.into() },
     };
     let mut service = Service::new(NAME, &settings.service, &managed_scope, domain, effects::perform);
     service.report_selectors(Selection {
@@ -108,6 +121,7 @@ pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, i
         definitions: service.reader().records(),
         schedules: service.reader().records(),
         managed_scope,
+        retry_namespaces: settings.retry_namespaces.0.clone(),
         logs_url: settings.logs_url.clone(),
     };
     (service, api)

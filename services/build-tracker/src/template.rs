@@ -59,6 +59,7 @@ pub(crate) fn job(definition: &BuildDefinition, build: &Build) -> Value {
     // Kubernetes must not remove the Job before its outcome is stored.
     spec.remove("ttlSecondsAfterFinished");
     let mut spec = Value::Object(spec);
+    avoid_node(&mut spec, &["template", "spec"], &build.avoided_node);
     for list in ["initContainers", "containers"] {
         let containers = spec.pointer_mut(&format!("/template/spec/{list}")).and_then(Value::as_array_mut);
         for container in containers.into_iter().flatten().filter_map(Value::as_object_mut) {
@@ -68,6 +69,26 @@ pub(crate) fn job(definition: &BuildDefinition, build: &Build) -> Value {
     let metadata =
         json!({"namespace": build.namespace, "name": build.name, "labels": labels, "annotations": annotations});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
+}
+
+/// Makes the pods whose spec is at `path` prefer any other Node. To require that would strand a pod that fits only there.
+pub(crate) fn avoid_node(object: &mut Value, path: &[&str], node: &str) {
+    if node.is_empty() {
+        return;
+    }
+    let preferences = ["affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution"];
+    let mut place = object;
+    for key in path.iter().chain(&preferences) {
+        // Leave a malformed spec for the API server to report.
+        if !place.is_object() && !place.is_null() {
+            return;
+        }
+        place = &mut place[*key];
+    }
+    let elsewhere = json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [node]}]});
+    let mut terms = place.as_array().cloned().unwrap_or_default();
+    terms.push(json!({"weight": 100, "preference": elsewhere}));
+    *place = terms.into();
 }
 
 /// Adds the inputs to a container's environment, replacing variables of the same name.

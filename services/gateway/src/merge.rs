@@ -5,7 +5,7 @@
 
 use futures::future::join_all;
 use muster_api::{error::Fault, limits::PAGE_RECORDS, v1::*};
-use muster_model::kinds::{self, ApiService, arrange_problems};
+use muster_model::kinds::{self, ApiService, fold_into_findings};
 use muster_text::as_sentence;
 use prost::Message;
 use tonic::{Code, Status};
@@ -28,7 +28,9 @@ impl Client {
     /// Where the caller may look, by the rights on any service's kinds.
     pub async fn access(&self, request: GetAccessRequest) -> Result<Access, Status> {
         let mut merged: Result<Access, Status> = Err(Fault::Internal.status("there is no service to ask"));
-        for (index, service) in self.services().into_iter().rev().enumerate() {
+        // Findings need the right to builds and workers, so they open no further namespace.
+        let services = self.services().into_iter().filter(|service| *service != ApiService::Findings);
+        for (index, service) in services.rev().enumerate() {
             merged = match (merged, self.call::<Access>(service, "GetAccess", request.clone()).await) {
                 // Someone may read every machine and only some builds. The namespaces of those are what they need to pick from.
                 (Ok(known), Ok(more)) if more.all_namespaces => Ok(known),
@@ -50,8 +52,15 @@ impl Client {
         }
     }
 
-    /// The problems of all services.
+    /// The problems of all services. Findings stand in for their members.
     pub async fn problems(&self, request: ListProblemsRequest) -> Result<ListProblemsResponse, Status> {
+        let mut merged = self.each_problem(request).await?;
+        fold_into_findings(&mut merged.problems);
+        Ok(merged)
+    }
+
+    /// The problems of all services, in no set order.
+    pub(crate) async fn each_problem(&self, request: ListProblemsRequest) -> Result<ListProblemsResponse, Status> {
         let in_cluster = |cluster| ListProblemsRequest { cluster, ..request.clone() };
         let Gathered::<ListProblemsResponse> { answers, forbidden_kinds, failures } =
             self.gather(&self.services(), "ListProblems", &request.cluster, in_cluster).await?;
@@ -63,7 +72,6 @@ impl Client {
             merged.truncated |= answer.truncated;
             merged.forbidden_kinds = union(merged.forbidden_kinds, answer.forbidden_kinds);
         }
-        arrange_problems(&mut merged.problems);
         Ok(merged)
     }
 

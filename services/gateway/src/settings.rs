@@ -38,6 +38,8 @@ pub struct Settings {
     pub(crate) admin: AdminSettings<7416>,
 }
 
+const LOCAL_BUILDS_URL: &str = "http://127.0.0.1:7402";
+
 /// Where the domain services are.
 #[derive(clap::Args)]
 #[group(skip)]
@@ -46,17 +48,29 @@ pub(crate) struct ServiceSettings {
     #[arg(long, env = "MUSTER_WORKERS_URL", default_value = "http://127.0.0.1:7401")]
     pub workers_url: ServiceUrl,
     /// The build-tracker's URL, or none
-    #[arg(long, env = "MUSTER_BUILDS_URL", default_value = "http://127.0.0.1:7402")]
+    #[arg(long, env = "MUSTER_BUILDS_URL", default_value = LOCAL_BUILDS_URL)]
     pub builds_url: ServiceUrl,
     /// The machine-health's URL, or none
     #[arg(long, env = "MUSTER_MACHINES_URL", default_value = "http://127.0.0.1:7403")]
     pub machines_url: ServiceUrl,
+    /// The findings service's URL, or none [default: http://127.0.0.1:7404, or none if MUSTER_BUILDS_URL is given]
+    #[arg(long, env = "MUSTER_FINDINGS_URL")]
+    findings_url: Option<ServiceUrl>,
     /// The certificate authorities to trust for those services, in PEM [default: the system's]
     #[arg(long, env = "MUSTER_TLS_CA")]
     pub tls_ca: Option<PathBuf>,
     /// A file with the token of MUSTER_GATEWAY_ACCOUNT. It gives no right, and only vouches for a client's address
     #[arg(long, env = "MUSTER_TOKEN_FILE")]
     pub token_file: Option<PathBuf>,
+}
+
+impl ServiceSettings {
+    /// The findings service is optional, so it is looked for on this machine only if the build-tracker is.
+    pub fn findings_url(&self) -> ServiceUrl {
+        let is_local = self.builds_url.0 == Some(http::Uri::from_static(LOCAL_BUILDS_URL));
+        let local = ServiceUrl(is_local.then(|| http::Uri::from_static("http://127.0.0.1:7404")));
+        self.findings_url.clone().unwrap_or(local)
+    }
 }
 
 /// A service's URL. `None` if the install lacks the service.

@@ -35,6 +35,7 @@ impl Direct {
             (ApiService::Workers, &settings.workers_url),
             (ApiService::Builds, &settings.builds_url),
             (ApiService::Machines, &settings.machines_url),
+            (ApiService::Findings, &settings.findings_url()),
         ];
         let mut connections = Vec::new();
         for (service, ServiceUrl(url)) in urls {

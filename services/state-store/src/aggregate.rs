@@ -75,6 +75,10 @@ impl<'a> Inputs<'a> {
                 sql.push("percentile_disc(").push_bind(f64::from(*percent) / 100.0);
                 sql.push(format_args!(") WITHIN GROUP (ORDER BY {}) FILTER (WHERE ", self.column(Input::Number(field))))
             }
+            Some(Function::Sum(field)) => {
+                end = ")::bigint";
+                sql.push(format_args!("sum({}) FILTER (WHERE ", self.column(Input::Number(field))))
+            }
             // Takes the records that match the measure's filter or `stop`, newest first, and counts those before the
             // first that matches `stop`. The appended `true` covers a group in which none does.
             Some(Function::CountSince(stop)) => {

@@ -6,7 +6,7 @@ mod view;
 use muster_api::v1::*;
 use muster_model::{
     Kind,
-    kinds::{AnyRecord, Builds, Machines, Record, Rollouts, Workers},
+    kinds::{AnyRecord, Builds, Findings, Machines, Record, Rollouts, Workers},
 };
 use prost::Message;
 use serde_json::Value;
@@ -49,6 +49,7 @@ impl Explain {
             Builds::NAME => ask(&session, &*record, |answer| view.build(answer)).await?,
             Workers::NAME => ask(&session, &*record, |answer| view.worker(answer)).await?,
             Rollouts::NAME => ask(&session, &*record, |answer| view.rollout(answer)).await?,
+            Findings::NAME => ask(&session, &*record, |answer| view.finding(answer)).await?,
             Machines::NAME => ask(&session, &*record, |answer| view.machine(answer)).await?,
             // The other kinds have no Explain method, and are described by their own conditions.
             _ => {

@@ -78,6 +78,22 @@ impl View<'_> {
         text + &self.links(&[("Field manager", field_manager), ("Change cause", change_cause)], "", &explanation)
     }
 
+    pub fn finding(&self, answer: ExplainFindingResponse) -> String {
+        let (finding, explanation) = (answer.finding.unwrap_or_default(), answer.explanation.unwrap_or_default());
+        let describe = |member: &finding::Member| {
+            let time = member.time.map(freshness::stamp).unwrap_or_default();
+            let node = if member.node.is_empty() { String::new() } else { format!(" on {}", member.node) };
+            format!("{time} {} {}{node}", member.kind, path(&member.namespace, &member.name))
+        };
+        let heading = match finding.members.len() {
+            ..=SHOWN => "Members".to_owned(),
+            count => format!("The latest {SHOWN} of {count} members"),
+        };
+        let mut text = self.cause(&finding, &explanation) + &self.advice(&explanation, "");
+        text += &self.section(&heading, latest(&finding.members).iter().map(describe));
+        text + &self.history(&explanation) + "\n"
+    }
+
     pub fn machine(&self, answer: ExplainMachineResponse) -> String {
         let (machine, mut explanation) = (answer.machine.unwrap_or_default(), answer.explanation.unwrap_or_default());
         if !Machines::is_ended(&machine) {
@@ -178,10 +194,14 @@ impl View<'_> {
         self.section("Events", latest(&explanation.events).iter().map(describe))
     }
 
-    /// What the table of causes advises, and then the record's `own` advice.
+    /// The findings that the record is a member of, what the table of causes advises, and then the record's `own` advice.
     fn advice(&self, explanation: &Explanation, own: &str) -> String {
         let lines = [&explanation.advice, own].into_iter().filter(|line| !explanation.summary.contains(line));
-        self.section("What to do", lines.map(str::to_owned))
+        let pointer = |finding: &FindingReference| {
+            format!("{} See `muster explain finding {}`.", finding.message, path(&finding.namespace, &finding.name))
+        };
+        self.section("Findings", explanation.findings.iter().map(pointer))
+            + &self.section("What to do", lines.map(str::to_owned))
     }
 
     /// The timeline of the transitions that [`history`](Self::history) shows.

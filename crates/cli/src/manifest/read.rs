@@ -12,7 +12,7 @@ use prost_reflect::{DynamicMessage, MessageDescriptor};
 use serde_json::{Map, Value, json};
 
 use super::Declared;
-use crate::{json::descriptor, kind::required_counts, text_file};
+use crate::{json::descriptor, kind::required_counts};
 
 const MOST_BYTES: u64 = 8 << 20;
 const MOST_DEPTH: usize = 64;
@@ -33,7 +33,8 @@ pub(super) fn all(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
 /// The documents in a file, in a folder's `.yaml`, `.yml` and `.json` files, or in standard input for `-`.
 fn documents(path: &Path) -> anyhow::Result<Vec<Document>> {
     if path == Path::new("-") {
-        let text = text_file::read(std::io::stdin().lock(), MOST_BYTES).context("cannot read standard input")?;
+        let text =
+            muster_text::file::read(std::io::stdin().lock(), MOST_BYTES).context("cannot read standard input")?;
         return parse(&text, "standard input");
     }
     let unreadable = |path: &Path| format!("cannot read {}", path.display());
@@ -50,7 +51,7 @@ fn documents(path: &Path) -> anyhow::Result<Vec<Document>> {
     }
     let mut all = Vec::new();
     for path in files {
-        let text = File::open(&path).and_then(|file| text_file::read(file, MOST_BYTES));
+        let text = File::open(&path).and_then(|file| muster_text::file::read(file, MOST_BYTES));
         all.extend(parse(&text.with_context(|| unreadable(&path))?, &path.to_string_lossy())?);
     }
     Ok(all)

@@ -21,7 +21,7 @@ pub struct Note {
     /// The flag that picks it, with its value.
     pub flag: String,
     /// The URLs of its services, in the order of [`muster_model::kinds::ApiService`].
-    pub services: [String; 4],
+    pub services: [String; 5],
 }
 
 impl Note {
@@ -33,7 +33,7 @@ impl Note {
         Ok(file)
     }
 
-    pub(crate) fn urls(&self) -> [Option<Uri>; 4] {
+    pub(crate) fn urls(&self) -> [Option<Uri>; 5] {
         self.services.each_ref().map(|url| url.parse().ok())
     }
 }

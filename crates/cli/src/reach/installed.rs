@@ -146,11 +146,10 @@ impl Installed {
         }
     }
 
-    /// Runs `muster` with these arguments in a pod of the store, under the store's own account. Returns what it printed.
-    pub async fn run_in_store(&self, arguments: &[&str]) -> anyhow::Result<String> {
-        let name = self.pod(ApiService::Store).await.map_err(|status| anyhow!("{}", status.message()))?.name_any();
-        let (command, params) =
-            ([&["muster"], arguments].concat(), AttachParams::default().container(ApiService::Store.name()));
+    /// Runs `muster` with these arguments in a pod of a service, with its account and its settings. Returns what it printed.
+    pub async fn run_in(&self, service: ApiService, arguments: &[&str]) -> anyhow::Result<String> {
+        let name = self.pod(service).await.map_err(|status| anyhow!("{}", status.message()))?.name_any();
+        let (command, params) = ([&["muster"], arguments].concat(), AttachParams::default().container(service.name()));
         let mut process = self.pods.exec(&name, command, &params).await.map_err(|error| {
             anyhow!(
                 "cannot run it in {}/{name}, which needs the right to exec there: {}",

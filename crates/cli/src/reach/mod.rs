@@ -20,7 +20,7 @@ pub(crate) use installed::Tunnel;
 
 /// The flag that gives a service's URL.
 pub(crate) fn url_flag(service: ApiService) -> &'static str {
-    ["--store", "--workers-url", "--builds-url", "--machines-url"][service as usize]
+    ["--store", "--workers-url", "--builds-url", "--machines-url", "--findings-url"][service as usize]
 }
 
 /// Makes a connection notice within 15 s that the other end has gone.
@@ -63,6 +63,9 @@ pub struct Target {
     /// The machine-health's URL
     #[arg(long, env = "MUSTER_MACHINES_URL", value_parser = parse_url)]
     pub machines_url: Option<Uri>,
+    /// The findings service's URL
+    #[arg(long, env = "MUSTER_FINDINGS_URL", value_parser = parse_url)]
+    pub findings_url: Option<Uri>,
     /// The authorities that may have signed the certificates at those URLs, in PEM [default: the system's]
     #[arg(long, env = "MUSTER_TLS_CA")]
     pub tls_ca: Option<PathBuf>,
@@ -71,7 +74,7 @@ pub struct Target {
 /// How to get to the services.
 pub enum Route {
     /// At URLs, in the order of [`ApiService`].
-    Direct(Box<[Option<Uri>; 4]>),
+    Direct(Box<[Option<Uri>; 5]>),
     /// Through the API server.
     Installed(Box<Installed>),
 }
@@ -95,7 +98,13 @@ impl Target {
             namespace: namespace.to_owned(),
         };
         let names_cluster = self.context.is_some() || self.kubeconfig.is_some() || self.install_namespace.is_some();
-        let mut urls = [None, self.workers_url.clone(), self.builds_url.clone(), self.machines_url.clone()];
+        let mut urls = [
+            None,
+            self.workers_url.clone(),
+            self.builds_url.clone(),
+            self.machines_url.clone(),
+            self.findings_url.clone(),
+        ];
         for (url, port) in urls.iter_mut().zip(7400..).filter(|_| self.local) {
             url.get_or_insert(format!("http://127.0.0.1:{port}").parse()?);
         }
@@ -154,6 +163,9 @@ impl Target {
 
     /// Whether Muster is given by its address.
     pub(crate) fn has_address(&self) -> bool {
-        self.local || [&self.workers_url, &self.builds_url, &self.machines_url].iter().any(|url| url.is_some())
+        self.local
+            || [&self.workers_url, &self.builds_url, &self.machines_url, &self.findings_url]
+                .iter()
+                .any(|url| url.is_some())
     }
 }

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
-use muster_api::{Time, v1::*};
+use muster_api::{Time, error::Fault, v1::*};
+use muster_gateway::Transport;
 use muster_model::kinds::{AnyRecord, ApiService, Record, ready_count};
 
 use crate::{
@@ -41,13 +42,21 @@ pub(super) async fn ask_all(
             match service {
                 ApiService::Builds => builds(session, namespace, since, period).await,
                 ApiService::Workers => workers(session, namespace).await,
+                ApiService::Findings => Ok(Answer::default()),
                 _ => machines(session, namespace).await,
             }
         };
         let answer = tokio::try_join!(session.call(service, "ListProblems", request), totals);
         (service, answer.map(|(listed, totals)| Answer { listed, ..totals }))
     };
-    join_all([ApiService::Builds, ApiService::Workers, ApiService::Machines].map(ask)).await
+    let findings = session.has(ApiService::Findings).then_some(ApiService::Findings);
+    let services = [ApiService::Builds, ApiService::Workers, ApiService::Machines].into_iter().chain(findings);
+    let mut answers = join_all(services.map(ask)).await;
+    // Findings only group the other problems, so a caller with no right to them misses nothing.
+    let is_denied =
+        |answer: &Result<_, CallError>| answer.as_ref().is_err_and(|it| it.fault() == Some(Fault::PermissionDenied));
+    answers.retain(|(service, answer)| *service != ApiService::Findings || !is_denied(answer));
+    answers
 }
 
 async fn builds(session: &Session, namespace: &str, since: Time, period: Duration) -> Result<Answer, CallError> {

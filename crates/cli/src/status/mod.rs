@@ -6,6 +6,8 @@ mod screen;
 
 use std::{process::ExitCode, time::Duration};
 
+use muster_model::kinds::ApiService;
+
 #[cfg(test)]
 pub(crate) use self::answer::Answer;
 pub(crate) use self::{
@@ -44,8 +46,10 @@ impl Status {
     pub(crate) async fn run(&self) -> anyhow::Result<ExitCode> {
         let (session, namespace) = (Session::open(&self.target).await?, self.scope.given());
         let mut answers = answer::ask_all(&session, namespace, now(), self.since).await;
-        let failures = answers.iter().filter(|(_, answer)| answer.is_err()).count();
-        if failures == answers.len() {
+        // The picture is whole without findings.
+        let failures =
+            answers.iter().filter(|(service, answer)| *service != ApiService::Findings && answer.is_err()).count();
+        if answers.iter().all(|(_, answer)| answer.is_err()) {
             answers.remove(0).1?;
         }
         let within = if namespace.is_empty() { String::new() } else { format!(", namespace {namespace}") };

@@ -8,7 +8,7 @@ use muster_api::{
 };
 use muster_model::{
     Kind,
-    kinds::{ApiService, Builds, arrange_problems},
+    kinds::{ApiService, Builds, fold_into_findings},
 };
 use serde_json::{Value, json};
 
@@ -49,7 +49,7 @@ impl Survey {
             problems.retain(|problem| !is_same_cause(&problem.cause, &own.cause));
             problems.push(own);
         }
-        arrange_problems(&mut problems);
+        fold_into_findings(&mut problems);
         problems
     }
 

@@ -13,6 +13,11 @@ use muster_api::{
 
 use crate::feed;
 
+/// The link of every entry in a queue.
+pub(crate) const QUEUE_LINK: &str = "queue";
+/// How the link that gives an entry's place in a queue begins.
+pub(crate) const QUEUE_PLACE_PREFIX: &str = "queue/";
+
 /// An id or a link, cheap to copy.
 type Name = Arc<str>;
 

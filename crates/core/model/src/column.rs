@@ -61,12 +61,12 @@ impl Outlook {
     /// The outlook of a phase or a health verdict.
     pub fn of(state: &str) -> Self {
         match state {
-            "SUCCEEDED" | "READY" | "HEALTHY" | "AVAILABLE" | "ACTIVE" | "COMPLETE" => Self::Good,
-            "FAILED" | "LOST" | "UNHEALTHY" | "DEGRADED" | "UNREADY" | "STALLED" => Self::Bad,
+            "SUCCEEDED" | "READY" | "HEALTHY" | "AVAILABLE" | "ACTIVE" | "COMPLETE" | "DELIVERED" => Self::Good,
+            "FAILED" | "LOST" | "UNHEALTHY" | "DEGRADED" | "UNREADY" | "STALLED" | "OPEN" => Self::Bad,
             "PENDING" | "SUSPENDED" | "STARTING" | "STOPPING" | "SUSPECT" | "UNKNOWN" | "INITIALIZING" | "WAITING"
             | "PROVISIONING" | "PROVISIONED" | "DELETING" | "UNAVAILABLE" | "PAUSED" => Self::Waiting,
             "CANCELLED" | "SUPERSEDED" | "FINISHED" | "SKIPPED" | "STOPPED" | "DELETED" | "QUEUED" | "SIDECAR"
-            | "ROLLED_BACK" => Self::Over,
+            | "ROLLED_BACK" | "RESOLVED" => Self::Over,
             _ => Self::Working,
         }
     }

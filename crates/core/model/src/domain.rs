@@ -5,7 +5,11 @@ use std::{fmt, hash::Hash};
 use muster_api::store::{Entry, EventState};
 use prost::Message;
 
-use crate::{Decision, Kind, ObjectState, Observed, View, cache::digest, events};
+use crate::{
+    Decision, Kind, Memo, ObjectState, Observed, View,
+    cache::{QUEUE_LINK, QUEUE_PLACE_PREFIX, digest},
+    events,
+};
 
 /// A set of rules over records and observations.
 pub trait Domain: Send + Sync + 'static {
@@ -13,6 +17,9 @@ pub trait Domain: Send + Sync + 'static {
     type Key: Clone + Ord + fmt::Debug + Send + Sync + 'static;
     /// A change to the cluster. It carries all the data that it needs, because performing it reads nothing.
     type Effect: Clone + PartialEq + fmt::Debug + Send + Sync + 'static;
+
+    /// How many keys may perform their effects at once.
+    const CONCURRENT_EFFECTS: usize = 16;
 
     /// The kinds that the rules read.
     fn follows(&self) -> Vec<Follow<Self::Key>>;
@@ -46,6 +53,8 @@ pub struct Route<K> {
     pub summary: u64,
     /// True if the entry is not cached.
     pub is_idle: bool,
+    /// True if the entry is in its kind's [queue](Self::queued).
+    is_queued: bool,
 }
 
 impl<K> Default for Route<K> {
@@ -57,7 +66,7 @@ impl<K> Default for Route<K> {
 impl<K> Route<K> {
     /// An entry that gives rise to these keys.
     pub fn to(keys: impl IntoIterator<Item = K>) -> Self {
-        Self { keys: keys.into_iter().collect(), links: Vec::new(), summary: 0, is_idle: false }
+        Self { keys: keys.into_iter().collect(), links: Vec::new(), summary: 0, is_idle: false, is_queued: false }
     }
 
     /// Do not cache this entry. If a rule makes a guarded read of it anyway, the rule's commit conflicts, and the loop
@@ -73,6 +82,12 @@ impl<K> Route<K> {
     #[must_use]
     pub fn summarized_by(self, part: impl Hash) -> Self {
         Self { summary: digest(part), ..self }
+    }
+
+    /// Puts the entry in its kind's queue, which is in the order of the entries' latest writes.
+    #[must_use]
+    pub fn queued(self) -> Self {
+        Self { is_queued: true, ..self }
     }
 
     /// Also lets rules find the entry by these names.
@@ -132,6 +147,11 @@ impl<K> Follow<K> {
         Self { kind: R::NAME, role: Role::Record, router: Box::new(router) }
     }
 
+    /// Follows a kind of memo.
+    pub fn memos<M: Memo>(route: impl Fn(&M) -> Route<K> + Send + Sync + 'static) -> Self {
+        Self { kind: M::KIND, role: Role::Record, router: Box::new(move |body| Some(route(&M::decode(body).ok()?))) }
+    }
+
     /// Follows a kind of [note].
     pub fn notes(kind: &'static str) -> Self {
         Self { kind, role: Role::Record, router: Box::new(|_| None) }
@@ -143,8 +163,18 @@ impl<K> Follow<K> {
         Self { role: Role::Detail, ..self }
     }
 
-    /// The route of an entry with this body.
-    pub fn route(&self, body: &[u8]) -> Route<K> {
-        (self.router)(body).unwrap_or_default()
+    /// Says that others write this kind, and that the domain's records are stale without it.
+    #[must_use]
+    pub fn as_evidence(self) -> Self {
+        Self { role: Role::Evidence, ..self }
+    }
+
+    /// The route of an entry.
+    pub fn route(&self, entry: &Entry) -> Route<K> {
+        let mut route = (self.router)(&entry.body).unwrap_or_default();
+        if route.is_queued {
+            route.links.extend([QUEUE_LINK.to_owned(), format!("{QUEUE_PLACE_PREFIX}{:020}", entry.revision)]);
+        }
+        route
     }
 }

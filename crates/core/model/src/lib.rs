@@ -13,10 +13,12 @@ pub mod history;
 pub mod host;
 pub mod kinds;
 pub mod marks;
+mod memo;
 mod observed;
 mod proof;
 mod reason;
 mod record;
+pub mod signal;
 pub mod span;
 pub mod steps;
 mod target;
@@ -30,12 +32,13 @@ pub use cache::{Cache, Topic};
 pub use decision::{Decision, note};
 pub use domain::{Domain, Follow, Role, Route};
 pub use effect::{EffectError, Failure};
+pub use memo::{Memo, memo_id};
 pub use observed::{BUILT_IN, CLUSTER_API, KARPENTER, Loss, OPENSHIFT, ObjectState, Observed, Seen};
 pub use proof::Proof;
 pub use reason::TrackingReason;
 pub use record::{
     Field, Header, HeaderMut, Judged, Kind, PROBLEM_FIELD, Settable, UNNAMED, Update, fields_of, set_condition,
-    to_write,
+    signal_between, to_write,
 };
 pub use target::Target;
 pub use track::{Scope, derived_uid, track, tracked_uid};

@@ -18,3 +18,7 @@ pub const DRAINED_ANNOTATION: &str = "muster.dev/drained";
 pub const CLAIM_API_VERSION: &str = "muster.dev/v1";
 /// An annotation whose value `false` keeps Muster from storing the logs of a pod, or of all the pods of a workload.
 pub const CAPTURE_LOGS_ANNOTATION: &str = "muster.dev/capture-logs";
+/// An annotation whose value says how often Muster runs a build again that the cluster broke.
+pub const RETRY_ANNOTATION: &str = "muster.dev/retry-infrastructure";
+/// The annotation on Muster's copy of a Job or a run. Its value is the uid of the build that the copy repeats.
+pub const RETRY_OF_ANNOTATION: &str = "muster.dev/retry-of";

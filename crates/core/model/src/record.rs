@@ -13,6 +13,7 @@ use prost::Message;
 
 use crate::{
     column::{Columns, Shown},
+    signal::{Signal, Trouble},
     span,
     trailer::Trailer,
 };
@@ -60,9 +61,21 @@ pub trait Kind: Send + Sync + 'static {
         Filter::default()
     }
 
+    /// The records that a list or a watch of all namespaces shows. The default is all.
+    fn listed_across_namespaces() -> Option<Filter> {
+        None
+    }
+
     /// Why the record needs attention, if it does. The API, the CLI, metrics and dashboards all use this answer.
     fn problem(_record: &Self::Record) -> Option<Problem> {
         None
+    }
+
+    /// What the findings service hears of the record's state. `None` if it should hear nothing yet.
+    ///
+    /// The default tells of the worst problem of a live record.
+    fn signal(record: &Self::Record) -> Option<Signal> {
+        Some(Signal { trouble: live_trouble::<Self>(record), ..Signal::default() })
     }
 
     /// How much attention the record's state deserves on the timeline.
@@ -172,7 +185,7 @@ impl Header<'_> {
 pub const PROBLEM_FIELD: &str = "problem";
 
 /// The problems of a record that has not ended: its kind's own, and Muster's failure to keep it up to date.
-pub(crate) fn live_problems<K: Kind>(record: &K::Record) -> Vec<Problem> {
+pub(crate) fn live_problems<K: Kind + ?Sized>(record: &K::Record) -> Vec<Problem> {
     if K::is_ended(record) {
         return Vec::new();
     }
@@ -184,6 +197,29 @@ pub(crate) fn live_problems<K: Kind>(record: &K::Record) -> Vec<Problem> {
     });
     let with_node = |problem| Problem { node: K::node(record).to_owned(), ..problem };
     stuck.into_iter().chain(K::problem(record)).map(with_node).collect()
+}
+
+/// The worst problem of a live record.
+pub(crate) fn live_trouble<K: Kind + ?Sized>(record: &K::Record) -> Option<Trouble> {
+    let worst = live_problems::<K>(record).into_iter().max_by_key(Problem::severity)?;
+    Some(Trouble::of(worst, K::header(record).reason))
+}
+
+/// The signal that commits with a change of a record, if the change is notable.
+pub fn signal_between<K: Kind>(before: Option<&K::Record>, after: &K::Record) -> Option<Signal> {
+    let signal = K::signal(after).filter(|signal| signal.is_notable_after(before.and_then(K::signal).as_ref()))?;
+    let header = K::header(after);
+    Some(Signal {
+        id: header.uid.to_owned(),
+        kind: K::NAME.to_owned(),
+        namespace: header.namespace.to_owned(),
+        name: header.shown_name().to_owned(),
+        labels: header.labels.clone(),
+        create_time: header.create_time,
+        node: K::node(after).to_owned(),
+        pool_uid: K::pool_uid(after).to_owned(),
+        ..signal
+    })
 }
 
 /// TROUBLE for a record that has a problem, and otherwise ROUTINE.

@@ -8,6 +8,7 @@
 
 mod events;
 mod fold;
+mod keyed_hash;
 mod nulls;
 mod object;
 mod selector;

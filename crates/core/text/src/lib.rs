@@ -3,6 +3,7 @@
 //! It depends on no other crate of Muster.
 
 mod duration;
+pub mod file;
 
 pub use duration::{brief, parse_duration, parse_duration_between, show_duration};
 

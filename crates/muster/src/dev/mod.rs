@@ -126,7 +126,13 @@ async fn note(settings: &Settings, wiring: &Wiring, replicas: &[Replica]) -> any
         Some(path) => format!("--kubeconfig {}", welcome::quoted(path)),
         None => format!("--context {}", welcome::quoted(settings.context.as_deref().unwrap_or_default().as_ref())),
     };
-    let services = [Service::StateStore, Service::WorkerRegistry, Service::BuildTracker, Service::MachineHealth];
+    let services = [
+        Service::StateStore,
+        Service::WorkerRegistry,
+        Service::BuildTracker,
+        Service::MachineHealth,
+        Service::Findings,
+    ];
     let services = services.map(|service| replicas[service as usize].grpc.url());
     Ok(Note { api_server: target.api_server().await?, flag, services })
 }

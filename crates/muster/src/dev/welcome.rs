@@ -36,6 +36,7 @@ pub async fn print(
     text += &format!("Ask it, from another terminal:\n  {muster} status\n  {muster} get builds -A\n");
     if has_demo {
         text += &format!("  {muster} explain build unit-tests-1\n  {muster} logs build unit-tests-1\n");
+        text += &format!("  {muster} get findings\n");
     }
     text += "\nOr call its API:\n";
     text += &format!("  curl {pages_url}/v1/problems\n");

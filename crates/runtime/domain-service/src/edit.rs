@@ -13,7 +13,7 @@ use muster_auth::Caller;
 use muster_model::{
     Kind, derived_uid,
     history::{self, StoredRecord},
-    to_write,
+    signal_between, to_write,
 };
 use muster_store_client::{Backoff, Store, transaction};
 use muster_text::{clip, path};
@@ -177,6 +177,7 @@ impl Edit {
                 Some(self.now),
             );
             self.writes.push(write);
+            self.writes.extend(signal_between::<K>(before.as_ref(), &record).map(|signal| signal.send()));
         }
         Ok(())
     }

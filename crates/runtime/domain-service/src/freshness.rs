@@ -3,13 +3,15 @@
 //! It is judged from what the reconciler last reported, not from the feeds themselves, so that records also go stale
 //! when the watcher is well and the reconciler is not.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use muster_api::{
     Time,
     store::{Feed, GetLeaseResponse, ReconcilerReport},
     v1::{Condition, Freshness, Selection},
 };
+use muster_model::signal::SIGNAL;
+use muster_observe::SOURCES;
 use muster_text::as_sentence;
 use prost::Message;
 
@@ -28,9 +30,24 @@ pub(crate) struct Gauge {
 }
 
 impl Gauge {
+    /// The gauge of another service, which has named the kinds that it needs in its lease. `None` if it never has.
+    pub(crate) fn of_other(name: &'static str, lease: &GetLeaseResponse, stale_after: Duration) -> Option<Self> {
+        let required = report(lease).required_kinds;
+        let states = SOURCES.iter().map(|source| source.stored_kind);
+        let kinds: BTreeSet<_> = states.filter(|kind| required.iter().any(|required| required == kind)).collect();
+        let (details, selection) = Default::default();
+        (!kinds.is_empty()).then(|| Self {
+            lease: name,
+            kinds: kinds.into_iter().collect(),
+            details,
+            stale_after,
+            selection,
+        })
+    }
+
     /// The freshness of the records in `namespace`, or in all if that is empty.
     pub(crate) fn read(&self, lease: &GetLeaseResponse, namespace: &str) -> Freshness {
-        let (ReconcilerReport { feeds, pause }, now) = (report(lease), lease.now.unwrap_or_default());
+        let (ReconcilerReport { feeds, pause, .. }, now) = (report(lease), lease.now.unwrap_or_default());
         let is_stale = |through: Option<Time>| through.is_none_or(|through| now.since(through) > self.stale_after);
 
         let conditions = conditions(&lease.write_failure, &pause);
@@ -46,6 +63,7 @@ impl Gauge {
                 proofs.push(None);
                 problems.push(match of_kind().next() {
                     Some(_) => format!("{kind}s in {namespace} are not watched; see MUSTER_NAMESPACES."),
+                    None if *kind == SIGNAL => "Muster has not looked for findings yet.".to_owned(),
                     None => format!("{kind}s have not been listed yet; is the kube-watcher running?"),
                 });
             }
@@ -134,7 +152,7 @@ mod tests {
     }
 
     fn read(feeds: &[Feed], namespace: &str) -> Freshness {
-        let report = ReconcilerReport { feeds: feeds.to_vec(), pause: String::new() }.encode_to_vec().into();
+        let report = ReconcilerReport { feeds: feeds.to_vec(), ..ReconcilerReport::default() }.encode_to_vec().into();
         let lease = GetLeaseResponse {
             holder: "me".into(),
             progress: Some(Progress { settled_revision: 1, report }),

@@ -46,9 +46,23 @@ impl ManagedScope {
     pub async fn new<const PORT: u16, const ADMIN_PORT: u16>(
         settings: &Settings<PORT, ADMIN_PORT>,
     ) -> anyhow::Result<Self> {
+        Self::writing_elsewhere_too(settings, false).await
+    }
+
+    /// The same, but it also reads the kubeconfig if the service `writes_elsewhere`, outside the managed namespaces.
+    pub async fn writing_elsewhere_too<const PORT: u16, const ADMIN_PORT: u16>(
+        settings: &Settings<PORT, ADMIN_PORT>,
+        writes_elsewhere: bool,
+    ) -> anyhow::Result<Self> {
         let namespaces: Arc<[String]> = settings.manage.manage_namespaces.0.clone().into();
-        let cluster = if namespaces.is_empty() { None } else { Some(Cluster::connect(&settings.kubernetes).await?) };
+        let writes = writes_elsewhere || !namespaces.is_empty();
+        let cluster = if writes { Some(Cluster::connect(&settings.kubernetes).await?) } else { None };
         Ok(Self::over(namespaces, cluster, Store::new(&settings.store)?))
+    }
+
+    /// The scope of a service that never writes to Kubernetes.
+    pub fn none<const PORT: u16, const ADMIN_PORT: u16>(settings: &Settings<PORT, ADMIN_PORT>) -> anyhow::Result<Self> {
+        Ok(Self::over(Arc::default(), None, Store::new(&settings.store)?))
     }
 
     /// Manages these namespaces of a cluster, whose records are in `store`.

@@ -92,7 +92,7 @@ impl RecordMetrics {
     pub(crate) fn new(reader: Reader, holder: String) -> Self {
         let mut counts = Vec::<Count>::new();
         for kind in kinds::of_service(reader.gauge.lease) {
-            counts.push(Box::new(|store, now, _| by_reason(store, kind.name, now).boxed()));
+            counts.push(Box::new(|store, now, _| by_reason(store, kind, now).boxed()));
             counts.push(Box::new(|store, _, staleness| by_severity(store, kind, staleness).boxed()));
         }
         Self { reader, holder, counts }
@@ -195,7 +195,8 @@ async fn by_severity(store: Store, kind: &kinds::KindInfo, staleness: Staleness)
     Ok(problems::SEVERITIES.map(|severity| PROBLEMS.at([kind.name, severity.as_str_name()], count(severity))).into())
 }
 
-async fn by_reason(store: Store, kind: &'static str, now: Time) -> Result<Vec<Reading>, Status> {
+async fn by_reason(store: Store, info: &kinds::KindInfo, now: Time) -> Result<Vec<Reading>, Status> {
+    let (kind, listed) = (info.name, (info.listed_across_namespaces)());
     let lately = Filter::field("update_time", Operator::Greater, now - Duration::from_secs(3600));
     let filters = [
         None,
@@ -203,7 +204,7 @@ async fn by_reason(store: Store, kind: &'static str, now: Time) -> Result<Vec<Re
         Some(Filter::equal("reconcile_error", "").negated()),
     ];
     let measures = filters.map(|filter| Measure { filter, function: None }).into();
-    let groups = groups(store, kind, None, &["phase", "reason"], measures).await?;
+    let groups = groups(store, kind, listed, &["phase", "reason"], measures).await?;
 
     let sum = |measure: usize| groups.iter().map(|(_, figures)| figures[measure]).sum::<i64>() as f64;
     let records = groups.iter().enumerate().map(|(rank, (key, figures))| {

@@ -61,7 +61,8 @@ pub(crate) async fn read(
     let mut room = limit;
     // Errors are read first, so that a flood of warnings cannot hide one.
     for severity in SEVERITIES {
-        let filter = in_namespace(namespace, Filter::equal(PROBLEM_FIELD, severity.as_str_name()))?;
+        let of_severity = Filter::equal(PROBLEM_FIELD, severity.as_str_name());
+        let filter = in_namespace(namespace, of_severity, (kind.listed_across_namespaces)())?;
         let found = newest(store, kind.name, filter, room.max(1)).await?;
         for entry in found.entries.iter().take(room) {
             let mut record = (kind.decode)(&entry.body).map_err(|error| unreadable(entry, &error))?;

@@ -15,7 +15,7 @@ use muster_api::{
 };
 use muster_auth::Caller;
 use muster_causes::CauseRule;
-use muster_model::{Kind, feed::GAP, kept_events};
+use muster_model::{Kind, feed::GAP, kept_events, kinds::ApiService};
 use muster_store_client::{Store, to_store_error};
 use muster_text::path;
 use tonic::Status;
@@ -110,7 +110,8 @@ impl<K: Kind> Records<K> {
         filter: Filter,
         limit: usize,
     ) -> Result<(Vec<K::Record>, bool), Status> {
-        let found = newest(&self.store_of(cluster)?, K::NAME, in_namespace(namespace, filter)?, limit).await?;
+        let filter = in_namespace(namespace, filter, K::listed_across_namespaces())?;
+        let found = newest(&self.store_of(cluster)?, K::NAME, filter, limit).await?;
         Ok((found.entries.iter().map(decode).collect::<Result<_, _>>()?, found.next.is_some()))
     }
 
@@ -202,6 +203,17 @@ impl Reader {
     /// How fresh the records in `namespace` are.
     pub async fn freshness(&self, cluster: &str, namespace: &str) -> Result<Freshness, Status> {
         Ok(self.gauge.read(&self.lease(cluster).await?, namespace))
+    }
+
+    /// How fresh the records of another service are. `None` if that service has never run.
+    pub async fn freshness_of(&self, service: ApiService) -> Result<Option<Freshness>, Status> {
+        let lease = self.store.lease(service.name()).await?;
+        Ok(Gauge::of_other(service.name(), &lease, self.gauge.stale_after).map(|gauge| gauge.read(&lease, "")))
+    }
+
+    /// Where the pages are. Empty if that is not known.
+    pub fn public_url(&self) -> &str {
+        &self.public_url
     }
 
     /// The reconciler's lease, whose report says how far each feed is confirmed.

@@ -56,17 +56,26 @@ pub(crate) fn page_size(requested: i32) -> Result<i32, Status> {
     }
 }
 
-/// Narrows a filter to one namespace, unless that is empty.
-pub(crate) fn in_namespace(namespace: &str, filter: Filter) -> Result<Filter, Status> {
+/// Narrows a filter to one namespace. If `namespace` is empty, it is narrowed by `across_namespaces` instead.
+pub(crate) fn in_namespace(
+    namespace: &str,
+    filter: Filter,
+    across_namespaces: Option<Filter>,
+) -> Result<Filter, Status> {
     check_name("namespace", namespace, 63)?;
-    Ok(if namespace.is_empty() { filter } else { Filter::all([Filter::equal("namespace", namespace), filter]) })
+    let scope = if namespace.is_empty() { across_namespaces } else { Some(Filter::equal("namespace", namespace)) };
+    Ok(match scope {
+        Some(scope) => Filter::all([scope, filter]),
+        None => filter,
+    })
 }
 
 /// The query for the records of a kind in `namespace` that match a caller's `filter`.
 pub(crate) fn query<K: Kind>(namespace: &str, filter: &str) -> Result<Query, Status> {
     let filter = muster_filter::parse(filter, &fields_of::<K>())
         .map_err(|error| Fault::InvalidFilter.in_field("filter", error.to_string()))?;
-    let filter = in_namespace(namespace, Filter::all([filter].into_iter().chain(hide_deleted::<K>())))?;
+    let filter = Filter::all([filter].into_iter().chain(hide_deleted::<K>()));
+    let filter = in_namespace(namespace, filter, K::listed_across_namespaces())?;
     Ok(Query { kind: K::NAME.to_owned(), filter: Some(filter) })
 }
 

@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use muster_api::{
     store::{Filter, InterruptLeaseRequest},
     v1::Selection,
 };
 use muster_auth::{AllowedCallers, Gate};
-use muster_model::{Domain, EffectError, Judged, Kind, Role};
+use muster_model::{Domain, EffectError, Judged, Kind, Role, signal::SIGNAL};
 use muster_reconcile::{MarkStorage, Performer, lead};
 use muster_server::{Grpc, GrpcService, Process};
 use muster_store_client::{Election, Store, Term};
@@ -33,6 +33,7 @@ pub struct Service {
     election: Election,
     lead: Lead,
     takes_heartbeats: bool,
+    beside: Option<BoxFuture<'static, ()>>,
 }
 
 impl Service {
@@ -47,33 +48,60 @@ impl Service {
     where
         F: Future<Output = Result<(), EffectError>> + Send + 'static,
     {
-        let of_role =
-            |role| domain.follows().iter().filter(|follow| follow.role == role).map(|follow| follow.kind).collect();
-        let gauge = Gauge {
-            lease: name,
-            kinds: of_role(Role::Evidence),
-            details: of_role(Role::Detail),
-            stale_after: settings.stale_after,
-            selection: Selection::default(),
-        };
+        let scope = managed_scope.clone();
+        let performer = move |effect| perform(scope.clone(), effect).map_ok(|()| Vec::new()).boxed();
+        let reader = reader_of(name, settings, managed_scope, &domain);
+        Self::with_performer(reader, settings, managed_scope, domain, Arc::new(performer))
+    }
+
+    /// The read API of a domain whose records follow from other services' records. They may be twice as old as those
+    /// before they count as stale.
+    pub fn reader_of_second_hand<const PORT: u16, const ADMIN_PORT: u16>(
+        name: &'static str,
+        settings: &Settings<PORT, ADMIN_PORT>,
+        managed_scope: &ManagedScope,
+        domain: &impl Domain,
+    ) -> Reader {
+        let mut reader = reader_of(name, settings, managed_scope, domain);
+        reader.gauge.stale_after *= 2;
+        reader
+    }
+
+    /// The service that `reader` reads, for effects that need more than the managed scope, or that return writes.
+    pub fn with_performer<D: Domain, const PORT: u16, const ADMIN_PORT: u16>(
+        reader: Reader,
+        settings: &Settings<PORT, ADMIN_PORT>,
+        managed_scope: &ManagedScope,
+        domain: D,
+        performer: Performer<D::Effect>,
+    ) -> Self {
+        let (gauge, name) = (&reader.gauge, reader.gauge.lease);
         let follows = gauge.kinds.iter().chain(&*gauge.details).map(ToString::to_string).collect();
         let election = Election::new(managed_scope.store.clone(), name, follows, &settings.lease);
         let holder = election.holder().to_owned();
-        let public_url = settings.public_url.as_deref().unwrap_or_default().into();
-        let metrics = RecordMetrics::new(Reader { store: managed_scope.store.clone(), gauge, public_url }, holder);
+        let metrics = RecordMetrics::new(reader, holder);
 
         let keeper = EffectsLease::new(managed_scope, name, settings.effects_lease.clone());
         let keeper = keeper.map(|lease| Arc::new(lease) as Arc<dyn MarkStorage>);
         let takes_heartbeats = domain.listens_to().is_some();
-        let (domain, managed_scope) = (Arc::new(domain), managed_scope.clone());
-        let performer: Performer<D::Effect> = Arc::new(move |effect| perform(managed_scope.clone(), effect).boxed());
+        let domain = Arc::new(domain);
         let lead = Box::new(move |term| lead(name, term, domain.clone(), performer.clone(), keeper.clone()).boxed());
-        Self { metrics, election, lead, takes_heartbeats }
+        Self { metrics, election, lead, takes_heartbeats, beside: None }
     }
 
     /// Makes the service's answers name its label selectors. Call this before [`Self::reader`].
     pub fn report_selectors(&mut self, selection: Selection) {
         self.metrics.reader.gauge.selection = selection;
+    }
+
+    /// Runs `work` for as long as the service is served.
+    pub fn run_beside(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.beside = Some(work.boxed());
+    }
+
+    /// This replica's name as a holder of the lease.
+    pub fn holder(&self) -> &str {
+        self.election.holder()
     }
 
     /// The read API of the domain's records.
@@ -115,6 +143,9 @@ impl Service {
         if self.takes_heartbeats {
             process.spawn_until_shutdown("outage reporter", report_outages(gate, store, name));
         }
+        if let Some(work) = self.beside {
+            process.spawn_until_shutdown("background work", work.map(Ok));
+        }
         let readiness = process.readiness();
         let election = self.election.monitored(move |state| readiness.set_from_store(state));
         process.spawn("reconciler", lead_whenever_elected(election, self.lead, process.shutdown()).map(Ok));
@@ -124,15 +155,35 @@ impl Service {
     }
 }
 
+fn reader_of<const PORT: u16, const ADMIN_PORT: u16>(
+    name: &'static str,
+    settings: &Settings<PORT, ADMIN_PORT>,
+    managed_scope: &ManagedScope,
+    domain: &impl Domain,
+) -> Reader {
+    let of_role =
+        |role| domain.follows().iter().filter(|follow| follow.role == role).map(|follow| follow.kind).collect();
+    let gauge = Gauge {
+        lease: name,
+        kinds: of_role(Role::Evidence),
+        details: of_role(Role::Detail),
+        stale_after: settings.stale_after,
+        selection: Selection::default(),
+    };
+    let public_url = settings.public_url.as_deref().unwrap_or_default().into();
+    Reader { store: managed_scope.store.clone(), gauge, public_url }
+}
+
 async fn lead_whenever_elected(election: Election, lead: Lead, shutdown: CancellationToken) {
     while !shutdown.is_cancelled() {
         election.serve_one_term(&shutdown, &lead).await;
     }
 }
 
-/// The kinds of entry that a domain writes.
+/// The kinds of entry that a domain writes: its own, and the signals of its records.
 pub fn kinds_of(domain: &impl Domain) -> Vec<&'static str> {
-    domain.follows().iter().filter(|follow| follow.role == Role::Record).map(|follow| follow.kind).collect()
+    let own = domain.follows().into_iter().filter(|follow| follow.role == Role::Record);
+    own.map(|follow| follow.kind).chain([SIGNAL]).collect()
 }
 
 /// Tells the store whenever a caller is refused because Kubernetes could not authenticate it.

@@ -123,6 +123,11 @@ impl<D: Domain> Engine<D> {
         self.mirror.cache.feeds.values().cloned().collect()
     }
 
+    /// The kinds without whose feeds the domain's records are stale.
+    pub fn required_kinds(&self) -> Vec<String> {
+        self.mirror.required_kinds().map(str::to_owned).collect()
+    }
+
     /// How many entries and keys are held in memory.
     pub fn size(&self) -> usize {
         self.mirror.cache.size() + self.agenda.size() + self.retries.len() + self.holds.len()

@@ -15,7 +15,9 @@ use muster_api::{
     Time,
     error::Fault,
     limits::{BATCH_ITEMS, TRANSACTION_BYTES},
-    store::{EffectMark, Feed, Key, Progress, ReconcilerReport, Transaction, WatchResponse, commit_response::Outcome},
+    store::{
+        EffectMark, Feed, Key, Progress, ReconcilerReport, Transaction, WatchResponse, Write, commit_response::Outcome,
+    },
 };
 use muster_model::{Domain, EffectError};
 use muster_store_client::{Term, transaction};
@@ -44,15 +46,14 @@ const KEYS_PER_BATCH: usize = 250;
 /// The least time between two fetches of heartbeats. Fetches also overlap by this much, because a heartbeat becomes
 /// visible a moment after its timestamp.
 const BEAT_FETCH_INTERVAL: Duration = Duration::from_secs(2);
-const CONCURRENT_EFFECTS: usize = 16;
 
 static LAG: LazyLock<Timings<1>> = LazyLock::new(|| {
     let help = "Time from a change until the decision on it is stored";
     Timings::new("reconcile_lag_seconds", ["component"], LATENCY, help)
 });
 
-/// Performs one effect.
-pub type Performer<E> = Arc<dyn Fn(E) -> BoxFuture<'static, Result<(), EffectError>> + Send + Sync>;
+/// Performs one effect. It may return writes, such as a receipt, which are then committed under the lease.
+pub type Performer<E> = Arc<dyn Fn(E) -> BoxFuture<'static, Result<Vec<Write>, EffectError>> + Send + Sync>;
 
 /// Reconciles a domain until the term must end, and returns why. `component` labels the metrics. `storage` is `None`
 /// for a service that manages nothing.
@@ -77,7 +78,7 @@ pub async fn lead<D: Domain>(
         permission,
         performer,
         effects: JoinSet::new(),
-        effect_permits: Arc::new(Semaphore::new(CONCURRENT_EFFECTS)),
+        effect_permits: Arc::new(Semaphore::new(D::CONCURRENT_EFFECTS)),
         unreported: None,
         beats_fetched_at: None,
     };
@@ -245,6 +246,7 @@ impl<D: Domain> Leader<D> {
             State::NotNeeded => None,
         };
         let (performer, effect_permits) = (self.performer.clone(), self.effect_permits.clone());
+        let term = self.term.clone();
         let effects = async move {
             let _permit = effect_permits.acquire().await;
             if let Some((in_cluster, mark)) = in_cluster.zip(mark)
@@ -254,7 +256,7 @@ impl<D: Domain> Leader<D> {
             }
             for effect in proposal.effects {
                 let span = spans::effect(&effect);
-                if let Err(error) = performer(effect).instrument(span.clone()).await {
+                if let Err(error) = store_writes(&term, performer(effect)).instrument(span.clone()).await {
                     trace::fail(&span, if error.permanent { "refused" } else { "failed" }, &error.message);
                     return (proposal.key, Err(error));
                 }
@@ -284,8 +286,22 @@ impl<D: Domain> Leader<D> {
             self.unreported = Some((revision, self.engine.feeds()));
         }
         if let Some((_, feeds)) = self.unreported.take_if(|(at, _)| Some(*at) <= self.engine.decided_through()) {
-            let report = ReconcilerReport { feeds, pause: self.permission.pause().unwrap_or_default().to_owned() };
+            let pause = self.permission.pause().unwrap_or_default().to_owned();
+            let report = ReconcilerReport { feeds, pause, required_kinds: self.engine.required_kinds() };
             self.term.report(Progress { settled_revision, report: report.encode_to_vec().into() });
         }
     }
+}
+
+/// Waits for an effect, and commits the writes that it returns.
+async fn store_writes(
+    term: &Term,
+    effect: impl Future<Output = Result<Vec<Write>, EffectError>>,
+) -> Result<(), EffectError> {
+    let writes = effect.await?;
+    if writes.is_empty() {
+        return Ok(());
+    }
+    let committed = term.commit(vec![transaction(Vec::new(), writes)]).await;
+    committed.map(drop).map_err(|status| EffectError { message: status.message().to_owned(), permanent: false })
 }

@@ -6,7 +6,7 @@ use muster_api::{
     Time,
     store::{Entry, Feed, Key},
 };
-use muster_model::{Cache, Follow, Role, Topic, feed::FEED};
+use muster_model::{Cache, Follow, Role, Topic, feed::FEED, signal::SIGNAL_FEED};
 use prost::Message;
 
 /// Whom a change to the cache may make due.
@@ -43,6 +43,11 @@ impl<K> Mirror<K> {
         self.follows.iter().map(|follow| follow.kind).chain([FEED]).map(str::to_owned).collect()
     }
 
+    /// The kinds without whose feeds the domain's records are stale.
+    pub(crate) fn required_kinds(&self) -> impl Iterator<Item = &'static str> {
+        self.follows.iter().filter(|follow| follow.role == Role::Evidence).map(|follow| follow.kind)
+    }
+
     /// Whether an entry is the last observation of a deleted object.
     pub(crate) fn is_tombstone(&self, entry: &Entry) -> bool {
         entry.ended && self.follows.iter().any(|follow| follow.kind == entry.key().kind && follow.role != Role::Record)
@@ -57,8 +62,8 @@ impl<K> Mirror<K> {
     /// proof.
     pub(crate) fn proofs(&self) -> Vec<Option<Time>> {
         let mut proofs = Vec::new();
-        for follow in self.follows.iter().filter(|follow| follow.role == Role::Evidence) {
-            let mut feeds = self.cache.feeds.values().filter(|feed| feed.kind == follow.kind);
+        for kind in self.required_kinds() {
+            let mut feeds = self.cache.feeds.values().filter(|feed| feed.kind == kind);
             proofs.push(feeds.next().and_then(|feed| feed.confirmed_through));
             proofs.extend(feeds.map(|feed| feed.confirmed_through));
         }
@@ -69,7 +74,7 @@ impl<K> Mirror<K> {
     pub(crate) fn put(&mut self, entry: &Entry, is_needed: bool, wakeups: &mut Wakeups<K>) {
         let key = entry.key();
         self.cache.latest = self.cache.latest.max(entry.update_time);
-        if key.kind == FEED {
+        if key.kind == FEED || key.kind == SIGNAL_FEED {
             return self.put_feed(entry, wakeups);
         }
         let Some(follow) = self.follows.iter().find(|follow| follow.kind == key.kind) else { return };
@@ -78,7 +83,7 @@ impl<K> Mirror<K> {
         if cached_revision >= Some(entry.revision) {
             return;
         }
-        let route = follow.route(&entry.body);
+        let route = follow.route(entry);
         if route.is_idle && cached_revision.is_none() && !is_needed {
             return;
         }

@@ -9,7 +9,7 @@ use crate::{
     sandbox::Sandbox,
 };
 
-/// One of the five services that keep the records, in the order of their default ports.
+/// One of the services that keep records, in the order of their default admin ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 #[allow(missing_docs, reason = "each is the name of a service")]
@@ -19,12 +19,27 @@ pub enum Service {
     BuildTracker,
     MachineHealth,
     KubeWatcher,
+    Findings,
 }
 
 impl Service {
-    /// All five.
+    /// The five that are needed. The findings service is optional.
     pub const ALL: [Self; 5] =
         [Self::StateStore, Self::WorkerRegistry, Self::BuildTracker, Self::MachineHealth, Self::KubeWatcher];
+
+    /// Those five, and then the findings service.
+    pub fn with_findings() -> impl DoubleEndedIterator<Item = Self> {
+        Self::ALL.into_iter().chain([Self::Findings])
+    }
+
+    /// The default gRPC port, if the service has an API.
+    fn grpc_port(self) -> Option<u16> {
+        match self {
+            Self::KubeWatcher => None,
+            Self::Findings => Some(7404),
+            _ => Some(7400 + self as u16),
+        }
+    }
 }
 
 /// What the services of one sandbox are connected to.
@@ -57,8 +72,8 @@ pub struct Replica {
 impl Wiring {
     /// A replica that has not been started. `store` is the state-store that it talks to, unless it is one itself.
     pub fn replica(&self, service: Service, store: Option<&Replica>) -> anyhow::Result<Replica> {
-        let port = |first: u16| Port::preferring(self.interactive.then_some(first + service as u16));
-        let mut replica = self.serving(service.into(), port(7400)?, port(7410)?);
+        let port = |usual: Option<u16>| Port::preferring(usual.filter(|_| self.interactive));
+        let mut replica = self.serving(service.into(), port(service.grpc_port())?, port(Some(7410 + service as u16))?);
         let command = &mut replica.program.command;
         // Short, so that a service that was killed is soon back at work.
         command.env("MUSTER_LEASE_DURATION", "3s");
@@ -73,11 +88,13 @@ impl Wiring {
     pub fn gateway(&self, replicas: &[Replica]) -> anyhow::Result<Replica> {
         let port = |usual| Port::preferring(self.interactive.then_some(usual));
         let mut gateway = self.serving("gateway", port(7480)?, port(7416)?);
+        gateway.program.command.env("MUSTER_FINDINGS_URL", "none");
         for replica in replicas {
             let variable = match replica.name {
                 "worker-registry" => "MUSTER_WORKERS_URL",
                 "build-tracker" => "MUSTER_BUILDS_URL",
                 "machine-health" => "MUSTER_MACHINES_URL",
+                "findings" => "MUSTER_FINDINGS_URL",
                 _ => continue,
             };
             gateway.program.command.env(variable, replica.grpc.url());
@@ -110,10 +127,11 @@ impl Wiring {
         Replica { name, program, grpc, admin }
     }
 
-    /// One replica of each service, in the order of [`Service::ALL`]. None has been started.
+    /// One replica of each service, in the order of [`Service::with_findings`]. None has been started.
     pub fn replicas(&self) -> anyhow::Result<Vec<Replica>> {
         let store = self.replica(Service::StateStore, None)?;
-        let others: Vec<_> = Service::ALL[1..].iter().map(|service| self.replica(*service, Some(&store))).collect();
+        let others: Vec<_> =
+            Service::with_findings().skip(1).map(|service| self.replica(service, Some(&store))).collect();
         [Ok(store)].into_iter().chain(others).collect()
     }
 }

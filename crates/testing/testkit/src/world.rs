@@ -76,6 +76,17 @@ impl<D: Domain> World<D> {
         self
     }
 
+    /// The same, for a time that is computed.
+    pub fn set_time(&mut self, time: Time) -> &mut Self {
+        self.now = time;
+        self
+    }
+
+    /// How many entries are stored.
+    pub fn entry_count(&self) -> usize {
+        self.entries.len()
+    }
+
     /// The watch shows this version of an object.
     pub fn see(&mut self, object: &Object) -> &mut Self {
         self.fold(object, false, false)

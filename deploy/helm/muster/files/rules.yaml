@@ -42,6 +42,11 @@ managed:
     - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   machine-health:
     - {apiGroups: [metal3.io], resources: [baremetalhosts], verbs: [patch]}
+# For the build-tracker, in each namespace whose tracked builds it may run again.
+retry:
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, delete, get, patch]}
+  - {apiGroups: [argoproj.io], resources: [workflows], verbs: [create, delete, get, patch], apiVersions: [argoproj.io/v1alpha1/Workflow]}
+  - {apiGroups: [tekton.dev], resources: [pipelineruns], verbs: [create, delete, get, patch], apiVersions: [tekton.dev/v1, tekton.dev/v1beta1]}
 # In Muster's own namespace, for each service that manages anything. The chart narrows the first rule to one Lease.
 effectsLease:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, patch]}
@@ -54,7 +59,7 @@ drain:
 # What Muster's callers may do.
 viewer:
   - apiGroups: [muster.dev]
-    resources: [builddefinitions, builds, fleetstatuses, hosts, machinehealthpolicies, machines, machinesets, rollouts, schedules, workerpools, workers]
+    resources: [builddefinitions, builds, findings, fleetstatuses, hosts, machinehealthpolicies, machines, machinesets, notifications, rollouts, schedules, workerpools, workers]
     verbs: [get, list, watch]
 operator:
   - {apiGroups: [muster.dev], resources: [builddefinitions, machinehealthpolicies, machinesets], verbs: [create, delete, update]}

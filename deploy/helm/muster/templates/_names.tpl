@@ -12,6 +12,7 @@ build-tracker: {grpc: 7402, admin: 7412, public: true}
 {{- if not .Values.watch.namespaceScoped }}
 machine-health: {grpc: 7403, admin: 7413, public: true}
 {{- end }}
+findings: {grpc: 7404, admin: 7415, public: true}
 kube-watcher: {admin: 7414}
 {{- if (include "muster.gateway" . | fromYaml).enabled }}
 gateway: {web: 7480, admin: 7416}
@@ -92,4 +93,10 @@ labels:
 {{- define "muster.managed" -}}
 {{- $manage := (first .).Values.manage -}}
 {{ eq (last .) "machine-health" | ternary $manage.machineNamespaces $manage.namespaces | join "," }}
+{{- end -}}
+
+{{/* The Secret whose key routes.yaml has the routes of notifications. Empty if there are none. */}}
+{{- define "muster.routesSecret" -}}
+{{- $notify := .Values.notify | default dict -}}
+{{- if or $notify.webhookUrl $notify.routes }}{{ include "muster.name" . }}-routes{{ else }}{{ $notify.existingSecret }}{{ end -}}
 {{- end -}}

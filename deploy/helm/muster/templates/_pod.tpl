@@ -96,6 +96,10 @@ MUSTER_AUTH: {{ $values.auth.mode }}
 {{- if eq $service "state-store" }}
 MUSTER_MIGRATIONS: wait
 MUSTER_SERVICE_ACCOUNTS: {{ $root.Release.Namespace }}/{{ include "muster.name" $root }}
+{{- else if eq $service "findings" }}
+{{- if include "muster.routesSecret" $root }}
+MUSTER_NOTIFY_FILE: /etc/muster/notify/routes.yaml
+{{- end }}
 {{- else }}
 MUSTER_MANAGE_NAMESPACES: {{ include "muster.managed" . | quote }}
 {{- end }}
@@ -108,6 +112,9 @@ MUSTER_GATEWAY_ACCOUNT: {{ $root.Release.Namespace }}/{{ include "muster.name" $
 {{- with $gateway.publicUrl }}
 MUSTER_PUBLIC_URL: {{ quote . }}
 {{- end }}
+{{- end }}
+{{- if and (eq $service "build-tracker") $values.manage.retryNamespaces }}
+MUSTER_RETRY_NAMESPACES: {{ join "," $values.manage.retryNamespaces | quote }}
 {{- end }}
 {{- if and (has $service (list "kube-watcher" "build-tracker")) $values.watch.skip }}
 MUSTER_SKIP_SOURCES: {{ join "," $values.watch.skip | quote }}
@@ -140,6 +147,7 @@ MUSTER_AUTH: {{ .Values.auth.mode }}
 MUSTER_ALLOWED_HOSTS: {{ list (include "muster.name" . | printf "%s-gateway") (trimSuffix ".svc" $host) $host (printf "%s.%s" $host .Values.tls.clusterDomain) | join "," }}
 MUSTER_BUILDS_URL: {{ include "muster.url" (list . "build-tracker") }}
 MUSTER_WORKERS_URL: {{ include "muster.url" (list . "worker-registry") }}
+MUSTER_FINDINGS_URL: {{ include "muster.url" (list . "findings") }}
 MUSTER_MACHINES_URL: {{ if .Values.watch.namespaceScoped }}none{{ else }}{{ include "muster.url" (list . "machine-health") }}{{ end }}
 MUSTER_TOKEN_FILE: /etc/muster/identity/token
 {{- with .Values.traces.endpoint }}

@@ -6,11 +6,25 @@
 {{- $lease := printf "%s-effects" (include "muster.name" .) }}
 {{- $useLease := deepCopy (first $rules.effectsLease) | merge (dict "resourceNames" (list $lease)) }}
 {{- $mark := prepend (rest $rules.effectsLease) $useLease }}
+{{- $retried := .Values.manage.retryNamespaces | default list }}
+
+{{- $optional := dict }}
+{{- range $section := list "watchOptional" "watchOptionalMachines" "watchOptionalNodes" "retry" }}
+{{- $granted := list }}
+{{- range get $rules $section }}
+{{- $isGrantable := or (not $watch.namespaceScoped) (not .apiVersions) }}
+{{- range .apiVersions }}{{ $isGrantable = or $isGrantable ($.Capabilities.APIVersions.Has .) }}{{ end }}
+{{- if and $isGrantable (not (has (.name | default (first .resources)) ($watch.skip | default list))) }}
+{{- $granted = append $granted (omit . "apiVersions" "name") }}
+{{- end }}
+{{- end }}
+{{- $_ := set $optional $section $granted }}
+{{- end }}
 
 {{- range $service, $_ := $services }}
 {{- include "muster.account" (list $ $service) }}
 {{- $managed := include "muster.managed" (list $ $service) | splitList "," | compact }}
-{{- if and (hasKey $rules.managed $service) (or $managed (eq $service "kube-watcher")) }}
+{{- if and (hasKey $rules.managed $service) (or $managed (eq $service "kube-watcher") (and $retried (eq $service "build-tracker"))) }}
 {{- /* A namespace counts as being in itself, so a Role is enough to get it. */}}
 {{- $where := ternary $identity "" $watch.namespaceScoped }}
 {{- include "muster.role" (dict "root" $ "name" (printf "%s-identify" $service) "account" $service "namespace" $where "rules" $identify) }}
@@ -23,7 +37,11 @@
 {{- end }}
 {{- end }}
 
-{{- if or .Values.manage.namespaces .Values.manage.machineNamespaces }}
+{{- range $retried }}
+{{- include "muster.role" (dict "root" $ "name" "build-tracker-retry" "account" "build-tracker" "namespace" . "rules" $optional.retry) }}
+{{- end }}
+
+{{- if or .Values.manage.namespaces .Values.manage.machineNamespaces $retried }}
 ---
 # The services mark here how far they have come in writing to the cluster. It shows them if the database has lost commits.
 apiVersion: coordination.k8s.io/v1
@@ -32,18 +50,6 @@ metadata:
   {{- include "muster.metadata" (list . "effects") | nindent 2 }}
 {{- end }}
 
-{{- $optional := dict }}
-{{- range $section := list "watchOptional" "watchOptionalMachines" "watchOptionalNodes" }}
-{{- $granted := list }}
-{{- range get $rules $section }}
-{{- $isGrantable := or (not $watch.namespaceScoped) (not .apiVersions) }}
-{{- range .apiVersions }}{{ $isGrantable = or $isGrantable ($.Capabilities.APIVersions.Has .) }}{{ end }}
-{{- if and $isGrantable (not (has (.name | default (first .resources)) ($watch.skip | default list))) }}
-{{- $granted = append $granted (omit . "apiVersions" "name") }}
-{{- end }}
-{{- end }}
-{{- $_ := set $optional $section $granted }}
-{{- end }}
 {{- range $watch.namespaces | default (list "") }}
 {{- $ofMachines := concat $rules.watchMachines $optional.watchOptionalMachines }}
 {{- $watched := ternary list $ofMachines $watch.namespaceScoped | concat $rules.watch $optional.watchOptional }}

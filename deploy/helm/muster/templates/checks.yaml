@@ -9,10 +9,18 @@
 {{- if and $watch.namespaceScoped .Values.auth.aggregateRoles -}}
 {{- fail "auth.aggregateRoles needs ClusterRoles; turn it or watch.namespaceScoped off" -}}
 {{- end -}}
-{{- range concat .Values.manage.namespaces .Values.manage.machineNamespaces -}}
+{{- $retried := .Values.manage.retryNamespaces | default list -}}
+{{- range concat .Values.manage.namespaces .Values.manage.machineNamespaces $retried -}}
 {{- if and $watch.namespaces (not (has . $watch.namespaces)) -}}
 {{- fail (printf "%s is managed, so it must be in watch.namespaces too" .) -}}
 {{- end -}}
+{{- end -}}
+{{- if has .Release.Namespace $retried -}}
+{{- fail (printf "manage.retryNamespaces cannot hold Muster's own namespace, %s, where a copy could run as any of its accounts" .Release.Namespace) -}}
+{{- end -}}
+{{- $notify := .Values.notify | default dict -}}
+{{- if and (or $notify.routes $notify.webhookUrl) $notify.existingSecret -}}
+{{- fail "notify.existingSecret gives all the routes; leave out notify.webhookUrl and notify.routes" -}}
 {{- end -}}
 {{- if has .Release.Namespace .Values.manage.namespaces -}}
 {{- fail (printf "manage.namespaces cannot hold Muster's own namespace, %s, where a build could run as any of its accounts; install Muster in a namespace of its own" .Release.Namespace) -}}

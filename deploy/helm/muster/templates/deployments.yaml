@@ -13,6 +13,10 @@
 {{- if $issuerCa }}
 {{- $mounts = append $mounts (dict "name" "oidc" "mountPath" "/etc/muster/oidc" "readOnly" true) }}
 {{- end }}
+{{- $routes := and (eq $service "findings") (include "muster.routesSecret" $) }}
+{{- if $routes }}
+{{- $mounts = append $mounts (dict "name" "notify" "mountPath" "/etc/muster/notify" "readOnly" true) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -93,6 +97,9 @@ spec:
           volumeMounts: {{ toJson $mounts }}
       volumes:
         {{- include "muster.identityVolume" (list $ (or (hasKey $ports "grpc") (and (hasKey $ports "web") $gateway.tls))) | nindent 8 }}
+        {{- with $routes }}
+        - {name: notify, secret: {secretName: {{ quote . }}, items: [{key: routes.yaml, path: routes.yaml}]}}
+        {{- end }}
         {{- with $issuerCa }}
         - {name: oidc, secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}}
         {{- end }}

@@ -9,6 +9,7 @@ use muster_api::v1::{
 };
 use muster_causes::{CauseRule, Departure, Symptoms};
 use muster_domain_service::{Caller, ListOptions, Right, advise};
+use muster_model::{Kind, kinds::Builds};
 use muster_text::path;
 use tonic::Status;
 
@@ -48,6 +49,8 @@ impl Api {
             explanation.summary +=
                 &format!(" The Node {} took {others} other build{plural} with it.", build.failure_node);
         }
+        explanation.summary.extend(build.retry.iter().map(|retry| format!(" {}", retry.message)));
+        self.reader.add_findings(caller, Builds::header(&build), &build.series, &mut explanation).await?;
         explanation.actions = self.actions(caller, &build).await?;
         let evidence = evidence::of(&build);
         Ok(ExplainBuildResponse {

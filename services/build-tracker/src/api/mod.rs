@@ -6,6 +6,7 @@ mod definitions;
 mod explain;
 mod logs;
 mod problems;
+mod retry;
 mod summarize;
 mod wait;
 
@@ -24,6 +25,7 @@ pub(crate) struct Api {
     pub definitions: Records<Definitions>,
     pub schedules: Records<Schedules>,
     pub managed_scope: ManagedScope,
+    pub retry_namespaces: Vec<String>,
     pub logs_url: LogsUrl,
 }
 

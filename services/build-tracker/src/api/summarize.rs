@@ -50,10 +50,14 @@ fn groupings(group_by: &str, by_day: bool) -> Result<Vec<Grouping>, Status> {
         ("", _) => (None, None),
         // Two namespaces may each have a series of the same name.
         ("series" | "namespace", _) => (field("namespace"), field(group_by)),
+        ("node", _) => (None, field("node")),
+        ("cause", _) => (None, field("failure_reason")),
         (_, Some(key)) if is_label(key, "") => (None, Some(By::Label(key.to_owned()))),
         _ => {
-            return Err(Fault::InvalidField
-                .in_field("group_by", format!("{} is not series, namespace or labels.KEY", quote(group_by))));
+            return Err(Fault::InvalidField.in_field(
+                "group_by",
+                format!("{} is not series, namespace, node, cause or labels.KEY", quote(group_by)),
+            ));
         }
     };
     Ok([namespace, key, by_day.then_some(By::Day(true))].map(|by| Grouping { by }).into())
@@ -66,10 +70,12 @@ fn measures() -> Vec<Measure> {
         function: Some(Function::Percentile(Percentile { field: field.to_owned(), percent })),
         ..count("phase", "SUCCEEDED")
     };
+    let infrastructure_time =
+        Measure { function: Some(Function::Sum("duration".to_owned())), ..count("failure_class", "INFRASTRUCTURE") };
     (Builds::PHASES.iter().map(|phase| count("phase", phase)))
         .chain(FAILURE_CLASSES.iter().map(|class| count("failure_class", class)))
         .chain(DURATIONS.into_iter().flat_map(|field| [of_successes(field, 50), of_successes(field, 95)]))
-        .chain([of_successes("end_time", 100), consecutive_failures()])
+        .chain([of_successes("end_time", 100), consecutive_failures(), infrastructure_time])
         .collect()
 }
 
@@ -101,5 +107,6 @@ fn summary(group: Group) -> BuildSummary {
         run_duration,
         last_success_time: next().map(Time::from_micros),
         consecutive_failures: to_count(next()),
+        infrastructure_time: next().and_then(to_duration),
     }
 }

@@ -31,6 +31,14 @@ struct Wait {
     ended: Option<Instant>,
 }
 
+/// What one look at the build shows.
+enum Poll {
+    Open,
+    /// The build has been run again, so the wait needs a watch of the new build.
+    Moved,
+    Over(Box<Build>),
+}
+
 /// Whether a new watch may succeed: the store is unavailable, or the old watch fell too far behind.
 fn is_transient(status: &Status) -> bool {
     let fault = Fault::of(status);
@@ -58,8 +66,10 @@ impl Api {
 
     async fn wait_while_connected(&self, wait: &mut Wait) -> Result<Option<Build>, Status> {
         // This first read also validates the request, before the request's fields go into a filter.
-        if let Some(build) = self.poll(wait).await? {
-            return Ok(Some(build));
+        match self.poll(wait).await? {
+            Poll::Over(build) => return Ok(Some(*build)),
+            Poll::Moved => return Ok(None),
+            Poll::Open => {}
         }
         let Lookup { cluster, namespace, name, uid } = wait.lookup.clone();
         let identifiers = [("uid", uid), ("source.uid", wait.source_uid.clone()), ("name", name)];
@@ -68,15 +78,16 @@ impl Api {
         let options = WatchOptions { cluster, namespace, filter, changes_only: true, ..WatchOptions::default() };
         let mut changes = pin!(self.builds.watch(options).await?);
         while changes.try_next().await?.is_some() {
-            if let Some(build) = self.poll(wait).await? {
-                return Ok(Some(build));
+            match self.poll(wait).await? {
+                Poll::Over(build) => return Ok(Some(*build)),
+                Poll::Moved => return Ok(None),
+                Poll::Open => {}
             }
         }
         Ok(None)
     }
 
-    /// The build, if the wait is over.
-    async fn poll(&self, wait: &mut Wait) -> Result<Option<Build>, Status> {
+    async fn poll(&self, wait: &mut Wait) -> Result<Poll, Status> {
         let (began, since) = match wait.began {
             Some(began) => began,
             None => *wait.began.insert((self.builds.now().await?, Instant::now())),
@@ -87,7 +98,7 @@ impl Api {
         let build = match self.find(wait).await {
             Err(status) if status.code() == Code::NotFound && may_yet_appear => {
                 if since.elapsed() < APPEARANCE_TIMEOUT {
-                    return Ok(None);
+                    return Ok(Poll::Open);
                 }
                 let why = format!("Muster cannot tell whether there is such a build. {}", freshness.problems.join(" "));
                 return Err(Fault::KubernetesUnavailable.status(why));
@@ -96,9 +107,20 @@ impl Api {
         };
         // Keep waiting for this build, even if a later build takes its name.
         wait.lookup.uid.clone_from(&build.uid);
+        if let Some(successor) = build.successor_uid() {
+            // The copy's build is made a moment after the retry has started. The wait moves on only once it is there.
+            let lookup = Lookup { name: String::new(), uid: successor.to_owned(), ..wait.lookup.clone() };
+            match self.builds.get(lookup.clone()).await {
+                Ok(_) => *wait = Wait { lookup, source_uid: String::new(), began: wait.began, ended: None },
+                Err(status) if status.code() == Code::NotFound => {}
+                Err(status) => return Err(status),
+            }
+            return Ok(Poll::Moved);
+        }
         let is_over = Builds::is_ended(&build)
+            && !build.is_retry_open()
             && (!build.details_pending || wait.ended.get_or_insert_with(Instant::now).elapsed() > DETAILS_TIMEOUT);
-        Ok(is_over.then_some(build))
+        Ok(if is_over { Poll::Over(Box::new(build)) } else { Poll::Open })
     }
 
     async fn find(&self, wait: &Wait) -> Result<Build, Status> {

@@ -1,42 +1,41 @@
-//! Connects the rules to the reconcile loop: which entries wake which key, and what each rule reads.
+//! Connects the rules to the reconcile loop: what each key's rule reads. `routes` says which entries wake which key.
 
 mod parents;
 mod reads;
+mod retries;
+mod routes;
 
 use muster_api::{
-    store::{
-        AdmissionState, ConfigMapState, CronJobState, Entry, EventState, JobState, NodeState, PodState, RunState,
-        RunnerState,
-    },
-    v1::{Build, BuildDefinition},
+    store::{ConfigMapState, CronJobState, Entry, EventState, JobState, PodState, RunState},
+    v1::{Build, BuildDefinition, retry},
 };
-use muster_causes::events::CLAIM_KIND;
 use muster_model::{
-    BUILT_IN, Decision, Domain, Follow, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Route,
-    Scope, Seen, Update, View, events,
-    kinds::{Builds, Definitions, Schedules, is_run},
+    BUILT_IN, Decision, Domain, Follow, HasObjectUid, Kind, Loss, ObjectState, ObjectUid, Observed, RecordUid, Scope,
+    Seen, Update, View, events,
+    kinds::{Builds, Definitions, Schedules},
     marks::BUILD_LABEL,
     note, tracked_uid,
 };
-use muster_observe::owner_with_state;
 use muster_telemetry::past;
 use prost::Message;
 
-use self::{parents::Parent, reads::EVERY_NODE};
+pub(crate) use self::retries::RetryPolicy;
+use self::{
+    parents::Parent,
+    routes::{Key, WAS_SEEN, config_map_link},
+};
 use crate::{
     lifetime, metrics,
     rules::{
-        definition, details,
+        copying, definition, details,
         effect::Effect,
         inferred, managed,
         observations::{ConfigMap, Observations, Pod},
-        run, schedule, tracked,
+        requests, run, schedule, tracked,
     },
 };
 
 pub(crate) const SERIES_LABEL: &str = "muster.dev/series";
-/// The note that a Job was seen, and rightly has no tracked build. It keeps the Job's Events from making one later.
-const WAS_SEEN: &str = "job_was_seen";
 
 #[derive(Default)]
 pub(crate) struct BuildDomain {
@@ -47,22 +46,7 @@ pub(crate) struct BuildDomain {
     pub pods: Vec<Scope>,
     pub series_label: String,
     pub managed_namespaces: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Key {
-    /// The build that tracks the Job with this UID.
-    Job(ObjectUid),
-    /// The build that tracks the plain pod with this UID.
-    Pod(ObjectUid),
-    /// The builds that track the run with this UID.
-    Run(ObjectUid),
-    /// The schedule of the CronJob with this UID.
-    Schedule(ObjectUid),
-    /// The managed build with this uid.
-    Managed(RecordUid),
-    /// The definition with this uid.
-    Definition(RecordUid),
+    pub retries: RetryPolicy,
 }
 
 impl Domain for BuildDomain {
@@ -70,64 +54,11 @@ impl Domain for BuildDomain {
     type Effect = Effect;
 
     fn follows(&self) -> Vec<Follow<Key>> {
-        let tracks_pods = !self.pods.is_empty();
-        vec![
-            Follow::objects::<JobState>(|job| {
-                let build_uid = job.labels.get(BUILD_LABEL);
-                let managed = build_uid.map(|uid| Key::Managed(RecordUid::new(uid)));
-                let links = build_uid.cloned().into_iter().chain(owning_run(job));
-                Route::to(managed.into_iter().chain([Key::Job(job.object_uid())])).linked(links)
-            }),
-            Follow::objects::<PodState>(move |pod| match owner_with_state::<JobState>(pod) {
-                Some(job) => Route::default().linked([job.uid.clone()]),
-                None if tracks_pods || pod.state.runner.is_some() || owning_run(pod).is_some() => {
-                    Route::to([Key::Pod(pod.object_uid())]).linked(owning_run(pod))
-                }
-                None => Route::nowhere(),
-            }),
-            Follow::objects::<RunState>(|run| {
-                let summary = (run.create_time, run.state.reopen_count, &run.labels, Scope::is_ignored(run));
-                Route::to([Key::Run(run.object_uid())]).linked(owning_run(run)).summarized_by(summary)
-            })
-            .as_detail(),
-            Follow::objects::<RunnerState>(|runner| {
-                Route::default().summarized_by((&runner.state.url, &runner.state.series))
-            })
-            .as_detail(),
-            Follow::objects::<AdmissionState>(|workload| {
-                let by_label = workload.labels.get("kueue.x-k8s.io/job-uid");
-                Route::default().linked(by_label.or(workload.owner.as_ref().map(|owner| &owner.uid)).cloned())
-            })
-            .as_detail(),
-            Follow::objects::<CronJobState>(|cron_job| Route::to([Key::Schedule(cron_job.object_uid())])).as_detail(),
-            Follow::events(
-                &[JobState::KIND, PodState::KIND, CLAIM_KIND, CronJobState::KIND, NodeState::KIND],
-                |events| {
-                    let has_verdict =
-                        events.state.object_kind == JobState::KIND && inferred::end_time(&events.state).is_some();
-                    has_verdict.then(|| Key::Job(ObjectUid::new(&events.state.object_uid)))
-                },
-            ),
-            Follow::notes(WAS_SEEN),
-            Follow::objects::<NodeState>(|node| Route::default().linked([node.name.clone(), EVERY_NODE.to_owned()]))
-                .as_detail(),
-            Follow::objects::<ConfigMapState>(|map| {
-                Route::default().linked([config_map_link(&map.namespace, &map.name)])
-            })
-            .as_detail(),
-            Follow::records::<Builds>(|build| match &build.source {
-                _ if build.managed => Route::to([Key::Managed(RecordUid::new(&build.uid))]),
-                Some(source) if source.kind == PodState::KIND => Route::to([Key::Pod(source.object_uid())]),
-                Some(source) if is_run(build) => {
-                    Route::to([Key::Run(source.object_uid())]).linked([source.uid.clone()])
-                }
-                source => Route::to(source.as_ref().map(|job| Key::Job(job.object_uid()))),
-            }),
-            Follow::records::<Schedules>(|schedule| {
-                Route::to(schedule.source.as_ref().map(|source| Key::Schedule(source.object_uid())))
-            }),
-            Follow::records::<Definitions>(|definition| Route::to([Key::Definition(RecordUid::new(&definition.uid))])),
-        ]
+        routes::follows(!self.pods.is_empty())
+    }
+
+    fn standing_keys(&self) -> Vec<Key> {
+        vec![Key::RetryQueue]
     }
 
     fn witness(&self, before: Option<&[u8]>, after: &Entry) {
@@ -150,6 +81,8 @@ impl Domain for BuildDomain {
             Key::Schedule(uid) => self.decide_schedule(uid, view),
             Key::Managed(uid) => self.decide_managed(uid, view),
             Key::Definition(uid) => self.decide_definition(uid, view),
+            Key::Retry(uid) => self.retries.decide(uid, view),
+            Key::RetryQueue => self.retries.decide_queue(view),
         }
     }
 }
@@ -163,6 +96,9 @@ impl BuildDomain {
         let events = events.find(|events| namespace.is_none_or(|namespace| events.namespace == *namespace));
 
         if let (None, Some(last)) = (&build, job.last()) {
+            if copying::is_held_copy(last) {
+                return Decision::default();
+            }
             let build_uid = last.labels.get(BUILD_LABEL).map(|uid| RecordUid::new(uid));
             let is_own =
                 build_uid.is_some_and(|uid| managed::is_own_job(view.guarded_record::<Builds>(&uid).as_ref(), last));
@@ -194,7 +130,7 @@ impl BuildDomain {
         let observed = job.last().map(|job| reads::around_job(job, build.as_ref(), view)).unwrap_or_default();
         let mut update = tracked::decide_job(build, &job, is_inferred, &observed, &self.series_label);
         self.link_to_run(update.as_mut(), job.last(), view);
-        job_decision(update, job.last(), &observed, view)
+        self.job_decision(update, job.last(), &observed, view)
     }
 
     fn decide_pod(&self, uid: &ObjectUid, view: &mut View<'_>) -> Decision<Effect> {
@@ -226,7 +162,8 @@ impl BuildDomain {
         let mut builds = view.linked_records::<Builds>(uid, usize::MAX);
         // A TaskRun is a step of its PipelineRun's build, and has none of its own.
         let is_step = |run| matches!(parents::parent(run, view), Parent::Seen(_) | Parent::Awaited);
-        if matches!(seen, Seen::Unknown) || (builds.is_empty() && seen.last().is_none_or(is_step)) {
+        let is_held = seen.last().is_some_and(|run| copying::is_held_copy(run));
+        if matches!(seen, Seen::Unknown) || (builds.is_empty() && (is_held || seen.last().is_none_or(is_step))) {
             return Decision::default();
         }
 
@@ -246,13 +183,35 @@ impl BuildDomain {
             let observed = reads::around_run(run, next, build.as_ref(), view);
             let mut update = run::decide(build, seen, &observed, &self.series_label);
             self.link_to_run(update.as_mut(), Some(run), view);
-            decision.join(job_decision(update, Some(run), &observed, view));
+            decision.join(self.job_decision(update, Some(run), &observed, view));
         }
         // The run of any other build has gone.
         for build in builds {
             let update = run::decide(Some(build), &Seen::Absent, &Observations::default(), &self.series_label);
             decision.join(view.decision::<Builds, RunState, _>(update, None));
         }
+        decision
+    }
+
+    /// The decision to store the build of a Job or a run, and to go on waiting for its pods if need be.
+    fn job_decision<T: ObjectState>(
+        &self,
+        mut update: Option<Update<Build>>,
+        job: Option<&Observed<T>>,
+        observed: &Observations,
+        view: &mut View<'_>,
+    ) -> Decision<Effect> {
+        let wait = update.as_mut().zip(job).map(|(update, job)| {
+            let job_proof = || view.without_awaiting(|view| view.proof_in_group::<T>(&job.group, &job.namespace));
+            let wait = details::wait_for_pods(&mut update.record, job, observed.pod_proof, job_proof);
+            retries::link_to_repeated(&mut update.record, job, view);
+            self.retries.plan(&mut update.record, view);
+            wait
+        });
+        let wait = wait.unwrap_or_default();
+        let mut decision = view.decision::<Builds, _, _>(update, job);
+        decision.keeps_tombstones = wait.keeps_job_tombstone;
+        decision.wake_at(wait.deadline);
         decision
     }
 
@@ -301,7 +260,7 @@ impl BuildDomain {
             job,
         };
         let (update, effects) = managed::decide(build, &situation);
-        Decision { effects, ..job_decision(Some(update), situation.job.last(), &situation.observed, view) }
+        Decision { effects, ..self.job_decision(Some(update), situation.job.last(), &situation.observed, view) }
     }
 
     fn decide_definition(&self, uid: &RecordUid, view: &mut View<'_>) -> Decision<Effect> {
@@ -313,42 +272,24 @@ impl BuildDomain {
             config_map_proof: view.proof::<ConfigMapState>(&definition.namespace),
             may_write: self.managed_namespaces.contains(&definition.namespace),
         };
-        let (update, builds) = definition::decide(definition, &situation, |uid| view.guarded_record::<Builds>(uid));
+        let to_retry = situation.current.clone().filter(|build| build.retry_phase() == retry::Phase::Starting);
+        let (update, builds) = match to_retry.filter(|_| situation.may_write) {
+            Some(failed) => {
+                let now = view.status().latest_commit.unwrap_or_default();
+                let (definition, builds) = requests::start_retry(definition, failed, now);
+                let since_now = |build| Update::new(build, Some(now));
+                (Update::new(definition, Some(now)), builds.into_iter().map(since_now).collect())
+            }
+            None => definition::decide(definition, &situation, |uid| view.guarded_record::<Builds>(uid)),
+        };
         let mut decision = view.decision::<Definitions, _, _>(Some(update), situation.config_map.as_ref());
-        decision.writes.extend(builds.into_iter().filter_map(|build| view.write_beside::<Builds>(build)));
+        decision.writes.extend(builds.into_iter().flat_map(|build| view.write_beside::<Builds>(build)));
         decision
     }
 }
 
-/// The link by which a run finds an object that it owns.
-fn owning_run<T>(object: &Observed<T>) -> Option<String> {
-    owner_with_state::<RunState>(object).map(|run| run.uid.clone())
-}
-
-/// The decision to store the build of a Job or a run, and to go on waiting for its pods if need be.
-fn job_decision<T: ObjectState>(
-    mut update: Option<Update<Build>>,
-    job: Option<&Observed<T>>,
-    observed: &Observations,
-    view: &mut View<'_>,
-) -> Decision<Effect> {
-    let wait = update.as_mut().zip(job).map(|(update, job)| {
-        let job_proof = || view.without_awaiting(|view| view.proof_in_group::<T>(&job.group, &job.namespace));
-        details::wait_for_pods(&mut update.record, job, observed.pod_proof, job_proof)
-    });
-    let wait = wait.unwrap_or_default();
-    let mut decision = view.decision::<Builds, _, _>(update, job);
-    decision.keeps_tombstones = wait.keeps_job_tombstone;
-    decision.wake_at(wait.deadline);
-    decision
-}
-
 fn live_definition(uid: &RecordUid, view: &mut View<'_>) -> Option<BuildDefinition> {
     view.guarded_record::<Definitions>(uid).filter(|definition| !Definitions::is_ended(definition))
-}
-
-fn config_map_link(namespace: &str, name: &str) -> String {
-    format!("{namespace}/{name}")
 }
 
 fn config_map(definition: &BuildDefinition, view: &mut View<'_>) -> Option<ConfigMap> {

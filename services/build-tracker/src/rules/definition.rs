@@ -18,6 +18,7 @@ use muster_model::{
 use super::{
     managed::{CREATING_JOB, config_map_changed_during},
     observations::ConfigMap,
+    retry,
     status::{Reason as BuildReason, enter, status},
 };
 use crate::template;
@@ -108,7 +109,7 @@ pub(crate) fn decide(
     };
     definition.reusable_builds.drain(..definition.reusable_builds.len().saturating_sub(MAX_REUSABLE_BUILDS));
 
-    let replaced = current.map(|build| Build { current: false, ..build.clone() });
+    let replaced = current.cloned().map(retry::no_longer_current);
     let to_update = |build: Build| Update { since: build.create_time, record: build, deadline: None };
     let builds = replaced.into_iter().chain(next.clone()).map(to_update).collect();
     (follow_current(definition, next.as_ref()), builds)
@@ -188,6 +189,9 @@ pub(super) fn follow_current(mut definition: BuildDefinition, record: Option<&Bu
         // READY promises that the image is known, and the image is one of the details.
         _ if record.is_some_and(|build| build.details_pending) => {
             (Phase::Building, Reason::Building, format!("The build {name} is ending."))
+        }
+        _ if record.is_some_and(Build::is_retry_open) => {
+            (Phase::Building, Reason::Building, format!("The build {name} failed, and is to be run again. {detail}"))
         }
         build::Phase::Succeeded if current.output_image.is_empty() => {
             (Phase::Ready, Reason::Built, format!("The build {name} succeeded, with no image."))

@@ -18,12 +18,16 @@
 //! | `image` | Which image a successful build made |
 //! | `definition` | When a definition gets a new build, or reuses an old one |
 //! | `managed`, `hold` | When Muster creates, releases and removes the Job of a definition's build |
+//! | `retry` | Whether and when an ended build runs again |
+//! | `copying`, `copy` | How a tracked Job or run is copied exactly once, and what the copy is |
 //! | `requests` | What a caller's request does to a definition or a build |
 //! | `schedule` | Whether a CronJob keeps its times |
 //!
 //! `observations`, `status` and `effect` hold the types that the rules take and return.
 
 mod attempts;
+pub(crate) mod copy;
+pub(crate) mod copying;
 pub(crate) mod deciding_attempt;
 pub(crate) mod definition;
 pub(crate) mod details;
@@ -42,6 +46,7 @@ mod obstacle;
 mod progress;
 pub(crate) mod queue;
 pub(crate) mod requests;
+pub(crate) mod retry;
 pub(crate) mod run;
 mod runner;
 pub(crate) mod schedule;

@@ -2,17 +2,20 @@
 //!
 //! An `Err` tells the caller why the record's state does not allow the request.
 
+use std::time::Duration;
+
 use muster_api::{
     Time,
     v1::{Build, BuildDefinition, build, build_definition::Phase},
 };
 use muster_model::{
-    Kind,
+    Kind, derived_uid,
     kinds::{Builds, Definitions},
 };
 
 use super::{
     definition::{Reason, begin_build, follow_current, reference, set_phase},
+    retry,
     status::{Reason as BuildReason, enter, status},
 };
 use crate::template;
@@ -63,7 +66,7 @@ pub(crate) fn delete_definition(definition: BuildDefinition) -> BuildDefinition 
 
 /// The current build of a definition that is being deleted stops being current, and is cancelled if it is open.
 pub(crate) fn detach_build(build: Build, now: Time) -> Build {
-    let build = Build { current: false, ..build };
+    let build = retry::no_longer_current(build);
     let ending =
         status(build::Phase::Cancelled, BuildReason::DefinitionDeleted, "Its definition was deleted.", Some(now));
     if Builds::is_ended(&build) { build } else { enter(build, ending).record }
@@ -79,10 +82,21 @@ pub(crate) fn cancel_build(build: Build, now: Time) -> Result<Build, String> {
     }
 }
 
-/// Builds a definition's current inputs again, as a new build with `uid`. Returns the records that change.
+/// Starts the retry of a definition's `failed` build. Returns the records that change.
+pub(crate) fn start_retry(definition: BuildDefinition, failed: Build, now: Time) -> (BuildDefinition, Vec<Build>) {
+    let uid = derived_uid::<Builds>(&["automatic retry", &failed.uid]);
+    // Builds are listed by creation time, so a build must be created after its predecessor.
+    let now = now.max(failed.create_time.unwrap_or_default() + Duration::from_micros(1));
+    retry_build(Some(definition.clone()), Some(failed.clone()), &failed, uid, now)
+        .unwrap_or_else(|why| (definition, vec![Build { retry: Some(retry::refused(&why)), ..failed }]))
+}
+
+/// Builds a definition's current inputs again, as a new build with `uid` that repeats `repeated`. Returns the
+/// records that change.
 pub(crate) fn retry_build(
     definition: Option<BuildDefinition>,
     current: Option<Build>,
+    repeated: &Build,
     uid: String,
     now: Time,
 ) -> Result<(BuildDefinition, Vec<Build>), String> {
@@ -100,10 +114,19 @@ pub(crate) fn retry_build(
     }
 
     definition.current_build = current.as_ref().map(reference).or(definition.current_build);
-    let build = begin_build(&mut definition, uid, now);
+    let build = Build {
+        retry_of: repeated.uid.clone(),
+        // A caller's retry of a build that no annotation retries starts the count again.
+        retry_number: if repeated.is_retry_open() { repeated.retry_number + 1 } else { 0 },
+        avoided_node: retry::node_to_avoid(repeated),
+        ..begin_build(&mut definition, uid, now)
+    };
     // The caller wants a fresh image, so an earlier success of these inputs must not be reused later.
     definition.reusable_builds.retain(|success| success.input_hash != build.input_hash);
     let definition = follow_current(definition, Some(&build)).record;
-    let replaced = current.map(|current| Build { current: false, ..current });
+    let replaced = current.map(|current| match current.is_retry_open() {
+        true => Build { current: false, retry: Some(retry::started(&build.name, build.uid.clone())), ..current },
+        false => retry::no_longer_current(current),
+    });
     Ok((definition, replaced.into_iter().chain([build]).collect()))
 }

@@ -66,6 +66,9 @@ pub(super) fn follow_job(build: Build, job: &Job, observed: &Observations) -> Up
         let was_final = Builds::is_final(&build);
         build.source = Some(job.reference());
         build.backoff_limit = job.state.backoff_limit;
+        build.images.clone_from(&job.state.images);
+        build.spec_hash =
+            if job.state.spec_hash == 0 { String::new() } else { format!("{:016x}", job.state.spec_hash) };
         copy_details(&mut build, job, observed, ended_pod_count);
         if !was_final {
             build.start_time = build.start_time.or(job.state.first_start_time);

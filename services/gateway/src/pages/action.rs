@@ -40,7 +40,7 @@ const ACTIONS: [Action; 3] = [
     Action {
         kind: Build::INFO,
         verb: "retry",
-        effect: "A new build of its definition starts, with the definition's present inputs.",
+        effect: "A new build starts. It is a copy of a tracked build, or has the present inputs of a managed build's definition.",
     },
     Action {
         kind: Worker::INFO,

@@ -48,6 +48,10 @@ fn facts(visit: &Visit, build: &Build) -> Vec<(String, Markup)> {
         fact("Source", html! { @if let Some(source) = &build.source { (source.kind) " " (source.name) } }),
         fact("Part of", link(Build::INFO, &build.run_uid, "Its run")),
         fact("Retry of", link(Build::INFO, &build.retry_of, "An earlier build")),
+        fact(
+            "Retried as",
+            link(Build::INFO, build.retry.as_ref().map_or("", |retry| &retry.build_uid), "A later build"),
+        ),
         fact("Definition", link(BuildDefinition::INFO, &build.definition_uid, &build.series)),
         fact("Image", &build.output_image),
     ];

@@ -20,7 +20,7 @@ use super::{
 use crate::{api::http_status, app::Entrance, merge::ALL_CLUSTERS};
 
 /// The kinds in the header. The others are under "More".
-const MAIN_KINDS: [&str; 4] = ["builds", "pools", "rollouts", "machines"];
+const MAIN_KINDS: [&str; 5] = ["findings", "builds", "pools", "rollouts", "machines"];
 
 pub(super) async fn show(visit: Visit, drawing: impl Future<Output = Drawn>) -> Response {
     let cluster = if visit.is_of_all_clusters() { "" } else { visit.cluster() }.to_owned();

@@ -8,6 +8,7 @@ mod assets;
 mod build;
 mod charts;
 mod document;
+mod finding;
 mod frame;
 mod list;
 mod log;
@@ -33,7 +34,7 @@ use axum::{
 use muster_api::error::Fault;
 use muster_model::{
     Kind,
-    kinds::{self, Builds, Fleets, KindInfo, Machines, Pools, Rollouts, Schedules, Workers},
+    kinds::{self, Builds, Findings, Fleets, KindInfo, Machines, Pools, Rollouts, Schedules, Workers},
 };
 
 use self::{page::Drawn, visit::Visit};
@@ -73,6 +74,7 @@ where
 /// A kind that has no page of its own gets the plain one, which is drawn from the table of kinds.
 async fn draw_record(kind: &'static KindInfo, visit: Visit) -> Drawn {
     match kind.name {
+        Findings::NAME => finding::draw(visit).await,
         Builds::NAME => build::draw(visit).await,
         Schedules::NAME => series::draw_schedule(visit).await,
         Pools::NAME => pool::draw(visit).await,

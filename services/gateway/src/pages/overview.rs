@@ -68,7 +68,9 @@ fn problem_list(visit: &Visit, problems: &[Problem]) -> Markup {
 
 fn problem_item(visit: &Visit, problem: &Problem) -> Markup {
     let Problem { cluster, namespace, name, uid, .. } = problem;
-    let Some(kind) = kinds::named(&problem.kind) else { return html! {} };
+    let Some(kind) = kinds::named(&problem.kind) else {
+        return html! { li.waiting { span.sign role="img" aria-label="Warning" {} div { p { "Muster " (problem.state) } p.cause { (problem.cause) } } } };
+    };
     let link =
         if uid.is_empty() { visit.link_to_series(cluster, namespace, name) } else { visit.link(kind, cluster, uid) };
     let (class, severity) =

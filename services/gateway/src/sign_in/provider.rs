@@ -4,7 +4,7 @@
 //! service asks whose token it is.
 
 use anyhow::{Context, anyhow, ensure};
-use muster_connect::web::HttpsClient;
+use muster_connect::web::WebClient;
 use muster_text::{describe, quote};
 use oauth2::{
     AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet, EndpointSet, ExtraTokenFields,
@@ -52,7 +52,7 @@ struct Discovery {
 pub(crate) struct Provider {
     issuer: String,
     scopes: Vec<Scope>,
-    https: HttpsClient,
+    https: WebClient,
     registered: OauthClient<EndpointNotSet>,
     /// Filled at the first sign-in, so that the gateway starts while the provider is down.
     discovered: OnceCell<OauthClient>,
@@ -86,7 +86,7 @@ impl Provider {
         Ok(Some(Self {
             issuer: issuer.trim().to_owned(),
             scopes: ["openid"].into_iter().chain(more_scopes).map(|scope| Scope::new(scope.to_owned())).collect(),
-            https: HttpsClient::new(settings.oidc_ca.clone().map(|path| ("MUSTER_OIDC_CA", path)))?,
+            https: WebClient::https_only(settings.oidc_ca.clone().map(|path| ("MUSTER_OIDC_CA", path)))?,
             registered,
             discovered: OnceCell::new(),
         }))

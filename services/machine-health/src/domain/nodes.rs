@@ -143,8 +143,9 @@ impl MachineDomain {
             if has_machine || (is_noted && !node.is_present()) {
                 // The Node may have got a record before its machine was known. Delete that duplicate, unless it has ended.
                 let duplicate =
-                    record.filter(|record| !Machines::is_final(record)).and_then(|record| retire(record, node, view));
-                let writes = duplicate.into_iter().chain((!is_noted).then(|| note::<NodeState>(HAD_MACHINE, uid)));
+                    record.filter(|record| !Machines::is_final(record)).map(|record| retire(record, node, view));
+                let writes =
+                    duplicate.into_iter().flatten().chain((!is_noted).then(|| note::<NodeState>(HAD_MACHINE, uid)));
                 return Decision { writes: writes.collect(), ..Decision::default() };
             }
             if let Some(deadline) = record
@@ -169,11 +170,11 @@ impl MachineDomain {
 ///
 /// A Node of Karpenter may have had its record for long, from before Muster watched NodeClaims. That record is ended, so
 /// that its history stays.
-fn retire(record: Machine, node: &Node, view: &mut View<'_>) -> Option<Write> {
+fn retire(record: Machine, node: &Node, view: &mut View<'_>) -> Vec<Write> {
     let machines = view.linked_objects::<MachineState>(&By::NodeName(&node.name).link());
     match machines.iter().find(|machine| machine.group == KARPENTER) {
         Some(claim) => view.write_beside::<Machines>(node::handed_over(record, &claim.name)),
-        None => Some(Write::delete(Key::new(Machines::NAME, &record.uid))),
+        None => vec![Write::delete(Key::new(Machines::NAME, &record.uid))],
     }
 }
 

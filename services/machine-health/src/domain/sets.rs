@@ -87,7 +87,7 @@ impl MachineDomain {
         let mut decision =
             view.decision::<Sets, HostState, _>(Some(scaling::update_status(set, &members, &situation)), None);
         decision.writes.extend(
-            writes.into_iter().chain(changes.into_iter().filter_map(|change| view.write_beside::<Machines>(change))),
+            writes.into_iter().chain(changes.into_iter().flat_map(|change| view.write_beside::<Machines>(change))),
         );
         decision.wake_at(deadline);
         decision

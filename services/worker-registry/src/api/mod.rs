@@ -15,7 +15,10 @@ use muster_api::{
 };
 use muster_causes::{CauseRule, Symptoms};
 use muster_domain_service::{Caller, Changes, LogChoice, Page, Reply, Right, advise};
-use muster_model::kinds::came_just_before;
+use muster_model::{
+    Kind,
+    kinds::{Workers, came_just_before},
+};
 use muster_server::{Responses, cut_off_if_slow};
 use tonic::{Request, Response, Status};
 
@@ -98,6 +101,7 @@ impl WorkerRegistry for Api {
         if let Some(rollout) = self.rollout_before(&caller, &worker, is_in_trouble).await? {
             explanation.summary += &format!(" That followed a rollout: {}", rollout.summary);
         }
+        self.reader.add_findings(&caller, Workers::header(&worker), "", &mut explanation).await?;
         explanation.actions = self.actions(&caller, &worker).await?;
         let worker = Some(self.with_heartbeat(worker).await?.into_inner());
         Ok(Response::new(ExplainWorkerResponse { worker, explanation: Some(explanation) }))

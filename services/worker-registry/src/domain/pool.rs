@@ -66,7 +66,7 @@ fn follow<T: Workload>(
     let of_rollouts = pool.map(|pool| rollouts::follow(pool, &mut private, &workload, &situation, view));
     let mut decision = view.decision_with_private::<Pools, _, _>(update, Some(private), workload.last());
     decision.join(of_rollouts.unwrap_or_default());
-    decision.writes.extend(plan.workers.into_iter().filter_map(|worker| view.write_beside::<Workers>(worker)));
+    decision.writes.extend(plan.workers.into_iter().flat_map(|worker| view.write_beside::<Workers>(worker)));
     decision.effects.extend(plan.effect);
     decision.wake_at(plan.deadline);
     decision

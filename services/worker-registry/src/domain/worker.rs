@@ -76,7 +76,7 @@ pub(super) fn follow_pod(
     }
     let mut decision = view.decision::<Workers, _, _>(outcome.worker, pod.last());
     let superseded = earlier.into_iter().chain(outcome.predecessor).map(arrival::superseded);
-    decision.writes.extend(superseded.filter_map(|worker| view.write_beside::<Workers>(worker)));
+    decision.writes.extend(superseded.flat_map(|worker| view.write_beside::<Workers>(worker)));
     decision.effects.extend(outcome.effect);
     decision
 }

@@ -12,10 +12,7 @@ use super::{
     admit, is_hidden,
     limits::{self, FILE_BYTES, MOST_LAYERS, Meter},
 };
-use crate::{
-    check::dump::{Dump, Skip, logs},
-    text_file,
-};
+use crate::check::dump::{Dump, Skip, logs};
 
 pub(super) const OTHER_COMPRESSION: &str = "of compressed files Muster reads only gzip and zip; unpack it first";
 const NAME_BYTES: usize = 1024;
@@ -112,9 +109,9 @@ fn read_whole(source: &mut dyn Read, stated_size: Option<u64>) -> io::Result<Vec
 }
 
 fn decode(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
-    let (text, is_clean) = text_file::decode(bytes);
+    let (text, is_clean) = muster_text::file::decode(bytes);
     // The output of `kubectl cluster-info dump` holds containers' logs, which may be any bytes and are not read.
-    if is_clean || logs::has_any(&text) { Ok(text) } else { Err(io::Error::other(text_file::NOT_TEXT)) }
+    if is_clean || logs::has_any(&text) { Ok(text) } else { Err(io::Error::other(muster_text::file::NOT_TEXT)) }
 }
 
 fn read_tar(dump: &mut Dump, archive: Input<'_>, source: &mut dyn Read, meter: &Meter) -> io::Result<()> {

@@ -10,18 +10,23 @@ use muster_api::{
         build::{FailureClass, Phase},
         build_definition,
         problem::Severity,
-        schedule,
+        retry, schedule,
     },
 };
 use strum::VariantNames;
 
-use super::info::{ApiService, kinds};
+use super::{
+    build_signal,
+    info::{ApiService, kinds},
+};
 use crate::{
     ObjectState,
     column::{Columns, Shown},
     events,
-    record::{Field, Kind, Settable, settable},
-    record_header, span,
+    record::{Field, Kind, Settable, live_trouble, settable},
+    record_header,
+    signal::{Signal, Trouble},
+    span,
 };
 
 kinds! {
@@ -61,6 +66,7 @@ impl Kind for Builds {
         Field::Choice("failure_class", FAILURE_CLASSES, failure_class),
         Field::Text("failure_reason", |build| Some(&build.failure_reason)),
         Field::Text("failure_node", |build| Some(&build.failure_node)),
+        Field::Text("node", |build| Some(Self::node(build))),
         Field::Text("output_image", |build| Some(&build.output_image)),
         Field::Flag("details_pending", |build| build.details_pending),
         Field::Flag("inferred", |build| build.inferred),
@@ -96,24 +102,33 @@ impl Kind for Builds {
         Filter::equal("in_run", true).negated()
     }
 
+    /// Once a build has been run again, it is the new build that may need attention.
     fn problem(build: &Build) -> Option<Problem> {
-        if is_part_of_run(build) {
+        if is_part_of_run(build) || build.retry_phase() == retry::Phase::Started {
             return None;
         }
-        let header = Self::header(build);
-        if matches!(build.phase(), Phase::Failed | Phase::Lost) {
-            return Some(Problem {
-                cause: with_termination_message(build.message.clone(), build),
-                start_time: build.end_time.or(build.observe_time),
-                ..header.problem(format!("is {} ({})", header.phase, failure_class(build).unwrap_or(&build.reason)))
-            });
+        if let Some(problem) = bad_ending(build) {
+            return Some(problem);
         }
+        let header = Self::header(build);
         let obstacle = build.obstacle.as_ref()?;
         Some(Problem {
             severity: Severity::Warning.into(),
             start_time: obstacle.start_time.or(build.observe_time),
             ..header.problem(format!("is held up ({})", obstacle.reason))
         })
+    }
+
+    /// An ending is told once its details are in.
+    fn signal(build: &Build) -> Option<Signal> {
+        if is_part_of_run(build) || build.details_pending {
+            return None;
+        }
+        if Self::is_ended(build) {
+            return Some(build_signal::of_ended(build, bad_ending(build)));
+        }
+        let reason = build.obstacle.as_ref().map(|obstacle| obstacle.reason.clone()).unwrap_or_default();
+        Some(Signal { trouble: live_trouble::<Self>(build).map(|it| Trouble { reason, ..it }), ..Signal::default() })
     }
 
     fn node(build: &Build) -> &str {
@@ -145,6 +160,16 @@ impl Kind for Builds {
     fn spans(build: &Build, _: &[Transition], now: Time) -> Vec<Span> {
         span::of_build(build, now)
     }
+}
+
+/// The problem of a build that FAILED or was LOST.
+fn bad_ending(build: &Build) -> Option<Problem> {
+    let header = Builds::header(build);
+    matches!(build.phase(), Phase::Failed | Phase::Lost).then(|| Problem {
+        cause: with_termination_message(build.message.clone(), build),
+        start_time: build.end_time.or(build.observe_time),
+        ..header.problem(format!("is {} ({})", header.phase, failure_class(build).unwrap_or(&build.reason)))
+    })
 }
 
 /// Whether a build is a run of a pipeline engine.

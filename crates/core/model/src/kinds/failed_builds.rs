@@ -16,11 +16,13 @@ pub fn failed_build_problems(ended: &[Build], series: &[BuildSummary]) -> Vec<Pr
 
     let failing = series.iter().filter(|series| !series.key.is_empty() && series.consecutive_failures > 0);
     for BuildSummary { namespace, key, consecutive_failures: count, .. } in failing {
-        let mut failures =
-            ended.iter().filter(|it| it.phase() == Phase::Failed && it.namespace == *namespace && it.series == *key);
-        problems.push(match failures.find_map(Builds::problem) {
-            Some(problem) if *count == 1 => problem,
-            Some(problem) => Problem { state: format!("{}, {count} in a row", problem.state), ..problem },
+        let mut failures = ended.iter().filter(|it| it.phase() == Phase::Failed && !is_part_of_run(it));
+        let latest_failure = failures.find(|it| it.namespace == *namespace && it.series == *key);
+        problems.push(match latest_failure.map(Builds::problem) {
+            // The build is being run again.
+            Some(None) => continue,
+            Some(Some(problem)) if *count == 1 => problem,
+            Some(Some(problem)) => Problem { state: format!("{}, {count} in a row", problem.state), ..problem },
             None => Problem {
                 kind: Builds::NAME.to_owned(),
                 namespace: namespace.clone(),

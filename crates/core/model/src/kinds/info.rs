@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use muster_api::v1::Problem;
+use muster_api::{store::Filter, v1::Problem};
 use muster_filter::FieldType;
 use prost::{DecodeError, Message};
 
@@ -19,21 +19,27 @@ pub enum ApiService {
     Workers,
     Builds,
     Machines,
+    Findings,
 }
 
 impl ApiService {
     /// The services of the public API, from the ground up.
-    pub const PUBLIC: [Self; 3] = [Self::Machines, Self::Workers, Self::Builds];
+    pub const PUBLIC: [Self; 4] = [Self::Findings, Self::Machines, Self::Workers, Self::Builds];
 
     /// The name that `muster serve` takes.
     pub const fn name(self) -> &'static str {
-        ["state-store", "worker-registry", "build-tracker", "machine-health"][self as usize]
+        ["state-store", "worker-registry", "build-tracker", "machine-health", "findings"][self as usize]
     }
 
     /// The full name of the gRPC service.
     pub fn grpc_name(self) -> &'static str {
-        ["muster.store.v1.StateStore", "muster.v1.WorkerRegistry", "muster.v1.BuildTracker", "muster.v1.MachineHealth"]
-            [self as usize]
+        [
+            "muster.store.v1.StateStore",
+            "muster.v1.WorkerRegistry",
+            "muster.v1.BuildTracker",
+            "muster.v1.MachineHealth",
+            "muster.v1.Findings",
+        ][self as usize]
     }
 }
 
@@ -56,6 +62,8 @@ pub struct KindInfo {
     pub indexed: &'static [&'static str],
     /// The fields that a filter may use, apart from labels.
     pub filter_fields: fn() -> Vec<(&'static str, FieldType)>,
+    /// See [`Kind::listed_across_namespaces`].
+    pub listed_across_namespaces: fn() -> Option<Filter>,
     /// Decodes a record of this kind.
     pub decode: Decode<Box<dyn AnyRecord>>,
 }
@@ -159,6 +167,7 @@ macro_rules! kinds {
                     name: $kind::NAME,
                     message: stringify!($message),
                     filter_fields: crate::record::fields_of::<$kind>,
+                    listed_across_namespaces: $kind::listed_across_namespaces,
                     decode: |bytes| Ok(Box::new(<$message as prost::Message>::decode(bytes)?)),
                     $($field: $value),*
                 };

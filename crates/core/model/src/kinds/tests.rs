@@ -102,3 +102,39 @@ fn a_heading_is_its_filter_field_unless_filters_have_none_for_the_value() {
         "BUILD CHANGE EXPECTED FAILURES HEALTHY HEARTBEAT MISSED POWERED READY REPLACED RUNNING SELECTOR SKIPPED"
     );
 }
+
+#[test]
+fn a_finding_stands_in_for_its_members_and_for_smaller_findings() {
+    let problem = |name: &str, members: &str, resolved| Problem {
+        name: name.into(),
+        uid: name.into(),
+        member_uids: members.chars().map(String::from).collect(),
+        resolved,
+        ..Problem::default()
+    };
+    let findings = [
+        ("node", "ab", false),
+        ("zone", "abc", false),
+        ("old", "dx", true),
+        ("older", "y", true),
+        ("open", "z", false),
+    ];
+    let mut problems: Vec<_> = findings.map(|(name, members, resolved)| problem(name, members, resolved)).into();
+    problems.extend(["a", "b", "c", "d", "e"].map(|name| problem(name, "", false)));
+    fold_into_findings(&mut problems);
+    assert_eq!(problems.iter().map(|problem| &*problem.name).collect::<Vec<_>>(), ["e", "zone", "open", "old"]);
+}
+
+#[test]
+fn a_build_signals_its_obstacle_and_its_ending_once_each() {
+    let running = build("a", "", build::Phase::Running);
+    let held_up = Build { obstacle: Some(Obstacle::default()), ..running.clone() };
+    let failed = build("a", "", build::Phase::Failed);
+    let pending = Build { details_pending: true, ..failed.clone() };
+    let retry = Some(Retry { phase: retry::Phase::Started.into(), ..Retry::default() });
+    let detailed = Build { message: "More.".into(), retry, ..failed.clone() };
+    let life = [&running, &held_up, &held_up, &running, &pending, &failed, &detailed];
+    let signals = life.windows(2).map(|pair| crate::signal_between::<Builds>(Some(pair[0]), pair[1]).is_some());
+    assert_eq!(signals.collect::<Vec<_>>(), [true, false, true, false, true, false]);
+    assert!(crate::signal_between::<Builds>(None, &running).is_none());
+}

@@ -4,14 +4,18 @@ use muster_api::{
     Time, holds,
     store::Key,
     true_condition,
-    v1::{Problem, Rollout, Worker, WorkerPool, rollout, timeline_entry::Weight, worker::Phase, worker_pool},
+    v1::{
+        Problem, Rollout, Worker, WorkerPool, problem::Severity, rollout, timeline_entry::Weight, worker::Phase,
+        worker_pool,
+    },
 };
 
 use super::info::{ApiService, kinds};
 use crate::{
     column::{Columns, Shown},
-    record::{Field, Kind, Settable, settable, weight_by_problem},
+    record::{Field, Kind, Settable, live_trouble, settable, weight_by_problem},
     record_header,
+    signal::{Signal, Trouble},
     uid::{HasObjectUid, ObjectUid, RecordUid},
 };
 
@@ -85,6 +89,20 @@ impl Kind for Workers {
             Phase::Starting if is_held_up => Weight::Trouble,
             _ => Weight::Routine,
         }
+    }
+
+    /// A worker's trouble may have a cause that other workers and builds share.
+    fn signal(worker: &Worker) -> Option<Signal> {
+        let header = Self::header(worker);
+        let is_in_trouble = Self::weight(worker) == Weight::Trouble && worker.phase() != Phase::Lost;
+        let severity = if worker.phase() == Phase::Starting { Severity::Warning } else { Severity::Error };
+        let trouble = is_in_trouble.then(|| Trouble {
+            severity: severity.into(),
+            start_time: worker.end_time.or(worker.observe_time),
+            is_ending: Self::is_ended(worker),
+            ..Trouble::of(header.problem(format!("is {}", header.phase)), header.reason)
+        });
+        Some(Signal { trouble, ..Signal::default() })
     }
 
     fn node(worker: &Worker) -> &str {
@@ -231,6 +249,13 @@ impl Kind for Rollouts {
             origin_uid: rollout.pool_uid.clone(),
             ..Self::header(rollout).problem(format!("is STALLED ({})", rollout.reason))
         })
+    }
+
+    /// The workers that get into trouble after a change may have that change as their shared cause.
+    fn signal(rollout: &Rollout) -> Option<Signal> {
+        let is_changing = !rollout.changes.is_empty() && !Self::is_ended(rollout);
+        let change = if is_changing { rollout.summary.clone() } else { String::new() };
+        Some(Signal { trouble: live_trouble::<Self>(rollout), change, ..Signal::default() })
     }
 
     fn weight(rollout: &Rollout) -> Weight {

@@ -202,6 +202,11 @@ impl<'a> View<'a> {
         self.proof_of_feeds(self.cache.feed_ids(T::KIND, Some(group), namespace))
     }
 
+    /// The proof of the feed with this id.
+    pub fn proof_of_feed(&mut self, id: &str) -> Proof {
+        self.proof_of_feeds(vec![id.to_owned()])
+    }
+
     fn proof_of_feeds(&mut self, ids: Vec<String>) -> Proof {
         let times = ids.iter().map(|id| self.cache.feeds.get(id).and_then(|feed| feed.confirmed_through));
         let proof = Proof::through(times.min().flatten());
@@ -234,6 +239,12 @@ impl<'a> View<'a> {
     pub fn peek_is_forbidden<T: ObjectState>(&self, kind: &str, namespace: &str) -> bool {
         let mut feeds = self.cache.feeds.values().filter(|feed| feed.kind == T::KIND && feed::covers(feed, namespace));
         feeds.any(|feed| feed::kubernetes_kind(feed) == kind && feed.forbidden)
+    }
+
+    /// The version in which the cluster serves a Kubernetes kind from a CRD that reduces to `T`.
+    pub fn peek_served_version<T: ObjectState>(&self, kind: &str) -> Option<String> {
+        let mut feeds = self.cache.feeds.values().filter(|feed| feed.kind == T::KIND && !feed.version.is_empty());
+        feeds.find(|feed| feed::kubernetes_kind(feed) == kind).map(|feed| feed.version.clone())
     }
 
     /// When the latest coverage gap of a kind in a namespace began and ended, once that gap has closed.

@@ -11,7 +11,7 @@ use crate::{
     Decision, Failure, Kind, ObjectState, Observed, Update, events,
     history::{self, Attachments, StoredRecord},
     record::worst_problem,
-    to_write,
+    signal_between, to_write,
     trailer::Trailer,
 };
 
@@ -58,16 +58,23 @@ impl View<'_> {
             events: std::mem::take(&mut self.events_to_keep),
         };
         let deadline = update.deadline;
-        Decision { writes: Vec::from_iter(self.write::<K>(update, extras)), deadline, ..Decision::default() }
+        Decision { writes: self.write::<K>(update, extras).unwrap_or_default(), deadline, ..Decision::default() }
     }
 
-    /// The write that stores another key's record in the same decision. That record keeps its own `reconcile_error`.
-    pub fn write_beside<K: Kind>(&mut self, update: Update<K::Record>) -> Option<Write> {
-        self.write::<K>(update, Extras::default())
+    /// The writes that store another key's record in the same decision. That record keeps its own `reconcile_error`.
+    pub fn write_beside<K: Kind>(&mut self, update: Update<K::Record>) -> Vec<Write> {
+        self.write::<K>(update, Extras::default()).unwrap_or_default()
     }
 
-    /// The write that stores `update`, with a transition if its phase or reason is new. `None` if nothing differs.
-    fn write<K: Kind>(&mut self, update: Update<K::Record>, extras: Extras<'_>) -> Option<Write> {
+    /// The same as [`write_beside`](Self::write_beside), but it also replaces the record's private state.
+    pub fn write_with_private<K: Kind>(&mut self, update: Update<K::Record>, private: &K::Private) -> Vec<Write> {
+        self.write::<K>(update, Extras { private: Some(private.encode_to_vec()), ..Extras::default() })
+            .unwrap_or_default()
+    }
+
+    /// The write that stores `update`, with a transition if its phase or reason is new, and its signal if the change is
+    /// notable. `None` if nothing differs.
+    fn write<K: Kind>(&mut self, update: Update<K::Record>, extras: Extras<'_>) -> Option<Vec<Write>> {
         let cached = self.guarded_entry(K::NAME, K::header(&update.record).uid);
         let stored = cached.and_then(|cached| K::Record::decode(&cached.body[..]).ok());
         let (mut record, private, new_events) = match self.failure {
@@ -111,6 +118,8 @@ impl View<'_> {
         let mut write = to_write::<K>(stored.as_ref(), &record, sequence, transition);
         write.events = events::for_timeline(&trailer.events, &events);
         let before = cached.map(|cached| StoredRecord { body: &cached.body, update_time: cached.update_time });
-        Some(history::in_order(write, before, Attachments { private, events: Some(events) }, self.cache.latest))
+        let write = history::in_order(write, before, Attachments { private, events: Some(events) }, self.cache.latest);
+        let signal = signal_between::<K>(stored.as_ref(), &record).map(|signal| signal.send());
+        Some([write].into_iter().chain(signal).collect())
     }
 }

@@ -4,13 +4,18 @@ use muster_api::{
     Time,
     store::{Cause, JobState, Observation},
 };
-use muster_model::marks::BUILD_LABEL;
+use muster_model::marks::{BUILD_LABEL, HELD_ANNOTATION};
+use muster_text::clip;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::{
-    object::{Condition, earliest, find_condition},
+    keyed_hash::keyed_hash,
+    object::{Condition, NAME_BYTES, earliest, find_condition},
     source::{Api, Context, Source},
 };
+
+const IMAGES_KEPT: usize = 8;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -60,7 +65,15 @@ impl Source for Jobs {
         } else {
             (holds("SuccessCriteriaMet").filter(before_deletion), holds("FailureTarget").filter(before_deletion))
         };
+        // A Job's containers never change, so they are parsed once.
+        let (images, spec_hash) = if earlier.spec_hash == 0 {
+            containers(context).unwrap_or_default()
+        } else {
+            (earlier.images, earlier.spec_hash)
+        };
         JobState {
+            images,
+            spec_hash,
             completing,
             failing,
             backoff_limit: spec.backoff_limit,
@@ -86,6 +99,19 @@ impl Source for Jobs {
     }
 
     fn is_written_to(job: &Observation) -> bool {
-        job.labels.contains_key(BUILD_LABEL)
+        job.labels.contains_key(BUILD_LABEL) || job.annotations.contains_key(HELD_ANNOTATION)
     }
+}
+
+/// The images of a Job's containers, and a hash of what those containers run.
+fn containers(context: &Context) -> Option<(Vec<String>, u64)> {
+    let job: Value = serde_json::from_str(context.json).ok()?;
+    let pod = job.pointer("/spec/template/spec")?;
+    let all: Vec<_> =
+        ["initContainers", "containers"].iter().filter_map(|list| pod[list].as_array()).flatten().collect();
+    let mut commands: Value = all.iter().map(|it| json!([it["image"], it["command"], it["args"], it["env"]])).collect();
+    commands.sort_all_objects();
+    let images = all.iter().filter_map(|container| container["image"].as_str()).take(IMAGES_KEPT);
+    let hash = keyed_hash(context.hash_key, commands.to_string().as_bytes());
+    Some((images.map(|image| clip(image.to_owned(), NAME_BYTES)).collect(), hash))
 }

@@ -17,7 +17,6 @@ use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, Method, Request, Response, StatusCode, header::RETRY_AFTER};
 use http_body_util::{BodyExt, Either, Full, Limited};
-use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::client::{Body, DynBody};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -28,17 +27,9 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const MAX_CACHED_RESPONSES: usize = 1024;
 const MAX_BODY_BYTES: usize = 16 << 10;
 
-/// How long a response's `Retry-After` asks the client to wait. It may be a number of seconds or a date.
+/// How long a response's `Retry-After` asks the client to wait, up to [`LONGEST_WAIT`].
 pub fn wait_in(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let wait = match text.parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => {
-            let date = DateTimeParser::new().parse_timestamp(text).ok()?;
-            date.duration_since(Timestamp::now()).try_into().ok()?
-        }
-    };
-    Some(wait.min(LONGEST_WAIT))
+    crate::web::retry_after(headers).map(|wait| wait.min(LONGEST_WAIT))
 }
 
 type Answer = Response<Either<Box<DynBody>, Full<Bytes>>>;

@@ -101,8 +101,9 @@ mod tests {
             confirmed_through: now.filter(|_| is_fresh),
             ..Feed::default()
         };
-        let report =
-            ReconcilerReport { feeds: feeds.iter().map(feed).collect(), pause: String::new() }.encode_to_vec().into();
+        let report = ReconcilerReport { feeds: feeds.iter().map(feed).collect(), ..ReconcilerReport::default() }
+            .encode_to_vec()
+            .into();
         let progress = Some(Progress { report, ..Progress::default() });
         let (kinds, stale_after) = (["Machine", "Node"].into(), Duration::from_secs(30));
         let gauge = Gauge { lease: "test", kinds, details: [].into(), stale_after, selection: Default::default() };

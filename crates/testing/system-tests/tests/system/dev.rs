@@ -75,6 +75,7 @@ async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothin
     paste_until(&sandbox, &printed, "/ExplainBuild", &["\"transitions\"", "WORKLOAD"]).await;
     let of_spot = printed.replace("explain build unit-tests-1", "explain build package");
     paste_until(&sandbox, &of_spot, "explain build package", &["off spot Nodes"]).await;
+    paste_until(&sandbox, &printed, "get findings", &["FLAKY_SERIES", "checkout-tests"]).await;
     paste_until(&sandbox, &printed, "/SummarizeBuilds", &["\"consecutiveFailures\""]).await;
     paste_until(&sandbox, &printed, "get nodes,jobs,pods", &["node-3"]).await;
 
@@ -83,7 +84,7 @@ async fn printed_lines_work_a_killed_service_comes_back_and_ctrl_c_leaves_nothin
     }
     paste(&sandbox, &printed, "exit 3'").unwrap();
     paste_until(&sandbox, &printed, "/ListBuilds", &["\"hello\""]).await;
-    assert_eq!(dev.output().matches("starting it again").count(), 6);
+    assert_eq!(dev.output().matches("starting it again").count(), 7);
     end(dev, &printed, Signal::SIGINT).await;
 }
 

@@ -15,6 +15,7 @@ mod orders;
 mod pods;
 mod queues;
 mod requests;
+mod retries;
 mod runners;
 mod runs;
 mod schedules;
@@ -26,7 +27,7 @@ use muster_api::v1::Build;
 use muster_model::kinds::Builds;
 use muster_testkit::{Object, World, job, pod};
 
-use crate::domain::{BuildDomain, SERIES_LABEL};
+use crate::domain::{BuildDomain, RetryPolicy, SERIES_LABEL};
 
 fn domain() -> BuildDomain {
     BuildDomain {
@@ -35,6 +36,7 @@ fn domain() -> BuildDomain {
         pods: Vec::new(),
         series_label: SERIES_LABEL.into(),
         managed_namespaces: vec!["default".into()],
+        retries: RetryPolicy { namespaces: vec!["default".into()], budget: 2 },
     }
 }
 

@@ -72,7 +72,9 @@ fn retry_replaces_the_current_build_and_forgets_earlier_successes_of_the_same_in
     let mut definition = submitted("first", "");
     let success = |input_hash| BuildReference { input_hash, ..BuildReference::default() };
     definition.reusable_builds = vec![success(template::input_hash(&definition, "")), success("other".into())];
-    let (definition, builds) = retry_build(Some(definition), Some(build_in(Phase::Failed)), "2".into(), now()).unwrap();
+    let (definition, builds) =
+        retry_build(Some(definition), Some(build_in(Phase::Failed)), &build_in(Phase::Failed), "2".into(), now())
+            .unwrap();
     let builds: Vec<_> = builds.iter().map(|build| (build.uid.as_str(), build.phase(), build.current)).collect();
     assert_eq!(builds, [("1", Phase::Failed, false), ("2", Phase::Pending, true)]);
     assert_eq!(definition.phase(), build_definition::Phase::Building);
@@ -89,7 +91,7 @@ fn retry_is_refused_while_no_new_build_can_start() {
         (Some(BuildDefinition { paused: true, ..definition() }), Phase::Failed, "is paused"),
         (Some(submitted("first", "recipe")), Phase::Failed, "recipe has not been seen"),
     ] {
-        let why = retry_build(definition, Some(build_in(current)), "2".into(), now()).unwrap_err();
+        let why = retry_build(definition, Some(build_in(current)), &build_in(current), "2".into(), now()).unwrap_err();
         assert!(why.contains(words), "{why}");
     }
 }

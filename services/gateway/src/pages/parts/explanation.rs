@@ -3,9 +3,13 @@
 use maud::{Markup, html};
 use muster_api::{
     Time,
-    v1::{Condition, CoverageGap, Event, Explanation, Transition, problem::Severity},
+    v1::{Condition, CoverageGap, Event, Explanation, Finding, FindingReference, Transition, problem::Severity},
 };
-use muster_model::{column::Outlook, kinds::AnyRecord, span::time_of};
+use muster_model::{
+    column::Outlook,
+    kinds::{AnyRecord, Record},
+    span::time_of,
+};
 use muster_text::as_sentence;
 
 use super::table::phase_and_trouble;
@@ -62,6 +66,15 @@ fn cause_of(explanation: &Explanation) -> &str {
 fn advice(explanation: &Explanation) -> [(String, Markup); 2] {
     let retry = explanation.retryable.map_or("", |could| if could { "Could help" } else { "Would not help" });
     [fact("What to do", &explanation.advice), fact("Trying again", retry)]
+}
+
+/// The findings that the record is a member of.
+fn findings(visit: &Visit, record: &dyn AnyRecord, explanation: &Explanation) -> Vec<(String, Markup)> {
+    let pointer = |finding: &FindingReference| {
+        let link = visit.link(Finding::INFO, record.header().cluster, &finding.uid);
+        fact("Part of a pattern", html! { (finding.message) " " a href=(link) { "See the finding" } })
+    };
+    explanation.findings.iter().map(pointer).collect()
 }
 
 /// The lines of the log that show the failure, with a link to the log.
@@ -197,7 +210,7 @@ impl Explained<'_> {
         };
         let body = html! {
             (record_heading(visit, record, &explanation.actions))
-            (verdict(outlook_of(record), cause_of(explanation), more.into_iter().chain(advice(explanation))))
+            (verdict(outlook_of(record), cause_of(explanation), more.into_iter().chain(advice(explanation)).chain(findings(visit, record, explanation))))
             (blind_periods(&explanation.coverage_gaps))
             (with_facts(main, facts.into_iter().chain(common_facts(visit, record, &explanation.transitions, trace_id))))
         };

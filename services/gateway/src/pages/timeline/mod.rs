@@ -81,7 +81,7 @@ async fn lasting_trouble(visit: &Visit, period: Period) -> Vec<Row> {
     let (cluster, namespace) = (visit.cluster().to_owned(), visit.namespace().to_owned());
     // Builds that have ended are no lasting trouble. A failure of this call shows in the timeline's own freshness too.
     let request = ListProblemsRequest { cluster, namespace, ended_after: Some(visit.now + DAY) };
-    let (problems, workers) = tokio::join!(visit.client.problems(request), troubled_workers(visit));
+    let (problems, workers) = tokio::join!(visit.client.each_problem(request), troubled_workers(visit));
     let problems = [problems.map(|answer| answer.problems).unwrap_or_default(), workers].concat();
     let lasting = problems.iter().filter(|problem| problem.start_time.is_some_and(|start| start < period.start));
     lasting.map(|problem| rows::of_problem(problem, period.end)).collect()
@@ -202,8 +202,12 @@ pub(super) async fn of_work_on(visit: &Visit, node: &str, start: Option<Time>, e
     let period = last_day(visit, start, end);
     let request =
         ListTimelineRequest { node: node.to_owned(), ..visit.timeline_request("", period, ENTRIES_OF_A_WEIGHT) };
-    let services: Vec<_> =
-        visit.client.services().into_iter().filter(|service| *service != ApiService::Machines).collect();
+    let services: Vec<_> = visit
+        .client
+        .services()
+        .into_iter()
+        .filter(|it| matches!(it, ApiService::Builds | ApiService::Workers))
+        .collect();
     let content = parts::or_excuse(&Reading::read(&visit.client, &services, request).await, |reading| {
         let rows = rows::of_entries(reading.entries(), period.end);
         let doubts = reading.all.freshness.iter().filter(|it| it.stale).flat_map(|it| &it.problems);

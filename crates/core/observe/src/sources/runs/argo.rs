@@ -2,16 +2,18 @@
 
 use muster_api::{
     Time,
-    store::{Cause, RunState, run_state::Outcome},
+    store::{Cause, Observation, RunState, run_state::Outcome},
     v1::step,
 };
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::{
     argo_nodes::{self, Nodes},
-    has_ended, settle,
+    has_ended, is_held, settle,
 };
 use crate::{
+    keyed_hash::keyed_hash,
     object::masked_cause,
     source::{Api, Context, Source},
 };
@@ -52,6 +54,7 @@ impl Source for Workflows {
 
     fn reduce(spec: Spec, status: Status, mut earlier: RunState, context: &Context) -> RunState {
         let mut reported = reported_state(spec, status);
+        note_edits(&mut reported, earlier.first_spec_hash, context);
         let has_new_start = earlier.start_time.is_some() && reported.start_time > earlier.start_time;
         if has_new_start || (has_ended(&earlier) && !has_ended(&reported)) {
             earlier = reopened(earlier);
@@ -60,6 +63,46 @@ impl Source for Workflows {
         reported.reopen_count = earlier.reopen_count;
         reported.earlier_runs = std::mem::take(&mut earlier.earlier_runs);
         settle(reported, earlier, context)
+    }
+
+    fn is_written_to(workflow: &Observation) -> bool {
+        is_held(workflow)
+    }
+}
+
+/// Stores whether an ended Workflow still has the spec that it was created with.
+///
+/// Its generation cannot tell, because a Workflow has no status subresource, and so each change of its status counts.
+fn note_edits(run: &mut RunState, first_spec_hash: u64, context: &Context) {
+    run.first_spec_hash = if context.generation == 1 { spec_hash(context) } else { first_spec_hash };
+    if has_ended(run) && run.first_spec_hash != 0 && run.first_spec_hash == spec_hash(context) {
+        run.unedited_generation = context.generation;
+    }
+}
+
+/// A hash of a Workflow's spec. Suspending it is no edit, and neither are the empty objects that the controller adds.
+fn spec_hash(context: &Context) -> u64 {
+    #[derive(Default, Deserialize)]
+    struct Workflow {
+        spec: Map<String, Value>,
+    }
+    let Workflow { mut spec } = serde_json::from_str(context.json).unwrap_or_default();
+    spec.remove("suspend");
+    let mut spec = Value::Object(spec);
+    drop_empty_fields(&mut spec);
+    spec.sort_all_objects();
+    keyed_hash(context.hash_key, spec.to_string().as_bytes())
+}
+
+fn drop_empty_fields(value: &mut Value) {
+    let is_empty = |field: &Value| field.is_null() || *field == "" || field.as_object().is_some_and(Map::is_empty);
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_empty_fields),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(drop_empty_fields);
+            fields.retain(|_, field| !is_empty(field));
+        }
+        _ => {}
     }
 }
 

@@ -8,9 +8,9 @@ pub(super) mod job_set;
 pub(super) mod openshift;
 pub(super) mod tekton;
 
-use muster_api::store::{RunState, run_state::Outcome};
+use muster_api::store::{Observation, RunState, run_state::Outcome};
 use muster_logs::mask_message;
-use muster_model::steps;
+use muster_model::{marks::HELD_ANNOTATION, steps};
 use muster_text::clip;
 
 use crate::{object::earliest, source::Context};
@@ -20,6 +20,11 @@ const STEP_TEXT_BYTES: usize = 200;
 
 fn has_ended(run: &RunState) -> bool {
     run.outcome() != Outcome::Unspecified
+}
+
+/// Whether a run is a copy that Muster has made, and has yet to release.
+fn is_held(run: &Observation) -> bool {
+    run.annotations.contains_key(HELD_ANNOTATION)
 }
 
 /// The state to store, given what the object `reported` just now. A verdict is final, and one that follows the run's

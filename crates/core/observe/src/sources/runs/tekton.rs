@@ -2,13 +2,13 @@
 
 use muster_api::{
     Time,
-    store::{RunState, run_state::Outcome},
+    store::{Observation, RunState, run_state::Outcome},
     v1::{Step, step::Phase},
 };
 use muster_text::clip;
 use serde::Deserialize;
 
-use super::{has_ended, settle};
+use super::{has_ended, is_held, settle};
 use crate::{
     object::{Condition, Ignored, NAME_BYTES, masked_cause},
     source::{Api, Context, Source},
@@ -148,6 +148,10 @@ macro_rules! tekton_source {
 
             fn reduce(_: Ignored, status: Status, earlier: RunState, context: &Context) -> RunState {
                 settle(status.state(), earlier, context)
+            }
+
+            fn is_written_to(run: &Observation) -> bool {
+                is_held(run)
             }
 
             fn is_running_again(status: &Status, earlier: &RunState) -> bool {

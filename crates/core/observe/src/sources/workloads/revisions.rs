@@ -15,11 +15,8 @@ use prost::Message;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    changes::template_changes,
-    summary::{keyed_hash, summarize},
-};
-use crate::{object::NAME_BYTES, source::Context};
+use super::{changes::template_changes, summary::summarize};
+use crate::{keyed_hash::keyed_hash, object::NAME_BYTES, source::Context};
 
 const REVISIONS_KEPT: usize = 8;
 

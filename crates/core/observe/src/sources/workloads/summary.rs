@@ -1,10 +1,8 @@
 //! Reducing a pod template to its settings. A value that may be secret is kept only as a keyed hash.
 
-use hmac::{Hmac, KeyInit, Mac};
 use muster_api::store::{TemplateSummary, template_summary::Setting};
 use muster_text::clip;
 use serde_json::{Map, Value};
-use sha2::Sha256;
 
 use crate::{nulls::drop_nulls, object::NAME_BYTES};
 
@@ -14,17 +12,11 @@ const MOST_SETTINGS: usize = 400;
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// The labels that controllers add to the template of a ReplicaSet.
 const HASH_LABELS: [&str; 2] = ["pod-template-hash", "rollouts-pod-template-hash"];
+use crate::keyed_hash::keyed_hash;
 
 pub(super) const IMAGE: &str = "image";
 pub(super) const RESTART: &str = "restart";
 const OTHER: &str = "other settings";
-
-/// The first 64 bits of an HMAC.
-pub(super) fn keyed_hash(key: &[u8], bytes: &[u8]) -> u64 {
-    // An HMAC takes a key of any length, so this cannot fail.
-    let Ok(mac) = Hmac::<Sha256>::new_from_slice(key) else { return 0 };
-    mac.chain_update(bytes).finalize().into_bytes().first_chunk().copied().map_or(0, u64::from_be_bytes)
-}
 
 /// `None` if `template` has no containers.
 pub(super) fn summarize(template: &str, key: &[u8]) -> Option<TemplateSummary> {

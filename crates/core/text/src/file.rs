@@ -6,14 +6,14 @@ use std::{
 };
 
 /// The text in `source`, which may hold at most `limit` bytes.
-pub(crate) fn read(source: impl Read, limit: u64) -> io::Result<String> {
+pub fn read(source: impl Read, limit: u64) -> io::Result<String> {
     let bytes = read_bytes(source, limit)?;
     let (text, is_clean) = decode(&bytes);
     if is_clean { Ok(text.into_owned()) } else { Err(io::Error::other(NOT_TEXT)) }
 }
 
 /// The bytes in `source`, which may hold at most `limit`.
-pub(crate) fn read_bytes(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+pub fn read_bytes(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if source.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit {
         return Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)));
@@ -22,7 +22,7 @@ pub(crate) fn read_bytes(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
 }
 
 /// Reads bytes as UTF-8, or as UTF-16 if a byte order mark says so. The flag is false if some bytes were not text.
-pub(crate) fn decode(bytes: &[u8]) -> (Cow<'_, str>, bool) {
+pub fn decode(bytes: &[u8]) -> (Cow<'_, str>, bool) {
     let (text, _encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     // YAML and JSON never hold NUL. UTF-16 with no byte order mark does, when it is read as UTF-8.
     let is_clean = !is_malformed && !text.contains('\0');
@@ -30,8 +30,7 @@ pub(crate) fn decode(bytes: &[u8]) -> (Cow<'_, str>, bool) {
 }
 
 /// Why a file cannot be read as text.
-pub(crate) const NOT_TEXT: &str =
-    "it is not text in UTF-8, or in UTF-16 with a byte order mark (BOM); save it as UTF-8";
+pub const NOT_TEXT: &str = "it is not text in UTF-8, or in UTF-16 with a byte order mark (BOM); save it as UTF-8";
 
 #[cfg(test)]
 mod tests {

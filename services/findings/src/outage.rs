@@ -1,0 +1,78 @@
+//! Telling of an outage of the store. Nothing can be stored then, so this works from memory and leaves no record.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use muster_api::Time;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    deliver::Courier,
+    domain::WAITS_BETWEEN_REPEATS,
+    rules::{
+        alarm::{Alarm, Fault, Notice, PATIENCE_WITH_MUSTER},
+        choice::Choice,
+        outbox::Call,
+    },
+};
+
+/// How often the end of an outage is sent to a route that does not take it.
+const TRIES_TO_RESOLVE: u32 = 10;
+
+/// Why the store cannot be used, or `None` while it can.
+type Outage = watch::Receiver<Option<String>>;
+
+/// Runs for ever. `wait` is how long an alarm usually waits, and `tick` how often the outage is looked at.
+pub(crate) async fn tell(mut outage: Outage, courier: &Courier, wait: Duration, tick: Duration) {
+    while outage.wait_for(Option::is_some).await.is_ok() {
+        let start_time = Time::from(jiff::Timestamp::now());
+        let is_brief =
+            tokio::time::timeout(wait * PATIENCE_WITH_MUSTER, outage.wait_for(Option::is_none)).await.is_ok();
+        let Some(cause) = outage.borrow().clone().filter(|_| !is_brief) else { continue };
+
+        let (notice, choices) =
+            (Notice::of_muster(Fault::StoreDown, &cause, Some(start_time)), courier.routes.choices());
+        let alarm = Alarm::of_muster(notice.clone(), &choices).unwrap_or_default();
+        let wanting = choices.iter().filter(|choice| alarm.notice_for(&choice.name).is_some());
+        join_all(wanting.map(|choice| tell_route(choice, &notice, &outage, courier, wait, tick))).await;
+    }
+}
+
+/// Returns once the outage is over, and the route has been told so if it was told of the outage.
+async fn tell_route(
+    choice: &Choice,
+    notice: &Notice,
+    outage: &Outage,
+    courier: &Courier,
+    wait: Duration,
+    tick: Duration,
+) {
+    let call = |resolves| Call {
+        route: choice.name.clone(),
+        id: uuid::Uuid::new_v4().to_string(),
+        notices: vec![notice.clone()],
+        resolves,
+        turn: Default::default(),
+    };
+    let pause = |retry_after_seconds| wait.max(Duration::from_secs(retry_after_seconds).min(Duration::from_secs(3600)));
+    let (opening, mut is_told, mut next) = (call(false), false, Instant::now());
+    while outage.borrow().is_some() {
+        if (!is_told || choice.needs_repeats) && Instant::now() >= next {
+            let receipt = courier.send(&opening, None).await;
+            is_told |= receipt.error.is_empty();
+            next = Instant::now() + pause(receipt.retry_after_seconds).max(wait * WAITS_BETWEEN_REPEATS);
+        }
+        sleep(tick).await;
+    }
+    let end = call(true);
+    for _ in (0..TRIES_TO_RESOLVE).filter(|_| is_told) {
+        let receipt = courier.send(&end, None).await;
+        if receipt.error.is_empty() {
+            return;
+        }
+        sleep(pause(receipt.retry_after_seconds)).await;
+    }
+}
