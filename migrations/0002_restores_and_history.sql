@@ -202,3 +202,20 @@ FROM store.entries, LATERAL (
     FROM unnest(ARRAY[cluster, kind, 'field', 'failure_node', fields ->> 'failure_node'])
         WITH ORDINALITY AS parts (part, place)) joined
 WHERE fields ->> 'failure_node' <> '';
+
+-- The fields that summaries need, packed for each hour of builds by their create_time. A body is a copy of what
+-- store.entries holds, and is NULL from a change of its hour until the store has packed the hour again.
+CREATE TABLE store.segments (
+    hour timestamptz NOT NULL,
+    change_time timestamptz NOT NULL,
+    revision bigint NOT NULL,
+    record_count bigint NOT NULL,
+    cluster text COLLATE "C" NOT NULL,
+    body bytea,
+    PRIMARY KEY (cluster, hour)
+);
+-- Decompressing would be most of a summary's time.
+ALTER TABLE store.segments ALTER body SET STORAGE EXTERNAL;
+INSERT INTO store.segments
+SELECT date_trunc('hour', create_time, 'UTC'), now(), 0, count(*), cluster FROM store.entries
+WHERE kind = 'build' AND create_time IS NOT NULL GROUP BY 1, cluster;

@@ -15,6 +15,7 @@ PORTS = {
     "WorkerRegistry": ("worker-registry", 7401),
     "BuildTracker": ("build-tracker", 7402),
     "MachineHealth": ("machine-health", 7403),
+    "Findings": ("findings", 7404),
 }
 
 

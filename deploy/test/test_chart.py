@@ -1,5 +1,6 @@
 """What can be seen in the chart and the Compose file without a cluster."""
 
+import base64
 import json
 import re
 import subprocess
@@ -27,8 +28,16 @@ VARIANTS = [
         "gateway.oidc.caSecret=oidc-ca",
     ],
     ["gateway.enabled=false"],
-    # As after an upgrade with --reuse-values from a chart that had no gateway.
-    ["gateway=null", "services.gateway=null", "prometheusRule.enabled=true"],
+    # As after an upgrade with --reuse-values from a chart that had neither a gateway nor findings.
+    [
+        "gateway=null",
+        "services.gateway=null",
+        "notify=null",
+        "services.findings=null",
+        "manage.retryNamespaces=null",
+        "prometheusRule.enabled=true",
+    ],
+    ["notify.webhookUrl=https://hooks.slack.com/hunter2", "manage.retryNamespaces={ci}"],
 ]
 
 
@@ -102,7 +111,21 @@ class Chart(unittest.TestCase):
             deployment["spec"]["template"]["spec"]["serviceAccountName"]
             for deployment in of_kind(objects, "Deployment")
         }
-        self.assertEqual(len(accounts), 6)
+        self.assertEqual(len(accounts), 7)
+
+    def test_retries_grant_rights_only_to_the_build_tracker_and_only_in_their_namespaces(self):
+        granted = writes(render("manage.retryNamespaces={ci}")) - writes(render())
+        copies = {("muster-build-tracker", "ci", kind) for kind in ("jobs", "pipelineruns", "workflows")}
+        self.assertEqual(granted, copies | marking("muster-build-tracker"))
+
+    def test_a_routes_url_is_only_in_a_secret_that_only_findings_mounts(self):
+        objects = render("notify.webhookUrl=https://hooks.slack.com/hunter2")
+        self.assertNotIn("hunter2", json.dumps(objects))
+        (secret,) = [found for found in of_kind(objects, "Secret") if found["metadata"]["name"] == "muster-routes"]
+        routes = yaml.safe_load(base64.b64decode(secret["data"]["routes.yaml"]))
+        self.assertEqual(routes, {"routes": [{"name": "default", "url": "https://hooks.slack.com/hunter2"}]})
+        mounting = [found for found in of_kind(objects, "Deployment") if "muster-routes" in json.dumps(found)]
+        self.assertEqual([found["metadata"]["name"] for found in mounting], ["muster-findings"])
 
     def test_only_the_watcher_may_read_logs_and_only_while_it_captures_them(self):
         def readers(*values):
@@ -215,7 +238,7 @@ class Chart(unittest.TestCase):
         self.assertEqual(peers("muster-postgres", 5432), {"state-store"})
         self.assertEqual(
             peers("muster-state-store", 7400),
-            {"state-store", "kube-watcher", "worker-registry", "build-tracker", "machine-health"},
+            {"state-store", "kube-watcher", "worker-registry", "build-tracker", "machine-health", "findings"},
         )
 
     def test_the_gateway_has_no_right_and_knows_no_store_and_the_services_link_to_its_ingress(self):
@@ -350,7 +373,7 @@ class Compose(unittest.TestCase):
         targets = yaml.safe_load(scraping.read_text())["scrape_configs"][0]["static_configs"]
         tempo = yaml.safe_load(self.mounted("tempo", "/etc/tempo.yaml").read_text())
         receiver = tempo["distributor"]["receivers"]["otlp"]["protocols"]["http"]["endpoint"]
-        self.assertEqual(len(targets), 6)
+        self.assertEqual(len(targets), 7)
         for target in targets:
             name = target["labels"]["job"]
             settings = self.services[name]["environment"]
@@ -373,7 +396,7 @@ class Compose(unittest.TestCase):
     def test_it_is_valid_runs_every_service_and_publishes_only_on_loopback(self):
         services = self.services
         served = {name for name, service in services.items() if service.get("command") == ["serve", name]}
-        self.assertEqual(len(served), 6)
+        self.assertEqual(len(served), 7)
         self.assertEqual(
             {port["host_ip"] for service in services.values() for port in service.get("ports", [])}, {"127.0.0.1"}
         )

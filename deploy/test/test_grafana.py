@@ -136,7 +136,7 @@ class Live(unittest.TestCase):
 
         # The sandbox picks its ports, and tells each service in its environment.
         cls.services, cls.dev = {}, dev
-        for name in ("state-store", "kube-watcher", "gateway", *DOMAINS):
+        for name in ("state-store", "kube-watcher", "gateway", "findings", *DOMAINS):
             variables = Path(f"/proc/{cls.child(f'serve {name}')}/environ").read_text().strip("\0").split("\0")
             cls.services[name] = dict(pair.split("=", 1) for pair in variables)
         cls.start_prometheus()

@@ -92,7 +92,7 @@ class Install(unittest.TestCase):
         self.assertEqual(
             [machine["health"] for machine in self.muster.call("MachineHealth/ListMachines")["machines"]], ["HEALTHY"]
         )
-        self.assertEqual((len(own_pods("muster")), restarts("muster")), (7, 0))
+        self.assertEqual((len(own_pods("muster")), restarts("muster")), (8, 0))
         encrypted = "SELECT DISTINCT usename, ssl FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) WHERE application_name = 'muster'"
         self.assertEqual(self.muster.sql(encrypted), "muster|t")
 
@@ -252,8 +252,12 @@ class Install(unittest.TestCase):
         self.assertEqual(denied, ["HeartbeatWorker", "RegisterWorker"])
 
     def test_04_managed_build_and_pool_work_under_the_charts_own_rights(self):
-        helm("upgrade", "muster", CHART, "--set=replicas=2", "--set=manage.namespaces={ci}")
-        until(lambda: len(own_pods("muster")) == 13)
+        managed = "manage.namespaces={ci},manage.retryNamespaces={again}"
+        # This is the findings pod's own port for probes, which refuses a notice.
+        told = "notify.webhookUrl=http://127.0.0.1:7415/livez,services.findings.env.MUSTER_NOTIFY_DELAY=2s"
+        kubectl("create namespace again")
+        helm("upgrade", "muster", CHART, "--set=replicas=2", f"--set={managed},{told}")
+        until(lambda: len(own_pods("muster")) == 15)
         clerk, editor = account("clerk", "muster-operator"), account("editor", "muster-operator", "edit")
         definition = {"namespace": "ci", "name": "app", "job_template": {"spec": job("sleep 1")}}
         self.assertIn(
@@ -290,6 +294,24 @@ class Install(unittest.TestCase):
         self.assertEqual(
             self.muster.call("WorkerRegistry/RegisterWorker", own, pool="pool")["worker"]["uid"], worker["uid"]
         )
+
+    def test_04a_real_evictions_are_one_finding_and_run_again_under_the_charts_own_rights(self):
+        names = [f"evicted-{number}" for number in range(3)]
+        for name in names:
+            metadata = {"name": name, "annotations": {"muster.dev/retry-infrastructure": "1"}}
+            create("again", "batch/v1", "Job", name, metadata=metadata, spec=job("sleep 9999"))
+        for build in [self.muster.build("again", f"name = {name} AND phase = RUNNING") for name in names]:
+            pod_name = build["attempts"][0]["pod"]["name"]
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod_name}}
+            kubectl(f"create --raw /api/v1/namespaces/again/pods/{pod_name}/eviction -f -", stdin=json.dumps(eviction))
+        for name in names:
+            self.muster.build("again", f'name = "{name}-retry-*" AND phase = RUNNING')
+        (finding,) = self.muster.call("Findings/ListFindings", namespace="again")["findings"]
+        self.assertEqual((finding["subjectKind"], finding["recordCount"]), ("Node", 3))
+        self.assertIn(finding["message"], " ".join(muster(f"explain build again/{names[0]}").split()))
+        tried = until(lambda: self.muster.call("Findings/ListNotifications", filter="attempt_count > 0")["notifications"])
+        self.assertIn("it answers 4", tried[0]["message"])
+        kubectl("delete jobs --all --namespace=again --wait=false")
 
     def test_05_rolling_upgrade_and_rollback_get_no_record_wrong_and_a_watcher_misses_nothing(self):
         kubectl("create namespace churn")
@@ -459,5 +481,5 @@ class Install(unittest.TestCase):
         self.muster.call("BuildTracker/CreateBuildDefinition", token("ci", "editor"), build_definition=definition)
         self.muster.build("ci", "managed = true AND phase = RUNNING")
         helm("uninstall", "muster")
-        kubectl("delete namespace ci churn muster small --timeout=150s")
+        kubectl("delete namespace again ci churn muster small --timeout=150s")
         self.assertEqual(get("clusterroles,clusterrolebindings --selector=app.kubernetes.io/name=muster")["items"], [])

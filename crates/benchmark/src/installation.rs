@@ -15,7 +15,7 @@ use crate::{load::until, report::Figure};
 pub const HEAD_REVISION: &str = "SELECT revision FROM store.clusters";
 
 pub struct Installation {
-    /// In the order of [`Service::ALL`].
+    /// In the order of [`Service::with_findings`].
     replicas: Vec<Replica>,
     wiring: Wiring,
     pub postgres: Postgres,
@@ -141,7 +141,7 @@ impl Installation {
 
     fn read_of_each(&mut self, file: &str) -> anyhow::Result<Vec<(Service, String)>> {
         let running =
-            Service::ALL.into_iter().filter_map(|service| Some((service, self.replica(service).program.id()?)));
+            Service::with_findings().filter_map(|service| Some((service, self.replica(service).program.id()?)));
         running.map(|(service, id)| Ok((service, std::fs::read_to_string(format!("/proc/{id}/{file}"))?))).collect()
     }
 

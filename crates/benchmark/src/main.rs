@@ -4,6 +4,7 @@
 
 mod builds;
 mod cluster;
+mod findings;
 mod history;
 mod installation;
 mod load;
@@ -42,6 +43,8 @@ enum Part {
     Storm,
     /// Every page, with 100,000 builds and 30,000 pods on a stand-in for the API server
     Pages,
+    /// 300,000 builds that end at 2,000 a second: the lag and the memory of the findings service
+    Findings,
 }
 
 /// Measures Muster and its baselines. Exits with 1 if a target is missed
@@ -66,6 +69,7 @@ async fn main() -> anyhow::Result<ExitCode> {
             Part::History => history::measure(size, &mut report).await?,
             Part::Scale => scale::measure(size, &mut report).await?,
             Part::Pages => pages::measure(size, &mut report).await?,
+            Part::Findings => findings::measure(size, &mut report).await?,
             Part::Storm => storm::measure(size, &mut report).await?,
         }
     }

@@ -37,6 +37,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let builds = fill(&mut muster, build_count).await?;
     muster.first_sync(pods, pods / PODS_PER_NODE).await?;
     muster.replica(Service::BuildTracker).ready().await?;
+    muster.run(&[Service::Findings]).await?;
     for statement in ["VACUUM ANALYZE", "CHECKPOINT"] {
         sqlx::raw_sql(statement).execute(&mut muster.sql).await?;
     }
@@ -147,7 +148,7 @@ async fn cases(address: SocketAddr, builds: &[Build]) -> anyhow::Result<Vec<(&'s
         ("A build", spread(|build| build.failure_node.is_empty(), own_page)),
         ("A build that the cluster failed", spread(|build| !build.failure_node.is_empty(), own_page)),
         ("All series", fixed(&["/series"])),
-        ("All series, over all 30 days", fixed(&["/series?since=30d"])),
+        ("All series, over 7 days or all 30", fixed(&["/series?since=30d", "/series?since=7d"])),
         (
             "A series",
             (0..SERIES).map(|number| format!("/series/builds-{}/series-{}", number % 4, number * 7 % SERIES)).collect(),

@@ -27,6 +27,7 @@ mod pooler;
 mod read;
 mod retention;
 mod rows;
+mod segments;
 mod settings;
 mod store;
 mod terms;

@@ -36,7 +36,8 @@ fn evaluate(filter: &Filter, look_up: &dyn Fn(&Target) -> Option<Value>) -> bool
     }
 }
 
-fn holds(test: &Test, actual: &Value) -> bool {
+/// Whether a test holds for a value that is set.
+pub fn holds(test: &Test, actual: &Value) -> bool {
     match (test.operator(), actual, test.value.as_ref().and_then(|value| value.value.as_ref())) {
         (Operator::Present, ..) => true,
         (Operator::Equal, _, Some(wanted)) => actual == wanted,

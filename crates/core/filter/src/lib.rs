@@ -10,7 +10,7 @@ mod selector;
 mod token;
 
 pub use error::Error;
-pub use evaluate::matches;
+pub use evaluate::{holds, matches};
 pub use parse::{FieldType, parse};
 pub use period::period;
 pub use selector::{Selector, Selectors, is_label};

@@ -6,7 +6,7 @@ use muster_api::{Time, v1::CoverageGap};
 
 use crate::{
     checker::Checker,
-    object::{BUILD_LABEL, ObjectHistory},
+    object::ObjectHistory,
     record::{Body, Record},
     violation::{Invariant, Violation},
 };
@@ -63,7 +63,7 @@ pub(crate) fn unrecorded(checker: &Checker) -> impl Iterator<Item = &ObjectHisto
         let is_tracked = match object.kind() {
             kind if checker.untracked.contains(&kind) => false,
             // One that Muster made and never let run is no build of its own.
-            "Job" => object.label(BUILD_LABEL).is_none() || object.states().any(|json| json["spec"]["suspend"] != true),
+            "Job" => object.made_for().is_none() || object.states().any(|json| json["spec"]["suspend"] != true),
             "Pod" => checker.with_owners(object).any(|owner| ["Deployment", "StatefulSet"].contains(&owner.kind())),
             // One that has gone may have been a machine's, which names only its latest.
             "Node" => object.is_present(),

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{
     checker::Checker,
     coverage,
-    object::{BUILD_LABEL, ObjectHistory, consumer_machine, holds_since, is_deleting, text},
+    object::{ObjectHistory, consumer_machine, holds_since, is_deleting, text},
     record::{Body, Record},
     violation::{Invariant, Violation},
 };
@@ -143,7 +143,7 @@ impl Checker {
         match object.kind() {
             "Job" => {
                 let is_held = object.last()["metadata"]["annotations"]["muster.dev/held"].is_string();
-                (is_held && is_known("build", object.label(BUILD_LABEL)?)).then_some("is still held")
+                (is_held && is_known("build", object.made_for()?)).then_some("is still held")
             }
             "BareMetalHost" => {
                 let machine = consumer_machine(object.last())

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     checker::Checker,
-    object::{BUILD_LABEL, ObjectHistory},
+    object::ObjectHistory,
     violation::{Invariant, Violation},
 };
 
 pub(crate) fn builds_run_twice(checker: &Checker) -> Vec<Violation> {
     let mut runs = BTreeMap::<_, BTreeSet<_>>::new();
     for job in checker.of_kind("Pod").filter_map(|pod| checker.objects.get(pod.owner())) {
-        if let Some(build) = job.label(BUILD_LABEL) {
+        if let Some(build) = job.made_for() {
             runs.entry(build).or_default().insert(job.uid());
         }
     }

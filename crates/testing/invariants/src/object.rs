@@ -79,6 +79,16 @@ impl ObjectHistory {
         self.last()["metadata"]["labels"][key].as_str()
     }
 
+    /// The uid of the build that the object says that it repeats.
+    pub(crate) fn repeated_build(&self) -> Option<&str> {
+        self.last()["metadata"]["annotations"]["muster.dev/retry-of"].as_str()
+    }
+
+    /// The uid of the build for which Muster would have made this Job.
+    pub(crate) fn made_for(&self) -> Option<&str> {
+        self.label(BUILD_LABEL).or(self.repeated_build())
+    }
+
     pub(crate) fn is_present(&self) -> bool {
         self.versions.last().is_some_and(|version| !version.deleted)
     }

@@ -15,8 +15,10 @@ pub enum Invariant {
     LostOnlyWhenBlind,
     /// No pod or host has two live records.
     HeldOnce,
-    /// A managed build runs in one Job.
+    /// A managed build runs in one Job, and so does the retry of a tracked build.
     RunsOnce,
+    /// A failure is told at least once, and always under the same id.
+    ToldAtLeastOnce,
     /// Muster writes only to what is its own, and only what it has committed to.
     WritesOnlyItsOwn,
     /// Only the holder of a lease commits under it.

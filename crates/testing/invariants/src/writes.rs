@@ -1,6 +1,9 @@
 //! Muster writes only to what is its own, and only once it has committed that it will.
 
-use muster_api::{Time, v1::Machine};
+use muster_api::{
+    Time,
+    v1::{Machine, retry},
+};
 use serde_json::Value;
 
 use crate::{
@@ -41,6 +44,7 @@ impl Write<'_> {
             "Pod" if self.is_eviction() => return Ok(()),
             "Lease" => (self.is_effect_mark(), "it was not a mark on Muster's own Lease, or nothing is managed"),
             _ if !is_managed => return Err("its namespace is not managed"),
+            "Job" if self.object.repeated_build().is_some() => (self.is_own_copy(), "no retry called for that"),
             "Job" => (self.is_own_job(), "no build called for that"),
             "Deployment" => (self.is_scaling(), "its pool was not managed, or more than its replicas changed"),
             "Pod" => (self.is_chosen_pod(), "its worker had not been chosen to go"),
@@ -94,6 +98,23 @@ impl Write<'_> {
             }
             () if job["spec"]["suspend"] == true => self.before.is_none(),
             () => build.is_about(uid),
+        })
+    }
+
+    /// A copy is made suspended, is let run only once its UID is stored, and is removed only if it never ran.
+    fn is_own_copy(&self) -> bool {
+        let job = &self.version.json;
+        let versions = self.checker.versions_of("build", self.object.repeated_build().unwrap_or_default());
+        let mut retries =
+            versions.iter().filter(|build| build.at <= self.latest()).filter_map(|build| match &build.body {
+                Body::Build(build) => build.retry.as_ref(),
+                _ => None,
+            });
+        let never_ran = self.object.states().all(|json| json["spec"]["suspend"] == true);
+        retries.any(|retry| match () {
+            () if self.version.deleted || is_deleting(job) => never_ran,
+            () if job["spec"]["suspend"] == true => self.before.is_none() && retry.phase() == retry::Phase::Starting,
+            () => retry.copy.as_ref().is_some_and(|copy| copy.uid == self.object.uid()),
         })
     }
 

@@ -89,6 +89,7 @@ impl World {
                 self.store.changed.notify_waiters();
             }
             Peer::Cluster => self.cluster.change_watch_faults(None, |watch_faults| watch_faults.cuts += 1),
+            Peer::Webhook => {}
         }
     }
 }

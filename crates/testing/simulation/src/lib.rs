@@ -13,6 +13,7 @@ mod recorder;
 mod run;
 mod schedule;
 mod store;
+mod webhook;
 mod workloads;
 mod world;
 

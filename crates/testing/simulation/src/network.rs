@@ -13,7 +13,7 @@ use crate::recorder::Recorder;
 pub enum RequestKind {
     /// The watcher commits observations.
     Observation,
-    /// It commits only how far it has seen.
+    /// It commits only how far it has seen, or the findings service only that time has passed.
     Confirmation,
     /// It asks for a page of a list.
     Page,
@@ -23,7 +23,7 @@ pub enum RequestKind {
     Edit,
     /// A reconciler writes its mark to the Lease.
     Mark,
-    /// A reconciler writes anything else to Kubernetes.
+    /// A reconciler writes anything else to Kubernetes, or calls a webhook.
     Effect,
 }
 
@@ -68,6 +68,7 @@ pub struct FaultPoint {
 pub(crate) enum Peer {
     Store,
     Cluster,
+    Webhook,
 }
 
 /// What all lines have in common.

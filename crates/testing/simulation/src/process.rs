@@ -25,6 +25,7 @@ pub enum Component {
     Builds,
     Workers,
     Machines,
+    Findings,
 }
 
 impl Component {
@@ -34,7 +35,7 @@ impl Component {
             domain.follows().iter().map(|follow| follow.kind).collect()
         }
         match self {
-            Self::Watcher => Vec::new(),
+            Self::Watcher | Self::Findings => Vec::new(),
             Self::Builds => of(&muster_build_tracker::rules()),
             Self::Workers => of(&muster_worker_registry::rules()),
             Self::Machines => of(&muster_machine_health::rules()),
@@ -47,6 +48,7 @@ impl Component {
             Self::Builds => muster_build_tracker::NAME,
             Self::Workers => muster_worker_registry::NAME,
             Self::Machines => muster_machine_health::NAME,
+            Self::Findings => muster_findings::NAME,
         }
     }
 }

@@ -64,6 +64,7 @@ impl World {
             })),
             store: ModelStore::new(recorder.clone()),
             cluster: ModelCluster::new(recorder.clone(), schedule.bookmarks),
+            webhook: Arc::default(),
             kinds: watched_by(&components).into(),
             replicas: components
                 .iter()
@@ -104,7 +105,12 @@ impl World {
     /// Transitions are not in the change log, so they are read from the store, over a line that has no faults.
     async fn check_histories(&self) -> Vec<Violation> {
         let client = self.store.client(Link::new("checker".to_owned(), self.recorder.clone(), Arc::default()));
-        let kinds = [muster_build_tracker::kinds(), muster_worker_registry::kinds(), muster_machine_health::kinds()];
+        let kinds = [
+            muster_build_tracker::kinds(),
+            muster_worker_registry::kinds(),
+            muster_machine_health::kinds(),
+            muster_findings::kinds(),
+        ];
         let mut violations = Vec::new();
         for entry in kinds.concat().into_iter().flat_map(|kind| self.store.records(kind)) {
             let key = entry.key.clone();
@@ -130,6 +136,10 @@ impl World {
             let gives_up = faults_end.max(began).elapsed() > SETTLE_TIMEOUT;
             if idle >= QUIET || gives_up {
                 let mut violations = self.recorder.checker.lock().drift();
+                if !self.replicas(Component::Findings).is_empty() {
+                    let was_restored = self.recorder.checker.lock().era() > 0;
+                    violations.extend(self.webhook.check(&self.store, was_restored));
+                }
                 let still_writing =
                     || Invariant::Converges.broken(format!("writes do not cease; the last: {last_write:?}"));
                 violations.extend((idle < QUIET).then(still_writing));

@@ -27,6 +27,7 @@ use crate::{
     process::{ApiChannel, Component, Replica},
     recorder::{MANAGED, Recorder},
     store::ModelStore,
+    webhook::Webhook,
 };
 
 /// The defaults, but for pages that are small enough to make every list several, and for watch rounds that are a little
@@ -38,6 +39,7 @@ pub(crate) struct Settings {
     builds: muster_build_tracker::Settings,
     workers: muster_worker_registry::Settings,
     machines: muster_machine_health::Settings,
+    findings: muster_findings::Settings,
 }
 
 impl Settings {
@@ -54,9 +56,10 @@ impl Settings {
         let settings = Self {
             watcher: Arc::new(parse(&["--list-page-size=2", "--capture-logs=false", "--watch-round=8s"])?),
             auditing_watcher: Arc::new(parse(&["--list-page-size=2", "--capture-logs=false", "--audit-interval=15s"])?),
-            builds: parse(&[])?,
+            builds: parse(&["--retry-namespaces", MANAGED])?,
             workers: parse(&[])?,
             machines: parse(&[])?,
+            findings: parse(&["--notify-delay=18s", "--webhook-url=http://127.0.0.1/modelled"])?,
         };
         Ok(SETTINGS.get_or_init(|| settings))
     }
@@ -69,6 +72,7 @@ pub(crate) struct World {
     pub network: Arc<Mutex<Network>>,
     pub store: Arc<ModelStore>,
     pub cluster: Arc<ModelCluster>,
+    pub webhook: Arc<Webhook>,
     /// What the watcher watches.
     pub kinds: Arc<[&'static SourceInfo]>,
     pub replicas: Arc<[Arc<Replica>]>,
@@ -124,6 +128,15 @@ impl World {
             Component::Machines => {
                 let (service, api) = muster_machine_health::assemble(&settings.machines, managed_scope);
                 (service, api_channel(MachineHealthServer::new(api)))
+            }
+            Component::Findings => {
+                let scope = ManagedScope::over(Default::default(), None, store);
+                let transport = self.webhook.transport(link.clone());
+                #[allow(clippy::expect_used, reason = "the settings are constants")]
+                let (service, _, monitor) =
+                    muster_findings::assemble(&settings.findings, &scope, transport).expect("its route is valid");
+                let work = futures::future::select(service.reconcile(shutdown).boxed(), monitor.run().boxed());
+                return (work.map(drop).boxed(), None);
             }
         };
         (service.reconcile(shutdown).boxed(), Some(api_channel))

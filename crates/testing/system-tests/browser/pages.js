@@ -41,6 +41,8 @@ async function overviewLeadsToTheCause() {
   await follow(page, "The whole series");
   await page.getByRole("figure").first().waitFor();
 
+  await openRecord("findings", "name=node-4");
+  await shows(page, "3 builds", "package", "upload", "What to do");
   await openRecord("pools", "name=web");
   await shows(page, "web:v2-typo");
   await openRecord("rollouts", "name=web");
@@ -114,7 +116,7 @@ async function everyPageIsAccessible() {
     await assertAccessible(page);
     await assertAccessible(phone);
   });
-  const kinds = ["builds", "schedules", "pools", "rollouts", "workers", "machines", "fleets"];
+  const kinds = ["builds", "schedules", "pools", "rollouts", "workers", "machines", "fleets", "findings"];
   const wanted = ["/timeline", "/series/NAME", "/builds/UID/log", ...kinds.map((kind) => `/${kind}/UID`)];
   assert.deepEqual(
     wanted.filter((route) => !routes.includes(route)),

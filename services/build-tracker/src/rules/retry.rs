@@ -15,7 +15,7 @@ use muster_api::{
 };
 use muster_causes::CauseRule;
 use muster_model::{kinds::is_part_of_run, marks::RETRY_ANNOTATION};
-use muster_text::{quote, show_duration};
+use muster_text::{brief, quote};
 
 use super::{copy::Copyable, status::source_kind};
 
@@ -78,11 +78,8 @@ pub(crate) fn plan(build: &Build, may_copy: bool) -> Option<Retry> {
         return Some(refused(&why));
     }
     let wait = FIRST_WAIT * 2_u32.pow(build.retry_number.unsigned_abs());
-    let message = format!(
-        "Muster runs it again after {}, as retry {} of {allowed}.",
-        show_duration(wait),
-        build.retry_number + 1
-    );
+    let message =
+        format!("Muster runs it again after {}, as retry {} of {allowed}.", brief(wait), build.retry_number + 1);
     Some(Retry { due_time: Some(end + wait), ..with_phase(Phase::Waiting, message) })
 }
 

@@ -166,9 +166,10 @@ impl Batch<'_, '_> {
     }
 
     fn add_run(&mut self, series_id: &str, build: &Signal, run: &Run) {
-        let (new, audience) = (SeriesRun::new(build, run), audience_of(build, self.choices));
+        let (mut new, audience) = (SeriesRun::new(build, run), audience_of(build, self.choices));
         let series = self.series.get_or(series_id, self.view, |id| Series { id, ..Series::default() });
         let cluster = self.cluster.get_or(ONLY, self.view, |id| ClusterWindow { id, ..ClusterWindow::default() });
+        new.in_outage = cluster.is_outage_beside(series);
         if let Some(trial) = suspect_node::trial(build, &new, series, cluster) {
             let node = self.nodes.get_or(&build.node, self.view, |id| NodeWindow { id, ..NodeWindow::default() });
             node.add(Trial { audience: audience.clone(), ..trial });

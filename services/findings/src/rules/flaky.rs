@@ -15,11 +15,11 @@ use super::{
 
 const LEAST_FLAKES: usize = 3;
 /// Even a sound series flakes about this often, as when something that it calls is down.
-const TOLERATED_RATE: f64 = 0.01;
+const TOLERATED_RATE: f64 = 0.005;
 /// The flakes must be less likely than this at the tolerated rate.
-const SIGNIFICANCE: f64 = 1e-3;
+const SIGNIFICANCE: f64 = 2e-3;
 /// After this many runs with no flake, the flakes before them no longer count.
-const CLEAN_RUNS: usize = 40;
+const CLEAN_RUNS: usize = 50;
 /// If Muster does not know which code ran, a longer streak of failures may be a change that it cannot see.
 const LONGEST_BLIND_STREAK: usize = 2;
 
@@ -70,6 +70,9 @@ pub(crate) fn judge(series: &Series, suspect_nodes: &BTreeSet<String>, is_open: 
 
 fn is_flake(runs: &[SeriesRun], place: usize) -> bool {
     let run = &runs[place];
+    if run.in_outage {
+        return false;
+    }
     if run.passed_late {
         return true;
     }
@@ -77,11 +80,16 @@ fn is_flake(runs: &[SeriesRun], place: usize) -> bool {
         return false;
     }
     let is_alike = |other: &&SeriesRun| other.input_hash == run.input_hash;
-    let (mut before, after) = (runs[..place].iter().rev().filter(is_alike), runs[place + 1..].iter().filter(is_alike));
+    let (previous_alike, later) = (runs[..place].iter().rfind(is_alike), &runs[place + 1..]);
     // Only the first failure of a streak counts, and only once a later run has passed.
-    let begins_streak = before.next().is_none_or(|previous| !previous.has_failed());
-    let streak = after.into_iter().position(|later| !later.has_failed()).map(|more_failures| more_failures + 1);
-    begins_streak && streak.is_some_and(|length| run.names_code || length <= LONGEST_BLIND_STREAK)
+    if previous_alike.is_some_and(SeriesRun::has_failed) {
+        return false;
+    }
+    match later.iter().filter(is_alike).position(|later| !later.has_failed()) {
+        Some(more_failures) => run.names_code || more_failures < LONGEST_BLIND_STREAK,
+        // The same code had passed before, and the series did not stay broken.
+        None => run.names_code && previous_alike.is_some() && later.first().is_some_and(|next| !next.has_failed()),
+    }
 }
 
 /// Whether all the flakes were on one Node, where the series has never passed.

@@ -80,6 +80,9 @@ pub(crate) struct SeriesRun {
     /// Kept only for the last pass and the first failures after it.
     #[prost(message, optional, boxed, tag = "10")]
     pub inputs: Option<Box<Inputs>>,
+    /// True if several other series were failing at the time.
+    #[prost(bool, tag = "11")]
+    pub in_outage: bool,
 }
 
 impl SeriesRun {
@@ -105,6 +108,7 @@ impl SeriesRun {
             queue_seconds: run.queue_seconds,
             build: Some(Box::new(member)),
             inputs: Some(Box::new(inputs)),
+            in_outage: false,
         }
     }
 

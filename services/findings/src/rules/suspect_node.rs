@@ -5,7 +5,7 @@
 //! on other Nodes, or that of the whole cluster just then if that is higher. The Node is suspect if its trials fail far
 //! more often than expected.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use muster_api::{
     Time,
@@ -87,6 +87,9 @@ pub(crate) struct ClusterWindow {
     /// Whether each failed.
     #[prost(bool, repeated, tag = "3")]
     pub failures: Vec<bool>,
+    /// A hash of each trial's series.
+    #[prost(fixed32, repeated, tag = "4")]
+    pub series: Vec<u32>,
 }
 
 muster_model::memo!(ClusterWindow, "cluster_window");
@@ -95,13 +98,24 @@ impl ClusterWindow {
     const KEPT: usize = 200;
     /// If a third of this many latest trials have failed, something is down everywhere.
     const LATEST: usize = 12;
+    const SERIES_IN_OUTAGE: usize = 3;
 
-    fn add(&mut self, run: &SeriesRun) {
+    fn add(&mut self, run: &SeriesRun, series: &Series) {
+        self.series.push(short_hash(&[&series.id]));
         self.nodes.push(run.node);
         self.failures.push(run.has_failed());
         let excess = self.nodes.len().saturating_sub(Self::KEPT);
         self.nodes.drain(..excess);
         self.failures.drain(..excess);
+        self.series.drain(..excess);
+    }
+
+    /// Whether several other series have just failed, as when something that they all call is down.
+    pub fn is_outage_beside(&self, series: &Series) -> bool {
+        let own = short_hash(&[&series.id]);
+        let latest = self.series.iter().zip(&self.failures).rev().take(Self::LATEST);
+        let failed: BTreeSet<_> = latest.filter(|(other, failed)| **failed && **other != own).collect();
+        failed.len() >= Self::SERIES_IN_OUTAGE
     }
 
     fn failure_rate_elsewhere(&self, node: u32) -> f64 {
@@ -134,7 +148,7 @@ pub(crate) fn trial(build: &Signal, run: &SeriesRun, series: &Series, cluster: &
         return None;
     }
     let expected_rate = breakage_rate_elsewhere(earlier, run.node).max(cluster.failure_rate_elsewhere(run.node));
-    cluster.add(run);
+    cluster.add(run, series);
 
     let commit = run.inputs.as_ref().map_or("", |inputs| &inputs.commit);
     let burst = match run.failure() {

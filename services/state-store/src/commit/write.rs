@@ -14,7 +14,7 @@ use sqlx::{PgConnection, Postgres, postgres::PgArguments, types::Json};
 use crate::{
     notification,
     rows::{self, column},
-    terms,
+    segments, terms,
 };
 
 type Query<'a> = sqlx::query::Query<'a, Postgres, PgArguments>;
@@ -47,8 +47,13 @@ const WRITE: &str = "
     log AS (
         INSERT INTO store.log (cluster, commit_time, revision, transaction_id, record)
         SELECT $1, $2, * FROM unnest($44, $45, $46)),
-    head AS (UPDATE store.clusters SET revision = $47 WHERE name = $1)
-    SELECT pg_notify($48, $49)";
+    head AS (UPDATE store.clusters SET revision = $47 WHERE name = $1),
+    segments AS (
+        INSERT INTO store.segments AS old (cluster, change_time, revision, hour, record_count)
+        SELECT $1, $2, $47, * FROM unnest($48, $49)
+        ON CONFLICT (cluster, hour) DO UPDATE
+        SET (change_time, revision, record_count, body) = ($2, $47, old.record_count + excluded.record_count, NULL))
+    SELECT pg_notify($50, $51)";
 
 pub(super) async fn store(connection: &mut PgConnection, cluster: &str, now: Time, plan: &Plan) -> sqlx::Result<()> {
     // Deletes need their own statement, because a batch may delete an entry and then create it again.
@@ -57,12 +62,15 @@ pub(super) async fn store(connection: &mut PgConnection, cluster: &str, now: Tim
     let query = sqlx::query(WRITE).bind(cluster).bind(rows::timestamp(now));
     let query = bind_entries(query, now, plan.puts().collect());
     let query = bind_history(query, &plan.history);
+    let hours = segments::changes(plan, now);
     let [old_terms, new_terms] = terms::changes(cluster, plan);
     let query = bind_terms(bind_terms(query, &old_terms), &new_terms)
         .bind(column(&plan.log, |row| row.logged.revision))
         .bind(column(&plan.log, |row| row.id))
         .bind(column(&plan.log, |row| row.logged.record.encode_to_vec()))
         .bind(plan.head.revision)
+        .bind(column(hours.keys(), |hour| rows::timestamp(*hour)))
+        .bind(column(hours.values(), |change| *change))
         .bind(notification::CHANNEL)
         .bind(notification::encode(cluster, plan.head));
     query.execute(connection).await.map(drop)

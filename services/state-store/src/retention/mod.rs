@@ -22,7 +22,7 @@ use crate::{
     beats, clusters,
     database::{Result, with_timeout},
     pool::Pool,
-    rows,
+    rows, segments,
     settings::RetentionSettings,
     store::Store,
 };
@@ -35,17 +35,18 @@ const LOG_ROWS_PER_DELETE: i64 = 5000;
 /// for good.
 const LONGEST_TOMBSTONE_WAIT: Duration = Duration::from_secs(30 * 86_400);
 
-/// Prunes for ever. `named_cluster` is `MUSTER_CLUSTER`, if that is set.
+/// Prunes for ever, and packs the segments of the same clusters. `named_cluster` is `MUSTER_CLUSTER`, if that is set.
 pub(crate) async fn run(store: &Store, named_cluster: Option<&str>, settings: &RetentionSettings) {
     let own_clusters = async || {
         let all = with_timeout(clusters::heads(&store.queries)).await;
-        let mut clusters = all.inspect_err(|error| tracing::warn!(%error, "cannot prune; will try again")).ok()?;
+        let mut clusters =
+            all.inspect_err(|error| tracing::warn!(%error, "cannot prune or pack; will try again")).ok()?;
         clusters.retain(|(name, _)| named_cluster == Some(name) || store.serves(name));
         Some(clusters)
     };
     let report = |cluster: &str, result: Result<()>| {
         if let Err(error) = result {
-            tracing::warn!(cluster, %error, "cannot prune; will try again");
+            tracing::warn!(cluster, %error, "cannot prune or pack; will try again");
         }
     };
     let pruning = async {
@@ -65,7 +66,20 @@ pub(crate) async fn run(store: &Store, named_cluster: Option<&str>, settings: &R
             }
         }
     };
-    tokio::join!(pruning, trimming);
+    let packing = async {
+        loop {
+            sleep(segments::PACKING_INTERVAL).await;
+            for (cluster, _) in own_clusters().await.unwrap_or_default() {
+                report(&cluster, pack(store, &cluster).await);
+            }
+        }
+    };
+    tokio::join!(pruning, trimming, packing);
+}
+
+async fn pack(store: &Store, cluster: &str) -> Result<()> {
+    while with_timeout(segments::pack(&store.queries, cluster)).await? {}
+    Ok(())
 }
 
 async fn prune(store: &Store, cluster: &str, head: Position, settings: &RetentionSettings) -> Result<()> {

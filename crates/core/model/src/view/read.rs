@@ -23,7 +23,7 @@ pub struct Reads {
     pub topics: BTreeSet<Topic>,
     /// The ids of the feeds that must reach the rule's deadline.
     pub feeds: BTreeSet<String>,
-    /// Whether any guarded read found an entry.
+    /// Whether a guarded read found an entry, or a count found a record.
     pub found_any: bool,
     /// The revision of the oldest tombstone that was read.
     pub oldest_tombstone: Option<i64>,
@@ -153,7 +153,9 @@ impl<'a> View<'a> {
     /// How many records have a link.
     pub fn count_records<K: Kind>(&mut self, link: &str) -> usize {
         self.reads.topics.insert(Topic::link(K::NAME, link));
-        self.cache.count(K::NAME, link)
+        let count = self.cache.count(K::NAME, link);
+        self.reads.found_any |= count > 0;
+        count
     }
 
     /// The last readable state of an object. Rely only on the fields in its summary.

@@ -81,21 +81,28 @@ pub async fn play_trouble(client: Client) {
     }
 }
 
-/// The cloud takes a spot Node back, and a running build with it.
+/// The cloud takes a spot Node back, and three running builds with it.
 async fn interrupt_spot_node(client: &Client) -> anyhow::Result<()> {
     let mut spot = node("node-4", None);
     spot["spec"]["taints"] = json!([{"key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule"}]);
     let spot = create(client, &spot).await?;
-    let mut package = job("package", &[("run-for", "forever"), ("log", "Packing 312 files\n")]);
-    package["spec"]["template"]["spec"]["nodeName"] = json!("node-4");
-    let package = create(client, &package).await?;
-    await_count(client, &package, "ready").await?;
+    let mut jobs = Vec::new();
+    for name in ["package", "sign", "upload"] {
+        let mut running = job(name, &[("run-for", "forever"), ("log", "Packing 312 files\n")]);
+        running["spec"]["template"]["spec"]["nodeName"] = json!("node-4");
+        jobs.push(create(client, &running).await?);
+    }
+    for running in &jobs {
+        await_count(client, running, "ready").await?;
+    }
 
     let pods = Api::<Pod>::default_namespaced(client.clone());
     for pod in pods.list(&ListParams::default().fields("spec.nodeName=node-4")).await? {
         pods.evict(&pod.name_any(), &EvictParams::default()).await?;
     }
-    await_count(client, &package, "failed").await?;
+    for evicted in &jobs {
+        await_count(client, evicted, "failed").await?;
+    }
     api_of(client, &spot).delete("node-4", &DeleteParams::default()).await?;
     Ok(())
 }

@@ -10,6 +10,7 @@ use muster_api::{
         *,
     },
 };
+use muster_model::signal::{SIGNAL, SIGNAL_FEED};
 use muster_store_client::Store;
 use muster_store_rules::{OPERATOR_SAID_RESTORED, valid};
 use parking_lot::Mutex;
@@ -74,6 +75,15 @@ fn found<'a>(database: &Database, entries: impl IntoIterator<Item = &'a Entry>) 
     GetResponse { entries: entries.into_iter().map(served).collect(), incarnation: database.head.incarnation }
 }
 
+/// The findings service sends itself a pulse, outside its lease.
+fn is_pulse(write: &Write) -> bool {
+    write.key().is_some_and(|key| key.kind == SIGNAL && key.id == "pulse")
+}
+
+fn is_about_time(write: &Write) -> bool {
+    is_pulse(write) || write.key().is_some_and(|key| key.kind == SIGNAL_FEED)
+}
+
 /// Told from what is written, since the fence is one of the things under test.
 fn kind_of(request: &CommitRequest, is_watcher: bool) -> RequestKind {
     let mut writes = request.transactions.iter().flat_map(|transaction| &transaction.writes);
@@ -81,6 +91,7 @@ fn kind_of(request: &CommitRequest, is_watcher: bool) -> RequestKind {
     match is_watcher {
         true if writes.all(|write| write.key().is_some_and(|key| key.kind == "feed")) => RequestKind::Confirmation,
         true => RequestKind::Observation,
+        false if writes.clone().all(is_about_time) => RequestKind::Confirmation,
         false if writes.any(by_caller) => RequestKind::Edit,
         false => RequestKind::Decision,
     }
@@ -94,7 +105,8 @@ impl StateStore for Handlers {
         let request = request.into_inner();
         valid::commit(&request)?;
         let kind = kind_of(&request, self.link.name.starts_with(muster_kube_watcher::LEASE));
-        let holder = Some(self.holder.lock().clone()).filter(|_| kind != RequestKind::Edit);
+        let only_pulses = request.transactions.iter().flat_map(|transaction| &transaction.writes).all(is_pulse);
+        let holder = Some(self.holder.lock().clone()).filter(|_| kind != RequestKind::Edit && !only_pulses);
         self.serve(Some(kind), move |store| store.commit(request, holder.as_deref())).await
     }
 

@@ -3,6 +3,7 @@
 mod actor;
 mod builds;
 mod machines;
+mod retries;
 mod workers;
 
 use std::time::Duration;
@@ -25,6 +26,8 @@ pub enum Scenario {
     ManagedWorkers,
     TrackedMachines,
     ManagedMachines,
+    /// Evicted Jobs that are run again, and a failure that is told to a webhook.
+    RetriesAndNotices,
     /// All the others at once.
     Everything,
 }
@@ -39,10 +42,10 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// The themes take turns. The one that costs as much as all the others comes up once in 25 times.
+    /// The themes take turns. The one that costs as much as all the others comes up once in 29 times.
     pub fn numbered(seed: u64) -> Self {
-        let turn = usize::try_from(seed % 25).unwrap_or(0);
-        Self { scenario: if turn == 24 { Scenario::Everything } else { Scenario::VARIANTS[turn % 6] }, seed }
+        let turn = usize::try_from(seed % 29).unwrap_or(0);
+        Self { scenario: if turn == 28 { Scenario::Everything } else { Scenario::VARIANTS[turn % 7] }, seed }
     }
 
     /// The services that it needs.
@@ -51,8 +54,15 @@ impl Workload {
             Scenario::TrackedBuilds | Scenario::ManagedBuilds => vec![Component::Watcher, Component::Builds],
             Scenario::TrackedWorkers | Scenario::ManagedWorkers => vec![Component::Watcher, Component::Workers],
             Scenario::TrackedMachines | Scenario::ManagedMachines => vec![Component::Watcher, Component::Machines],
+            Scenario::RetriesAndNotices => vec![Component::Watcher, Component::Builds, Component::Findings],
             Scenario::Everything => {
-                vec![Component::Watcher, Component::Builds, Component::Workers, Component::Machines]
+                vec![
+                    Component::Watcher,
+                    Component::Builds,
+                    Component::Workers,
+                    Component::Machines,
+                    Component::Findings,
+                ]
             }
         }
     }
@@ -72,6 +82,7 @@ impl Workload {
             Scenario::ManagedWorkers => Some(workers::managed(actor()).boxed_local()),
             Scenario::TrackedMachines => Some(machines::tracked(actor()).boxed_local()),
             Scenario::ManagedMachines => Some(machines::managed(actor()).boxed_local()),
+            Scenario::RetriesAndNotices => Some(retries::evict_and_retry(actor()).boxed_local()),
             Scenario::Everything => None,
         });
         join_all(scripts).await;

@@ -11,6 +11,7 @@ mod compatibility;
 mod crowds;
 mod dev;
 mod events;
+mod findings;
 mod gateway;
 mod harness;
 mod kubectl_habits;

@@ -116,7 +116,7 @@ impl Household {
                 effects.performed.push((uid.to_string(), phase));
                 if effects.failing { Err(EffectError { message: "no soap".into(), permanent: false }) } else { Ok(()) }
             };
-            perform.boxed()
+            perform.map(|done| done.map(|()| Vec::new())).boxed()
         });
         let lease = LeaseSettings { lease_duration: Duration::from_secs(60) };
         let (election, mut leader) =

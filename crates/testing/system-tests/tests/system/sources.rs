@@ -78,7 +78,9 @@ impl Lab {
 on_both_crds!(runs_that_come_and_go_while_muster_is_dead_keep_their_causes);
 
 async fn runs_that_come_and_go_while_muster_is_dead_keep_their_causes(crds: Crds) {
-    let mut lab = Lab::start().await;
+    let mut lab = Lab::prepare().await;
+    lab.set(Service::BuildTracker, "MUSTER_RETRY_NAMESPACES", "default");
+    lab.start_all().await;
     lab.install_sources(crds).await;
     lab.await_feeds().await;
     lab.kill(Service::KubeWatcher);
@@ -139,6 +141,27 @@ async fn runs_that_come_and_go_while_muster_is_dead_keep_their_causes(crds: Crds
 
     runners_are_tracked_through_a_kill(&mut lab).await;
     queues_pools_and_schedules_are_tracked(&lab).await;
+    failed_runs_are_copied_and_released(&lab).await;
+}
+
+async fn failed_runs_are_copied_and_released(lab: &Lab) {
+    let tasks = [("test", &[("run-for", "0s"), ("exit-code", "1")][..])];
+    let pipeline_run = pipelines::run(&lab.cluster.client, "check", &tasks).await.unwrap().remove(0);
+    let workflow = lab.create(&object(ARGO, "Workflow", "weekly", json!({"entrypoint": "main"}), json!({}))).await;
+    let failed = json!({"status": {"phase": "Failed", "startedAt": stamp(Timestamp::now())}});
+    let workflows = manifests::api_of(&lab.cluster.client, &workflow);
+    workflows.patch("weekly", &Default::default(), &kube::api::Patch::Merge(failed)).await.unwrap();
+
+    for mut run in [pipeline_run, workflow] {
+        let uid = lab.build(run["metadata"]["name"].as_str().unwrap(), "FAILED").await.uid;
+        let request = RetryBuildRequest { uid: uid.clone(), ..Default::default() };
+        let again = lab.tracker().retry_build(request).await.unwrap().into_inner();
+        run["metadata"]["name"] = json!(again.name);
+        let copy = lab.get(&run).await.unwrap();
+        let spec = &copy["spec"];
+        assert!(again.retry_of == uid && spec["status"].is_null() && spec["suspend"].is_null(), "{copy}");
+        assert_eq!((&spec["entrypoint"], &copy["status"]), (&run["spec"]["entrypoint"], &Value::Null));
+    }
 }
 
 async fn runners_are_tracked_through_a_kill(lab: &mut Lab) {

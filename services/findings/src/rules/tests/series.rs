@@ -31,10 +31,11 @@ fn runs_give_the_findings_that_they_should() {
         ("1b3d5f7hhh", &NONE),
         ("a1b2", &NONE),
         ("a1b2c3", &["OPEN FLAKY_SERIES app 3"]),
+        ("1a2b3c4", &["OPEN FLAKY_SERIES app 3"]),
         ("~1~1~", &["OPEN FLAKY_SERIES app 3"]),
         ("1b3d5f7h9", &NONE),
         ("!1!1!1!1", &NONE),
-        (&format!("a1b2c3{}", "4".repeat(41)), &["RESOLVED FLAKY_SERIES app 1"]),
+        (&format!("a1b2c3{}", "4".repeat(51)), &["RESOLVED FLAKY_SERIES app 3"]),
     ] {
         let mut bench = Bench::new([]);
         play(&mut bench, runs);
@@ -83,7 +84,9 @@ fn a_series_is_slower_only_if_most_of_its_latest_passes_are() {
 #[test]
 fn a_node_is_suspect_for_what_passes_elsewhere_and_not_for_a_broken_series_that_is_pinned_to_it() {
     let mut bench = Bench::new([]);
-    bench.world.see(&node("good")).see(&node("bad")).see(&node("host")).confirm_kind("Node", "13:00:00");
+    for name in ["good", "bad", "host"] {
+        bench.world.see(&node(name).condition("Ready=True", "13:00:00", "", "")).confirm_kind("Node", "13:00:00");
+    }
     for turn in 0..12 {
         let series = ["a", "b"][turn % 2];
         let runs =

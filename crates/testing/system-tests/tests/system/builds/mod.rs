@@ -5,6 +5,7 @@ mod definitions;
 mod managed;
 mod reading;
 mod restores;
+mod retries;
 mod traces;
 mod tracked;
 

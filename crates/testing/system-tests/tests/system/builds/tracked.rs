@@ -45,6 +45,7 @@ async fn job_with_no_ttl_is_recorded_whichever_part_is_down_for_a_minute() {
         let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
         backend.wiring.kubeconfig = Some(lab.cluster.kubeconfig.clone());
         let mut replicas = backend.wiring.replicas().unwrap();
+        replicas.truncate(Service::ALL.len());
         replicas.iter_mut().for_each(|replica| replica.program.start().unwrap());
         build_in(&replicas, "first").await;
         musters.push((replicas, backend));

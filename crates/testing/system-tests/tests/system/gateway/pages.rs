@@ -18,6 +18,7 @@ async fn every_page_shows_the_demo_and_a_generated_client_explains_a_build() {
     let url = printed.split_whitespace().find(|word| word.starts_with("http://127.0.0.1:")).unwrap();
     let read = async |path: &str| curl(&format!("{url}{path}"), &[]).await;
     until(async || read("/v1/problems").await, |problems| problems.body.contains("v2-typo")).await;
+    until(async || read("/v1/findings").await, |findings| findings.body.contains("3 builds")).await;
     let package = read("/v1/builds?filter=name%3Dpackage").await.json();
     let pod = package["builds"][0]["attempts"][0]["pod"]["name"].as_str().unwrap();
     Browser::start(&sandbox, "pages", &[("GATEWAY", url), ("GONE_POD", pod)]).await.passes().await;

@@ -40,6 +40,10 @@ pub fn time_at(object: &Value, pointer: &str) -> Option<Time> {
 pub struct Lab {
     /// All but the state-store, in the order of `Service::ALL`.
     pub replicas: Vec<Replica>,
+    /// It runs only in the tests that start it.
+    pub findings: Replica,
+    /// Whether the command line is told of it.
+    pub has_findings: bool,
     pub simulators: JoinSet<()>,
     pub cluster: ControlPlane,
     pub backend: Backend,
@@ -55,7 +59,8 @@ impl Lab {
         demo::add_nodes(&cluster.client).await.unwrap();
         backend.wiring.kubeconfig = Some(cluster.kubeconfig.clone());
 
-        let mut lab = Self { replicas: Vec::new(), simulators: kubelet, cluster, backend };
+        let findings = backend.wiring.replica(Service::Findings, Some(&backend.replica)).unwrap();
+        let mut lab = Self { replicas: Vec::new(), findings, has_findings: false, simulators: kubelet, cluster, backend };
         lab.replicas = Service::ALL[1..].iter().map(|service| lab.another(*service)).collect();
         lab
     }
@@ -77,6 +82,7 @@ impl Lab {
     pub fn replica(&mut self, service: Service) -> &mut Replica {
         match service {
             Service::StateStore => &mut self.backend.replica,
+            Service::Findings => &mut self.findings,
             _ => &mut self.replicas[service as usize - 1],
         }
     }
@@ -120,17 +126,20 @@ impl Lab {
     pub fn url(&self, service: Service) -> String {
         match service {
             Service::StateStore => self.backend.replica.grpc.url(),
+            Service::Findings => self.findings.grpc.url(),
             _ => self.replicas[service as usize - 1].grpc.url(),
         }
     }
 
     /// The variables that point the command line at the domain services.
-    pub fn urls(&self) -> [(&'static str, String); 3] {
-        [
+    pub fn urls(&self) -> Vec<(&'static str, String)> {
+        let findings = self.has_findings.then(|| ("MUSTER_FINDINGS_URL", self.url(Service::Findings)));
+        let needed = [
             ("MUSTER_BUILDS_URL", self.url(Service::BuildTracker)),
             ("MUSTER_WORKERS_URL", self.url(Service::WorkerRegistry)),
             ("MUSTER_MACHINES_URL", self.url(Service::MachineHealth)),
-        ]
+        ];
+        needed.into_iter().chain(findings).collect()
     }
 
     /// The problems that `muster status` shows, in its order.
@@ -297,6 +306,13 @@ impl Lab {
             pod
         };
         pods.items.into_iter().map(typed).collect()
+    }
+
+    /// Evicts a pod, as a drain does.
+    pub async fn evict(&self, pod: &Value) {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}});
+        let pods = manifests::api_of(&self.cluster.client, pod);
+        let _: Value = pods.create_subresource("eviction", name_of(pod), &Default::default(), &eviction).await.unwrap();
     }
 
     /// Tells a Job's running pod to exit with a code.

@@ -7,7 +7,7 @@ mod browser;
 mod collector;
 mod command;
 mod curl;
-mod debian;
+pub mod debian;
 mod jobs;
 mod lab;
 mod pgbouncer;
@@ -16,6 +16,7 @@ mod relay;
 mod store_client;
 mod upstream;
 mod wait;
+mod webhook;
 
 use std::fmt::Debug;
 
@@ -36,6 +37,7 @@ use tonic::Status;
 pub(crate) use upstream::on_both_crds;
 pub use upstream::{Crds, upstream};
 pub use wait::{PATIENCE, next, until, until_ok};
+pub use webhook::Webhook;
 
 /// The fault of a call that must have failed.
 #[track_caller]

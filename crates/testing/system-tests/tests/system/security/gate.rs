@@ -28,13 +28,14 @@ async fn no_method_in_the_descriptors_answers_without_authorization() {
     let (mut lab, proxy) = Lab::secured().await;
     lab.set(Service::StateStore, "MUSTER_AUTH_CACHE", "10m");
     let boss = lab.start_secured().await;
+    lab.start_findings().await;
     let (stranger, forged) = (lab.token("default", "default", json!({})).await, lab.file("forged"));
     let elsewhere = lab.token("default", "boss", json!({"audiences": ["another.example"]})).await;
     std::fs::write(&forged, "hunter2").unwrap();
 
     let mut methods = Vec::new();
     for service in DescriptorPool::decode(muster_api::DESCRIPTORS).unwrap().services() {
-        let served_by = Service::ALL.into_iter().find(|found| format!("{found:?}") == service.name()).unwrap();
+        let served_by = Service::with_findings().find(|found| format!("{found:?}") == service.name()).unwrap();
         methods
             .extend(service.methods().map(|method| (served_by, format!("/{}/{}", service.full_name(), method.name()))));
     }
@@ -60,7 +61,7 @@ async fn no_method_in_the_descriptors_answers_without_authorization() {
     }
     HealthClient::new(lab.connect(Service::BuildTracker, None)).check(HealthCheckRequest::default()).await.unwrap();
     let secret = std::fs::read_to_string(&boss).unwrap();
-    assert!(Service::ALL.into_iter().all(|service| {
+    assert!(Service::with_findings().all(|service| {
         [&secret, "hunter2"].iter().all(|secret| !lab.replica(service).program.output().contains(secret))
     }));
 }

@@ -9,8 +9,8 @@ use crate::harness::{Browser, binary, curl, node_script, until};
 const CLIENT_SECRET: &str = "correct-horse-battery";
 
 impl Lab {
-    fn https_urls(&self) -> [(&'static str, String); 3] {
-        self.urls().map(|(name, url)| (name, url.replace("http:", "https:")))
+    fn https_urls(&self) -> Vec<(&'static str, String)> {
+        self.urls().into_iter().map(|(name, url)| (name, url.replace("http:", "https:"))).collect()
     }
 
     /// A gateway with authentication and TLS that has not been started, and its URL.

@@ -1,6 +1,7 @@
 //! Muster with authentication and TLS, against a real API server's tokens and RBAC.
 
 mod explain;
+mod findings;
 mod gate;
 mod gateway;
 mod logs;
@@ -31,7 +32,7 @@ impl Lab {
         lab.add_namespace("muster").await;
         lab.renew_certificate();
         let store = lab.backend.replica.grpc.url().replace("http:", "https:");
-        for service in Service::ALL {
+        for service in Service::with_findings() {
             let name = format!("m-{}", <&str>::from(service));
             lab.create(&account("muster", &name)).await;
             let token = lab.token("muster", &name, json!({"audiences": ["muster.dev"]})).await;

@@ -8,6 +8,7 @@ mod lists;
 mod migrations;
 mod plans;
 mod retention;
+mod segments;
 mod servers;
 mod subject;
 mod watches;

@@ -1,35 +1,21 @@
 //! Grouping and measuring records in Postgres.
 
-use muster_api::{
-    error::Fault,
-    limits::PAGE_RECORDS,
-    store::{
-        AggregateRequest, AggregateResponse, Filter, GroupKey, Value,
-        aggregate_request::{Grouping, Measure, Percentile, grouping::By, measure::Function},
-        aggregate_response::Group,
-    },
+use muster_api::store::{
+    AggregateRequest, Filter, GroupKey, Value,
+    aggregate_request::{Grouping, Measure, Percentile, grouping::By, measure::Function},
+    aggregate_response::Group,
 };
 use sqlx::{Row, postgres::PgRow};
 
 use crate::{
-    database::Result,
     filter_sql::{self, Sql},
     pool::Pool,
 };
 
-pub(crate) async fn run(pool: &Pool, request: &AggregateRequest) -> Result<AggregateResponse> {
-    let AggregateRequest { group_by, measures, limit, after, .. } = request;
-    let limit = usize::try_from(*limit).unwrap_or(0);
-    let cursor_fits = after.as_ref().is_none_or(|after| after.parts.len() == group_by.len());
-    if group_by.len() > 4 || measures.len() > 64 || !(1..=PAGE_RECORDS).contains(&limit) || !cursor_fits {
-        let rule = "give at most 4 groupings and 64 measures, a limit from 1 to 1000, and a part for each grouping";
-        return Err(Fault::InvalidField.status(rule).into());
-    }
-
-    let rows = statement(request, limit + 1).build().persistent(false).fetch_all(pool).await?;
-    let groups = rows.iter().take(limit).map(|row| group(row, measures.len())).collect::<sqlx::Result<Vec<_>>>()?;
-    let next = groups.last().filter(|_| rows.len() > limit).and_then(|last| last.key.clone());
-    Ok(AggregateResponse { groups, next })
+/// The first `limit` groups.
+pub(super) async fn groups(pool: &Pool, request: &AggregateRequest, limit: usize) -> sqlx::Result<Vec<Group>> {
+    let rows = statement(request, limit).build().persistent(false).fetch_all(pool).await?;
+    rows.iter().map(|row| group(row, request.measures.len())).collect()
 }
 
 /// A column that the inner query computes for each record.
