@@ -68,10 +68,14 @@ pub(crate) fn decide(build: &mut Build, situation: &Situation) -> Step {
         build.retry = Some(advance(retry, build, &copies, situation, &mut step));
     }
     // A retry that waits has a copy only after a restore of the database, and will then take that copy.
-    if build.retry_phase() != Phase::Waiting && build.retry.is_some() {
-        let unwanted = copies.iter().filter(|copy| is_held(copy) && is_present(copy) && !is_copy_of(build, copy));
-        let remove = |copy: &&Observation| Effect::RemoveCopy(situation.served.clone(), Target::version_of(copy));
-        step.effects.extend(unwanted.map(remove));
+    let has_begun = build.retry_phase() != Phase::Waiting && build.retry.is_some();
+    for copy in copies.iter().filter(|copy| has_begun && is_held(copy) && is_present(copy)) {
+        let (served, target) = (situation.served.clone(), Target::version_of(copy));
+        // Even the copy of a retry that has started can be held, after a restore of etcd.
+        step.effects.push(match is_copy_of(build, copy) && build.retry_phase() != Phase::Refused {
+            true => Effect::ReleaseCopy(served, target, situation.served.kind.release(copy)),
+            false => Effect::RemoveCopy(served, target),
+        });
     }
     step.effects.retain(|_| situation.may_copy);
     step
@@ -97,14 +101,7 @@ fn advance(mut retry: Retry, build: &Build, copies: &[&Observation], situation: 
             retry::started(&stored.name, tracked_uid::<Builds>(&stored.object_uid()).to_string())
         }
         Some(_) if !situation.may_copy => retry::refused("its namespace no longer allows retries"),
-        Some(copy) if is_present(copy) => {
-            step.effects.push(Effect::ReleaseCopy(
-                situation.served.clone(),
-                Target::version_of(copy),
-                kind.release(copy),
-            ));
-            return still_starting(retry, situation);
-        }
+        Some(copy) if is_present(copy) => return still_starting(retry, situation),
         _ => retry::refused(&format!("its copy {} went before Muster saw it run", stored.name)),
     };
     Retry { copy: Some(stored), ..outcome }

@@ -16,6 +16,8 @@ const LEAST_FAILURES: usize = 3;
 /// A streak must be less likely than this, given how often the series fails now and then. Every run is a test, so
 /// 100,000 runs then give a false finding about once in ten times.
 const SIGNIFICANCE: f64 = 1e-6;
+/// A shorter streak may be an outage, if other series were failing too. The outage is then not this series' own fault.
+const LONG_STREAK: usize = 10;
 /// An earlier streak of this length was a breakage too. It says nothing about how often the series fails now and then.
 const EARLIER_BREAKAGE: usize = 5;
 
@@ -30,7 +32,9 @@ pub(crate) fn judge(series: &Series, suspect_nodes: &BTreeSet<String>, is_open: 
         return None;
     }
     let chance = chance::of_at_least(count, count, usual_failure_rate(earlier));
-    if chance >= SIGNIFICANCE && !is_open {
+    let own_count = count - failures.iter().filter(|run| run.in_outage).count();
+    let may_be_outage = own_count < LEAST_FAILURES && count < LONG_STREAK;
+    if (chance >= SIGNIFICANCE || may_be_outage) && !is_open {
         return None;
     }
 

@@ -73,6 +73,16 @@ fn an_evicted_job_is_copied_after_a_wait_released_once_stored_and_a_second_copy_
 }
 
 #[test]
+fn a_copy_that_a_restore_of_etcd_has_made_held_again_is_released_again() {
+    let mut world = failed("1");
+    let copy = made_copy(world.confirm("13:20:13"), "copy");
+    world.see(&copy).see(&released(&copy)).effects.clear();
+    assert_eq!(original(&world).retry_phase(), Phase::Started);
+    world.list(&copy);
+    assert!(matches!(&world.effects[..], [Effect::ReleaseCopy(_, target, _)] if target.uid == "copy"));
+}
+
+#[test]
 fn a_refusal_says_why() {
     let refusal =
         |world: &World<BuildDomain>| original(world).retry.filter(|it| it.phase() == Phase::Refused).unwrap().message;

@@ -49,7 +49,7 @@ async fn twelve_evictions_give_one_finding_and_one_notice_id_though_the_service_
     let problems = lab.problems().await;
     assert!(matches!(&problems[..], [only] if only["cause"].as_str().unwrap().contains("12 builds")), "{problems:#?}");
     lab.muster("explain build ci-11").await.says(0, &["Findings", "12 builds"]);
-    lab.muster("explain finding node-1").await.says(0, &["ci-0", "ci-11"]);
+    lab.muster(&format!("explain finding node-1-{}", &uid[..5])).await.says(0, &["ci-0", "ci-11"]);
     lab.muster("timeline --since 1h").await.says(0, &["finding"]);
     lab.muster("summary --by node --compare").await.says(0, &["node-1", "12", "LOST-TO-INFRA"]);
     lab.muster("summary --by cause").await.says(0, &["EvictionByEvictionAPI", "12"]);

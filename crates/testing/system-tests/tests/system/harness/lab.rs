@@ -60,7 +60,8 @@ impl Lab {
         backend.wiring.kubeconfig = Some(cluster.kubeconfig.clone());
 
         let findings = backend.wiring.replica(Service::Findings, Some(&backend.replica)).unwrap();
-        let mut lab = Self { replicas: Vec::new(), findings, has_findings: false, simulators: kubelet, cluster, backend };
+        let mut lab =
+            Self { replicas: Vec::new(), findings, has_findings: false, simulators: kubelet, cluster, backend };
         lab.replicas = Service::ALL[1..].iter().map(|service| lab.another(*service)).collect();
         lab
     }
