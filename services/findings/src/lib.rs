@@ -97,6 +97,7 @@ pub fn assemble(
         cluster: reader.store().cluster().to_owned(),
         public_url: reader.public_url().to_owned(),
         alert_life: wait * WAITS_BETWEEN_REPEATS * REPEATS_IN_ALERT_LIFE,
+        open_alerts: Default::default(),
     });
     let (sender, logs) = (courier.clone(), reader.clone());
     let performer: Performer<Call> = Arc::new(move |call| {
@@ -144,7 +145,8 @@ pub async fn try_routes(
         names = vec![only.to_owned()];
     }
     let (cluster, public_url, alert_life) = (cluster.to_owned(), public_url.to_owned(), Duration::from_secs(300));
-    let courier = Courier { routes, transport: deliver::web_transport(settings)?, cluster, public_url, alert_life };
+    let (transport, open_alerts) = (deliver::web_transport(settings)?, Default::default());
+    let courier = Courier { routes, transport, cluster, public_url, alert_life, open_alerts };
     let send = async |route: String| {
         let id = uuid::Uuid::new_v4().to_string();
         let notice = Notice {

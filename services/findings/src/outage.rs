@@ -37,7 +37,23 @@ pub(crate) async fn tell(mut outage: Outage, courier: &Courier, wait: Duration, 
             (Notice::of_muster(Fault::StoreDown, &cause, Some(start_time)), courier.routes.choices());
         let alarm = Alarm::of_muster(notice.clone(), &choices).unwrap_or_default();
         let wanting = choices.iter().filter(|choice| alarm.notice_for(&choice.name).is_some());
-        join_all(wanting.map(|choice| tell_route(choice, &notice, &outage, courier, wait, tick))).await;
+        let telling = join_all(wanting.map(|choice| tell_route(choice, &notice, &outage, courier, wait, tick)));
+        let repeating = join_all(choices.iter().map(|choice| repeat_open_alerts(choice, &outage, courier, wait)));
+        tokio::join!(telling, repeating);
+    }
+}
+
+/// Keeps the alerts that were open from expiring, until the outage is over.
+async fn repeat_open_alerts(choice: &Choice, outage: &Outage, courier: &Courier, wait: Duration) {
+    // The outage has lasted for a while by now. An open alert was last sent up to one repeat before it began.
+    let age = wait * (PATIENCE_WITH_MUSTER + 2 * WAITS_BETWEEN_REPEATS);
+    let mut notices = courier.open_alerts.of_route(&choice.name, age);
+    notices.retain(|notice| notice.is_within(choice) && notice.alarm_id != Fault::StoreDown.to_string());
+    let call =
+        Call { route: choice.name.clone(), id: String::new(), notices, resolves: false, turn: Default::default() };
+    while outage.borrow().is_some() && !call.notices.is_empty() {
+        courier.send(&call, None).await;
+        sleep(wait * WAITS_BETWEEN_REPEATS).await;
     }
 }
 

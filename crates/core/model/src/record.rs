@@ -216,6 +216,7 @@ pub fn signal_between<K: Kind>(before: Option<&K::Record>, after: &K::Record) ->
         name: header.shown_name().to_owned(),
         labels: header.labels.clone(),
         create_time: header.create_time,
+        observe_time: header.observe_time,
         node: K::node(after).to_owned(),
         pool_uid: K::pool_uid(after).to_owned(),
         ..signal

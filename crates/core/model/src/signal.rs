@@ -64,6 +64,9 @@ pub struct Signal {
     /// Set in the one signal that is about no record.
     #[prost(message, optional, tag = "13")]
     pub pulse: Option<Pulse>,
+    /// When Muster saw the record come into its state.
+    #[prost(message, optional, tag = "14")]
+    pub observe_time: Option<Time>,
 }
 
 crate::memo!(Signal, SIGNAL);

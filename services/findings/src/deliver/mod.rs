@@ -3,6 +3,7 @@
 mod alertmanager;
 mod cloud_event;
 mod letter;
+mod open_alerts;
 mod slack;
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,7 @@ use muster_connect::web::{WebClient, retry_after};
 use muster_domain_service::{Caller, LogChoice, Reader};
 use muster_text::describe;
 
-use self::letter::Letter;
+use self::{letter::Letter, open_alerts::OpenAlerts};
 use crate::{
     routes::{Destination, Format, Routes, Settings},
     rules::{
@@ -48,6 +49,7 @@ pub(crate) struct Courier {
     pub public_url: String,
     /// How long Alertmanager keeps an alert that is not sent again.
     pub alert_life: Duration,
+    pub open_alerts: OpenAlerts,
 }
 
 impl Courier {
@@ -57,6 +59,9 @@ impl Courier {
         let Some(destination) = self.routes.destination(&call.route) else {
             return Receipt { error: "the route no longer exists".to_owned(), ..receipt };
         };
+        if destination.format == Format::Alertmanager {
+            self.open_alerts.note(call);
+        }
         let mut letters = Vec::new();
         for notice in &call.notices {
             let failing_lines = match logs.filter(|_| destination.wants_failing_lines && !call.resolves) {

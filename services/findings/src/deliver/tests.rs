@@ -10,8 +10,8 @@ fn body(url: &str, text: &str) -> (Request<Vec<u8>>, Value) {
     let notice = Notice { kind: "build".into(), uid: "u".into(), title, cause, advice, ..Notice::default() };
     let letter = Letter::new(&notice, false, "prod", "https://muster.example", text.to_owned());
     let transport = web_transport(&Settings::default()).unwrap();
-    let (routes, cluster, public_url, alert_life) = Default::default();
-    let courier = Courier { routes, transport, cluster, public_url, alert_life };
+    let (routes, cluster, public_url, alert_life, open_alerts) = Default::default();
+    let courier = Courier { routes, transport, cluster, public_url, alert_life, open_alerts };
     let request =
         courier.request(&Destination::new(url, None).unwrap(), "id", &[letter], jiff::Timestamp::now()).unwrap();
     let value = serde_json::from_slice(request.body()).unwrap();

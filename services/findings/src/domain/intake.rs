@@ -38,7 +38,7 @@ const ONLY: &str = "cluster";
 /// A batch ends well before the store's limits of 1,000 writes and 3 MiB.
 const MOST_WRITES: usize = 950;
 const MOST_BYTES: usize = 3 << 19;
-/// Beyond this many alarms, one more says that there are too many.
+/// Beyond this many alarms, failures get none, and one more says so. Live problems are no more than the cluster's objects.
 const MOST_ALARMS: usize = 5000;
 /// A failure that Muster first sees this long after it happened is history, as when a namespace begins to be watched.
 const OLD_NEWS: Duration = Duration::from_secs(86_400);
@@ -156,7 +156,8 @@ impl Batch<'_, '_> {
         if !record.change.is_empty() {
             self.note_rollout(record);
         }
-        let trouble = record.trouble.as_ref().filter(|it| !it.is_ending || it.start_time >= Some(self.now - OLD_NEWS));
+        let oldest_news = record.observe_time.unwrap_or(self.now) - OLD_NEWS;
+        let trouble = record.trouble.as_ref().filter(|it| !it.is_ending || it.start_time >= Some(oldest_news));
         let topics = self.add_to_incidents(record, trouble);
 
         // A worker has no problem of its own. Its pool has.
@@ -169,10 +170,11 @@ impl Batch<'_, '_> {
         let (mut new, audience) = (SeriesRun::new(build, run), audience_of(build, self.choices));
         let series = self.series.get_or(series_id, self.view, |id| Series { id, ..Series::default() });
         let cluster = self.cluster.get_or(ONLY, self.view, |id| ClusterWindow { id, ..ClusterWindow::default() });
+        new.selections = audience.iter().flat_map(|audience| audience.selections.clone()).collect();
         new.in_outage = cluster.is_outage_beside(series);
         if let Some(trial) = suspect_node::trial(build, &new, series, cluster) {
             let node = self.nodes.get_or(&build.node, self.view, |id| NodeWindow { id, ..NodeWindow::default() });
-            node.add(Trial { audience: audience.clone(), ..trial });
+            node.add(Trial { audience, ..trial });
             node.update_time = Some(self.now);
         }
         if let Some(cleared) = suspect_node::cleared_by(&new, series)
@@ -183,7 +185,8 @@ impl Batch<'_, '_> {
         if new.is_series_own() {
             series.add(new, &run.retry_of);
         }
-        (series.audience, series.update_time) = (audience, Some(self.now));
+        series.update_time = Some(self.now);
+        series.namespace.clone_from(&build.namespace);
         series.name.clone_from(&build.series);
     }
 
@@ -192,10 +195,11 @@ impl Batch<'_, '_> {
         let new = |id| Incident { id, topic, ..Incident::default() };
         let incident = self.incidents.get_or(&rollout_incident_id(rollout), self.view, new);
         // While workers are in trouble after one rollout, the next is more likely the remedy than the cause.
-        if incident.cases.is_empty() {
+        if incident.stuck_uids().next().is_none() {
+            incident.cases.clear();
             incident.change.clone_from(&rollout.change);
             incident.change_time = rollout.create_time;
-            incident.keep_time = Some(self.now + AFTER_ROLLOUT);
+            incident.watch_end = Some(self.now + AFTER_ROLLOUT);
         }
     }
 
@@ -281,12 +285,15 @@ impl Batch<'_, '_> {
 
     /// The alarm itself, or else the one that says that there are too many.
     fn within_limit(&mut self, alarm: Alarm) -> Option<Alarm> {
-        if self.view.peek_memo_count::<Alarm>(EVERY) < MOST_ALARMS
+        if alarm.lapse_time.is_none()
+            || self.view.peek_memo_count::<Alarm>(EVERY) < MOST_ALARMS
             || self.view.unguarded_memo::<Alarm>(&alarm.id).is_some()
         {
             return Some(alarm);
         }
-        let cause = format!("Over {MOST_ALARMS} problems are open, and newer ones are told only as part of a finding.");
+        let cause = format!(
+            "Over {MOST_ALARMS} problems are open, and newer failed builds are told only as part of a finding."
+        );
         let too_many =
             Alarm::of_muster(Notice::of_muster(Fault::TooManyProblems, &cause, Some(self.now)), self.choices)?;
         Some(Alarm { lapse_time: Some(self.now + LIFE_OF_FAILURE), ..too_many })

@@ -1,7 +1,5 @@
 //! What the rules for findings read.
 
-use std::collections::BTreeSet;
-
 use muster_api::{Time, store::NodeState, v1::finding::Type};
 use muster_model::{Decision, Memo, View, kinds::Findings, signal::SIGNAL};
 
@@ -35,10 +33,17 @@ fn drop_now<M: Memo>(window: &M, decision: &mut Decision<Call>, view: &mut View<
 
 pub(super) fn incident(id: &str, choices: &[Choice], now: Time, view: &mut View<'_>) -> Decision<Call> {
     let mut decision = Decision::default();
-    let Some(incident) = view.unguarded_memo::<Incident>(id) else { return decision };
-    let proof = view.proof_of_feed(SIGNAL);
-    let is_over = drop_after(&incident, incident.end_time(), &mut decision, view);
-    let members = if is_over { Vec::new() } else { incident.members(proof) };
+    let Some(mut incident) = view.unguarded_memo::<Incident>(id) else { return decision };
+    let (proof, end_time) = (view.proof_of_feed(SIGNAL), incident.end_time());
+    let is_dropped = drop_after(&incident, end_time.and(end_time.max(incident.watch_end)), &mut decision, view);
+    let is_over = end_time.is_some_and(|end| proof.reaches(end));
+    if !is_over {
+        decision.wake_at(end_time);
+    } else if !std::mem::take(&mut incident.cases).is_empty() && !is_dropped {
+        view.guard_memo::<Incident>(id);
+        decision.writes.push(incident.put());
+    }
+    let members = incident.members(proof);
     decision.wake_at(incident.next_count_time(proof));
 
     let mut publication = Publication::of(incident.topic.clone().unwrap_or_default(), choices, now, view);
@@ -77,11 +82,13 @@ pub(super) fn node(name: &str, choices: &[Choice], now: Time, view: &mut View<'_
 
 pub(super) fn series(id: &str, choices: &[Choice], now: Time, view: &mut View<'_>) -> Decision<Call> {
     let mut decision = Decision::default();
-    let Some(series) = view.unguarded_memo::<Series>(id) else { return decision };
+    let Some(mut series) = view.unguarded_memo::<Series>(id) else { return decision };
     let is_idle = drop_after(&series, series.update_time.map(|time| time + series::IDLE_LIMIT), &mut decision, view);
-    let troubled = series.runs.iter().filter(|run| run.has_failed() || run.passed_late);
-    let mut suspects: BTreeSet<_> = troubled.map(|run| run.failure_node().to_owned()).collect();
-    suspects.retain(|node| view.count_records::<Findings>(&suspect_node::topic(node).to_string()) > 0);
+    let is_suspect = |node: &str| view.count_records::<Findings>(&suspect_node::topic(node).to_string()) > 0;
+    if !is_idle && series.excuse_failures_on(is_suspect) {
+        view.guard_memo::<Series>(id);
+        decision.writes.push(series.put());
+    }
 
     for (r#type, resolution) in [
         (Type::FailingSeries, failing::RESOLUTION),
@@ -91,10 +98,10 @@ pub(super) fn series(id: &str, choices: &[Choice], now: Time, view: &mut View<'_
         let publication = Publication::of(series.topic(r#type), choices, now, view);
         let open = publication.whole.clone();
         let report_for = |viewer: Viewer<'_>| match r#type {
-            _ if is_idle || !viewer.sees(&series.audience) => None,
-            Type::FailingSeries => failing::judge(&series, &suspects, open.is_some()),
-            Type::FlakySeries => flaky::judge(&series, &suspects, open.is_some()),
-            _ => slower::judge(&series, open.as_ref()),
+            _ if is_idle => None,
+            Type::FailingSeries => failing::judge(&series.seen_by(viewer), open.is_some()),
+            Type::FlakySeries => flaky::judge(&series.seen_by(viewer), open.is_some()),
+            _ => slower::judge(&series.seen_by(viewer), open.as_ref()),
         };
         let resolution = if is_idle { "The series has not run for 30 days." } else { resolution };
         decision.writes.extend(publication.update(report_for, resolution, view));

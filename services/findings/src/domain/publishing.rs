@@ -7,7 +7,7 @@ use muster_model::{Memo, Update, View, derived_uid, kinds::Findings, memo_id};
 
 use super::intake::start_time;
 use crate::rules::{
-    alarm::{Alarm, Draft, Notice},
+    alarm::{Alarm, Notice},
     audience::Viewer,
     choice::Choice,
     report::{self, Report, SHARE_SUFFIX, Topic},
@@ -91,7 +91,7 @@ impl<'a> Publication<'a> {
         start: Option<Time>,
     ) -> Option<Alarm> {
         let whole = open.first().filter(|whole| whole.members.iter().any(|member| member.time >= start))?;
-        let mut drafts = Vec::<Draft>::new();
+        let mut alarm = Alarm::default();
         for choice in self.choices {
             let Some(report) = report_for(choice.viewer()) else { continue };
             // The people behind a route that is about one namespace may have rights only there.
@@ -99,21 +99,18 @@ impl<'a> Publication<'a> {
             let is_its_share = |share: &&Finding| namespaces.len() == 1 && namespaces.contains(&share.namespace);
             let linked = open.iter().find(is_its_share).filter(|_| choice.selection().is_some()).unwrap_or(whole);
             let notice = Notice::of_finding(id, linked, report);
-            match drafts.iter_mut().find(|draft| draft.notice == notice) {
-                _ if !notice.is_wanted_by(choice) => {}
-                Some(same) => same.routes.push(choice.name.clone()),
-                None => drafts.push(Draft { routes: vec![choice.name.clone()], notice }),
+            if notice.is_wanted_by(choice) {
+                alarm.add_draft(notice, choice);
             }
         }
         let pools: BTreeSet<_> =
             whole.members.iter().map(|it| it.pool_uid.clone()).filter(|uid| !uid.is_empty()).collect();
-        (!drafts.is_empty()).then(|| Alarm {
+        (!alarm.drafts.is_empty()).then(|| Alarm {
             id: id.to_owned(),
-            drafts,
             covers: pools.into_iter().chain([self.topic.to_string()]).collect(),
             covered_by: Vec::from_iter(self.wider_topic.clone()),
             patience: 1,
-            ..Alarm::default()
+            ..alarm
         })
     }
 }

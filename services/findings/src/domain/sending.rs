@@ -97,7 +97,11 @@ pub(super) fn deliver(
         decision.writes.extend(sent.into_iter().flat_map(|sent| store(sent, view)));
         return decision;
     }
-    if let Some(failed) = oldest.as_ref().and_then(|oldest| outbox::give_up(oldest, choice.is_some(), waiting, now)) {
+    let stored_notice =
+        oldest.as_ref().map(|oldest| view.guarded_private::<Notifications>(&RecordUid::new(&oldest.uid)));
+    let notice = stored_notice.and_then(|bytes| Notice::decode(&bytes[..]).ok()).unwrap_or_default();
+    let has_route = choice.is_some_and(|choice| notice.is_within(choice));
+    if let Some(failed) = oldest.as_ref().and_then(|oldest| outbox::give_up(oldest, has_route, waiting, now)) {
         decision.writes = store(failed, view);
         return decision;
     }
@@ -125,10 +129,10 @@ pub(super) fn deliver(
     if may_repeat && repeat_time.is_some_and(|time| clock.reaches(time)) {
         let tellings = view.linked_memos::<Telling>(&told_link(route));
         let of_route = tellings.iter().flat_map(|telling| &telling.routes).filter(|progress| progress.route == route);
-        decision.effects.push(call("", of_route.filter_map(Progress::open_notice).cloned().collect(), false));
+        let open = of_route.filter_map(Progress::open_notice).filter(|notice| notice.is_within(choice));
+        decision.effects.push(call("", open.cloned().collect(), false));
     } else if let Some(oldest) = oldest {
-        let notice = Notice::decode(&view.guarded_private::<Notifications>(&RecordUid::new(&oldest.uid))[..]);
-        decision.effects.push(call(&oldest.uid, vec![notice.unwrap_or_default()], oldest.resolves));
+        decision.effects.push(call(&oldest.uid, vec![notice], oldest.resolves));
     } else {
         decision.wake_at(repeat_time);
     }

@@ -61,6 +61,9 @@ pub(crate) struct Notice {
     pub pod: Option<ObjectReference>,
     #[prost(string, tag = "13")]
     pub container: String,
+    /// The [selection](Choice::selection) that its route had when it was written.
+    #[prost(fixed32, optional, tag = "14")]
+    pub selection: Option<u32>,
 }
 
 /// A notice, and the routes that are to get it.
@@ -120,6 +123,7 @@ impl Alarm {
             start_time: trouble.start_time,
             pod: trouble.pod.clone(),
             container: trouble.container.clone(),
+            selection: None,
         };
         Some(Self {
             covers: vec![record.id.clone()],
@@ -138,15 +142,29 @@ impl Alarm {
 
     fn of_notice(notice: Notice, record: &Signal, choices: &[Choice]) -> Option<Self> {
         let wanting = choices.iter().filter(|choice| choice.selects(record) && notice.is_wanted_by(choice));
-        let routes: Vec<_> = wanting.map(|choice| choice.name.clone()).collect();
-        let id = notice.alarm_id.clone();
-        (!routes.is_empty()).then(|| Self { id, drafts: vec![Draft { routes, notice }], ..Self::default() })
+        let mut alarm = Self { id: notice.alarm_id.clone(), ..Self::default() };
+        wanting.for_each(|choice| alarm.add_draft(notice.clone(), choice));
+        Some(alarm).filter(|alarm| !alarm.drafts.is_empty())
+    }
+
+    pub fn add_draft(&mut self, notice: Notice, choice: &Choice) {
+        let notice = Notice { selection: choice.selection(), ..notice };
+        match self.drafts.iter_mut().find(|draft| draft.notice == notice) {
+            Some(same) => same.routes.push(choice.name.clone()),
+            None => self.drafts.push(Draft { routes: vec![choice.name.clone()], notice }),
+        }
     }
 }
 
 impl Notice {
     pub fn is_wanted_by(&self, choice: &Choice) -> bool {
         choice.wants(&self.kind, self.class(), self.severity())
+    }
+
+    /// Whether a route may still see it. The route's namespaces or labels may have changed since it was written.
+    pub fn is_within(&self, choice: &Choice) -> bool {
+        let is_named = choice.labels.is_empty() && choice.namespaces.contains(&self.namespace);
+        choice.selection().is_none() || choice.selection() == self.selection || is_named
     }
 
     /// A notice that links to `finding`, and says what `report` does.

@@ -1,7 +1,5 @@
 //! FAILING_SERIES: a series has failed since a given run.
 
-use std::collections::BTreeSet;
-
 use muster_api::v1::problem::Severity;
 use muster_model::signal::Inputs;
 
@@ -23,10 +21,9 @@ const EARLIER_BREAKAGE: usize = 5;
 
 pub(crate) const RESOLUTION: &str = "The series has passed again.";
 
-/// `suspect_nodes` have open findings. Failures on them do not count against the series.
-pub(crate) fn judge(series: &Series, suspect_nodes: &BTreeSet<String>, is_open: bool) -> Option<Report> {
+pub(crate) fn judge(series: &Series, is_open: bool) -> Option<Report> {
     let (earlier, streak) = series.runs.split_at(series.streak_start());
-    let failures: Vec<_> = streak.iter().filter(|run| !suspect_nodes.contains(run.failure_node())).collect();
+    let failures: Vec<_> = streak.iter().filter(|run| !run.on_suspect_node).collect();
     let count = failures.len() + series.dropped_failures as usize;
     if count < LEAST_FAILURES {
         return None;

@@ -25,11 +25,9 @@ const LONGEST_BLIND_STREAK: usize = 2;
 
 pub(crate) const RESOLUTION: &str = "The series has stopped flaking.";
 
-/// `suspect_nodes` have open findings. Failures on them do not count against the series.
-pub(crate) fn judge(series: &Series, suspect_nodes: &BTreeSet<String>, is_open: bool) -> Option<Report> {
+pub(crate) fn judge(series: &Series, is_open: bool) -> Option<Report> {
     let runs = &series.runs;
-    let is_flake = |place: &usize| is_flake(runs, *place) && !suspect_nodes.contains(runs[*place].failure_node());
-    let mut places: Vec<_> = (0..runs.len()).filter(is_flake).collect();
+    let mut places: Vec<_> = (0..runs.len()).filter(|place| is_flake(runs, *place)).collect();
     let next_places = places.iter().skip(1).copied().chain([runs.len()]);
     let stale =
         places.iter().zip(next_places).collect::<Vec<_>>().iter().rposition(|(at, next)| next - **at > CLEAN_RUNS);
@@ -70,7 +68,7 @@ pub(crate) fn judge(series: &Series, suspect_nodes: &BTreeSet<String>, is_open: 
 
 fn is_flake(runs: &[SeriesRun], place: usize) -> bool {
     let run = &runs[place];
-    if run.in_outage {
+    if run.in_outage || run.on_suspect_node {
         return false;
     }
     if run.passed_late {

@@ -58,6 +58,9 @@ pub(crate) struct Incident {
     /// For a Node: the link of its zone's topic. Empty for none.
     #[prost(string, tag = "8")]
     pub wider_topic: String,
+    /// For a rollout: until when it is kept, with no cases, in case its workers get into trouble.
+    #[prost(message, optional, tag = "9")]
+    pub watch_end: Option<Time>,
 }
 
 muster_model::memo!(Incident, "incident");
@@ -190,7 +193,9 @@ impl Incident {
         let counts = [(builds, "build"), (cases.len() - builds, "worker")];
         let counts: Vec<_> =
             counts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(*count, noun)).collect();
-        let at_least = if self.cases.len() >= MOST_MEMBERS { "at least " } else { "" };
+        // To a viewer who sees only some cases, "at least" would tell that the others are many.
+        let is_cut = self.cases.len() >= MOST_MEMBERS && cases.len() == members.len();
+        let at_least = if is_cut { "at least " } else { "" };
         let failed = cases.iter().filter(|case| case.has_failed).count();
         let verb = match failed {
             0 => "held up",

@@ -128,9 +128,9 @@ pub(crate) fn after_call(mut notification: Notification, receipt: &Receipt, now:
 }
 
 /// The oldest notification of a route as FAILED, if it is to be given up. `waiting` counts all of the route's.
-pub(crate) fn give_up(oldest: &Notification, route_exists: bool, waiting: usize, now: Time) -> Option<Notification> {
+pub(crate) fn give_up(oldest: &Notification, has_route: bool, waiting: usize, now: Time) -> Option<Notification> {
     let (reason, why) = match () {
-        () if !route_exists => (Reason::RouteRemoved, "The route no longer exists."),
+        () if !has_route => (Reason::RouteRemoved, "The route no longer exists, or no longer covers this record."),
         () if waiting > MOST_WAITING => (Reason::QueueFull, "Too many newer notifications wait for the route."),
         () if oldest.create_time.unwrap_or_default() + LIFE < now => {
             (Reason::Expired, "The route did not take it in a day.")

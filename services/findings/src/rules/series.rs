@@ -1,6 +1,6 @@
 //! The window of a series: its latest runs that passed, or failed by their own fault.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use muster_api::{
     Time,
@@ -16,7 +16,7 @@ use muster_model::{
 };
 
 use super::{
-    audience::{Audience, short_hash},
+    audience::{Viewer, short_hash},
     report::Topic,
 };
 
@@ -34,9 +34,8 @@ pub(crate) struct Series {
     pub id: String,
     #[prost(string, tag = "2")]
     pub name: String,
-    /// That of its latest run.
-    #[prost(message, optional, tag = "3")]
-    pub audience: Option<Audience>,
+    #[prost(string, tag = "3")]
+    pub namespace: String,
     /// In order of creation.
     #[prost(message, repeated, tag = "4")]
     pub runs: Vec<SeriesRun>,
@@ -83,6 +82,12 @@ pub(crate) struct SeriesRun {
     /// True if several other series were failing at the time.
     #[prost(bool, tag = "11")]
     pub in_outage: bool,
+    /// True if the Node that it failed on is suspect, or has been since.
+    #[prost(bool, tag = "12")]
+    pub on_suspect_node: bool,
+    /// The [selections](super::choice::Choice::selection) of routes that take the build in.
+    #[prost(fixed32, repeated, tag = "13")]
+    pub selections: Vec<u32>,
 }
 
 impl SeriesRun {
@@ -108,7 +113,7 @@ impl SeriesRun {
             queue_seconds: run.queue_seconds,
             build: Some(Box::new(member)),
             inputs: Some(Box::new(inputs)),
-            in_outage: false,
+            ..Self::default()
         }
     }
 
@@ -128,12 +133,33 @@ impl SeriesRun {
 }
 
 impl Series {
-    pub fn namespace(&self) -> &str {
-        self.audience.as_ref().map_or("", |audience| &audience.namespace)
+    /// The series with only the runs that `viewer` may see. Its runs may differ in their labels.
+    pub fn seen_by(&self, viewer: Viewer<'_>) -> Cow<'_, Self> {
+        let is_seen = |run: &&SeriesRun| match viewer {
+            Viewer::Everyone => true,
+            Viewer::Namespace(namespace) => namespace == self.namespace,
+            Viewer::Selection(selection) => run.selections.contains(&selection),
+        };
+        if self.runs.iter().all(|run| is_seen(&run)) {
+            return Cow::Borrowed(self);
+        }
+        let (name, namespace) = (self.name.clone(), self.namespace.clone());
+        Cow::Owned(Self {
+            name,
+            namespace,
+            runs: self.runs.iter().filter(is_seen).cloned().collect(),
+            ..Self::default()
+        })
+    }
+
+    /// Marks the failures on Nodes that are suspect. The marks outlast those Nodes. Returns whether it made any.
+    pub fn excuse_failures_on(&mut self, mut is_suspect: impl FnMut(&str) -> bool) -> bool {
+        let troubled = self.runs.iter_mut().filter(|run| (run.has_failed() || run.passed_late) && !run.on_suspect_node);
+        troubled.filter(|run| is_suspect(run.failure_node())).map(|run| run.on_suspect_node = true).count() > 0
     }
 
     pub fn topic(&self, r#type: Type) -> Topic {
-        Topic::new(r#type, "Series", self.namespace(), &self.name)
+        Topic::new(r#type, "Series", &self.namespace, &self.name)
     }
 
     /// The runs that were created no later than `run`.
@@ -189,7 +215,7 @@ impl Series {
     pub fn members<'a>(&self, runs: impl IntoIterator<Item = &'a SeriesRun>) -> Vec<Member> {
         let builds = runs.into_iter().filter_map(|run| run.build.as_deref().cloned());
         builds
-            .map(|build| Member { kind: Builds::NAME.to_owned(), namespace: self.namespace().to_owned(), ..build })
+            .map(|build| Member { kind: Builds::NAME.to_owned(), namespace: self.namespace.clone(), ..build })
             .collect()
     }
 }

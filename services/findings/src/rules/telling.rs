@@ -127,6 +127,7 @@ impl Progress {
         let due = since + clock.wait * alarm.patience.max(1);
         // A failure stays told by its finding after that is resolved. A problem that outlasts its finding is told itself.
         let stays_covered = is_covered || (alarm.lapse_time.is_some() && self.covered_uid == notice.uid);
+        let is_worse = self.told.as_ref().is_some_and(|told| notice.severity() > told.severity());
         match self.stage() {
             Stage::Waiting | Stage::Covered if stays_covered => {
                 stay(Self { stage: Stage::Covered.into(), covered_uid: notice.uid.clone(), ..self }, None)
@@ -136,6 +137,9 @@ impl Progress {
                 send(Self { told: Some(notice.clone()), ..enter(Stage::Told, self) }, notice.clone(), false)
             }
             Stage::Waiting => stay(self, Some(due)),
+            Stage::Told | Stage::Clearing if is_worse && !is_covered => {
+                send(Self { told: Some(notice.clone()), ..enter(Stage::Told, self) }, notice.clone(), false)
+            }
             // Only the words may change. Alertmanager knows an alert by all the rest.
             Stage::Told => {
                 let reworded = |told| Notice { title: notice.title.clone(), cause: notice.cause.clone(), ..told };

@@ -121,7 +121,11 @@ impl Kind for Builds {
 
     /// An ending is told once its details are in.
     fn signal(build: &Build) -> Option<Signal> {
-        if is_part_of_run(build) || build.details_pending {
+        // A build can be held up before it is known to be a part of a run. That trouble must then end.
+        if is_part_of_run(build) {
+            return Some(Signal::default());
+        }
+        if build.details_pending {
             return None;
         }
         if Self::is_ended(build) {

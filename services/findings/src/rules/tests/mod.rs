@@ -36,6 +36,7 @@ const WAIT: Duration = Duration::from_secs(30);
 
 struct Bench {
     world: World<FindingsDomain>,
+    routes: Arc<Routes>,
     now: Time,
     builds: usize,
     /// The calls that routes have taken.
@@ -56,13 +57,19 @@ fn start() -> Time {
 
 impl Bench {
     fn new(choices: impl IntoIterator<Item = Choice>) -> Self {
-        let (routes, destination) = (Routes::default(), Destination::new("http://127.0.0.1", None).unwrap());
-        routes.set(choices.into_iter().map(|choice| Route { choice, destination: destination.clone() }).collect());
-        let world = World::new(FindingsDomain { routes: Arc::new(routes), wait: WAIT });
+        let routes = Arc::new(Routes::default());
+        let world = World::new(FindingsDomain { routes: routes.clone(), wait: WAIT });
         let outage = Receipt { error: "it answers 503".into(), ..Receipt::default() };
-        let mut bench = Self { world, now: start(), builds: 0, delivered: Vec::new(), outage, tries: Vec::new() };
+        let mut bench =
+            Self { world, routes, now: start(), builds: 0, delivered: Vec::new(), outage, tries: Vec::new() };
+        bench.set_routes(choices);
         bench.pulse(Pulse::default());
         bench
+    }
+
+    fn set_routes(&self, choices: impl IntoIterator<Item = Choice>) {
+        let destination = Destination::new("http://127.0.0.1", None).unwrap();
+        self.routes.set(choices.into_iter().map(|choice| Route { choice, destination: destination.clone() }).collect());
     }
 
     fn pulse(&mut self, pulse: Pulse) {

@@ -1,3 +1,4 @@
+use muster_api::v1::Obstacle;
 use muster_model::kinds::{Notifications, Pools};
 
 use super::*;
@@ -121,4 +122,65 @@ fn a_failure_that_stands_alone_is_told_once_and_then_forgotten() {
     assert_eq!(bench.pass(3700).told(), ["all: The build ci/b1 is FAILED (WORKLOAD)"]);
     // The start and the route's outbox.
     assert_eq!(bench.world.engine().size() - Bench::new([]).world.engine().size(), 2);
+}
+
+/// A build that has been held up for long enough to be told.
+fn held_up(bench: &mut Bench) -> Build {
+    let obstacle =
+        Some(Obstacle { reason: "Unschedulable".into(), start_time: Some(bench.now), ..Obstacle::default() });
+    let build = Build { phase: Phase::Pending.into(), obstacle, ..bench.passed("", "n") };
+    assert_eq!(bench.end(build.clone()).pass(320).told(), ["all: The build ci/b1 is held up (Unschedulable)"]);
+    build
+}
+
+#[test]
+fn a_warning_that_becomes_an_error_is_told_again() {
+    let mut bench = Bench::new([route("all")]);
+    let build = held_up(&mut bench);
+    bench.change::<Builds>(Some(&build), &exited(build.clone()));
+    assert_eq!(bench.pass(300).told(), ["all: The build ci/b1 is FAILED (WORKLOAD)"]);
+}
+
+#[test]
+fn the_trouble_of_a_build_ends_when_it_turns_out_to_be_a_part_of_a_run() {
+    let mut bench = Bench::new([route("all")]);
+    let build = held_up(&mut bench);
+    bench.change::<Builds>(Some(&build), &Build { run_uid: "run".into(), ..build.clone() });
+    assert_eq!(bench.pass(90).told(), ["-all: The build ci/b1 is held up (Unschedulable)"]);
+}
+
+#[test]
+fn a_route_that_is_narrowed_hears_no_more_of_other_namespaces() {
+    let narrowed = |namespace: &str| Choice { namespaces: vec![namespace.into()], needs_repeats: true, ..route("all") };
+    let mut bench = Bench::new([Choice { needs_repeats: true, ..route("all") }]);
+    fail(&mut bench, "app", exited);
+    bench.pass(40).set_routes([narrowed("ci")]);
+    let notices = |bench: &mut Bench| bench.pass(130).delivered.drain(..).map(|call| call.notices.len()).sum::<usize>();
+    assert!(notices(&mut bench) > 1);
+    bench.set_routes([narrowed("web")]);
+    assert_eq!(notices(&mut bench), 0);
+    fail(&mut bench, "app", |passed| passed);
+    assert_eq!(notices(&mut bench), 0);
+}
+
+#[test]
+fn a_failure_is_told_after_the_service_was_down_for_days() {
+    let mut bench = Bench::new([route("all")]);
+    bench.world.stop();
+    fail(&mut bench, "", |build| Build { observe_time: build.end_time, ..exited(build) });
+    bench.now = bench.now + Duration::from_secs(3 * 86_400);
+    bench.pass(10).world.start();
+    assert_eq!(bench.pass(60).told(), ["all: The build ci/b1 is FAILED (WORKLOAD)"]);
+}
+
+#[test]
+fn a_route_with_labels_is_told_only_of_the_runs_that_have_them() {
+    let mut bench = Bench::new([Choice { labels: "branch=main".parse().unwrap(), ..route("main") }]);
+    for branch in ["main", "topic", "main", "main", "topic"] {
+        let labels = [("branch".to_owned(), branch.to_owned())].into();
+        let build = Build { labels, ..exited(bench.passed("app", "n")) };
+        bench.end(build);
+    }
+    let [call] = &bench.pass(300).delivered[..] else { panic!("{:?}", bench.delivered) };
+    assert!(call.notices[0].cause.starts_with("The series app has failed 3 times in a row"));
 }

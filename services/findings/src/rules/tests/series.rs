@@ -99,3 +99,23 @@ fn a_node_is_suspect_for_what_passes_elsewhere_and_not_for_a_broken_series_that_
     bench.world.delete(&node("bad"));
     assert!(bench.wholes().iter().any(|finding| finding.resolution == "The Node has gone."));
 }
+
+#[test]
+fn the_failures_on_a_suspect_node_are_no_flakes_even_after_it_has_gone() {
+    let mut bench = Bench::new([]);
+    let bad = node("bad").condition("Ready=True", "13:00:00", "", "");
+    bench.world.see(&bad).confirm_kind("Node", "13:00:00");
+    let mut run = |node, how: fn(Build) -> Build, commit: usize| {
+        let build = of_commit(how(bench.passed("app", node)), &commit.to_string());
+        bench.end(build);
+    };
+    run("bad", |passed| passed, 0);
+    for commit in 1..12 {
+        run("good", |passed| passed, commit);
+        run("bad", exited, commit);
+        run("good", |passed| passed, commit);
+    }
+    assert!(bench.findings().iter().any(|finding| finding.starts_with("OPEN SUSPECT_NODE")), "{:?}", bench.findings());
+    bench.world.delete(&bad);
+    assert!(bench.findings().iter().all(|finding| finding.starts_with("RESOLVED")), "{:?}", bench.findings());
+}

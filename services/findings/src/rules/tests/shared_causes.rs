@@ -157,12 +157,14 @@ fn a_rollout_stands_for_its_new_workers_and_their_pool() {
         ..Rollout::default()
     };
     bench.change::<Rollouts>(None, &rollout);
+    let mut workers = Vec::new();
     for (uid, create_time) in [("old", at("12:00:00")), ("w1", now), ("w2", now), ("w3", now)] {
         let (namespace, pool_uid, uid, reason) = (namespace.clone(), pool_uid.clone(), uid.into(), "CrashLoop".into());
         let phase = worker::Phase::Unready.into();
         let worker =
             Worker { namespace, uid, pool_uid, phase, reason, create_time, observe_time: now, ..Worker::default() };
         bench.change::<Workers>(None, &worker);
+        workers.push(worker);
     }
     bench.change::<Pools>(None, &WorkerPool { namespace, uid: pool_uid, ..degraded(bench.now) });
     assert_eq!(
@@ -170,4 +172,14 @@ fn a_rollout_stands_for_its_new_workers_and_their_pool() {
         "The new pods of web are in trouble (CrashLoop) after a rollout. Revision 2 changed the image. That held up 3 workers."
     );
     assert_eq!(bench.pass(60).told(), ["all: One cause has held up 3 workers"]);
+
+    for worker in &workers {
+        bench.change::<Workers>(Some(worker), &Worker { phase: worker::Phase::Ready.into(), ..worker.clone() });
+    }
+    assert_eq!(bench.pass(70).findings(), ["RESOLVED SHARED_CAUSE web 3"]);
+    bench.change::<Rollouts>(None, &Rollout { summary: "Revision 3 changed a variable.".into(), ..rollout });
+    for worker in workers {
+        bench.change::<Workers>(None, &Worker { observe_time: Some(bench.now), ..worker });
+    }
+    assert!(bench.wholes().iter().any(|finding| finding.end_time.is_none() && finding.message.contains("Revision 3")));
 }

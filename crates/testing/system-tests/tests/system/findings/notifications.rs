@@ -78,8 +78,17 @@ async fn each_route_is_told_what_it_asks_for_and_a_dead_one_holds_up_no_other() 
     lab.write_routes(&format!("{routes}  - {{name: late, url: hunter2}}\n"));
     webhook.told("/all", &["bad-routes", "line 6: url is not"]).await;
 
+    // The alert about the routes file stays open while the store is down.
+    until(async || alertmanager.alerts("bad-routes").await, |alerts| alerts.len() == 1).await;
     lab.backend.postgres.program.kill();
     webhook.told("/all", &["store-down", "problem.opened"]).await;
+    let told_time = jiff::Timestamp::now();
+    let update_time = |alert: &Value| alert["updatedAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    until(
+        async || alertmanager.alerts("bad-routes").await,
+        |alerts| alerts.iter().any(|it| update_time(it) > told_time),
+    )
+    .await;
     lab.backend.postgres.start().await.unwrap();
     webhook.told("/all", &["store-down", "problem.resolved"]).await;
     assert!(!lab.findings.program.output().contains("hunter2"));

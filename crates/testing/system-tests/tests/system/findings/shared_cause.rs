@@ -54,6 +54,6 @@ async fn twelve_evictions_give_one_finding_and_one_notice_id_though_the_service_
     lab.muster("summary --by node --compare").await.says(0, &["node-1", "12", "LOST-TO-INFRA"]);
     lab.muster("summary --by cause").await.says(0, &["EvictionByEvictionAPI", "12"]);
     let metrics = format!("{}/metrics", lab.findings.admin.url());
-    let is_counted = |line: &str| line.starts_with("muster_open_findings{") && line.ends_with("} 1");
+    let is_counted = |line: &str| line.starts_with("muster_open_findings{") && line.ends_with("} 1.0");
     until(async || curl(&metrics, &[]).await.body, |body| body.lines().any(is_counted)).await;
 }
