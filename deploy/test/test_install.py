@@ -309,7 +309,9 @@ class Install(unittest.TestCase):
         (finding,) = self.muster.call("Findings/ListFindings", namespace="again")["findings"]
         self.assertEqual((finding["subjectKind"], finding["recordCount"]), ("Node", 3))
         self.assertIn(finding["message"], " ".join(muster(f"explain build again/{names[0]}").split()))
-        tried = until(lambda: self.muster.call("Findings/ListNotifications", filter="attempt_count > 0")["notifications"])
+        tried = until(
+            lambda: self.muster.call("Findings/ListNotifications", filter="attempt_count > 0")["notifications"]
+        )
         self.assertIn("it answers 4", tried[0]["message"])
         kubectl("delete jobs --all --namespace=again --wait=false")
 

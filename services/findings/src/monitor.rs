@@ -18,9 +18,12 @@ use tokio::{
 };
 use tonic::Status;
 
-use crate::{deliver::Courier, outage, rules::alarm::Fault};
+use crate::{
+    deliver::Courier,
+    outage::{self, STORE_TIMEOUT},
+    rules::alarm::Fault,
+};
 
-const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many sentences of a service's freshness a notice quotes.
 const MOST_SENTENCES: usize = 3;
 

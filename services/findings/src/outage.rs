@@ -19,6 +19,8 @@ use crate::{
     },
 };
 
+/// A store that takes longer than this to answer is down.
+pub(crate) const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often the end of an outage is sent to a route that does not take it.
 const TRIES_TO_RESOLVE: u32 = 10;
 
@@ -46,7 +48,7 @@ pub(crate) async fn tell(mut outage: Outage, courier: &Courier, wait: Duration, 
 /// Keeps the alerts that were open from expiring, until the outage is over.
 async fn repeat_open_alerts(choice: &Choice, outage: &Outage, courier: &Courier, wait: Duration) {
     // The outage has lasted for a while by now. An open alert was last sent up to one repeat before it began.
-    let age = wait * (PATIENCE_WITH_MUSTER + 2 * WAITS_BETWEEN_REPEATS);
+    let age = STORE_TIMEOUT * 2 + wait * (PATIENCE_WITH_MUSTER + 2 * WAITS_BETWEEN_REPEATS);
     let mut notices = courier.open_alerts.of_route(&choice.name, age);
     notices.retain(|notice| notice.is_within(choice) && notice.alarm_id != Fault::StoreDown.to_string());
     let call =

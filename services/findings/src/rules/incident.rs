@@ -132,8 +132,9 @@ impl Incident {
             case.member.time = earlier.member.time;
             case.severity = case.severity.max(earlier.severity);
         }
-        // Old cases that were never close to enough others will not be now. Those that are still stuck may be.
-        if self.members(Proof::through(now)).is_empty() {
+        // Old cases that were never close to enough others must not use up the room. They stay until they might, because
+        // troubles arrive in any order after an outage.
+        if self.cases.len() >= MOST_MEMBERS / 5 && self.members(Proof::through(now)).is_empty() {
             self.cases.retain(|known| known.lasts_until(case.time()));
         }
         self.keep_time = self.keep_time.max(case.has_failed.then_some(now + CLOSE));

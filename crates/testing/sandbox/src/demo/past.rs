@@ -80,7 +80,7 @@ fn build(
     let (scheduled, start) = (created + SignedDuration::from_secs(6), created + SignedDuration::from_secs(25));
     let (end, name) = (start + length, format!("{series}-{number}"));
     let metadata = |name: &str| json!({"namespace": NAMESPACE, "name": name, "uid": Uuid::new_v4().to_string(), "resourceVersion": "1", "creationTimestamp": stamp(created)});
-    let mut job = job(&name, &[]);
+    let mut job = job(series, &[]);
     job["metadata"] = metadata(&name);
     job["metadata"]["labels"] = json!({"team": "shop", "muster.dev/series": series});
     job["status"] = json!({"startTime": stamp(created), "active": 1, "ready": 1});

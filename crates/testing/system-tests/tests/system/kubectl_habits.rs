@@ -78,7 +78,7 @@ async fn kubectls_kinds_names_and_formats_find_the_records() {
     lab.muster("describe deployment.apps/web").await.says(0, &["The pool default/web"]);
     lab.muster("describe node node-1").await.says(0, &["The machine node-1"]);
     lab.muster_until(&format!("logs {pod}"), "it broke").await;
-    lab.muster("retry job/deploy").await.says(1, &["only tracks this build; delete or create its Job with kubectl"]);
+    lab.muster("retry job/deploy").await.says(1, &["cannot be run again", "manage.retryNamespaces"]);
 
     // Each heading of the table, with the value under it, is a filter that finds the record.
     let table = lab.muster("get build deploy -o wide").await.out;

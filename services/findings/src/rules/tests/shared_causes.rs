@@ -183,3 +183,13 @@ fn a_rollout_stands_for_its_new_workers_and_their_pool() {
     }
     assert!(bench.wholes().iter().any(|finding| finding.end_time.is_none() && finding.message.contains("Revision 3")));
 }
+
+#[test]
+fn failures_that_were_close_are_found_in_whatever_order_they_arrive() {
+    let mut bench = Bench::new([]);
+    for end in ["12:00:00", "12:40:00", "12:01:00", "12:02:00"] {
+        let build = Build { end_time: at(end), ..evicted(bench.passed("", "n")) };
+        bench.end(build);
+    }
+    assert_eq!(bench.wholes().len(), 1);
+}

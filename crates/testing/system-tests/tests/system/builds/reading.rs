@@ -161,7 +161,11 @@ async fn summary_counts_and_times_each_group_and_names_the_gaps_in_its_period() 
     let filter = r#"create_time >= "2026-01-02T00:00:00Z""#.into();
     let period = summarize(SummarizeBuildsRequest { namespace: "web".into(), filter, ..by("") }).await.unwrap();
     assert_eq!((period.groups[0].count, &period.coverage_gaps[..]), (1, &gaps[1..]));
-    assert_refused(summarize(by("node")).await, Fault::InvalidField, "is not series, namespace or labels.KEY");
+    assert_refused(
+        summarize(by("colour")).await,
+        Fault::InvalidField,
+        "is not series, namespace, node, cause or labels.KEY",
+    );
 
     // A real build lists the same fields.
     lab.create(&job("real", &[("run-for", "2s")])).await;

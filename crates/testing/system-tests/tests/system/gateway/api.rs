@@ -43,7 +43,7 @@ async fn one_port_speaks_grpc_json_and_events_and_errors_keep_their_reasons() {
     let mut tracker = BuildTrackerClient::connect(url.clone()).await.unwrap();
     assert_eq!(tracker.list_builds(ListBuildsRequest::default()).await.unwrap().get_ref().builds[0].uid, uid);
     let services = grpcurl(&gateway, "list").await;
-    assert!(services.matches("muster.v1.").count() == 3 && !services.contains("store"), "{services}");
+    assert!(services.matches("muster.v1.").count() == 4 && !services.contains("store"), "{services}");
     assert!(grpcurl(&gateway, "muster.v1.MachineHealth/ListMachines").await.contains("node-2"));
 
     assert_eq!(texts(&get(&gateway, "/v1/builds?filter=phase%3DFAILED&page_size=1").await["builds"], "/uid"), [&uid]);
