@@ -131,6 +131,8 @@ class Live(unittest.TestCase):
             if not name.startswith(("MUSTER_", "OTEL_", "PG")) or name in ("MUSTER_CACHE_DIR", "MUSTER_TOOLS")
         } | {"KUBECONFIG": os.devnull}
         quick = {"MUSTER_WATCH_ROUND": "1s", "MUSTER_STALE_AFTER": "8s"}
+        # Nothing listens there, so notifications stay pending.
+        quick |= {"MUSTER_WEBHOOK_URL": "http://127.0.0.1:1", "MUSTER_NOTIFY_DELAY": "2s"}
         dev, said = cls.start("muster", BINARY, "dev", env=cls.environment | quick)
         cls.kubeconfig = said(r"--kubeconfig (\S+) get")[1]
 

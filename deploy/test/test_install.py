@@ -308,7 +308,7 @@ class Install(unittest.TestCase):
             self.muster.build("again", f'name = "{name}-retry-*" AND phase = RUNNING')
         (finding,) = self.muster.call("Findings/ListFindings", namespace="again")["findings"]
         self.assertEqual((finding["subjectKind"], finding["recordCount"]), ("Node", 3))
-        self.assertIn(finding["message"], " ".join(muster(f"explain build again/{names[0]}").split()))
+        self.assertIn(finding["name"], muster(f"explain build again/{names[0]}"))
         tried = until(
             lambda: self.muster.call("Findings/ListNotifications", filter="attempt_count > 0")["notifications"]
         )
