@@ -26,9 +26,9 @@ const HOUR_MICROS: i64 = 3_600_000_000;
 const MOST_PACKED: i64 = 200_000;
 /// The entries of an hour that is not packed are handed on in segments of this size.
 const LOOSE_BATCH: usize = 1000;
-/// The entries of the segment `s`.
-const ENTRIES_OF_SEGMENT: &str = "
-    FROM store.entries WHERE cluster = s.cluster AND kind = 'build'
+/// The entries of the segment `s`, unless it is packed. Inside `OFFSET 0`, Postgres tests that before it reads any.
+const LOOSE_ENTRIES: &str = "
+    FROM store.entries WHERE s.body IS NULL AND cluster = s.cluster AND kind = 'build'
      AND create_time >= s.hour AND create_time < s.hour + interval '1 hour' OFFSET 0";
 
 fn hour_of(time: Time) -> Time {
@@ -71,8 +71,8 @@ impl Span<'_> {
     /// Every build of the span, once. It is one statement, so all segments show the same moment.
     pub fn read(self, pool: &Pool) -> impl Stream<Item = sqlx::Result<Segment>> {
         async_stream::try_stream! {
-            let mut sql = Sql::new("SELECT loose.*, s.body FROM store.segments s LEFT JOIN LATERAL (SELECT * FROM (");
-            sql.push(format_args!("SELECT {} {ENTRIES_OF_SEGMENT}) found WHERE s.body IS NULL) loose ON true", selected()));
+            let mut sql = Sql::new("SELECT loose.*, s.body FROM store.segments s LEFT JOIN LATERAL (");
+            sql.push(format_args!("SELECT {} {LOOSE_ENTRIES}) loose ON true", selected()));
             self.push_condition(&mut sql);
             let (mut found, mut loose) = (sql.build().fetch(pool), Packer::default());
             while let Some(row) = found.try_next().await? {
@@ -103,7 +103,7 @@ pub(crate) async fn pack(pool: &Pool, cluster: &str) -> sqlx::Result<bool> {
     let due: Vec<(jiff_sqlx::Timestamp, jiff_sqlx::Timestamp, i64)> = due.fetch_all(pool).await?;
     for (hour, change_time, revision) in &due {
         let mut sql = Sql::new(format!(
-            "SELECT loose.* FROM store.segments s, LATERAL (SELECT {} {ENTRIES_OF_SEGMENT}) loose",
+            "SELECT loose.* FROM store.segments s, LATERAL (SELECT {} {LOOSE_ENTRIES}) loose",
             selected()
         ));
         let time = Some(hour.to_jiff().into());
@@ -118,7 +118,11 @@ pub(crate) async fn pack(pool: &Pool, cluster: &str) -> sqlx::Result<bool> {
             _ => store.push("UPDATE store.segments SET body = ").push_bind(packer.finish().encode_to_vec()),
         };
         store.push(" WHERE cluster = ").push_bind(cluster).push(" AND hour = ").push_bind(hour);
-        store.push(" AND change_time = ").push_bind(change_time).push(" AND revision = ").push_bind(revision);
+        store
+            .push(" AND body IS NULL AND change_time = ")
+            .push_bind(change_time)
+            .push(" AND revision = ")
+            .push_bind(revision);
         store.build().execute(pool).await?;
     }
     Ok(due.len() == BATCH)
