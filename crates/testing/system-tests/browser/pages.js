@@ -113,7 +113,10 @@ async function theTimelineFoldsZoomsAndPans() {
 
 async function everyPageIsAccessible() {
   const phone = await open(PHONE);
-  const routes = await crawl(page, ["/", "/search?q=web"], routeOf, async (path) => {
+  // The crawl visits one build. Only one that has a log links to the page of a log.
+  await openRecord("builds", "name=unit-tests-1");
+  const starts = ["/", "/search?q=web", new URL(page.url()).pathname];
+  const routes = await crawl(page, starts, routeOf, async (path) => {
     await visit(phone, path);
     await assertAccessible(page);
     await assertAccessible(phone);
