@@ -49,42 +49,130 @@ CREATE TABLE store.write_failure (
 );
 INSERT INTO store.write_failure DEFAULT VALUES;
 
+-- A listing's most common fields have short keys, and empty text and false are left out. These functions read a field
+-- by its name. Postgres works the key out once, when it plans a query.
+CREATE FUNCTION store.key(name text) RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN coalesce('{
+        "attempt_count":"A", "duration":"B", "end_time":"C", "message":"D", "node":"E", "observe_time":"F",
+        "phase":"G", "pod.name":"H", "pod.uid":"I", "pool_uid":"J", "queue_duration":"K", "reason":"L",
+        "restart_count":"M", "run_duration":"N", "series":"O", "source.kind":"P", "source.name":"Q",
+        "source.uid":"R", "start_time":"S", "startup_duration":"T", "workload.kind":"U", "workload.uid":"V"
+    }'::jsonb ->> name, name);
+CREATE FUNCTION store.text(fields jsonb, name text) RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN coalesce(fields ->> store.key(name), '');
+CREATE FUNCTION store.flag(fields jsonb, name text) RETURNS boolean LANGUAGE sql IMMUTABLE
+    RETURN coalesce((fields -> store.key(name))::boolean, false);
+CREATE FUNCTION store.count(fields jsonb, name text) RETURNS integer LANGUAGE sql IMMUTABLE
+    RETURN (fields -> store.key(name))::integer;
+CREATE FUNCTION store.duration(fields jsonb, name text) RETURNS interval LANGUAGE sql IMMUTABLE
+    RETURN store.to_interval(fields -> store.key(name));
+CREATE FUNCTION store.time(fields jsonb, name text) RETURNS timestamptz LANGUAGE sql STABLE
+    RETURN store.to_time(fields -> store.key(name));
+
+-- Postgres rewrites a column only if no view uses it. Dropping the views would lose their grants, and fail if users
+-- have views on them. So this one does without the column for a moment.
+CREATE OR REPLACE VIEW store.records AS
+SELECT kind, cluster, namespace, name, id AS uid, labels, NULL::jsonb AS fields, create_time, update_time,
+       NULL::text AS phase, NULL::text AS reason, NULL::text AS message, NULL::boolean AS managed,
+       NULL::timestamptz AS observe_time, NULL::timestamptz AS end_time, NULL::text AS trace_id
+FROM store.entries;
+
+-- Rewrites every listing. A build had no field "node", and gets the Node that it failed on.
+CREATE FUNCTION store.shorten(fields jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    RETURN (SELECT coalesce(jsonb_object_agg(store.key(key), value), '{}')
+            FROM jsonb_each(jsonb_build_object('node', fields -> 'failure_node') || fields)
+            WHERE value NOT IN ('""', 'false', 'null'));
+END
+$$;
+DROP INDEX store.entries_ended_by_subject;
+ALTER TABLE store.entries SET (fillfactor = 100), ALTER fields TYPE jsonb USING store.shorten(fields);
+DROP FUNCTION store.shorten;
+CREATE INDEX entries_by_subject ON store.entries USING hash (subject_id);
+
+CREATE OR REPLACE VIEW store.records AS
+SELECT kind, cluster, namespace, name, id AS uid, labels, fields, create_time, update_time,
+       fields ->> store.key('phase') AS phase,
+       store.text(fields, 'reason') AS reason,
+       store.text(fields, 'message') AS message,
+       store.flag(fields, 'managed') AS managed,
+       store.time(fields, 'observe_time') AS observe_time,
+       store.time(fields, 'end_time') AS end_time,
+       (SELECT nullif(h.trace_id, '') FROM store.history h
+        WHERE (h.cluster, h.kind, h.id) = (e.cluster, e.kind, e.id) ORDER BY h.revision DESC LIMIT 1) AS trace_id
+FROM store.entries e
+WHERE create_time IS NOT NULL;
+
+CREATE OR REPLACE VIEW workers AS
+SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
+       create_time, update_time, observe_time,
+       store.time(fields, 'start_time') AS start_time,
+       end_time,
+       store.text(fields, 'pool') AS pool,
+       store.text(fields, 'workload.kind') AS workload_kind,
+       store.text(fields, 'pod.name') AS pod_name,
+       store.text(fields, 'pod.uid') AS pod_uid,
+       store.text(fields, 'node') AS node,
+       store.count(fields, 'restart_count') AS restart_count,
+       store.text(fields, 'pool_uid') AS pool_uid,
+       store.flag(fields, 'stalled') AS stalled,
+       store.time(fields, 'register_time') AS register_time,
+       trace_id
+FROM store.records
+WHERE kind = 'worker';
+
+CREATE OR REPLACE VIEW machines AS
+SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
+       create_time, update_time, observe_time, end_time,
+       fields ->> store.key('health') AS health,
+       store.time(fields, 'unready_time') AS unready_time,
+       store.text(fields, 'node.name') AS node_name,
+       store.text(fields, 'node.uid') AS node_uid,
+       store.text(fields, 'provider_id') AS provider_id,
+       store.text(fields, 'fleet') AS fleet,
+       store.text(fields, 'machine_set') AS machine_set,
+       store.text(fields, 'host.name') AS host_name,
+       store.text(fields, 'host.uid') AS host_uid,
+       trace_id
+FROM store.records
+WHERE kind = 'machine';
+
 -- The live records that need attention. Each service keeps the listing field "problem" of its records up to date.
 CREATE VIEW problems AS
 SELECT cluster, kind, namespace, name, id AS uid, labels,
-       fields ->> 'problem' AS severity,
-       fields ->> 'phase' AS phase,
-       fields ->> 'reason' AS reason,
-       fields ->> 'message' AS message,
-       fields ->> 'reconcile_error' AS reconcile_error,
+       fields ->> store.key('problem') AS severity,
+       fields ->> store.key('phase') AS phase,
+       store.text(fields, 'reason') AS reason,
+       store.text(fields, 'message') AS message,
+       store.text(fields, 'reconcile_error') AS reconcile_error,
        update_time,
        (SELECT nullif(h.trace_id, '') FROM store.history h
         WHERE (h.cluster, h.kind, h.id) = (e.cluster, e.kind, e.id) ORDER BY h.revision DESC LIMIT 1) AS trace_id
 FROM store.entries e
-WHERE ended_at IS NULL AND fields ? 'problem' AND coalesce(fields ->> 'whole_uid', '') = '';
+WHERE ended_at IS NULL AND fields ? 'problem' AND store.text(fields, 'whole_uid') = '';
 
 -- Each finding once, without the shares that its namespaces have.
 CREATE VIEW findings AS
 SELECT cluster, namespace, name, uid, phase, message,
-       fields ->> 'type' AS type,
-       fields ->> 'subject_kind' AS subject_kind,
-       fields ->> 'subject' AS subject,
-       (fields -> 'record_count')::integer AS record_count,
-       fields ->> 'failure_class' AS failure_class,
-       fields ->> 'severity' AS severity,
-       store.to_time(fields -> 'start_time') AS start_time,
+       fields ->> store.key('type') AS type,
+       store.text(fields, 'subject_kind') AS subject_kind,
+       store.text(fields, 'subject') AS subject,
+       store.count(fields, 'record_count') AS record_count,
+       fields ->> store.key('failure_class') AS failure_class,
+       fields ->> store.key('severity') AS severity,
+       store.time(fields, 'start_time') AS start_time,
        create_time, update_time, end_time
 FROM store.records
-WHERE kind = 'finding' AND fields ->> 'whole_uid' = '';
+WHERE kind = 'finding' AND store.text(fields, 'whole_uid') = '';
 
 CREATE VIEW notifications AS
 SELECT cluster, namespace, name, uid, phase, reason, message,
-       fields ->> 'route' AS route,
-       fields ->> 'about_kind' AS about_kind,
-       fields ->> 'about_name' AS about_name,
-       fields ->> 'about_uid' AS about_uid,
-       (fields -> 'resolves')::boolean AS resolves,
-       (fields -> 'attempt_count')::integer AS attempt_count,
+       store.text(fields, 'route') AS route,
+       store.text(fields, 'about_kind') AS about_kind,
+       store.text(fields, 'about_name') AS about_name,
+       store.text(fields, 'about_uid') AS about_uid,
+       store.flag(fields, 'resolves') AS resolves,
+       store.count(fields, 'attempt_count') AS attempt_count,
        create_time, end_time
 FROM store.records
 WHERE kind = 'notification';
@@ -101,26 +189,26 @@ $$;
 CREATE OR REPLACE VIEW builds AS
 SELECT cluster, namespace, name, uid, labels, phase, reason, message, managed,
        create_time, update_time, observe_time,
-       store.to_time(fields -> 'start_time') AS start_time,
+       store.time(fields, 'start_time') AS start_time,
        end_time,
-       fields ->> 'source.kind' AS source_kind,
-       fields ->> 'source.name' AS source_name,
-       fields ->> 'source.uid' AS source_uid,
-       fields ->> 'series' AS series,
-       fields ->> 'failure_class' AS failure_class,
-       fields ->> 'failure_reason' AS failure_reason,
-       fields ->> 'failure_node' AS failure_node,
-       fields ->> 'output_image' AS output_image,
-       (fields -> 'attempt_count')::integer AS attempt_count,
-       store.to_interval(fields -> 'duration') AS duration,
-       store.to_interval(fields -> 'queue_duration') AS queue_duration,
-       store.to_interval(fields -> 'startup_duration') AS startup_duration,
-       store.to_interval(fields -> 'run_duration') AS run_duration,
-       fields ->> 'definition_uid' AS definition_uid,
-       (fields -> 'current')::boolean AS current,
-       coalesce(nullif(fields ->> 'trace_id', ''), trace_id) AS trace_id,
-       coalesce(fields ->> 'run_uid', '') AS run_uid,
-       coalesce(fields ->> 'failed_step', '') AS failed_step
+       store.text(fields, 'source.kind') AS source_kind,
+       store.text(fields, 'source.name') AS source_name,
+       store.text(fields, 'source.uid') AS source_uid,
+       store.text(fields, 'series') AS series,
+       fields ->> store.key('failure_class') AS failure_class,
+       store.text(fields, 'failure_reason') AS failure_reason,
+       store.text(fields, 'failure_node') AS failure_node,
+       store.text(fields, 'output_image') AS output_image,
+       store.count(fields, 'attempt_count') AS attempt_count,
+       store.duration(fields, 'duration') AS duration,
+       store.duration(fields, 'queue_duration') AS queue_duration,
+       store.duration(fields, 'startup_duration') AS startup_duration,
+       store.duration(fields, 'run_duration') AS run_duration,
+       store.text(fields, 'definition_uid') AS definition_uid,
+       store.flag(fields, 'current') AS current,
+       coalesce(nullif(store.text(fields, 'trace_id'), ''), trace_id) AS trace_id,
+       store.text(fields, 'run_uid') AS run_uid,
+       store.text(fields, 'failed_step') AS failed_step
 FROM store.records
 WHERE kind = 'build';
 
@@ -156,8 +244,8 @@ ALTER TABLE store.history
 -- A transition that is already stored is weighed by its phases alone, and placed on its record's latest Node.
 UPDATE store.history h
 SET namespace = e.namespace,
-    node = coalesce(e.fields ->> 'node', e.fields ->> 'node.name', e.fields ->> 'failure_node', ''),
-    owner = CASE WHEN e.kind = 'worker_pool' THEN e.id ELSE coalesce(e.fields ->> 'pool_uid', '') END,
+    node = coalesce(e.fields ->> store.key('node'), store.text(e.fields, 'node.name')),
+    owner = CASE WHEN e.kind = 'worker_pool' THEN e.id ELSE store.text(e.fields, 'pool_uid') END,
     weight = CASE WHEN h.phase IN ('FAILED', 'LOST', 'UNREADY', 'DEGRADED') THEN 3 ELSE 1 END,
     previous_weight = CASE WHEN h.previous_phase IN ('FAILED', 'LOST', 'UNREADY', 'DEGRADED') THEN 3
                            WHEN h.previous_phase = '' THEN 0 ELSE 1 END
@@ -194,14 +282,40 @@ CREATE INDEX events_by_namespace ON store.events (cluster, namespace, kind, mome
 CREATE INDEX events_by_node ON store.events (node, cluster, kind, moment, revision) WHERE node <> '';
 CREATE INDEX events_by_owner ON store.events (owner, kind, moment, revision) WHERE owner <> '';
 
--- The field failure_node is indexed from now on. The first migration says how a term is computed.
+-- A row of this index now gives a record's place in lists, and no longer its id. Records that share a place have one
+-- row each, so rows need not be unique. The store's terms.rs says which facts have a row, and why.
+DROP TABLE store.terms;
+CREATE TABLE store.terms (term bigint NOT NULL, create_time timestamptz NOT NULL, sequence bigint NOT NULL);
+ALTER TABLE store.terms REPLICA IDENTITY FULL;
 INSERT INTO store.terms
-SELECT ('x' || left(encode(sha256(hashed), 'hex'), 16))::bit(64)::bigint, create_time, sequence, id
-FROM store.entries, LATERAL (
-    SELECT string_agg(convert_to(part, 'UTF8') || '\x00'::bytea, ''::bytea ORDER BY place) AS hashed
-    FROM unnest(ARRAY[cluster, kind, 'field', 'failure_node', fields ->> 'failure_node'])
-        WITH ORDINALITY AS parts (part, place)) joined
-WHERE fields ->> 'failure_node' <> '';
+SELECT ('x' || left(encode(sha256(
+           convert_to(cluster, 'UTF8') || nul || convert_to(kind, 'UTF8') || nul || convert_to(sort, 'UTF8') || nul
+           || convert_to(first, 'UTF8') || nul || convert_to(second, 'UTF8') || nul), 'hex'), 16))::bit(64)::bigint,
+       create_time, sequence
+FROM (SELECT '\x00'::bytea AS nul) separator, store.entries, LATERAL (
+    SELECT 'label', key, value FROM jsonb_each_text(labels)
+    WHERE NOT (key IN ('batch.kubernetes.io/job-name', 'job-name') AND value = name)
+      AND NOT (key IN ('batch.kubernetes.io/controller-uid', 'controller-uid') AND value IS NOT DISTINCT FROM subject_id)
+    UNION ALL
+    SELECT * FROM (VALUES
+        ('field', 'namespace', namespace),
+        ('field', 'failure_class', store.text(fields, 'failure_class')),
+        ('field', 'failure_node', store.text(fields, 'failure_node')),
+        ('field', 'failure_reason', store.text(fields, 'failure_reason')),
+        ('field', 'node', store.text(fields, 'node')),
+        ('field', 'phase', store.text(fields, 'phase')),
+        ('field', 'pool', store.text(fields, 'pool')),
+        ('field', 'problem', store.text(fields, 'problem')),
+        ('field', 'series', store.text(fields, 'series')),
+        ('series', store.text(fields, 'series'), store.text(fields, 'phase'))) named (sort, first, second)
+    WHERE first <> '' AND second <> '') facts (sort, first, second)
+WHERE create_time IS NOT NULL;
+CREATE INDEX terms_in_order ON store.terms (term, create_time, sequence);
+
+-- The last row of each batch of transactions holds the writes of them all: a muster.store.v1.LogBatch, compressed with
+-- LZ4. Only rows from before this migration have a record.
+ALTER TABLE store.log ALTER record DROP NOT NULL, ADD batch bytea, ALTER batch SET STORAGE EXTERNAL,
+    RESET (toast_tuple_target);
 
 -- The fields that summaries need, packed for each hour of builds by their create_time. A body is a copy of what
 -- store.entries holds, and is NULL from a change of its hour until the store has packed the hour again.
@@ -219,3 +333,5 @@ ALTER TABLE store.segments ALTER body SET STORAGE EXTERNAL;
 INSERT INTO store.segments
 SELECT date_trunc('hour', create_time, 'UTC'), now(), 0, count(*), cluster FROM store.entries
 WHERE kind = 'build' AND create_time IS NOT NULL GROUP BY 1, cluster;
+
+ANALYZE store.entries, store.terms, store.history;

@@ -14,14 +14,22 @@ use muster_model::{derived_uid, kinds::Builds, to_write};
 
 pub const TEAMS: usize = 20;
 pub const SERIES: usize = 500;
+pub const NODES: usize = 997;
 
 /// Only 50 of the oldest builds are, so that a list of them is as long with a tenth of the history as with all.
 fn is_release(number: usize) -> bool {
     number < 100_000 && number.is_multiple_of(2000)
 }
 
-/// The build with this number. It takes about 600 bytes. One in ten of each series has failed.
+/// A time as Kubernetes gives it, in whole seconds.
+fn in_seconds(time: Time) -> Time {
+    Time::from_micros(time.micros() - time.micros().rem_euclid(1_000_000))
+}
+
+/// The build with this number. It takes about 600 bytes. One in ten of each series has failed, and the cluster
+/// failed a seventh of those.
 pub fn build(number: usize, created: Time) -> Build {
+    let created = in_seconds(created);
     let [job_uid, pod_uid] = ["job", "pod"].map(|kind| derived_uid::<Builds>(&[&format!("{kind}-{number}")]));
     let (series, has_failed) = (format!("series-{}", number * 7 % SERIES), (number + number / SERIES) % 10 == 3);
     let (name, run) = (format!("{series}-{number}"), Duration::from_secs(30 + number as u64 * 37 % 600));
@@ -35,13 +43,18 @@ pub fn build(number: usize, created: Time) -> Build {
     ];
     let attempt = Attempt {
         pod: Some(ObjectReference { kind: "Pod".into(), name: format!("{name}-x7k2p"), uid: pod_uid }),
-        node: format!("node-{:04}", number % 1000),
+        node: format!("node-{:04}", number * 13 % NODES),
         phase: if has_failed { attempt::Phase::Failed } else { attempt::Phase::Succeeded }.into(),
         create_time: Some(created),
         start_time: after(5),
         end_time,
         exit_code: Some(has_failed.into()),
         ..Attempt::default()
+    };
+    let (failure_class, failure_reason, failure_node) = match (has_failed, number % 7) {
+        (false, _) => (FailureClass::Unspecified, "", String::new()),
+        (true, 0) => (FailureClass::Infrastructure, "Evicted", attempt.node.clone()),
+        (true, _) => (FailureClass::Workload, "ExitCode", String::new()),
     };
     Build {
         namespace: format!("builds-{}", number % 4),
@@ -50,7 +63,9 @@ pub fn build(number: usize, created: Time) -> Build {
         phase: if has_failed { Phase::Failed } else { Phase::Succeeded }.into(),
         reason: if has_failed { "BackoffLimitExceeded" } else { "Completed" }.into(),
         message: "The Job has ended.".into(),
-        failure_class: if has_failed { FailureClass::Workload } else { FailureClass::Unspecified }.into(),
+        failure_class: failure_class.into(),
+        failure_reason: failure_reason.into(),
+        failure_node,
         source: Some(ObjectReference { kind: "Job".into(), name: name.clone(), uid: job_uid }),
         create_time: Some(created),
         start_time: Some(created),
@@ -67,7 +82,9 @@ pub fn build(number: usize, created: Time) -> Build {
     }
 }
 
-/// The write that stores a build for the first time, with one transition.
-pub fn creation(build: &Build) -> Write {
-    to_write::<Builds>(None, build, 0, Transition { object: build.source.clone(), ..Transition::default() })
+/// The write that stores a build for the first time, with one transition. `sequence` stands for its Job's first
+/// resourceVersion.
+pub fn creation(build: &Build, sequence: usize) -> Write {
+    let transition = Transition { object: build.source.clone(), ..Transition::default() };
+    to_write::<Builds>(None, build, sequence as i64, transition)
 }

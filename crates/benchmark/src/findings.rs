@@ -37,7 +37,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
             let created = Time::from(jiff::Timestamp::now()) - Duration::from_secs(700);
             let ended: Vec<_> = numbers.into_iter().map(|number| builds::build(number, created)).collect();
             let signals = ended.iter().filter_map(|build| Some(signal_between::<Builds>(None, build)?.send()));
-            put(&store, ended.iter().map(builds::creation).chain(signals).collect()).await
+            put(&store, ended.iter().map(|build| builds::creation(build, 0)).chain(signals).collect()).await
         };
         let batches = stream::iter(stretch * count..(stretch + 1) * count).chunks(ENDINGS_PER_BATCH).enumerate();
         batches.map(commit).buffered(4).try_collect::<()>().await?;
@@ -53,7 +53,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
             Target::AtLeast(1980.0),
         );
         report.figure(&format!("{work}: from the last until all are taken in"), lag, Target::AtMost(2000.0));
-        peaks.extend(muster.peaks()?.into_iter().filter(|(it, _)| *it == Service::Findings).map(|(_, peak)| peak));
+        peaks.extend(muster.peaks()?.into_iter().filter(|(it, _)| *it == "findings").map(|(_, peak)| peak));
     }
     if let [first, .., last] = peaks[..] {
         report.ratio("Peak memory of findings after all", last, ("after a third", first), Target::AtMost(1.2));

@@ -1,8 +1,7 @@
 //! Postgres and Muster's services with their default settings, and what they use.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, rc::Rc, time::Duration};
 
-use anyhow::Context;
 use muster_api::store::AcquireLeaseRequest;
 use muster_sandbox::{Postgres, Replica, Sandbox, Service, Wiring};
 use muster_store_client::{Settings, Store};
@@ -10,28 +9,45 @@ use nix::sys::signal::Signal;
 use sqlx::{Connection, PgConnection};
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{load::until, report::Figure};
+use crate::{load::until, memory, report::Figure};
 
 pub const HEAD_REVISION: &str = "SELECT revision FROM store.clusters";
 
 pub struct Installation {
     /// In the order of [`Service::with_findings`].
     replicas: Vec<Replica>,
+    gateway: Option<Replica>,
     wiring: Wiring,
-    pub postgres: Postgres,
+    cluster: String,
+    pub postgres: Rc<Postgres>,
     pub sql: PgConnection,
+}
+
+/// The `muster` that is measured.
+pub fn binary() -> std::io::Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("muster"))
 }
 
 impl Installation {
     /// An empty database, with the store running on it.
     pub async fn start(sandbox: &Sandbox, kubeconfig: Option<PathBuf>) -> anyhow::Result<Self> {
-        let (postgres, binary) = (Postgres::create(sandbox).await?, std::env::current_exe()?.with_file_name("muster"));
-        let wiring =
-            Wiring { sandbox: sandbox.clone(), binary, database_url: postgres.url(), kubeconfig, interactive: false };
+        Self::start_on(sandbox, Rc::new(Postgres::create(sandbox).await?), "default", kubeconfig).await
+    }
+
+    /// The store of a cluster, running on a database that others may share.
+    pub async fn start_on(
+        sandbox: &Sandbox,
+        postgres: Rc<Postgres>,
+        cluster: &str,
+        kubeconfig: Option<PathBuf>,
+    ) -> anyhow::Result<Self> {
+        let (binary, database_url) = (binary()?, postgres.url());
+        let sql = PgConnection::connect(&database_url).await?;
+        let wiring = Wiring { sandbox: sandbox.clone(), binary, database_url, kubeconfig, interactive: false };
         let mut muster =
-            Self { replicas: wiring.replicas()?, wiring, sql: PgConnection::connect(&postgres.url()).await?, postgres };
+            Self { replicas: wiring.replicas()?, gateway: None, wiring, cluster: cluster.to_owned(), postgres, sql };
         for replica in &mut muster.replicas {
-            replica.program.command.env_remove("MUSTER_LEASE_DURATION");
+            replica.program.command.env_remove("MUSTER_LEASE_DURATION").env("MUSTER_CLUSTER", cluster);
         }
         muster.run(&[Service::StateStore]).await?;
         // That makes the cluster known to the store.
@@ -69,18 +85,30 @@ impl Installation {
         Ok(())
     }
 
-    /// A running gateway in front of the domain services.
-    pub async fn gateway(&self) -> anyhow::Result<Replica> {
-        let mut gateway = self.wiring.gateway(&self.replicas)?;
+    /// Starts a gateway in front of the domain services, and returns its address.
+    pub async fn run_gateway(&mut self) -> anyhow::Result<SocketAddr> {
+        let gateway = self.gateway.insert(self.wiring.gateway(&self.replicas)?);
         gateway.program.start()?;
         gateway.ready().await?;
-        Ok(gateway)
+        Ok(gateway.grpc.address())
+    }
+
+    /// Restarts the store so that it prunes no record.
+    pub async fn keep_everything(&mut self) -> anyhow::Result<()> {
+        self.replica(Service::StateStore).program.command.env("MUSTER_RETENTION", "3650d");
+        self.run(&[Service::StateStore]).await
+    }
+
+    /// Waits until the store has packed every hour of builds, as it would have done when the hour passed.
+    pub async fn until_packed(&mut self) -> anyhow::Result<()> {
+        let loose = "SELECT count(*) FROM store.segments WHERE body IS NULL";
+        until("all hours are packed", Duration::from_secs(1), async || Ok(self.number(loose).await? == 0)).await
     }
 
     /// A client of the store, with a connection of its own.
     pub fn store(&self) -> anyhow::Result<Store> {
         let store = self.replicas[Service::StateStore as usize].grpc.url().parse()?;
-        Store::new(&Settings { store, cluster: "default".to_owned(), ..Settings::default() })
+        Store::new(&Settings { store, cluster: self.cluster.clone(), ..Settings::default() })
     }
 
     /// A new connection to a service.
@@ -96,14 +124,28 @@ impl Installation {
     /// Starts the other four services on an empty database, and waits until every pod and Node has its record.
     pub async fn first_sync(&mut self, pods: usize, nodes: usize) -> anyhow::Result<()> {
         self.run(&Service::ALL[1..]).await?;
+        self.until_synced(pods, nodes).await
+    }
+
+    /// Waits until every pod and Node has its record.
+    pub async fn until_synced(&mut self, pods: usize, nodes: usize) -> anyhow::Result<()> {
         // Counting costs Postgres more than a little, so it begins only when there is a commit for each record.
-        let count = "SELECT count(*) FROM store.entries
-                     WHERE cluster = 'default' AND kind IN ('worker', 'machine') AND (ended_at IS NULL OR create_time IS NULL)";
+        let count = "SELECT CASE WHEN revision >= $2 THEN (
+                         SELECT count(*) FROM store.entries WHERE cluster = $1 AND kind IN ('worker', 'machine')
+                            AND (ended_at IS NULL OR create_time IS NULL)) >= $2 ELSE false END
+                     FROM store.clusters WHERE name = $1";
         let all = i64::try_from(pods + nodes)?;
-        until("every pod and Node has a record", Duration::from_millis(200), async || {
-            Ok(self.number(HEAD_REVISION).await? >= all && self.number(count).await? >= all)
+        until("every pod and Node has a record", Duration::from_millis(100), async || {
+            Ok(sqlx::query_scalar(count).bind(&self.cluster).bind(all).fetch_one(&mut self.sql).await?)
         })
         .await
+    }
+
+    /// The name and the process id of each running service.
+    pub fn processes(&mut self) -> Vec<(&'static str, u32)> {
+        let names = Service::with_findings().map(<&str>::from).chain(["gateway"]);
+        let replicas = self.replicas.iter_mut().chain(&mut self.gateway);
+        names.zip(replicas).filter_map(|(name, replica)| Some((name, replica.program.id()?))).collect()
     }
 
     /// The most memory that each running service has had resident, added up. Each counts the binary's pages anew.
@@ -111,38 +153,18 @@ impl Installation {
         Ok(Figure(self.peaks()?.iter().map(|(_, peak)| peak.0).sum(), "MiB"))
     }
 
-    /// The same, less all but the largest of their mapped files.
-    pub fn peak_memory_shared(&mut self) -> anyhow::Result<Figure> {
-        let files: Vec<_> = self.memory_of_each("RssFile:")?.iter().map(|(_, size)| size.0).collect();
-        let repeated = files.iter().sum::<f64>() - files.iter().copied().fold(0.0, f64::max);
-        Ok(Figure(self.peak_memory()?.0 - repeated, "MiB"))
-    }
-
     /// The most that each has had resident.
-    pub fn peaks(&mut self) -> anyhow::Result<Vec<(Service, Figure)>> {
-        self.memory_of_each("VmHWM:")
-    }
-
-    fn memory_of_each(&mut self, field: &str) -> anyhow::Result<Vec<(Service, Figure)>> {
-        let size = |(service, status): (_, String)| {
-            let kib = status.split_whitespace().skip_while(|word| *word != field).nth(1);
-            Ok((service, Figure(kib.context("a process has no size")?.parse::<f64>()? / 1024.0, "MiB")))
-        };
-        self.read_of_each("status")?.into_iter().map(size).collect()
+    pub fn peaks(&mut self) -> anyhow::Result<Vec<(&'static str, Figure)>> {
+        self.processes().into_iter().map(|(name, id)| Ok((name, memory::peak_resident(id)?))).collect()
     }
 
     /// The processor time that the running services have used.
     pub fn processor_time(&mut self) -> anyhow::Result<Duration> {
         const TICK: Duration = Duration::from_millis(10);
-        let stats = self.read_of_each("stat")?;
-        let ticks = stats.iter().flat_map(|(_, stat)| stat.split_whitespace().skip(13).take(2));
+        let stats = self.processes().into_iter().map(|(_, id)| std::fs::read_to_string(format!("/proc/{id}/stat")));
+        let stats = stats.collect::<Result<Vec<_>, _>>()?;
+        let ticks = stats.iter().flat_map(|stat| stat.split_whitespace().skip(13).take(2));
         Ok(TICK * ticks.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
-    }
-
-    fn read_of_each(&mut self, file: &str) -> anyhow::Result<Vec<(Service, String)>> {
-        let running =
-            Service::with_findings().filter_map(|service| Some((service, self.replica(service).program.id()?)));
-        running.map(|(service, id)| Ok((service, std::fs::read_to_string(format!("/proc/{id}/{file}"))?))).collect()
     }
 
     /// The size on disk of some of the store's tables, with their indexes, for each of `count` things.

@@ -4,10 +4,14 @@
 
 mod builds;
 mod cluster;
+mod clusters;
 mod findings;
 mod history;
 mod installation;
+mod lists;
 mod load;
+mod memory;
+mod namespaces;
 mod objects;
 mod pages;
 mod populate;
@@ -16,6 +20,7 @@ mod scale;
 mod size;
 mod stand_in;
 mod storm;
+mod upgrade;
 mod watching;
 mod writes;
 
@@ -35,16 +40,22 @@ enum Part {
     Writes,
     /// 30,000 pods on a real API server: first sync, restart, idling, latency, watchers and heartbeats
     Cluster,
-    /// 1,000,000 ended builds: lists, summaries, memory and pruning
+    /// 1,000,000 ended builds: summaries, memory and disk. Then 10,000,000: lists and pruning. It needs 30 GB of disk
     History,
     /// 150,000 pods and 5,000 Nodes on a stand-in for the API server
     Scale,
     /// 1,000 Events a second beside 4,000 pods: latency and memory
     Storm,
-    /// Every page, with 100,000 builds and 30,000 pods on a stand-in for the API server
+    /// Every page, with 1,000,000 builds and 30,000 pods on a stand-in for the API server
     Pages,
     /// 300,000 builds that end at 2,000 a second: the lag and the memory of the findings service
     Findings,
+    /// 200 idle namespaces in `MUSTER_NAMESPACES`
+    Namespaces,
+    /// 20 clusters of 5,000 pods on one Postgres
+    Clusters,
+    /// The migration of 1,000,000 builds that release 0.1.0 stored
+    Upgrade,
 }
 
 /// Measures Muster and its baselines. Exits with 1 if a target is missed
@@ -70,6 +81,9 @@ async fn main() -> anyhow::Result<ExitCode> {
             Part::Scale => scale::measure(size, &mut report).await?,
             Part::Pages => pages::measure(size, &mut report).await?,
             Part::Findings => findings::measure(size, &mut report).await?,
+            Part::Namespaces => namespaces::measure(size, &mut report).await?,
+            Part::Clusters => clusters::measure(size, &mut report).await?,
+            Part::Upgrade => upgrade::measure(size, &mut report).await?,
             Part::Storm => storm::measure(size, &mut report).await?,
         }
     }

@@ -9,15 +9,16 @@ use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_api::{
     Time,
-    v1::{Build, Transition, build::FailureClass, build::Phase},
+    v1::{Build, Transition, build::Phase},
 };
 use muster_model::{kinds::Builds, to_write};
 use muster_sandbox::{Sandbox, Service, http_get};
+use muster_store_client::transaction;
 use serde_json::Value;
 
 use crate::{
     builds::{self, SERIES},
-    history::put,
+    history::commit_all,
     installation::Installation,
     load::percentile,
     objects::{self, PODS_PER_NODE, POOL},
@@ -31,9 +32,10 @@ const HISTORY: Duration = Duration::from_secs(30 * 86_400);
 const SAMPLES: usize = 200;
 
 pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
-    let (sandbox, pods, build_count) = (Sandbox::new()?, size.of(30_000).next_multiple_of(POOL), size.of(100_000));
+    let (sandbox, pods, build_count) = (Sandbox::new()?, size.of(30_000).next_multiple_of(POOL), size.of(1_000_000));
     let stand_in = StandIn::start(&sandbox, pods, pods / PODS_PER_NODE).await?;
     let mut muster = Installation::start(&sandbox, Some(stand_in.kubeconfig.clone())).await?;
+    muster.keep_everything().await?;
     let builds = fill(&mut muster, build_count).await?;
     muster.first_sync(pods, pods / PODS_PER_NODE).await?;
     muster.replica(Service::BuildTracker).ready().await?;
@@ -41,8 +43,8 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     for statement in ["VACUUM ANALYZE", "CHECKPOINT"] {
         sqlx::raw_sql(statement).execute(&mut muster.sql).await?;
     }
-    let gateway = muster.gateway().await?;
-    let address = gateway.grpc.address();
+    muster.until_packed().await?;
+    let address = muster.run_gateway().await?;
 
     let mut largest = 0;
     for (name, paths) in cases(address, &builds).await? {
@@ -78,29 +80,24 @@ async fn fill(muster: &mut Installation, count: usize) -> anyhow::Result<Vec<Bui
     let (store, now) = (muster.store()?, Time::from(jiff::Timestamp::now()));
     let build = |number: usize| {
         let age = HISTORY.mul_f64(0.99 * (1.0 - number as f64 / count as f64)) + Duration::from_secs(700);
-        let mut build = builds::build(number, now - age);
-        if build.phase() == Phase::Failed && number.is_multiple_of(7) {
-            build.set_failure_class(FailureClass::Infrastructure);
-            build.failure_node.clone_from(&build.attempts[0].node);
-        }
-        build
+        builds::build(number, now - age)
     };
     let commit = async |numbers: Vec<usize>| {
-        let ended: Vec<_> = numbers.into_iter().map(build).collect();
-        let running: Vec<_> =
-            ended.iter().map(|build| Build { phase: Phase::Running.into(), ..build.clone() }).collect();
-        let at = |event_time| Transition { event_time, ..Transition::default() };
-        put(&store, running.iter().map(|build| to_write::<Builds>(None, build, 0, at(build.start_time))).collect())
-            .await?;
-        let endings = running
-            .iter()
-            .zip(&ended)
-            .map(|(before, after)| to_write::<Builds>(Some(before), after, 0, at(after.end_time)));
-        put(&store, endings.collect()).await
+        let mut transactions = Vec::new();
+        for number in numbers {
+            let ended = build(number);
+            let running = Build { phase: Phase::Running.into(), ..ended.clone() };
+            let write = |before, after, event_time| {
+                to_write::<Builds>(before, after, number as i64, Transition { event_time, ..Transition::default() })
+            };
+            let writes = [write(None, &running, ended.start_time), write(Some(&running), &ended, ended.end_time)];
+            transactions.extend(writes.map(|write| transaction(Vec::new(), vec![write])));
+        }
+        commit_all(&store, transactions).await
     };
-    stream::iter(0..count).chunks(250).map(commit).buffered(4).try_collect::<()>().await?;
+    stream::iter(0..count).chunks(125).map(commit).buffered(4).try_collect::<()>().await?;
     // The store would have learned of each end as it happened.
-    let backdate = "UPDATE store.entries SET ended_at = store.to_time(fields -> 'end_time') WHERE kind = 'build'";
+    let backdate = "UPDATE store.entries SET ended_at = store.time(fields, 'end_time') WHERE kind = 'build'";
     sqlx::raw_sql(backdate).execute(&mut muster.sql).await?;
     Ok((0..count).step_by(count / 4000 + 1).map(build).collect())
 }

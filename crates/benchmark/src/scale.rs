@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_sandbox::{Sandbox, Service};
+use muster_sandbox::Sandbox;
 
 use crate::{
     installation::Installation,
@@ -19,8 +19,8 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let work = format!("First sync of {} pods and {} Nodes", tenth * 10, tenth * 10 / PODS_PER_NODE);
     report.ratio(&work, large.time, ("a tenth", small.time), Target::AtMost(12.0));
     report.ratio("Peak memory of all five", large.memory, ("a tenth", small.memory), Target::AtMost(12.0));
-    for (service, peak) in large.peaks {
-        report.figure(&format!("… of the {}", <&str>::from(service)), peak, Target::None);
+    for (name, peak) in large.peaks {
+        report.figure(&format!("… of the {name}"), peak, Target::None);
     }
     Ok(())
 }
@@ -28,7 +28,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
 struct Cost {
     time: Duration,
     memory: Figure,
-    peaks: Vec<(Service, Figure)>,
+    peaks: Vec<(&'static str, Figure)>,
 }
 
 async fn first_sync(pods: usize) -> anyhow::Result<Cost> {

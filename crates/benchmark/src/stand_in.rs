@@ -1,6 +1,15 @@
 //! A stand-in for the API server, for more pods than a real one holds on a small machine. Nothing in it ever changes.
 
-use std::{collections::HashMap, ops::Range, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    ops::Range,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use axum::{Router, body::Body, extract::State, http::Uri};
 use muster_sandbox::{Port, Sandbox};
@@ -10,11 +19,18 @@ use uuid::Uuid;
 
 use crate::objects::{self, POOL};
 
-/// Each kind's objects as JSON, by its plural.
-type Objects = Arc<HashMap<&'static str, Vec<String>>>;
+/// Later than that of any object.
+const LATEST_VERSION: &str = "100000000";
+
+struct Served {
+    /// Each kind's objects as JSON, by its plural.
+    objects: HashMap<&'static str, Vec<String>>,
+    request_count: AtomicU64,
+}
 
 pub struct StandIn {
     pub kubeconfig: PathBuf,
+    served: Arc<Served>,
     _server: JoinSet<std::io::Result<()>>,
 }
 
@@ -37,9 +53,15 @@ impl StandIn {
             "current-context": "stand-in",
         });
         std::fs::write(&kubeconfig, config.to_string())?;
-        let router = Router::new().fallback(answer).with_state(Arc::new(objects));
+        let served = Arc::new(Served { objects, request_count: AtomicU64::new(0) });
+        let router = Router::new().fallback(answer).with_state(served.clone());
         server.spawn(axum::serve(TcpListener::bind(port.address()).await?, router).into_future());
-        Ok(Self { kubeconfig, _server: server })
+        Ok(Self { kubeconfig, served, _server: server })
+    }
+
+    /// How many requests it has had.
+    pub fn request_count(&self) -> u64 {
+        self.served.request_count.load(Ordering::Relaxed)
     }
 }
 
@@ -48,13 +70,16 @@ fn stored(mut object: Value) -> Value {
     if object["kind"] != "Node" {
         object["metadata"]["namespace"] = json!("default");
     }
-    let metadata = &mut object["metadata"];
-    (metadata["uid"], metadata["resourceVersion"]) = (json!(Uuid::new_v4().to_string()), json!("1"));
+    static VERSIONS: AtomicU64 = AtomicU64::new(1);
+    let (metadata, version) = (&mut object["metadata"], VERSIONS.fetch_add(1, Ordering::Relaxed));
+    (metadata["uid"], metadata["resourceVersion"]) = (json!(Uuid::new_v4().to_string()), json!(version.to_string()));
     metadata["creationTimestamp"] = json!(objects::TIME);
     object
 }
 
-async fn answer(State(objects): State<Objects>, uri: Uri) -> Body {
+async fn answer(State(served): State<Arc<Served>>, uri: Uri) -> Body {
+    let Served { objects, request_count } = &*served;
+    request_count.fetch_add(1, Ordering::Relaxed);
     let number = |name: &str| {
         let mut pairs = uri.query()?.split('&').filter_map(|pair| pair.split_once('='));
         pairs.find(|(key, _)| *key == name)?.1.parse::<usize>().ok()
@@ -70,7 +95,7 @@ async fn answer(State(objects): State<Objects>, uri: Uri) -> Body {
             let (all, start) = (objects.get(plural).map_or(&[][..], Vec::as_slice), number("continue").unwrap_or(0));
             let end = all.len().min(start + number("limit").unwrap_or(all.len()));
             let next = if end < all.len() { end.to_string() } else { String::new() };
-            let metadata = json!({"resourceVersion": "1", "continue": next});
+            let metadata = json!({"resourceVersion": LATEST_VERSION, "continue": next});
             format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, all.get(start..end).unwrap_or_default().join(","))
                 .into()
         }

@@ -27,7 +27,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let mut muster = Installation::start(&sandbox, Some(cluster.kubeconfig.clone())).await?;
     muster.first_sync(pods, nodes).await?;
     let mut changer = PodChanger { client: cluster.client.clone(), pods, next: 0 };
-    changer.latency("with no Events", &muster, size, report).await?;
+    changer.latency("with no Events", Target::None, &muster, size, report).await?;
 
     let pod_uids = sqlx::query_scalar("SELECT id FROM store.entries WHERE kind = 'Pod'");
     let etcd = Client::try_from(Config::new(cluster.etcd_url().parse()?))?;
@@ -40,7 +40,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
         report.figure(&work, Figure(now.0 - before.0, "MiB"), Target::None);
         before = now;
     }
-    changer.latency("in that storm", &muster, size, report).await?;
+    changer.latency("in that storm", Target::None, &muster, size, report).await?;
     anyhow::ensure!(!storm.is_finished(), "the storm ended early: {:?}", storm.await);
     storm.abort();
     Ok(())

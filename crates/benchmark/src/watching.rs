@@ -109,6 +109,7 @@ impl PodChanger {
     pub async fn latency(
         &mut self,
         when: &str,
+        median_target: Target,
         muster: &Installation,
         size: Size,
         report: &mut Report,
@@ -117,7 +118,7 @@ impl PodChanger {
         let arrivals = [self.watch_pods(count).await?, watch_workers(muster, self.upcoming(count)).await?];
         let sent = self.change(count, 100).await?;
         let delays = delays(&sent, arrivals).await?;
-        for (percent, target) in [(50, Target::None), (99, Target::AtMost(3.0))] {
+        for (percent, target) in [(50, median_target), (99, Target::AtMost(3.0))] {
             let (bare, own) = (percentile(&delays[0], percent)?, percentile(&delays[1], percent)?);
             let work = format!("A pod's patch until `WatchWorkers` has it, at 100 a second, {when}: p{percent}");
             report.ratio(&work, own, ("a bare watch", bare), target);

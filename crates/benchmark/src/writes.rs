@@ -1,4 +1,4 @@
-//! How many records the store takes a second, beside the API server and bare Postgres.
+//! How many records the store takes a second, beside the API server.
 
 use std::collections::VecDeque;
 
@@ -11,22 +11,22 @@ use kube::{
 use muster_api::{
     Time,
     store::{Guard, Write},
+    v1::{Build, build::Phase},
 };
 use muster_sandbox::{ControlPlane, Sandbox, Service, manifests};
 use muster_store_client::{Store, transaction};
 use serde_json::json;
-use sqlx::{Connection, PgConnection};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::{
     builds::{build, creation},
-    installation::Installation,
+    installation::{HEAD_REVISION, Installation},
     load::{CLIENTS, rate, until},
     report::{Figure, Report, Target},
     size::Size,
 };
 
-const BATCH: usize = 256;
+pub const BATCH: usize = 256;
 pub const CRD_BASELINE: &str = "the API server's CRD updates";
 
 pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
@@ -35,19 +35,21 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let mut muster = Installation::start(&sandbox, None).await?;
     let mut writers = try_join_all((0..CLIENTS).map(|number| Writer::new(&muster, number))).await?;
 
-    let single = rate(&mut writers, size.seconds(12), async |writer| writer.update(1).await).await?;
-    report.ratio("Commits of one record, 64 clients", single, (CRD_BASELINE, baseline), Target::AtLeast(8.0));
+    let mut compare = |work, figure, target| report.ratio(work, figure, (CRD_BASELINE, baseline), target);
+    let log_before = (muster.bytes_each(&["log"], 1).await?.0, muster.number(HEAD_REVISION).await?);
+    let single = rate(&mut writers, size.seconds(12), async |writer| writer.update(1, false).await).await?;
+    compare("Commits of one record, 64 clients", single, Target::AtLeast(14.0));
+    let updates = muster.number(HEAD_REVISION).await? - log_before.1;
+    let log_each = (muster.bytes_each(&["log"], 1).await?.0 - log_before.0) / updates as f64;
     let empty = empty_calls(&muster, size).await?;
-    report.ratio(
-        "… calls that do nothing, which is the most that gRPC allows here",
-        empty,
-        (CRD_BASELINE, baseline),
-        Target::None,
-    );
-    let batched = rate(&mut writers, size.seconds(12), async |writer| writer.update(BATCH).await).await?;
-    muster.stop().await?;
-    let bare = bare_postgres(&mut muster, size).await?;
-    report.ratio("Commits in batches of 256, 64 clients", batched, ("bare Postgres", bare), Target::AtLeast(0.5));
+    compare("… calls that do nothing, which is the most that gRPC allows here", empty, Target::None);
+    for (work, changes_phase) in
+        [("Commits in batches of 256, 64 clients", false), ("… that each change a phase", true)]
+    {
+        let batched = rate(&mut writers, size.seconds(12), async |writer| writer.update(BATCH, changes_phase).await);
+        compare(work, batched.await?, Target::AtLeast(20.0));
+    }
+    report.figure("Change log for an update, with its indexes", Figure(log_each, "bytes"), Target::AtMost(600.0));
     Ok(())
 }
 
@@ -61,65 +63,54 @@ async fn empty_calls(muster: &Installation, size: Size) -> anyhow::Result<Figure
 }
 
 /// A client that updates its own records in turn, each only if it has not changed.
-struct Writer {
+pub struct Writer {
     store: Store,
     incarnation: i64,
-    /// Each with its revision.
-    records: VecDeque<(Write, i64)>,
+    records: VecDeque<Record>,
+}
+
+struct Record {
+    /// The write of its current phase, and the one that changes to its other phase. They are made only once.
+    writes: [Write; 2],
+    revision: i64,
 }
 
 impl Writer {
-    async fn new(muster: &Installation, number: usize) -> anyhow::Result<Self> {
+    pub async fn new(muster: &Installation, number: usize) -> anyhow::Result<Self> {
         let (store, now) = (muster.store()?, Time::from(jiff::Timestamp::now()));
-        let records = (0..BATCH).map(|own| (creation(&build(number * BATCH + own, now)), 0)).collect();
+        let record = |own| {
+            let ended = build(number * BATCH + own, now);
+            let in_phase = |phase: Phase| Build { phase: phase.into(), ..ended.clone() };
+            let writes = [Phase::Pending, Phase::Running].map(|phase| creation(&in_phase(phase), number * BATCH + own));
+            Record { writes, revision: 0 }
+        };
+        let records = (0..BATCH).map(record).collect();
         let mut writer = Self { incarnation: store.get(Vec::new()).await?.incarnation, store, records };
-        writer.update(BATCH).await?;
+        writer.update(BATCH, true).await?;
         Ok(writer)
     }
 
-    async fn update(&mut self, count: usize) -> anyhow::Result<usize> {
+    /// Commits a change to each of `count` records, in one call. A change of phase also adds a transition.
+    pub async fn update(&mut self, count: usize, changes_phase: bool) -> anyhow::Result<usize> {
         self.records.rotate_left(count);
-        let transactions = self.records.iter_mut().take(count).map(|(write, revision)| {
-            let mut sent = write.clone();
-            write.transition = None;
-            if let Some(listing) = sent.entry.as_mut().and_then(|entry| entry.listing.as_mut()) {
+        let transactions = self.records.iter_mut().take(count).map(|Record { writes, revision }| {
+            if changes_phase {
+                writes.reverse();
+            }
+            let mut write = writes[0].clone();
+            write.transition.take_if(|_| !changes_phase);
+            if let Some(listing) = write.entry.as_mut().and_then(|entry| entry.listing.as_mut()) {
                 listing.add_fields([("attempt_count", (*revision).into())]);
             }
-            transaction(vec![Guard { key: sent.key().cloned(), revision: *revision, quiet_since: None }], vec![sent])
+            transaction(vec![Guard { key: write.key().cloned(), revision: *revision, quiet_since: None }], vec![write])
         });
         let answer = self.store.commit(self.incarnation, None, transactions.collect()).await?;
-        for ((_, revision), outcome) in self.records.iter_mut().zip(answer.outcomes) {
+        for (record, outcome) in self.records.iter_mut().zip(answer.outcomes) {
             ensure!(outcome.revision != 0, "a commit was refused: {outcome:?}");
-            *revision = outcome.revision;
+            record.revision = outcome.revision;
         }
         Ok(count)
     }
-}
-
-/// The rows that the store wrote, upserted into the same tables with a row of the log each. They are copied inside
-/// the server, so nothing is sent or parsed, and nothing orders the transactions.
-async fn bare_postgres(muster: &mut Installation, size: Size) -> anyhow::Result<Figure> {
-    let prepare = "
-        CREATE TABLE seed AS SELECT (row_number() OVER (ORDER BY revision) - 1) / 256 AS client, entry.*, log.record
-            FROM store.entries entry JOIN store.log USING (cluster, revision);
-        CREATE INDEX ON seed (client); CREATE SEQUENCE revisions CACHE 256; TRUNCATE store.log; ANALYZE seed";
-    sqlx::raw_sql(prepare).execute(&mut muster.sql).await?;
-    let upsert = "
-        WITH own AS (SELECT *, nextval('revisions') AS next FROM seed WHERE client = $1),
-        entries AS (
-            INSERT INTO store.entries
-            SELECT next, now(), ended_at, cluster, kind, id, subject_kind, subject_id, claim, body,
-                   namespace, name, create_time, sequence, labels, fields FROM own
-            ON CONFLICT (cluster, kind, id) DO UPDATE
-            SET (revision, update_time, body, labels, fields)
-              = (excluded.revision, now(), excluded.body, excluded.labels, excluded.fields))
-        INSERT INTO store.log SELECT next, now(), lpad(to_hex(next), 32, '0')::uuid, cluster, record FROM own";
-    let url = muster.postgres.url();
-    let connections = try_join_all((0..CLIENTS).map(|_| PgConnection::connect(&url))).await?;
-    rate((0_i64..).zip(connections), size.seconds(12), async |(number, connection)| {
-        Ok(sqlx::query(upsert).bind(*number).execute(connection).await?.rows_affected().try_into()?)
-    })
-    .await
 }
 
 /// 64 clients that each replace a custom resource of 600 bytes, only if it has not changed.

@@ -21,6 +21,7 @@ use muster_text::clip;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(70);
 /// How long a read of one object may take.
@@ -98,18 +99,23 @@ impl Collection {
     }
 
     /// The pages of a consistent list. The list is complete only if the stream ends with no error.
+    ///
+    /// The next page is fetched while the caller works on one.
     pub(crate) fn list(&self, page_size: u32) -> BoxStream<'static, Result<Page, Error>> {
         let collection = self.clone();
+        let first = ListParams { label_selector: self.label_selector(), ..ListParams::default() }.limit(page_size);
+        let fetch = move |params: ListParams| {
+            let collection = collection.clone();
+            let page = async move { timeout(LIST_TIMEOUT, collection.page(&collection.request, &params)).await };
+            AbortOnDropHandle::new(tokio::spawn(page))
+        };
         let pages = try_stream! {
-            let mut params = ListParams { label_selector: collection.label_selector(), ..ListParams::default() }.limit(page_size);
-            loop {
-                let page = timeout(LIST_TIMEOUT, collection.page(&collection.request, &params)).await.map_err(|_| failed("a list timed out"))??;
-                params = params.continue_token(&page.metadata.next);
-                let is_last = page.metadata.next.is_empty();
+            let mut next = Some(fetch(first.clone()));
+            while let Some(fetching) = next {
+                let page = fetching.await.map_err(failed)?.map_err(|_| failed("a list timed out"))??;
+                let token = Some(&page.metadata.next).filter(|token| !token.is_empty());
+                next = token.map(|token| fetch(first.clone().continue_token(token)));
                 yield page;
-                if is_last {
-                    break;
-                }
             }
         };
         pages.boxed()

@@ -1,16 +1,16 @@
 //! Committing the routine confirmations of all feeds together.
 //!
 //! Each feed is confirmed once a round, even if nothing has happened. One call to the store for each would be most of an
-//! idle install's work, and would grow with the number of feeds. So a routine confirmation waits for the next shared tick.
+//! idle install's work, and would grow with the number of feeds. So a routine confirmation waits for the next shared tick,
+//! and all that wait for it share one transaction.
 
 use std::time::Duration;
 
 use muster_api::{
     error::Fault,
-    limits::BATCH_ITEMS,
-    store::{Feed, Transaction, commit_response::Outcome},
+    store::{Feed, Guard, Write, commit_response::Outcome},
 };
-use muster_store_client::Term;
+use muster_store_client::{Term, transaction};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep},
@@ -18,12 +18,15 @@ use tokio::{
 use tonic::Status;
 
 const TICKS_IN_A_ROUND: u32 = 5;
-/// After a tick, the feeds get this long to hand in their transactions.
+const LONGEST_TICK: Duration = Duration::from_secs(1);
+const MOST_IN_A_TRANSACTION: usize = 400;
+/// After a tick, the feeds get this long to hand in their confirmations.
 const GATHERING_TIME: Duration = Duration::from_millis(5);
 /// A feed whose proof moves further than this many rounds has been behind, and someone may be waiting for it.
 const LONGEST_ROUTINE_STEP: u32 = 3;
 
-type Waiting = (Transaction, oneshot::Sender<Result<Option<Outcome>, Status>>);
+/// The guard and the write of a feed, and where to send the outcome.
+type Waiting = ((Guard, Write), oneshot::Sender<Result<Option<Outcome>, Status>>);
 
 /// Where feeds hand in their confirmations.
 #[derive(Clone)]
@@ -40,11 +43,11 @@ pub(crate) fn open(term: Term, round: Duration) -> (Confirmations, impl Future<O
     let committing = async move {
         while let Some(first) = receiver.recv().await {
             sleep(GATHERING_TIME).await;
-            let others = std::iter::from_fn(|| receiver.try_recv().ok()).take(BATCH_ITEMS - 1);
-            let (transactions, feeds): (Vec<_>, Vec<_>) = std::iter::once(first).chain(others).unzip();
-            let mut outcomes = term.commit(transactions).await.map(|response| response.outcomes.into_iter());
+            let others = std::iter::from_fn(|| receiver.try_recv().ok()).take(MOST_IN_A_TRANSACTION - 1);
+            let ((guards, writes), feeds): (_, Vec<_>) = std::iter::once(first).chain(others).unzip();
+            let outcome = term.commit(vec![transaction(guards, writes)]).await.map(|mut it| it.outcomes.pop());
             for feed in feeds {
-                feed.send(outcomes.as_mut().map(Iterator::next).map_err(|status| status.clone())).ok();
+                feed.send(outcome.clone()).ok();
             }
         }
         std::future::pending().await
@@ -58,15 +61,15 @@ impl Confirmations {
     }
 
     pub(crate) fn next_tick(&self) -> Instant {
-        let period = (self.round / TICKS_IN_A_ROUND).as_micros().max(1);
+        let period = (self.round / TICKS_IN_A_ROUND).min(LONGEST_TICK).as_micros().max(1);
         let left = period - self.first_tick.elapsed().as_micros() % period;
         Instant::now() + Duration::from_micros(left.try_into().unwrap_or_default())
     }
 
-    /// Commits a transaction in one call with those that other feeds hand in at the same time.
-    pub(crate) async fn commit(&self, transaction: Transaction) -> Result<Option<Outcome>, Status> {
+    /// Commits a feed together with those that other feeds hand in at the same time.
+    pub(crate) async fn commit(&self, guard: Guard, write: Write) -> Result<Option<Outcome>, Status> {
         let (sender, outcome) = oneshot::channel();
-        self.waiting.send((transaction, sender)).ok();
+        self.waiting.send(((guard, write), sender)).ok();
         outcome.await.map_err(|_| Fault::Internal.status("confirmations are no longer committed"))?
     }
 }

@@ -106,7 +106,7 @@ impl Watcher {
             return status;
         }
         let clock = term.clock().clone();
-        let discovery = Discovery::new(cluster.client.clone(), clock.clone(), settings.watch_round / 2);
+        let discovery = Discovery::new(cluster.client.clone(), clock.clone(), settings.watch_round() / 2);
         let mut with_suffix = self.sources.clone();
         with_suffix.retain(|source| source.kind_suffix.is_some() && !settings.feed_namespaces(source).is_empty());
         let provided = self.provider_kinds.find(&with_suffix, &discovery).await;
@@ -115,10 +115,10 @@ impl Watcher {
             Err(status) => return status,
         };
         let budget = outbox::Budget::new(settings.buffer_bytes());
-        let reads = SharedReads::new(clock.clone(), settings.watch_round);
+        let reads = SharedReads::new(clock.clone(), settings.watch_round());
         let fold_signature = settings.fold_signature();
         let mut tasks = JoinSet::new();
-        let (confirmations, confirming) = confirmations::open(term.clone(), settings.watch_round);
+        let (confirmations, confirming) = confirmations::open(term.clone(), settings.watch_round());
         tasks.spawn(confirming);
         let logs = settings.capture_scope().map(|scope| {
             let (queue, capturing) = logs::open(term.clone(), cluster.client.clone(), scope);
@@ -135,7 +135,7 @@ impl Watcher {
         // Feeds are fixed for a term. So a new provider ends the term, and the next term has a feed for it.
         let new_provider = async {
             loop {
-                tokio::time::sleep(context.settings.watch_round * ROUNDS_BETWEEN_SEARCHES).await;
+                tokio::time::sleep(context.settings.watch_round() * ROUNDS_BETWEEN_SEARCHES).await;
                 if self.provider_kinds.find(&with_suffix, &context.discovery).await.len() > provided.len() {
                     return Fault::KubernetesUnavailable.status("the cluster has a new kind of infrastructure machine");
                 }

@@ -166,12 +166,13 @@ async fn deliver(
             let name = format!("observe {kind}");
             tracing::info_span!(parent: None, "observe", otel.name = name, muster.kind = kind, muster.objects = writes.len(), trace_id = Empty)
         };
-        let guards = vec![Guard { key: Some(feed::key(&feed)), revision, quiet_since: None }];
-        let writes = writes.into_values().chain([Write::put(feed::entry(&feed))]).collect();
+        let guard = Guard { key: Some(feed::key(&feed)), revision, quiet_since: None };
+        let own_write = Write::put(feed::entry(&feed));
         let committed = if is_shared {
-            confirmations.commit(transaction(guards, writes)).await.and_then(|outcome| revision_of(outcome.as_ref()))
+            confirmations.commit(guard, own_write).await.and_then(|outcome| revision_of(outcome.as_ref()))
         } else {
-            commit(&term, guards, writes).instrument(trace::adopt(span, "")).await
+            let writes = writes.into_values().chain([own_write]).collect();
+            commit(&term, vec![guard], writes).instrument(trace::adopt(span, "")).await
         };
         match committed {
             Ok(committed) => (revision, stored) = (committed, feed),

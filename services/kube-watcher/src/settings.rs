@@ -49,9 +49,9 @@ pub struct Settings {
     #[arg(long, env = "MUSTER_ANNOTATIONS", value_delimiter = ',')]
     #[arg(value_parser = |key: &str| Ok::<_, String>(key.trim().to_owned()))]
     pub(crate) annotations: Vec<String>,
-    /// How long each watch request lasts. A feed is confirmed when one finishes
-    #[arg(long, env = "MUSTER_WATCH_ROUND", default_value = "5s", value_parser = parse_round)]
-    pub(crate) watch_round: Duration,
+    /// How long each watch request lasts. A feed is confirmed when one finishes [default: 5s, or 11s with more than 20 namespaces]
+    #[arg(long, env = "MUSTER_WATCH_ROUND", value_parser = parse_round)]
+    watch_round: Option<Duration>,
     /// How often each feed is compared with a fresh list
     #[arg(long, env = "MUSTER_AUDIT_INTERVAL", default_value = "1h", value_parser = parse_audit_interval)]
     pub(crate) audit_interval: Duration,
@@ -79,6 +79,13 @@ impl Settings {
             Some(name) => Err(anyhow!("{name} is in MUSTER_MANAGE_NAMESPACES, so it must be in MUSTER_NAMESPACES too")),
             None => Ok(()),
         }
+    }
+
+    /// Each named namespace has its own watches. With many, longer rounds spare the API server half of the requests.
+    /// A proof can be two rounds old, so a still longer round would come too close to `MUSTER_STALE_AFTER`.
+    pub(crate) fn watch_round(&self) -> Duration {
+        let has_many_feeds = self.namespaces.0.len() > 20;
+        self.watch_round.unwrap_or(Duration::from_secs(if has_many_feeds { 11 } else { 5 }))
     }
 
     /// The namespace of each of a source's feeds. An empty string means all namespaces.

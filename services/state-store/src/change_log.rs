@@ -1,24 +1,30 @@
 //! Reading a cluster's change log. The newest transactions are cached, so that many watches together cost at most one
 //! query.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, io, sync::Arc};
 
+use bytes::Bytes;
 use muster_api::{
     error::Fault,
+    limits::BATCH_ITEMS,
     store::{LogRecord, Position},
 };
 use muster_store_rules::{LoggedTransaction, errors};
 use prost::Message;
-use sqlx::Row;
+use sqlx::{Row, postgres::PgRow};
 use tokio::sync::{Mutex, watch};
 
-use crate::{database::Result, pool::Pool};
+use crate::{database::Result, log_batch, pool::Pool};
 
 /// The encoded size of the cache.
 const CACHE_BYTES: usize = 1 << 20;
 /// The limits of one page. They are small, because each watch that is behind holds a few pages in memory.
 const READ_LIMIT: usize = 250;
 const READ_BYTES: usize = 256 << 10;
+/// About how much of the compressed log makes one page.
+const READ_STORED_BYTES: i64 = 64 << 10;
+/// A batch is closed once it has as many transactions as one call may bring, so the next batch ends within this many rows.
+const LONGEST_BATCH: usize = 2 * BATCH_ITEMS;
 
 #[derive(Default)]
 struct Cache {
@@ -85,25 +91,21 @@ impl ChangeLog {
     }
 
     /// Notes the end of the change log, and caches `transactions`.
-    pub(crate) fn append<T: Into<Arc<LoggedTransaction>>>(
-        &self,
-        head: Position,
-        transactions: impl IntoIterator<Item = T>,
-    ) {
+    pub(crate) fn append(&self, head: Position, transactions: impl IntoIterator<Item = Arc<LoggedTransaction>>) {
         self.cache.send_if_modified(|cache| {
             let before = cache.head;
             if head.incarnation != before.incarnation {
                 *cache = Cache { head, ..Cache::default() };
             }
             cache.head.revision = cache.head.revision.max(head.revision);
-            transactions.into_iter().for_each(|logged| cache.push(logged.into()));
+            transactions.into_iter().for_each(|logged| cache.push(logged));
             cache.head != before
         });
     }
 
     /// Notes the end of the change log.
     pub(crate) fn advance(&self, head: Position) {
-        self.append::<LoggedTransaction>(head, []);
+        self.append(head, []);
     }
 
     /// Waits until the change log has grown past `position`, or the incarnation has changed.
@@ -129,15 +131,17 @@ impl ChangeLog {
     }
 
     async fn fetch_after(&self, position: Position) -> Result<Vec<Arc<LoggedTransaction>>> {
-        // One statement, so that the rows and the head come from one snapshot.
+        // One statement, so that the rows and the head come from one snapshot. Release 0.1.0 stored a `record` in every row.
         let select = "
-            SELECT incarnation, cluster.revision AS head, log.revision, coalesce(record, '') AS record
+            SELECT incarnation, cluster.revision AS head, log.revision, batch, record
             FROM store.clusters cluster LEFT JOIN (
-                SELECT *, sum(length(record)) OVER (ORDER BY revision) - length(record) AS bytes_before FROM store.log
-                WHERE cluster = $1 AND revision > $2 ORDER BY revision LIMIT $3) log ON bytes_before < $4
+                SELECT *, sum(bytes) OVER (ORDER BY revision) - bytes AS bytes_before
+                FROM (SELECT *, length(coalesce(batch, record)) AS bytes FROM store.log
+                      WHERE cluster = $1 AND revision > $2 ORDER BY revision LIMIT $3) following
+                WHERE bytes IS NOT NULL) log ON bytes_before < $4
             WHERE name = $1 ORDER BY log.revision";
-        let query = sqlx::query(select).bind(&self.cluster).bind(position.revision).bind(READ_LIMIT as i64);
-        let found = query.bind(READ_BYTES as i64).fetch_all(&self.pool).await?;
+        let query = sqlx::query(select).bind(&self.cluster).bind(position.revision).bind(LONGEST_BATCH as i64);
+        let found = query.bind(READ_STORED_BYTES).fetch_all(&self.pool).await?;
         let first = found.first().ok_or_else(|| errors::unknown_cluster(&self.cluster))?;
         let head = Position { incarnation: first.try_get("incarnation")?, revision: first.try_get("head")? };
         if head.incarnation != position.incarnation || head.revision < position.revision {
@@ -145,16 +149,35 @@ impl ChangeLog {
             return Err(errors::restored().into());
         }
 
-        let mut page = Vec::new();
-        for (revision, row) in (position.revision + 1..=head.revision).zip(&found) {
-            if row.try_get::<Option<i64>, _>("revision")? != Some(revision) {
-                return Err(errors::position_expired().into());
-            }
-            let record = LogRecord::decode(row.try_get::<&[u8], _>("record")?)
-                .map_err(|error| Fault::Internal.status(format!("revision {revision} cannot be read: {error}")))?;
-            page.push(Arc::new(LoggedTransaction { revision, record }));
+        let page = decode_page(&found, position.revision + 1)?;
+        if page.is_empty() && head.revision > position.revision {
+            return Err(errors::position_expired().into());
         }
         self.append(head, page.iter().cloned());
         Ok(page)
     }
+}
+
+/// A page of consecutive transactions that begins at the revision `first`. It is empty if the rows lack that one.
+fn decode_page(rows: &[PgRow], first: i64) -> Result<Vec<Arc<LoggedTransaction>>> {
+    let (mut page, mut bytes, mut next) = (Vec::new(), 0, first);
+    for row in rows {
+        let Some(last) = row.try_get::<Option<i64>, _>("revision")? else { break };
+        let unreadable = |error: io::Error| Fault::Internal.status(format!("revision {last} cannot be read: {error}"));
+        let records = match row.try_get("batch")? {
+            Some(batch) => log_batch::unpack(batch).map_err(unreadable)?,
+            None => vec![Bytes::copy_from_slice(row.try_get("record")?)],
+        };
+        let revisions = last + 1 - records.len() as i64..;
+        for (revision, record) in revisions.zip(records).filter(|(revision, _)| *revision >= first) {
+            if revision != next || page.len() == READ_LIMIT || bytes >= READ_BYTES {
+                return Ok(page);
+            }
+            (bytes, next) = (bytes + record.len(), next + 1);
+            // Decoding from a slice copies the bodies, so that none keeps its whole batch in memory.
+            let record = LogRecord::decode(&record[..]).map_err(|error| unreadable(error.into()))?;
+            page.push(Arc::new(LoggedTransaction { revision, record }));
+        }
+    }
+    Ok(page)
 }

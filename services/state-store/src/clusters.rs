@@ -20,11 +20,16 @@ pub(crate) async fn heads(pool: &Pool) -> sqlx::Result<Vec<(String, Position)>> 
     Ok(rows.into_iter().map(|(name, incarnation, revision)| (name, Position { incarnation, revision })).collect())
 }
 
-/// Creates a cluster's row, unless it exists.
-pub(crate) async fn register(pool: &Pool, cluster: &str) -> Result<()> {
+fn check_name(cluster: &str) -> Result<()> {
     if !is_dns_name(cluster, 63) {
         return Err(Fault::InvalidField.in_field("cluster", "must be a DNS name of at most 63 characters").into());
     }
+    Ok(())
+}
+
+/// Creates a cluster's row, unless it exists.
+pub(crate) async fn register(pool: &Pool, cluster: &str) -> Result<()> {
+    check_name(cluster)?;
     let insert = "INSERT INTO store.clusters (name) SELECT $1
                   WHERE NOT EXISTS (SELECT FROM store.clusters WHERE name = $1) ON CONFLICT DO NOTHING";
     sqlx::query(insert).bind(cluster).execute(pool).await?;
@@ -33,14 +38,21 @@ pub(crate) async fn register(pool: &Pool, cluster: &str) -> Result<()> {
 
 /// Binds a cluster's name to `identity`. Fails if the name is bound to another identity.
 pub(crate) async fn bind(pool: &Pool, cluster: &str, identity: &str) -> Result<()> {
+    check_name(cluster)?;
     if identity.is_empty() {
         return Err(Fault::InvalidField.in_field("identity", "is required").into());
     }
-    register(pool, cluster).await?;
-    let update = "UPDATE store.clusters SET identity = $2 WHERE name = $1 AND identity IS NULL";
-    sqlx::query(update).bind(cluster).bind(identity).execute(pool).await?;
-    let read = sqlx::query_scalar("SELECT coalesce(identity, '') FROM store.clusters WHERE name = $1").bind(cluster);
-    let bound: String = read.fetch_one(pool).await?;
+    // Every effect checks the binding, so the usual case is one read.
+    let read = sqlx::query_scalar::<_, Option<String>>("SELECT identity FROM store.clusters WHERE name = $1");
+    let bound = match read.bind(cluster).fetch_optional(pool).await?.flatten() {
+        Some(bound) => bound,
+        None => {
+            register(pool, cluster).await?;
+            let update =
+                "UPDATE store.clusters SET identity = coalesce(identity, $2) WHERE name = $1 RETURNING identity";
+            sqlx::query_scalar(update).bind(cluster).bind(identity).fetch_one(pool).await?
+        }
+    };
     if bound == identity {
         return Ok(());
     }

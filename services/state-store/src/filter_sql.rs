@@ -3,7 +3,7 @@
 //! Each test is true or false and never NULL, so that negating it agrees with `muster_filter::matches`.
 
 use muster_api::{
-    Time,
+    Time, field_key,
     format::ENDED_AT,
     store::{
         Filter, Query,
@@ -138,7 +138,12 @@ fn push_test<'a>(sql: &'a mut Sql, test: &Test) -> &'a mut Sql {
             "create_time" => push_time_column(sql, "create_time", test),
             "update_time" => push_time_column(sql, "update_time", test),
             ENDED_AT => push_time_column(sql.push("ended_at IS NOT NULL AND "), "ended_at", test),
-            _ => push_member(sql, "fields", name, test),
+            _ => {
+                if muster_filter::holds(test, None) {
+                    sql.push("NOT fields ? ").push_bind(field_key(name)).push(" OR ");
+                }
+                push_member(sql, "fields", field_key(name), test)
+            }
         },
     }
 }

@@ -20,9 +20,10 @@ pub(crate) async fn acquire(pool: &Pool, request: AcquireLeaseRequest) -> Result
         return Ok(not_acquired);
     }
 
-    // Taking the cluster's lock waits for any commit of the previous holder to finish.
+    // Updating the cluster's row waits for a commit of the previous holder that is being written, and stops one that
+    // has only been planned.
     let take = "
-        WITH cluster AS (SELECT * FROM store.clusters WHERE name = $1 FOR NO KEY UPDATE)
+        WITH cluster AS (UPDATE store.clusters SET revision = revision WHERE name = $1 RETURNING *)
         INSERT INTO store.leases AS lease (cluster, name, holder, epoch, incarnation, expire_time, follows)
         SELECT $1, $2, $3, 1, incarnation, clock_timestamp() + make_interval(secs => $4), $5 FROM cluster
         ON CONFLICT (cluster, name) DO UPDATE

@@ -18,6 +18,7 @@ mod filter_sql;
 mod incarnation;
 mod leases;
 mod list;
+mod log_batch;
 mod migrate;
 mod monitor;
 mod notification;
@@ -52,6 +53,7 @@ use crate::{
 
 pub use crate::terms::INDEXED_FIELDS;
 pub use access::Writer;
+pub use log_batch::unpack as unpack_log_batch;
 pub use settings::{MigrateSettings, Settings};
 
 /// Runs the state-store until it is told to stop.

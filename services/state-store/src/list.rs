@@ -6,7 +6,8 @@ use sqlx::{PgConnection, Row, postgres::PgRow};
 
 use crate::{
     filter_sql::{self, NEWEST_FIRST, Sql},
-    rows, terms,
+    rows,
+    terms::{self, Way},
 };
 
 /// How many index rows of each term are sampled to estimate its selectivity.
@@ -24,18 +25,10 @@ pub(crate) async fn page(
 ) -> sqlx::Result<(Vec<Entry>, Option<Cursor>)> {
     let mut sql =
         Sql::new(format!("SELECT DISTINCT ON (create_time, sequence, id) {}, create_time, sequence", rows::ENTRY));
-    let terms = most_selective(connection, terms::ways(cluster, query), query, after).await?;
-    let has_one_plan = terms.is_some();
-    if let Some(terms) = terms {
-        // Walk each term's index rows in list order, and look up each record. LATERAL and `OFFSET 0` leave Postgres no
-        // other plan.
-        sql.push(" FROM unnest(").push_bind(terms).push(") wanted (term), LATERAL (SELECT entry.* FROM (SELECT *");
-        push_rows_of_term(&mut sql, query, after);
-        sql.push(") hit, LATERAL (SELECT * FROM (SELECT * FROM store.entries WHERE id = hit.id AND cluster = ");
-        sql.push_bind(cluster).push(" AND kind = ").push_bind(&query.kind).push(" OFFSET 0) one WHERE ");
-        filter_sql::push(&mut sql, &query.filter.clone().unwrap_or_default());
-        sql.push(") entry ORDER BY hit.create_time DESC, hit.sequence DESC, hit.id DESC");
-        sql.push(format_args!(" LIMIT {}) found", limit + 1));
+    let way = most_selective(connection, terms::ways(cluster, query), query, after).await?;
+    let has_one_plan = way.is_some();
+    if let Some(way) = way {
+        Lookup { cluster, query, after, limit: limit + 1 }.push_from(&mut sql, way);
     } else {
         filter_sql::push_from(&mut sql, cluster, query);
         push_after(&mut sql, after);
@@ -50,34 +43,85 @@ pub(crate) async fn page(
     Ok((page.iter().map(rows::entry).collect::<Result<_, _>>()?, next))
 }
 
-/// Picks the most selective index condition, from a sample of each. The one with the fewest rows wins. Among those that
-/// fill the sample, the one whose sample reaches furthest back in time wins.
-async fn most_selective(
+/// A search for a page of records through the indexes of a [`Way`].
+struct Lookup<'a> {
+    cluster: &'a str,
+    query: &'a Query,
+    after: Option<&'a Cursor>,
+    limit: usize,
+}
+
+impl Lookup<'_> {
+    /// Appends a FROM clause that has at least the records of the page. LATERAL and `OFFSET 0` leave Postgres no other
+    /// plan.
+    fn push_from(&self, sql: &mut Sql, Way { terms, names, subject_ids }: Way<'_>) {
+        // Walk each term's places in list order, and look up the records at each place.
+        sql.push(" FROM (SELECT found.* FROM unnest(").push_bind(terms).push(") wanted (term), LATERAL (");
+        sql.push("SELECT entry.* FROM (SELECT DISTINCT ON (create_time, sequence) create_time, sequence");
+        push_rows_of_term(sql, self.query, self.after);
+        sql.push(") hit, LATERAL (");
+        self.push_entries(
+            sql,
+            "create_time = hit.create_time AND sequence = hit.sequence ORDER BY id DESC",
+            " ORDER BY id DESC",
+        );
+        sql.push(") entry ORDER BY hit.create_time DESC, hit.sequence DESC");
+        sql.push(format_args!(" FETCH FIRST {} ROWS WITH TIES) found", self.limit));
+
+        for (values, condition) in [(names, "name = wanted.value"), (subject_ids, "subject_id = wanted.value")] {
+            if !values.is_empty() {
+                sql.push(" UNION ALL SELECT found.* FROM unnest(")
+                    .push_bind(values)
+                    .push(") wanted (value), LATERAL (");
+                self.push_entries(sql, condition, NEWEST_FIRST);
+                sql.push(") found");
+            }
+        }
+        sql.push(") candidates");
+    }
+
+    /// Appends a query for the first records that meet an indexed `condition` and belong on the page.
+    fn push_entries(&self, sql: &mut Sql, condition: &'static str, order: &'static str) {
+        sql.push("SELECT * FROM (SELECT * FROM store.entries WHERE cluster = ").push_bind(self.cluster);
+        sql.push(" AND kind = ").push_bind(&self.query.kind).push(" AND ").push(condition);
+        sql.push(" OFFSET 0) some_entries WHERE create_time IS NOT NULL AND ");
+        filter_sql::push(sql, &self.query.filter.clone().unwrap_or_default());
+        push_after(sql, self.after);
+        sql.push(format_args!("{order} LIMIT {}", self.limit));
+    }
+}
+
+/// Picks the most selective way, from a sample of each. The one with the fewest rows wins. Among those that fill the
+/// sample, the one whose sample reaches furthest back in time wins.
+async fn most_selective<'a>(
     connection: &mut PgConnection,
-    mut conditions: Vec<Vec<i64>>,
+    mut ways: Vec<Way<'a>>,
     query: &Query,
     after: Option<&Cursor>,
-) -> sqlx::Result<Option<Vec<i64>>> {
-    if conditions.len() < 2 {
-        return Ok(conditions.pop());
+) -> sqlx::Result<Option<Way<'a>>> {
+    if ways.len() < 2 {
+        return Ok(ways.pop());
     }
-    let numbered =
-        (0_i64..).zip(&conditions).flat_map(|(number, condition)| condition.iter().map(move |term| (number, *term)));
+    let numbered = (0_i64..).zip(&ways).flat_map(|(number, way)| way.terms.iter().map(move |term| (number, *term)));
     let (numbers, terms): (Vec<_>, Vec<_>) = numbered.unzip();
     let mut sql = Sql::new("SELECT way FROM unnest(");
     sql.push_bind(numbers).push(", ").push_bind(terms).push(") wanted (way, term), LATERAL (");
     sql.push("SELECT count(*), min(create_time) AS reach FROM (SELECT create_time");
     push_rows_of_term(&mut sql, query, after);
     sql.push(format_args!(" LIMIT {SAMPLE_ROWS}) sample) found GROUP BY way ORDER BY max(count), max(reach) LIMIT 1"));
-    let number: i64 = sql.build_query_scalar().fetch_one(connection).await?;
-    Ok(usize::try_from(number).ok().and_then(|number| conditions.into_iter().nth(number)))
+    // An empty list of alternatives matches nothing, and gives no row here.
+    let number: Option<i64> = sql.build_query_scalar().fetch_optional(connection).await?;
+    Ok(ways.into_iter().nth(number.and_then(|number| usize::try_from(number).ok()).unwrap_or(0)))
 }
 
 fn push_rows_of_term(sql: &mut Sql, query: &Query, after: Option<&Cursor>) {
     sql.push(" FROM store.terms WHERE term = wanted.term");
     filter_sql::push_period(sql, query);
-    push_after(sql, after);
-    sql.push(NEWEST_FIRST);
+    if let Some(after) = after {
+        sql.push(" AND (create_time, sequence) <= (").push_bind(after.create_time.map(rows::timestamp));
+        sql.push(", ").push_bind(after.sequence).push(")");
+    }
+    sql.push(" ORDER BY create_time DESC, sequence DESC");
 }
 
 fn push_after(sql: &mut Sql, after: Option<&Cursor>) {

@@ -6,16 +6,14 @@ use std::time::Duration;
 
 use muster_server::Readiness;
 use muster_text::describe;
-use sqlx::{
-    Connection, PgConnection,
-    postgres::{PgListener, PgPoolOptions},
-};
+use sqlx::{Connection, PgConnection};
 use tokio::time::{sleep, timeout};
 
 use crate::{
     clusters,
     database::{Result, with_timeout},
-    incarnation, migrate, notification,
+    incarnation, migrate,
+    notification::Notifications,
     store::{Health, Store},
     write_failure,
 };
@@ -98,21 +96,13 @@ async fn probe(store: &Store) -> std::result::Result<(), String> {
 }
 
 async fn listen(store: &Store) -> Result<()> {
-    // The listener gets its own pool. When dropped, it may wait on its connection for ever, and would keep a place in
-    // the store's.
-    let own = PgPoolOptions::new().max_connections(1).connect_lazy_with((*store.commits.options()).clone());
-    let mut listener = PgListener::connect_with(&own).await?;
-    with_timeout(listener.listen(notification::CHANNEL)).await?;
+    let mut notifications = with_timeout(Notifications::connect(store)).await?;
     loop {
         // The kube-watcher commits every few seconds, so a timeout usually means a dead connection. If no kube-watcher
         // runs, the needless reconnection costs little.
-        let received = with_timeout(listener.recv()).await?;
+        let has_news = with_timeout(notifications.exchange(store)).await?;
         // Any database user can send a notification, so the payload is not trusted. It only triggers a poll.
-        if let Some((name, notified)) = notification::decode(received.payload())
-            && let Some(cluster) = store.opened(name)
-            && (notified.incarnation != cluster.log.head().incarnation
-                || notified.revision > cluster.log.head().revision)
-        {
+        if has_news {
             with_timeout(poll(store)).await?;
         }
     }

@@ -26,9 +26,7 @@ const SESSION: &str = "
     SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
     -- A plan that was cached while a table was small must not go on scanning it as it grows. A bitmap scan reads all
     -- the rows of a term for the sake of a few, which looks cheap because most terms have only one.
-    SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
-    -- With twice the default, a summary of a day's builds is sorted in memory.
-    SELECT set_config('work_mem', '8MB', false) WHERE pg_size_bytes(current_setting('work_mem')) < 8 << 20";
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off";
 
 /// How long a ping may take when a caller is waiting for the connection.
 const PING_BEFORE_USE: Duration = Duration::from_secs(2);
@@ -47,10 +45,12 @@ pub(crate) struct Pool {
     connections: PgPool,
     /// One permit for each caller that may be waiting on sqlx's pool.
     permits: Arc<Semaphore>,
+    size: usize,
 }
 
 impl Pool {
-    pub(crate) fn new(options: PgConnectOptions, size: u32) -> Self {
+    /// `own_session` is SQL that each connection runs after [`SESSION`].
+    pub(crate) fn new(options: PgConnectOptions, size: u32, own_session: &'static str) -> Self {
         let connections = PgPoolOptions::new()
             .max_connections(size)
             .acquire_timeout(Duration::from_secs(5))
@@ -65,9 +65,14 @@ impl Pool {
                 connection.shrink_buffers();
                 Box::pin(ping(connection, PING_AFTER_USE))
             })
-            .after_connect(|connection, _| Box::pin(set_up(connection)))
+            .after_connect(move |connection, _| Box::pin(set_up(connection, own_session)))
             .connect_lazy_with(options);
-        Self { connections, permits: Arc::new(Semaphore::new(size as usize)) }
+        Self { connections, permits: Arc::new(Semaphore::new(size as usize)), size: size as usize }
+    }
+
+    /// Whether anyone is waiting for a connection.
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.permits.available_permits() < self.size
     }
 
     pub(crate) fn options(&self) -> Arc<PgConnectOptions> {
@@ -85,8 +90,9 @@ impl Pool {
     }
 }
 
-async fn set_up(connection: &mut PgConnection) -> sqlx::Result<()> {
+async fn set_up(connection: &mut PgConnection, own_session: &'static str) -> sqlx::Result<()> {
     connection.execute(SESSION).await?;
+    connection.execute(own_session).await?;
     // A trigger reads this setting, and rejects writes from a store that is too old for the schema.
     let set_version = sqlx::query("SELECT set_config('muster.schema_version', $1::text, false)").bind(SCHEMA_VERSION);
     set_version.execute(&mut *connection).await?;

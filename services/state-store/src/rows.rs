@@ -53,7 +53,8 @@ pub(crate) fn listing(row: &PgRow) -> sqlx::Result<Option<Listing>> {
         create_time: Some(create_time),
         sequence: row.try_get("sequence")?,
         labels,
-        fields: row.try_get("fields")?,
+        // A jsonb value arrives as a byte for its version, and then its text.
+        fields: row.try_get_unchecked::<&str, _>("fields")?.get(1..).unwrap_or_default().to_owned(),
     }))
 }
 

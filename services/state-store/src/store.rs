@@ -9,7 +9,7 @@ use std::{
 use muster_api::store::Position;
 use parking_lot::Mutex;
 use sqlx::postgres::PgConnectOptions;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::{change_log::ChangeLog, clusters, commit::Committer, database::Result, pool::Pool};
 
@@ -17,6 +17,11 @@ use crate::{change_log::ChangeLog, clusters, commit::Committer, database::Result
 /// default.
 const QUERY_CONNECTIONS: u32 = 10;
 const COMMIT_CONNECTIONS: u32 = 6;
+/// With twice the default, a summary of a day's builds is sorted in memory.
+const QUERY_SESSION: &str =
+    "SELECT set_config('work_mem', '8MB', false) WHERE pg_size_bytes(current_setting('work_mem')) < 8 << 20";
+/// A commit's statements have only one good plan, and planning them each time would cost as much as a small batch.
+const COMMIT_SESSION: &str = "SET plan_cache_mode = force_generic_plan";
 /// How long a replica keeps pruning a cluster after that cluster's last write through the replica.
 const SERVED_FOR: Duration = Duration::from_secs(600);
 
@@ -27,6 +32,8 @@ pub(crate) struct Store {
     pub commits: Pool,
     /// What the monitor last found.
     pub health: watch::Sender<Health>,
+    /// Notified when this replica has committed, or has opened a cluster.
+    pub news: Arc<Notify>,
     open: Mutex<HashMap<String, Arc<Cluster>>>,
     /// When each cluster's services last wrote through this replica.
     served: Mutex<HashMap<String, Instant>>,
@@ -49,8 +56,9 @@ pub(crate) struct Cluster {
 impl Store {
     pub(crate) fn new(options: PgConnectOptions) -> Self {
         Self {
-            queries: Pool::new(options.clone(), QUERY_CONNECTIONS),
-            commits: Pool::new(options, COMMIT_CONNECTIONS),
+            queries: Pool::new(options.clone(), QUERY_CONNECTIONS, QUERY_SESSION),
+            commits: Pool::new(options, COMMIT_CONNECTIONS, COMMIT_SESSION),
+            news: Arc::default(),
             health: watch::Sender::default(),
             open: Mutex::default(),
             served: Mutex::default(),
@@ -65,9 +73,12 @@ impl Store {
         let head = clusters::head(&self.queries, name).await?;
         let open = || {
             let log = Arc::new(ChangeLog::new(self.queries.clone(), name.to_owned(), head));
-            Arc::new(Cluster { committer: Committer::start(self.commits.clone(), name.to_owned(), log.clone()), log })
+            let committer = Committer::start(self.commits.clone(), name.to_owned(), log.clone(), self.news.clone());
+            Arc::new(Cluster { log, committer })
         };
-        Ok(self.open.lock().entry(name.to_owned()).or_insert_with(open).clone())
+        let cluster = self.open.lock().entry(name.to_owned()).or_insert_with(open).clone();
+        self.news.notify_one();
+        Ok(cluster)
     }
 
     /// A cluster, if this replica has already opened it.

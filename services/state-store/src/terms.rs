@@ -1,101 +1,152 @@
 //! The index of labels and chosen fields: which rows a commit changes, and which terms can answer a query.
+//!
+//! A *term* is the hash of one fact, such as "the label team is infra". The table `store.terms` has a row for each fact
+//! of each record. The row holds the record's place in lists and not its id, which would double the table's size.
+
+use std::collections::BTreeMap;
 
 use muster_api::{
     Time,
     store::{
-        Filter, Listing, Query,
-        filter::{
-            Form,
-            test::{Operator, Target},
-        },
+        Entry, Filter, Listing, Query,
+        filter::{Form, test::Target},
         value::Value,
     },
 };
-use muster_store_rules::Plan;
+use muster_store_rules::Spans;
 use sha2::{Digest, Sha256};
 
 use crate::filter_sql;
 
 /// The fields that are indexed, beside the namespace and every label. One more needs a migration that adds its rows.
-pub const INDEXED_FIELDS: [&str; 5] = ["failure_node", "phase", "pool", "problem", "series"];
+pub const INDEXED_FIELDS: [&str; 8] =
+    ["failure_class", "failure_node", "failure_reason", "node", "phase", "pool", "problem", "series"];
 const NAMESPACE: &str = "namespace";
+/// The labels that Kubernetes gives a Job, with its name or its UID. Where they repeat the record's name or the id of its
+/// subject, they get no row, because the indexes of those columns find the record.
+const NAME_LABELS: [&str; 2] = ["batch.kubernetes.io/job-name", "job-name"];
+const SUBJECT_LABELS: [&str; 2] = ["batch.kubernetes.io/controller-uid", "controller-uid"];
 /// The most alternatives that are looked up one by one.
 const ALTERNATIVES: usize = 16;
 
-/// Whether it is a label or a field, its name, and its value.
-type Fact<'a> = [&'a str; 3];
+/// Something that is true of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fact<'a> {
+    Label(&'a str, &'a str),
+    Field(&'a str, &'a str),
+    /// A series and a phase. Each alone can be common while the two together are rare.
+    SeriesInPhase(&'a str, &'a str),
+}
 
-/// A row of `store.terms`.
+impl Fact<'_> {
+    fn term(self, cluster: &str, kind: &str) -> i64 {
+        let (sort, first, second) = match self {
+            Self::Label(key, value) => ("label", key, value),
+            Self::Field(name, value) => ("field", name, value),
+            Self::SeriesInPhase(series, phase) => ("series", series, phase),
+        };
+        let mut hash = Sha256::new();
+        for text in [cluster, kind, sort, first, second] {
+            hash.update(text);
+            hash.update([0]);
+        }
+        hash.finalize().first_chunk().copied().map_or(0, i64::from_be_bytes)
+    }
+}
+
+/// A row of `store.terms`. Records that share a place and a fact each have a copy.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Row<'a> {
+pub(crate) struct Posting {
     pub term: i64,
     pub create_time: Time,
     pub sequence: i64,
-    pub id: &'a str,
 }
 
-fn term(cluster: &str, kind: &str, fact: Fact<'_>) -> i64 {
-    let mut hash = Sha256::new();
-    for text in [cluster, kind].iter().chain(&fact) {
-        hash.update(text);
-        hash.update([0]);
+/// A record, with the values of its [`INDEXED_FIELDS`].
+struct Indexed<'a> {
+    listing: &'a Listing,
+    subject_id: Option<&'a String>,
+    values: [Option<Value>; INDEXED_FIELDS.len()],
+}
+
+impl<'a> Indexed<'a> {
+    fn of(entry: &'a Entry) -> Option<Self> {
+        let (listing, subject_id) = (entry.listing.as_ref()?, entry.subject.as_ref().map(|subject| &subject.id));
+        Some(Self { listing, subject_id, values: listing.read_fields(INDEXED_FIELDS) })
     }
-    hash.finalize().first_chunk().copied().map_or(0, i64::from_be_bytes)
-}
 
-/// An empty field is as good as none, and too common to be worth a row.
-fn text(value: &Option<Value>) -> Option<&str> {
-    match value {
-        Some(Value::Text(text)) if !text.is_empty() => Some(text),
-        _ => None,
-    }
-}
-
-/// A listing, with the values of its [`INDEXED_FIELDS`].
-struct Indexed<'a>(&'a Listing, [Option<Value>; INDEXED_FIELDS.len()]);
-
-impl Indexed<'_> {
     fn place(&self) -> (Time, i64) {
-        (self.0.create_time.unwrap_or_default(), self.0.sequence)
+        (self.listing.create_time.unwrap_or_default(), self.listing.sequence)
     }
 
+    /// An empty field is as good as none, and too common to be worth a row.
+    fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        let texts = INDEXED_FIELDS.into_iter().zip(&self.values).filter_map(|(name, value)| match value {
+            Some(Value::Text(text)) => Some((name, text.as_str())),
+            _ => None,
+        });
+        texts.chain([(NAMESPACE, self.listing.namespace.as_str())]).filter(|(_, text)| !text.is_empty())
+    }
+
+    /// The facts that have a row, in order.
     fn facts(&self) -> Vec<Fact<'_>> {
-        let Self(listing, values) = self;
-        let namespace = Some(["field", NAMESPACE, &listing.namespace]).filter(|_| !listing.namespace.is_empty());
-        let fields =
-            INDEXED_FIELDS.into_iter().zip(values).filter_map(|(name, value)| Some(["field", name, text(value)?]));
-        let mut facts: Vec<_> = listing.labels.iter().map(|(key, value)| ["label", key, value]).collect();
-        facts.extend(fields.chain(namespace));
+        let repeats_a_column = |key: &str, value: &String| {
+            (NAME_LABELS.contains(&key) && *value == self.listing.name)
+                || (SUBJECT_LABELS.contains(&key) && Some(value) == self.subject_id)
+        };
+        let labels = self.listing.labels.iter().filter(|(key, value)| !repeats_a_column(key, value));
+        let mut facts: Vec<_> = labels.map(|(key, value)| Fact::Label(key, value)).collect();
+        facts.extend(self.fields().map(|(name, value)| Fact::Field(name, value)));
+        let field = |wanted| self.fields().find(|(name, _)| *name == wanted).map(|(_, value)| value);
+        facts.extend(field("series").zip(field("phase")).map(|(series, phase)| Fact::SeriesInPhase(series, phase)));
         facts.sort_unstable();
         facts
     }
 }
 
-/// The rows that a plan removes, and those that it adds. Each are in the order of the index.
-pub(crate) fn changes<'a>(cluster: &str, plan: &'a Plan) -> [Vec<Row<'a>>; 2] {
-    let mut changes = [Vec::new(), Vec::new()];
-    for (key, span) in plan.spans() {
-        let span = span
-            .map(|entry| entry?.listing.as_ref().map(|listing| Indexed(listing, listing.read_fields(INDEXED_FIELDS))));
+/// How many copies of each row a batch adds. A negative number removes that many.
+pub(crate) fn changes(cluster: &str, spans: &Spans<'_>) -> BTreeMap<Posting, i32> {
+    let mut changes = BTreeMap::new();
+    for (key, span) in spans {
+        let span = span.map(|entry| Indexed::of(entry?));
         let [before, after] = span.each_ref().map(|it| it.as_ref().map(|it| (it.place(), it.facts())));
-        for (rows, (own, other)) in changes.iter_mut().zip([(&before, &after), (&after, &before)]) {
+        for (own, other, change) in [(&before, &after, -1), (&after, &before, 1)] {
             let Some((place @ (create_time, sequence), facts)) = own else { continue };
             let shared = other.as_ref().filter(|other| other.0 == *place).map_or(&[][..], |other| &other.1);
-            let (create_time, sequence) = (*create_time, *sequence);
-            let row =
-                |fact: &Fact<'_>| Row { term: term(cluster, &key.kind, *fact), create_time, sequence, id: &key.id };
-            rows.extend(facts.iter().filter(|fact| shared.binary_search(fact).is_err()).map(row));
+            for fact in facts.iter().filter(|fact| shared.binary_search(fact).is_err()) {
+                let term = fact.term(cluster, &key.kind);
+                *changes.entry(Posting { term, create_time: *create_time, sequence: *sequence }).or_default() += change;
+            }
         }
     }
-    changes.iter_mut().for_each(|rows| rows.sort_unstable());
     changes
 }
 
-/// The ways to find a query's records by term. Every record that matches has one of the terms of each way.
-pub(crate) fn ways(cluster: &str, query: &Query) -> Vec<Vec<i64>> {
+/// One way to find a query's records. Every record that matches has one of the terms, names or subjects.
+#[derive(Default)]
+pub(crate) struct Way<'a> {
+    pub terms: Vec<i64>,
+    pub names: Vec<&'a str>,
+    pub subject_ids: Vec<&'a str>,
+}
+
+/// The ways that a query's filter allows.
+pub(crate) fn ways<'a>(cluster: &str, query: &'a Query) -> Vec<Way<'a>> {
     let has_better_index = |filter: &Filter| names_one(filter) || filter_sql::ended_after(query).is_some();
-    let ways = query.filter.as_ref().filter(|filter| !has_better_index(filter)).map(implied).unwrap_or_default();
-    ways.into_iter().map(|way| way.into_iter().map(|fact| term(cluster, &query.kind, fact)).collect()).collect()
+    let implied = query.filter.as_ref().filter(|filter| !has_better_index(filter)).map(implied).unwrap_or_default();
+    let to_way = |facts: Vec<Fact<'a>>| {
+        let mut way = Way::default();
+        for fact in facts {
+            way.terms.push(fact.term(cluster, &query.kind));
+            match fact {
+                Fact::Label(key, name) if NAME_LABELS.contains(&key) => way.names.push(name),
+                Fact::Label(key, id) if SUBJECT_LABELS.contains(&key) => way.subject_ids.push(id),
+                _ => {}
+            }
+        }
+        way
+    };
+    with_series_in_phase(implied).into_iter().map(to_way).collect()
 }
 
 /// Whether a filter gives a uid or a name. Those have better indexes.
@@ -103,53 +154,86 @@ fn names_one(filter: &Filter) -> bool {
     ["uid", "name"].into_iter().any(|field| filter_sql::required_text(filter, field).is_some())
 }
 
+/// Lists of facts. Every record that matches has a fact of each list.
 fn implied(filter: &Filter) -> Vec<Vec<Fact<'_>>> {
     match &filter.form {
         Some(Form::All(group)) => group.filters.iter().flat_map(implied).take(ALTERNATIVES).collect(),
         Some(Form::Any(group)) => {
             let each: Option<Vec<_>> = group.filters.iter().map(|filter| implied(filter).pop()).collect();
-            each.map(|each| each.concat()).into_iter().filter(|way| way.len() <= ALTERNATIVES).collect()
+            each.map(|each| each.concat()).into_iter().filter(|facts| facts.len() <= ALTERNATIVES).collect()
         }
-        Some(Form::Test(test)) if test.operator() == Operator::Equal => {
-            let fact = test.target.as_ref().zip(test.value.as_ref().and_then(|it| text(&it.value))).and_then(
-                |(target, value)| match target {
-                    Target::Label(key) => Some(["label", key, value]),
-                    Target::Field(name) => {
-                        (name == NAMESPACE || INDEXED_FIELDS.contains(&name.as_str())).then_some(["field", name, value])
-                    }
-                },
-            );
-            fact.into_iter().map(|fact| vec![fact]).collect()
-        }
-        _ => Vec::new(),
+        _ => match filter_sql::text_equality(filter) {
+            Some((_, "")) | None => Vec::new(),
+            Some((Target::Label(key), value)) => vec![vec![Fact::Label(key, value)]],
+            Some((Target::Field(name), value)) if name == NAMESPACE || INDEXED_FIELDS.contains(&name.as_str()) => {
+                vec![vec![Fact::Field(name, value)]]
+            }
+            Some(_) => Vec::new(),
+        },
     }
+}
+
+/// Replaces a list of series and a list of phases by the list of their pairs.
+fn with_series_in_phase(mut lists: Vec<Vec<Fact<'_>>>) -> Vec<Vec<Fact<'_>>> {
+    fn values_of<'a>(field: &str, facts: &[Fact<'a>]) -> Option<Vec<&'a str>> {
+        let value = |fact: &Fact<'a>| match *fact {
+            Fact::Field(name, value) if name == field => Some(value),
+            _ => None,
+        };
+        facts.iter().map(value).collect()
+    }
+    let first_of = |field| lists.iter().find_map(|facts| values_of(field, facts));
+    let Some((series, phases)) = first_of("series").zip(first_of("phase")) else { return lists };
+    if series.len() * phases.len() <= ALTERNATIVES {
+        lists.retain(|facts| values_of("series", facts).or(values_of("phase", facts)).is_none());
+        let pairs = series.iter().flat_map(|series| phases.iter().map(|phase| Fact::SeriesInPhase(series, phase)));
+        lists.push(pairs.collect());
+    }
+    lists
 }
 
 #[cfg(test)]
 mod tests {
+    use muster_api::store::Key;
     use muster_filter::FieldType;
 
     use super::*;
 
     #[test]
     fn a_term_is_what_the_migration_says_so_that_sql_can_compute_it() {
-        assert_eq!(term("default", "build", ["label", "team", "infra"]), -2_903_932_910_090_266_500);
+        assert_eq!(Fact::Label("team", "infra").term("default", "build"), -2_903_932_910_090_266_500);
     }
 
     #[test]
     fn a_filter_implies_the_terms_that_every_match_must_have() {
-        let fields = ["name", "namespace", "phase", "reason"].map(|name| (name, FieldType::Text));
+        let fields = ["name", "namespace", "phase", "reason", "series"].map(|name| (name, FieldType::Text));
+        let show = |fact: &Fact<'_>| match fact {
+            Fact::Label(_, value) | Fact::Field(_, value) => (*value).to_owned(),
+            Fact::SeriesInPhase(series, phase) => format!("{series}+{phase}"),
+        };
         for (text, expected) in [
             ("phase = A AND labels.team = b", "A; b"),
             ("(phase = A OR phase = B) AND reason = C", "A B"),
+            ("(phase = A OR phase = B) AND series = s AND namespace = n", "n; s+A s+B"),
+            ("phase = A OR series = s", "A s"),
             ("phase = A OR reason = C", ""),
             ("phase != A AND labels.team = 'b*' AND namespace = ''", ""),
             ("namespace = n AND name = x", ""),
         ] {
             let filter = muster_filter::parse(text, &fields).unwrap();
-            let ways = if names_one(&filter) { Vec::new() } else { implied(&filter) };
-            let ways = ways.iter().map(|way| way.iter().map(|fact| fact[2]).collect::<Vec<_>>().join(" "));
+            let ways = if names_one(&filter) { Vec::new() } else { with_series_in_phase(implied(&filter)) };
+            let ways = ways.iter().map(|way| way.iter().map(show).collect::<Vec<_>>().join(" "));
             assert_eq!(ways.collect::<Vec<_>>().join("; "), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn a_jobs_own_labels_get_a_row_only_where_they_differ_from_the_records_columns() {
+        let labels = [("job-name", "a"), ("batch.kubernetes.io/job-name", "b"), ("controller-uid", "1"), ("app", "a")];
+        let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        let listing = Some(Listing { name: "a".into(), labels, ..Listing::default() });
+        let entry = Entry { listing, subject: Some(Key::new("Job", "1")), ..Entry::default() };
+        let expected = [Fact::Label("app", "a"), Fact::Label("batch.kubernetes.io/job-name", "b")];
+        assert_eq!(Indexed::of(&entry).unwrap().facts(), expected);
     }
 }

@@ -104,7 +104,10 @@ impl Search<'_> {
             let (mut transition, mut end_time) = (read::transition(row)?, rows::time(row, "next_time")?);
             if end_time.is_none() {
                 // Details can follow a transition, such as the cause of a failure. The record's message has them.
-                transition.message = row.try_get::<Option<String>, _>("latest_message")?.unwrap_or(transition.message);
+                let latest: String = row.try_get("latest_message")?;
+                if !latest.is_empty() {
+                    transition.message = latest;
+                }
                 end_time = rows::time(row, "moment")?.filter(|_| row.try_get("has_ended").unwrap_or(false));
             }
             Ok(TimelineEntry {
@@ -162,7 +165,8 @@ impl Search<'_> {
         sql.push(format_args!(
             " ORDER BY moment DESC, revision DESC FETCH FIRST {wanted} ROWS WITH TIES) hit
              ORDER BY moment DESC, revision DESC, id DESC, ordinal DESC LIMIT {wanted}) found, LATERAL (
-                 SELECT name, ended_at IS NOT NULL AS has_ended, fields ->> 'message' AS latest_message FROM store.entries
+                 SELECT name, ended_at IS NOT NULL AS has_ended, store.text(fields, 'message') AS latest_message
+                 FROM store.entries
                  WHERE (id, kind, cluster) = (found.id, found.kind, found.cluster) OFFSET 0) record"
         ));
     }

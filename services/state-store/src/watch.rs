@@ -23,6 +23,9 @@ use crate::{
 
 /// An idle watch is sent its position this often. That keeps its resume token valid, and shows that the store is alive.
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(5);
+/// A reconciler is sent a new position this soon, even if nothing in its scope has changed. After a conflict it waits for
+/// the head of the change log. Sending every position at once would be a message to each reconciler for every commit.
+const POSITION_DELAY: Duration = Duration::from_millis(25);
 
 /// The size of a snapshot's page for an API client. It is small, because a stalled client keeps a few pages in memory.
 const CLIENT_PAGE: usize = 100;
@@ -80,13 +83,12 @@ impl Watch {
             let mut bookmark_at = Instant::now() + BOOKMARK_INTERVAL;
             loop {
                 let synced = position.revision >= synced_at;
-                // A reconciler gets every new position, because it waits for the revisions of its own commits even if
-                // they are out of scope.
-                let is_reconciler = matches!(self.scope, Scope::WorkingSet(_));
-                if is_reconciler || !changes.is_empty() || (synced && !has_sent_synced) || Instant::now() >= bookmark_at {
+                if !changes.is_empty() || (synced && !has_sent_synced) || Instant::now() >= bookmark_at {
                     yield WatchResponse { changes: std::mem::take(&mut changes), position: Some(position), synced };
                     has_sent_synced = synced;
                     bookmark_at = Instant::now() + BOOKMARK_INTERVAL;
+                } else if matches!(self.scope, Scope::WorkingSet(_)) {
+                    bookmark_at = bookmark_at.min(Instant::now() + POSITION_DELAY);
                 }
                 if timeout_at(bookmark_at, self.log.wait_beyond(position)).await.is_ok() {
                     // Stop exactly where the watch becomes synced, since that is the first position that a client can

@@ -24,7 +24,7 @@ use muster_model::{
 };
 
 use crate::{
-    api::{Api, BeatBatcher, PoolQueues},
+    api::{Api, Heartbeats, PoolQueues},
     domain::WorkerDomain,
 };
 
@@ -71,10 +71,10 @@ pub fn assemble(settings: &Settings, managed_scope: ManagedScope) -> (Service, i
         .report_selectors(Selection { worker_selector: settings.worker_selector.to_string(), ..Selection::default() });
     metrics::add_to(&mut service);
     let workers = service.reader().records::<Workers>();
-    let beats = BeatBatcher::start(workers.store().clone());
+    let heartbeats = Heartbeats::new(workers.store().clone(), managed_scope.clone());
     let api = Api {
         reader: service.reader().clone(),
-        beats,
+        heartbeats,
         queues: PoolQueues::default(),
         workers,
         pools: service.reader().records(),

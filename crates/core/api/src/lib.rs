@@ -14,6 +14,7 @@ mod record;
 pub mod request;
 mod time;
 
+pub use fields::{SHORT_KEYS, field_key};
 pub use generated::{store::v1 as store, v1};
 pub use record::{holds, true_condition};
 pub use time::Time;

@@ -32,13 +32,16 @@ fn evaluate(filter: &Filter, look_up: &dyn Fn(&Target) -> Option<Value>) -> bool
         Some(Form::All(group)) => group.filters.iter().all(|filter| evaluate(filter, look_up)),
         Some(Form::Any(group)) => group.filters.iter().any(|filter| evaluate(filter, look_up)),
         Some(Form::None(group)) => !group.filters.iter().any(|filter| evaluate(filter, look_up)),
-        Some(Form::Test(test)) => test.target.as_ref().and_then(look_up).is_some_and(|actual| holds(test, &actual)),
+        Some(Form::Test(test)) => holds(test, test.target.as_ref().and_then(look_up).as_ref()),
     }
 }
 
-/// Whether a test holds for a value that is set.
-pub fn holds(test: &Test, actual: &Value) -> bool {
-    match (test.operator(), actual, test.value.as_ref().and_then(|value| value.value.as_ref())) {
+/// Whether a test holds for a value. An unset field counts as empty text or as false, but an unset label does not.
+pub fn holds(test: &Test, actual: Option<&Value>) -> bool {
+    let operand = test.value.as_ref().and_then(|value| value.value.as_ref());
+    let blank = operand.filter(|operand| operand.is_blank() && matches!(test.target, Some(Target::Field(_))));
+    let Some(actual) = actual.or(blank) else { return false };
+    match (test.operator(), actual, operand) {
         (Operator::Present, ..) => true,
         (Operator::Equal, _, Some(wanted)) => actual == wanted,
         (Operator::Less, Value::Number(actual), Some(Value::Number(bound))) => actual < bound,

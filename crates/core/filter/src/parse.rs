@@ -127,6 +127,7 @@ impl Parser<'_> {
         if symbol == ":" {
             return match (self.next(), &target, kind) {
                 (Token::Symbol("*"), Target::Field(_), FieldType::Text) => Ok(Filter::equal(name, "").negated()),
+                (Token::Symbol("*"), _, FieldType::Flag) => Ok(Filter::default()),
                 (Token::Symbol("*"), ..) => Ok(Filter::test(target, Operator::Present, None)),
                 _ => self.fail(format!("use {name} = value to compare, or {name}:* to ask whether it is set")),
             };

@@ -390,7 +390,8 @@ fn to_entry<K: Kind>(record: &K::Record, sequence: i64) -> Entry {
         labels: header.labels.clone(),
         fields: String::new(),
     };
-    listing.add_fields(shared.into_iter().chain(own).filter_map(|(name, value)| Some((name, value?))));
+    let set = shared.into_iter().chain(own).filter_map(|(name, value)| Some((name, value?)));
+    listing.add_fields(set.filter(|(_, value)| value.value.as_ref().is_some_and(|value| !value.is_blank())));
     Entry {
         key: Some(Key::new(K::NAME, header.uid)),
         body: [record.encode_to_vec(), trailer.encode_to_vec()].concat().into(),

@@ -11,7 +11,7 @@ pub mod valid;
 
 pub use change_log::LoggedTransaction;
 pub use check::check_transactions;
-pub use plan::{CheckedTransaction, HistoryRow, LogRow, Plan, StoredState, TransactionResult, plan};
+pub use plan::{CheckedTransaction, HistoryRow, LogRow, Plan, Spans, StoredState, TransactionResult, plan};
 
 /// Why effects are paused after `muster store restored`.
 pub const OPERATOR_SAID_RESTORED: &str = "an operator ran `muster store restored`";

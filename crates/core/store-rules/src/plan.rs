@@ -1,6 +1,9 @@
 //! Deciding which transactions of a batch are applied, given what the database holds.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
 use muster_api::{
     Time,
@@ -31,7 +34,7 @@ pub struct CheckedTransaction {
 /// What became of one transaction. An error fails the whole request that the transaction came in.
 pub type TransactionResult = Result<Outcome, Status>;
 
-/// The part of the database that a batch depends on, read under the cluster's lock.
+/// The part of the database that a batch depends on, as it was at one moment.
 #[derive(Default)]
 pub struct StoredState {
     /// The end of the change log.
@@ -51,12 +54,32 @@ pub struct StoredState {
     pub entries: HashMap<Key, Entry>,
 }
 
+impl StoredState {
+    /// Makes this the state after `plan`, whether it was read before or after that plan was written. Of the entries that
+    /// the plan writes, it takes those that `is_wanted`.
+    pub fn apply(&mut self, plan: &Plan, is_wanted: impl Fn(&Key) -> bool) {
+        self.head = plan.head;
+        for LogRow { id, logged } in &plan.log {
+            self.applied.insert(*id, (logged.revision, plan.time));
+            for Item { before, after } in &logged.record.items {
+                match (after, before) {
+                    (Some(entry), _) if is_wanted(entry.key()) => {
+                        self.entries.insert(entry.key().clone(), Entry { body: Default::default(), ..entry.clone() })
+                    }
+                    (None, Some(deleted)) => self.entries.remove(deleted.key()),
+                    _ => None,
+                };
+            }
+        }
+    }
+}
+
 /// A transaction to add to the change log.
 pub struct LogRow {
     /// The transaction's id, by which a retry is recognized.
     pub id: Uuid,
     /// Its revision and writes.
-    pub logged: LoggedTransaction,
+    pub logged: Arc<LoggedTransaction>,
 }
 
 /// Something to add to a record's history.
@@ -78,10 +101,14 @@ pub struct HistoryRow<T> {
 pub struct Plan {
     /// The end of the change log after the batch.
     pub head: Position,
+    /// The time of its commits.
+    pub time: Time,
     /// One result for each transaction of the batch, in order.
     pub results: Vec<TransactionResult>,
     /// The entries to delete, with their history.
     pub deletes: BTreeSet<Key>,
+    /// The entries that do not exist once the deletes are applied, and that the batch sets at some point.
+    pub created: HashSet<Key>,
     /// The transitions to add.
     pub history: Vec<HistoryRow<Transition>>,
     /// The Events to add, each with its number among those of its write.
@@ -90,10 +117,12 @@ pub struct Plan {
     pub log: Vec<LogRow>,
 }
 
+/// Entries as `[before, after]`. `before` has no body, and may be `None` for an existing entry that is not a record.
+pub type Spans<'a> = BTreeMap<&'a Key, [Option<&'a Entry>; 2]>;
+
 impl Plan {
-    /// Each entry that the batch writes, as `[before, after]`. `before` has no body, and may be `None` for an existing
-    /// entry that is not a record.
-    pub fn spans(&self) -> BTreeMap<&Key, [Option<&Entry>; 2]> {
+    /// Each entry that the batch writes.
+    pub fn spans(&self) -> Spans<'_> {
         let mut spans = BTreeMap::new();
         for Item { before, after } in self.log.iter().flat_map(|row| &row.logged.record.items) {
             if let Some(entry) = after.as_ref().or(before.as_ref()) {
@@ -118,7 +147,7 @@ impl Plan {
 
 /// Plans a batch. Each transaction sees the writes of those before it.
 pub fn plan(mut state: StoredState, batch: &[CheckedTransaction]) -> Plan {
-    let mut plan = Plan { head: state.head, ..Plan::default() };
+    let mut plan = Plan { head: state.head, time: state.now, ..Plan::default() };
     let mut claims = state.entries.values().filter_map(claim_of).collect();
     for checked in batch {
         let result = plan_transaction(&mut state, &mut claims, &mut plan, checked);
@@ -160,7 +189,7 @@ fn plan_transaction(
         revision: plan.head.revision,
         record: LogRecord { items, traceparent: traceparent.clone() },
     };
-    plan.log.push(LogRow { id, logged });
+    plan.log.push(LogRow { id, logged: Arc::new(logged) });
     state.applied.insert(id, (plan.head.revision, state.now));
     Ok(done((plan.head.revision, state.now)))
 }
@@ -228,6 +257,9 @@ fn add_write(state: &mut StoredState, plan: &mut Plan, write: &Write, traceparen
         return Some(Item { after: None, before: Some(before?) });
     }
 
+    if before.is_none() {
+        plan.created.insert(key.clone());
+    }
     entry.revision = plan.head.revision;
     entry.update_time = Some(state.now);
     let before = before.filter(|before| before.listing.is_some());
@@ -310,6 +342,17 @@ mod tests {
         let seen = [before, after]
             .map(|entry| entry.unwrap().listing.map(|listing| (listing.name, listing.sequence)).unwrap());
         assert_eq!(seen, [("first".to_owned(), 5), ("second".to_owned(), 5)]);
+    }
+
+    #[test]
+    fn a_batch_that_is_planned_before_the_last_one_is_written_sees_that_ones_writes_and_ids() {
+        let (first, _) = run(&[checked(1, 0, put("first"))]);
+        let mut state = StoredState { head: Position { incarnation: 7, revision: 10 }, ..StoredState::default() };
+        state.apply(&first, |_| true);
+        let second =
+            plan(state, &[checked(2, 0, put("loser")), checked(1, 0, put("again")), checked(3, 11, put("next"))]);
+        assert_eq!(second.results.iter().map(|it| it.as_ref().unwrap().revision).collect::<Vec<_>>(), [0, 11, 12]);
+        assert!(second.created.is_empty());
     }
 
     #[test]

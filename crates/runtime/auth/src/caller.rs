@@ -7,6 +7,7 @@ use tonic::Status;
 
 use crate::{
     identity::{Identity, Pod},
+    limits::RateLimiter,
     review::Reviewer,
     right::Right,
 };
@@ -19,12 +20,19 @@ pub struct Caller {
     pub(crate) address: String,
     /// The namespace for which the call was authorized. Empty for all.
     pub(crate) namespace: String,
+    /// The limit on the rate of calls, if there is one, and the caller's name in it.
+    pub(crate) rate: Option<(Arc<RateLimiter>, String)>,
 }
 
 impl Caller {
     /// A caller at an address who is not authenticated, and may do anything.
     pub fn anonymous(address: String) -> Self {
-        Self { known: None, address, namespace: String::new() }
+        Self { known: None, address, namespace: String::new(), rate: None }
+    }
+
+    /// Counts a further message of a stream as one more call, and fails if the caller is over its rate.
+    pub fn count_message(&self) -> Result<(), Status> {
+        self.rate.iter().try_for_each(|(rates, name)| rates.count(name))
     }
 
     /// The caller that the gate attached to `request`.

@@ -20,7 +20,7 @@ use crate::{
     identity::Identity,
     limits::{Permit, Quota, RateLimiter},
     methods::{self, Method, RecordAddress},
-    request::{put_message, read_message, take_token},
+    request::{put_back, put_message, read_message, take_token},
     review::Reviewer,
     right::Right,
     settings::{Auth, Settings},
@@ -53,7 +53,7 @@ pub struct Gate {
     /// The user name of the gateway, which may say whose call it forwards.
     gateway: Option<String>,
     methods: HashMap<String, Method>,
-    rates: Option<RateLimiter>,
+    rates: Option<Arc<RateLimiter>>,
     calls: Quota,
     /// Health checks and reflection need no right. They have a separate quota, so that they cannot starve other calls.
     unprivileged_calls: Quota,
@@ -95,7 +95,7 @@ impl Gate {
             }
         };
         let default_rate = if reviewer.is_some() { DEFAULT_RATE } else { 0 };
-        let rates = NonZeroU32::new(settings.rate_limit.unwrap_or(default_rate)).map(RateLimiter::new);
+        let rates = NonZeroU32::new(settings.rate_limit.unwrap_or(default_rate)).map(RateLimiter::new).map(Arc::new);
         // Each stalled watch holds memory in the store, so one caller may use only a small part of the limit.
         let per_caller = max_open_calls.div_ceil(5).min((max_open_calls / 50).max(200));
         let calls = Quota::new(if reviewer.is_some() { per_caller } else { u32::MAX }, u32::MAX, OPEN_CALLS_ADVICE);
@@ -146,8 +146,9 @@ impl Gate {
         let Some(reviewer) = self.reviewer.as_ref().filter(|_| !path.starts_with("/grpc.health.v1.Health/")) else {
             // The prefix keeps these calls from using up the rate at which the address may present new tokens.
             let quota = if self.reviewer.is_some() { &self.unprivileged_calls } else { &self.calls };
-            let admission =
-                Admission { grant: None, _permit: Some(self.count(quota, format!("from {}", caller.address))?) };
+            let name = format!("from {}", caller.address);
+            let admission = Admission { grant: None, _permit: Some(self.count(quota, name.clone())?) };
+            caller.rate = self.rates.clone().map(|rates| (rates, name));
             request.extensions_mut().insert(caller);
             return Ok((request, admission));
         };
@@ -175,9 +176,14 @@ impl Gate {
                     Some(method) => {
                         let permit = self.count(&self.calls, name.clone())?;
                         let reserve = |bytes| self.buffered_bytes.take(name.clone(), bytes);
-                        let message = read_message(request.body_mut(), reserve).await?;
+                        let (message, beyond) = read_message(request.body_mut(), reserve).await?;
                         let message = narrow_get(method, message, &caller, cluster, find_namespace).await?;
-                        put_message(request.body_mut(), &message);
+                        if method.is_client_streaming {
+                            put_back(request.body_mut(), &message, beyond);
+                        } else {
+                            put_message(request.body_mut(), &message);
+                        }
+                        caller.rate = self.rates.clone().map(|rates| (rates, name));
                         (method.rights(&message, cluster, identity.pod.as_ref())?, permit)
                     }
                     None if path.starts_with("/grpc.reflection.") => {

@@ -26,6 +26,8 @@ pub(crate) struct Method {
     verb: String,
     resource: String,
     request: MessageDescriptor,
+    /// True if a call has many requests. Rights are checked against the first.
+    pub is_client_streaming: bool,
 }
 
 /// The methods of the public API, by path.
@@ -37,7 +39,7 @@ pub(crate) fn all() -> anyhow::Result<HashMap<String, Method>> {
             let (verb, resource) = verb_and_resource(method.name());
             methods.insert(
                 format!("/{}/{}", service.full_name(), method.name()),
-                Method { verb, resource, request: method.input() },
+                Method { verb, resource, request: method.input(), is_client_streaming: method.is_client_streaming() },
             );
         }
     }
@@ -51,6 +53,7 @@ fn verb_and_resource(method: &str) -> (String, String) {
     let (verb, noun) = (verb.to_lowercase(), noun.trim_end_matches("Log").to_lowercase());
     let resource = match verb.as_str() {
         "list" | "watch" | "summarize" => noun,
+        "heartbeat" => "workers".to_owned(),
         _ if noun.ends_with('s') => format!("{noun}es"),
         _ => noun.strip_suffix('y').map_or_else(|| format!("{noun}s"), |stem| format!("{stem}ies")),
     };
@@ -66,7 +69,7 @@ impl Method {
     /// The rights that a request needs, its own first. `cluster` is the name of this one.
     pub(crate) fn rights(&self, request: &[u8], cluster: &str, pod: Option<&Pod>) -> Result<Vec<Right>, Status> {
         let mut request = self.decode(request)?;
-        // Create and Update name their record inside it, in their first field.
+        // Create, Update and a stream of heartbeats wrap the message that names the namespace, in their first field.
         if self.request.get_field_by_name("cluster").is_none()
             && let Some(record) = request.get_field_by_number(1).and_then(|field| field.as_message().cloned())
         {
@@ -155,6 +158,12 @@ mod tests {
         );
         assert_eq!(rights("/muster.v1.WorkerRegistry/StopWorker", &[]), ["stop workers.muster.dev across the cluster"]);
         assert_eq!(rights("/muster.v1.WorkerRegistry/HeartbeatWorker", &[]), ["heartbeat workers.muster.dev in own"]);
+        let heartbeat = Some(HeartbeatWorkerRequest { namespace: "ci".into(), ..Default::default() });
+        let first = HeartbeatWorkersRequest { heartbeat }.encode_to_vec();
+        assert_eq!(
+            rights("/muster.v1.WorkerRegistry/HeartbeatWorkers", &first),
+            ["heartbeat workers.muster.dev in ci"]
+        );
     }
 
     #[test]

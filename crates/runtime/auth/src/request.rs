@@ -1,7 +1,7 @@
 //! Reading what the gate needs from a request: its bearer token and its gRPC message.
 
 use bytes::{Bytes, BytesMut};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
@@ -28,11 +28,11 @@ pub(crate) fn take_token(headers: &mut HeaderMap, name: &str) -> Result<String, 
     })
 }
 
-/// Reads a request's first message. `reserve` is called with the size of a large message before it is buffered.
+/// Reads a request's first message, and returns it with the bytes that were read beyond it. `reserve` is called with the size of a large message before it is buffered.
 pub(crate) async fn read_message(
     body: &mut Body,
     reserve: impl Fn(u32) -> Result<Permit, Status>,
-) -> Result<Bytes, Status> {
+) -> Result<(Bytes, Bytes), Status> {
     let mut reservation = None;
     let mut bytes = BytesMut::new();
     let malformed = |message| Fault::MalformedRequest.status(message);
@@ -59,17 +59,27 @@ pub(crate) async fn read_message(
         let frame = body.frame().await.ok_or_else(|| malformed("the request ends before its message does"))??;
         bytes.extend_from_slice(frame.data_ref().map_or(&[][..], |data| data));
     };
-    Ok(bytes.freeze().slice(HEADER_BYTES..HEADER_BYTES + length))
+    let beyond = bytes.split_off(HEADER_BYTES + length);
+    Ok((bytes.freeze().slice(HEADER_BYTES..), beyond.freeze()))
 }
 
 /// Makes a body hold only `message`. The handler therefore sees exactly what was authorized.
 pub(crate) fn put_message(body: &mut Body, message: &[u8]) {
-    let length = u32::try_from(message.len()).unwrap_or(u32::MAX);
-    let framed = Bytes::from([&[0][..], &length.to_be_bytes(), message].concat());
     // The new body ends only when the original does. Ending early would reset a stream that the client has not closed
     // yet.
     let rest = std::mem::take(body).into_data_stream().filter_map(|data| std::future::ready(data.err().map(Err)));
-    *body = Body::new(StreamBody::new(stream::iter([Ok(Frame::data(framed))]).chain(rest)));
+    *body = Body::new(StreamBody::new(stream::iter([Ok(Frame::data(framed(message)))]).chain(rest)));
+}
+
+/// Undoes [`read_message`], for a call that has further messages.
+pub(crate) fn put_back(body: &mut Body, message: &[u8], beyond: Bytes) {
+    let read = stream::iter([framed(message), beyond]).map(Ok);
+    *body = Body::new(StreamBody::new(read.chain(std::mem::take(body).into_data_stream()).map_ok(Frame::data)));
+}
+
+fn framed(message: &[u8]) -> Bytes {
+    let length = u32::try_from(message.len()).unwrap_or(u32::MAX);
+    [&[0][..], &length.to_be_bytes(), message].concat().into()
 }
 
 #[cfg(test)]

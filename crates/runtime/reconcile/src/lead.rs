@@ -16,7 +16,8 @@ use muster_api::{
     error::Fault,
     limits::{BATCH_ITEMS, TRANSACTION_BYTES},
     store::{
-        EffectMark, Feed, Key, Progress, ReconcilerReport, Transaction, WatchResponse, Write, commit_response::Outcome,
+        CommitResponse, EffectMark, Feed, Key, Progress, ReconcilerReport, Transaction, WatchResponse, Write,
+        commit_response::Outcome,
     },
 };
 use muster_model::{Domain, EffectError};
@@ -31,6 +32,7 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep_until},
 };
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 use tracing::{Instrument, Span};
 
@@ -41,8 +43,10 @@ use crate::{
     spans,
 };
 
-/// The most keys that are decided before the watch is read again.
+/// The most keys whose decisions go to the store in one call.
 const KEYS_PER_BATCH: usize = 250;
+/// The most batches that are decided before the watch is read again. The store writes one while the next is decided.
+const BATCHES_IN_FLIGHT: usize = 4;
 /// The least time between two fetches of heartbeats. Fetches also overlap by this much, because a heartbeat becomes
 /// visible a moment after its timestamp.
 const BEAT_FETCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -84,6 +88,13 @@ pub async fn lead<D: Domain>(
     };
     let Err(status) = leader.run().await;
     status
+}
+
+/// Decisions whose transactions are on their way to the store.
+struct SentBatch<D: Domain> {
+    proposals: Vec<(Proposal<D>, Span)>,
+    mark: Option<EffectMark>,
+    response: AbortOnDropHandle<Result<CommitResponse, Status>>,
 }
 
 struct Leader<D: Domain> {
@@ -171,11 +182,31 @@ impl<D: Domain> Leader<D> {
         (proposals, transactions)
     }
 
-    /// Decides some keys, commits their transactions in one call, and starts their effects.
+    /// Decides some keys, commits their transactions, and starts their effects.
+    ///
+    /// No change is taken in between the batches. So no key is woken, and decided again, while its commit is unanswered.
     async fn decide_and_commit(&mut self) -> Result<(), Status> {
+        let mut sent = Vec::new();
+        while let Some(batch) = self.send_batch() {
+            // The next mark could not be made before this one is stored.
+            let has_mark = batch.mark.is_some();
+            sent.push(batch);
+            if has_mark || sent.len() == BATCHES_IN_FLIGHT || !self.engine.has_work() {
+                break;
+            }
+            tokio::task::yield_now().await;
+        }
+        for batch in sent {
+            self.conclude(batch).await?;
+        }
+        Ok(())
+    }
+
+    /// `None` if the keys that it decided have nothing to commit.
+    fn send_batch(&mut self) -> Option<SentBatch<D>> {
         let (proposals, mut transactions) = self.decide();
         if transactions.is_empty() {
-            return Ok(());
+            return None;
         }
 
         // The mark goes last, so a database that has it also has the decisions.
@@ -187,13 +218,20 @@ impl<D: Domain> Leader<D> {
             transactions.push(stored.transaction(next));
             mark = Some(next);
         }
-        let span = spans::commit(proposals.iter().map(|(_, span)| span));
-        let response = self.term.commit(transactions).instrument(span).await?;
+        let (term, span) = (self.term.clone(), spans::commit(proposals.iter().map(|(_, span)| span)));
+        let commit = async move { term.commit(transactions).await };
+        Some(SentBatch { proposals, mark, response: AbortOnDropHandle::new(tokio::spawn(commit.instrument(span))) })
+    }
+
+    async fn conclude(&mut self, SentBatch { proposals, mark, response }: SentBatch<D>) -> Result<(), Status> {
+        let response = response.await.map_err(|error| Fault::Internal.status(error.to_string()))??;
         if let (Some(mark), State::Granted { stored, .. }) = (mark, &mut self.permission.state) {
             stored.conclude(mark, response.outcomes.last())?;
         }
         // The next decisions must see these writes, and whatever they conflicted with.
-        while self.engine.revision() < response.head.map(|head| head.revision) {
+        let head = response.head.unwrap_or_default().revision;
+        let to_see = |outcome: &Outcome| if outcome.revision == 0 { head } else { outcome.revision };
+        while self.engine.revision() < response.outcomes.iter().take(proposals.len()).map(to_see).max() {
             let next = self.changes.next().await;
             self.ingest(next)?;
         }

@@ -88,5 +88,5 @@ fn is_traced(method: &str, has_parent: bool) -> bool {
     if method == OTHER || method.ends_with("Lease") {
         return false;
     }
-    has_parent || !(method.starts_with("muster.store.") || method.ends_with("/HeartbeatWorker"))
+    has_parent || !(method.starts_with("muster.store.") || method.contains("/HeartbeatWorker"))
 }

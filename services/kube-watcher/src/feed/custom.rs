@@ -24,7 +24,7 @@ impl FeedReader {
     /// one round, and returns false.
     pub(super) async fn choose_version(&mut self, is_trusted: bool) -> Result<bool, Error> {
         let Api::Custom { versions: known, .. } = self.objects.source().api else { return Ok(true) };
-        let (was_served, round) = (!self.feed.version.is_empty(), self.context.settings.watch_round);
+        let (was_served, round) = (!self.feed.version.is_empty(), self.context.settings.watch_round());
         if was_served && is_trusted && Instant::now() < self.discover_at {
             return Ok(true);
         }

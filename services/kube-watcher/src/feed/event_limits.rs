@@ -56,7 +56,7 @@ impl FeedReader {
 
     /// Renews the allowance of writes, and spends it on what has been waiting.
     pub(super) async fn begin_round_of_events(&mut self) {
-        self.events.writes_left = WRITES_PER_SECOND * self.context.settings.watch_round.as_secs();
+        self.events.writes_left = WRITES_PER_SECOND * self.context.settings.watch_round().as_secs();
         let now = Instant::now();
         let due_repeats = self.events.repeats.iter().filter(|(_, due)| **due <= now).map(|(uid, _)| uid);
         for uid in self.events.unstored_news.iter().chain(due_repeats).cloned().collect::<Vec<_>>() {

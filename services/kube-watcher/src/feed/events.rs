@@ -64,7 +64,7 @@ impl FeedReader {
     }
 
     pub(super) fn postpone_checkpoint_move(&mut self) {
-        self.move_checkpoint_at = Instant::now() + self.context.settings.watch_round * ROUNDS_BETWEEN_MOVES;
+        self.move_checkpoint_at = Instant::now() + self.context.settings.watch_round() * ROUNDS_BETWEEN_MOVES;
     }
 
     /// Opens a gap if Events may have come and expired between the last confirmation and a list at `now`.

@@ -145,7 +145,7 @@ impl FeedReader {
         let error = unidentified.map_or_else(|| "a watch event is malformed".to_owned(), |error| error.to_string());
         self.objects.count_unreadable("", &error);
         if self.feed.open_gap.is_none() || self.feed.checkpoint.is_empty() {
-            self.list_at = Instant::now() + self.context.settings.watch_round * 2;
+            self.list_at = Instant::now() + self.context.settings.watch_round() * 2;
         }
         self.set_error(error.clone(), false);
         self.open_gap(Reason::UnreadableEvent, format!("Muster could not tell what changed: {error}."), None).await;

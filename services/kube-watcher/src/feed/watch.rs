@@ -20,7 +20,7 @@ impl FeedReader {
         if version_read.is_none() {
             version_read = self.read_version_if_due().await?;
         }
-        let length = self.context.settings.watch_round;
+        let length = self.context.settings.watch_round();
         let (began, due) = (self.context.clock.now(), Instant::now() + length);
         if self.is_of_events() {
             self.begin_round_of_events().await;

@@ -1,5 +1,6 @@
 //! Grouping and measuring records in Postgres.
 
+use muster_api::field_key;
 use muster_api::store::{
     AggregateRequest, Filter, GroupKey, Value,
     aggregate_request::{Grouping, Measure, Percentile, grouping::By, measure::Function},
@@ -83,8 +84,10 @@ impl<'a> Inputs<'a> {
         for (number, input) in self.0.into_iter().enumerate() {
             match input {
                 Input::Matches(filter) => filter_sql::push(sql.push(", "), filter),
-                Input::Text(field) => _ = sql.push(", (fields ->> ").push_bind(field).push(r#") COLLATE "C""#),
-                Input::Number(field) => _ = sql.push(", (fields -> ").push_bind(field).push(")::bigint"),
+                Input::Text(field) => {
+                    _ = sql.push(", coalesce(fields ->> ").push_bind(field_key(field)).push(r#", '') COLLATE "C""#)
+                }
+                Input::Number(field) => _ = sql.push(", (fields -> ").push_bind(field_key(field)).push(")::bigint"),
             }
             sql.push(format_args!(" AS input{number}"));
         }
@@ -130,7 +133,7 @@ fn push_grouping(sql: &mut Sql, by: &By) {
     match by {
         By::Field(field) if field == "namespace" => sql.push("namespace"),
         By::Field(field) if field == "name" => sql.push("name"),
-        By::Field(field) => sql.push("coalesce(fields ->> ").push_bind(field).push(", '')"),
+        By::Field(field) => sql.push("coalesce(fields ->> ").push_bind(field_key(field)).push(", '')"),
         By::Label(key) => sql.push("coalesce(labels ->> ").push_bind(key).push(", '')"),
         By::Day(_) => sql.push("to_char(create_time AT TIME ZONE 'UTC', 'YYYY-MM-DD')"),
     };

@@ -2,6 +2,7 @@
 
 mod in_postgres;
 mod over_segments;
+mod selection;
 
 use muster_api::{
     error::Fault,

@@ -1,7 +1,8 @@
 //! Grouping and measuring builds in memory, from their segments.
 
-use std::{collections::HashMap, pin::pin};
+use std::pin::pin;
 
+use foldhash::HashMap;
 use futures::TryStreamExt;
 use muster_api::{
     Time,
@@ -9,15 +10,15 @@ use muster_api::{
         AggregateRequest, Filter, GroupKey, Value,
         aggregate_request::{Measure, Percentile, grouping::By, measure::Function},
         aggregate_response::Group,
-        filter::{Form, test::Target},
         value,
     },
 };
 use tokio::sync::Semaphore;
 
+use super::selection::{Selection, can_test};
 use crate::{
     pool::Pool,
-    segments::{self, Column, Segment, Span},
+    segments::{self, Column, Segment, Span, parse_value},
 };
 
 pub(super) const MOST_GROUPINGS: usize = 4;
@@ -39,43 +40,6 @@ pub(super) async fn groups(pool: &Pool, request: &AggregateRequest, limit: usize
         summary.add(&segment);
     }
     Ok(Some(summary.finish(request.after.as_ref(), limit)))
-}
-
-/// Whether segments have every field that a filter tests.
-fn can_test(filter: &Filter) -> bool {
-    match &filter.form {
-        None => true,
-        Some(Form::All(group) | Form::Any(group) | Form::None(group)) => group.filters.iter().all(can_test),
-        Some(Form::Test(test)) => matches!(&test.target, Some(Target::Field(name)) if Column::of(name).is_some()),
-    }
-}
-
-/// Whether each record of a segment matches a filter.
-fn test(filter: Option<&Filter>, segment: &Segment) -> Vec<bool> {
-    let joined = |filters: &[Filter], start: bool, join: fn(bool, bool) -> bool| {
-        filters.iter().fold(vec![start; segment.len()], |so_far, filter| {
-            so_far.into_iter().zip(test(Some(filter), segment)).map(|(a, b)| join(a, b)).collect()
-        })
-    };
-    let single = match filter.and_then(|filter| filter.form.as_ref()) {
-        None => return vec![true; segment.len()],
-        Some(Form::All(group)) => return joined(&group.filters, true, |all, this| all && this),
-        Some(Form::Any(group)) => return joined(&group.filters, false, |any, this| any || this),
-        Some(Form::None(group)) => return joined(&group.filters, true, |none, this| none && !this),
-        Some(Form::Test(single)) => single,
-    };
-    let holds = |value: Option<value::Value>| value.is_some_and(|value| muster_filter::holds(single, &value));
-    let field = if let Some(Target::Field(name)) = &single.target { name } else { "" };
-    match Column::of(field) {
-        Some(Column::Coded(column)) => {
-            let by_code: Vec<_> = segment.values(column).map(holds).collect();
-            segment.codes(column).iter().map(|code| by_code.get(*code as usize) == Some(&true)).collect()
-        }
-        Some(Column::Numeric(column)) => {
-            (0..segment.len()).map(|record| holds(segment.number(column, record).map(value::Value::Number))).collect()
-        }
-        None => vec![false; segment.len()],
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -113,9 +77,12 @@ struct Summary<'a> {
     /// For each measure, its place in `gatherings` and its percent.
     measures: Vec<(usize, u32)>,
     /// Every text that is a part of some key, and the number that stands for it.
-    texts: HashMap<String, usize>,
-    /// Each group's place in `gathered`.
-    groups: HashMap<[usize; MOST_GROUPINGS], usize>,
+    texts: HashMap<String, u32>,
+    /// The same numbers by the values' JSON, which saves parsing it for each segment.
+    values: HashMap<String, u32>,
+    /// The number of each group.
+    groups: HashMap<[u32; MOST_GROUPINGS], usize>,
+    /// For each gathering, what each group has.
     gathered: Vec<Vec<Gathered>>,
 }
 
@@ -132,8 +99,9 @@ impl<'a> Summary<'a> {
             Some(By::Label(_)) => None,
         };
         let parts = request.group_by.iter().map(|grouping| part(&grouping.by)).collect::<Option<_>>()?;
-        let (gatherings, measures, texts, groups, gathered) = Default::default();
-        let mut summary = Self { filter: query.filter.as_ref(), parts, gatherings, measures, texts, groups, gathered };
+        let (gatherings, measures, texts, values, groups, gathered) = Default::default();
+        let mut summary =
+            Self { filter: query.filter.as_ref(), parts, gatherings, measures, texts, values, groups, gathered };
         request.measures.iter().try_for_each(|measure| summary.add_measure(measure))?;
         summary.filter.is_none_or(can_test).then_some(summary)
     }
@@ -161,24 +129,33 @@ impl<'a> Summary<'a> {
         filter.as_ref().is_none_or(can_test).then_some(())
     }
 
-    fn number_of(&mut self, text: String) -> usize {
-        let next = self.texts.len();
+    fn number_of(&mut self, text: String) -> u32 {
+        let next = self.texts.len() as u32;
         *self.texts.entry(text).or_insert(next)
     }
 
+    fn number_of_value(&mut self, json: &str) -> u32 {
+        if let Some(number) = self.values.get(json) {
+            return *number;
+        }
+        let number = self.number_of(as_text(parse_value(json)));
+        self.values.insert(json.to_owned(), number);
+        number
+    }
+
     /// The number that stands for one part of each record's key.
-    fn part_of_keys(&mut self, part: Part, segment: &Segment) -> Vec<usize> {
+    fn part_of_keys(&mut self, part: Part, segment: &Segment) -> Vec<u32> {
         match part {
             Part::Empty => vec![self.number_of(String::new()); segment.len()],
             Part::Field(column) => {
-                let by_code: Vec<_> = segment.values(column).map(|value| self.number_of(as_text(value))).collect();
-                segment.codes(column).iter().map(|code| by_code.get(*code as usize).copied().unwrap_or(0)).collect()
+                let by_code: Vec<_> = segment.values(column).map(|json| self.number_of_value(json)).collect();
+                segment.codes(column).map(|code| by_code.get(code).copied().unwrap_or(0)).collect()
             }
             Part::Day => {
-                let day_of = |record| segment.number(Column::CREATE_TIME, record).unwrap_or(0).div_euclid(DAY_MICROS);
+                let times = segment.numbers(Column::CREATE_TIME);
+                let days = (0..segment.len()).map(|record| times.get(record).unwrap_or(0).div_euclid(DAY_MICROS));
                 let date = |day| jiff::Timestamp::from(Time::from_micros(day * DAY_MICROS)).strftime("%F").to_string();
-                let mut by_day = HashMap::new();
-                let days = (0..segment.len()).map(day_of);
+                let mut by_day = HashMap::default();
                 days.map(|day| *by_day.entry(day).or_insert_with(|| self.number_of(date(day)))).collect()
             }
         }
@@ -190,58 +167,55 @@ impl<'a> Summary<'a> {
         for (place, part) in self.parts.clone().into_iter().enumerate() {
             keys.iter_mut().zip(self.part_of_keys(part, segment)).for_each(|(key, number)| key[place] = number);
         }
-        let selected = keys.into_iter().enumerate().zip(test(self.filter, segment)).filter(|(_, matches)| *matches);
-        let mut group_of = |key| {
-            *self.groups.entry(key).or_insert_with(|| {
-                self.gathered.push(vec![Gathered::default(); self.gatherings.len()]);
-                self.gathered.len() - 1
-            })
-        };
-        selected.map(|((record, key), _)| (record, group_of(key))).collect()
+        let selection = Selection::of(self.filter, segment);
+        let mut records = Vec::with_capacity(segment.len());
+        for (record, key) in keys.into_iter().enumerate().filter(|(record, _)| selection.has(*record)) {
+            let next = self.groups.len();
+            records.push((record, *self.groups.entry(key).or_insert(next)));
+        }
+        records
     }
 
     fn add(&mut self, segment: &Segment) {
         let records = self.place_in_groups(segment);
-        let list_place =
-            |record| [Column::CREATE_TIME, Column::SEQUENCE].map(|it| segment.number(it, record).unwrap_or(0));
-        for (place, (filter, gathering)) in self.gatherings.iter().enumerate() {
-            let matches = test(*filter, segment);
-            let stops =
-                if let Gathering::CountSince(stop) = gathering { test(Some(stop), segment) } else { Vec::new() };
-            for &(record, group) in &records {
-                let is_stop = stops.get(record) == Some(&true);
-                if !is_stop && matches.get(record) != Some(&true) {
-                    continue;
-                }
-                let Gathered { figure, numbers, places, newest_stop } = &mut self.gathered[group][place];
-                match *gathering {
-                    Gathering::Count => *figure = Some(figure.unwrap_or(0) + 1),
-                    Gathering::Sum(column) => {
-                        let sum = segment.number(column, record).map(|it| it.saturating_add(figure.unwrap_or(0)));
-                        *figure = sum.or(*figure);
-                    }
-                    Gathering::Largest(column) => *figure = segment.number(column, record).max(*figure),
-                    Gathering::Numbers(column) => numbers.extend(segment.number(column, record)),
-                    Gathering::CountSince(_) if is_stop => {
-                        *newest_stop = Some(list_place(record).into()).max(*newest_stop)
-                    }
-                    Gathering::CountSince(_) => places.push(list_place(record).into()),
-                }
-            }
+        let matching = |filter| match Selection::of(filter, segment) {
+            Selection::Same(false) => Vec::new(),
+            selection => records.iter().copied().filter(|(record, _)| selection.has(*record)).collect(),
+        };
+        // Many gatherings share a filter.
+        let mut by_filter: Vec<(Option<&Filter>, Vec<_>)> = Vec::new();
+        let mut place_of = |filter| {
+            by_filter.iter().position(|(known, _)| *known == filter).unwrap_or_else(|| {
+                by_filter.push((filter, matching(filter)));
+                by_filter.len() - 1
+            })
+        };
+        let stop_of = |gathering| if let Gathering::CountSince(stop) = gathering { Some(stop) } else { None };
+        let places = self
+            .gatherings
+            .iter()
+            .map(|&(filter, it)| (place_of(filter), stop_of(it).map(|stop| place_of(Some(stop)))));
+        let places: Vec<_> = places.collect();
+
+        self.gathered.resize_with(self.gatherings.len(), Vec::new);
+        for (((_, gathering), groups), (matches, stops)) in self.gatherings.iter().zip(&mut self.gathered).zip(places) {
+            groups.resize_with(self.groups.len(), Gathered::default);
+            gathering.add(segment, &by_filter[matches].1, stops.map_or(&[], |stops| &by_filter[stops].1), groups);
         }
     }
 
     fn finish(mut self, after: Option<&GroupKey>, limit: usize) -> Vec<Group> {
         let mut texts = vec![""; self.texts.len()];
-        self.texts.iter().for_each(|(text, number)| texts[*number] = text);
-        let parts_of = |key: &[usize]| key.iter().take(self.parts.len()).map(|part| texts[*part].to_owned()).collect();
+        self.texts.iter().for_each(|(text, number)| texts[*number as usize] = text);
+        let parts_of =
+            |key: &[u32]| key.iter().take(self.parts.len()).map(|part| texts[*part as usize].to_owned()).collect();
         let mut keys: Vec<(Vec<_>, _)> = self.groups.iter().map(|(key, group)| (parts_of(key), *group)).collect();
         keys.retain(|(parts, _)| after.is_none_or(|after| *parts > after.parts));
         keys.sort_unstable();
 
         let finish = |(parts, group): (_, usize)| {
             let figure = |&(place, percent): &(usize, u32)| {
-                self.gathered[group][place]
+                self.gathered[place][group]
                     .figure(self.gatherings[place].1, percent)
                     .map(Value::from)
                     .unwrap_or_default()
@@ -249,6 +223,35 @@ impl<'a> Summary<'a> {
             Group { key: Some(GroupKey { parts }), figures: self.measures.iter().map(figure).collect() }
         };
         keys.into_iter().take(limit).map(finish).collect()
+    }
+}
+
+impl Gathering<'_> {
+    /// Adds records to their groups. Each is given as `(record, group)`. `stops` are those that stop a count.
+    fn add(self, segment: &Segment, records: &[(usize, usize)], stops: &[(usize, usize)], groups: &mut [Gathered]) {
+        let numbers_in = |column| {
+            let numbers = segment.numbers(column);
+            records.iter().filter_map(move |&(record, group)| Some((numbers.get(record)?, group)))
+        };
+        match self {
+            Self::Count => records.iter().for_each(|&(_, group)| *groups[group].figure.get_or_insert(0) += 1),
+            Self::Sum(column) => numbers_in(column).for_each(|(number, group)| {
+                let sum = groups[group].figure.get_or_insert(0);
+                *sum = sum.saturating_add(number);
+            }),
+            Self::Largest(column) => numbers_in(column).for_each(|(number, group)| {
+                groups[group].figure = groups[group].figure.max(Some(number));
+            }),
+            Self::Numbers(column) => numbers_in(column).for_each(|(number, group)| groups[group].numbers.push(number)),
+            Self::CountSince(_) => {
+                let [times, sequences] = [Column::CREATE_TIME, Column::SEQUENCE].map(|column| segment.numbers(column));
+                let place_of = |record| (times.get(record).unwrap_or(0), sequences.get(record).unwrap_or(0));
+                for &(record, group) in stops {
+                    groups[group].newest_stop = groups[group].newest_stop.max(Some(place_of(record)));
+                }
+                records.iter().for_each(|&(record, group)| groups[group].places.push(place_of(record)));
+            }
+        }
     }
 }
 

@@ -4,16 +4,16 @@
 //! changes a build empties its hour's segment, and readers then use the hour's entries until it is packed again.
 
 mod columns;
+mod packed;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::{Stream, TryStreamExt};
 use muster_api::{Time, store::Entry};
-use muster_store_rules::Plan;
-use prost::Message;
+use muster_store_rules::Spans;
 use sqlx::Row;
 
-pub(crate) use self::columns::{Column, Segment};
+pub(crate) use self::columns::{Column, Segment, parse_value};
 use self::columns::{Packer, selected};
 use crate::{filter_sql::Sql, pool::Pool, rows};
 
@@ -36,10 +36,10 @@ fn hour_of(time: Time) -> Time {
 }
 
 /// The hours whose builds a batch changes, each with the change in its number of builds.
-pub(crate) fn changes(plan: &Plan, now: Time) -> BTreeMap<Time, i64> {
+pub(crate) fn changes(spans: &Spans<'_>, now: Time) -> BTreeMap<Time, i64> {
     let hour = |entry: Option<&Entry>| Some(hour_of(entry?.listing.as_ref()?.create_time.unwrap_or(now)));
     let mut changes = BTreeMap::new();
-    for (_, [before, after]) in plan.spans().into_iter().filter(|(key, _)| key.kind == KIND) {
+    for (_, &[before, after]) in spans.iter().filter(|(key, _)| key.kind == KIND) {
         for (hour, change) in [(hour(before), -1), (hour(after), 1)] {
             hour.into_iter().for_each(|hour| *changes.entry(hour).or_default() += change);
         }
@@ -77,7 +77,7 @@ impl Span<'_> {
             let (mut found, mut loose) = (sql.build().fetch(pool), Packer::default());
             while let Some(row) = found.try_next().await? {
                 match row.try_get::<Option<&[u8]>, _>("body")? {
-                    Some(body) => yield Segment::decode(body).map_err(|error| sqlx::Error::Decode(error.into()))?,
+                    Some(body) => yield Segment::decode(body)?,
                     None => loose.add(&row)?,
                 }
                 if loose.len() == LOOSE_BATCH {
@@ -115,7 +115,7 @@ pub(crate) async fn pack(pool: &Pool, cluster: &str) -> sqlx::Result<bool> {
         let mut store = Sql::new("");
         match packer.len() {
             0 => store.push("DELETE FROM store.segments"),
-            _ => store.push("UPDATE store.segments SET body = ").push_bind(packer.finish().encode_to_vec()),
+            _ => store.push("UPDATE store.segments SET body = ").push_bind(packer.finish().encode()),
         };
         store.push(" WHERE cluster = ").push_bind(cluster).push(" AND hour = ").push_bind(hour);
         store

@@ -50,7 +50,7 @@ struct Call {
     reply: oneshot::Sender<Result<StoredBeat, Status>>,
 }
 
-/// The queue needs no bound of its own: it has one item for each open gRPC call, and the server limits open calls.
+/// The queue needs no bound of its own: it has a few items for each open gRPC call, and the server limits open calls.
 pub(crate) struct BeatBatcher(mpsc::UnboundedSender<Call>);
 
 impl BeatBatcher {

@@ -1,5 +1,7 @@
 //! What the handlers share.
 
+use std::sync::Arc;
+
 use muster_api::{error::Fault, v1::WorkerPool};
 use muster_domain_service::{Lookup, ManagedScope, Reader, Records, Right, check_name};
 use muster_model::{
@@ -8,13 +10,13 @@ use muster_model::{
 };
 use tonic::Status;
 
-use super::{beats::BeatBatcher, queues::PoolQueues};
+use super::{heartbeats::Heartbeats, queues::PoolQueues};
 
 pub(crate) struct Api {
     pub reader: Reader,
     pub workers: Records<Workers>,
     pub pools: Records<Pools>,
-    pub beats: BeatBatcher,
+    pub heartbeats: Arc<Heartbeats>,
     pub queues: PoolQueues,
     pub rollouts: Records<Rollouts>,
     pub managed_scope: ManagedScope,

@@ -2,6 +2,7 @@
 
 mod beats;
 mod context;
+mod heartbeats;
 mod presence;
 mod queues;
 mod requests;
@@ -20,9 +21,9 @@ use muster_model::{
     kinds::{Workers, came_just_before},
 };
 use muster_server::{Responses, cut_off_if_slow};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
-pub(crate) use self::{beats::BeatBatcher, context::Api, queues::PoolQueues};
+pub(crate) use self::{context::Api, heartbeats::Heartbeats, queues::PoolQueues};
 
 impl Api {
     async fn with_heartbeat(&self, mut worker: Worker) -> Reply<Worker> {
@@ -63,6 +64,7 @@ fn log_of(worker: &Worker) -> LogChoice {
 #[tonic::async_trait]
 impl WorkerRegistry for Api {
     type WatchWorkersStream = Responses<WatchWorkersResponse>;
+    type HeartbeatWorkersStream = Responses<HeartbeatWorkersResponse>;
     type WatchRolloutsStream = Responses<WatchRolloutsResponse>;
 
     async fn list_workers(&self, request: Request<ListWorkersRequest>) -> Reply<ListWorkersResponse> {
@@ -124,7 +126,14 @@ impl WorkerRegistry for Api {
     }
 
     async fn heartbeat_worker(&self, request: Request<HeartbeatWorkerRequest>) -> Reply<HeartbeatWorkerResponse> {
-        self.heartbeat(&Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+        self.heartbeats.take(&Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn heartbeat_workers(
+        &self,
+        request: Request<Streaming<HeartbeatWorkersRequest>>,
+    ) -> Reply<Self::HeartbeatWorkersStream> {
+        Ok(Response::new(self.heartbeats.clone().take_stream(Caller::of(&request)?, request.into_inner())))
     }
 
     async fn stop_worker(&self, request: Request<StopWorkerRequest>) -> Reply<Worker> {

@@ -1,49 +1,24 @@
-//! The calls that workers make themselves: `RegisterWorker` and `HeartbeatWorker`.
+//! `RegisterWorker`, and showing workers' heartbeats on their records.
 
 use muster_api::{
-    duration,
-    error::Fault,
-    store::{Key, Observation, PodState, ReplicaSetState, find_request::By, put_beats_request::Sign},
-    v1::{
-        HeartbeatWorkerRequest, HeartbeatWorkerResponse, ObjectReference, RegisterWorkerRequest,
-        RegisterWorkerResponse, Worker, worker::Heartbeat,
-    },
+    store::{Key, Observation, PodState, ReplicaSetState, find_request::By},
+    v1::{HeartbeatWorkerRequest, ObjectReference, RegisterWorkerRequest, RegisterWorkerResponse, Worker},
 };
-use muster_domain_service::{Caller, Edit, Right};
+use muster_domain_service::{Caller, Edit};
 use muster_model::{
     HasObjectUid, Kind, ObjectState, ObjectUid, RecordUid,
     kinds::{Workers, pod_claim, queue_claim_prefix},
     tracked_uid,
     workload::owning_workload,
 };
-use muster_text::{clip, quote};
 use prost::Message;
 use tonic::{Request, Status};
-use uuid::Uuid;
 
 use super::{
-    beats::StoredBeat,
     context::{Api, check_required_name},
+    heartbeats::{authorize, not_callers_worker},
 };
 use crate::rules::{arrival, heartbeat, registration, requests};
-
-const MAX_NOTE_BYTES: usize = 256;
-
-fn not_callers_worker(caller: &Caller) -> Status {
-    Fault::PermissionDenied.status(match caller.pod() {
-        Some(pod) => format!("the token is bound to the pod {}/{}, and speaks for no other", pod.namespace, pod.name),
-        None => format!("the worker is not in {}", caller.namespace()),
-    })
-}
-
-/// A worker that falls silent or reports that it is idle can lose its pod. So a caller whose token is not bound to a pod
-/// needs the right to delete pods.
-async fn authorize(caller: &Caller) -> Result<(), Status> {
-    match caller.pod() {
-        Some(_) => Ok(()),
-        None => caller.require(Right::new("delete", "pods", caller.namespace(), "")).await,
-    }
-}
 
 /// Fills in the pod that the caller's token is bound to, if any. Refuses a request that names another pod.
 fn fill_in_pod(given: &mut RegisterWorkerRequest, caller: &Caller) -> Result<(), Status> {
@@ -89,7 +64,7 @@ impl Api {
         };
         // A worker that has just started is idle, whatever its last heartbeat before a restart said.
         let idle = HeartbeatWorkerRequest { uid: worker.uid.clone(), ..Default::default() };
-        let heartbeat_period = self.heartbeat(&caller, idle).await?.heartbeat_period;
+        let heartbeat_period = self.heartbeats.take(&caller, idle).await?.heartbeat_period;
         Ok(RegisterWorkerResponse { worker: Some(worker), heartbeat_period })
     }
 
@@ -128,43 +103,6 @@ impl Api {
     async fn observation(&self, object: &ObjectReference) -> Result<Option<Observation>, Status> {
         let entry = self.workers.store().get(vec![Key::new(&object.kind, &object.uid)]).await?.entries.pop();
         Ok(entry.and_then(|entry| Observation::decode(entry.body).ok()))
-    }
-
-    pub(super) async fn heartbeat(
-        &self,
-        caller: &Caller,
-        request: HeartbeatWorkerRequest,
-    ) -> Result<HeartbeatWorkerResponse, Status> {
-        authorize(caller).await?;
-        self.managed_scope.check_cluster(&request.cluster)?;
-        let uid = Uuid::try_parse(&request.uid).map_err(|_| {
-            let message = format!("{} is not the uid that RegisterWorker returned", quote(&request.uid));
-            Fault::InvalidField.in_field("uid", message)
-        })?;
-        let sent = Heartbeat { busy: request.busy, note: clip(request.note, MAX_NOTE_BYTES), ..Default::default() };
-        let StoredBeat { worker, period } = self.store_heartbeat(caller, uid, &sent).await?;
-        let (instruction, reason) = heartbeat::instruction(worker.as_deref());
-        if heartbeat::has_drained(&sent, instruction) {
-            self.store_heartbeat(caller, uid, &Heartbeat { drained: true, ..sent }).await?;
-        }
-        let heartbeat_period = Some(duration::to_proto(period));
-        Ok(HeartbeatWorkerResponse { instruction: instruction.into(), reason, heartbeat_period })
-    }
-
-    /// The store drops a heartbeat for a worker that is not the caller's. This function then refuses the call.
-    async fn store_heartbeat(&self, caller: &Caller, uid: Uuid, heartbeat: &Heartbeat) -> Result<StoredBeat, Status> {
-        let sign = Sign {
-            id: uid.to_string(),
-            body: heartbeat.encode_to_vec().into(),
-            namespace: caller.namespace().to_owned(),
-            subject_id: caller.pod().map(|pod| pod.uid.clone()).unwrap_or_default(),
-        };
-        let stored = self.beats.put(sign).await?;
-        let is_callers = |worker: &Worker| {
-            let is_own_pod = caller.pod().is_none_or(|own| worker.pod.as_ref().is_some_and(|pod| pod.uid == own.uid));
-            is_own_pod && ["", worker.namespace.as_str()].contains(&caller.namespace())
-        };
-        if stored.worker.as_deref().is_none_or(is_callers) { Ok(stored) } else { Err(not_callers_worker(caller)) }
     }
 
     /// Fills in the heartbeats of live workers, which are stored apart from their records.

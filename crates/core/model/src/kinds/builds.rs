@@ -40,7 +40,7 @@ kinds! {
     }
     Builds(Build) {
         singular: "build", plural: "builds", aliases: &[],
-        service: ApiService::Builds, indexed: &["series", "failure_node"]
+        service: ApiService::Builds, indexed: &["series", "node", "failure_node", "failure_class", "failure_reason"]
     }
 }
 
@@ -97,9 +97,8 @@ impl Kind for Builds {
         Some(Key::new(if is_run(build) { RunState::KIND } else { &source.kind }, &source.uid))
     }
 
-    /// The test is negated, because a build that an older release stored has no such field.
     fn counted() -> Filter {
-        Filter::equal("in_run", true).negated()
+        Filter::equal("in_run", false)
     }
 
     /// Once a build has been run again, it is the new build that may need attention.

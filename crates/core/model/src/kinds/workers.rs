@@ -30,7 +30,7 @@ kinds! {
     }
     Workers(Worker) {
         singular: "worker", plural: "workers", aliases: &[],
-        service: ApiService::Workers, indexed: &["pool"]
+        service: ApiService::Workers, indexed: &["pool", "node"]
     }
 }
 

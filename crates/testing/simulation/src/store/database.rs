@@ -81,7 +81,7 @@ impl Database {
         }
         for row in plan.log {
             self.applied.insert(row.id, (row.logged.revision, now));
-            self.log.push(Arc::new(row.logged));
+            self.log.push(row.logged);
         }
         plan.results.into_iter().next().unwrap_or_else(|| Err(Status::internal("a proposal had no verdict")))
     }

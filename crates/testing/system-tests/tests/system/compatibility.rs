@@ -120,12 +120,26 @@ async fn what_each_release_stored_opens_whole() {
         lab.serve_frozen().await;
         let then = serde_json::from_slice(&fs::read(folder.join("records.json")).unwrap()).unwrap();
         assert_kept(&then, &lab.everything().await, &folder.to_string_lossy());
-        let on_node = async |filter| lab.builds(filter).await.unwrap().builds;
-        // Only the first of these filters is answered from the index that an upgrade has to fill.
-        let (indexed, walked) = (on_node("failure_node = node-2").await, on_node("failure_node = \"node-2*\"").await);
-        assert!(!indexed.is_empty() && indexed == walked, "{indexed:?}");
+        assert_indexes_agree_with_a_walk(&lab).await;
         // Its history is on the timeline too.
         lab.muster("timeline -A --since 3650d").await.says(0, &["FAILED", "SUCCEEDED", "READY"]);
+    }
+}
+
+/// An upgrade has to fill the index of labels and fields. A doubly negated filter means the same, and uses no index.
+async fn assert_indexes_agree_with_a_walk(lab: &Lab) {
+    let mut filters = vec!["failure_node = node-2".to_owned(), "node = node-2".to_owned()];
+    for build in lab.builds("").await.unwrap().builds {
+        let phase = build.phase().as_str_name();
+        filters.extend(build.labels.iter().map(|(key, value)| format!("labels.\"{key}\" = '{value}'")));
+        filters.push(format!("namespace = '{}'", build.namespace));
+        filters.push(format!("series = '{}' AND phase = {phase}", build.series));
+        filters.push(format!("failure_reason = '{}' AND managed = {}", build.failure_reason, build.managed));
+    }
+    for filter in filters {
+        let indexed = lab.builds(&filter).await.unwrap().builds;
+        let walked = lab.builds(&format!("NOT (NOT ({filter}))")).await.unwrap().builds;
+        assert!(!indexed.is_empty() && indexed == walked, "{filter}: {indexed:?}");
     }
 }
 

@@ -26,9 +26,14 @@ async fn config_map_that_changes_while_tracker_watcher_or_both_are_dead_gives_ex
         lab.catch_up().await;
         assert_eq!(lab.phases("app").await, ["SUCCEEDED"].repeat(round + 2));
     }
-    let leaks = "SELECT (SELECT count(*) FROM store.entries WHERE position('hunter2' IN body) > 0)
-                      + (SELECT count(*) FROM store.log WHERE position('hunter2' IN record) > 0)";
-    assert_eq!(sqlx::query_scalar::<_, i64>(leaks).fetch_one(&mut lab.backend.sql().await).await.unwrap(), 0);
+    let mut sql = lab.backend.sql().await;
+    let mut stored: Vec<Vec<u8>> =
+        sqlx::query_scalar("SELECT body FROM store.entries").fetch_all(&mut sql).await.unwrap();
+    let batches = sqlx::query_scalar::<_, Vec<u8>>("SELECT batch FROM store.log WHERE batch IS NOT NULL");
+    for batch in batches.fetch_all(&mut sql).await.unwrap() {
+        stored.push(muster_state_store::unpack_log_batch(&batch).unwrap().concat());
+    }
+    assert!(stored.iter().all(|bytes| !String::from_utf8_lossy(bytes).contains("hunter2")));
 }
 
 #[tokio::test]

@@ -46,12 +46,15 @@ impl ChangeLogCopy {
             incarnation,
             "readers were made to start afresh for nothing"
         );
-        let select = "SELECT revision, (extract(epoch FROM commit_time) * 1000000)::bigint, record FROM store.log
-                      WHERE revision > $1 AND revision <= $2 ORDER BY revision";
+        let select = "SELECT revision, (extract(epoch FROM commit_time) * 1000000)::bigint, batch FROM store.log
+                      WHERE revision > $1 AND revision <= $2 AND batch IS NOT NULL ORDER BY revision";
         let query = sqlx::query_as::<_, (i64, i64, Vec<u8>)>(select).bind(era.commits.len() as i64).bind(head);
-        for (revision, micros, record) in query.fetch_all(&mut sql).await.unwrap() {
-            let (time, record) = (Time::from_micros(micros), LogRecord::decode(&record[..]).unwrap());
-            era.commits.push(Arc::new(Commit { revision, time, record }));
+        for (last, micros, batch) in query.fetch_all(&mut sql).await.unwrap() {
+            for record in muster_state_store::unpack_log_batch(&batch).unwrap() {
+                let (time, record) = (Time::from_micros(micros), LogRecord::decode(record).unwrap());
+                era.commits.push(Arc::new(Commit { revision: era.commits.len() as i64 + 1, time, record }));
+            }
+            assert_eq!(era.commits.len() as i64, last, "the log has a gap");
         }
         assert_eq!(era.commits.len() as i64, head, "the log has a gap, or has lost commits");
     }

@@ -363,6 +363,17 @@ async fn pod_bound_token_speaks_for_its_pod_only_and_a_failing_review_counts_aga
     );
     assert_eq!(worker.register_worker(register).await.unwrap().into_inner().worker.unwrap().uid, workers[0].uid);
 
+    // On a stream, the first heartbeat wins no right for the later ones.
+    let uids = [0, 0, 1, 0].map(|which| workers[which].uid.clone());
+    let requests = uids.each_ref().map(|uid| HeartbeatWorkersRequest { heartbeat: Some(beat(uid)) });
+    let mut answers = worker.heartbeat_workers(futures::stream::iter(requests)).await.unwrap().into_inner();
+    for uid in &uids[..2] {
+        let response = answers.message().await.unwrap().unwrap();
+        let instruction = response.answer.unwrap().instruction();
+        assert_eq!((&response.uid, instruction), (uid, heartbeat_worker_response::Instruction::Continue));
+    }
+    assert_refused(answers.message().await, Fault::PermissionDenied, "speaks for no other");
+
     // For well over the timeout by the Pod feed's own clock, every heartbeat is refused.
     proxy.set(ProxyFault::RefuseAll);
     let until_then = jiff::Timestamp::now() + std::time::Duration::from_secs(12);

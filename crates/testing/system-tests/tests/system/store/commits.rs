@@ -71,7 +71,11 @@ async fn in_a_backlog_of_full_batches_no_guard_passes_on_a_revision_that_was_rep
     }
     assert_eq!([body(&backend, key("a")).await, body(&backend, key("b")).await], wins.map(|won| Some(won.to_string())));
     let (_, metrics) = muster_sandbox::http_get(backend.replica.admin.address(), "/metrics").await.unwrap();
-    assert!(metrics.contains("operation=\"read ahead\""), "{metrics}");
+    // Both ways to apply a batch were taken.
+    assert!(
+        ["read state", "lock and read"].iter().all(|way| metrics.contains(&format!("operation=\"{way}\""))),
+        "{metrics}"
+    );
 }
 
 async fn transaction_sent_again_after_a_crash_is_applied_once(mut backend: StoreUnderTest) {

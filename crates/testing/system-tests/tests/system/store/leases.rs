@@ -59,6 +59,26 @@ async fn lease_that_ran_out_commits_nothing_and_once_taken_is_gone_for_good(back
     assert!(backend.acquire("first", 600, &[]).await.unwrap().epoch > second.epoch);
 }
 
+#[tokio::test]
+async fn commit_that_was_planned_before_its_lease_changed_hands_is_not_written() {
+    let backend = Backend::start(&[]).await;
+    let first = backend.acquire("first", 600, &[]).await.unwrap();
+    // A commit reads no history, so this holds up only its write.
+    let (mut blocker, mut sql) = (backend.sql().await, backend.sql().await);
+    sqlx::raw_sql("BEGIN; LOCK store.history").execute(&mut blocker).await.unwrap();
+    let late = Write { transition: Some(Default::default()), ..put("a", "late") };
+    let commit = backend.store.commit(first.incarnation, Some(first.clone()), vec![transaction(Vec::new(), vec![late])]);
+    let take_over = async {
+        let waiters = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+        until(async || sqlx::query_scalar(waiters).fetch_one(&mut sql).await.unwrap(), |count: &i64| *count == 1).await;
+        renew(&backend, &first, 0, 0).await.unwrap();
+        backend.acquire("second", 600, &[]).await.unwrap();
+        drop(blocker);
+    };
+    assert_eq!(fault(tokio::join!(commit, take_over).0), Fault::LeaseLost);
+    assert_eq!(body(&backend, key("a")).await, None);
+}
+
 /// Checks that nothing from before the new incarnation is honoured.
 async fn assert_starts_afresh(backend: &StoreClient, fence: &Fence, revision: i64) {
     until(async || backend.incarnation().await, |incarnation| *incarnation != fence.incarnation).await;

@@ -132,19 +132,25 @@ async fn sql_and_memory_agree_on_every_filter(backend: StoreUnderTest) {
 }
 
 async fn lists_by_label_and_indexed_field_follow_every_change(backend: StoreUnderTest) {
-    const TESTS: [&str; 4] = ["labels.team", "phase", "series", "namespace"];
+    const TESTS: [&str; 6] =
+        ["labels.team", "labels.job-name", "labels.controller-uid", "phase", "series", "namespace"];
     let (mut random, mut stored) = (StdRng::seed_from_u64(9), BTreeMap::new());
-    let fields: Vec<_> = TESTS[1..].iter().map(|name| (*name, FieldType::Text)).collect();
+    let fields: Vec<_> = TESTS[3..].iter().map(|name| (*name, FieldType::Text)).collect();
     for _ in 0..25 {
         // In one call, so that a record may be changed twice, or deleted and made again, in one batch.
         let mut transactions = Vec::new();
         for _ in 0..20 {
             let mut entry = thing(&random.random_range(0..30).to_string(), "red");
-            let [team, phase, series, namespace] = TESTS.map(|_| TEXTS[random.random_range(0..3)]);
+            let [team, job, job_uid, name, subject, phase, series, namespace] =
+                [(); 8].map(|()| TEXTS[random.random_range(0..3)]);
+            entry.subject = Some(Key::new("Job", subject));
             let listing = entry.listing.as_mut().unwrap();
             (listing.create_time, listing.namespace) =
                 (Some(Time::from_micros(random.random_range(0..4))), namespace.into());
             listing.labels.extend(random.random_bool(0.8).then(|| ("team".into(), team.into())));
+            // These two have no row in the index where they repeat the name or the subject.
+            listing.labels.extend([("job-name".into(), job.into()), ("controller-uid".into(), job_uid.into())]);
+            listing.name = name.into();
             listing.add_fields([("phase", phase.into()), ("series", series.into())]);
             let write =
                 if random.random_bool(0.2) { Write::delete(entry.key().clone()) } else { Write::put(entry.clone()) };
@@ -153,8 +159,9 @@ async fn lists_by_label_and_indexed_field_follow_every_change(backend: StoreUnde
         }
         assert!(backend.send(transactions).await.iter().all(|outcome| outcome.revision != 0));
 
-        for joint in [" AND ", " OR "] {
-            let test = |_| format!("{} = '{}'", TESTS[random.random_range(0..4)], TEXTS[random.random_range(0..3)]);
+        for joint in [" AND ", " OR "].repeat(4) {
+            let test =
+                |_| format!("{} = '{}'", TESTS[random.random_range(0..TESTS.len())], TEXTS[random.random_range(0..3)]);
             let text = (0..2).map(test).collect::<Vec<_>>().join(joint);
             let filter = muster_filter::parse(&text, &fields).unwrap();
             let mut expected = backend.store.list(all_things(), 100, None).await.unwrap().entries;

@@ -1,10 +1,14 @@
 use muster_api::{
     error::Fault,
     format::SCHEMA_VERSION,
-    store::{AcquireLeaseRequest, CommitRequest, state_store_client::StateStoreClient},
+    store::{
+        AcquireLeaseRequest, CommitRequest, Filter, LogRecord, Position, WatchRequest, log_record::Item,
+        state_store_client::StateStoreClient, watch_request::Scope,
+    },
     v1::{ListBuildsRequest, build_tracker_client::BuildTrackerClient},
 };
 use muster_sandbox::{Port, Program, Sandbox, Service, http_get};
+use prost::Message;
 use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, SqlSafeStr,
     migrate::{Migration, MigrationType, Migrator},
@@ -221,6 +225,63 @@ async fn upgrade_keeps_the_incarnation_and_shuts_out_older_stores_and_services()
     assert_refused(older_service.commit(commit).await, Fault::StoreNotReady, "this service knows only 1");
     let bid = AcquireLeaseRequest { cluster: "default".into(), ..AcquireLeaseRequest::default() };
     assert_refused(older_service.acquire_lease(bid).await, Fault::StoreNotReady, "this service knows only 1");
+}
+
+#[tokio::test]
+async fn watch_resumes_through_the_change_log_of_the_first_release() {
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
+    let (incarnation, mut sql) = (first_release(&backend).await, backend.sql().await);
+    for (revision, phase) in [(1, "RUNNING"), (2, "FAILED")] {
+        let listing = Some(Listing { fields: format!(r#"{{"phase":"{phase}"}}"#), ..Listing::default() });
+        let after = Some(Entry { listing, revision, ..thing(&format!("old-{revision}"), "red") });
+        let record = LogRecord { items: vec![Item { after, before: None }], ..LogRecord::default() };
+        let insert = "WITH head AS (UPDATE store.clusters SET revision = $1)
+                      INSERT INTO store.log VALUES ($1, now(), gen_random_uuid(), 'default', $2)";
+        sqlx::query(insert).bind(revision).bind(record.encode_to_vec()).execute(&mut sql).await.unwrap();
+    }
+    backend.restart().await;
+    let mut new = thing("new", "red");
+    new.listing.as_mut().unwrap().add_fields([("phase", "FAILED".into())]);
+    backend.write([Write::put(new)]).await;
+
+    let scope = Some(Scope::Query(Query { filter: Some(Filter::equal("phase", "FAILED")), ..all_things() }));
+    let watch = WatchRequest { scope, after: Some(Position { incarnation, revision: 0 }), ..WatchRequest::default() };
+    let (mut responses, mut seen) = (backend.store.watch(watch).await.unwrap(), Vec::new());
+    while seen.len() < 2 {
+        let changes = responses.message().await.unwrap().unwrap().changes;
+        seen.extend(changes.into_iter().flat_map(|change| change.entries));
+    }
+    assert_eq!(ids(&seen), ["old-2", "new"]);
+
+    for (name, key) in muster_api::SHORT_KEYS.into_iter().chain([("other", "other")]) {
+        let in_sql: String = sqlx::query_scalar("SELECT store.key($1)").bind(name).fetch_one(&mut sql).await.unwrap();
+        assert_eq!(in_sql, key);
+    }
+}
+
+#[tokio::test]
+async fn upgrade_that_is_killed_after_rewriting_the_records_leaves_them_as_the_first_release_stored_them() {
+    let backend = Backend::prepare(Sandbox::new().unwrap()).await;
+    let dump = concat!("CREATE ROLE muster_reader;", include_str!("../../../../../../released/0.1.0/database.sql"));
+    sqlx::raw_sql(dump).execute(&mut backend.sql().await).await.unwrap();
+    let mut sql = backend.sql().await;
+    let stored =
+        "SELECT (SELECT string_agg(e::text, '' ORDER BY kind, id) FROM store.entries e) || count(*) FROM store.terms";
+    let before: String = sqlx::query_scalar(stored).fetch_one(&mut sql).await.unwrap();
+
+    // The migration changes the change log near its end.
+    let mut blocker = backend.sql().await;
+    blocker.execute("BEGIN; LOCK store.log IN ACCESS SHARE MODE").await.unwrap();
+    let mut migrator = migrator(&backend, "migrate", &backend.postgres.url());
+    migrator.start().unwrap();
+    until(async || count(&mut sql, WAITERS).await, |waiters| *waiters == 1).await;
+    migrator.kill();
+    until(async || count(&mut sql, OTHERS_LOCKS).await, |locks| *locks == 0).await;
+    assert_eq!(sqlx::query_scalar::<_, String>(stored).fetch_one(&mut sql).await.unwrap(), before);
+
+    drop(blocker);
+    migrator.run().await.unwrap();
+    assert_ne!(sqlx::query_scalar::<_, String>(stored).fetch_one(&mut sql).await.unwrap(), before);
 }
 
 #[tokio::test]

@@ -4,7 +4,8 @@
 
 use futures::TryStreamExt;
 use muster_api::store::{
-    AggregateRequest, Cursor, Filter, FindRequest, GetHistoryRequest, ListMomentsRequest, Placement, WatchRequest,
+    AggregateRequest, Cursor, Filter, FindRequest, GetHistoryRequest, ListMomentsRequest, Placement, Position,
+    WatchRequest,
     aggregate_request::Measure,
     find_request::By,
     put_beats_request::Sign,
@@ -29,6 +30,9 @@ fn record(number: i64, phase: &str) -> Write {
     let listing = entry.listing.as_mut().unwrap();
     (listing.create_time, listing.namespace) = (Some(Time::from_micros(number * 1_000_000)), "default".into());
     listing.labels.insert("team".into(), if number == 7 { "rare" } else { "common" }.into());
+    listing.labels.insert("job-name".into(), listing.name.clone());
+    listing.labels.insert("controller-uid".into(), format!("object-{number}"));
+    listing.add_fields([("node", format!("node-{}", number % 1000).as_str().into())]);
     listing.add_fields([("phase", phase.into()), ("series", format!("series-{}", number % 100).as_str().into())]);
     let (node, owner) = (format!("node-{}", number % 1000), format!("pool-{}", number % 1000));
     let weight = if number == 7 { Weight::Trouble } else { Weight::Routine };
@@ -39,7 +43,7 @@ fn record(number: i64, phase: &str) -> Write {
 }
 
 fn query(filter: &str) -> Query {
-    let texts = ["uid", "namespace", "name", "phase", "series", "colour"].map(|name| (name, FieldType::Text));
+    let texts = ["uid", "namespace", "name", "phase", "series", "node", "colour"].map(|name| (name, FieldType::Text));
     let fields = [&texts[..], &[("create_time", FieldType::Time)]].concat();
     Query { filter: Some(muster_filter::parse(filter, &fields).unwrap()), ..all_things() }
 }
@@ -71,6 +75,10 @@ async fn list(store: &Store) {
         "labels.team = nobody",
         "phase = FAILED OR phase = LOST",
         "series = series-7",
+        "series = series-7 AND phase = DONE",
+        "node = node-7",
+        "labels.job-name = thing-00007",
+        "labels.controller-uid = object-7 AND phase = DONE",
         "namespace = elsewhere",
         "phase = DONE AND labels.team = rare",
         "phase = DONE AND create_time >= '1970-01-01T02:46:30Z'",
@@ -126,6 +134,13 @@ async fn write(backend: &Backend, round: i64) {
     let writes =
         vec![record(live, &format!("ROUND-{round}")), Write::delete(key(&format!("thing-{:05}", 100 + round)))];
     assert_ne!(backend.commit(vec![silent], writes).await.revision, 0);
+    // With no delete and no guard on silence, a commit takes no lock, and runs other statements.
+    let before = backend.write([record(live, &format!("AGAIN-{round}"))]).await - 2;
+
+    // This replica has just started, so it reads the change log from Postgres.
+    let after = Some(Position { incarnation: backend.incarnation().await, revision: before - 1 });
+    let watch = WatchRequest { scope: Some(Scope::Query(all_things())), after, ..WatchRequest::default() };
+    backend.store.watch(watch).await.unwrap();
 }
 
 async fn snapshot(store: &Store) {
@@ -164,4 +179,30 @@ async fn no_hot_query_reads_a_whole_table_whether_statistics_are_stale_or_fresh(
         }
         sqlx::raw_sql("ANALYZE").execute(&mut backend.sql().await).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn summary_of_packed_hours_reads_no_entries() {
+    let mut backend = Backend::start(&[("MUSTER_CLUSTER", "default")]).await;
+    let build = |number: i64| {
+        let mut write = record(number, "DONE");
+        write.entry.as_mut().unwrap().key = Some(Key::new("build", &number.to_string()));
+        write
+    };
+    for start in (0..2 * FEW).step_by(1000) {
+        backend.write((start..start + 1000).map(build)).await;
+    }
+    // The store waits longer before it packs a large hour.
+    let (mut sql, age) = (backend.sql().await, "UPDATE store.segments SET change_time = change_time - interval '1h'");
+    sqlx::query(age).execute(&mut sql).await.unwrap();
+    let loose = "SELECT count(*) FROM store.segments WHERE body IS NULL";
+    until(async || sqlx::query_scalar(loose).fetch_one(&mut sql).await.unwrap(), |count: &i64| *count == 0).await;
+    drop(sql);
+
+    let before = backend.rows_read().await;
+    let (query, measures) = (Some(Query { kind: "build".into(), filter: None }), vec![Measure::default()]);
+    let aggregate = |cluster| AggregateRequest { cluster, query, measures, limit: 1, ..Default::default() };
+    let answer = backend.store.call(async |mut rpc, cluster| rpc.aggregate(aggregate(cluster)).await).await.unwrap();
+    assert_eq!(answer.groups[0].figures, [(2 * FEW).into()]);
+    assert!(backend.rows_read().await - before < FEW);
 }
