@@ -312,10 +312,25 @@ FROM (SELECT '\x00'::bytea AS nul) separator, store.entries, LATERAL (
 WHERE create_time IS NOT NULL;
 CREATE INDEX terms_in_order ON store.terms (term, create_time, sequence);
 
--- The last row of each batch of transactions holds the writes of them all: a muster.store.v1.LogBatch, compressed with
--- LZ4. Only rows from before this migration have a record.
-ALTER TABLE store.log ALTER record DROP NOT NULL, ADD batch bytea, ALTER batch SET STORAGE EXTERNAL,
+-- The transactions that the change log still has. It recognizes one that is sent again.
+CREATE TABLE store.transactions (
+    revision bigint NOT NULL,
+    id uuid NOT NULL,
+    cluster text COLLATE "C" NOT NULL,
+    PRIMARY KEY (id, cluster)
+);
+INSERT INTO store.transactions SELECT revision, transaction_id, cluster FROM store.log;
+
+-- A row of the change log is now a batch of transactions, and has the revision of the last. The column "batch" is a
+-- muster.store.v1.LogBatch, compressed with LZ4. Only rows from before this migration have a "record" instead.
+ALTER TABLE store.log
+    DROP CONSTRAINT log_transaction_id_cluster_key,
+    ALTER transaction_id TYPE uuid[] USING ARRAY[transaction_id],
+    ALTER record DROP NOT NULL,
+    ADD batch bytea,
+    ALTER batch SET STORAGE EXTERNAL,
     RESET (toast_tuple_target);
+ALTER TABLE store.log RENAME transaction_id TO transaction_ids;
 
 -- The fields that summaries need, packed for each hour of builds by their create_time. A body is a copy of what
 -- store.entries holds, and is NULL from a change of its hour until the store has packed the hour again.
@@ -326,6 +341,8 @@ CREATE TABLE store.segments (
     record_count bigint NOT NULL,
     cluster text COLLATE "C" NOT NULL,
     body bytea,
+    -- The latest end_time in the body, in microseconds since 1970.
+    latest_end bigint,
     PRIMARY KEY (cluster, hour)
 );
 -- Decompressing would be most of a summary's time.

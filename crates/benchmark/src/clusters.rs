@@ -4,7 +4,7 @@ use std::{rc::Rc, time::Duration};
 
 use futures::future::try_join_all;
 use muster_api::store::{Entry, Key, Write};
-use muster_sandbox::{Postgres, Sandbox};
+use muster_sandbox::{Postgres, Sandbox, Service};
 use muster_store_client::Store;
 use sqlx::{Connection, PgConnection};
 use tokio::time::{Instant, sleep};
@@ -35,6 +35,8 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
 
     let others = clusters[1..].iter().map(Installation::store).collect::<anyhow::Result<Vec<_>>>()?;
     let quiet = commit_times(&others, size.seconds(15)).await?;
+    // Its build-tracker would end the builds, which have no Jobs.
+    clusters[0].replica(Service::BuildTracker).program.kill();
     let writers = try_join_all((0..4).map(|number| Writer::new(&clusters[0], number))).await?;
     let flood = rate(writers, size.seconds(12), async |writer| writer.update(BATCH, false).await);
     let (flood, busy) = tokio::try_join!(flood, commit_times(&others, size.seconds(15)))?;

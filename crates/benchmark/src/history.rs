@@ -47,6 +47,11 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     summaries(&mut tracker, now, report).await?;
     let on_disk = muster.bytes_each(&["entries", "terms", "segments"], count).await?;
     report.figure("On disk for an ended build", on_disk, Target::AtMost(2200.0));
+    let parts = "SELECT relname::text, pg_table_size(oid)::float8 FROM pg_class
+                 WHERE relnamespace = 'store'::regnamespace AND relname ~ '^(entries|terms)' ORDER BY 2 DESC LIMIT 7";
+    for (name, bytes) in sqlx::query_as::<_, (String, f64)>(parts).fetch_all(&mut muster.sql).await? {
+        report.figure(&format!("… in `{name}`"), Figure(bytes / count as f64, "bytes"), Target::None);
+    }
     report.figure("On disk for a transition", muster.bytes_each(&["history"], count).await?, Target::None);
 
     let fewer = lists::times(&mut tracker, [created(0), now], size).await?;

@@ -35,7 +35,7 @@ const CASES: [Case; 12] = [
         format!("phase = {} AND series = series-{}", ["FAILED", "SUCCEEDED", "LOST"][turn % 3], turn % SERIES)
     }),
     ("by cause", |turn, _| format!("failure_reason = {}", ["Evicted", "ExitCode", "OOMKilled"][turn % 3])),
-    ("by class", |turn, _| format!("failure_class = {}", ["INFRASTRUCTURE", "WORKLOAD", "TIMEOUT"][turn % 3])),
+    ("by class", |turn, _| format!("failure_class = {}", ["INFRASTRUCTURE", "WORKLOAD", "UNKNOWN"][turn % 3])),
     ("by Node", |turn, _| format!("node = node-{:04}", turn % NODES)),
     ("by label, before any time", |_, time| format!("labels.team = team-7 AND create_time < '{time}'")),
 ];

@@ -36,11 +36,11 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let mut writers = try_join_all((0..CLIENTS).map(|number| Writer::new(&muster, number))).await?;
 
     let mut compare = |work, figure, target| report.ratio(work, figure, (CRD_BASELINE, baseline), target);
-    let log_before = (muster.bytes_each(&["log"], 1).await?.0, muster.number(HEAD_REVISION).await?);
+    let log_before = (muster.bytes_each(&["log", "transactions"], 1).await?.0, muster.number(HEAD_REVISION).await?);
     let single = rate(&mut writers, size.seconds(12), async |writer| writer.update(1, false).await).await?;
     compare("Commits of one record, 64 clients", single, Target::AtLeast(14.0));
     let updates = muster.number(HEAD_REVISION).await? - log_before.1;
-    let log_each = (muster.bytes_each(&["log"], 1).await?.0 - log_before.0) / updates as f64;
+    let log_each = (muster.bytes_each(&["log", "transactions"], 1).await?.0 - log_before.0) / updates as f64;
     let empty = empty_calls(&muster, size).await?;
     compare("… calls that do nothing, which is the most that gRPC allows here", empty, Target::None);
     for (work, changes_phase) in

@@ -6,7 +6,6 @@ use std::{collections::VecDeque, io, sync::Arc};
 use bytes::Bytes;
 use muster_api::{
     error::Fault,
-    limits::BATCH_ITEMS,
     store::{LogRecord, Position},
 };
 use muster_store_rules::{LoggedTransaction, errors};
@@ -23,8 +22,6 @@ const READ_LIMIT: usize = 250;
 const READ_BYTES: usize = 256 << 10;
 /// About how much of the compressed log makes one page.
 const READ_STORED_BYTES: i64 = 64 << 10;
-/// A batch is closed once it has as many transactions as one call may bring, so the next batch ends within this many rows.
-const LONGEST_BATCH: usize = 2 * BATCH_ITEMS;
 
 #[derive(Default)]
 struct Cache {
@@ -131,16 +128,15 @@ impl ChangeLog {
     }
 
     async fn fetch_after(&self, position: Position) -> Result<Vec<Arc<LoggedTransaction>>> {
-        // One statement, so that the rows and the head come from one snapshot. Release 0.1.0 stored a `record` in every row.
+        // One statement, so that the rows and the head come from one snapshot. Release 0.1.0 stored a `record` and no `batch`.
         let select = "
             SELECT incarnation, cluster.revision AS head, log.revision, batch, record
             FROM store.clusters cluster LEFT JOIN (
                 SELECT *, sum(bytes) OVER (ORDER BY revision) - bytes AS bytes_before
                 FROM (SELECT *, length(coalesce(batch, record)) AS bytes FROM store.log
-                      WHERE cluster = $1 AND revision > $2 ORDER BY revision LIMIT $3) following
-                WHERE bytes IS NOT NULL) log ON bytes_before < $4
+                      WHERE cluster = $1 AND revision > $2 ORDER BY revision LIMIT $3) following) log ON bytes_before < $4
             WHERE name = $1 ORDER BY log.revision";
-        let query = sqlx::query(select).bind(&self.cluster).bind(position.revision).bind(LONGEST_BATCH as i64);
+        let query = sqlx::query(select).bind(&self.cluster).bind(position.revision).bind(READ_LIMIT as i64);
         let found = query.bind(READ_STORED_BYTES).fetch_all(&self.pool).await?;
         let first = found.first().ok_or_else(|| errors::unknown_cluster(&self.cluster))?;
         let head = Position { incarnation: first.try_get("incarnation")?, revision: first.try_get("head")? };

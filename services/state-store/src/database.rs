@@ -43,6 +43,9 @@ pub(crate) async fn timed<T, E: Into<Error>>(
             otel.name = operation,
             otel.kind = "client",
             db.system.name = "postgresql",
+            // Tempo's service graph knows a database only by this older attribute, and names it after the peer.
+            db.system = "postgresql",
+            peer.service = "postgres",
             db.query.summary = operation
         )
     });

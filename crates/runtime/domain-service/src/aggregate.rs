@@ -28,16 +28,15 @@ pub struct Aggregated {
 }
 
 impl<K: Kind> Records<K> {
-    /// Groups and measures the records that `request` would list, and that also match `within`.
+    /// Groups and measures the records that `request` would list.
     pub async fn aggregate(
         &self,
         request: ListOptions,
-        within: Filter,
         group_by: Vec<Grouping>,
         measures: Vec<Measure>,
     ) -> Result<Aggregated, Status> {
         let (store, mut query) = (self.store_of(&request.cluster)?, query::<K>(&request.namespace, &request.filter)?);
-        query.filter = Some(Filter::all(query.filter.into_iter().chain([within, K::counted()])));
+        query.filter = Some(Filter::all(query.filter.into_iter().chain([K::counted()])));
         let grouping = format!("{group_by:?}");
         let tokens =
             Tokens::new("page_token", &[K::NAME, store.cluster(), &request.namespace, &request.filter, &grouping]);

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use muster_api::{
-    Time,
     store::{
         Filter,
         aggregate_request::{Grouping, grouping::By},
@@ -51,9 +50,7 @@ impl Api {
         let mut series = Vec::new();
         if has_series || has_more {
             let filter = format!("end_time > \"{since}\"");
-            series = self
-                .failing_series(ListOptions { cluster, namespace, filter, ..ListOptions::default() }, since)
-                .await?;
+            series = self.failing_series(ListOptions { cluster, namespace, filter, ..ListOptions::default() }).await?;
         }
         response.truncated |= series.len() > MOST_FAILED_BUILDS;
         response.problems.extend(failed_build_problems(&ended, &series));
@@ -61,21 +58,13 @@ impl Api {
         Ok(response)
     }
 
-    /// The series that have failed since they last succeeded, among the builds that `options` would list and that ended after `since`.
-    async fn failing_series(&self, mut options: ListOptions, since: Time) -> Result<Vec<BuildSummary>, Status> {
+    /// The series that have failed since they last succeeded, among the builds that `options` would list.
+    async fn failing_series(&self, mut options: ListOptions) -> Result<Vec<BuildSummary>, Status> {
         let by_series = ["namespace", "series"].map(|field| Grouping { by: Some(By::Field(field.to_owned())) });
         options.page_size = i32::MAX;
         let mut failing = Vec::new();
         loop {
-            let page = self
-                .builds
-                .aggregate(
-                    options.clone(),
-                    Filter::ended_after(since),
-                    by_series.to_vec(),
-                    vec![consecutive_failures()],
-                )
-                .await?;
+            let page = self.builds.aggregate(options.clone(), by_series.to_vec(), vec![consecutive_failures()]).await?;
             for group in page.groups {
                 let [namespace, key] = group.key.unwrap_or_default().parts.try_into().unwrap_or_default();
                 let count = group.figures.first().and_then(|figure| figure.number()).unwrap_or(0);

@@ -28,11 +28,12 @@ const DURATIONS: [&str; 4] = ["duration", "queue_duration", "startup_duration", 
 
 impl Api {
     pub(super) async fn summarize(&self, request: SummarizeBuildsRequest) -> Result<SummarizeBuildsResponse, Status> {
-        let SummarizeBuildsRequest { cluster, namespace, filter, group_by, by_day, page_size, page_token } = request;
+        let SummarizeBuildsRequest { cluster, namespace, filter, group_by, by_day, page_size, page_token, omit_stages } =
+            request;
         let page_size = if page_size == 0 { i32::MAX } else { page_size };
         let options = ListOptions { cluster, namespace, filter, page_size, page_token };
         let Aggregated { groups, next_page_token, coverage_gaps, freshness } =
-            self.builds.aggregate(options, Filter::default(), groupings(&group_by, by_day)?, measures()).await?;
+            self.builds.aggregate(options, groupings(&group_by, by_day)?, measures(omit_stages)).await?;
         let mut groups: Vec<_> = groups.into_iter().map(summary).collect();
         // Builds that have no series do not repeat each other, so they have no streak.
         for unrelated in groups.iter_mut().filter(|group| group_by == "series" && group.key.is_empty()) {
@@ -64,7 +65,7 @@ fn groupings(group_by: &str, by_day: bool) -> Result<Vec<Grouping>, Status> {
 }
 
 /// The figures to compute for each group. [`summary`] reads them in this order.
-fn measures() -> Vec<Measure> {
+fn measures(omit_stages: bool) -> Vec<Measure> {
     let count = |field, value: &str| Measure { filter: Some(Filter::equal(field, value)), function: None };
     let of_successes = |field: &str, percent| Measure {
         function: Some(Function::Percentile(Percentile { field: field.to_owned(), percent })),
@@ -72,10 +73,11 @@ fn measures() -> Vec<Measure> {
     };
     let infrastructure_time =
         Measure { function: Some(Function::Sum("duration".to_owned())), ..count("failure_class", "INFRASTRUCTURE") };
+    let durations = if omit_stages { &DURATIONS[..1] } else { &DURATIONS };
     (Builds::PHASES.iter().map(|phase| count("phase", phase)))
         .chain(FAILURE_CLASSES.iter().map(|class| count("failure_class", class)))
-        .chain(DURATIONS.into_iter().flat_map(|field| [of_successes(field, 50), of_successes(field, 95)]))
         .chain([of_successes("end_time", 100), consecutive_failures(), infrastructure_time])
+        .chain(durations.iter().flat_map(|field| [of_successes(field, 50), of_successes(field, 95)]))
         .collect()
 }
 
@@ -88,6 +90,9 @@ fn summary(group: Group) -> BuildSummary {
         let counts = names.iter().map(|name| ((*name).to_owned(), to_count(next())));
         counts.filter(|(_, count)| *count > 0).collect::<BTreeMap<_, _>>()
     });
+    let last_success_time = next().map(Time::from_micros);
+    let consecutive_failures = to_count(next());
+    let infrastructure_time = next().and_then(to_duration);
     let [duration, queue_duration, startup_duration, run_duration] = DURATIONS.map(|_| {
         let p50 = next().and_then(to_duration);
         let p95 = next().and_then(to_duration);
@@ -105,8 +110,8 @@ fn summary(group: Group) -> BuildSummary {
         queue_duration,
         startup_duration,
         run_duration,
-        last_success_time: next().map(Time::from_micros),
-        consecutive_failures: to_count(next()),
-        infrastructure_time: next().and_then(to_duration),
+        last_success_time,
+        consecutive_failures,
+        infrastructure_time,
     }
 }

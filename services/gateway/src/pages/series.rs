@@ -68,6 +68,7 @@ pub(super) async fn draw_all(visit: Visit) -> Drawn {
         namespace: visit.namespace().to_owned(),
         filter: format!("create_time >= \"{}\" AND create_time <= \"{}\"", period.start, period.end),
         group_by: "series".to_owned(),
+        omit_stages: true,
         ..SummarizeBuildsRequest::default()
     };
     let mut summary: SummarizeBuildsResponse =

@@ -30,8 +30,8 @@ const DAY_MICROS: i64 = 86_400_000_000;
 /// The first `limit` groups. `None` if the request needs what segments lack, or covers too many builds.
 pub(super) async fn groups(pool: &Pool, request: &AggregateRequest, limit: usize) -> sqlx::Result<Option<Vec<Group>>> {
     let Some(mut summary) = Summary::new(request) else { return Ok(None) };
-    let period = summary.filter.map(|filter| muster_filter::period(filter, &["create_time"]));
-    let span = Span { cluster: &request.cluster, period: period.unwrap_or_default() };
+    let period = |field| summary.filter.map(|filter| muster_filter::period(filter, &[field])).unwrap_or_default();
+    let span = Span { cluster: &request.cluster, period: period("create_time"), ended_from: period("end_time").0 };
     let Ok(count @ ..=MOST_RECORDS) = u32::try_from(span.record_count(pool).await?) else { return Ok(None) };
     let _permits = RECORDS.acquire_many(count).await;
 

@@ -6,7 +6,7 @@ use muster_api::{
 };
 use muster_store_rules::{CheckedTransaction, TransactionResult};
 use muster_telemetry::trace;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tonic::Status;
 use tracing::{Span, field::Empty};
 
@@ -30,25 +30,42 @@ pub(super) struct Batch {
     replies: Vec<(Reply, usize)>,
 }
 
-impl Batch {
-    /// Takes waiting calls until the batch is full. Calls whose callers have gone are skipped.
-    pub(super) fn gather(first: Call, queue: &mut mpsc::Receiver<Call>) -> Self {
-        let (mut transactions, mut replies, mut spans, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
-        let mut next = Some(first);
-        while let Some(call) = next {
-            if !call.reply.is_closed() {
-                bytes += call.bytes;
-                spans.push(call.span);
-                replies.push((call.reply, call.transactions.len()));
-                transactions.extend(call.transactions);
-            }
-            let has_room = transactions.len() < BATCH_ITEMS && bytes < BATCH_BYTES;
-            next = has_room.then(|| queue.try_recv().ok()).flatten();
+/// The calls for a batch that is still being gathered.
+#[derive(Default)]
+pub(super) struct Calls {
+    transactions: Vec<CheckedTransaction>,
+    replies: Vec<(Reply, usize)>,
+    spans: Vec<Span>,
+    bytes: usize,
+}
+
+impl Calls {
+    /// A call whose caller has gone is skipped.
+    pub(super) fn add(&mut self, call: Call) {
+        if !call.reply.is_closed() {
+            self.bytes += call.bytes;
+            self.spans.push(call.span);
+            self.replies.push((call.reply, call.transactions.len()));
+            self.transactions.extend(call.transactions);
         }
-        let span = || tracing::info_span!(parent: None, "apply batch", muster.transactions = transactions.len(), trace_id = Empty);
-        Self { span: trace::batch(span, &spans), transactions, replies }
     }
 
+    pub(super) fn transaction_count(&self) -> usize {
+        self.transactions.len()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.transactions.len() < BATCH_ITEMS && self.bytes < BATCH_BYTES
+    }
+
+    pub(super) fn into_batch(self) -> Batch {
+        let Self { transactions, replies, spans, .. } = self;
+        let span = || tracing::info_span!(parent: None, "apply batch", muster.transactions = transactions.len(), trace_id = Empty);
+        Batch { span: trace::batch(span, &spans), transactions, replies }
+    }
+}
+
+impl Batch {
     /// Answers each call, given one result for each transaction and the head of the change log after them.
     pub(super) fn reply(self, results: impl IntoIterator<Item = TransactionResult>, head: Position) {
         let mut results = results.into_iter();

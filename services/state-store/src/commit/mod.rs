@@ -29,7 +29,7 @@ use tonic::Status;
 use tracing::{Instrument, Span};
 
 use self::{
-    batch::{Batch, Call},
+    batch::{Batch, Call, Calls},
     writer::Writer,
 };
 use crate::{change_log::ChangeLog, database::with_timeout, pool::Pool};
@@ -75,7 +75,7 @@ struct Pipeline {
 impl Pipeline {
     async fn run(mut self, mut queue: mpsc::Receiver<Call>) {
         while let Some(first) = self.next(&mut queue).await {
-            let batch = Batch::gather(first, &mut queue);
+            let batch = self.gather(first, &mut queue).await.into_batch();
             let span = batch.span.clone();
             self.begin(batch).instrument(span).await;
         }
@@ -88,6 +88,26 @@ impl Pipeline {
         self.wait_for_write().await;
         self.writer.spare.lock().clear();
         queue.recv().await
+    }
+
+    /// Takes the calls that are waiting. While a larger batch is being written, it also waits for more, because an early
+    /// start would leave those to a further batch.
+    async fn gather(&mut self, first: Call, queue: &mut mpsc::Receiver<Call>) -> Calls {
+        let mut calls = Calls::default();
+        calls.add(first);
+        while calls.has_room() {
+            if let Ok(call) = queue.try_recv() {
+                calls.add(call);
+            } else if self.writing.as_ref().is_some_and(|(plan, _)| plan.results.len() > calls.transaction_count()) {
+                tokio::select! {
+                    Some(call) = queue.recv() => calls.add(call),
+                    _ = self.wait_for_write() => {}
+                }
+            } else {
+                break;
+            }
+        }
+        calls
     }
 
     /// Returns once the batch is answered, or is being written.
@@ -116,9 +136,11 @@ impl Pipeline {
     }
 
     /// Waits for the write that is under way. Returns the version of the cluster's row, if one went as planned.
+    /// It is safe to cancel.
     async fn wait_for_write(&mut self) -> Option<String> {
-        let (_, task) = self.writing.take()?;
+        let (_, task) = self.writing.as_mut()?;
         let version = task.await.ok().flatten();
+        self.writing = None;
         if version.is_none() {
             self.locks_until = Instant::now() + LOCK_AFTER_RACE_FOR;
         }

@@ -41,8 +41,10 @@ const READ: &str = "
         SELECT incarnation, revision AS head, xmin::text AS row_version, clock_timestamp() AS now,
                ARRAY(SELECT (name, epoch, incarnation, expire_time, unbroken_since)
                      FROM store.leases WHERE cluster = $1) AS leases,
-               ARRAY(SELECT (id, found.revision, commit_time) FROM unnest($5) id, LATERAL (
-                         SELECT * FROM store.log WHERE transaction_id = id AND cluster = $1 LIMIT 1) found) AS applied
+               ARRAY(SELECT (found.id, found.revision, commit_time) FROM unnest($5) sent (id),
+                     LATERAL (SELECT * FROM store.transactions WHERE id = sent.id AND cluster = $1 LIMIT 1) found,
+                     LATERAL (SELECT commit_time FROM store.log WHERE cluster = $1 AND revision >= found.revision
+                              ORDER BY revision LIMIT 1) batch) AS applied
         FROM store.clusters WHERE name = $1) cluster ON false";
 
 /// Reads the cluster's head and leases, which of `transactions` are already applied, and the `wanted` entries.

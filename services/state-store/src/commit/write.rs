@@ -265,14 +265,14 @@ fn push_segments(sql: &mut Sql, changes: &BTreeMap<Time, i64>) {
     );
 }
 
-/// Each transaction gets a row, by which a retry is recognized. The last row holds the writes of them all.
+/// The batch gets one row of the change log. Each transaction also gets a small row, by which a retry is recognized.
 fn push_log(sql: &mut Sql, log: &[LogRow]) {
+    let ids = column(log, |row| row.id);
+    sql.push("log AS (INSERT INTO store.log (cluster, commit_time, revision, transaction_ids, batch) ");
+    sql.push("SELECT cluster, now, head.head, ").push_bind(&ids).push(", ");
+    sql.push_bind(log_batch::pack(log.iter().map(|row| &row.logged.record))).push(" FROM head)");
     sql.push(
-        "log AS (
-            INSERT INTO store.log (cluster, commit_time, revision, transaction_id, batch)
-            SELECT cluster, now, new.*, CASE WHEN revision = head.head THEN ",
+        ", transactions AS (INSERT INTO store.transactions (cluster, revision, id) SELECT cluster, new.* FROM head,",
     );
-    sql.push_bind(log_batch::pack(log.iter().map(|row| &row.logged.record))).push(" END FROM head,");
-    push_table!(sql, revision: column(log, |row| row.logged.revision), transaction_id: column(log, |row| row.id))
-        .push(")");
+    push_table!(sql, revision: column(log, |row| row.logged.revision), id: ids).push(")");
 }

@@ -30,7 +30,7 @@ use crate::{
 /// Small, so that other commits do not wait long.
 const ENTRIES_PER_COMMIT: i64 = 200;
 /// Larger, because pruning the change log blocks no commit.
-const LOG_ROWS_PER_DELETE: i64 = 5000;
+const TRANSACTIONS_PER_DELETE: i64 = 5000;
 /// A tombstone is deleted after this long even if a reconciler has not settled it, since that reconciler may be gone
 /// for good.
 const LONGEST_TOMBSTONE_WAIT: Duration = Duration::from_secs(30 * 86_400);
@@ -168,11 +168,18 @@ async fn prune_entries(store: &Store, cluster: &str, head: Position, kind: &str,
 /// Deletes one batch. Returns true if there may be more.
 async fn prune_change_log(pool: &Pool, cluster: &str, period: Duration) -> sqlx::Result<bool> {
     let delete = "
-        DELETE FROM store.log WHERE cluster = $1 AND revision <= (
-            SELECT max(revision) FROM (
-                SELECT revision, commit_time FROM store.log WHERE cluster = $1 ORDER BY revision LIMIT $3) oldest
-            WHERE commit_time < now() - make_interval(secs => $2))";
-    let deleted =
-        sqlx::query(delete).bind(cluster).bind(period.as_secs_f64()).bind(LOG_ROWS_PER_DELETE).execute(pool).await?;
-    Ok(deleted.rows_affected() > 0)
+        WITH batches AS (
+            DELETE FROM store.log WHERE cluster = $1 AND revision <= (
+                SELECT max(revision) FROM (
+                    SELECT revision, commit_time, min(revision) OVER () AS first FROM (
+                        SELECT revision, commit_time FROM store.log WHERE cluster = $1 ORDER BY revision LIMIT $3) rows) oldest
+                WHERE revision < first + $3 AND commit_time < now() - make_interval(secs => $2))
+            RETURNING transaction_ids),
+        transactions AS (
+            DELETE FROM store.transactions WHERE ctid = ANY (ARRAY(
+                SELECT found.ctid FROM batches, unnest(transaction_ids) logged (id), LATERAL (
+                    SELECT ctid FROM store.transactions WHERE id = logged.id AND cluster = $1 LIMIT 1) found)))
+        SELECT EXISTS (TABLE batches)";
+    let query = sqlx::query_scalar(delete).bind(cluster).bind(period.as_secs_f64());
+    query.bind(TRANSACTIONS_PER_DELETE).fetch_one(pool).await
 }

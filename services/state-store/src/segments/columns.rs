@@ -25,6 +25,7 @@ pub(crate) enum Column {
 impl Column {
     pub const CREATE_TIME: usize = 0;
     pub const SEQUENCE: usize = 1;
+    const END_TIME: usize = 6;
 
     pub fn of(field: &str) -> Option<Self> {
         let place = |names: &[&str]| names.iter().position(|name| *name == field);
@@ -160,6 +161,10 @@ pub(super) struct Packer {
 impl Packer {
     pub fn len(&self) -> usize {
         self.numeric[Column::CREATE_TIME].len()
+    }
+
+    pub fn latest_end(&self) -> Option<i64> {
+        self.numeric[Column::END_TIME].iter().copied().max().flatten()
     }
 
     /// Adds a row that begins with the [`selected`] columns. An outer join's row for an hour with no builds is left out.

@@ -52,6 +52,8 @@ pub(crate) fn changes(spans: &Spans<'_>, now: Time) -> BTreeMap<Time, i64> {
 pub(crate) struct Span<'a> {
     pub cluster: &'a str,
     pub period: (Option<Time>, Option<Time>),
+    /// If set, packed segments in which no build has an `end_time` this late are left out.
+    pub ended_from: Option<Time>,
 }
 
 impl Span<'_> {
@@ -59,6 +61,9 @@ impl Span<'_> {
         sql.push(" WHERE s.cluster = ").push_bind(self.cluster);
         for (test, bound) in [(" AND s.hour >= ", self.period.0), (" AND s.hour <= ", self.period.1)] {
             bound.into_iter().for_each(|bound| _ = sql.push(test).push_bind(rows::timestamp(hour_of(bound))));
+        }
+        if let Some(time) = self.ended_from {
+            sql.push(" AND (s.body IS NULL OR s.latest_end >= ").push_bind(time.micros()).push(")");
         }
     }
 
@@ -107,16 +112,18 @@ pub(crate) async fn pack(pool: &Pool, cluster: &str) -> sqlx::Result<bool> {
             selected()
         ));
         let time = Some(hour.to_jiff().into());
-        Span { cluster, period: (time, time) }.push_condition(&mut sql);
+        Span { cluster, period: (time, time), ended_from: None }.push_condition(&mut sql);
         let add = async |mut packer: Packer, row| packer.add(&row).map(|()| packer);
         let packer = sql.build().fetch(pool).try_fold(Packer::default(), add).await?;
 
         // If a commit has changed the hour meanwhile, what was read is out of date, and this changes nothing.
         let mut store = Sql::new("");
-        match packer.len() {
-            0 => store.push("DELETE FROM store.segments"),
-            _ => store.push("UPDATE store.segments SET body = ").push_bind(packer.finish().encode()),
-        };
+        if packer.len() == 0 {
+            store.push("DELETE FROM store.segments");
+        } else {
+            store.push("UPDATE store.segments SET latest_end = ").push_bind(packer.latest_end());
+            store.push(", body = ").push_bind(packer.finish().encode());
+        }
         store.push(" WHERE cluster = ").push_bind(cluster).push(" AND hour = ").push_bind(hour);
         store
             .push(" AND body IS NULL AND change_time = ")

@@ -29,7 +29,7 @@ async fn config_map_that_changes_while_tracker_watcher_or_both_are_dead_gives_ex
     let mut sql = lab.backend.sql().await;
     let mut stored: Vec<Vec<u8>> =
         sqlx::query_scalar("SELECT body FROM store.entries").fetch_all(&mut sql).await.unwrap();
-    let batches = sqlx::query_scalar::<_, Vec<u8>>("SELECT batch FROM store.log WHERE batch IS NOT NULL");
+    let batches = sqlx::query_scalar::<_, Vec<u8>>("SELECT batch FROM store.log");
     for batch in batches.fetch_all(&mut sql).await.unwrap() {
         stored.push(muster_state_store::unpack_log_batch(&batch).unwrap().concat());
     }

@@ -47,7 +47,7 @@ impl ChangeLogCopy {
             "readers were made to start afresh for nothing"
         );
         let select = "SELECT revision, (extract(epoch FROM commit_time) * 1000000)::bigint, batch FROM store.log
-                      WHERE revision > $1 AND revision <= $2 AND batch IS NOT NULL ORDER BY revision";
+                      WHERE revision > $1 AND revision <= $2 ORDER BY revision";
         let query = sqlx::query_as::<_, (i64, i64, Vec<u8>)>(select).bind(era.commits.len() as i64).bind(head);
         for (last, micros, batch) in query.fetch_all(&mut sql).await.unwrap() {
             for record in muster_state_store::unpack_log_batch(&batch).unwrap() {

@@ -67,7 +67,8 @@ async fn commit_that_was_planned_before_its_lease_changed_hands_is_not_written()
     let (mut blocker, mut sql) = (backend.sql().await, backend.sql().await);
     sqlx::raw_sql("BEGIN; LOCK store.history").execute(&mut blocker).await.unwrap();
     let late = Write { transition: Some(Default::default()), ..put("a", "late") };
-    let commit = backend.store.commit(first.incarnation, Some(first.clone()), vec![transaction(Vec::new(), vec![late])]);
+    let commit =
+        backend.store.commit(first.incarnation, Some(first.clone()), vec![transaction(Vec::new(), vec![late])]);
     let take_over = async {
         let waiters = "SELECT count(*) FROM pg_locks WHERE NOT granted";
         until(async || sqlx::query_scalar(waiters).fetch_one(&mut sql).await.unwrap(), |count: &i64| *count == 1).await;

@@ -214,8 +214,7 @@ async fn upgrade_keeps_the_incarnation_and_shuts_out_older_stores_and_services()
     // The first release names no schema version, to Postgres or to the store.
     let mut older_store = backend.sql().await;
     older_store.execute("SET application_name = 'muster'").await.unwrap();
-    for write in ["INSERT INTO store.log VALUES (9, now(), gen_random_uuid(), 'default', '')", "DELETE FROM store.log"]
-    {
+    for write in ["INSERT INTO store.log VALUES (9, now(), '{}', 'default', '')", "DELETE FROM store.log"] {
         let refusal = older_store.execute(write).await.unwrap_err().to_string();
         assert!(refusal.contains("schema version 2, and this one knows only 1"), "{refusal}");
     }

@@ -25,6 +25,7 @@ fn build(number: i64, random: &mut StdRng) -> Write {
         ("series", (*["a", "é\"", "B"].choose(random).unwrap()).into()),
         ("phase", (*["SUCCEEDED", "FAILED", "FAILED"].choose(random).unwrap()).into()),
         ("in_run", random.random_bool(0.2).into()),
+        ("end_time", time(number % 9 + random.random_range(0..3)).into()),
         ("duration", random.random_range(-5..500_i64).into()),
     ];
     listing.add_fields(fields.into_iter().filter(|_| random.random_bool(0.9)));
@@ -49,6 +50,7 @@ async fn assert_same_answers(backend: &Backend) {
             Filter::field("series", Operator::Prefix, "é"),
             Filter::field("duration", Operator::Less, 90),
         ])),
+        Some(Filter::all([Filter::field("end_time", Operator::Greater, time(6)), Filter::equal("in_run", false)])),
         Some(phase("LOST")),
     ] {
         for by in [vec![], vec![field("namespace"), field("series"), None], vec![Some(By::Day(true)), field("in_run")]]

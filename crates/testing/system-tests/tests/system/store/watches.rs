@@ -165,7 +165,8 @@ async fn position_older_than_the_log_is_a_clear_error_and_the_newest_never_is(mu
     let (old, newest) = (backend.write([put("a", "red")]).await, backend.write([put("a", "blue")]).await);
     match &backend.implementation {
         Implementation::Postgres(real) => {
-            let (mut sql, count) = (real.sql().await, "SELECT count(*) FROM store.log");
+            let (mut sql, count) =
+                (real.sql().await, "SELECT (SELECT count(*) FROM store.log) + count(*) FROM store.transactions");
             until(async || sqlx::query_scalar(count).fetch_one(&mut sql).await.unwrap(), |rows: &i64| *rows == 0).await;
         }
         Implementation::Model(model) => model.prune_change_log(),
