@@ -23,7 +23,10 @@ use http_body_util::BodyExt;
 use ipnet::IpNet;
 use muster_api::{error::Fault, limits::PUBLIC_MESSAGE_BYTES};
 use muster_auth::{Auth, Permit, Quota};
-use muster_telemetry::metrics::{LATENCY, Timings};
+use muster_telemetry::{
+    metrics::{LATENCY, Timings},
+    trace,
+};
 use muster_text::quote;
 use tokio::time::Instant;
 use tonic::Status;
@@ -31,6 +34,7 @@ use tower_http::{
     compression::{CompressionLayer, CompressionLevel},
     csrf::{CsrfLayer, ProtectionError},
 };
+use tracing::{Instrument, Span, field::Empty};
 
 use crate::{
     api::{ApiError, is_grpc},
@@ -129,8 +133,9 @@ impl Guard {
 
 async fn handle(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
     let (began, part) = (Instant::now(), part_of(&request));
+    let span = server_span(&request);
     let mut response = match guard.admit(&mut request) {
-        Ok(permits) => next.run(request).await.map(|body| {
+        Ok(permits) => next.run(request).instrument(span.clone()).await.map(|body| {
             Body::new(body.map_err(move |error| {
                 let _held_until_the_body_ends = &permits;
                 error
@@ -139,6 +144,7 @@ async fn handle(State(guard): State<Arc<Guard>>, mut request: Request, next: Nex
         Err(status) if part == "grpc" => status.into_http(),
         Err(status) => ApiError(status).into_response(),
     };
+    span.record("http.response.status_code", response.status().as_u16());
     let class = ["1xx", "2xx", "3xx", "4xx"].get(usize::from(response.status().as_u16() / 100 - 1)).unwrap_or(&"5xx");
     DURATIONS.observe([part, class], began.elapsed());
     if part != "grpc" {
@@ -149,6 +155,24 @@ async fn handle(State(guard): State<Arc<Guard>>, mut request: Request, next: Nex
         headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     }
     response
+}
+
+/// The span is named after the route. The address itself may hold a sign-in code.
+fn server_span(request: &Request) -> Span {
+    let route = request.extensions().get::<MatchedPath>().map(MatchedPath::as_str);
+    let Some(route) = route.filter(|route| !route.starts_with("/assets/") && !route.starts_with("/grpc.")) else {
+        return Span::none();
+    };
+    let span = tracing::info_span!(
+        parent: None,
+        "request",
+        otel.name = route,
+        otel.kind = "server",
+        http.route = route,
+        http.response.status_code = Empty,
+        trace_id = Empty,
+    );
+    trace::adopt(span, trace::parent_in(request.headers()))
 }
 
 /// The part of the gateway that a request is for, as a label for metrics.

@@ -42,7 +42,7 @@ pub(crate) struct Report {
 impl Report {
     pub(crate) fn begin<B>(request: &Request<B>) -> Self {
         let method = METHODS.get(request.uri().path().trim_start_matches('/')).map_or(OTHER, String::as_str);
-        let parent = request.headers().get(trace::HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let parent = trace::parent_in(request.headers());
         let span = if is_traced(method, muster_text::trace_id(parent).is_some()) {
             let span = tracing::info_span!(
                 parent: None,

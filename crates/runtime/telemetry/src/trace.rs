@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use http::{HeaderMap, HeaderValue};
 use opentelemetry::{
     Context,
     propagation::TextMapPropagator,
@@ -61,6 +62,18 @@ pub fn traceparent(span: &Span) -> String {
     let mut headers = HashMap::new();
     TraceContextPropagator::new().inject_context(&span.context(), &mut headers);
     headers.remove(HEADER).unwrap_or_default()
+}
+
+/// Makes the receiver of a request continue the trace of `span`, if that is traced.
+pub fn pass_on(span: &Span, headers: &mut HeaderMap) {
+    if let Some(value) = HeaderValue::try_from(traceparent(span)).ok().filter(|value| !value.is_empty()) {
+        headers.insert(HEADER, value);
+    }
+}
+
+/// The `traceparent` of a request. Empty if it has none.
+pub fn parent_in(headers: &HeaderMap) -> &str {
+    headers.get(HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -17,7 +17,9 @@ use http::{
 };
 use muster_connect::web::{WebClient, retry_after};
 use muster_domain_service::{Caller, LogChoice, Reader};
+use muster_telemetry::trace;
 use muster_text::describe;
+use tracing::Instrument;
 
 use self::{letter::Letter, open_alerts::OpenAlerts};
 use crate::{
@@ -71,9 +73,13 @@ impl Courier {
             letters.push(Letter::new(notice, call.resolves, &self.cluster, &self.public_url, failing_lines));
         }
         let answer = async {
-            let request =
+            let mut request =
                 self.request(&destination, &call.id, &letters, jiff::Timestamp::now()).map_err(io::Error::other)?;
-            (self.transport)(request).await
+            // The route's name stands for its address, which may be a secret.
+            let span =
+                trace::if_traced(|| tracing::info_span!("notify", otel.kind = "client", peer.service = call.route));
+            trace::pass_on(&span, request.headers_mut());
+            (self.transport)(request).instrument(span).await
         };
         match answer.await {
             Ok(response) if response.status().is_success() => receipt,

@@ -3,22 +3,16 @@
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{anyhow, ensure};
-use http::{Uri, uri::Scheme};
+use http::{HeaderValue, Uri, uri::Scheme};
 use hyper_util::rt::TokioIo;
-use muster_telemetry::trace;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
-use tonic::{
-    Request, Status,
-    metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, Endpoint},
-};
-use tracing::Span;
+use tonic::transport::Endpoint;
 
 use crate::grpc::{
+    connection::Connection,
     reload::{Reloading, Source},
     tls::{HTTP2, certificates, client_config},
 };
@@ -62,32 +56,9 @@ pub struct Destination {
     pub token: Option<(&'static str, PathBuf)>,
 }
 
-/// The transport for a generated tonic client.
-pub type Connection = InterceptedService<Channel, Credentials>;
-
-/// Adds the bearer token and the current span's trace context to each call.
-#[derive(Clone)]
-pub struct Credentials {
-    token: Option<Arc<Reloading<AsciiMetadataValue, 1>>>,
-    token_header: &'static str,
-}
-
-impl Interceptor for Credentials {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let parent = trace::traceparent(&Span::current());
-        if let Some(value) = parent.parse().ok().filter(|_| !parent.is_empty()) {
-            request.metadata_mut().insert(trace::HEADER, value);
-        }
-        if let Some(token) = &self.token {
-            request.metadata_mut().insert(self.token_header, token.get());
-        }
-        Ok(request)
-    }
-}
-
-fn bearer([token]: [&str; 1]) -> anyhow::Result<AsciiMetadataValue> {
+fn bearer([token]: [&str; 1]) -> anyhow::Result<HeaderValue> {
     ensure!(!token.trim().is_empty(), "it is empty");
-    let mut value: AsciiMetadataValue =
+    let mut value: HeaderValue =
         format!("Bearer {}", token.trim()).parse().map_err(|_| anyhow!("expected a token on one line"))?;
     value.set_sensitive(true);
     Ok(value)
@@ -169,6 +140,6 @@ impl Destination {
         let dialer = Arc::new(Dialer { url, fallback, trust });
         let channel =
             configure(endpoint).connect_with_connector_lazy(tower::service_fn(move |_| dialer.clone().dial()));
-        Ok(InterceptedService::new(channel, Credentials { token, token_header }))
+        Ok(Connection { channel, token, token_header })
     }
 }

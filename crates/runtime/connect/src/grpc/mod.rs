@@ -2,9 +2,11 @@
 //! no restart.
 
 mod accept;
+mod connection;
 mod dial;
 pub(crate) mod reload;
 pub(crate) mod tls;
 
 pub use accept::Acceptor;
-pub use dial::{CLIENT_ADDRESS_HEADER, Connection, Destination, GATEWAY_TOKEN_HEADER, parse_public_url, parse_url};
+pub use connection::Connection;
+pub use dial::{CLIENT_ADDRESS_HEADER, Destination, GATEWAY_TOKEN_HEADER, parse_public_url, parse_url};

@@ -1,10 +1,13 @@
 //! What an OTLP receiver gets from the five processes.
 
+use std::collections::BTreeSet;
+
 use muster_text::hex;
 use nix::sys::signal::Signal;
+use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 
 use super::*;
-use crate::harness::{Collector, ReceivedSpan};
+use crate::harness::{Collector, ReceivedSpan, Webhook, curl};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const CALLER: &str = "b7ad6b7169203331";
@@ -30,7 +33,12 @@ fn leads(spans: &[ReceivedSpan], from: &ReceivedSpan, titles: &[&str]) -> bool {
         (next.span.parent_span_id == from.span.span_id && next.span.trace_id == from.span.trace_id)
             || (links(next, from) && links(from, next))
     };
-    spans.iter().any(|next| next.title() == *title && follows(next) && leads(spans, next, rest))
+    // The client's span of a call is not named in a path.
+    let goes_on = |next: &ReceivedSpan| {
+        (next.title() == *title && leads(spans, next, rest))
+            || (next.span.kind() == SpanKind::Client && leads(spans, next, titles))
+    };
+    spans.iter().any(|next| follows(next) && goes_on(next))
 }
 
 impl Collector {
@@ -75,6 +83,50 @@ async fn one_trace_leads_from_a_call_or_an_observation_through_the_sql_to_the_ef
     collector.paths(is_the_ending, &[]).await;
 }
 
+/// The edges that Tempo draws: from a client span to its server span, or else to the peer that it names.
+fn service_graph(spans: &[ReceivedSpan]) -> BTreeSet<String> {
+    let edge = |client: &ReceivedSpan| {
+        let is_answer =
+            |it: &&ReceivedSpan| it.span.kind() == SpanKind::Server && it.span.parent_span_id == client.span.span_id;
+        let server =
+            spans.iter().find(is_answer).map_or_else(|| client.attribute("peer.service"), |it| it.service.clone());
+        format!("{} > {server}", client.service).replace("muster-", "")
+    };
+    spans.iter().filter(|it| it.span.kind() == SpanKind::Client).map(edge).collect()
+}
+
+#[tokio::test]
+async fn every_service_is_in_the_service_graph_and_traces_pass_through_the_gateway_and_into_notifications() {
+    let ((mut lab, collector), webhook) = (exporting("100").await, Webhook::start().await);
+    let export = [("OTEL_EXPORTER_OTLP_ENDPOINT", collector.http.as_str()), ("OTEL_BSP_SCHEDULE_DELAY", "100")];
+    for (name, value) in
+        export.into_iter().chain([("MUSTER_WEBHOOK_URL", &*webhook.url), ("MUSTER_NOTIFY_DELAY", "1s")])
+    {
+        lab.set(Service::Findings, name, value);
+    }
+    lab.start_findings().await;
+    let gateway = lab.gateway(&[&export[..], &[("MUSTER_FINDINGS_URL", &lab.url(Service::Findings))]].concat()).await;
+    let mut job = manifests::job("doomed", &[("run-for", "0s"), ("exit-code", "3")]);
+    job["spec"]["backoffLimit"] = 0.into();
+    lab.create(&job).await;
+
+    let told = webhook.told("/", &["doomed"]).await;
+    let parent = told.headers["traceparent"].to_str().unwrap();
+    let is_sender = |span: &ReceivedSpan| parent.contains(&format!("{}-{}", span.trace_id(), hex(&span.span.span_id)));
+    collector.paths(|span| span.title() == "findings: notify" && is_sender(span), &[]).await;
+
+    let header = format!("traceparent: 00-{TRACE}-{CALLER}-01");
+    assert_eq!(curl(&format!("{}/v1/problems", gateway.grpc.url()), &["--header", &header]).await.status, 200);
+    let is_the_request = |span: &ReceivedSpan| span.trace_id() == TRACE && hex(&span.span.parent_span_id) == CALLER;
+    collector.paths(is_the_request, &[&["build-tracker: ListProblems", "state-store: List"]]).await;
+
+    let domains = ["build-tracker", "findings", "machine-health", "worker-registry"];
+    let edges = domains.into_iter().flat_map(|it| [format!("gateway > {it}"), format!("{it} > state-store")]);
+    let others = ["kube-watcher > state-store", "state-store > postgres", "findings > default"];
+    let expected: BTreeSet<_> = edges.chain(others.map(str::to_owned)).collect();
+    until(async || service_graph(&collector.spans()), |graph| *graph == expected).await;
+}
+
 #[tokio::test]
 async fn a_batch_continues_one_source_and_is_linked_with_the_others() {
     let (mut lab, collector) = exporting("100").await;
@@ -98,7 +150,7 @@ async fn a_batch_continues_one_source_and_is_linked_with_the_others() {
             "build-tracker: commit decisions",
             "state-store: Commit",
             "state-store: apply batch",
-            "state-store: commit",
+            "state-store: write entries",
         ];
         collector.paths(|span| span.attribute("muster.name") == name, &[&path]).await;
     }
