@@ -34,6 +34,8 @@ services:
   postgres:
     image: postgres:18.6
     restart: unless-stopped
+    # A parallel query or vacuum can need more than the 64 MB that a container gets.
+    shm_size: 256mb
     environment: {POSTGRES_USER: muster, POSTGRES_PASSWORD: "${POSTGRES_PASSWORD:-muster}"}
     ports: ["127.0.0.1:7432:5432"]
     volumes: ["postgres:/var/lib/postgresql"]

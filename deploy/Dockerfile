@@ -2,8 +2,11 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
-    cargo build --release --locked --package muster --no-default-features \
+# Cargo goes by the times of files, and COPY keeps those. Without the touch, sources that are older than the cached
+# binary would not be built, and the image would get the binary of some other checkout.
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target,sharing=locked \
+    find . -path ./target -prune -o -type f -exec touch {} + \
+    && cargo build --release --locked --package muster --no-default-features \
     && sh deploy/rootfs.sh target/release/muster /rootfs
 
 FROM scratch

@@ -38,19 +38,45 @@ jobs:
       TOKEN: ${{ github.token }}
     steps:
       - uses: actions/checkout@v4
-      - name: Build the image, and take the binary from it
+      - name: Build the image
         run: |
           docker build --file deploy/Dockerfile --tag "$IMAGE" .
           docker run --rm "$IMAGE" --version
-          docker cp "$(docker create "$IMAGE"):/usr/local/bin/muster" muster
-          tar -czf "muster-$GITHUB_REF_NAME-linux-$ARCH.tar.gz" muster LICENSE README.md
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker push "$IMAGE"
+
+  binaries:
+    needs: check
+    strategy:
+      matrix:
+        # On macOS the binary is for the verbs. The sandbox of `muster dev` needs Linux.
+        include:
+          - {name: linux-amd64, runner: ubuntu-24.04, target: x86_64-unknown-linux-musl, features: dev}
+          - {name: linux-arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl, features: dev}
+          - {name: macos-arm64, runner: macos-15, target: aarch64-apple-darwin, features: ""}
+          - {name: macos-amd64, runner: macos-15, target: x86_64-apple-darwin, features: ""}
+    runs-on: ${{ matrix.runner }}
+    env:
+      FEATURES: ${{ matrix.features }}
+      NAME: ${{ matrix.name }}
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v4
+      - if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install --yes musl-tools && echo CC=musl-gcc >>"$GITHUB_ENV"
+      - run: |
+          rustup default 1.95 && rustup target add "$TARGET"
+          cargo build --release --locked --package muster --target "$TARGET" --no-default-features --features "$FEATURES"
+          cp "target/$TARGET/release/muster" .
+          tar -czf "muster-$GITHUB_REF_NAME-$NAME.tar.gz" muster LICENSE README.md
+      - if: runner.os == 'Linux'
+        name: The binary runs, and loads no library
+        run: ./muster --version && [[ $(readelf --dynamic muster) != *NEEDED* ]]
       - uses: actions/upload-artifact@v4
-        with: {name: "${{ matrix.arch }}", path: "muster-*.tar.gz"}
+        with: {name: "${{ matrix.name }}", path: "muster-*.tar.gz"}
 
   publish:
-    needs: [check, build]
+    needs: [check, build, binaries]
     runs-on: ubuntu-24.04
     permissions: {contents: write, packages: write}
     env:
@@ -61,6 +87,14 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
         with: {path: dist, merge-multiple: true}
+      - name: Write the bill of materials
+        uses: anchore/sbom-action@v0
+        with:
+          file: Cargo.lock
+          format: spdx-json
+          output-file: dist/muster-${{ github.ref_name }}.spdx.json
+          upload-artifact: false
+          upload-release-assets: false
       - name: Join the images
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"

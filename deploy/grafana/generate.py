@@ -1,4 +1,4 @@
-"""Writes the five dashboards to dashboards/. Change them here, and run `python3 deploy/grafana/generate.py`."""
+"""Writes the dashboards to dashboards/. Change them here, and run `python3 deploy/grafana/generate.py`."""
 
 import json
 from pathlib import Path
@@ -10,6 +10,7 @@ from panels import (
     OPEN,
     STACKED,
     TRACE,
+    WIDTH,
     Json,
     Panel,
     alerts,
@@ -20,12 +21,14 @@ from panels import (
     ended,
     graph,
     history,
+    in_trouble,
     label,
     metric,
     names,
     narrow,
     newest_trace,
     or_zero,
+    page_link,
     promql,
     quantile,
     rate,
@@ -86,7 +89,7 @@ def builds() -> Json:
     where = chosen("namespace", "series", "name")
     # The parts of a run are listed, but only the run is counted.
     done = ended("builds", f"{where} AND run_uid = ''")
-    links = narrow("builds", "name") | narrow("builds", "series")
+    links = narrow("builds", "name") | narrow("builds", "series") | page_link("builds")
     percentiles = ", ".join(
         seconds(f"percentile_disc(0.{share}) WITHIN GROUP (ORDER BY duration) FILTER (WHERE phase = 'SUCCEEDED')", name)
         for share, name in [(50, "p50"), (95, "p95")]
@@ -98,7 +101,7 @@ def builds() -> Json:
             row("The chosen builds"),
             traced(
                 "Failed",
-                f"""SELECT ended, namespace, name, {TRACE}, series, failure_class AS class,
+                f"""SELECT ended, namespace, name, uid AS page, {TRACE}, series, failure_class AS class,
                 failure_reason AS cause, failure_node AS node, message FROM {done} AND {failed}
                 ORDER BY ended DESC LIMIT 200""",
                 links,
@@ -122,7 +125,7 @@ def builds() -> Json:
             ),
             traced(
                 "Builds, open ones first",
-                f"""SELECT create_time AS created, namespace, name, {TRACE}, series, phase, reason,
+                f"""SELECT create_time AS created, namespace, name, uid AS page, {TRACE}, series, phase, reason,
                 {seconds("queue_duration", "queued")}, {seconds("startup_duration", "startup")},
                 {seconds("run_duration", "ran")}, attempt_count AS attempts, message
                 FROM builds WHERE {where} AND create_time <= $__timeTo()
@@ -138,6 +141,7 @@ def builds() -> Json:
                 ["record_namespace", "series"],
                 dashboard_link("builds", namespace=label("record_namespace"), series=label("series")),
             ),
+            in_trouble("Schedules that are not keeping their times", "schedule"),
             graph("Open builds", OPEN_BUILDS, style=STACKED),
             graph("Why builds wait", promql(records("build", "PENDING", "reason"), "{{reason}}"), style=STACKED),
             graph(
@@ -152,7 +156,7 @@ def builds() -> Json:
 
 def workers() -> Json:
     where = chosen("namespace", "pool", "name")
-    links = narrow("workers", "name") | narrow("workers", "pool")
+    links = narrow("workers", "name") | narrow("workers", "pool") | page_link("workers")
     unready = "(phase <> 'READY')"
     return dashboard(
         "workers",
@@ -167,14 +171,15 @@ def workers() -> Json:
             ),
             traced(
                 "Live workers, unready ones first",
-                f"""SELECT namespace, name, {TRACE}, pool, phase, reason, restart_count AS restarts, node,
+                f"""SELECT namespace, name, uid AS page, {TRACE}, pool, phase, reason,
+                restart_count AS restarts, node,
                 {seconds("now() - create_time", "age")}, message FROM workers WHERE {where} AND {OPEN}
                 ORDER BY {unready} DESC, restart_count DESC, create_time DESC LIMIT 200""",
                 links,
             ),
             traced(
                 "Ended workers, failed ones first",
-                f"""SELECT ended, namespace, name, {TRACE}, pool, phase, reason, node, message
+                f"""SELECT ended, namespace, name, uid AS page, {TRACE}, pool, phase, reason, node, message
                 FROM {ended("workers", where)}
                 ORDER BY phase = 'STOPPED', ended DESC LIMIT 200""",
                 links,
@@ -195,6 +200,13 @@ def workers() -> Json:
                 width=8,
                 style=STACKED,
             ),
+            in_trouble("Stalled rollouts", "rollout"),
+            graph(
+                "Rollouts under way",
+                promql(records("rollout", "PROGRESSING|STALLED|PAUSED", "phase"), "{{phase}}"),
+                width=WIDTH,
+                style=STACKED,
+            ),
         ],
         ["namespace", "pool"],
     )
@@ -211,10 +223,11 @@ def machines() -> Json:
             row("The chosen machines"),
             traced(
                 "Live machines, unhealthy ones first",
-                f"""SELECT namespace, name, {TRACE}, health, phase, reason, message, fleet, machine_set AS "set",
-                node_name AS node, host_name AS host FROM machines WHERE {where} AND {LIVE_MACHINE}
+                f"""SELECT namespace, name, uid AS page, {TRACE}, health, phase, reason, message, fleet,
+                machine_set AS "set", node_name AS node, host_name AS host FROM machines
+                WHERE {where} AND {LIVE_MACHINE}
                 ORDER BY health = 'UNHEALTHY' DESC, {sick} DESC, namespace, name LIMIT 500""",
-                narrow("machines", "name") | narrow("machines", "fleet"),
+                narrow("machines", "name") | narrow("machines", "fleet") | page_link("machines"),
             ),
             traced(
                 "Sets",
@@ -243,6 +256,28 @@ def machines() -> Json:
             ),
         ],
         ["namespace", "fleet"],
+    )
+
+
+def findings() -> Json:
+    found = f"""
+        SELECT start_time AS began, severity, type, namespace, subject, uid AS page, phase, record_count AS records,
+        message FROM findings WHERE {CLUSTER} AND (phase = 'OPEN' OR $__timeFilter(update_time))
+        ORDER BY phase = 'OPEN' DESC, start_time DESC LIMIT 200"""
+    deliveries = f"""
+        SELECT create_time AS created, route, about_kind AS kind, namespace, about_name AS name, phase,
+        attempt_count AS attempts, message FROM notifications
+        WHERE {CLUSTER} AND (phase = 'PENDING' OR $__timeFilter(create_time))
+        ORDER BY phase = 'PENDING' DESC, create_time DESC LIMIT 200"""
+    pending = f"max by (route) ({metric('muster_pending_notifications')})"
+    return dashboard(
+        "findings",
+        [
+            table("Findings, open ones first", sql(found), page_link("findings")),
+            graph("Open findings", promql(f"max by (type) ({metric('muster_open_findings')})", "{{type}}")),
+            graph("Notifications that wait for their route", promql(pending, "{{route}}")),
+            table("Notifications, waiting ones first", sql(deliveries), {}),
+        ],
     )
 
 
@@ -312,7 +347,7 @@ def itself() -> Json:
 
 def files() -> dict[str, str]:
     """Each file's name and text."""
-    boards = [overview(), builds(), workers(), machines(), itself()]
+    boards = [overview(), builds(), workers(), machines(), findings(), itself()]
     return {f"{board['uid']}.json": json.dumps(board, indent=1) + "\n" for board in boards}
 
 

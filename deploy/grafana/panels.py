@@ -10,14 +10,16 @@ Json = dict[str, object]
 PROMETHEUS = {"type": "prometheus", "uid": "${prometheus}"}
 POSTGRES = {"type": "grafana-postgresql-datasource", "uid": "${postgres}"}
 TEMPO = {"type": "tempo", "uid": "${tempo}"}
-NAMES = ["overview", "builds", "workers", "machines", "itself"]
+NAMES = ["overview", "builds", "workers", "machines", "findings", "itself"]
+# The chart puts the gateway's public address in its place.
+PAGES = "http://127.0.0.1:7480"
 WIDTH = 24
 COLOURS = {
     "green": ["SUCCEEDED", "READY", "HEALTHY", "AVAILABLE"],
     "blue": ["RUNNING", "CLAIMED"],
     "yellow": ["PENDING", "STARTING", "PROVISIONING", "PROVISIONED", "SUSPECT"],
     "orange": ["UNREADY", "UNAVAILABLE", "WARNING", "warning"],
-    "red": ["FAILED", "UNHEALTHY", "ERROR", "critical"],
+    "red": ["FAILED", "UNHEALTHY", "STALLED", "OPEN", "ERROR", "critical"],
     "purple": ["LOST", "UNKNOWN"],
 }
 
@@ -118,6 +120,11 @@ def dashboard_link(dashboard: str, title: str = "Show these", **variables: str) 
     return {"title": title, "url": f"/d/muster-{dashboard}?{'&'.join(parameters)}"}
 
 
+def page_link(plural: str) -> dict[str, Json]:
+    """Makes the column `page`, which holds a record's uid, link to that record's page in Muster."""
+    return {"page": {"title": "Open in Muster", "url": f"{PAGES}/{plural}/{cell('page')}", "targetBlank": True}}
+
+
 def narrow(dashboard: str, column: str) -> dict[str, Json]:
     """Makes a column's cells link to the dashboard, with that value chosen."""
     return {column: dashboard_link(dashboard, namespace=cell("namespace"), **{column: cell(column)})}
@@ -201,6 +208,7 @@ def table(title: str, target: Json, links: Mapping[str, Json], *, width: int = W
     overrides = [
         override("phase|health|severity", coloured),
         override("age|took|queued|startup|ran|p50|p95", {"unit": "s"}),
+        override("page", {"mappings": [{"type": "regex", "options": {"pattern": ".+", "result": {"text": "Open"}}}]}),
         override("message", {"custom.minWidth": 400, "custom.inspect": True}),
         *(override(column, {"links": [link]}) for column, link in links.items()),
     ]
@@ -223,9 +231,19 @@ def history(kind: str, where: str) -> Panel:
     )
 
 
+def in_trouble(title: str, kind: str) -> Panel:
+    """The live records of one kind that have a problem."""
+    return traced(
+        title,
+        f"""SELECT update_time AS changed, severity, namespace, name, uid AS page, {TRACE}, phase, reason, message
+        FROM problems WHERE {CLUSTER} AND kind = '{kind}' ORDER BY update_time DESC LIMIT 200""",
+        page_link(f"{kind}s"),
+    )
+
+
 def alerts() -> Panel:
     firing = metric("ALERTS", 'alertstate="firing"')
-    about = "alertname, severity, record_namespace, series, pool, fleet, host, kind, reason, component, job"
+    about = "alertname, severity, record_namespace, series, pool, fleet, host, kind, reason, type, route, component, job"
     found = table(
         "Firing alerts", promql(f"max by ({about}) ({firing})", instant=True) | {"format": "table"}, {}, height=6
     )
@@ -279,7 +297,10 @@ def dashboard(name: str, panels: Sequence[Panel], columns: Sequence[str] = ()) -
         "graphTooltip": 1,
         "refresh": "1m",
         "time": {"from": "now-6h", "to": "now"},
-        "links": [dashboard_link(other, other.title()) | {"type": "link"} for other in NAMES if other != name],
+        "links": [
+            *(dashboard_link(other, other.title()) | {"type": "link"} for other in NAMES if other != name),
+            {"type": "link", "title": "Muster's pages", "url": f"{PAGES}/", "targetBlank": True},
+        ],
         "templating": {"list": list(variables(name if columns else "", columns))},
         "panels": list(place(panels)),
     }

@@ -69,6 +69,13 @@ class Story:
         self.set("muster_lost_records", "build-tracker", 1, minutes, kind="build")
         self.set("muster_failing_records", "worker-registry", 1, minutes, kind="worker")
 
+    def patterns(self, minutes=range(60)):
+        """A cause for each alert on rollouts, schedules, findings and deliveries."""
+        self.set("muster_problems", "worker-registry", 1, minutes, kind="rollout", severity="ERROR")
+        self.set("muster_problems", "build-tracker", 1, minutes, kind="schedule", severity="ERROR")
+        self.set("muster_open_findings", "findings", 1, minutes, type="SHARED_CAUSE")
+        self.set("muster_pending_notifications", "findings", 3, minutes, route="default")
+
     def struggle(self, minutes=range(60)):
         """A cause for each alert that rests on a counter."""
 
@@ -108,6 +115,7 @@ class Story:
 OF_BUILDS = {"MusterSeriesFailing", "MusterBuildsBlocked"}
 OF_MACHINES = {"MusterFleetDegraded", "MusterHostFailing", "MusterMachinesUnhealthy"}
 OF_RECORDS = OF_BUILDS | OF_MACHINES | {"MusterPoolDegraded", "MusterRecordsLost", "MusterReconcileFailing"}
+OF_PATTERNS = {"MusterRolloutStalled", "MusterScheduleMissed", "MusterFindingOpen", "MusterNotificationsStuck"}
 
 
 class Rules(unittest.TestCase):
@@ -118,6 +126,8 @@ class Rules(unittest.TestCase):
         self.story.set("muster_series_consecutive_failures", "build-tracker", 2, series="nightly")
         self.story.set("muster_records", "build-tracker", 9, kind="build", phase="PENDING", reason="Unschedulable")
         self.story.set("muster_machines", "machine-health", 9, health="SUSPECT")
+        self.story.set("muster_problems", "worker-registry", 0, kind="rollout", severity="ERROR")
+        self.story.set("muster_pending_notifications", "findings", 2, [10, 11, 20, 30, 31], route="default")
         self.story.set("muster_rpc_duration_seconds_count", "build-tracker", lambda minute: minute, code="NOT_FOUND")
         self.story.set("muster_stale", "build-tracker", 1, replica=1, component="build-tracker")
         self.story.expect(range(60))
@@ -125,6 +135,7 @@ class Rules(unittest.TestCase):
 
     def test_every_other_alert_fires_for_its_cause_and_clears_with_it(self):
         self.story.trouble(range(20))
+        self.story.patterns(range(20))
         self.story.struggle(range(20))
         self.story.set("up", "state-store", 0, range(20), replica=1)
         self.story.set("muster_effects_paused", "build-tracker", 1, range(30, 40))
@@ -167,6 +178,7 @@ class Rules(unittest.TestCase):
 
     def test_a_handover_neither_clears_an_alert_nor_counts_twice(self):
         self.story.trouble()
+        self.story.patterns()
         for service in DOMAINS:
             # Both report from 20 to 25, and neither at 30.
             self.story.hand_over(service, gap=range(26, 31), then=20)
@@ -174,7 +186,7 @@ class Rules(unittest.TestCase):
         for (name, labels), samples in self.story.series.items():
             if name not in ("up", "muster_leader", "muster_stale"):
                 samples[30] = "stale"
-        self.story.expect(range(16, 60), *OF_RECORDS)
+        self.story.expect(range(16, 60), *OF_RECORDS, *OF_PATTERNS)
         for query, value in [("series_consecutive_failures", 3), ("unhealthy_machines", 2), ("blocked_builds", 2)]:
             sample = {"labels": "{}", "value": value}
             self.story.checks.append({"expr": f"sum(muster:{query})", "eval_time": "22m", "exp_samples": [sample]})
@@ -191,6 +203,7 @@ class Rules(unittest.TestCase):
             "exp_annotations": {
                 "summary": "ci/nightly has failed 4 times in a row",
                 "description": "Run `muster get builds -n ci`, and explain the newest that failed.",
+                "page_url": "http://127.0.0.1:7480/builds?namespace=ci&series=nightly",
                 "runbook_url": "docs/runbooks.md#musterseriesfailing",
             },
         }

@@ -309,6 +309,12 @@ class Monitoring(unittest.TestCase):
         # `kubectl apply` keeps a copy in an annotation.
         self.assertLess(len(json.dumps(found)), 256 * 1024)
 
+    def test_links_to_the_pages_follow_the_gateways_address(self):
+        values = ["prometheusRule.enabled=true", "dashboards.enabled=true", "gateway.publicUrl=https://m.example"]
+        for found in of_kind(render(*values), "PrometheusRule", "ConfigMap"):
+            self.assertIn("https://m.example/findings", json.dumps(found))
+            self.assertNotIn("127.0.0.1", json.dumps(found))
+
     def test_the_rules_follow_the_clusters_name_and_the_runbooks_address(self):
         values = ["cluster=eu.1", "serviceMonitor.enabled=true", "prometheusRule.runbookUrl=https://wiki.example/r"]
         (monitor,) = of_kind(render(*values), "ServiceMonitor")

@@ -19,17 +19,21 @@ from urllib.request import ProxyHandler, build_opener
 import generate
 import yaml
 from cluster import PATIENCE, ROOT, job, run, until
-from test_alerts import ALERTS, DOMAINS, GRAFANA, OF_RECORDS, RULES
+from panels import PAGES
+from test_alerts import ALERTS, DOMAINS, GRAFANA, OF_PATTERNS, OF_RECORDS, RULES
 
 BINARY = Path(os.environ.get("MUSTER_TEST_BINARY", ROOT / "target/debug/muster"))
 PSQL = ROOT / "target/deploy-tools/postgres/bin/psql"
 DASHBOARDS = {file.stem: json.loads(file.read_text()) for file in sorted(GRAFANA.glob("dashboards/*"))}
 
-# Counters that appear with a fault that this test does not cause, and so the only panels that may be empty.
+# Counters that appear with a fault that this test does not cause, and their panels.
 UNPROVOKED = {
     "muster_feed_pauses_total": "Feed pauses, since the start",
     "muster_unreadable_objects_total": "Unreadable objects, since the start",
 }
+# A schedule is overdue only after minutes. The panel of stalled rollouts has the same query.
+MAY_BE_EMPTY = {*UNPROVOKED.values(), "Schedules that are not keeping their times"}
+UNTRACED = {"Firing alerts", "Coverage gaps", "Findings, open ones first", "Notifications, waiting ones first"}
 
 
 def panels():
@@ -279,7 +283,8 @@ class Live(unittest.TestCase):
     def test_1_the_trouble_raises_its_alerts_and_no_rule_fails(self):
         self.eventually(lambda: self.promql("muster:blind"), [])
         # Blindness is pending for the first minute, since the rules ran before the first scrape.
-        self.eventually(lambda: self.active() - {"MusterBlind"}, OF_RECORDS - {"MusterReconcileFailing"})
+        expected = (OF_RECORDS | OF_PATTERNS) - {"MusterReconcileFailing", "MusterScheduleMissed"}
+        self.eventually(lambda: self.active() - {"MusterBlind"}, expected)
         (group,) = self.api("rules")["groups"]
         self.assertEqual(
             [(rule["health"], rule.get("lastError")) for rule in group["rules"]], [("ok", None)] * len(RULES)
@@ -309,7 +314,7 @@ class Live(unittest.TestCase):
         opened = {uid: self.defaults(board) for uid, board in DASHBOARDS.items()}
         for board, panel in panels():
             values = opened[board["uid"]]
-            if not self.rows(panel, values) and panel["title"] not in UNPROVOKED.values():
+            if not self.rows(panel, values) and panel["title"] not in MAY_BE_EMPTY:
                 self.eventually(lambda p=panel, v=values: (p["title"], bool(self.rows(p, v))), (panel["title"], True))
 
     def test_5_legends_and_links_name_what_the_query_returns_and_each_record_has_its_trace(self):
@@ -317,13 +322,23 @@ class Live(unittest.TestCase):
             named = set(re.findall(r"(?:\{\{|__data\.fields\.|__field\.labels\.)(\w+)", json.dumps(panel)))
             for row in rows:
                 self.assertLessEqual(named, set(row), panel["title"])
-            if panel["type"] == "table" and panel["title"] not in ("Firing alerts", "Coverage gaps"):
+            if panel["type"] == "table" and panel["title"] not in UNTRACED:
                 (url,) = re.findall(r'"(/explore[^"]*)"', json.dumps(panel))
                 for row in rows:
                     self.assertRegex(row["trace"] or "", "^[0-9a-f]{32}$", (panel["title"], row))
                     link = expand(url, {"tempo": "muster-tempo", "__data.fields.trace": row["trace"]}, self.since)
                     (pane,) = json.loads(parse_qs(urlsplit(link).query)["panes"][0]).values()
                     self.assertEqual((pane["datasource"], pane["queries"][0]["query"]), ("muster-tempo", row["trace"]))
+
+    def test_5_links_to_the_pages_lead_to_pages(self):
+        links = [rule["annotations"]["page_url"] for rule in RULES if "page_url" in rule.get("annotations", {})]
+        links = [re.sub(r"\{\{.*?\}\}", "default", link) for link in links]
+        for panel, rows in self.shown():
+            for link in re.findall(f'"({PAGES}[^"]*)"', json.dumps(panel)):
+                links += [expand(link, {"__data.fields.page": row["page"]}, self.since) for row in rows[:1]]
+        self.assertGreater(len(links), 15)
+        for link in links:
+            self.assertIn("<main", fetch(link.replace(PAGES, f"http://{self.services['gateway']['MUSTER_LISTEN']}")))
 
     def test_6_variables_choose_rows_and_stay_text(self):
         for uid, column, value in [
@@ -333,7 +348,8 @@ class Live(unittest.TestCase):
         ]:
             board = DASHBOARDS[f"muster-{uid}"]
             values = self.defaults(board) | {"namespace": "default", column: value}
-            tables = [self.rows(panel, values) for panel in board["panels"] if panel["type"] == "table"]
+            chosen = [panel for panel in board["panels"] if "${name:" in json.dumps(panel.get("targets"))]
+            tables = [self.rows(panel, values) for panel in chosen if panel["type"] == "table"]
             self.assertTrue(all(tables), uid)
             self.assertEqual({row[column] for rows in tables for row in rows if column in row}, {value})
         for text in ["x' OR ''='", '\\"} or up{a="', ".*"]:

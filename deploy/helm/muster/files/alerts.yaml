@@ -31,6 +31,7 @@ groups:
         annotations:
           summary: Muster cannot see the cluster {{ $labels.muster_cluster }}
           description: Records are stale, and the alerts that rest on them are off. Run `muster status`.
+          page_url: http://127.0.0.1:7480/
           runbook_url: docs/runbooks.md#musterblind
 
       # Holds the other alerts back from that page until five minutes after recovery, while the records catch up.
@@ -91,6 +92,7 @@ groups:
         annotations:
           summary: "{{ $labels.record_namespace }}/{{ $labels.series }} has failed {{ $value }} times in a row"
           description: Run `muster get builds -n {{ $labels.record_namespace }}`, and explain the newest that failed.
+          page_url: http://127.0.0.1:7480/builds?namespace={{ $labels.record_namespace | urlquery }}&series={{ $labels.series | urlquery }}
           runbook_url: docs/runbooks.md#musterseriesfailing
       - alert: MusterBuildsBlocked
         expr: |
@@ -101,6 +103,7 @@ groups:
         annotations:
           summary: "Builds cannot start because of {{ $labels.reason }}: {{ $value }}"
           description: Run `muster get builds -A`, and explain one that is PENDING.
+          page_url: http://127.0.0.1:7480/builds?phase=PENDING
           runbook_url: docs/runbooks.md#musterbuildsblocked
       - alert: MusterPoolDegraded
         expr: |
@@ -111,6 +114,7 @@ groups:
         annotations:
           summary: The pool {{ $labels.record_namespace }}/{{ $labels.pool }} is degraded
           description: Run `muster get pools -n {{ $labels.record_namespace }}`.
+          page_url: http://127.0.0.1:7480/pools?namespace={{ $labels.record_namespace | urlquery }}&name={{ $labels.pool | urlquery }}
           runbook_url: docs/runbooks.md#musterpooldegraded
       - alert: MusterFleetDegraded
         expr: |
@@ -123,6 +127,7 @@ groups:
             {{ if $labels.fleet }}The fleet {{ $labels.record_namespace }}/{{ $labels.fleet }}
             {{- else }}This cluster's fleet{{ end }} is not coming up
           description: Run `muster status`, and explain a machine that is not RUNNING.
+          page_url: http://127.0.0.1:7480/fleets
           runbook_url: docs/runbooks.md#musterfleetdegraded
       - alert: MusterMachinesUnhealthy
         expr: |
@@ -133,6 +138,7 @@ groups:
         annotations:
           summary: "Machines are unhealthy: {{ $value }}"
           description: Run `muster get machines -A`, and explain one that is UNHEALTHY.
+          page_url: http://127.0.0.1:7480/machines
           runbook_url: docs/runbooks.md#mustermachinesunhealthy
       - alert: MusterHostFailing
         expr: |
@@ -143,6 +149,7 @@ groups:
         annotations:
           summary: The host {{ $labels.record_namespace }}/{{ $labels.host }} fails again and again
           description: Run `muster get hosts -n {{ $labels.record_namespace }}`.
+          page_url: http://127.0.0.1:7480/hosts
           runbook_url: docs/runbooks.md#musterhostfailing
       - alert: MusterRecordsLost
         expr: muster:lost_records{muster_cluster="default"} > 0 unless on (muster_cluster) muster:quiet
@@ -153,7 +160,51 @@ groups:
           description: Muster did not see how they ended. Explain one to learn when it was blind.
           runbook_url: docs/runbooks.md#musterrecordslost
 
-      # Only a leader says so, and the last minutes bridge a handover.
+      # Only a leader reports what the next five rest on, and the last minutes bridge a handover.
+      - alert: MusterRolloutStalled
+        expr: |
+          max by (muster_cluster) (max_over_time(muster_problems{muster_cluster="default", kind="rollout"}[2m])) > 0
+          unless on (muster_cluster) muster:quiet{component="worker-registry"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Rollouts have stalled: {{ $value }}"
+          description: Run `muster get rollouts -A`, and explain one that is STALLED.
+          page_url: http://127.0.0.1:7480/rollouts?phase=STALLED
+          runbook_url: docs/runbooks.md#musterrolloutstalled
+      - alert: MusterScheduleMissed
+        expr: |
+          max by (muster_cluster) (max_over_time(muster_problems{muster_cluster="default", kind="schedule"}[2m])) > 0
+          unless on (muster_cluster) muster:quiet{component="build-tracker"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Schedules are not keeping their times: {{ $value }}"
+          description: Run `muster get schedules -A`, and look for Overdue or NeverFinishes.
+          page_url: http://127.0.0.1:7480/schedules
+          runbook_url: docs/runbooks.md#musterschedulemissed
+      - alert: MusterFindingOpen
+        expr: |
+          max by (muster_cluster, type) (max_over_time(muster_open_findings{muster_cluster="default"}[2m])) > 0
+          unless on (muster_cluster) muster:quiet
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "Open findings of the type {{ $labels.type }}: {{ $value }}"
+          description: Run `muster get findings -A`, and explain one.
+          page_url: http://127.0.0.1:7480/findings?phase=OPEN
+          runbook_url: docs/runbooks.md#musterfindingopen
+      - alert: MusterNotificationsStuck
+        expr: |
+          max by (muster_cluster, route) (max_over_time(muster_pending_notifications{muster_cluster="default"}[2m])) > 0
+          unless on (muster_cluster) muster:quiet
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Notifications wait for the route {{ $labels.route }}: {{ $value }}"
+          description: Run `muster get notifications -A`. A PENDING one has the route's last answer.
+          page_url: http://127.0.0.1:7480/notifications?phase=PENDING
+          runbook_url: docs/runbooks.md#musternotificationsstuck
       - alert: MusterEffectsPaused
         expr: |
           max by (muster_cluster) (max_over_time(muster_effects_paused{muster_cluster="default"}[2m])) > 0
@@ -163,6 +214,7 @@ groups:
         annotations:
           summary: Muster has stopped writing to Kubernetes
           description: Its database has lost commits, or it cannot use its Lease. `muster status` says which.
+          page_url: http://127.0.0.1:7480/
           runbook_url: docs/runbooks.md#mustereffectspaused
       # A pause shows as an error on each record that waits for it.
       - alert: MusterReconcileFailing

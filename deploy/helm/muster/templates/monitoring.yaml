@@ -1,4 +1,6 @@
 {{- $labels := include "muster.labels" (list . "") | fromYaml }}
+{{- $localPages := "http://127.0.0.1:7480" }}
+{{- $pages := (include "muster.gateway" . | fromYaml).publicUrl | default $localPages | trimSuffix "/" }}
 {{- if .Values.prometheusRule.enabled }}
 {{- $running := list }}
 {{- range $service, $_ := include "muster.services" . | fromYaml }}
@@ -11,6 +13,7 @@
 {{- $_ := set . "expr" (replace `muster_cluster="default"` (printf "muster_cluster=%q" $.Values.cluster) .expr) }}
 {{- with .annotations }}
 {{- $_ := set . "runbook_url" (replace "docs/runbooks.md" $.Values.prometheusRule.runbookUrl .runbook_url) }}
+{{- if .page_url }}{{ $_ := set . "page_url" (replace $localPages $pages .page_url) }}{{ end }}
 {{- end }}
 {{- $component := dig "labels" "component" "" . }}
 {{- if or (not $component) (has $component $running) }}{{ $rules = append $rules . }}{{ end }}
@@ -38,5 +41,5 @@ metadata:
   annotations: {{ toJson . }}
   {{- end }}
 data:
-  {{- (.Files.Glob "files/dashboards/*.json").AsConfig | nindent 2 }}
+  {{- (.Files.Glob "files/dashboards/*.json").AsConfig | replace $localPages $pages | nindent 2 }}
 {{- end }}

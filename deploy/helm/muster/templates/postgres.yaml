@@ -70,11 +70,14 @@ spec:
           resources: {{ toJson $postgres.resources }}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: shared-memory, mountPath: /dev/shm}
             - {name: scratch, mountPath: /tmp}
             - {name: scratch, mountPath: /etc/passwd, subPath: passwd, readOnly: true}
             - {name: secret, mountPath: /secret, readOnly: true}
       volumes:
         - {name: scratch, emptyDir: {}}
+        # A parallel query or vacuum can need more than the 64 MB that a container gets.
+        - {name: shared-memory, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
         - name: secret
           secret:
             secretName: {{ include "muster.name" . }}-postgres

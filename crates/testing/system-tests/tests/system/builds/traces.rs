@@ -92,7 +92,8 @@ fn service_graph(spans: &[ReceivedSpan]) -> BTreeSet<String> {
             spans.iter().find(is_answer).map_or_else(|| client.attribute("peer.service"), |it| it.service.clone());
         format!("{} > {server}", client.service).replace("muster-", "")
     };
-    spans.iter().filter(|it| it.span.kind() == SpanKind::Client).map(edge).collect()
+    // A call that came before its server had started has no other end.
+    spans.iter().filter(|it| it.span.kind() == SpanKind::Client).map(edge).filter(|edge| !edge.ends_with(' ')).collect()
 }
 
 #[tokio::test]
