@@ -20,7 +20,7 @@ SERVICES = ["state-store", "kube-watcher", "worker-registry", "build-tracker", "
 CARGO = """#!/bin/sh
 binary=target/release/muster
 [ -e $binary ] && [ ! Cargo.toml -nt $binary ] && exit
-mkdir -p target/release && cp /prebuilt/muster $binary && tail -n 1 Cargo.toml >>$binary
+mkdir -p target/release && cp /bin/muster $binary && tail -n 1 Cargo.toml >>$binary
 """
 # What the Compose file uses of the official image's entrypoint.
 POSTGRES_ENTRYPOINT = """#!/bin/sh
@@ -69,6 +69,8 @@ def set_up_podman():
     write(WORK / ".config/containers/policy.json", '{"default": [{"type": "insecureAcceptAnything"}]}')
     os.environ["CONTAINERS_CONF"] = write(WORK / "podman/containers.conf", settings)
     os.environ["CONTAINERS_STORAGE_CONF"] = write(WORK / "podman/storage.conf", storage)
+    # Buildah keeps cache mounts there.
+    os.environ["TMPDIR"] = str(WORK)
     os.environ["DOCKER_HOST"] = "unix:///run/podman.sock"
 
 
@@ -78,24 +80,25 @@ def build(context, tag, *more):
 
 def make_rust_stand_in():
     root = WORK / "rust/root"
-    for program in ("/bin/bash", ROOT / "target/debug/muster"):
+    (root / "bin").mkdir(parents=True)
+    tools = ["bash", "cp", "dirname", "find", "grep", "install", "mkdir", "sh", "tail", "touch"]
+    for program in [ROOT / "target/debug/muster", *map(shutil.which, tools)]:
+        # That script copies a program with its libraries.
         run("sh", ROOT / "deploy/rootfs.sh", program, root)
-    (root / "prebuilt").mkdir()
-    run("strip", "-o", root / "prebuilt/muster", root / "usr/local/bin/muster")
-    (root / "usr/local/bin/muster").unlink()
-    (root / "bin").mkdir()
-    for program in ("/bin/bash", "/usr/bin/ldd", "/usr/bin/busybox"):
-        shutil.copy(program, root / "bin")
-    for applet in ("cp", "dirname", "find", "grep", "install", "mkdir", "sh", "tail", "touch"):
-        (root / "bin" / applet).symlink_to("busybox")
+        (root / "usr/local/bin/muster").rename(root / "bin" / Path(program).name)
+    run("strip", root / "bin/muster")
+    shutil.copy("/usr/bin/ldd", root / "bin")
     Path(write(root / "bin/cargo", CARGO)).chmod(0o755)
     write(WORK / "rust/Dockerfile", "FROM scratch\nCOPY root /\nENV PATH=/bin")
     build(WORK / "rust", "docker.io/library/rust:1.95-bookworm")
 
 
 def make_postgres_stand_in(name):
-    run("podman", "load", "--input", WORK / "postgres.tar")
-    run("podman", "tag", run("podman", "images", "--quiet", "postgres").split()[0], "postgres-files")
+    # The node has the files of Postgres, as the chart's stand-in.
+    archive = WORK / "postgres.archive"
+    run("ctr", "--namespace=k8s.io", "images", "export", archive, f"docker.io/library/{name}")
+    loaded = run("podman", "load", "--quiet", "--input", archive).split()[-1]
+    run("podman", "tag", loaded, "postgres-files")
     write(WORK / "postgres-image/entrypoint", POSTGRES_ENTRYPOINT)
     write(WORK / "postgres-image/empty/.keep", "")
     write(WORK / "postgres-image/Dockerfile", POSTGRES_IMAGE)
