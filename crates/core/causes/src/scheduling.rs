@@ -57,3 +57,26 @@ fn node_rejections(message: &str) -> Vec<NodeRejection> {
     };
     list.split(", ").map(classify).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_damaged_message_blames_an_outage_without_naming_one() {
+        let outage = "0/3 nodes are available: 1 node(s) had untolerated taint {node-role.kubernetes.io/control-plane: }, \
+                      2 node(s) had untolerated taint {node.kubernetes.io/not-ready: }. preemption: 0/3 nodes are available.";
+        let full = "0/3 nodes are available: 1 Insufficient cpu, 2 node(s) had untolerated taint {gpu: true}.";
+        let mut blamed = 0;
+        for (seed, message) in muster_testkit::damaged(&[outage, full], &["taint {", " node(s) "], 5000) {
+            if blames_outage(&message) {
+                assert!(
+                    message.contains("node.kubernetes.io/") && may_blame_outage(&message),
+                    "seed {seed}: {message}"
+                );
+                blamed += 1;
+            }
+        }
+        assert!(blamed > 100, "{blamed}");
+    }
+}

@@ -71,7 +71,9 @@ fn plain_text(raw: &str) -> String {
             if text.len() > start && !text.ends_with('\n') {
                 text.push('\n');
             }
-            text.extend(anstream::adapter::strip_str(drawing));
+            // That leaves the controls beyond ASCII, and some terminals begin an escape at one of those.
+            let pieces = anstream::adapter::strip_str(drawing);
+            text.extend(pieces.flat_map(|piece| piece.split(|c: char| c.is_control() && c != '\t')));
         }
         if line.ends_with('\n') && !text[start..].ends_with('\n') {
             text.push('\n');
@@ -90,12 +92,30 @@ mod tests {
             (b"\x1b[31mred\x1b[0m\r\n\nnext", "red\n\nnext"),
             (b"10%\r\x1b[0K50%\rdone\n", "10%\n50%\ndone\n"),
             (b"\x1b]0;a title that never ends\nerror: kept\n", "\nerror: kept\n"),
-            (b"a\0b\x07\x08\tc\n", "ab\tc\n"),
+            (b"a\0b\x07\x08\xc2\x9b\tc\n", "ab\tc\n"),
             (b"caf\xe9\n", "caf\u{fffd}\n"),
             (b"password=hun\x1b[0mter2\n", "password=[masked]\n"),
         ];
         for (written, expected) in cases {
             assert_eq!(CleanLog::new(written).tail(100), expected);
+        }
+    }
+
+    #[test]
+    fn any_log_gives_a_bounded_excerpt_with_no_controls_and_its_intact_secrets_masked() {
+        let failing =
+            "\x1b[31merror[E0308]\x1b[0m: mismatched types\n --> src/é.rs:4:5\r\npassword=hunter2\nFAILED a::b\n";
+        let long = format!("{}Traceback (most recent call last):\n  File \"a.py\"\nKeyError: 1\n", failing.repeat(40));
+        let scraps =
+            ["\x1b[", "\x1b]0;", "\x07", "\x08", "\u{9b}", "-----BEGIN PRIVATE KEY-----\n", "Bearer ", "://a:"];
+        for (seed, text) in muster_testkit::damaged(&[failing, failing, failing, &long], &scraps, 1500) {
+            let log = CleanLog::new(text.as_bytes());
+            assert!(log.excerpt().chars().count() <= EXCERPT_CHARS, "seed {seed}");
+            assert!(log.tail(seed as usize).len() <= seed as usize, "seed {seed}");
+            for shown in [log.excerpt(), log.short_excerpt(), log.tail(usize::MAX).to_owned()] {
+                assert!(!shown.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "seed {seed}: {shown:?}");
+                assert!(!shown.contains("\npassword=hunter2\n"), "seed {seed}: {shown:?}");
+            }
         }
     }
 

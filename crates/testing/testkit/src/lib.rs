@@ -5,9 +5,11 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "panicking is how a test fails")]
 
+mod damage;
 mod objects;
 mod world;
 
+pub use damage::damaged;
 pub use objects::{
     Object, at, config_map, custom, deployment, event, job, node, pod, refusal, replica_set, stamp, stateful_set,
     to_struct,

@@ -146,6 +146,21 @@ mod tests {
     }
 
     #[test]
+    fn no_damage_to_a_file_causes_a_panic_or_puts_a_secret_in_an_error() {
+        let full = format!("{GOOD}  - {{name: b, url: 'http://me:hunter2@b', labels: 'a in (b)', token: hunter2}}\n");
+        let mut accepted = 0;
+        for (seed, text) in
+            muster_testkit::damaged(&[GOOD, &full], &["&a ", "*a", "\n---\n", "!!binary ", "<<: "], 3000)
+        {
+            match parse(&text) {
+                Ok(_) => accepted += 1,
+                Err(error) => assert!(error.starts_with("line ") && !error.contains("hunter"), "seed {seed}: {error}"),
+            }
+        }
+        assert!((30..2900).contains(&accepted), "{accepted}");
+    }
+
+    #[test]
     fn an_error_names_its_line_and_quotes_nothing() {
         for (line, words) in [
             ("    hunter2: x", "expected `routes:`"),

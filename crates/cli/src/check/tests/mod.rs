@@ -240,16 +240,15 @@ fn what_is_too_deep_too_large_or_no_dump_is_refused_with_the_reason() {
 fn no_damage_to_a_dump_causes_a_panic_or_reaches_the_terminal() {
     let list = json!({"kind": "List", "items": cluster()});
     let (texts, mut judged) = ([yaml(&list), format!("{list:#}"), lines(&cluster())], 0);
-    let scraps =
-        ["\n---", "--- ", "\n{", "}", "[", "\"", ": ", "&a ", "*a", "é", "\u{1b}", "\0", "null", "-1e999", "\n"];
-    for seed in 0..300 {
-        let mut random = StdRng::seed_from_u64(seed);
-        let mut text = texts[random.random_range(..texts.len())].clone();
-        for _ in 0..random.random_range(1..4) {
-            let start = text.floor_char_boundary(random.random_range(..=text.len()));
-            let end = text.floor_char_boundary(start + random.random_range(..8_usize));
-            text.replace_range(start..end, scraps[random.random_range(..scraps.len())]);
-        }
+    for (seed, text) in muster_testkit::damaged(
+        &texts,
+        &[
+            "
+---", "--- ", "
+{", "&a ", "*a",
+        ],
+        300,
+    ) {
         let mut dump = Dump::default();
         dump.add("dump", &text, true);
         if !dump.objects.is_empty() {

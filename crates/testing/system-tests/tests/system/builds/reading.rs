@@ -173,7 +173,8 @@ async fn summary_counts_and_times_each_group_and_names_the_gaps_in_its_period() 
     let group =
         summarize(SummarizeBuildsRequest { namespace: "default".into(), ..by("") }).await.unwrap().groups.remove(0);
     let brief = summarize(SummarizeBuildsRequest { namespace: "default".into(), omit_stages: true, ..by("") }).await;
-    let without_stages = BuildSummary { queue_duration: None, startup_duration: None, run_duration: None, ..group.clone() };
+    let without_stages =
+        BuildSummary { queue_duration: None, startup_duration: None, run_duration: None, ..group.clone() };
     assert_eq!(brief.unwrap().groups, [without_stages]);
     let medians = [group.duration, group.queue_duration, group.startup_duration, group.run_duration]
         .map(|times| times.unwrap().p50);

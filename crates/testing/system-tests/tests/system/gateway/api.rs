@@ -90,3 +90,34 @@ async fn one_port_speaks_grpc_json_and_events_and_errors_keep_their_reasons() {
     let freshness = get(&gateway, "/v1/problems").await["freshness"].take();
     assert!(freshness["stale"] == true && freshness["problems"].to_string().contains("build-tracker does not answer"));
 }
+
+#[tokio::test]
+async fn no_damage_to_an_address_is_the_servers_fault() {
+    let lab = Lab::start().await;
+    let gateway = lab.gateway(&[]).await;
+    let uid = "0af76519-16cd-43dd-8448-eb211c80319c";
+    let paths = [
+        "v1/builds?filter=phase=FAILED AND labels.a:*&page_size=5&page_token=AAAA&cluster=default".to_owned(),
+        format!("v1/builds/{uid}/log?tail_lines=5&container=main"),
+        format!("v1/timeline?since=2026-01-01T00:00:00Z&node=a&uid={uid}&page_token=0_0_a_0"),
+        "timeline?since=7d&until=2026-01-01T00:00:00Z&group=node&namespace=default".to_owned(),
+        "builds?phase=FAILED&name=a&labels=team=web&series=b".to_owned(),
+        "series?since=30d".to_owned(),
+        "series/default/nightly".to_owned(),
+        "search?q=job/web".to_owned(),
+    ];
+    let encode = |byte: u8| match byte {
+        b'/' | b'?' | b'&' | b'=' | b'%' | b'_' | b'-' | b'.' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    let mut answered = 0;
+    for (seed, path) in muster_testkit::damaged(&paths, &["&", "=", "..", "%ff", "-", "9999"], 600) {
+        let path = format!("/{}", path.bytes().map(encode).collect::<String>());
+        let answer = muster_sandbox::http_get(gateway.grpc.address(), &path).await;
+        let (status, body) = answer.unwrap_or_else(|| panic!("seed {seed}: {path} has no answer"));
+        assert!(status < 500, "seed {seed}: {path} gave {status}: {body}");
+        answered += usize::from(status == 200);
+    }
+    assert!(answered > 30, "{answered}");
+}
