@@ -46,8 +46,10 @@ enum Part {
     Scale,
     /// 1,000 Events a second beside 4,000 pods: latency and memory
     Storm,
-    /// Every page, with 1,000,000 builds and 30,000 pods on a stand-in for the API server
+    /// Every page, with 100,000 builds and 30,000 pods on a stand-in for the API server
     Pages,
+    /// The same with 1,000,000 builds
+    LargePages,
     /// 300,000 builds that end at 2,000 a second: the lag and the memory of the findings service
     Findings,
     /// 200 idle namespaces in `MUSTER_NAMESPACES`
@@ -79,7 +81,8 @@ async fn main() -> anyhow::Result<ExitCode> {
             Part::Cluster => cluster::measure(size, &mut report).await?,
             Part::History => history::measure(size, &mut report).await?,
             Part::Scale => scale::measure(size, &mut report).await?,
-            Part::Pages => pages::measure(size, &mut report).await?,
+            Part::Pages => pages::measure(100_000, size, &mut report).await?,
+            Part::LargePages => pages::measure(1_000_000, size, &mut report).await?,
             Part::Findings => findings::measure(size, &mut report).await?,
             Part::Namespaces => namespaces::measure(size, &mut report).await?,
             Part::Clusters => clusters::measure(size, &mut report).await?,

@@ -31,8 +31,8 @@ use crate::{
 const HISTORY: Duration = Duration::from_secs(30 * 86_400);
 const SAMPLES: usize = 200;
 
-pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
-    let (sandbox, pods, build_count) = (Sandbox::new()?, size.of(30_000).next_multiple_of(POOL), size.of(1_000_000));
+pub async fn measure(build_count: usize, size: Size, report: &mut Report) -> anyhow::Result<()> {
+    let (sandbox, pods, build_count) = (Sandbox::new()?, size.of(30_000).next_multiple_of(POOL), size.of(build_count));
     let stand_in = StandIn::start(&sandbox, pods, pods / PODS_PER_NODE).await?;
     let mut muster = Installation::start(&sandbox, Some(stand_in.kubeconfig.clone())).await?;
     muster.keep_everything().await?;
@@ -54,7 +54,7 @@ pub async fn measure(size: Size, report: &mut Report) -> anyhow::Result<()> {
             largest = largest.max(get(address, path).await?.len());
             samples.push(began.elapsed());
         }
-        let work = format!("{name}: p99 (p50 {})", Figure::from(percentile(&samples, 50)?));
+        let work = format!("{name}, with {build_count} builds: p99 (p50 {})", Figure::from(percentile(&samples, 50)?));
         report.figure(&work, percentile(&samples, 99)?, Target::AtMost(150.0));
     }
     for file in ["muster.css", "muster.js", "icon.svg"] {

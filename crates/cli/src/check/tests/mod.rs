@@ -4,7 +4,6 @@ mod real_dumps;
 use std::fs;
 
 use muster_testkit::{Object, at, custom, deployment, job, node, pod, replica_set};
-use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
 use super::*;
