@@ -243,7 +243,9 @@ def in_trouble(title: str, kind: str) -> Panel:
 
 def alerts() -> Panel:
     firing = metric("ALERTS", 'alertstate="firing"')
-    about = "alertname, severity, record_namespace, series, pool, fleet, host, kind, reason, type, route, component, job"
+    about = (
+        "alertname, severity, record_namespace, series, pool, fleet, host, kind, reason, type, route, component, job"
+    )
     found = table(
         "Firing alerts", promql(f"max by ({about}) ({firing})", instant=True) | {"format": "table"}, {}, height=6
     )

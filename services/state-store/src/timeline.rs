@@ -104,10 +104,7 @@ impl Search<'_> {
             let (mut transition, mut end_time) = (read::transition(row)?, rows::time(row, "next_time")?);
             if end_time.is_none() {
                 // Details can follow a transition, such as the cause of a failure. The record's message has them.
-                let latest: String = row.try_get("latest_message")?;
-                if !latest.is_empty() {
-                    transition.message = latest;
-                }
+                transition.message = row.try_get("latest_message")?;
                 end_time = rows::time(row, "moment")?.filter(|_| row.try_get("has_ended").unwrap_or(false));
             }
             Ok(TimelineEntry {

@@ -71,10 +71,42 @@ pub(crate) fn put_message(body: &mut Body, message: &[u8]) {
     *body = Body::new(StreamBody::new(stream::iter([Ok(Frame::data(framed(message)))]).chain(rest)));
 }
 
-/// Undoes [`read_message`], for a call that has further messages.
+/// Undoes [`read_message`], for a call that has further messages. Those count against no quota, so they must be small.
 pub(crate) fn put_back(body: &mut Body, message: &[u8], beyond: Bytes) {
-    let read = stream::iter([framed(message), beyond]).map(Ok);
-    *body = Body::new(StreamBody::new(read.chain(std::mem::take(body).into_data_stream()).map_ok(Frame::data)));
+    let mut sizes = MessageSizes::default();
+    let further = stream::iter([Ok(beyond)]).chain(std::mem::take(body).into_data_stream());
+    let further = further.map(move |data| data.and_then(|data| sizes.check(&data).map(|()| data)));
+    *body = Body::new(StreamBody::new(stream::iter([Ok(framed(message))]).chain(further).map_ok(Frame::data)));
+}
+
+/// Follows the headers of the messages in a body.
+#[derive(Default)]
+struct MessageSizes {
+    /// What has arrived of the next header.
+    header: Vec<u8>,
+    /// How many bytes of the current message are yet to come.
+    left: usize,
+}
+
+impl MessageSizes {
+    fn check(&mut self, data: &[u8]) -> Result<(), Status> {
+        for byte in data {
+            if self.left > 0 {
+                self.left -= 1;
+                continue;
+            }
+            self.header.push(*byte);
+            let &[_, a, b, c, d] = &self.header[..] else { continue };
+            let length = u32::from_be_bytes([a, b, c, d]);
+            if length > SMALL_REQUEST_BYTES {
+                let problem = format!("a message of the stream has {length} bytes; send at most {SMALL_REQUEST_BYTES}");
+                return Err(Fault::MessageTooLarge.status(problem));
+            }
+            self.header.clear();
+            self.left = length as usize;
+        }
+        Ok(())
+    }
 }
 
 fn framed(message: &[u8]) -> Bytes {
@@ -88,6 +120,15 @@ mod tests {
 
     use super::*;
     use crate::limits::Quota;
+
+    #[test]
+    fn a_later_message_of_a_stream_is_refused_at_its_header_if_it_is_large() {
+        let most = SMALL_REQUEST_BYTES as usize;
+        let bytes = [framed(&vec![0xff; most]), framed(&[]), framed(&vec![0; most + 1]).slice(..HEADER_BYTES)].concat();
+        let (mut sizes, (last, before)) = (MessageSizes::default(), bytes.split_last().unwrap());
+        before.chunks(3).for_each(|chunk| sizes.check(chunk).unwrap());
+        assert_eq!(Fault::of(&sizes.check(&[*last]).unwrap_err()), Some(Fault::MessageTooLarge));
+    }
 
     #[test]
     fn a_large_request_that_stalls_holds_its_callers_quota_and_a_small_one_needs_none() {

@@ -37,6 +37,8 @@ use crate::{change_log::ChangeLog, database::with_timeout, pool::Pool};
 const QUEUE_LENGTH: usize = 1024;
 /// How long an idle queue keeps its connections.
 const KEEP_CONNECTIONS_FOR: Duration = Duration::from_millis(20);
+/// Several times what the largest batch takes to write.
+const SLOW_WRITE: Duration = Duration::from_millis(200);
 /// After a write has lost a race, batches take the lock for this long. Otherwise a busy replica could win every time.
 const LOCK_AFTER_RACE_FOR: Duration = Duration::from_millis(500);
 
@@ -139,7 +141,15 @@ impl Pipeline {
     /// It is safe to cancel.
     async fn wait_for_write(&mut self) -> Option<String> {
         let (_, task) = self.writing.as_mut()?;
-        let version = task.await.ok().flatten();
+        let outcome = match timeout(SLOW_WRITE, &mut *task).await {
+            Ok(outcome) => outcome,
+            // The write may be waiting for a lock, and other clusters may need the idle connection meanwhile.
+            Err(_) => {
+                self.writer.spare.lock().clear();
+                task.await
+            }
+        };
+        let version = outcome.ok().flatten();
         self.writing = None;
         if version.is_none() {
             self.locks_until = Instant::now() + LOCK_AFTER_RACE_FOR;

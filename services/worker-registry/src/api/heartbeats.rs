@@ -1,8 +1,8 @@
 //! `HeartbeatWorker` and `HeartbeatWorkers`.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use muster_api::{
     duration,
     error::{Fault, required},
@@ -16,6 +16,7 @@ use muster_domain_service::{Caller, ManagedScope, Right};
 use muster_server::Responses;
 use muster_store_client::Store;
 use muster_text::{clip, quote};
+use parking_lot::Mutex;
 use prost::Message;
 use tonic::{Status, Streaming};
 use uuid::Uuid;
@@ -43,6 +44,20 @@ pub(super) async fn authorize(caller: &Caller) -> Result<(), Status> {
     }
 }
 
+/// The uids of a stream's latest heartbeats, by their number in the stream. It covers all that may be unanswered.
+#[derive(Default)]
+struct RecentHeartbeats(Mutex<BTreeMap<usize, Option<Uuid>>>);
+
+impl RecentHeartbeats {
+    /// Notes a heartbeat. Returns a test of whether it is still its worker's latest.
+    fn note(&self, uid: &str, number: usize) -> impl Fn() -> bool + use<'_> {
+        let (uid, mut latest) = (Uuid::try_parse(uid).ok(), self.0.lock());
+        latest.insert(number, uid);
+        latest.retain(|earlier, _| earlier + MOST_UNANSWERED > number);
+        move || self.0.lock().range(number + 1..).all(|(_, later)| *later != uid)
+    }
+}
+
 /// Takes workers' heartbeats.
 pub(crate) struct Heartbeats {
     beats: BeatBatcher,
@@ -60,23 +75,35 @@ impl Heartbeats {
         caller: Caller,
         requests: Streaming<HeartbeatWorkersRequest>,
     ) -> Responses<HeartbeatWorkersResponse> {
-        let caller = Arc::new(caller);
-        let answer = move |request: HeartbeatWorkersRequest| {
-            let (heartbeats, caller) = (self.clone(), caller.clone());
+        let (caller, latest) = (Arc::new(caller), Arc::new(RecentHeartbeats::default()));
+        let answer = move |(number, request): (usize, Result<HeartbeatWorkersRequest, Status>)| {
+            let (heartbeats, caller, latest) = (self.clone(), caller.clone(), latest.clone());
             async move {
                 caller.count_message()?;
-                let heartbeat = required("heartbeat", request.heartbeat)?;
+                let heartbeat = required("heartbeat", request?.heartbeat)?;
                 let uid = heartbeat.uid.clone();
-                Ok(HeartbeatWorkersResponse { uid, answer: Some(heartbeats.take(&caller, heartbeat).await?) })
+                let is_latest = latest.note(&uid, number);
+                let answer = heartbeats.take_one(&caller, heartbeat, is_latest).await?;
+                Ok(HeartbeatWorkersResponse { uid, answer: Some(answer) })
             }
         };
-        requests.map_ok(answer).map(async |answer| answer?.await).buffered(MOST_UNANSWERED).boxed()
+        requests.enumerate().map(answer).buffered(MOST_UNANSWERED).boxed()
     }
 
     pub(super) async fn take(
         &self,
         caller: &Caller,
         request: HeartbeatWorkerRequest,
+    ) -> Result<HeartbeatWorkerResponse, Status> {
+        self.take_one(caller, request, || true).await
+    }
+
+    /// `is_latest` says whether the worker has sent no later heartbeat. A later one may say that it is busy again.
+    async fn take_one(
+        &self,
+        caller: &Caller,
+        request: HeartbeatWorkerRequest,
+        is_latest: impl Fn() -> bool,
     ) -> Result<HeartbeatWorkerResponse, Status> {
         authorize(caller).await?;
         self.managed_scope.check_cluster(&request.cluster)?;
@@ -87,7 +114,7 @@ impl Heartbeats {
         let sent = Heartbeat { busy: request.busy, note: clip(request.note, MAX_NOTE_BYTES), ..Default::default() };
         let StoredBeat { worker, period } = self.store_heartbeat(caller, uid, &sent).await?;
         let (instruction, reason) = heartbeat::instruction(worker.as_deref());
-        if heartbeat::has_drained(&sent, instruction) {
+        if heartbeat::has_drained(&sent, instruction) && is_latest() {
             self.store_heartbeat(caller, uid, &Heartbeat { drained: true, ..sent }).await?;
         }
         let heartbeat_period = Some(duration::to_proto(period));
@@ -108,5 +135,20 @@ impl Heartbeats {
             is_own_pod && ["", worker.namespace.as_str()].contains(&caller.namespace())
         };
         if stored.worker.as_deref().is_none_or(is_callers) { Ok(stored) } else { Err(not_callers_worker(caller)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_heartbeat_is_the_latest_until_its_own_worker_sends_another() {
+        let (recent, [one, other]) = (RecentHeartbeats::default(), [10, 11].map(|it| Uuid::from_u128(it).to_string()));
+        let first = recent.note(&one, 0);
+        let of_other = recent.note(&other, 1);
+        assert!(first() && of_other());
+        let second = recent.note(&one.to_uppercase(), MOST_UNANSWERED - 1);
+        assert_eq!([first(), of_other(), second()], [false, true, true]);
     }
 }
