@@ -249,7 +249,7 @@ class Install(unittest.TestCase):
                     f"{service}/{name}", boss, **({"filter": "?"} if "Watch" in name else {})
                 ):
                     denied.append(name)
-        self.assertEqual(denied, ["HeartbeatWorker", "RegisterWorker"])
+        self.assertEqual(denied, ["HeartbeatWorker", "HeartbeatWorkers", "RegisterWorker"])
 
     def test_04_managed_build_and_pool_work_under_the_charts_own_rights(self):
         managed = "manage.namespaces={ci},manage.retryNamespaces={again}"
