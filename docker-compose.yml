@@ -3,7 +3,7 @@
 name: muster
 
 x-muster: &muster
-  image: muster:0.1.0
+  image: muster:0.2.0
   pull_policy: never
   # Whoever can read the kubeconfig.
   user: "${MUSTER_UID:-1000}"
