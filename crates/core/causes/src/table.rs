@@ -333,7 +333,7 @@ pub static CAUSES: &[CauseRule] = causes! {
     &["InvalidSpec"], Configuration, retry: false, always,
         "Argo refuses the spec of a Workflow or a Rollout.",
         "Correct the spec as the message asks.";
-    &["DockerBuildFailed", "GenericBuildFailed", "PostCommitHookFailed", "SidecarFailed"], Workload, retry: false, always,
+    &["DockerBuildFailed", "PostCommitHookFailed", "SidecarFailed"], Workload, retry: false, always,
         "The build's own commands failed.",
         "Read the log, and fix the error that it shows.";
     &["TaskRunResultLargerThanAllowedLimit"], Workload, retry: false, always,

@@ -8,78 +8,20 @@ use std::{
 
 use muster_api::{
     Time,
-    store::{Entry, Feed, Key, LogRecord},
+    store::{Entry, Feed, Key},
     v1::CoverageGap,
 };
 use prost::Message;
 use serde_json::Value;
 
 use crate::{
+    causes::Harm,
+    event::{Event, Setup},
     object::{ObjectHistory, Version, text},
     record::{Point, Record},
+    requests::Request,
     violation::{Invariant, Violation},
 };
-
-/// What a run was set up with.
-#[derive(Clone, Debug, Default)]
-pub struct Setup {
-    /// The namespaces in which Muster may write.
-    pub managed_namespaces: Vec<String>,
-    /// How long every policy and MachineHealthCheck lets a Node be unready.
-    pub node_timeout: Duration,
-    /// How far apart the store's clock, the cluster's and the times given to [`Checker::note`] may be.
-    pub skew: Duration,
-}
-
-/// Something that happened. Versions of one object must come in order, and so must commits and restores of the
-/// database. Otherwise only the times count.
-#[derive(Clone, Debug)]
-pub enum Event {
-    /// An object was created, changed or deleted.
-    Version {
-        /// The object, with its `kind`.
-        json: Arc<Value>,
-        /// True if this is its last state.
-        deleted: bool,
-        /// True if Muster is known to have asked for this.
-        by_muster: bool,
-    },
-    /// The store applied a transaction.
-    Commit {
-        /// Its revision.
-        revision: i64,
-        /// The entries that it set.
-        written: Vec<Entry>,
-        /// Those that it deleted.
-        removed: Vec<Key>,
-        /// True if it is known to be from a leader whose lease had passed to another.
-        by_replaced_leader: bool,
-    },
-    /// The API server forgot its watch history, as it does when it restarts.
-    HistoryLost,
-    /// The database went to a state that it once had.
-    DatabaseRestored(Point),
-    /// etcd went back.
-    ClusterRestored {
-        /// All that it then held.
-        objects: Vec<Arc<Value>>,
-        /// When its backup was taken, unless revisions go on from beyond any that were given out. With that bump no
-        /// watch can resume. Without it, one may miss what happened since.
-        unbumped_since: Option<Time>,
-    },
-    /// The worker in the pod with this UID stopped sending heartbeats.
-    HeartbeatsStopped(String),
-}
-
-impl Event {
-    /// A transaction of the store's log.
-    pub fn commit(revision: i64, record: &LogRecord, by_replaced_leader: bool) -> Self {
-        let written = record.items.iter().filter_map(|item| item.after.clone()).collect();
-        let deletes = record.items.iter().filter(|item| item.after.is_none());
-        let removed = deletes.filter_map(|item| item.before.as_ref()?.key.clone()).collect();
-        Self::Commit { revision, written, removed, by_replaced_leader }
-    }
-}
 
 /// The history of one run.
 #[derive(Default)]
@@ -103,6 +45,11 @@ pub struct Checker {
     /// When etcd was restored, and to what time if that was with no bump.
     pub(crate) cluster_restores: Vec<(Time, Option<Time>)>,
     pub(crate) heartbeat_stops: BTreeMap<String, Time>,
+    /// By the UID of the pod.
+    pub(crate) harms: BTreeMap<String, Vec<(Time, Harm)>>,
+    pub(crate) requests: Vec<(Time, Request)>,
+    /// The start and the end of each fault.
+    pub(crate) faults: Vec<(Time, Time)>,
     /// What was found wrong with commits as they came.
     pub(crate) commit_violations: Vec<Violation>,
     last_write: Option<(Time, String)>,
@@ -134,6 +81,9 @@ impl Checker {
             Event::DatabaseRestored(point) => self.restore_database(point),
             Event::ClusterRestored { objects, unbumped_since } => self.restore_cluster(at, objects, unbumped_since),
             Event::HeartbeatsStopped(pod_uid) => drop(self.heartbeat_stops.entry(pod_uid).or_insert(at)),
+            Event::PodHarmed(pod_uid, harm) => self.harms.entry(pod_uid).or_default().push((at, harm)),
+            Event::Request(request) => self.requests.push((at, request)),
+            Event::Fault(lasts) => self.faults.push((at, at + lasts)),
         }
     }
 
@@ -265,6 +215,16 @@ impl Checker {
     /// An object, its owner, and so on up.
     pub(crate) fn with_owners<'a>(&'a self, object: &'a ObjectHistory) -> impl Iterator<Item = &'a ObjectHistory> {
         std::iter::successors(Some(object), |object| self.objects.get(object.owner()))
+    }
+
+    /// The pods that an object owns, directly or not. A pod is under itself.
+    pub(crate) fn pods_under<'a>(&'a self, object: &'a ObjectHistory) -> impl Iterator<Item = &'a ObjectHistory> {
+        self.of_kind("Pod").filter(|pod| self.with_owners(pod).any(|owner| owner.uid() == object.uid()))
+    }
+
+    /// The NodeClaims that have named a Node.
+    pub(crate) fn claims_of<'a>(&'a self, node: &'a ObjectHistory) -> impl Iterator<Item = &'a ObjectHistory> {
+        self.of_kind("NodeClaim").filter(|claim| claim.states().any(|json| json["status"]["nodeName"] == node.name()))
     }
 
     /// The skew, and the fraction of a second that Kubernetes drops from its times.

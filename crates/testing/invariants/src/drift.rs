@@ -1,13 +1,15 @@
 //! Once faults stop, the records match the cluster, and the cluster matches what was asked of Muster.
 
-use muster_api::v1::{Build, Machine, Worker, WorkerPool, machine::Health};
+use muster_api::v1::{Build, Machine, Schedule, Worker, WorkerPool, machine::Health};
 use serde_json::Value;
 
 use crate::{
+    causes,
     checker::Checker,
     coverage,
-    object::{ObjectHistory, consumer_machine, holds_since, is_deleting, text},
+    object::{ObjectHistory, consumer_machine, holds_since, is_deleting, text, time},
     record::{Body, Record},
+    rollouts, runs,
     violation::{Invariant, Violation},
 };
 
@@ -19,6 +21,8 @@ impl Checker {
         let present = self.objects.values().filter(|object| object.is_present());
         let left = present.filter_map(|object| Some(format!("{object} {}", self.leftover(object)?)));
         let all = wrong.chain(missing.map(|object| format!("{object} has no record"))).chain(left);
+        let all = all.chain(coverage::open_gaps(self).map(|gap| format!("{gap:?} has not ended")));
+        let all = all.chain(rollouts::miscounted(self));
         all.map(|detail| Invariant::Converges.broken(detail)).collect()
     }
 
@@ -32,17 +36,24 @@ impl Checker {
         match (record.is_live(), present) {
             (true, None) if subject.is_some() => return Err("its object has gone".to_owned()),
             (false, Some(object))
-                if record.phase == "LOST" && !self.with_owners(object).any(ObjectHistory::was_ever_ignored) =>
+                if record.phase == "LOST"
+                    && record.kind != "rollout"
+                    && !self.with_owners(object).any(ObjectHistory::was_ever_ignored) =>
             {
                 // A pod that a restore of etcd has brought back may have a new worker instead.
+                // A Node may be in the record of its NodeClaim instead.
                 let is_other = |other: &Record| other.uid != record.uid && other.is_about(object.uid());
-                let has_successor = object.rewound && self.stored().any(is_other);
+                let is_claimed = object.kind() == "Node" && self.claims_of(object).next().is_some();
+                let has_successor = is_claimed || (object.rewound && self.stored().any(is_other));
                 return has_successor.then_some(()).ok_or_else(|| "its object is there".to_owned());
             }
-            (false, _) => return Ok(()),
+            (false, _) => return causes::compare_departure(self, record),
             (true, _) => {}
         }
         match (&record.body, present) {
+            (Body::Build(build), Some(object)) if object.kind() != "Job" => runs::compare_open(build, object),
+            (Body::Rollout(_), Some(workload)) => rollouts::compare_open(record, workload),
+            (Body::Schedule(schedule), Some(cron_job)) => compare_schedule(schedule, cron_job.last()),
             (Body::Build(build), job) => self.compare_build(build, job),
             (Body::Worker(worker), Some(pod)) => compare_worker(worker, pod.last()),
             (Body::Worker(worker), None) if worker.managed => Err("it has no pod".to_owned()),
@@ -87,10 +98,20 @@ impl Checker {
     }
 
     fn compare_pool(&self, pool: &WorkerPool, workload: &ObjectHistory) -> Result<(), String> {
-        let replicas = workload.last()["spec"]["replicas"].as_i64();
+        let replicas = match workload.kind() {
+            "DaemonSet" => workload.last()["status"]["desiredNumberScheduled"].as_i64(),
+            _ => workload.last()["spec"]["replicas"].as_i64(),
+        };
         require_equal("its replicas", Some(pool.replicas.into()), replicas)?;
         if !pool.managed || pool.paused || pool.halted {
             return Ok(());
+        }
+        let scales_it = |autoscaler: &ObjectHistory| {
+            autoscaler.is_present() && text(autoscaler.last(), "/spec/scaleTargetRef/name") == workload.name()
+        };
+        if self.of_kind("HorizontalPodAutoscaler").any(scales_it) {
+            let has_conflict = pool.conditions.iter().any(|condition| condition.reason == "AutoscalerConflict");
+            return require_equal("that an autoscaler scales it", has_conflict, true);
         }
         let is_member = |record: &&Record| matches!(&record.body, Body::Worker(it) if it.pool_uid == pool.uid);
         require_equal("what is desired", Some(pool.desired.into()), replicas)?;
@@ -176,6 +197,12 @@ fn compare_worker(worker: &Worker, pod: &Value) -> Result<(), String> {
         .then_some(())
         .ok_or(format!("its pod makes it one of {phases:?}"))?;
     require_equal("its Node", worker.node.as_str(), text(pod, "/spec/nodeName"))
+}
+
+fn compare_schedule(schedule: &Schedule, cron_job: &Value) -> Result<(), String> {
+    let phase = if cron_job["spec"]["suspend"] == true { "SUSPENDED" } else { "ACTIVE" };
+    require_equal("its phase", schedule.phase().as_str_name(), phase)?;
+    require_equal("its last run", schedule.last_run_time, time(cron_job, "/status/lastScheduleTime"))
 }
 
 fn require_equal<T: PartialEq + std::fmt::Debug>(what: &str, recorded: T, actual: T) -> Result<(), String> {

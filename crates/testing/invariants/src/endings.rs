@@ -1,14 +1,18 @@
 //! Endings never change, and what they and timeouts say is so.
 
+use std::time::Duration;
+
 use muster_api::{
-    Time,
-    v1::{Build, Machine, Worker, machine::Health},
+    duration,
+    v1::{Build, Machine, PoolSettings, Worker, machine::Health},
 };
 
 use crate::{
     checker::Checker,
     object::{ObjectHistory, consumer_machine, holds_since, is_deleting, text, time},
     record::{Body, Record},
+    rollouts,
+    runs::{self, RUN_KINDS},
     violation::{Invariant, Violation},
 };
 
@@ -40,10 +44,14 @@ fn check(checker: &Checker, record: &Record) -> Check {
     let latest = record.at + checker.tolerance();
     match (&record.body, subject) {
         _ if !record.is_final() => Ok(()),
+        (Body::Build(_), Some(run)) if RUN_KINDS.contains(&run.kind()) => runs::check_run(checker, record, run),
+        (Body::Build(_), Some(pod)) if runs::is_runner(pod) => runs::check_runner(record, pod),
+        (Body::Build(_), Some(pod)) if pod.kind() == "Pod" => runs::check_stray_pod(checker, record, pod),
+        (Body::Rollout(_), Some(workload)) => rollouts::check_ending(checker, record, workload),
         (Body::Build(build), job) => check_build(checker, record, build, job),
         (Body::Worker(worker), Some(pod)) => check_worker(checker, record, worker, pod),
-        (Body::Worker(_), None) => Ok(()),
-        (_, Some(object)) => require(deletion_began(object, latest), "its object had not been deleted"),
+        (Body::Worker(worker), None) => check_podless_worker(checker, record, worker),
+        (_, Some(object)) => require(object.deletion_began(latest), "its object had not been deleted"),
         (Body::Machine(machine), None) => {
             require(machine.deletion.is_some(), "nobody asked for its deletion")?;
             let host = machine.host.as_ref().and_then(|host| checker.objects.get(&host.uid));
@@ -54,12 +62,9 @@ fn check(checker: &Checker, record: &Record) -> Check {
             };
             require(!host.is_some_and(has_claim), "its host still had its claim")
         }
+        // A definition or a managed set. `requests` checks that someone asked for its deletion.
         (_, None) => Ok(()),
     }
-}
-
-fn deletion_began(object: &ObjectHistory, by: Time) -> bool {
-    object.versions.iter().any(|version| version.at <= by && (version.deleted || is_deleting(&version.json)))
 }
 
 fn check_build(checker: &Checker, record: &Record, build: &Build, job: Option<&ObjectHistory>) -> Check {
@@ -70,7 +75,7 @@ fn check_build(checker: &Checker, record: &Record, build: &Build, job: Option<&O
         .filter(|_| job.is_some_and(|job| !job.rewound))
         .find_map(|json| holds_since(json, "Complete").or(holds_since(json, "Failed")));
     // A Job that goes while it waits for its pods to stop ends as it had decided to.
-    let went = job.is_some_and(|job| deletion_began(job, record.at + checker.tolerance()));
+    let went = job.is_some_and(|job| job.deletion_began(record.at + checker.tolerance()));
     let decided_at_end = |condition| {
         went && build.end_time.is_some() && states().any(|json| holds_since(json, condition) == build.end_time)
     };
@@ -80,6 +85,11 @@ fn check_build(checker: &Checker, record: &Record, build: &Build, job: Option<&O
     let started =
         build.start_time.is_none() || states().any(|json| time(json, "/status/startTime") == build.start_time);
     require(started, "its Job did not start at its start_time")?;
+    let has_verdict = matches!(record.phase, "SUCCEEDED" | "FAILED") && job.is_some() && !build.inferred;
+    let has_start = states().any(|json| time(json, "/status/startTime").is_some());
+    require(!(has_verdict && has_start) || build.start_time.is_some(), "it lacks its Job's start_time")?;
+    let was_unseen = job.is_some_and(|job| checker.may_have_missed_part_of(job, record.undone));
+    require(!build.inferred || was_unseen, "its outcome was inferred, though its Job was in plain sight")?;
     // The Job controller writes a verdict and its Event one after the other, so their times may differ by a second.
     let ended_about_then = |condition| {
         let mut times = states().filter_map(|json| holds_since(json, condition).zip(build.end_time));
@@ -111,8 +121,40 @@ fn check_build(checker: &Checker, record: &Record, build: &Build, job: Option<&O
             build.managed && verdict.is_none_or(|ended| Some(ended + checker.tolerance()) >= build.end_time),
             "its Job had ended before its inputs changed",
         ),
-        _ => require(build.managed, "only a managed build can be cancelled by a caller"),
+        // `requests` checks that a caller asked for these.
+        ("CANCELLED", "CancelRequested" | "DefinitionDeleted") => require(build.managed, "it is not managed"),
+        _ => Err("no Job ends like that"),
     }
+}
+
+fn check_podless_worker(checker: &Checker, record: &Record, worker: &Worker) -> Check {
+    let pool = checker.versions_of("worker_pool", &worker.pool_uid).last();
+    match record.reason.as_str() {
+        // `requests` checks that a caller asked for these.
+        "StopRequested" | "ScaledDown" => Ok(()),
+        "PoolDeleted" => {
+            let workload = pool.and_then(|pool| checker.subject_of(pool));
+            require(workload.is_some_and(|it| it.deletion_began(record.at + checker.tolerance())), "its pool was there")
+        }
+        "StartTimeout" => {
+            let waited = worker.create_time.map(|created| (record.at + checker.tolerance()).since(created));
+            require(waited >= Some(shortest(checker, worker, |it| it.start_timeout)), "it had not waited that long")
+        }
+        _ => Err("no worker without a pod ends like that"),
+    }
+}
+
+/// The shortest value that one of the settings of a worker's pool has had, where it was set.
+fn shortest(
+    checker: &Checker,
+    worker: &Worker,
+    setting: fn(&PoolSettings) -> Option<prost_types::Duration>,
+) -> Duration {
+    let values = checker.versions_of("worker_pool", &worker.pool_uid).iter().filter_map(|pool| match &pool.body {
+        Body::Pool(pool) => duration::from_proto(setting(pool.settings.as_ref()?)),
+        _ => None,
+    });
+    values.min().unwrap_or_default()
 }
 
 fn check_worker(checker: &Checker, record: &Record, worker: &Worker, pod: &ObjectHistory) -> Check {
@@ -126,7 +168,13 @@ fn check_worker(checker: &Checker, record: &Record, worker: &Worker, pod: &Objec
         (_, "HeartbeatTimeout") => {
             let silent_since =
                 checker.heartbeat_stops.get(pod.uid()).copied().into_iter().chain(pod.deletion_times()).min();
-            require(silent_since.is_some_and(|since| since <= ended + checker.tolerance()), "it had not fallen silent")
+            // Its last heartbeat may have been a whole period before it stopped, and the one before may have been lost.
+            let (timeout, period) = (
+                shortest(checker, worker, |it| it.heartbeat_timeout),
+                shortest(checker, worker, |it| it.heartbeat_period),
+            );
+            let earliest = silent_since.ok_or("it had not fallen silent")? + timeout.saturating_sub(period * 2);
+            require(earliest <= ended + checker.tolerance(), "it had not been silent for its timeout")
         }
         (_, "StartTimeout") => require(
             pod.rewound

@@ -7,24 +7,32 @@
 //!
 //! It reads Kubernetes objects as plain JSON and shares no code with the rules, so it may depend only on `muster-api`.
 
+mod causes;
 mod checker;
 mod coverage;
 mod drift;
 mod duplicates;
 mod endings;
+mod event;
 mod history;
 mod object;
 mod outcomes;
 mod record;
+mod requests;
+mod rollouts;
+mod runs;
 #[cfg(test)]
 mod tests;
 mod violation;
 mod writes;
 
-pub use checker::{Checker, Event, Setup};
+pub use causes::Harm;
+pub use checker::Checker;
+pub use event::{Event, Setup};
 pub use history::check_history_order;
 pub use outcomes::Outcomes;
 pub use record::Point;
+pub use requests::Request;
 pub use violation::{Invariant, Violation};
 
 impl Checker {
@@ -32,7 +40,9 @@ impl Checker {
     pub fn violations(&self) -> Vec<Violation> {
         let checks = [
             endings::untrue_endings,
+            causes::untrue_causes,
             coverage::unexplained_losses,
+            requests::unasked_actions,
             duplicates::builds_run_twice,
             writes::forbidden_writes,
         ];

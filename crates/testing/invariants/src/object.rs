@@ -6,6 +6,8 @@ use muster_api::Time;
 use serde_json::Value;
 
 pub(crate) const BUILD_LABEL: &str = "muster.dev/build";
+/// The kinds whose pods are workers.
+pub(crate) const POOL_KINDS: [&str; 4] = ["DaemonSet", "Deployment", "Rollout", "StatefulSet"];
 
 /// One state of an object.
 pub(crate) struct Version {
@@ -31,10 +33,13 @@ pub(crate) fn time(json: &Value, pointer: &str) -> Option<Time> {
     text(json, pointer).parse().ok()
 }
 
+pub(crate) fn condition<'a>(json: &'a Value, name: &str) -> Option<&'a Value> {
+    json["status"]["conditions"].as_array()?.iter().find(|found| found["type"] == name)
+}
+
 /// Since when a condition has been true, if it is.
-pub(crate) fn holds_since(json: &Value, condition: &str) -> Option<Time> {
-    let mut conditions = json["status"]["conditions"].as_array()?.iter();
-    time(conditions.find(|found| found["type"] == condition && found["status"] == "True")?, "/lastTransitionTime")
+pub(crate) fn holds_since(json: &Value, name: &str) -> Option<Time> {
+    time(condition(json, name).filter(|found| found["status"] == "True")?, "/lastTransitionTime")
 }
 
 pub(crate) fn is_deleting(json: &Value) -> bool {
@@ -56,32 +61,41 @@ impl ObjectHistory {
     }
 
     pub(crate) fn kind(&self) -> &str {
-        text(self.last(), "/kind")
+        self.last()["kind"].as_str().unwrap_or_default()
     }
 
     pub(crate) fn uid(&self) -> &str {
-        text(self.last(), "/metadata/uid")
+        self.last()["metadata"]["uid"].as_str().unwrap_or_default()
     }
 
     pub(crate) fn name(&self) -> &str {
-        text(self.last(), "/metadata/name")
+        self.last()["metadata"]["name"].as_str().unwrap_or_default()
     }
 
     pub(crate) fn namespace(&self) -> &str {
-        text(self.last(), "/metadata/namespace")
+        self.last()["metadata"]["namespace"].as_str().unwrap_or_default()
     }
 
     pub(crate) fn owner(&self) -> &str {
-        text(self.last(), "/metadata/ownerReferences/0/uid")
+        self.last()["metadata"]["ownerReferences"][0]["uid"].as_str().unwrap_or_default()
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
         self.last()["metadata"]["labels"][key].as_str()
     }
 
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.last()["metadata"]["annotations"][key].as_str()
+    }
+
+    /// The UID of the object that an Event is about.
+    pub(crate) fn involved_uid(&self) -> &str {
+        text(self.last(), "/involvedObject/uid")
+    }
+
     /// The uid of the build that the object says that it repeats.
     pub(crate) fn repeated_build(&self) -> Option<&str> {
-        self.last()["metadata"]["annotations"]["muster.dev/retry-of"].as_str()
+        self.annotation("muster.dev/retry-of")
     }
 
     /// The uid of the build for which Muster would have made this Job.
@@ -91,6 +105,10 @@ impl ObjectHistory {
 
     pub(crate) fn is_present(&self) -> bool {
         self.versions.last().is_some_and(|version| !version.deleted)
+    }
+
+    pub(crate) fn deletion_began(&self, by: Time) -> bool {
+        self.versions.iter().any(|version| version.at <= by && (version.deleted || is_deleting(&version.json)))
     }
 
     /// The times at which it went.

@@ -15,6 +15,8 @@ pub struct Outcomes {
     records: BTreeMap<(String, String), String>,
     /// The objects of which Kubernetes itself lost something.
     excused: BTreeSet<String>,
+    /// If set, only these objects can be compared.
+    only: Option<BTreeSet<String>>,
 }
 
 impl Checker {
@@ -25,35 +27,43 @@ impl Checker {
                 && (object.kind() != "Node" || !self.of_kind("BareMetalHost").any(|host| host.name() == object.name()))
         };
         let mut outcomes = Outcomes::default();
-        for record in self.stored() {
+        // A workload has many rollouts. `rollouts` compares each with its template instead.
+        for record in self.stored().filter(|record| record.kind != "rollout") {
             if let Some(object) = self.subject_of(record).filter(|object| is_tracked(object)) {
                 outcomes.records.insert((record.kind.clone(), object.uid().to_owned()), summary(record, object));
             }
         }
-        for object in self.objects.values().filter(|object| self.may_have_missed_part_of(object)) {
-            outcomes.excused.extend([object.uid(), object.owner()].map(str::to_owned));
+        for object in self.objects.values().filter(|object| self.may_have_missed_part_of(object, false)) {
+            // An Event is evidence about its object, and an object about its owners.
+            let subject = self.objects.get(object.involved_uid()).unwrap_or(object);
+            outcomes.excused.extend(self.with_owners(subject).map(|owner| owner.uid().to_owned()));
         }
         // A machine is judged by its Node, and whether a Node is listed depends on its Machine.
         let names: BTreeSet<_> =
             outcomes.excused.iter().filter_map(|uid| self.objects.get(uid)).map(ObjectHistory::name).collect();
-        let same_named =
-            self.of_kind("Machine").chain(self.of_kind("Node")).filter(|object| names.contains(object.name()));
+        let same_named = ["Machine", "NodeClaim", "Node"]
+            .into_iter()
+            .flat_map(|kind| self.of_kind(kind))
+            .filter(|object| names.contains(object.name()));
         outcomes.excused.extend(same_named.map(|object| object.uid().to_owned()));
-        // What controllers do after a restore of etcd is another history, with nothing to compare it to.
-        if !self.cluster_restores.is_empty() {
-            outcomes.excused.insert(EVERYTHING.to_owned());
+        // What controllers do after a restore of etcd is another history. Only what had gone by then can be compared.
+        if let Some((restored, _)) = self.cluster_restores.first() {
+            let went_before = |object: &&ObjectHistory| {
+                let mut family = self.pods_under(object).chain([*object]);
+                family.all(|member| !member.is_present() && member.deletion_times().all(|at| at < *restored))
+            };
+            outcomes.only = Some(self.objects.values().filter(went_before).map(|it| it.uid().to_owned()).collect());
         }
         outcomes
     }
 }
 
-const EVERYTHING: &str = "*";
-
 impl Outcomes {
     /// Where these differ from the outcomes of the run with no faults.
     pub fn differences(&self, faultless: &Self) -> Vec<Violation> {
         let keys: BTreeSet<_> = self.records.keys().chain(faultless.records.keys()).collect();
-        let is_excused = |uid: &str| self.excused.contains(uid) || self.excused.contains(EVERYTHING);
+        let is_excused =
+            |uid: &str| self.excused.contains(uid) || self.only.as_ref().is_some_and(|only| !only.contains(uid));
         let differing = keys.into_iter().filter(|(_, uid)| !is_excused(uid)).filter_map(|key| {
             let (found, expected) = (self.records.get(key), faultless.records.get(key));
             (found != expected)
@@ -66,7 +76,7 @@ impl Outcomes {
 fn summary(record: &Record, object: &ObjectHistory) -> String {
     // For what goes at once, or lingers after its deletion began, Kubernetes keeps no time of the end.
     let has_own_end = match &record.body {
-        Body::Build(_) => record.reason != "JobDeleted" || is_deleting(object.last()),
+        Body::Build(_) => !record.reason.ends_with("Deleted") || is_deleting(object.last()),
         Body::Worker(_) => {
             record.reason != "HeartbeatTimeout" && (record.phase != "STOPPED" || is_deleting(object.last()))
         }
@@ -78,7 +88,11 @@ fn summary(record: &Record, object: &ObjectHistory) -> String {
                 build.attempts.iter().map(|it| (it.phase(), it.exit_code, it.schedule_time, it.start_time)).collect();
             let obstacle = build.obstacle.as_ref().map(|obstacle| &obstacle.reason);
             let cause = (build.failure_class(), &build.failure_reason, obstacle, build.inferred, &build.output_image);
-            format!("{:?}", (build.create_time, build.start_time, build.run_start_time, cause, attempts))
+            let steps: Vec<_> = build.steps.iter().map(|step| (&step.name, step.phase())).collect();
+            format!(
+                "{:?}",
+                (build.create_time, build.start_time, build.run_start_time, cause, attempts, steps, &build.url)
+            )
         }
         Body::Worker(worker) => {
             format!("{:?}", (worker.create_time, worker.start_time, &worker.pool, &worker.node, worker.restart_count))
@@ -86,6 +100,8 @@ fn summary(record: &Record, object: &ObjectHistory) -> String {
         Body::Machine(machine) if record.is_live() => {
             format!("{:?}", (machine.create_time, machine.health(), machine.unready_time, &machine.node))
         }
+        Body::Machine(machine) => machine.departure.clone(),
+        Body::Schedule(schedule) => format!("{:?}", (schedule.last_run_time, schedule.last_success_time)),
         _ => String::new(),
     };
     format!(

@@ -5,7 +5,10 @@ use std::fmt;
 use muster_api::{
     Time,
     store::Entry,
-    v1::{Build, BuildDefinition, Host, Machine, MachineHealthPolicy, MachineSet, ObjectReference, Worker, WorkerPool},
+    v1::{
+        Build, BuildDefinition, Host, Machine, MachineHealthPolicy, MachineSet, ObjectReference, Rollout, Schedule,
+        Worker, WorkerPool,
+    },
 };
 use prost::Message;
 
@@ -26,6 +29,9 @@ pub(crate) enum Body {
     Pool(Box<WorkerPool>),
     Machine(Box<Machine>),
     Set(Box<MachineSet>),
+    Policy(Box<MachineHealthPolicy>),
+    Rollout(Box<Rollout>),
+    Schedule(Box<Schedule>),
     Other,
 }
 
@@ -83,7 +89,9 @@ impl Record {
             "worker_pool" => read!(WorkerPool, |it| it.workload, None, Body::Pool(it)),
             "machine" => read!(Machine, |it| it.source, it.end_time, Body::Machine(it)),
             "machine_set" => read!(MachineSet, |it| it.source, it.end_time, Body::Set(it)),
-            "machine_health_policy" => read!(MachineHealthPolicy, |it| it.source, it.end_time, Body::Other),
+            "machine_health_policy" => read!(MachineHealthPolicy, |it| it.source, it.end_time, Body::Policy(it)),
+            "rollout" => read!(Rollout, |it| it.workload, it.end_time, Body::Rollout(it)),
+            "schedule" => read!(Schedule, |it| it.source, None, Body::Schedule(it)),
             "host" => read!(Host, |it| it.source, None, Body::Other),
             _ => return None,
         })
@@ -98,6 +106,7 @@ impl Record {
     pub(crate) fn is_final(&self) -> bool {
         match self.phase {
             "FAILED" => matches!(self.body, Body::Build(_) | Body::Worker(_)),
+            "COMPLETE" | "ROLLED_BACK" => true,
             phase => ["SUCCEEDED", "CANCELLED", "SUPERSEDED", "FINISHED", "STOPPED", "DELETED"].contains(&phase),
         }
     }

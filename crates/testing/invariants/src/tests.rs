@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use muster_api::{
     Time,
     store::{Entry, Feed, Key},
-    v1::{Build, CoverageGap, Machine, ObjectReference, Worker, build, machine, worker},
+    v1::{Build, CoverageGap, Machine, ObjectReference, Rollout, Worker, build, machine, rollout, worker},
 };
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::{Checker, Event, Invariant, Invariant::*, Point, Setup};
+use crate::{Checker, Event, Harm, Invariant, Invariant::*, Point, Request, Setup};
 
 struct Run {
     checker: Checker,
@@ -44,6 +44,8 @@ impl Run {
             managed_namespaces: vec!["ours".into()],
             node_timeout: Duration::from_secs(30),
             skew: Duration::ZERO,
+            gap_margin: Duration::from_secs(20),
+            are_harms_noted: false,
         };
         let mut run = Self { checker: Checker::new(setup), revision: 0 };
         run.store(0, "feed", "Job", &Feed { kind: "Job".into(), confirmed_through: Some(at(0)), ..Feed::default() });
@@ -220,5 +222,89 @@ fn restore_of_etcd_excuses_a_loss_outside_a_gap_only_if_it_had_no_bump() {
         run.see(20, object("Job", "job", json!({}), json!({})), true, false);
         run.store(50, "build", "b", &ended_build(build::Phase::Lost, None));
         assert_eq!(run.broken(), [LostOnlyWhenBlind].repeat(count));
+    }
+}
+
+#[test]
+fn failure_has_the_cause_that_was_done_to_its_pod_and_may_not_plead_ignorance_in_plain_sight() {
+    use build::FailureClass::{Infrastructure, Unknown, Workload};
+    for (class, reason, count) in [
+        (Infrastructure, "Evicted", 0),
+        (Workload, "Evicted", 1),
+        (Infrastructure, "NodeDeleted", 1),
+        (Unknown, "NoEvidence", 1),
+    ] {
+        let mut run = Run::new();
+        run.checker.setup.are_harms_noted = true;
+        run.store(0, "feed", "Pod", &Feed { kind: "Pod".into(), confirmed_through: Some(at(0)), ..Feed::default() });
+        let mut pod = object("Pod", "pod", json!({}), json!({"phase": "Failed"}));
+        pod["metadata"]["ownerReferences"] = json!([{"uid": "job"}]);
+        run.see(9, pod, false, false);
+        run.checker.note(at(9), Event::PodHarmed("pod".into(), Harm::Evicted));
+        run.see(10, object("Job", "job", json!({}), holding("Failed", "True", 10)), false, false);
+        let failed = ended_build(build::Phase::Failed, Some(10));
+        run.store(12, "build", "b", &Build { failure_class: class.into(), failure_reason: reason.into(), ..failed });
+        assert_eq!(run.broken(), [CausesAreTrue].repeat(count), "{class:?} {reason}");
+    }
+}
+
+#[test]
+fn build_is_cancelled_only_after_a_caller_asked_for_that_very_build() {
+    for (asked_for, asked_at, count) in [("b", 5, 0), ("other", 5, 1), ("b", 20, 1)] {
+        let mut run = Run::new();
+        run.see(1, object("Job", "job", json!({}), json!({})), false, false);
+        run.checker.note(at(asked_at), Event::Request(Request::CancelBuild(asked_for.into())));
+        let (uid, reason) = ("b".into(), "CancelRequested".into());
+        run.store(
+            6,
+            "build",
+            "b",
+            &Build { uid, reason, managed: true, ..ended_build(build::Phase::Cancelled, Some(6)) },
+        );
+        assert_eq!(run.broken(), [ActsOnlyWhenAsked].repeat(count));
+    }
+}
+
+#[test]
+fn gap_may_reach_only_a_little_beyond_its_fault_and_must_end() {
+    for (start, end, too_wide) in [(90, Some(140), 0), (70, Some(140), 1), (90, Some(160), 1), (90, None, 0)] {
+        let mut run = Run::new();
+        run.checker.note(at(100), Event::Fault(Duration::from_secs(30)));
+        run.checker.note(at(130), Event::HistoryLost);
+        let (kind, reason) = ("Job".into(), "HistoryExpired".into());
+        let gap =
+            CoverageGap { kind, reason, start_time: Some(at(start)), end_time: end.map(at), ..Default::default() };
+        run.store(160, "gap", "g", &gap);
+        assert_eq!(run.broken(), [LostOnlyWhenBlind].repeat(too_wide));
+        assert_eq!(run.checker.drift().len(), usize::from(end.is_none()));
+    }
+}
+
+#[test]
+fn rollout_is_complete_only_if_its_own_template_became_available() {
+    for (began, count) in [(5, 0), (20, 1)] {
+        let mut run = Run::new();
+        let feed = Feed { kind: "Deployment".into(), confirmed_through: Some(at(0)), ..Feed::default() };
+        run.store(0, "feed", "Deployment", &feed);
+        let available = json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+        for (second, template, status) in [(5, "first", available), (20, "second", json!({}))] {
+            run.see(second, object("Deployment", "web", json!({"template": template}), status), false, false);
+        }
+        let (phase, reason) = (rollout::Phase::Complete.into(), "Available".into());
+        let complete =
+            Rollout { phase, reason, workload: reference("web"), create_time: Some(at(began)), ..Rollout::default() };
+        run.store(40, "rollout", "r", &complete);
+        assert_eq!(run.broken(), [EndingsAreTrue].repeat(count));
+    }
+}
+
+#[test]
+fn build_of_a_run_ends_as_its_engine_said() {
+    use build::Phase::{Cancelled, Failed, Succeeded};
+    for (phase, count) in [(Failed, 0), (Succeeded, 1), (Cancelled, 1)] {
+        let mut run = Run::new();
+        run.see(10, object("PipelineRun", "job", json!({}), holding("Succeeded", "False", 10)), true, false);
+        run.store(12, "build", "b", &ended_build(phase, Some(10)));
+        assert_eq!(run.broken(), [EndingsAreTrue].repeat(count));
     }
 }

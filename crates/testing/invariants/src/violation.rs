@@ -9,6 +9,10 @@ pub enum Invariant {
     EndingsAreFinal,
     /// What an ending or a timeout says did happen, and at that time.
     EndingsAreTrue,
+    /// A failure has the cause and the class of what was done to its pod, or says that it does not know.
+    CausesAreTrue,
+    /// Muster cancels, stops, deletes and runs again only what a caller or a policy asked it to.
+    ActsOnlyWhenAsked,
     /// A record's transitions never go back in time, and none is in the future.
     HistoryInOrder,
     /// A record is LOST or missing only for a stored gap, and there is a gap only where Kubernetes lost history.

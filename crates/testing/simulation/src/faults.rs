@@ -40,10 +40,9 @@ impl World {
                 sleep(lasts).await;
                 self.recorder.log(|| "FAULT the database is restored".to_owned());
                 self.store.restore(backup);
+                self.network.lock().extend_faults(OPERATOR_DELAY);
                 sleep(OPERATOR_DELAY).await;
                 self.store.resume_effects(CLUSTER).ok();
-                // That ends every lease.
-                self.network.lock().extend_faults(Duration::ZERO);
             }
             Fault::ClusterOutage => self.cut_off(Peer::Cluster, until),
             Fault::ClusterRestart => {
@@ -51,6 +50,7 @@ impl World {
                 sleep(lasts).await;
                 self.cluster.with(|etcd| etcd.forget_history());
             }
+            Fault::CutFromEtcd => self.cluster.lose_etcd(until).await,
             Fault::TruncatedLists => {
                 self.replicas(Component::Watcher)
                     .iter()
@@ -74,7 +74,8 @@ impl World {
                 let snapshot = self.cluster.with(|etcd| etcd.snapshot());
                 sleep(lasts).await;
                 self.recorder.log(|| "FAULT etcd is restored".to_owned());
-                self.cut_off(Peer::Cluster, Instant::now() + ETCD_DOWNTIME);
+                let until = self.network.lock().extend_faults(ETCD_DOWNTIME);
+                self.cut_off(Peer::Cluster, until);
                 self.cluster.with(|etcd| etcd.restore(snapshot, bump));
             }
         }

@@ -81,15 +81,19 @@ pub(crate) struct Network {
     pub outages: BTreeMap<Peer, Instant>,
     /// Until when the later pages of a list may be cut short.
     pub truncated_lists_until: Option<Instant>,
-    /// Until when all the trouble that has begun lasts.
-    pub faults_end: Option<Instant>,
+    /// When each fault began, and how long it lasts.
+    pub faults: Vec<(Instant, Duration)>,
 }
 
 impl Network {
     pub(crate) fn extend_faults(&mut self, length: Duration) -> Instant {
-        let until = Instant::now() + length;
-        self.faults_end = self.faults_end.max(Some(until));
-        until
+        self.faults.push((Instant::now(), length));
+        Instant::now() + length
+    }
+
+    /// Until when all the faults that have begun last.
+    pub(crate) fn faults_end(&self) -> Option<Instant> {
+        self.faults.iter().map(|(began, lasts)| *began + *lasts).max()
     }
 
     fn count_request(&mut self, kind: RequestKind) -> Option<FaultPoint> {

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use muster_model::Domain;
-use muster_observe::{SOURCES, SourceInfo};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tonic::{Status, body::Body};
@@ -51,13 +50,6 @@ impl Component {
             Self::Findings => muster_findings::NAME,
         }
     }
-}
-
-/// The kinds that some parts follow between them, but for those of which the model never has an object.
-pub(crate) fn watched_by(components: &[Component]) -> Vec<&'static SourceInfo> {
-    let followed: Vec<_> = components.iter().flat_map(|component| component.follows()).collect();
-    let is_modelled = |kind: &SourceInfo| kind.kind != "HorizontalPodAutoscaler" && !kind.optional;
-    SOURCES.iter().filter(|kind| followed.contains(&kind.kind) && is_modelled(kind)).collect()
 }
 
 /// One place in a Deployment.

@@ -16,6 +16,8 @@ pub(crate) const MANAGED: &str = "managed";
 pub(crate) const TRACKED: &str = "tracked";
 /// How long every policy lets a Node be unready.
 pub(crate) const NODE_TIMEOUT: Duration = Duration::from_secs(20);
+/// A proof is up to two rounds of a watch old, and three if one of them ended just after a change.
+const GAP_MARGIN: Duration = Duration::from_secs(26);
 /// The start of 2026. It is in the past, because a drain compares pods' times with the real clock.
 const EPOCH_SECONDS: i64 = 1_767_225_600;
 
@@ -29,8 +31,14 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub(crate) fn new(skew: Duration, keep_trace: bool) -> Self {
-        let terms = Setup { managed_namespaces: vec![MANAGED.to_owned()], node_timeout: NODE_TIMEOUT, skew };
-        let (checker, trace) = (Mutex::new(Checker::new(terms)), keep_trace.then(Mutex::default));
+        let setup = Setup {
+            managed_namespaces: vec![MANAGED.to_owned()],
+            node_timeout: NODE_TIMEOUT,
+            skew,
+            gap_margin: GAP_MARGIN,
+            are_harms_noted: true,
+        };
+        let (checker, trace) = (Mutex::new(Checker::new(setup)), keep_trace.then(Mutex::default));
         Self { began: Instant::now(), checker, trace, digest: Mutex::default() }
     }
 

@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use muster_api::store::GetHistoryRequest;
-use muster_invariants::{Invariant, Outcomes, Violation};
+use muster_invariants::{Event, Invariant, Outcomes, Violation};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     cluster::ModelCluster,
     network::{FaultPoint, Link, Network, RequestKind},
-    process::{Component, Replica, watched_by},
+    process::{Component, Replica},
     recorder::Recorder,
     schedule::{Fault, Schedule},
     store::ModelStore,
@@ -63,9 +63,9 @@ impl World {
                 ..Network::default()
             })),
             store: ModelStore::new(recorder.clone()),
-            cluster: ModelCluster::new(recorder.clone(), schedule.bookmarks),
+            cluster: ModelCluster::new(recorder.clone(), schedule.bookmarks, schedule.workload.machine_api()),
             webhook: Arc::default(),
-            kinds: watched_by(&components).into(),
+            kinds: schedule.workload.sources().into(),
             replicas: components
                 .iter()
                 .flat_map(|component| (0..schedule.replicas).map(|number| Replica::new(*component, number)))
@@ -95,7 +95,10 @@ impl World {
 
         let mut violations = self.settle().await;
         violations.extend(self.check_histories().await);
-        let (checker, network) = (self.recorder.checker.lock(), self.network.lock());
+        let (mut checker, network) = (self.recorder.checker.lock(), self.network.lock());
+        for (began, lasts) in &network.faults {
+            checker.note(self.recorder.now() - began.elapsed(), Event::Fault(*lasts));
+        }
         violations.extend(checker.violations());
         let (request_counts, reached) = (network.request_counts.clone(), network.reached.clone());
         let (digest, trace) = (self.recorder.digest(), self.recorder.trace());
@@ -130,7 +133,7 @@ impl World {
         let began = Instant::now();
         loop {
             let (now, faults_end) =
-                (self.recorder.now(), self.network.lock().faults_end.unwrap_or(self.recorder.began));
+                (self.recorder.now(), self.network.lock().faults_end().unwrap_or(self.recorder.began));
             let last_write = self.recorder.checker.lock().last_write().cloned().unwrap_or_default();
             let idle = now.since(last_write.0.max(self.cluster.with(|etcd| etcd.last_write))).min(faults_end.elapsed());
             let gives_up = faults_end.max(began).elapsed() > SETTLE_TIMEOUT;

@@ -7,7 +7,7 @@ use strum::VariantArray;
 
 use crate::{
     network::{FaultPoint, RequestFault, RequestKind},
-    process::{Component, watched_by},
+    process::Component,
     workloads::Workload,
 };
 
@@ -39,6 +39,8 @@ pub enum Fault {
     ClusterOutage,
     /// The same, and it comes back with no watch history.
     ClusterRestart,
+    /// It cannot reach etcd. Its watches send nothing and close cleanly, and its other requests hang.
+    CutFromEtcd,
     /// The watcher is away, and the history that it needs expires. Then the lists that it makes are cut short.
     TruncatedLists,
     /// The watches of a kind send nothing, and then catch up.
@@ -120,7 +122,7 @@ impl Schedule {
     fn fault(&self, random: &mut Rng) -> Fault {
         let components = self.workload.components();
         let (component, replica) = (components[random.usize(..components.len())], random.usize(..self.replicas));
-        let kinds = watched_by(&components);
+        let kinds = self.workload.sources();
         let kind = kinds[random.usize(..kinds.len())].kind;
         let all = [
             Fault::Kill(component, replica),
@@ -134,6 +136,7 @@ impl Schedule {
             Fault::DatabaseRestore,
             Fault::ClusterOutage,
             Fault::ClusterRestart,
+            Fault::CutFromEtcd,
             Fault::TruncatedLists,
             Fault::FeedLag(kind),
             Fault::FeedLag(kind),

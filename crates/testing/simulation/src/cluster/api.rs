@@ -8,10 +8,11 @@ use http::{Method, Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use kube::client::Body;
-use muster_sandbox::machines::{self, METAL3, OPENSHIFT};
 use serde_json::{Value, json};
+use tokio::time::sleep_until;
 
 use super::{
+    discovery,
     etcd::{Etcd, LEASE, Path, served_kinds, text},
     model::ModelCluster,
     rival, watch,
@@ -82,9 +83,16 @@ impl ModelCluster {
             return Ok(Response::new(StreamBody::new(events.map_ok(Frame::data).boxed())));
         }
 
+        // Without etcd, all but watches and discovery hangs.
+        while let Some(cut) = self.cut_from_etcd().filter(|_| call.path.is_some()) {
+            sleep_until(cut.until).await;
+        }
         let (kind, is_continued) = (call.kind(), call.query.contains_key("continue"));
-        let answer =
-            link.send(Peer::Cluster, kind, move |has_rival| self.with(|etcd| answer(etcd, call, has_rival))).await;
+        let answer = link
+            .send(Peer::Cluster, kind, move |has_rival| {
+                self.with(|etcd| answer(etcd, call, self.machine_api, has_rival))
+            })
+            .await;
         let may_be_truncated =
             is_continued && link.network.lock().truncated_lists_until.is_some_and(|until| is_in_future(&until));
         let (answer, is_whole) = match answer {
@@ -106,8 +114,16 @@ impl ModelCluster {
     }
 }
 
-fn answer(etcd: &mut Etcd, call: Call, has_rival: bool) -> Result<String, ApiError> {
-    let Some(mut path) = call.path.clone() else { return discover(&call.url).map(|json| json.to_string()) };
+fn answer(etcd: &mut Etcd, call: Call, machine_api: &'static str, has_rival: bool) -> Result<String, ApiError> {
+    let Some(mut path) = call.path.clone() else {
+        let found = match call.url.as_str() {
+            "/api/v1/namespaces/kube-system" => {
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"uid": "model"}})
+            }
+            url => discovery::answer(url, machine_api).ok_or(NOT_FOUND)?,
+        };
+        return Ok(found.to_string());
+    };
     if call.method == Method::GET {
         return if path.name.is_empty() {
             list(etcd, &path, &call)
@@ -135,25 +151,6 @@ fn answer(etcd: &mut Etcd, call: Call, has_rival: bool) -> Result<String, ApiErr
     };
     etcd.by_muster = false;
     Ok(written?.to_string())
-}
-
-fn discover(url: &str) -> Result<Value, ApiError> {
-    let group = |api: &str| {
-        let (name, version) = api.split_once('/').unwrap_or_default();
-        json!({"name": name, "versions": [{"groupVersion": api, "version": version}]})
-    };
-    let resource = |kind: &&str| json!({"name": format!("{}s", kind.to_lowercase()), "singularName": "", "kind": kind, "namespaced": true, "verbs": []});
-    match url.trim_start_matches("/apis/") {
-        "/api/v1/namespaces/kube-system" => {
-            Ok(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"uid": "model"}}))
-        }
-        "/apis" => Ok(json!({"apiVersion": "v1", "kind": "APIGroupList", "groups": ([OPENSHIFT, METAL3].map(group))})),
-        api @ (OPENSHIFT | METAL3) => {
-            let resources: Vec<_> = machines::kinds(api).iter().map(resource).collect();
-            Ok(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api, "resources": resources}))
-        }
-        _ => Err(NOT_FOUND),
-    }
 }
 
 /// Every page of a list shows the objects as they were at its first.

@@ -17,7 +17,7 @@ pub(super) const LEASE: &str = "Lease";
 
 /// Each kind that the model has, with its plural.
 pub(super) fn served_kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
-    SOURCES.iter().map(|kind| (kind.kind, kind.plural)).chain([(LEASE, "leases")])
+    SOURCES.iter().map(|kind| (kind.kind, kind.plural)).chain([(LEASE, "leases"), ("Metal3Machine", "metal3machines")])
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +64,7 @@ pub(crate) struct Snapshot {
 }
 
 pub(crate) struct Etcd {
-    recorder: Arc<Recorder>,
+    pub(super) recorder: Arc<Recorder>,
     objects: BTreeMap<Path, Arc<Value>>,
     pub revision: u64,
     /// Like the revision, but no restore takes it back.
@@ -116,6 +116,10 @@ impl Etcd {
         of_kind.map(|(_, json)| json.clone()).collect()
     }
 
+    pub(super) fn everything(&self) -> Vec<Arc<Value>> {
+        self.objects.values().cloned().collect()
+    }
+
     /// `None` if the name is taken.
     pub(crate) fn create(&mut self, mut json: Value) -> Option<Arc<Value>> {
         let path = Some(Path::of(&json)).filter(|path| !self.objects.contains_key(path))?;
@@ -125,6 +129,12 @@ impl Etcd {
         metadata["uid"] = json!(format!("{path}.{uses}"));
         (metadata["creationTimestamp"], metadata["generation"]) = (json!(self.stamp()), json!(1));
         Some(self.write(path, json, "ADDED"))
+    }
+
+    /// Creates an Event under a name that sorts after those of its object's earlier Events, as Kubernetes' names do.
+    pub(super) fn record_event(&mut self, mut event: Value) {
+        event["metadata"]["name"] = json!(format!("{}.{:08x}", text(&event["involvedObject"]["name"]), self.writes));
+        self.create(event);
     }
 
     /// Changes an object, if it is there. As in Kubernetes, a change that changes nothing makes no version.
@@ -227,7 +237,7 @@ pub(super) fn merge_condition(json: &mut Value, condition: Value) {
 }
 
 /// Since when a condition has been true, if it is.
-pub(super) fn holds_since(json: &Value, r#type: &str) -> Option<Time> {
+pub(crate) fn holds_since(json: &Value, r#type: &str) -> Option<Time> {
     let mut conditions = json["status"]["conditions"].as_array()?.iter();
     text(&conditions.find(|it| it["type"] == r#type && it["status"] == "True")?["lastTransitionTime"]).parse().ok()
 }

@@ -3,10 +3,28 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
 
-use super::{controllers, etcd::Etcd, nodes};
-use crate::{network::WatchFaults, recorder::Recorder};
+use super::{
+    controllers,
+    etcd::{Etcd, served_kinds},
+    nodes,
+};
+use crate::{
+    network::{WatchFaults, is_in_future},
+    recorder::Recorder,
+};
+
+/// A time in which Muster's API server cannot reach etcd. The controllers use another API server, and go on.
+#[derive(Clone, Copy)]
+pub(super) struct CutFromEtcd {
+    /// The last revision that the server's cache has.
+    pub revision: u64,
+    pub until: Instant,
+}
 
 pub(crate) struct ModelCluster {
     etcd: Mutex<Etcd>,
@@ -16,13 +34,33 @@ pub(crate) struct ModelCluster {
     pub(super) changed: Notify,
     /// Whether a watch ends with a bookmark.
     pub(super) bookmarks: bool,
+    /// The `apiVersion` of its Machines.
+    pub machine_api: &'static str,
+    cut_from_etcd: Mutex<Option<CutFromEtcd>>,
 }
 
 impl ModelCluster {
-    pub(crate) fn new(recorder: Arc<Recorder>, bookmarks: bool) -> Arc<Self> {
-        let watch_faults =
-            Mutex::new(muster_observe::SOURCES.iter().map(|kind| (kind.kind, WatchFaults::default())).collect());
-        Arc::new(Self { etcd: Mutex::new(Etcd::new(recorder)), watch_faults, changed: Notify::new(), bookmarks })
+    pub(crate) fn new(recorder: Arc<Recorder>, bookmarks: bool, machine_api: &'static str) -> Arc<Self> {
+        Arc::new(Self {
+            etcd: Mutex::new(Etcd::new(recorder)),
+            watch_faults: Mutex::new(served_kinds().map(|(kind, _)| (kind, WatchFaults::default())).collect()),
+            changed: Notify::new(),
+            bookmarks,
+            machine_api,
+            cut_from_etcd: Mutex::default(),
+        })
+    }
+
+    /// Cuts the API server off from etcd. Returns once it is back.
+    pub(crate) async fn lose_etcd(&self, until: Instant) {
+        let cut = self.cut_from_etcd().unwrap_or(CutFromEtcd { revision: self.with(|etcd| etcd.revision), until });
+        *self.cut_from_etcd.lock() = Some(CutFromEtcd { until: until.max(cut.until), ..cut });
+        sleep_until(until).await;
+        self.changed.notify_waiters();
+    }
+
+    pub(super) fn cut_from_etcd(&self) -> Option<CutFromEtcd> {
+        self.cut_from_etcd.lock().filter(|cut| is_in_future(&cut.until))
     }
 
     /// Reads or changes objects, as someone other than Muster.
@@ -35,7 +73,7 @@ impl ModelCluster {
         result
     }
 
-    /// Changes the weather of one kind's watches, or of all.
+    /// Changes the faults of one kind's watches, or of all.
     pub(crate) fn change_watch_faults(&self, kind: Option<&str>, change: impl Fn(&mut WatchFaults)) {
         let mut watch_faults = self.watch_faults.lock();
         watch_faults

@@ -13,7 +13,10 @@ use muster_sandbox::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::etcd::{Etcd, Path, holds_since, merge_condition, text};
+use super::{
+    etcd::{Etcd, Path, holds_since, merge_condition, text},
+    harm,
+};
 
 /// The label of the Nodes that take pods. Muster neither makes nor drains them, so where a pod runs is not up to it.
 pub(crate) const STATIC_LABEL: &str = "static";
@@ -59,7 +62,7 @@ impl Nodes {
         for pod in etcd.all("Pod") {
             let (path, node) = (Path::of(&pod), &pod["spec"]["nodeName"]);
             if node.is_string() && nodes.iter().all(|found| found["metadata"]["name"] != *node) {
-                collect_orphan(etcd, &path);
+                harm::collect_orphan(etcd, &path);
                 continue;
             }
             let is_timed = pod["metadata"]["annotations"][format!("{SCRIPT_PREFIX}run-for")].is_string();
@@ -68,7 +71,7 @@ impl Nodes {
             let (Some(pod), now) = (self.pods.of(&pod), etcd.now().into()) else { continue };
             let action = kubelet::step(pod, candidates, now);
             for event in action.iter().flat_map(|action| kubelet::events(pod, action, now)) {
-                etcd.create(event);
+                etcd.record_event(event);
             }
             match action {
                 Some(Action::Bind(node)) => {
@@ -79,7 +82,13 @@ impl Nodes {
                         merge_condition(pod, scheduled);
                     });
                 }
-                Some(Action::Report(status)) => drop(etcd.update(&path, |pod| report(pod, status))),
+                Some(Action::Report(status)) => {
+                    let reported = etcd.update(&path, |pod| report(pod, status));
+                    let has_failed = |pod: &Value| {
+                        pod["status"]["phase"] == "Failed" && pod["metadata"]["deletionTimestamp"].is_null()
+                    };
+                    reported.filter(|pod| has_failed(pod)).inspect(|pod| harm::note_scripted_failure(etcd, pod));
+                }
                 Some(Action::Remove) => etcd.remove(&path),
                 None => {}
             }
@@ -116,16 +125,4 @@ fn report(pod: &mut Value, mut status: Value) {
         .filter_map(Value::as_array)
         .flatten()
         .for_each(|condition| merge_condition(pod, condition.clone()));
-}
-
-/// What the pod garbage collector does with a pod whose Node has gone.
-fn collect_orphan(etcd: &mut Etcd, path: &Path) {
-    let cause = json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC", "lastTransitionTime": etcd.stamp()});
-    etcd.update(path, |pod| {
-        if pod["status"]["phase"] != "Succeeded" && pod["status"]["phase"] != "Failed" {
-            pod["status"]["phase"] = json!("Failed");
-            merge_condition(pod, cause);
-        }
-    });
-    etcd.remove(path);
 }

@@ -37,11 +37,12 @@ pub(super) fn events(
     try_stream! {
         loop {
             let changed = cluster.changed.notified();
+            let cached = cluster.cut_from_etcd().map_or(u64::MAX, |cut| cut.revision);
             let next = cluster.with(|etcd| {
                 let unsent = &etcd.history[etcd.history.partition_point(|change| change.revision <= after)..];
                 let is_in_scope = |path: &Path| path.kind == scope.kind && ["", &path.namespace].contains(&&*scope.namespace);
-                let next = unsent.iter().find(|change| is_in_scope(&change.path));
-                (after >= etcd.oldest_revision).then(|| (next.map_or(etcd.revision, |it| it.revision), next.map(|it| it.line.clone())))
+                let next = unsent.iter().find(|change| is_in_scope(&change.path) && change.revision <= cached);
+                (after >= etcd.oldest_revision).then(|| (next.map_or(etcd.revision.min(cached), |it| it.revision), next.map(|it| it.line.clone())))
             });
             let (.., lag, trickle) = watch_faults();
             if let Some(until) = lag.filter(is_in_future) {

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
+use muster_invariants::{Event, Request};
 use muster_sandbox::manifests;
 use prost::Message;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use tokio::time::sleep;
 use tonic::{Code, Response, Status};
 
 use crate::{
-    cluster::{Etcd, Path, STATIC_LABEL},
+    cluster::{Etcd, Path, STATIC_LABEL, api_version_of},
     process::{ApiChannel, Component, round_robin},
     world::World,
 };
@@ -40,6 +41,21 @@ impl Actor {
         self.etcd(|etcd| etcd.create(manifest))
     }
 
+    /// Applies a merge patch to an object, unless it has gone.
+    pub(super) fn patch(&self, object: &Value, patch: &Value) {
+        self.etcd(|etcd| etcd.update(&Path::of(object), |stored| json_patch::merge(stored, patch)));
+    }
+
+    /// The time as Kubernetes writes it.
+    pub(super) fn stamp(&self) -> String {
+        self.etcd(|etcd| etcd.stamp())
+    }
+
+    /// A condition that has had its status since now.
+    pub(super) fn condition(&self, r#type: &str, status: &str, reason: &str) -> Value {
+        json!({"type": r#type, "status": status, "reason": reason, "lastTransitionTime": self.stamp()})
+    }
+
     pub(super) fn add_node(&self, name: &str, takes_pods: bool) {
         let mut node = manifests::node(name, None);
         node["metadata"]["labels"] = if takes_pods { json!({STATIC_LABEL: "true"}) } else { json!({}) };
@@ -65,9 +81,20 @@ impl Actor {
         round_robin(self.world.replicas(component))
     }
 
+    /// Tells the checker of a call that is about to be made.
+    pub(super) fn journal(&self, request: Request) {
+        self.world.recorder.log(|| format!("CALL {request:?}"));
+        self.world.recorder.note(Event::Request(request));
+    }
+
     pub(super) fn request_id(&mut self) -> String {
         self.random.u64(..).to_string()
     }
+}
+
+/// An object of a kind that comes from a CRD.
+pub(super) fn custom_object(kind: &str, name: &str, status: Value) -> Value {
+    json!({"apiVersion": api_version_of(kind), "kind": kind, "metadata": {"name": name}, "spec": {}, "status": status})
 }
 
 /// Calls as a careful client does: again while it may help, and not for ever.

@@ -1,6 +1,7 @@
 //! Jobs that succeed, fail, are suspended, deleted and made again; and definitions whose inputs change under them.
 
 use muster_api::v1::{build_tracker_client::BuildTrackerClient, *};
+use muster_invariants::Request;
 use muster_model::marks::BUILD_INPUT_LABEL;
 use muster_sandbox::manifests;
 use prost_reflect::{DynamicMessage, ReflectMessage};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::actor::{Actor, call_with_retries, mask, seconds};
 use crate::{
-    cluster::Path,
+    cluster::{Path, harm},
     process::Component,
     recorder::{MANAGED, TRACKED},
 };
@@ -22,9 +23,39 @@ fn job(actor: &mut Actor, name: &str) -> Value {
     job
 }
 
+/// Makes a Job fail in one of the less common ways, or leaves it alone.
+fn doom(actor: &mut Actor, job: &mut Value, choice: u8) {
+    let script: manifests::Script<'_> = match choice {
+        // Only Events explain these two.
+        6 => &[("mount-error", r#"secret "key" not found"#)],
+        7 => &[("run-for", "3s"), ("exit-code", "137"), ("probe-error", "connection refused")],
+        8 => &[("run-for", "3s"), ("exit-code", "137"), ("exit-reason", "OOMKilled")],
+        9..=11 => &[("run-for", "15s")],
+        _ => return,
+    };
+    let spec = &mut job["spec"];
+    spec["template"]["metadata"]["annotations"] = manifests::annotations(script).into();
+    if matches!(choice, 6 | 9 | 10) {
+        spec["activeDeadlineSeconds"] = json!(8);
+    }
+    if choice == 10 {
+        spec["template"]["spec"]["containers"][0]["image"] = json!("registry.example/app:v1-typo");
+    }
+    if choice == 11 {
+        let node = format!("spot{}", actor.random.u32(..));
+        (spec["template"]["spec"]["nodeName"], spec["backoffLimit"]) = (json!(node), json!(0));
+        actor.add_node(&node, false);
+        let cluster = actor.world.cluster.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(std::time::Duration::from_millis(5250)).await;
+            cluster.with(|etcd| etcd.remove(&Path::new("Node", "", &node)));
+        });
+    }
+}
+
 pub(super) async fn tracked(mut actor: Actor) {
     for turn in 0..9 {
-        let (name, choice) = (format!("job{}", actor.random.u8(..3)), actor.random.u8(..10));
+        let (name, choice) = (format!("job{}", actor.random.u8(..3)), actor.random.u8(..16));
         let existing = actor.pick("Job", TRACKED).filter(|_| turn > 1);
         match (choice, existing) {
             (0, Some(path)) => actor.etcd(|etcd| etcd.delete(&path)),
@@ -38,17 +69,13 @@ pub(super) async fn tracked(mut actor: Actor) {
                 });
             }
             (3, Some(_)) => actor.pick("Pod", TRACKED).into_iter().for_each(|pod| actor.etcd(|etcd| etcd.delete(&pod))),
+            (4, Some(_)) => actor.pick("Pod", TRACKED).iter().for_each(|pod| actor.etcd(|etcd| harm::evict(etcd, pod))),
+            (5, Some(_)) => {
+                actor.pick("Pod", TRACKED).iter().for_each(|pod| actor.etcd(|etcd| harm::preempt(etcd, pod)))
+            }
             _ => {
                 let mut job = job(&mut actor, &name);
-                // Only Events explain these two.
-                let script: manifests::Script<'_> = match choice {
-                    4 => &[("mount-error", r#"secret "key" not found"#)],
-                    5 | 6 => &[("run-for", "3s"), ("exit-code", "137"), ("probe-error", "connection refused")],
-                    _ => &[],
-                };
-                if !script.is_empty() {
-                    job["spec"]["template"]["metadata"]["annotations"] = manifests::annotations(script).into();
-                }
+                doom(&mut actor, &mut job, choice);
                 if actor.random.bool() {
                     job["spec"]["ttlSecondsAfterFinished"] = json!(actor.random.u8(..4));
                 }
@@ -101,14 +128,17 @@ pub(super) async fn managed(mut actor: Actor) {
                 call_with_retries(async || api.create_build_definition(request.clone()).await).await;
             }
             (0, Some(uid)) => {
+                actor.journal(Request::CancelBuild(uid.clone()));
                 let request = CancelBuildRequest { uid, request_id, ..Default::default() };
                 call_with_retries(async || api.cancel_build(request.clone()).await).await;
             }
             (1 | 2, Some(uid)) => {
+                actor.journal(Request::RetryBuild(uid.clone()));
                 let request = RetryBuildRequest { uid, request_id, ..Default::default() };
                 call_with_retries(async || api.retry_build(request.clone()).await).await;
             }
             (3, _) => {
+                actor.journal(Request::DeleteDefinition(name.clone()));
                 let request = DeleteBuildDefinitionRequest {
                     namespace: MANAGED.into(),
                     name,
@@ -120,6 +150,7 @@ pub(super) async fn managed(mut actor: Actor) {
             (4, _) => write_config_map(&mut actor),
             (5, _) => actor.pick("Job", MANAGED).into_iter().for_each(|job| actor.etcd(|etcd| etcd.delete(&job))),
             _ => {
+                actor.journal(Request::UpdateDefinition(name));
                 let request = UpdateBuildDefinitionRequest {
                     build_definition,
                     update_mask: mask(&["inputs"]),

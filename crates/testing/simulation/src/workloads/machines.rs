@@ -1,22 +1,26 @@
 //! Machines and Nodes that come, fail and go; and a managed set on hosts that others want too.
 
 use muster_api::v1::{machine_health_client::MachineHealthClient, machine_health_policy::NodeCondition, *};
+use muster_invariants::Request;
 use muster_sandbox::{
     machines::{self, MachineState, OPENSHIFT},
-    manifests,
+    manifests::{self, owned_by},
 };
 use serde_json::{Value, json};
 
-use super::actor::{Actor, call_with_retries, mask, seconds};
+use super::actor::{Actor, call_with_retries, custom_object, mask, seconds};
 use crate::{
-    cluster::{Path, take_host},
+    cluster::{Path, holds_since, take_host},
     process::Component,
     recorder::{MANAGED, NODE_TIMEOUT, TRACKED},
 };
 
+const CERTIFICATE_REQUEST: &str = "CertificateSigningRequest";
+
 pub(super) async fn tracked(mut actor: Actor) {
-    let Some(set) = actor.create(TRACKED, machines::machine_set(OPENSHIFT, "rack", 2)) else { return };
-    actor.create(TRACKED, machines::health_check(OPENSHIFT, "rack", NODE_TIMEOUT.as_secs().try_into().unwrap_or(0)));
+    let api = actor.world.cluster.machine_api;
+    let Some(set) = actor.create(TRACKED, machines::machine_set(api, "rack", 2)) else { return };
+    actor.create(TRACKED, machines::health_check(api, "rack", NODE_TIMEOUT.as_secs().try_into().unwrap_or(0)));
     let [first, second, third] = [actor.fork(), actor.fork(), actor.fork()];
     tokio::join!(
         create_and_delete(first, "m0", Some(&set)),
@@ -28,10 +32,12 @@ pub(super) async fn tracked(mut actor: Actor) {
 /// The lives of the machines of one name. With no set, they are Nodes that have no Machine.
 async fn create_and_delete(mut actor: Actor, name: &str, set: Option<&Value>) {
     let (machine, node) = (Path::new("Machine", TRACKED, name), Path::new("Node", "", name));
-    let set_state = |actor: &Actor, state| {
-        if let Some(wanted) = set.map(|set| machines::machine(set, name, state)) {
-            actor.create(TRACKED, wanted.clone());
-            actor.etcd(|etcd| etcd.update(&machine, |it| it["status"] = wanted["status"].clone()));
+    let set_state = |actor: &Actor, state| set.into_iter().for_each(|set| write_machine(actor, set, name, state));
+    let set_ready = |actor: &Actor, is_ready| {
+        let was_ready = actor.etcd(|etcd| etcd.get(&node)).is_some_and(|node| holds_since(&node, "Ready").is_some());
+        actor.etcd(|etcd| etcd.set_condition(&node, "Ready", is_ready));
+        if is_ready != was_ready {
+            set_state(actor, MachineState::Running(is_ready));
         }
     };
     for life in 0..2 {
@@ -40,15 +46,17 @@ async fn create_and_delete(mut actor: Actor, name: &str, set: Option<&Value>) {
             set_state(&actor, MachineState::Failed("InsufficientResources", "there is no capacity"));
         } else {
             set_state(&actor, MachineState::Provisioned);
+            request_certificate(&actor, name);
             actor.wait_up_to(3).await;
+            actor.etcd(|etcd| etcd.remove(&Path::new(CERTIFICATE_REQUEST, "", name)));
             actor.add_node(name, false);
             set_state(&actor, MachineState::Running(true));
             actor.wait_up_to(4).await;
             if actor.random.u8(..4) > 0 {
-                actor.etcd(|etcd| etcd.set_condition(&node, "Ready", false));
+                set_ready(&actor, false);
                 actor.wait_up_to(if life == 0 { 24 } else { 8 }).await;
                 let recovers = actor.random.u8(..4) > 0;
-                actor.etcd(|etcd| etcd.set_condition(&node, "Ready", recovers));
+                set_ready(&actor, recovers);
             }
         }
         actor.wait_up_to(5).await;
@@ -62,6 +70,36 @@ async fn create_and_delete(mut actor: Actor, name: &str, set: Option<&Value>) {
         actor.wait_up_to(2).await;
         actor.etcd(|etcd| [&node, &machine].map(|path| etcd.remove(path)));
     }
+}
+
+/// Creates or updates a Machine. Under Cluster API, its provider's object says the same in more words.
+fn write_machine(actor: &Actor, set: &Value, name: &str, state: MachineState<'_>) {
+    let mut wanted = machines::machine(set, name, state);
+    if let Some(time) = wanted.pointer_mut("/status/conditions/0/lastTransitionTime") {
+        *time = json!(actor.stamp());
+    }
+    actor.create(TRACKED, wanted.clone());
+    let machine = actor
+        .etcd(|etcd| etcd.update(&Path::new("Machine", TRACKED, name), |it| it["status"] = wanted["status"].take()));
+    if let Some(machine) = machine.filter(|_| set["apiVersion"] != OPENSHIFT) {
+        let condition = match state {
+            MachineState::Failed(reason, _) => actor.condition("InstanceReady", "False", reason),
+            _ => actor.condition("InstanceReady", "True", "Ready"),
+        };
+        actor.create(
+            TRACKED,
+            owned_by(custom_object("Metal3Machine", name, json!({"conditions": [condition]})), &machine),
+        );
+    }
+}
+
+/// The request of a kubelet that has booted, which waits for approval.
+fn request_certificate(actor: &Actor, node: &str) {
+    let spec = json!({"signerName": "kubernetes.io/kubelet-serving", "username": format!("system:node:{node}")});
+    let api_version = "certificates.k8s.io/v1";
+    let request =
+        json!({"apiVersion": api_version, "kind": CERTIFICATE_REQUEST, "metadata": {"name": node}, "spec": spec});
+    actor.etcd(|etcd| etcd.create(request));
 }
 
 fn add_host(actor: &Actor, name: &str) {
@@ -123,11 +161,14 @@ pub(super) async fn managed(mut actor: Actor) {
                 call_with_retries(async || api.create_machine_set(request.clone()).await).await;
             }
             (0, Some(Machine { uid, .. }), _) => {
-                let request = DeleteMachineRequest { uid, keep_host: actor.random.u8(..4) == 0, ..Default::default() };
+                let keep_host = actor.random.u8(..4) == 0;
+                actor.journal(Request::DeleteMachine { uid: uid.clone(), keep_host });
+                let request = DeleteMachineRequest { uid, keep_host, ..Default::default() };
                 call_with_retries(async || api.delete_machine(request.clone()).await).await;
             }
             (1, ..) => {
                 let (namespace, name) = (set.namespace.clone(), set.name.clone());
+                actor.journal(Request::DeleteSet(name.clone()));
                 let request = DeleteMachineSetRequest { namespace, name, force: true, ..Default::default() };
                 call_with_retries(async || api.delete_machine_set(request.clone()).await).await;
             }
@@ -148,6 +189,7 @@ pub(super) async fn managed(mut actor: Actor) {
             }
             (6, _, Some((host, node))) => maintain(&mut actor, &host, &node).await,
             _ => {
+                actor.journal(Request::UpdateSet(set.name.clone()));
                 let request =
                     UpdateMachineSetRequest { machine_set, update_mask: mask(&["replicas"]), validate_only: false };
                 call_with_retries(async || api.update_machine_set(request.clone()).await).await;

@@ -3,15 +3,18 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use muster_api::v1::{heartbeat_worker_response::Instruction, worker_registry_client::WorkerRegistryClient, *};
-use muster_invariants::Event;
+use muster_invariants::{Event, Request};
 use muster_sandbox::manifests;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::actor::{Actor, call_with_retries, mask, seconds};
+use super::{
+    actor::{Actor, call_with_retries, mask, seconds},
+    rollouts::edit_template,
+};
 use crate::{
-    cluster::{Etcd, Path, text},
+    cluster::{Etcd, Path, harm, text},
     process::Component,
     recorder::{MANAGED, TRACKED},
 };
@@ -19,19 +22,10 @@ use crate::{
 const POOL: &str = "pool";
 const HEARTBEAT_PERIOD: u64 = 5;
 
+/// As `kubectl rollout restart` does.
 fn roll_out(etcd: &mut Etcd, path: &Path) {
-    let now = etcd.stamp();
-    etcd.update(path, |it| it["spec"]["template"]["metadata"]["annotations"]["restartedAt"] = json!(now));
-}
-
-/// The kubelet ends a pod for lack of memory.
-fn evict(etcd: &mut Etcd, pod: &Path) {
-    etcd.set_condition(pod, "Ready", false);
-    etcd.update(pod, |pod| {
-        if pod["status"]["phase"] == "Running" {
-            (pod["status"]["phase"], pod["status"]["reason"]) = (json!("Failed"), json!("Evicted"));
-        }
-    });
+    let restart = json!({"metadata": {"annotations": {"restartedAt": etcd.stamp()}}});
+    edit_template(etcd, path, &restart);
 }
 
 /// A running pod's readiness probe begins to fail, or to pass.
@@ -58,7 +52,7 @@ pub(super) async fn tracked(mut actor: Actor) {
                 (1, _) => roll_out(etcd, &path),
                 (2, Some(pod)) => etcd.delete(pod),
                 (3, Some(pod)) => etcd.remove(pod),
-                (4, Some(pod)) => evict(etcd, pod),
+                (4, Some(pod)) => harm::evict(etcd, pod),
                 (5, Some(pod)) => probe(etcd, pod, passes),
                 (6, _) if has_spare_node => etcd.remove(&Path::new("Node", "", "spare")),
                 _ => drop(etcd.update(&path, |it| it["spec"]["replicas"] = json!(replicas))),
@@ -88,8 +82,9 @@ pub(super) async fn managed(mut actor: Actor) {
         let pod = actor.pick("Pod", MANAGED).and_then(|pod| actor.etcd(|etcd| etcd.get(&pod)));
         let is_live = |worker: &Worker| worker.managed && worker.end_time.is_none();
         let worker = actor.records("worker").into_iter().find(is_live);
-        match (if turn == 0 { u8::MAX } else { actor.random.u8(..10) }, pod, worker) {
+        match (if turn == 0 { u8::MAX } else { actor.random.u8(..11) }, pod, worker) {
             (0, _, Some(Worker { uid, .. })) => {
+                actor.journal(Request::StopWorker(uid.clone()));
                 let request = StopWorkerRequest { uid, ..Default::default() };
                 call_with_retries(async || api.stop_worker(request.clone()).await).await;
             }
@@ -106,13 +101,26 @@ pub(super) async fn managed(mut actor: Actor) {
             (3, Some(pod), _) => actor.etcd(|etcd| etcd.delete(&Path::of(&pod))),
             (4, ..) => actor.etcd(|etcd| roll_out(etcd, &path)),
             (5, ..) => drop(actor.etcd(|etcd| etcd.update(&path, |it| it["spec"]["replicas"] = json!(1)))),
+            (6, ..) => toggle_autoscaler(&actor),
             _ => {
+                actor.journal(Request::UpdatePool(POOL.to_owned()));
                 let worker_pool = Some(WorkerPool { desired: actor.random.i32(0..=3), ..pool.clone() });
                 let update_mask = mask(&["managed", "desired", "settings"]);
                 let request = UpdateWorkerPoolRequest { worker_pool, update_mask, validate_only: false };
                 call_with_retries(async || api.update_worker_pool(request.clone()).await).await;
             }
         }
+    }
+}
+
+/// Gives the pool a HorizontalPodAutoscaler, or takes it away if it has one.
+fn toggle_autoscaler(actor: &Actor) {
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": POOL});
+    let spec = json!({"scaleTargetRef": target, "minReplicas": 2, "maxReplicas": 2});
+    let kind = "HorizontalPodAutoscaler";
+    let autoscaler = json!({"apiVersion": "autoscaling/v2", "kind": kind, "metadata": {"name": POOL}, "spec": spec});
+    if actor.create(MANAGED, autoscaler).is_none() {
+        actor.etcd(|etcd| etcd.delete(&Path::new(kind, MANAGED, POOL)));
     }
 }
 

@@ -15,6 +15,8 @@ fn an_openshift_build_is_classed_by_its_reason_unless_its_pod_was_taken_and_its_
     };
     let exited = running().exited("13:20:00", 1, "Error", "private-log");
     for (reason, pod, expected) in [
+        // OpenShift gives this reason for any failure that it cannot name.
+        ("GenericBuildFailed", &exited, "WORKLOAD NonZeroExit"),
         ("DockerBuildFailed", &exited, "WORKLOAD DockerBuildFailed"),
         ("MissingPushSecret", &exited, "CONFIGURATION MissingPushSecret"),
         ("PushImageToRegistryFailed", &exited, "UNKNOWN PushImageToRegistryFailed"),

@@ -22,6 +22,8 @@ impl Checking {
             node_timeout: Duration::from_secs(300),
             // There is one clock, but the witness hears of a change a little after it is made.
             skew: Duration::from_secs(2),
+            gap_margin: Duration::from_secs(30),
+            are_harms_noted: false,
         });
         history_lost.iter().for_each(|at| checker.note(*at, Event::HistoryLost));
         Self { checker, told: (0, 0), versions: (0, 0) }
