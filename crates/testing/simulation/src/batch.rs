@@ -1,6 +1,6 @@
 //! Playing many schedules on every core, and comparing each with its run with no faults.
 
-use std::{collections::BTreeMap, fmt, ops::Range, thread};
+use std::{collections::BTreeMap, fmt, num::NonZeroUsize, ops::Range, thread};
 
 use anyhow::anyhow;
 use muster_invariants::Violation;
@@ -55,11 +55,11 @@ impl Batch {
         })
     }
 
-    /// Plays the [sweep](Schedule::sweep) of one workload for each domain and mode.
-    pub fn of_sweep(seed: u64) -> anyhow::Result<Self> {
+    /// Plays the [sweep](Schedule::sweep) of one workload for each scenario.
+    pub fn of_sweep(seed: u64, stride: NonZeroUsize) -> anyhow::Result<Self> {
         let scenarios = Scenario::VARIANTS.iter().filter(|scenario| **scenario != Scenario::Everything);
         Self::play(scenarios.map(|&scenario| Workload { scenario, seed }), |workload, faultless| {
-            Schedule::sweep(workload, &faultless.request_counts)
+            Schedule::sweep(workload, &faultless.request_counts, stride)
         })
     }
 

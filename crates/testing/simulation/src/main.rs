@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     io::{self, Write},
+    num::NonZeroUsize,
     process::ExitCode,
     time::Instant,
 };
@@ -35,7 +36,7 @@ struct Flags {
 fn main() -> anyhow::Result<ExitCode> {
     let (flags, began, mut out) = (Flags::parse(), Instant::now(), io::stdout());
     let batch = match (flags.replay, flags.sweep) {
-        (_, Some(seed)) => Batch::of_sweep(seed)?,
+        (_, Some(seed)) => Batch::of_sweep(seed, NonZeroUsize::MIN)?,
         (Some(seed), _) => {
             let schedule = Batch::schedule(seed)?;
             writeln!(out, "{}", run(&schedule, true)?.trace.join("\n"))?;

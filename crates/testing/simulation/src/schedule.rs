@@ -1,6 +1,6 @@
 //! What goes wrong in a run, and when.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 use fastrand::Rng;
 use strum::VariantArray;
@@ -97,12 +97,15 @@ impl Schedule {
 
     /// A crash before, and one after, each commit and each effect of a workload. Each effect is also beaten to its
     /// object by a rival, and sent by a leader that has been replaced.
-    pub fn sweep(workload: Workload, request_counts: &BTreeMap<RequestKind, usize>) -> Vec<Self> {
+    ///
+    /// Observations and decisions are by far the most. Of those, only one in `stride` is taken.
+    pub fn sweep(workload: Workload, request_counts: &BTreeMap<RequestKind, usize>, stride: NonZeroUsize) -> Vec<Self> {
         let mut schedules = Vec::new();
         for kind in
             [RequestKind::Observation, RequestKind::Decision, RequestKind::Edit, RequestKind::Mark, RequestKind::Effect]
         {
-            for skip in 0..request_counts.get(&kind).copied().unwrap_or(0) {
+            let step = if matches!(kind, RequestKind::Observation | RequestKind::Decision) { stride.get() } else { 1 };
+            for skip in (0..request_counts.get(&kind).copied().unwrap_or(0)).step_by(step) {
                 let request_faults = [
                     RequestFault::CrashBefore,
                     RequestFault::CrashAfter,

@@ -1,6 +1,6 @@
-//! The promise, over more than a thousand schedules. A failure prints its schedule, and `--replay` takes that one's seed.
+//! The promise, over about a thousand schedules. A failure prints its schedule, and `--replay` takes that one's seed.
 
-use muster_simulation::{Batch, Fault, RequestFault, run};
+use muster_simulation::{Batch, Fault, RequestFault, Scenario, Workload, run};
 use strum::{VariantArray, VariantNames};
 
 #[track_caller]
@@ -21,10 +21,10 @@ fn promise_holds_through_random_faults_of_every_sort() {
 }
 
 #[test]
-fn promise_holds_through_a_crash_before_and_after_every_commit_and_effect() {
-    let batch = Batch::of_sweep(1).unwrap();
+fn promise_holds_through_a_crash_before_and_after_every_effect_and_every_fourth_commit() {
+    let batch = Batch::of_sweep(1, 4.try_into().unwrap()).unwrap();
     assert_no_failures(&batch);
-    assert!(batch.played >= 800, "{}", batch.played);
+    assert!(batch.played >= 500, "{}", batch.played);
     assert_eq!(batch.fault_counts.values().sum::<usize>(), batch.played, "a crash was never reached");
 }
 
@@ -38,4 +38,12 @@ fn seed_replays_to_the_byte_and_the_millisecond() {
         assert!(!digests.contains(&first));
         digests.push(first);
     }
+}
+
+#[test]
+fn every_source_is_watched_in_some_scenario() {
+    let watched = Workload { scenario: Scenario::Everything, seed: 0 }.sources();
+    let plurals =
+        |sources: Vec<&'static muster_observe::SourceInfo>| sources.iter().map(|it| it.plural).collect::<Vec<_>>();
+    assert_eq!(plurals(watched), plurals(muster_observe::SOURCES.iter().collect()));
 }

@@ -44,7 +44,9 @@ pub(super) fn deadline(
     let needs_nodes =
         build.failure_class() == FailureClass::Unknown && build.failure_reason == KubeReason::Unschedulable;
     // The record keeps a limited number of attempts, so there may be more pods than attempts.
-    let seen_count = build.attempts.len().max(observed.pods.len());
+    let pod_count = build.attempts.len().max(observed.pods.len());
+    // A Job does not count the pods that it deleted when it was suspended, so a deleted pod may stand for none of its count.
+    let seen_count = pod_count - build.attempts.iter().filter(|it| it.phase() == attempt::Phase::Deleted).count();
     let has_unseen_pods = i32::try_from(seen_count).is_ok_and(|seen| seen < ended_pod_count.max(1));
     let has_live_pods = observed.pods.iter().any(|pod| pod.is_present() && pod::is_alive(pod));
 

@@ -56,6 +56,16 @@ fn job_with_more_pods_than_the_record_keeps_has_its_details_once_they_are_all_se
 }
 
 #[test]
+fn pod_that_a_suspension_deleted_is_not_taken_for_the_one_that_failed_the_job() {
+    let mut world = world();
+    world.confirm("13:00:00").clock("13:19:45").see(&started()).delete(&running().deleting("13:19:40"));
+    world.clock("13:21:01").see(&started().set("status/failed", 1).failed("13:21:00", "BackoffLimitExceeded"));
+    assert!(build(world.confirm_kind("Event", "13:21:05").confirm_kind("Node", "13:21:05")).details_pending);
+    world.see(&second_pod().exited("13:20:58", 137, "OOMKilled", "")).confirm("13:21:10");
+    assert_eq!((class(&world).as_str(), build(&world).details_pending), ("WORKLOAD OOMKilled", false));
+}
+
+#[test]
 fn dropping_a_namespace_neither_reopens_details_nor_holds_back_pruning() {
     for (seen_pods, was_confirmed) in [(PODS, true), (3, true), (3, false)] {
         let objects: Vec<_> = (0..seen_pods).map(shard).chain([done()]).collect();
