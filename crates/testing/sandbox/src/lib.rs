@@ -16,6 +16,7 @@ mod postgres;
 mod program;
 mod sandbox;
 mod services;
+mod small_disk;
 mod tools;
 
 pub use control_plane::ControlPlane;
@@ -24,4 +25,5 @@ pub use postgres::Postgres;
 pub use program::Program;
 pub use sandbox::Sandbox;
 pub use services::{Replica, Service, Wiring};
+pub use small_disk::SmallDisk;
 pub use tools::Tool;

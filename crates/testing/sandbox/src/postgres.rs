@@ -4,7 +4,7 @@ use std::{
     fs::{self, DirBuilder},
     net::SocketAddr,
     os::unix::{
-        fs::{DirBuilderExt, chown},
+        fs::{DirBuilderExt, chown, symlink},
         process::CommandExt,
     },
     path::{Path, PathBuf},
@@ -17,6 +17,7 @@ use crate::{
     port::Port,
     program::Program,
     sandbox::Sandbox,
+    small_disk::SmallDisk,
     tools::{Tool, postgres_user},
 };
 
@@ -29,6 +30,7 @@ pub struct Postgres {
     home: PathBuf,
     port: Port,
     password: String,
+    small_disk: Option<SmallDisk>,
 }
 
 impl Drop for Postgres {
@@ -41,8 +43,17 @@ impl Drop for Postgres {
 impl Postgres {
     /// Makes an empty one and starts it.
     pub async fn create(sandbox: &Sandbox) -> anyhow::Result<Self> {
+        Self::create_on(sandbox, None).await
+    }
+
+    /// The same, with its data on a [`SmallDisk`] of this size. Each of its standbys gets such a disk too.
+    pub async fn create_on_small_disk(sandbox: &Sandbox, bytes: u64) -> anyhow::Result<Self> {
+        Self::create_on(sandbox, Some(bytes)).await
+    }
+
+    async fn create_on(sandbox: &Sandbox, disk_bytes: Option<u64>) -> anyhow::Result<Self> {
         let password = Uuid::new_v4().simple().to_string();
-        let mut postgres = Self::with_no_data(sandbox, Tool::Postgres.path().await?, password)?;
+        let mut postgres = Self::with_no_data(sandbox, Tool::Postgres.path().await?, password, disk_bytes).await?;
         let mut initdb = postgres.tool("initdb");
         // It is on loopback, so the server can do the hashing. A debug build takes half a second over each SCRAM login.
         initdb.command.args(["-D", "data", "-U", "muster", "--pwfile=password", "--auth=password"]);
@@ -54,7 +65,9 @@ impl Postgres {
 
     /// Copies it to a standby, and starts that. The standby follows it through `route`, which must lead to it.
     pub async fn standby(&self, route: &Port) -> anyhow::Result<Self> {
-        let mut standby = Self::with_no_data(&self.sandbox, self.server.clone(), self.password.clone())?;
+        let disk_bytes = self.small_disk.as_ref().map(|disk| disk.bytes);
+        let mut standby =
+            Self::with_no_data(&self.sandbox, self.server.clone(), self.password.clone(), disk_bytes).await?;
         let mut copy = standby.tool("pg_basebackup");
         copy.command.args(["-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]);
         copy.command.args(["-d", &self.url_through(route)]);
@@ -63,7 +76,12 @@ impl Postgres {
         Ok(standby)
     }
 
-    fn with_no_data(sandbox: &Sandbox, server: PathBuf, password: String) -> anyhow::Result<Self> {
+    async fn with_no_data(
+        sandbox: &Sandbox,
+        server: PathBuf,
+        password: String,
+        disk_bytes: Option<u64>,
+    ) -> anyhow::Result<Self> {
         let port = Port::any()?;
         let home = sandbox.root().join(format!("postgres-{}", port.address().port()));
         let password_file = home.join("password");
@@ -73,12 +91,22 @@ impl Postgres {
             chown(&password_file, Some(user), Some(group))?;
             chown(&home, Some(user), Some(group))?;
         }
+        let mut small_disk = None;
+        if let Some(bytes) = disk_bytes {
+            let disk = SmallDisk::mount(program(sandbox, Path::new("unshare"), &home), bytes).await?;
+            symlink(disk.folder(), home.join("data"))?;
+            small_disk = Some(disk);
+        }
 
         let mut program = program(sandbox, &server, &home);
         program.kill_signal = Signal::SIGQUIT;
         program.command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port.address().port().to_string()]);
         program.command.args(["-c", "dynamic_shared_memory_type=mmap"]);
-        Ok(Self { program, sandbox: sandbox.clone(), server, home, port, password })
+        if small_disk.is_some() {
+            // By default the write-ahead log may grow to 1 GB.
+            program.command.args(["-c", "min_wal_size=32MB", "-c", "max_wal_size=64MB"]);
+        }
+        Ok(Self { program, sandbox: sandbox.clone(), server, home, port, password, small_disk })
     }
 
     /// Starts it, and waits until it takes connections.
@@ -97,6 +125,16 @@ impl Postgres {
     /// The same, for a client that goes through a proxy.
     pub fn url_through(&self, proxy: &Port) -> String {
         format!("postgres://muster:{}@{proxy}/postgres?sslmode=disable", self.password)
+    }
+
+    /// The password of `muster`.
+    pub fn password(&self) -> &str {
+        &self.password
+    }
+
+    /// The disk that holds its data, if it was made with one.
+    pub fn small_disk(&self) -> Option<&SmallDisk> {
+        self.small_disk.as_ref()
     }
 
     /// Where it listens.

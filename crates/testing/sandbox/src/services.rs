@@ -60,7 +60,7 @@ pub struct Wiring {
 /// One process of a service.
 pub struct Replica {
     /// The name that `muster serve` takes.
-    name: &'static str,
+    pub name: &'static str,
     /// The process.
     pub program: Program,
     /// Its gRPC port. The kube-watcher does not use it.

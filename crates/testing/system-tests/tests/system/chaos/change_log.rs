@@ -24,6 +24,15 @@ pub struct Era {
     incarnation: Option<i64>,
 }
 
+impl Era {
+    /// Every version of every record of a kind, oldest first.
+    pub fn versions<R: Message + Default>(&self, kind: &str) -> impl Iterator<Item = R> {
+        let items = self.commits.iter().flat_map(|commit| &commit.record.items);
+        let entries = items.filter_map(|item| item.after.as_ref()).filter(move |entry| entry.key().kind == kind);
+        entries.map(|entry| R::decode(&entry.body[..]).unwrap())
+    }
+}
+
 pub struct ChangeLogCopy {
     pub eras: Vec<Era>,
 }

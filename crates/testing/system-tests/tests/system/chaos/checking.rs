@@ -1,15 +1,15 @@
-//! Telling the shared checker what the witness and the archive hold.
+//! Telling the shared checker what the journal, the object history and the change log hold.
 
 use std::time::Duration;
 
 use muster_api::Time;
 use muster_invariants::{Checker, Event, Point, Setup};
 
-use super::{change_log::ChangeLogCopy, object_history::ObjectHistory};
+use super::{change_log::ChangeLogCopy, journal::Journal, object_history::ObjectHistory};
 
 pub struct Checking {
     pub checker: Checker,
-    /// How many eras, and how many commits of the last, the journal has been told.
+    /// How many eras, and how many commits of the last, the checker has been told.
     told: (usize, usize),
     /// How many versions of objects it has been told, and how many of those were Muster's writes.
     pub versions: (usize, usize),
@@ -30,7 +30,8 @@ impl Checking {
     }
 
     /// Passes on what is new.
-    pub fn catch_up(&mut self, objects: &mut ObjectHistory, change_log: &ChangeLogCopy) {
+    pub fn catch_up(&mut self, journal: &Journal, objects: &mut ObjectHistory, change_log: &ChangeLogCopy) {
+        journal.take().into_iter().for_each(|(at, event)| self.checker.note(at, event));
         for seen in objects.take() {
             let (json, deleted, by_muster) = (seen.object, seen.is_deleted, seen.is_by_muster);
             self.checker.note(seen.time, Event::Version { json, deleted, by_muster });

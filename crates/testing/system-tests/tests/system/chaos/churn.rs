@@ -5,12 +5,9 @@
 use std::time::Duration;
 
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
-use muster_api::v1::{
-    build_tracker_client::BuildTrackerClient, machine_health_client::MachineHealthClient,
-    worker_registry_client::WorkerRegistryClient, *,
-};
+use muster_api::{duration, v1::*};
 use muster_sandbox::{
-    Service, demo,
+    demo,
     machines::{self, CLUSTER_API_1, METAL3, MachineState},
     manifests::{api_of, create, job, node, workload},
     metal,
@@ -18,9 +15,13 @@ use muster_sandbox::{
 use prost_types::FieldMask;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
-use tonic::transport::{Channel, Endpoint};
 
-use super::random::Random;
+use super::{
+    caller::{Caller, Request},
+    heartbeats,
+    random::Random,
+    workers::{CHANGING_POOL, HEARTBEAT_TIMEOUT, STEADY_POOL},
+};
 use crate::harness::{Lab, until_ok};
 
 const HOSTS: u32 = 4;
@@ -31,8 +32,7 @@ pub struct Churn {
     client: kube::Client,
     /// The Cluster API set that owns the tracked Machines.
     set: Value,
-    /// In the order of `Service::ALL`, then by side.
-    channels: Vec<[Channel; 2]>,
+    caller: Caller,
 }
 
 fn pod(name: &str) -> Value {
@@ -53,26 +53,34 @@ fn definition(name: &str, input: u32) -> Option<BuildDefinition> {
     Some(BuildDefinition { namespace: "default".into(), name: name.into(), job_template, inputs, ..Default::default() })
 }
 
-fn pool(desired: u32) -> Option<WorkerPool> {
-    let (namespace, name, desired) = ("default".into(), "crew".into(), desired.cast_signed());
-    Some(WorkerPool { namespace, name, managed: true, desired, ..Default::default() })
+/// With no mask, it sets every field.
+fn update_pool(name: &str, desired: u32, update_mask: Option<FieldMask>) -> Request {
+    let settings = Some(PoolSettings {
+        heartbeat_period: Some(duration::to_proto(heartbeats::PERIOD)),
+        heartbeat_timeout: Some(duration::to_proto(HEARTBEAT_TIMEOUT)),
+        ..Default::default()
+    });
+    let (namespace, name, desired) = ("default".into(), name.into(), desired.cast_signed());
+    let worker_pool = Some(WorkerPool { namespace, name, managed: true, desired, settings, ..Default::default() });
+    Request::UpdateWorkerPool(Box::new(UpdateWorkerPoolRequest { worker_pool, update_mask, validate_only: false }))
 }
 
 impl Churn {
-    /// Makes the cluster's objects. `urls` has both replicas of each service.
-    pub async fn prepare(lab: &mut Lab, urls: &[[String; 2]]) -> Self {
+    /// Makes the cluster's objects.
+    pub async fn prepare(lab: &mut Lab, caller: Caller) -> Self {
         let client = lab.cluster.client.clone();
         tokio::try_join!(machines::install(&client, METAL3), machines::install(&client, CLUSTER_API_1)).unwrap();
         lab.simulators.spawn(metal::run(client.clone()));
-        for (kind, name) in [("Deployment", "queue"), ("StatefulSet", "db"), ("Deployment", "crew")] {
+        for (kind, name) in
+            [("Deployment", "queue"), ("StatefulSet", "db"), ("Deployment", CHANGING_POOL), ("Deployment", STEADY_POOL)]
+        {
             lab.create(&workload(kind, name, 1, &[])).await;
         }
         for number in 0..HOSTS {
             lab.create(&machines::host(&format!("host-{number}"), &[])).await;
         }
         let set = lab.create(&machines::machine_set(CLUSTER_API_1, "edge", 3)).await;
-        let channel = |url: String| Endpoint::from_shared(url).unwrap().connect_lazy();
-        Self { client, set, channels: urls.iter().map(|pair| pair.clone().map(channel)).collect() }
+        Self { client, set, caller }
     }
 
     /// Gives Muster something to manage in each domain.
@@ -81,8 +89,9 @@ impl Churn {
             let request = CreateBuildDefinitionRequest { build_definition: definition(name, 0), ..Default::default() };
             lab.tracker().create_build_definition(request).await.unwrap();
         }
-        let request = UpdateWorkerPoolRequest { worker_pool: pool(2), ..Default::default() };
-        until_ok(async || lab.registry().update_worker_pool(request.clone()).await, |_| true).await;
+        for (name, desired) in [(CHANGING_POOL, 2), (STEADY_POOL, 4)] {
+            until_ok(async || self.caller.send(0, update_pool(name, desired, None)).await, |()| true).await;
+        }
         lab.health().create_machine_set(demo::machine_set("metal", 1)).await.unwrap();
     }
 
@@ -110,18 +119,17 @@ impl Churn {
     pub async fn until_recorded(&self) {
         let now = Some(jiff::Timestamp::now().into());
         for side in [0, 1].into_iter().cycle() {
-            let channel = |service: Service| self.channels[service as usize][side].clone();
             macro_rules! confirmed {
-                ($client:ident($service:ident).$method:ident($request:ident)) => {{
+                ($client:ident.$method:ident($request:ident)) => {{
                     let request = $request { page_size: 1, ..Default::default() };
-                    let page = $client::new(channel(Service::$service)).$method(request).await.ok()?;
+                    let page = self.caller.$client(side).$method(request).await.ok()?;
                     page.into_inner().freshness?.confirmed_through
                 }};
             }
             let oldest = async {
-                confirmed!(BuildTrackerClient(BuildTracker).list_builds(ListBuildsRequest))
-                    .min(confirmed!(WorkerRegistryClient(WorkerRegistry).list_workers(ListWorkersRequest)))
-                    .min(confirmed!(MachineHealthClient(MachineHealth).list_machines(ListMachinesRequest)))
+                confirmed!(tracker.list_builds(ListBuildsRequest))
+                    .min(confirmed!(registry.list_workers(ListWorkersRequest)))
+                    .min(confirmed!(health.list_machines(ListMachinesRequest)))
             };
             if timeout(Duration::from_secs(2), oldest).await.is_ok_and(|oldest| oldest > now) {
                 return;
@@ -146,7 +154,8 @@ impl Churn {
                 self.patch(&pool, json!({"spec": {"template": template}})).await;
             }
             1 | 2 => {
-                let pods = self.list(&pod(""), &ListParams::default().labels("app in (queue, db, crew)")).await;
+                let pools = format!("app in (queue, db, {CHANGING_POOL}, {STEADY_POOL})");
+                let pods = self.list(&pod(""), &ListParams::default().labels(&pools)).await;
                 if let Some(pods) = pods.filter(|pods| !pods.is_empty()) {
                     self.delete(&pod(name_of(&random.pick(&pods)))).await;
                 }
@@ -197,55 +206,40 @@ impl Churn {
         }
     }
 
-    async fn call(&self, random: &mut Random) -> Result<(), tonic::Status> {
-        let side = random.pick(&[0, 1]);
-        let channel = |service: Service| self.channels[service as usize][side].clone();
-        let mut tracker = BuildTrackerClient::new(channel(Service::BuildTracker));
-        let mut registry = WorkerRegistryClient::new(channel(Service::WorkerRegistry));
-        let mut health = MachineHealthClient::new(channel(Service::MachineHealth));
-        let live = "managed = true AND NOT end_time:*".to_owned();
-        match random.below(12) {
-            0..4 => {
-                let build_definition = definition(random.pick(&DEFINITIONS), random.below(1000));
-                let request = UpdateBuildDefinitionRequest {
-                    build_definition,
-                    update_mask: mask("inputs"),
-                    validate_only: false,
-                };
-                tracker.update_build_definition(request).await?;
-            }
+    async fn call(&self, random: &mut Random) -> Option<()> {
+        let (caller, side) = (&self.caller, random.pick(&[0, 1]));
+        let filter = "managed = true AND NOT end_time:*".to_owned();
+        let request = match random.below(12) {
+            0..4 => Request::UpdateBuildDefinition(Box::new(UpdateBuildDefinitionRequest {
+                build_definition: definition(random.pick(&DEFINITIONS), random.below(1000)),
+                update_mask: mask("inputs"),
+                validate_only: false,
+            })),
             4 => {
-                let open = tracker.list_builds(ListBuildsRequest { filter: live, ..Default::default() }).await?;
-                if let Some(Build { uid, .. }) = open.into_inner().builds.pop() {
-                    tracker.cancel_build(CancelBuildRequest { uid, ..Default::default() }).await?;
-                }
+                let live = caller.tracker(side).list_builds(ListBuildsRequest { filter, ..Default::default() }).await;
+                let uid = live.ok()?.into_inner().builds.pop()?.uid;
+                Request::CancelBuild(CancelBuildRequest { uid, ..Default::default() })
             }
-            5..8 => {
-                let (worker_pool, update_mask) = (pool(random.below(5)), mask("desired"));
-                registry
-                    .update_worker_pool(UpdateWorkerPoolRequest { worker_pool, update_mask, validate_only: false })
-                    .await?;
-            }
+            5..8 => update_pool(CHANGING_POOL, random.below(5), mask("desired")),
             8 => {
-                let crew = registry.list_workers(ListWorkersRequest { filter: live, ..Default::default() }).await?;
-                if let Some(Worker { uid, .. }) = crew.into_inner().workers.pop() {
-                    registry.stop_worker(StopWorkerRequest { uid, ..Default::default() }).await?;
-                }
+                let live =
+                    caller.registry(side).list_workers(ListWorkersRequest { filter, ..Default::default() }).await;
+                let uid = live.ok()?.into_inner().workers.pop()?.uid;
+                Request::StopWorker(StopWorkerRequest { uid, ..Default::default() })
             }
-            9 | 10 => {
-                let machine_set = demo::machine_set("metal", random.below(HOSTS).cast_signed()).machine_set;
-                let request =
-                    UpdateMachineSetRequest { machine_set, update_mask: mask("replicas"), validate_only: false };
-                health.update_machine_set(request).await?;
-            }
+            9 | 10 => Request::UpdateMachineSet(Box::new(UpdateMachineSetRequest {
+                machine_set: demo::machine_set("metal", random.below(HOSTS).cast_signed()).machine_set,
+                update_mask: mask("replicas"),
+                validate_only: false,
+            })),
             _ => {
-                let set = health.list_machines(ListMachinesRequest { filter: live, ..Default::default() }).await?;
-                if let Some(Machine { uid, .. }) = set.into_inner().machines.pop() {
-                    health.delete_machine(DeleteMachineRequest { uid, ..Default::default() }).await?;
-                }
+                let live =
+                    caller.health(side).list_machines(ListMachinesRequest { filter, ..Default::default() }).await;
+                let uid = live.ok()?.into_inner().machines.pop()?.uid;
+                Request::DeleteMachine(DeleteMachineRequest { uid, ..Default::default() })
             }
-        }
-        Ok(())
+        };
+        caller.send(side, request).await.ok()
     }
 
     async fn list(&self, kind: &Value, params: &ListParams) -> Option<Vec<Value>> {

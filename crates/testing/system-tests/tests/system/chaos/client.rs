@@ -109,13 +109,15 @@ struct Received {
 
 pub struct Client {
     kind: &'static str,
+    /// What it calls, for messages.
+    server: &'static str,
     received: Arc<Mutex<Received>>,
     _task: JoinSet<()>,
 }
 
 impl Client {
-    /// Watches a domain's records through either replica, resuming after every break.
-    pub fn start(service: Service, urls: [String; 2]) -> Self {
+    /// Watches a domain's records through either replica of `server`, resuming after every break.
+    pub fn start(service: Service, server: &'static str, urls: [String; 2]) -> Self {
         let (kind, open): (_, Open) = match service {
             Service::BuildTracker => ("build", open!(BuildTrackerClient.watch_builds(WatchBuildsRequest).builds)),
             Service::WorkerRegistry => {
@@ -128,11 +130,16 @@ impl Client {
         };
         let (received, mut task) = (Arc::<Mutex<Received>>::default(), JoinSet::new());
         task.spawn(follow(open, urls, received.clone()));
-        Self { kind, received, _task: task }
+        Self { kind, server, received, _task: task }
     }
 
     /// Says what it got, if that is the log up to its end, with nothing left out, repeated or out of order.
     pub fn check(&self, change_log: &ChangeLogCopy) -> Result<String, String> {
+        let with_server = |text| format!("{}: {text}", self.server);
+        self.compare(change_log).map(with_server).map_err(with_server)
+    }
+
+    fn compare(&self, change_log: &ChangeLogCopy) -> Result<String, String> {
         let (received, kind) = (self.received.lock().unwrap(), self.kind);
         if let Some(error) = received.errors.first() {
             return Err(format!("the watch of {kind}s was refused: {error}"));

@@ -1,12 +1,10 @@
 //! The resident memory of each process, over its life.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     process::Command,
     time::{Duration, Instant},
 };
-
-use muster_sandbox::Service;
 
 /// A shorter life is all warm-up: code is still being paged in, and buffers are still filling.
 pub const LEAK_WINDOW: Duration = Duration::from_secs(600);
@@ -14,7 +12,7 @@ pub const LEAK_WINDOW: Duration = Duration::from_secs(600);
 const MOST_MIB: f64 = 256.0;
 
 struct ProcessSamples {
-    service: Service,
+    service: &'static str,
     began: Instant,
     /// Its age, and MiB.
     samples: Vec<(Duration, f64)>,
@@ -45,7 +43,7 @@ pub struct Memory {
 
 impl Memory {
     /// Has the next sample include a process.
-    pub fn include(&mut self, service: Service, id: u32) {
+    pub fn include(&mut self, service: &'static str, id: u32) {
         self.processes.entry(id).or_insert_with(|| ProcessSamples {
             service,
             began: Instant::now(),
@@ -68,13 +66,14 @@ impl Memory {
     /// Prints the longest life of each service, and returns what is wrong. That life must have lasted `at_least`.
     pub fn check(&self, at_least: Duration) -> Vec<String> {
         let mut problems = Vec::new();
-        for service in Service::ALL {
+        let services: BTreeSet<_> = self.processes.values().map(|process| process.service).collect();
+        for service in services {
             let processes = || self.processes.values().filter(|process| process.service == service);
             let peak = processes().flat_map(|process| &process.samples).map(|(_, size)| *size).fold(0.0, f64::max);
             let longest = processes().max_by_key(|process| process.length()).unwrap();
             let (length, quarters @ [_, second, _, last]) = (longest.length(), longest.quarters());
             let figures =
-                format!("{service:?}: peak {peak:.1} MiB; {quarters:.1?} MiB by quarter of a life of {length:.0?}");
+                format!("{service}: peak {peak:.1} MiB; {quarters:.1?} MiB by quarter of a life of {length:.0?}");
             println!("{figures}");
             if peak > MOST_MIB || length < at_least || (length >= LEAK_WINDOW && last > second * 1.1) {
                 problems.push(format!("memory is not shown to be flat: {figures}"));

@@ -5,24 +5,36 @@
 //!
 //! `MUSTER_CHAOS_SECONDS` and `MUSTER_CHAOS_SEED` make another run of it.
 
+mod caller;
 mod change_log;
 mod checking;
 mod churn;
 mod client;
+mod deliveries;
+mod full_disk;
+mod heartbeats;
+mod journal;
 mod memory;
 mod network;
 mod object_history;
 mod outages;
 mod processes;
 mod random;
+mod scram;
+mod sides;
+mod workers;
 
 use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
-use muster_sandbox::{Replica, Service};
+use muster_sandbox::{Postgres, Sandbox, Service};
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
 use self::{
+    caller::Caller,
     change_log::ChangeLogCopy,
     checking::Checking,
     churn::Churn,
@@ -33,18 +45,12 @@ use self::{
     outages::{Infrastructure, Outage},
     processes::{Fault, Processes},
     random::Random,
+    sides::Sides,
+    workers::{HEARTBEAT_TIMEOUT, Workers},
 };
-use crate::harness::{Lab, PATIENCE, store_at};
+use crate::harness::{Backend, Lab, PATIENCE, Webhook, store_at};
 
 const DOMAINS: [Service; 3] = [Service::WorkerRegistry, Service::BuildTracker, Service::MachineHealth];
-/// Short retentions, so that pruning happens too, and memory levels off early.
-const SETTINGS: [(&str, &str); 5] = [
-    ("MUSTER_MANAGE_NAMESPACES", "default"),
-    ("MUSTER_LEASE_DURATION", "3s"),
-    ("MUSTER_WATCH_ROUND", "2s"),
-    ("MUSTER_EVIDENCE_RETENTION", "30s"),
-    ("MUSTER_LOG_RETENTION", "10m"),
-];
 
 /// Writes have ceased if there has been none for three rounds of the watcher.
 const QUIET: Duration = Duration::from_secs(6);
@@ -53,16 +59,19 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-/// Side 1, with the settings of both sides made. None has been started.
-fn second_replicas(lab: &mut Lab) -> Vec<Replica> {
-    let store = lab.backend.wiring.replica(Service::StateStore, None).unwrap();
-    let mut second_side: Vec<_> =
-        [store].into_iter().chain(Service::ALL[1..].iter().map(|it| lab.another(*it))).collect();
-    for (service, second) in Service::ALL.into_iter().zip(&mut second_side) {
-        lab.replica(service).program.command.envs(SETTINGS);
-        second.program.command.envs(SETTINGS);
-    }
-    second_side
+/// Postgres demands SCRAM passwords, and has a disk with enough room for a run of this length.
+async fn prepare_backend(sandbox: Sandbox, length: Duration) -> Backend {
+    let mebibytes = 256 + 16 * length.as_secs().div_ceil(60);
+    let mut postgres = Postgres::create_on_small_disk(&sandbox, mebibytes << 20).await.unwrap();
+    scram::demand(&mut postgres).await;
+    Backend::prepare_on(sandbox, postgres)
+}
+
+/// One client of each domain service, and one that goes through the gateways.
+fn start_clients(lab: &Lab, sides: &Sides) -> Vec<Client> {
+    let direct = DOMAINS.map(|service| Client::start(service, service.into(), sides.urls(lab, service)));
+    let gateways = sides.gateways.each_ref().map(|gateway| gateway.grpc.url());
+    direct.into_iter().chain([Client::start(Service::BuildTracker, "gateway", gateways)]).collect()
 }
 
 #[track_caller]
@@ -90,28 +99,28 @@ async fn assert_all_domains_were_busy(lab: &Lab, since: Duration) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have_missed_nothing() {
-    let (seed, length) = (setting("MUSTER_CHAOS_SEED", 8), Duration::from_secs(setting("MUSTER_CHAOS_SECONDS", 120)));
+    let (seed, length) = (setting("MUSTER_CHAOS_SEED", 8), Duration::from_secs(setting("MUSTER_CHAOS_SECONDS", 105)));
     println!("seed {seed}, faults for {length:?}");
-    let (mut random, mut lab) = (Random::new(seed), Lab::prepare().await);
-    let mut second_side = second_replicas(&mut lab);
-    let network = Network::install(&mut lab, &mut second_side).await;
-    let urls = Service::ALL.map(|service| [lab.replica(service).grpc.url(), second_side[service as usize].grpc.url()]);
-    let churn = Churn::prepare(&mut lab, &urls).await;
+    let (mut random, webhook) = (Random::new(seed), Webhook::start().await);
+    let mut lab = Lab::prepare_with(async |sandbox| prepare_backend(sandbox, length).await).await;
+    let mut sides = Sides::prepare(&mut lab, &webhook.url);
+    let network = Network::install(&mut lab, &mut sides.second).await;
+    let caller = Caller::new(&Service::ALL.map(|service| sides.urls(&lab, service)));
+    let churn = Churn::prepare(&mut lab, caller.clone()).await;
     let mut objects = ObjectHistory::start(&lab.cluster.client).await;
-    second_side.iter_mut().for_each(|second| second.program.start().unwrap());
-    lab.start_all().await;
+    sides.start(&mut lab).await;
     churn.hand_over(&lab).await;
-    let clients = DOMAINS.map(|service| Client::start(service, urls[service as usize].clone()));
+    let clients = start_clients(&lab, &sides);
+    let (workers, mut workers_task) = (Workers::new(&lab.cluster.client, caller.clone()), JoinSet::new());
+    workers_task.spawn(workers.clone().run());
 
     let (start, mut change_log) = (Instant::now(), ChangeLogCopy::new());
     change_log.read(&lab.backend.postgres).await;
     let is_long = length >= LEAK_WINDOW * 2;
-    let first_side = [&mut lab.backend.replica].into_iter().chain(&mut lab.replicas);
+    let [first_gateway, second_gateway] = &mut sides.gateways;
+    let first_side = [&mut lab.backend.replica, &mut lab.findings, first_gateway].into_iter().chain(&mut lab.replicas);
     let mut processes = Processes {
-        programs: [
-            first_side.map(|it| &mut it.program).collect(),
-            second_side.iter_mut().map(|it| &mut it.program).collect(),
-        ],
+        sides: [first_side.collect(), sides.second.iter_mut().chain([second_gateway]).collect()],
         store: store_at(&network.operator.port),
         spare_side_0_from: start + if is_long { length / 3 } else { length * 2 },
         memory: Memory::default(),
@@ -127,9 +136,11 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         recoveries: Vec::new(),
         history_lost: Vec::new(),
     };
-    let (process_random, end) = (random.fork(), start + length);
-    let (faults, outages) = tokio::select! {
-        caused = async { tokio::join!(processes.inject_faults(process_random, end), infrastructure.inject_faults(end)) } => caused,
+    let end = start + length;
+    let process_faults = processes.inject_faults(random.fork(), end);
+    let silences = workers.silence_some(random.fork(), end - HEARTBEAT_TIMEOUT);
+    let (faults, outages, ()) = tokio::select! {
+        caused = async { tokio::join!(process_faults, infrastructure.inject_faults(end), silences) } => caused,
         _ = async { tokio::join!(churn.in_cluster(random.fork()), churn.through_api(random.fork())) } => unreachable!(),
     };
     let (stopped, history_lost) = (Instant::now(), infrastructure.history_lost);
@@ -142,13 +153,20 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
     let mut problems = processes.memory.check(if is_long { LEAK_WINDOW } else { Duration::ZERO });
 
     let mut checking = Checking::new(&history_lost);
+    let check_deliveries = |change_log: &ChangeLogCopy| {
+        let events: Vec<_> = webhook.sent_to("/").into_iter().map(|delivery| delivery.body).collect();
+        deliveries::check(change_log, &events)
+    };
     let unsettled = loop {
+        assert!(workers_task.try_join_next().is_none(), "the workers have stopped");
         churn.collect_orphans().await;
         lab.catch_up().await;
         change_log.read(&lab.backend.postgres).await;
-        checking.catch_up(&mut objects, &change_log);
+        checking.catch_up(&caller.journal, &mut objects, &change_log);
         let mut unsettled = checking.unsettled(QUIET);
         unsettled.extend(clients.iter().filter_map(|client| client.check(&change_log).err()));
+        unsettled.extend(workers.settle(&lab, &change_log).await);
+        unsettled.extend(check_deliveries(&change_log).err().into_iter().flatten());
         if unsettled.is_empty() || stopped.elapsed() > PATIENCE {
             break unsettled;
         }
@@ -158,7 +176,9 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         (checking.versions, change_log.current().commits.len(), change_log.undone());
     println!("{versions} versions of objects, {writes} by Muster; {commits} commits, and {undone} more undone");
     println!("at rest {:.0?} after the faults stopped, {QUIET:?} of that with no write", stopped.elapsed());
-    clients.iter().filter_map(|client| client.check(&change_log).ok()).for_each(|figures| println!("{figures}"));
+    let watches = clients.iter().filter_map(|client| client.check(&change_log).ok());
+    watches.chain(check_deliveries(&change_log).ok()).for_each(|figures| println!("{figures}"));
+    workers.assert_were_heard(&change_log);
     problems.extend(unsettled.into_iter().chain(checking.checker.violations().iter().map(ToString::to_string)));
     assert!(problems.is_empty(), "with seed {seed}:\n{}", problems.join("\n"));
     assert_eq!(lab.verdict(&["audit"]).await.1["drift"], json!([]));

@@ -40,7 +40,7 @@ impl Network {
             cluster["server"] = json!(format!("https://{api_server}"));
             let kubeconfig = write_kubeconfig(lab, &format!("side-{side}"), cluster, user.clone());
             let database = lab.backend.postgres.url_through(postgres);
-            for service in Service::ALL {
+            for service in Service::with_findings() {
                 let replica = if side == 0 { lab.replica(service) } else { &mut second_side[service as usize] };
                 let command = replica.program.command.env("KUBECONFIG", &kubeconfig);
                 match service {

@@ -12,10 +12,12 @@ use tokio::{
 use super::{
     change_log::{ChangeLogCopy, connect},
     churn::Churn,
+    full_disk,
     network::{Link, Network},
     random::Random,
+    scram,
 };
-use crate::harness::{Relay, binary, until, until_ok};
+use crate::harness::{Relay, binary, store_at, until, until_ok};
 
 /// Well above the longest timeout on a silent connection.
 const RECOVERY: Duration = Duration::from_secs(180);
@@ -25,6 +27,8 @@ pub enum Outage {
     PostgresCrash,
     Failover,
     Restore,
+    FullDiskRefusesCommits,
+    FullDiskStopsPostgres,
     ApiServerRestart,
     Hang(Link),
 }
@@ -32,7 +36,9 @@ pub enum Outage {
 impl Outage {
     pub fn all() -> Vec<Self> {
         let hangs = [Link::Store, Link::Postgres, Link::ApiServer].map(Self::Hang);
-        [Self::PostgresCrash, Self::Failover, Self::Restore, Self::ApiServerRestart].into_iter().chain(hangs).collect()
+        let full_disks = [Self::FullDiskRefusesCommits, Self::FullDiskStopsPostgres];
+        let others = [Self::PostgresCrash, Self::Failover, Self::Restore, Self::ApiServerRestart];
+        others.into_iter().chain(full_disks).chain(hangs).collect()
     }
 }
 
@@ -54,11 +60,17 @@ impl Infrastructure<'_> {
     pub async fn inject_faults(&mut self, end: Instant) -> Vec<Outage> {
         let mut caused = Vec::new();
         for outage in self.random.shuffled_rounds(Outage::all(), end) {
-            self.random.wait(Duration::from_secs(2)..Duration::from_secs(10)).await;
+            // The first round must fit into the shortest run.
+            let longest_rest = if caused.len() < Outage::all().len() { 5 } else { 10 };
+            self.random.wait(Duration::from_secs(2)..Duration::from_secs(longest_rest)).await;
             match outage {
                 Outage::PostgresCrash => self.crash().await,
                 Outage::Failover => self.fail_over().await,
                 Outage::Restore => self.restore().await,
+                Outage::FullDiskRefusesCommits => {
+                    full_disk::refuse_commits(self.postgres, &store_at(&self.network.operator.port)).await;
+                }
+                Outage::FullDiskStopsPostgres => full_disk::stop_postgres(self.postgres, &mut self.random).await,
                 Outage::ApiServerRestart => self.restart_api_server().await,
                 Outage::Hang(link) => while !self.network.hang(link, &mut self.random).await {},
             }
@@ -136,6 +148,7 @@ impl Infrastructure<'_> {
 
     /// Lets the stores back, and waits until one has noticed that the database is another.
     async fn open_era(&mut self) {
+        scram::assert_is_demanded(self.postgres).await;
         self.change_log.begin_era(self.postgres).await;
         self.network.point(Link::Postgres, &[self.postgres.address()]);
         let (mut sql, noticed) = (connect(self.postgres).await, "SELECT server = store.server() FROM store.clusters");

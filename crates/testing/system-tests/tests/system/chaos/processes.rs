@@ -1,26 +1,27 @@
-//! Killing and pausing Muster's ten processes, one at a time.
+//! Killing and pausing Muster's fourteen processes, one at a time.
 
 use std::time::Duration;
 
-use muster_sandbox::{Program, Service};
+use muster_sandbox::{Program, Replica, Service};
 use muster_store_client::Store;
 use nix::sys::signal::Signal;
 use tokio::time::{Instant, timeout};
 
 use super::{memory::Memory, random::Random};
 
+/// A signal, and the name of the service that gets it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Fault(Signal, Service);
+pub struct Fault(Signal, &'static str);
 
 impl Fault {
     pub fn all() -> Vec<Self> {
-        [Signal::SIGKILL, Signal::SIGSTOP].iter().flat_map(|signal| Service::ALL.map(|it| Self(*signal, it))).collect()
+        let services = Service::with_findings().map(<&str>::from).chain(["gateway"]);
+        services.flat_map(|service| [Self(Signal::SIGKILL, service), Self(Signal::SIGSTOP, service)]).collect()
     }
 }
 
 pub struct Processes<'a> {
-    /// By side, then in the order of `Service::ALL`.
-    pub programs: [Vec<&'a mut Program>; 2],
+    pub sides: [Vec<&'a mut Replica>; 2],
     /// For asking who leads.
     pub store: Store,
     /// From then on side 0 is only paused, so that it lives long enough to show a leak.
@@ -31,7 +32,7 @@ pub struct Processes<'a> {
 }
 
 impl Processes<'_> {
-    /// Returns the faults that it caused. All ten are then running.
+    /// Returns the faults that it caused. All are then running.
     pub async fn inject_faults(&mut self, mut random: Random, end: Instant) -> Vec<Fault> {
         let mut caused = Vec::new();
         for fault @ Fault(signal, service) in random.shuffled_rounds(Fault::all(), end) {
@@ -43,7 +44,7 @@ impl Processes<'_> {
             self.leaders_hit += usize::from(leader == Some(side));
             self.inspect();
 
-            let program = &mut self.programs[side][service as usize];
+            let program = self.program(side, service);
             program.signal(signal);
             // Shorter or longer than a lease.
             random.wait_up_to(6).await;
@@ -60,20 +61,20 @@ impl Processes<'_> {
 
     /// Sees that none has ended by itself, and samples their memory.
     pub fn inspect(&mut self) {
-        for programs in &mut self.programs {
-            for (service, program) in Service::ALL.into_iter().zip(programs) {
-                let Some(id) = program.id() else { panic!("{} has ended:\n{}", program.name(), program.log_tail()) };
-                self.memory.include(service, id);
-            }
+        for Replica { name, program, .. } in self.sides.iter_mut().flatten() {
+            let Some(id) = program.id() else { panic!("{} has ended:\n{}", program.name(), program.log_tail()) };
+            self.memory.include(name, id);
         }
         self.memory.sample();
     }
 
+    fn program(&mut self, side: usize, service: &str) -> &mut Program {
+        &mut self.sides[side].iter_mut().find(|replica| replica.name == service).unwrap().program
+    }
+
     /// The side that holds a service's lease, if the store can say so at once.
-    async fn leader(&mut self, service: Service) -> Option<usize> {
-        let holder = timeout(Duration::from_millis(500), self.store.lease(service.into())).await.ok()?.ok()?.holder;
-        (0..2).find(|side| {
-            self.programs[*side][service as usize].id().is_some_and(|id| holder.contains(&format!("/{id}/")))
-        })
+    async fn leader(&mut self, service: &str) -> Option<usize> {
+        let holder = timeout(Duration::from_millis(500), self.store.lease(service)).await.ok()?.ok()?.holder;
+        (0..2).find(|side| self.program(*side, service).id().is_some_and(|id| holder.contains(&format!("/{id}/"))))
     }
 }

@@ -19,6 +19,11 @@ impl Backend {
     /// Postgres running and empty, and a state-store that has not been started.
     pub async fn prepare(sandbox: Sandbox) -> Self {
         let postgres = Postgres::create(&sandbox).await.unwrap();
+        Self::prepare_on(sandbox, postgres)
+    }
+
+    /// The same, on a Postgres that the test has made.
+    pub fn prepare_on(sandbox: Sandbox, postgres: Postgres) -> Self {
         let wiring = Wiring {
             sandbox,
             binary: binary().into(),

@@ -52,8 +52,13 @@ pub struct Lab {
 impl Lab {
     /// A cluster with two Nodes, and Muster not yet started.
     pub async fn prepare() -> Self {
+        Self::prepare_with(Backend::prepare).await
+    }
+
+    /// The same, with a backend that the test makes.
+    pub async fn prepare_with(backend: impl AsyncFnOnce(Sandbox) -> Backend) -> Self {
         let sandbox = Sandbox::new().unwrap();
-        let (mut backend, cluster) = tokio::join!(Backend::prepare(sandbox.clone()), ControlPlane::create(&sandbox));
+        let (mut backend, cluster) = tokio::join!(backend(sandbox.clone()), ControlPlane::create(&sandbox));
         let (cluster, mut kubelet) = (cluster.unwrap(), JoinSet::new());
         kubelet.spawn(kubelet::open(&cluster).await.unwrap());
         demo::add_nodes(&cluster.client).await.unwrap();

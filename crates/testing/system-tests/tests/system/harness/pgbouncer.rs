@@ -14,8 +14,7 @@ impl PgBouncer {
     /// Starts one that has the default settings, apart from these. Each of `modes` is the name of a database that is
     /// pooled in that mode.
     pub async fn start(backend: &Backend, modes: &[&str], settings: &str) -> Self {
-        let (sandbox, port, url) = (&backend.wiring.sandbox, Port::any().unwrap(), backend.postgres.url());
-        let password = url.split([':', '@']).nth(2).unwrap();
+        let (sandbox, port, password) = (&backend.wiring.sandbox, Port::any().unwrap(), backend.postgres.password());
         let server =
             format!("host=127.0.0.1 port={} user=muster password={password}", backend.postgres.address().port());
         let databases: Vec<_> =

@@ -1,0 +1,70 @@
+//! Filling Postgres's disk. What happens then depends on which file is the first that needs room.
+
+use std::time::Duration;
+
+use muster_sandbox::{Postgres, SmallDisk};
+use muster_store_client::Store;
+use sqlx::{Connection, PgConnection};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{random::Random, workers::HEARTBEAT_TIMEOUT};
+use crate::harness::{until, until_ok};
+
+/// A table cannot grow, so commits fail while Postgres runs on. It lasts longer than a worker may be silent.
+pub async fn refuse_commits(postgres: &mut Postgres, store: &Store) {
+    let (start, panics_before) = (Instant::now(), panics(postgres));
+    let has_struck = async || {
+        disk(postgres).fill().unwrap();
+        let lease = timeout(Duration::from_secs(1), store.lease("build-tracker")).await;
+        let is_named = matches!(lease, Ok(Ok(lease)) if lease.write_failure.contains("its disk is full"));
+        // Now and then the write-ahead log or a checkpoint needs room first.
+        is_named || panics(postgres) > panics_before
+    };
+    until(has_struck, |has_struck| *has_struck).await;
+    while start.elapsed() < HEARTBEAT_TIMEOUT + Duration::from_secs(2) {
+        disk(postgres).fill().unwrap();
+        sleep(Duration::from_millis(250)).await;
+    }
+    make_room(postgres).await;
+}
+
+/// The write-ahead log cannot grow, so Postgres stops with a PANIC.
+pub async fn stop_postgres(postgres: &mut Postgres, random: &mut Random) {
+    let panics_before = panics(postgres);
+    let has_struck = async || {
+        disk(postgres).fill().unwrap();
+        // This uses up one of the log's files, which Muster alone would take minutes to do.
+        run(postgres, "SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()").await.ok();
+        panics(postgres) > panics_before
+    };
+    until(has_struck, |has_struck| *has_struck).await;
+    random.wait_up_to(3).await;
+    make_room(postgres).await;
+}
+
+/// Frees the ballast, and waits until Postgres can write. It is started again only if it has given up.
+async fn make_room(postgres: &mut Postgres) {
+    let room = disk(postgres).free().unwrap() >> 20;
+    println!("the disk was full, and has {room} MiB of room again; Postgres has had {} PANICs", panics(postgres));
+    let write = async || {
+        if postgres.program.id().is_none() {
+            postgres.start().await.unwrap();
+        }
+        run(postgres, "CHECKPOINT").await
+    };
+    until_ok(write, |()| true).await;
+}
+
+fn disk(postgres: &Postgres) -> &SmallDisk {
+    postgres.small_disk().unwrap()
+}
+
+/// How often Postgres has stopped for lack of room.
+fn panics(postgres: &Postgres) -> usize {
+    let is_panic = |line: &&str| line.contains("PANIC") && line.contains("No space left on device");
+    postgres.program.output().lines().filter(is_panic).count()
+}
+
+async fn run(postgres: &Postgres, statement: &'static str) -> sqlx::Result<()> {
+    sqlx::raw_sql(statement).execute(&mut PgConnection::connect(&postgres.url()).await?).await.map(drop)
+}

@@ -1,0 +1,21 @@
+//! What the test's own callers and workers did, kept until the checker is told.
+
+use std::sync::{Arc, Mutex};
+
+use muster_api::Time;
+use muster_invariants::Event;
+
+#[derive(Clone, Default)]
+pub struct Journal(Arc<Mutex<Vec<(Time, Event)>>>);
+
+impl Journal {
+    /// Notes that something happens now.
+    pub fn note(&self, event: Event) {
+        self.0.lock().unwrap().push((jiff::Timestamp::now().into(), event));
+    }
+
+    /// What has been noted since it was last asked.
+    pub fn take(&self) -> Vec<(Time, Event)> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+}
