@@ -5,7 +5,8 @@ use muster_store_rules::valid;
 use sqlx::{AssertSqlSafe, QueryBuilder, Row};
 
 use crate::{
-    database::Result,
+    database::{Result, is_data_error},
+    leases,
     pool::Pool,
     rows::{self, column},
 };
@@ -16,6 +17,9 @@ const PAGE_SIZE: usize = 5000;
 ///
 /// A commit that depends on an entry's silence locks the entry, and so does this statement. A heartbeat therefore lands
 /// either before that commit or after it. Both lock in order of id, so they cannot deadlock.
+///
+/// Postgres may refuse heartbeats and still renew leases, as when its disk is full. Leaders would take that for silence,
+/// so such a refusal interrupts the cluster's leases. If Postgres does not answer at all, renewals fail by themselves.
 pub(crate) async fn put(pool: &Pool, request: &PutBeatsRequest) -> Result<Vec<Entry>> {
     valid::signs(&request.signs)?;
     let mut signs: Vec<_> = request.signs.iter().collect();
@@ -41,7 +45,12 @@ pub(crate) async fn put(pool: &Pool, request: &PutBeatsRequest) -> Result<Vec<En
         .bind(column(&signs, |sign| &sign.body[..]))
         .bind(column(&signs, |sign| &sign.namespace))
         .bind(column(&signs, |sign| &sign.subject_id));
-    Ok(query.fetch_all(pool).await?.iter().map(rows::entry).collect::<sqlx::Result<_>>()?)
+    let found = query.fetch_all(pool).await;
+    if found.as_ref().is_err_and(|error| error.as_database_error().is_some() && !is_data_error(error)) {
+        // If this fails too, so does a renewal, which writes the same row.
+        leases::interrupt_all(pool, &request.cluster).await.ok();
+    }
+    Ok(found?.iter().map(rows::entry).collect::<sqlx::Result<_>>()?)
 }
 
 pub(crate) async fn list(pool: &Pool, request: &ListBeatsRequest) -> Result<ListBeatsResponse> {

@@ -77,6 +77,12 @@ pub(crate) async fn interrupt(pool: &Pool, cluster: &str, lease: &str) -> Result
     Ok(())
 }
 
+/// The same for each of a cluster's leases, since the store does not know which leader listens to heartbeats.
+pub(crate) async fn interrupt_all(pool: &Pool, cluster: &str) -> sqlx::Result<()> {
+    let update = "UPDATE store.leases SET unbroken_since = clock_timestamp() WHERE cluster = $1";
+    sqlx::query(update).bind(cluster).execute(pool).await.map(drop)
+}
+
 /// A lease's state, and its cluster's incarnation.
 pub(crate) async fn get(pool: impl PgExecutor<'_>, cluster: &str, lease: &str) -> Result<(GetLeaseResponse, i64)> {
     let select = "

@@ -2,6 +2,7 @@
 
 pub mod example;
 mod managed;
+mod refused_heartbeats;
 mod rollouts;
 mod tracked;
 
