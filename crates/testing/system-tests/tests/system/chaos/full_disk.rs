@@ -5,14 +5,14 @@ use std::time::Duration;
 use muster_sandbox::{Postgres, SmallDisk};
 use muster_store_client::Store;
 use sqlx::{Connection, PgConnection};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
-use super::{random::Random, workers::HEARTBEAT_TIMEOUT};
+use super::random::Random;
 use crate::harness::{until, until_ok};
 
-/// A table cannot grow, so commits fail while Postgres runs on. It lasts longer than a worker may be silent.
-pub async fn refuse_commits(postgres: &mut Postgres, store: &Store) {
-    let (start, panics_before) = (Instant::now(), panics(postgres));
+/// A table cannot grow, so commits fail while Postgres runs on.
+pub async fn refuse_commits(postgres: &mut Postgres, store: &Store, random: &mut Random) {
+    let panics_before = panics(postgres);
     let has_struck = async || {
         disk(postgres).fill().unwrap();
         let lease = timeout(Duration::from_secs(1), store.lease("build-tracker")).await;
@@ -21,10 +21,7 @@ pub async fn refuse_commits(postgres: &mut Postgres, store: &Store) {
         is_named || panics(postgres) > panics_before
     };
     until(has_struck, |has_struck| *has_struck).await;
-    while start.elapsed() < HEARTBEAT_TIMEOUT + Duration::from_secs(2) {
-        disk(postgres).fill().unwrap();
-        sleep(Duration::from_millis(250)).await;
-    }
+    random.wait(Duration::from_secs(2)..Duration::from_secs(6)).await;
     make_room(postgres).await;
 }
 

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use muster_api::v1::{heartbeat_worker_response::Instruction, *};
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, MissedTickBehavior, interval, sleep_until, timeout},
+};
 use tonic::{Status, Streaming};
 
 use super::caller::Caller;
 
-/// A worker keeps to its period through an outage too. One that retried at once would be heard before Muster had
-/// recovered, and would so hide a timeout that counts the outage.
+/// A worker keeps to its period through an outage too.
 pub const PERIOD: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,12 +42,14 @@ impl Sender {
         Self { caller, registration, method, side, uid: None, is_draining: false, stream: None }
     }
 
-    /// Runs for ever, and calls `on_answer` for each heartbeat that is answered.
-    pub async fn run(mut self, on_answer: impl Fn()) {
+    /// Runs for ever, and calls `on_answer` for each heartbeat that is answered. No turn begins before `held_until`.
+    pub async fn run(mut self, held_until: watch::Receiver<Instant>, on_answer: impl Fn()) {
         let mut ticks = interval(PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
+            let earliest = *held_until.borrow();
+            sleep_until(earliest).await;
             // One replica may be down or cut off while Muster as a whole is not, so a worker tries both.
             for _ in 0..2 {
                 if let Ok(Ok(())) = timeout(PERIOD / 2, self.take_turn(&on_answer)).await {

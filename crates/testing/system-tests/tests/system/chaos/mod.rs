@@ -132,6 +132,7 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         network: &network,
         change_log: &mut change_log,
         churn: &churn,
+        workers: &workers,
         random: random.fork(),
         recoveries: Vec::new(),
         history_lost: Vec::new(),
@@ -157,6 +158,7 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         let events: Vec<_> = webhook.sent_to("/").into_iter().map(|delivery| delivery.body).collect();
         deliveries::check(change_log, &events)
     };
+    let (mut calls, mut last_call) = (0, stopped);
     let unsettled = loop {
         assert!(workers_task.try_join_next().is_none(), "the workers have stopped");
         churn.collect_orphans().await;
@@ -167,7 +169,13 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         unsettled.extend(clients.iter().filter_map(|client| client.check(&change_log).err()));
         unsettled.extend(workers.settle(&lab, &change_log).await);
         unsettled.extend(check_deliveries(&change_log).err().into_iter().flatten());
-        if unsettled.is_empty() || stopped.elapsed() > PATIENCE {
+        // A route gets one notice at a time, so on a starved machine a backlog of them can outlast the usual patience.
+        let calls_now = webhook.sent_to("/").len();
+        if calls_now > calls {
+            (calls, last_call) = (calls_now, Instant::now());
+        }
+        let is_delivering = last_call.elapsed() < QUIET * 4 && stopped.elapsed() < PATIENCE * 3;
+        if unsettled.is_empty() || (stopped.elapsed() > PATIENCE && !is_delivering) {
             break unsettled;
         }
         sleep(Duration::from_millis(500)).await;

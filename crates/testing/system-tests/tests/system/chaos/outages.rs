@@ -6,7 +6,7 @@ use muster_api::Time;
 use muster_sandbox::{ControlPlane, Postgres};
 use tokio::{
     process::Command,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
@@ -16,6 +16,7 @@ use super::{
     network::{Link, Network},
     random::Random,
     scram,
+    workers::{HEARTBEAT_TIMEOUT, Workers},
 };
 use crate::harness::{Relay, binary, store_at, until, until_ok};
 
@@ -30,6 +31,7 @@ pub enum Outage {
     FullDiskRefusesCommits,
     FullDiskStopsPostgres,
     ApiServerRestart,
+    LateWorkers,
     Hang(Link),
 }
 
@@ -37,7 +39,7 @@ impl Outage {
     pub fn all() -> Vec<Self> {
         let hangs = [Link::Store, Link::Postgres, Link::ApiServer].map(Self::Hang);
         let full_disks = [Self::FullDiskRefusesCommits, Self::FullDiskStopsPostgres];
-        let others = [Self::PostgresCrash, Self::Failover, Self::Restore, Self::ApiServerRestart];
+        let others = [Self::PostgresCrash, Self::Failover, Self::Restore, Self::ApiServerRestart, Self::LateWorkers];
         others.into_iter().chain(full_disks).chain(hangs).collect()
     }
 }
@@ -48,6 +50,7 @@ pub struct Infrastructure<'a> {
     pub network: &'a Network,
     pub change_log: &'a mut ChangeLogCopy,
     pub churn: &'a Churn,
+    pub workers: &'a Workers,
     pub random: Random,
     /// How long after an outage every feed was confirmed again, while processes were still being harmed.
     pub recoveries: Vec<(Duration, Outage)>,
@@ -61,17 +64,19 @@ impl Infrastructure<'_> {
         let mut caused = Vec::new();
         for outage in self.random.shuffled_rounds(Outage::all(), end) {
             // The first round must fit into the shortest run.
-            let longest_rest = if caused.len() < Outage::all().len() { 5 } else { 10 };
-            self.random.wait(Duration::from_secs(2)..Duration::from_secs(longest_rest)).await;
+            let [shortest, longest] = if caused.len() < Outage::all().len() { [1, 4] } else { [2, 10] };
+            self.random.wait(Duration::from_secs(shortest)..Duration::from_secs(longest)).await;
             match outage {
                 Outage::PostgresCrash => self.crash().await,
                 Outage::Failover => self.fail_over().await,
                 Outage::Restore => self.restore().await,
                 Outage::FullDiskRefusesCommits => {
-                    full_disk::refuse_commits(self.postgres, &store_at(&self.network.operator.port)).await;
+                    let store = store_at(&self.network.operator.port);
+                    full_disk::refuse_commits(self.postgres, &store, &mut self.random).await;
                 }
                 Outage::FullDiskStopsPostgres => full_disk::stop_postgres(self.postgres, &mut self.random).await,
                 Outage::ApiServerRestart => self.restart_api_server().await,
+                Outage::LateWorkers => self.cut_off_until_workers_are_late().await,
                 Outage::Hang(link) => while !self.network.hang(link, &mut self.random).await {},
             }
             self.change_log.read(self.postgres).await;
@@ -97,6 +102,16 @@ impl Infrastructure<'_> {
         self.postgres.program.kill();
         self.random.wait_up_to(3).await;
         self.postgres.start().await.unwrap();
+    }
+
+    /// Postgres is away for most of a heartbeat timeout, and the workers stay away for half a timeout more. Only a Muster
+    /// that counts its own outage times them out. Workers that came back at once would be heard before it could.
+    async fn cut_off_until_workers_are_late(&mut self) {
+        self.network.point(Link::Postgres, &[]);
+        sleep(HEARTBEAT_TIMEOUT * 4 / 5).await;
+        self.workers.hold_until(Instant::now() + HEARTBEAT_TIMEOUT / 2);
+        self.network.point(Link::Postgres, &[self.postgres.address()]);
+        sleep(HEARTBEAT_TIMEOUT / 2).await;
     }
 
     /// To an asynchronous standby, which may have fallen behind.

@@ -15,8 +15,9 @@ use muster_invariants::Event;
 use muster_sandbox::manifests::api_of;
 use serde_json::json;
 use tokio::{
+    sync::watch,
     task::{AbortHandle, JoinSet},
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
@@ -49,6 +50,7 @@ pub struct Workers {
     pods: Api<DynamicObject>,
     caller: Caller,
     state: Arc<Mutex<State>>,
+    held_until: watch::Sender<Instant>,
 }
 
 fn pod_uid(worker: &Worker) -> &str {
@@ -57,7 +59,8 @@ fn pod_uid(worker: &Worker) -> &str {
 
 impl Workers {
     pub fn new(client: &kube::Client, caller: Caller) -> Self {
-        Self { pods: api_of(client, &json!({"apiVersion": "v1", "kind": "Pod"})), caller, state: Arc::default() }
+        let pods = api_of(client, &json!({"apiVersion": "v1", "kind": "Pod"}));
+        Self { pods, caller, state: Arc::default(), held_until: watch::Sender::new(Instant::now()) }
     }
 
     /// Keeps a worker going in each pod that runs, for ever.
@@ -93,7 +96,8 @@ impl Workers {
             ..Default::default()
         };
         let count = move || *state.lock().unwrap().answered.entry(method).or_default() += 1;
-        let task = tasks.spawn(Sender::new(self.caller.clone(), registration, method, side).run(count));
+        let sender = Sender::new(self.caller.clone(), registration, method, side);
+        let task = tasks.spawn(sender.run(self.held_until.subscribe(), count));
         self.state.lock().unwrap().sending.insert(pod.uid().unwrap(), task);
     }
 
@@ -115,6 +119,11 @@ impl Workers {
         self.state.lock().unwrap().silenced.contains(pod_uid)
     }
 
+    /// Keeps every worker from sending before a time. The checker is not told, so none may be timed out for it.
+    pub fn hold_until(&self, time: Instant) {
+        self.held_until.send_replace(time);
+    }
+
     /// Makes workers of the steady pool fall silent until `end`. Most of the pool always keeps sending.
     pub async fn silence_some(&self, mut random: Random, end: Instant) {
         loop {
@@ -127,7 +136,7 @@ impl Workers {
             if next > end {
                 return;
             }
-            tokio::time::sleep_until(next).await;
+            sleep_until(next).await;
         }
     }
 
