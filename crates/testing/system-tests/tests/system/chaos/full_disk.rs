@@ -22,7 +22,7 @@ pub async fn refuse_commits(postgres: &mut Postgres, store: &Store, random: &mut
     };
     until(has_struck, |has_struck| *has_struck).await;
     random.wait(Duration::from_secs(2)..Duration::from_secs(6)).await;
-    make_room(postgres).await;
+    make_room(postgres, panics_before).await;
 }
 
 /// The write-ahead log cannot grow, so Postgres stops with a PANIC.
@@ -36,20 +36,18 @@ pub async fn stop_postgres(postgres: &mut Postgres, random: &mut Random) {
     };
     until(has_struck, |has_struck| *has_struck).await;
     random.wait_up_to(3).await;
-    make_room(postgres).await;
+    make_room(postgres, panics_before).await;
 }
 
-/// Frees the ballast, and waits until Postgres can write. It is started again only if it has given up.
-async fn make_room(postgres: &mut Postgres) {
+/// Frees the ballast, and waits until Postgres can write. After a PANIC it is restarted, as an operator would do: its own
+/// recovery began on a full disk, and may have given up or hung.
+async fn make_room(postgres: &mut Postgres, panics_before: usize) {
     let room = disk(postgres).free().unwrap() >> 20;
     println!("the disk was full, and has {room} MiB of room again; Postgres has had {} PANICs", panics(postgres));
-    let write = async || {
-        if postgres.program.id().is_none() {
-            postgres.start().await.unwrap();
-        }
-        run(postgres, "CHECKPOINT").await
-    };
-    until_ok(write, |()| true).await;
+    if panics(postgres) > panics_before {
+        postgres.start().await.unwrap();
+    }
+    until_ok(async || run(postgres, "CHECKPOINT").await, |()| true).await;
 }
 
 fn disk(postgres: &Postgres) -> &SmallDisk {
