@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     checker::Checker,
-    object::{ObjectHistory, POOL_KINDS},
+    object::{ObjectHistory, POOL_KINDS, Version, time},
     record::{Body, Record},
 };
 
@@ -27,10 +27,19 @@ fn periods(workload: &ObjectHistory) -> Vec<Period<'_>> {
             Some(period) => {
                 (period.was_available, period.is_available) = (period.was_available || is_available, is_available)
             }
-            None => periods.push(Period { start: version.at, template, was_available: is_available, is_available }),
+            None => {
+                periods.push(Period { start: written_at(version), template, was_available: is_available, is_available })
+            }
         }
     }
     periods
+}
+
+/// When the template of this version was written. A real watch can deliver the version much later.
+fn written_at(version: &Version) -> Time {
+    let writers = version.json["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let of_template = writers.filter(|writer| writer.pointer("/fieldsV1/f:spec/f:template").is_some());
+    of_template.filter_map(|writer| time(writer, "/time")).max().unwrap_or(version.at)
 }
 
 fn is_available(workload: &Value) -> bool {

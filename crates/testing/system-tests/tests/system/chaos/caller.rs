@@ -4,6 +4,7 @@ use muster_api::v1::{
     build_tracker_client::BuildTrackerClient, machine_health_client::MachineHealthClient,
     worker_registry_client::WorkerRegistryClient, *,
 };
+use muster_invariants::{Event, Request as Asked};
 use muster_sandbox::Service;
 use tonic::{
     Status,
@@ -22,6 +23,20 @@ pub enum Request {
     UpdateMachineSet(Box<UpdateMachineSetRequest>),
 }
 
+impl Request {
+    /// What it asks for, as the checker takes it.
+    fn asked(&self) -> Option<Asked> {
+        Some(match self {
+            Self::CancelBuild(it) => Asked::CancelBuild(it.uid.clone()),
+            Self::StopWorker(it) => Asked::StopWorker(it.uid.clone()),
+            Self::DeleteMachine(it) => Asked::DeleteMachine { uid: it.uid.clone(), keep_host: it.keep_host },
+            Self::UpdateBuildDefinition(it) => Asked::UpdateDefinition(it.build_definition.as_ref()?.name.clone()),
+            Self::UpdateWorkerPool(it) => Asked::UpdatePool(it.worker_pool.as_ref()?.name.clone()),
+            Self::UpdateMachineSet(it) => Asked::UpdateSet(it.machine_set.as_ref()?.name.clone()),
+        })
+    }
+}
+
 #[derive(Clone)]
 pub struct Caller {
     /// In the order of `Service::ALL`, then by side.
@@ -38,6 +53,7 @@ impl Caller {
 
     /// Every cancel, stop, delete and update goes through here. One that fails may still have taken effect.
     pub async fn send(&self, side: usize, request: Request) -> Result<(), Status> {
+        self.journal.note(Event::Request(request.asked().unwrap()));
         match request {
             Request::CancelBuild(it) => self.tracker(side).cancel_build(it).await.map(drop),
             Request::StopWorker(it) => self.registry(side).stop_worker(it).await.map(drop),

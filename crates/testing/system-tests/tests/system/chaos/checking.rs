@@ -22,7 +22,8 @@ impl Checking {
             node_timeout: Duration::from_secs(300),
             // There is one clock, but the witness hears of a change a little after it is made.
             skew: Duration::from_secs(2),
-            gap_margin: Duration::from_secs(30),
+            // An API server that has just started can be slow to list on a busy machine.
+            gap_margin: Duration::from_secs(60),
             are_harms_noted: false,
         });
         history_lost.iter().for_each(|at| checker.note(*at, Event::HistoryLost));

@@ -124,6 +124,7 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         store: store_at(&network.operator.port),
         spare_side_0_from: start + if is_long { length / 3 } else { length * 2 },
         memory: Memory::default(),
+        journal: caller.journal.clone(),
         leaders_hit: 0,
     };
     let mut infrastructure = Infrastructure {
@@ -134,6 +135,7 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         churn: &churn,
         workers: &workers,
         random: random.fork(),
+        journal: caller.journal.clone(),
         recoveries: Vec::new(),
         history_lost: Vec::new(),
     };

@@ -13,6 +13,7 @@ use super::{
     change_log::{ChangeLogCopy, connect},
     churn::Churn,
     full_disk,
+    journal::Journal,
     network::{Link, Network},
     random::Random,
     scram,
@@ -52,6 +53,7 @@ pub struct Infrastructure<'a> {
     pub churn: &'a Churn,
     pub workers: &'a Workers,
     pub random: Random,
+    pub journal: Journal,
     /// How long after an outage every feed was confirmed again, while processes were still being harmed.
     pub recoveries: Vec<(Duration, Outage)>,
     /// When the API server was killed, and with it its watch history.
@@ -66,6 +68,7 @@ impl Infrastructure<'_> {
             // The first round must fit into the shortest run.
             let [shortest, longest] = if caused.len() < Outage::all().len() { [1, 4] } else { [2, 10] };
             self.random.wait(Duration::from_secs(shortest)..Duration::from_secs(longest)).await;
+            let began = Instant::now();
             match outage {
                 Outage::PostgresCrash => self.crash().await,
                 Outage::Failover => self.fail_over().await,
@@ -79,6 +82,7 @@ impl Infrastructure<'_> {
                 Outage::LateWorkers => self.cut_off_until_workers_are_late().await,
                 Outage::Hang(link) => while !self.network.hang(link, &mut self.random).await {},
             }
+            self.journal.note_fault(began);
             self.change_log.read(self.postgres).await;
             caused.push(outage);
             // The first round has no time for this. Later it shows that Muster gets over an outage with no help.

@@ -7,7 +7,7 @@ use muster_store_client::Store;
 use nix::sys::signal::Signal;
 use tokio::time::{Instant, timeout};
 
-use super::{memory::Memory, random::Random};
+use super::{journal::Journal, memory::Memory, random::Random};
 
 /// A signal, and the name of the service that gets it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +27,7 @@ pub struct Processes<'a> {
     /// From then on side 0 is only paused, so that it lives long enough to show a leak.
     pub spare_side_0_from: Instant,
     pub memory: Memory,
+    pub journal: Journal,
     /// How many of the faults hit a process that held its lease.
     pub leaders_hit: usize,
 }
@@ -44,7 +45,7 @@ impl Processes<'_> {
             self.leaders_hit += usize::from(leader == Some(side));
             self.inspect();
 
-            let program = self.program(side, service);
+            let (program, began) = (self.program(side, service), Instant::now());
             program.signal(signal);
             // Shorter or longer than a lease.
             random.wait_up_to(6).await;
@@ -53,6 +54,7 @@ impl Processes<'_> {
             } else {
                 program.signal(Signal::SIGCONT)
             }
+            self.journal.note_fault(began);
             caused.push(fault);
             random.wait_up_to(4).await;
         }
