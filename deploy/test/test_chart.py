@@ -3,7 +3,9 @@
 import base64
 import json
 import re
+import shutil
 import subprocess
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -45,9 +47,9 @@ def flags(values):
     return [flag for value in values for flag in ("--set", value)]
 
 
-def render(*values, options=()):
+def render(*values, options=(), chart=CHART):
     text = run(
-        "helm", "template", "muster", CHART, "--namespace=muster", "--kube-version=1.34.0", *flags(values), *options
+        "helm", "template", "muster", chart, "--namespace=muster", "--kube-version=1.34.0", *flags(values), *options
     )
     return [document for document in yaml.safe_load_all(text) if document]
 
@@ -102,6 +104,29 @@ class Chart(unittest.TestCase):
             self.assertIsNone(
                 re.search(r"\b(lookup|rand[A-Z]\w*|gen[A-Z]\w*|uuidv4|now)\b", template.read_text()), template
             )
+
+    def test_an_upgrade_that_reuses_a_releases_values_renders_what_the_defaults_do(self):
+        """With --reuse-values, Helm puts the old chart's values.yaml in the place of the new one."""
+        partly_set = [
+            "services.gateway.env.MUSTER_LOG=debug",
+            "services.findings.resources.limits.memory=1Gi",
+            "logs.capture=false",
+        ]
+        # Helm removes a key that is set to null only if the chart's values have it.
+        variants = [values for values in VARIANTS if "gateway=null" not in values]
+        released = list((ROOT / "deploy/test/released-values").glob("*.yaml"))
+        self.assertTrue(released)
+        for old_values in released:
+            with tempfile.TemporaryDirectory() as folder:
+                chart = shutil.copytree(CHART, Path(folder) / "muster")
+                shutil.copy(old_values, chart / "values.yaml")
+                for values in [*variants, partly_set]:
+                    with self.subTest(release=old_values.stem, values=values):
+                        self.assertEqual(render(*values, chart=chart), render(*values))
+
+    def test_a_limit_can_be_removed(self):
+        (container,) = pod_of(render("services.gateway.resources.limits=null"), "muster-gateway")["containers"]
+        self.assertEqual(list(container["resources"]), ["requests"])
 
     def test_by_default_nothing_may_be_written_but_the_generated_secrets(self):
         objects = render()

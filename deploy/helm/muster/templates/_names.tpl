@@ -23,6 +23,7 @@ gateway: {web: 7480, admin: 7416}
 {{- define "muster.gateway" -}}
 {{- $gateway := dict "enabled" true "tls" true "oidc" dict "ingress" dict -}}
 {{- range $key, $value := .Values.gateway }}{{ $_ := set $gateway $key $value }}{{ end -}}
+{{- $_ := set $gateway "oidc" (mergeOverwrite (dict "scopes" (list "email" "profile")) $gateway.oidc) -}}
 {{- $_ := set $gateway "tls" (and $gateway.tls (ne .Values.tls.mode "none")) -}}
 {{- if and $gateway.ingress.enabled (not $gateway.publicUrl) -}}
 {{- $_ := set $gateway "publicUrl" (printf "https://%s" $gateway.ingress.host) -}}
@@ -30,9 +31,19 @@ gateway: {web: 7480, admin: 7416}
 {{ toYaml $gateway }}
 {{- end -}}
 
-{{/* The values under `services.NAME`. Takes a list of the root and the service. */}}
+{{/*
+The values under `services.NAME`. Takes a list of the root and the service. An upgrade with --reuse-values from a chart
+that had no findings and no gateway brings no values for them, so their resources are repeated here from values.yaml.
+*/}}
 {{- define "muster.serviceValues" -}}
-{{ get (first .).Values.services (last .) | default (dict "resources" (dict "requests" (dict "cpu" "10m" "memory" "32Mi"))) | toYaml }}
+{{- $own := get (first .).Values.services (last .) | default dict -}}
+{{- /* With both keys the defaults are already in, and a limit that the user has removed must stay removed. */ -}}
+{{- $hasDefaults := and (hasKey $own "env") (hasKey $own "resources") -}}
+{{- if and (has (last .) (list "findings" "gateway")) (not $hasDefaults) -}}
+{{- $resources := dict "requests" (dict "cpu" "10m" "memory" "32Mi") "limits" (dict "memory" "512Mi") -}}
+{{- $own = mergeOverwrite (dict "resources" $resources) $own -}}
+{{- end -}}
+{{ toYaml $own }}
 {{- end -}}
 
 {{/* The templates below take a list of the root and a component. */}}
@@ -98,5 +109,6 @@ labels:
 {{/* The Secret whose key routes.yaml has the routes of notifications. Empty if there are none. */}}
 {{- define "muster.routesSecret" -}}
 {{- $notify := .Values.notify | default dict -}}
-{{- if or $notify.webhookUrl $notify.routes }}{{ include "muster.name" . }}-routes{{ else }}{{ $notify.existingSecret }}{{ end -}}
+{{- /* A missing value would be included as the text "<no value>". */ -}}
+{{- if or $notify.webhookUrl $notify.routes }}{{ include "muster.name" . }}-routes{{ else }}{{ $notify.existingSecret | default "" }}{{ end -}}
 {{- end -}}
