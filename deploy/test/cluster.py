@@ -2,9 +2,11 @@
 
 import base64
 import json
+import re
 import subprocess
-import threading
+import sys
 import time
+import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -57,23 +59,46 @@ def helm(verb, name, *words):
     run("helm", verb, name, *words, f"--namespace={name}", "--wait", "--timeout=5m")
 
 
-def add_storage():
-    """Adds what a real cluster would bring: a default class of storage, with a volume to give."""
+def shell_blocks(page, heading):
+    """The blocks of shell commands in one section of a page, and in its subsections."""
+    level = heading.split()[0]
+    section = (ROOT / page).read_text().split(f"\n{heading}\n")[1].split(f"\n{level} ")[0]
+    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+
+
+def add_storage(volumes=1):
+    """Adds what a real cluster would bring: a default class of storage, with volumes to give."""
     storage = {"provisioner": "kubernetes.io/no-provisioner"}
     create("default", "storage.k8s.io/v1", "StorageClass", "local", **storage)
     kubectl("annotate storageclass local storageclass.kubernetes.io/is-default-class=true")
-    (disk := Path("disk").resolve()).mkdir()
     here = {
         "required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}]}
     }
     volume = {"storageClassName": "local", "capacity": {"storage": "8Gi"}, "accessModes": ["ReadWriteOnce"]}
-    create(
-        "default",
-        "v1",
-        "PersistentVolume",
-        "disk",
-        spec={**volume, "local": {"path": str(disk)}, "nodeAffinity": here},
+    for number in range(volumes):
+        (disk := Path(f"disk-{number}").resolve()).mkdir()
+        spec = {**volume, "local": {"path": str(disk)}, "nodeAffinity": here}
+        create("default", "v1", "PersistentVolume", disk.name, spec=spec)
+
+
+def restricted_namespace(name):
+    kubectl(f"create namespace {name}")
+    kubectl(f"label namespace {name} pod-security.kubernetes.io/enforce=restricted")
+
+
+def own_pods(name):
+    pods = get(f"--namespace={name} pods --selector=app.kubernetes.io/name=muster")["items"]
+    return [found for found in pods if found["status"]["phase"] != "Succeeded"]
+
+
+def restarts(name):
+    statuses = (
+        status
+        for found in own_pods(name)
+        for key in ("initContainerStatuses", "containerStatuses")
+        for status in found["status"].get(key, [])
     )
+    return sum(status["restartCount"] for status in statuses)
 
 
 def muster(words):
@@ -84,6 +109,13 @@ def muster(words):
 # containerd can miss an OOM kill that comes just after a container's start or just before its exit, and then reports
 # a plain exit with 137. So the shell pauses on both sides of it.
 RUN_OUT_OF_MEMORY = "sleep 1; dd if=/dev/zero of=/dev/null bs=200M; sleep 2; exit 137"
+
+# A script that runs until `finish` is called for its Job.
+RUN_UNTIL_TOLD = "until [ -e /dev/shm/done ]; do sleep 1; done"
+
+
+def finish(namespace, job_name):
+    kubectl(f"exec --namespace={namespace} job/{job_name} -- sh -c", ": >/dev/shm/done")
 
 
 def pod(script, image=IMAGE, **spec):
@@ -153,34 +185,12 @@ class Release:
         return kubectl(psql, stdin=statements).strip()
 
 
-class Watcher(threading.Thread):
-    """A client that watches the builds of a namespace, and resumes whenever its stream ends."""
+class NodeTest(unittest.TestCase):
+    """Tests on the node. A failure shows the cluster's pods and Events, and the end of Muster's logs."""
 
-    def __init__(self, release, namespace):
-        super().__init__(daemon=True)
-        self.release, self.namespace = release, namespace
-        self.versions, self.endings, self.resume_token = [], [], ""
-        self.process, self.stopping = None, False
-
-    def run(self):
-        while not self.stopping:
-            request = {"namespace": self.namespace, "resume_token": self.resume_token, "changes_only": True}
-            command = self.release.command(
-                "BuildTracker", self.release.viewer, request, "muster.v1.BuildTracker/WatchBuilds"
-            )
-            with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as self.process:
-                text = ""
-                for line in self.process.stdout:
-                    text += line
-                    if line == "}\n":
-                        response, text = json.loads(text), ""
-                        self.versions += response.get("builds", [])
-                        self.resume_token = response["resumeToken"]
-                self.endings.append(self.process.stderr.read())
-            time.sleep(0.2)
-
-    def stop(self):
-        self.stopping = True
-        while self.is_alive():
-            self.process.terminate()
-            self.join(1)
+    def run(self, result=None):
+        result = super().run(result)
+        if not result.wasSuccessful():
+            report = "kubectl get pods,events -A | tail -70; tail -qn 8 pod-logs/{muster,small}*/*/*.log | cut -c -400"
+            subprocess.run(["bash", "-c", report], stdout=sys.stderr, check=False)
+        return result

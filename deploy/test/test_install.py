@@ -1,26 +1,23 @@
 """The chart on a real node. The tests run in order, and each goes on from where the last one stopped."""
 
 import base64
-import itertools
 import json
-import re
 import subprocess
 import sys
-import time
-import unittest
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
 import causes
 import rollouts
+from churn import Churn
 from cluster import (
     CHART,
     PORTS,
     ROOT,
     RUN_OUT_OF_MEMORY,
+    NodeTest,
     Release,
-    Watcher,
     add_storage,
     create,
     get,
@@ -28,16 +25,15 @@ from cluster import (
     job,
     kubectl,
     muster,
+    own_pods,
     pod,
+    restarts,
+    restricted_namespace,
     run,
+    shell_blocks,
     token,
     until,
 )
-
-
-def restricted_namespace(name):
-    kubectl(f"create namespace {name}")
-    kubectl(f"label namespace {name} pod-security.kubernetes.io/enforce=restricted")
 
 
 def account(name, *roles):
@@ -47,28 +43,13 @@ def account(name, *roles):
     return token("ci", name)
 
 
-def own_pods(name):
-    pods = get(f"--namespace={name} pods --selector=app.kubernetes.io/name=muster")["items"]
-    return [found for found in pods if found["status"]["phase"] != "Succeeded"]
-
-
-def restarts(name):
-    statuses = (
-        status
-        for found in own_pods(name)
-        for key in ("initContainerStatuses", "containerStatuses")
-        for status in found["status"].get(key, [])
-    )
-    return sum(status["restartCount"] for status in statuses)
-
-
 def run_notes(name):
     notes = run("helm", "get", "notes", name, f"--namespace={name}")
     commands = "\n".join(line for line in notes.splitlines() if line.startswith("  "))
     return json.loads(run("bash", "-ec", f"trap 'kill $!' EXIT\n{commands}"))
 
 
-class Install(unittest.TestCase):
+class Install(NodeTest):
     muster = None
 
     @classmethod
@@ -76,13 +57,6 @@ class Install(unittest.TestCase):
         add_storage()
         restricted_namespace("muster")
         kubectl("create namespace ci")
-
-    def run(self, result=None):
-        result = super().run(result)
-        if not result.wasSuccessful():
-            report = "kubectl get pods,events -A | tail -70; tail -qn 8 pod-logs/{muster,small}*/*/*.log | cut -c -400"
-            subprocess.run(["bash", "-c", report], stdout=sys.stderr, check=False)
-        return result
 
     def test_01_default_install_on_an_empty_database_works(self):
         helm("install", "muster", CHART)
@@ -316,12 +290,7 @@ class Install(unittest.TestCase):
         kubectl("delete jobs --all --namespace=again --wait=false")
 
     def test_05_rolling_upgrade_and_rollback_get_no_record_wrong_and_a_watcher_misses_nothing(self):
-        kubectl("create namespace churn")
-        watcher = Watcher(self.muster, "churn")
-        watcher.start()
-        until(lambda: watcher.resume_token)
-        create("churn", "batch/v1", "Job", "long", spec=job("until [ -e /dev/shm/done ]; do sleep 1; done"))
-        self.muster.build("churn", "name = long AND phase = RUNNING")
+        churn = Churn(self.muster, "churn")
 
         def roll(*command, image):
             helm(*command)
@@ -343,63 +312,14 @@ class Install(unittest.TestCase):
             )
             roll("rollback", "muster", image=first)
 
-        with ThreadPoolExecutor() as pool:
-            rolling = pool.submit(there_and_back)
-            for number in itertools.takewhile(lambda _: not rolling.done(), itertools.count()):
-                create("churn", "batch/v1", "Job", f"short-{number}", spec=job(f"sleep 1; exit {number % 2}"))
-                time.sleep(4)
-            rolling.result()
-        kubectl("exec --namespace=churn job/long -- sh -c", ": >/dev/shm/done")
-
-        def ended():
-            builds = self.muster.call(
-                "BuildTracker/ListBuilds",
-                namespace="churn",
-                page_size=1000,
-                filter="end_time:* AND details_pending = false",
-            )["builds"]
-            jobs = {found["metadata"]["name"]: found["status"] for found in get("--namespace=churn jobs")["items"]}
-            return (
-                (builds, jobs)
-                if len(builds) == len(jobs)
-                and all("succeeded" in status or "failed" in status for status in jobs.values())
-                else None
-            )
-
-        builds, jobs = until(ended)
-        until(lambda: {build["etag"] for build in builds} <= {version["etag"] for version in watcher.versions})
-        watcher.stop()
-        self.assertEqual(
-            len(self.muster.call("BuildTracker/ListBuilds", namespace="churn", page_size=1000)["builds"]), len(jobs)
-        )
-        for build in builds:
-            status = jobs[build["name"]]
-            self.assertEqual(
-                (build["phase"], build["startTime"]),
-                ("SUCCEEDED" if status.get("succeeded") else "FAILED", status["startTime"]),
-            )
-            self.assertEqual(
-                build["endTime"], status.get("completionTime", status["conditions"][-1]["lastTransitionTime"])
-            )
-            explanation = self.muster.call("BuildTracker/ExplainBuild", uid=build["uid"])["explanation"]
-            watched = [
-                (version["phase"], version["reason"]) for version in watcher.versions if version["uid"] == build["uid"]
-            ]
-            history = [(step["phase"], step["reason"]) for step in explanation["transitions"]]
-            self.assertEqual(
-                ([state for state, _ in itertools.groupby(watched)], explanation.get("coverageGaps")), (history, None)
-            )
-        self.assertEqual(
-            len({(version["uid"], version["etag"]) for version in watcher.versions}), len(watcher.versions)
-        )
-        self.assertGreaterEqual(sum("SHUTTING_DOWN" in ending for ending in watcher.endings), 2, watcher.endings)
+        churn.during(there_and_back)
+        churn.assert_nothing_was_missed(self)
+        endings = churn.watcher.endings
+        self.assertGreaterEqual(sum("SHUTTING_DOWN" in ending for ending in endings), 2, endings)
         self.assertEqual(restarts("muster"), 0)
 
     def test_06_backup_and_restore_work_as_the_manual_says(self):
-        page = (ROOT / "docs/install.md").read_text()
-        backup, restore, resume = re.findall(
-            r"```sh\n(.*?)```", page[page.index("## Backup") : page.index("## Uninstalling")], re.DOTALL
-        )
+        backup, restore, resume = shell_blocks("docs/install.md", "## Backup and restore")
         editor, template = token("ci", "editor"), {"spec": job("sleep 1")}
 
         def define(name):
