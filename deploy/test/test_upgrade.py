@@ -1,6 +1,7 @@
 """Upgrading the last release to this tree on a real node, and going back. The tests run in order."""
 
 import os
+import re
 from pathlib import Path
 
 from churn import Churn
@@ -63,6 +64,10 @@ def losses(then, now, path):
             yield from losses(*({item["type"]: item for item in items} for items in (then, now)), path)
         else:
             yield from losses(dict(enumerate(then)), dict(enumerate(now)), path)
+    elif path.endswith(".message") and (cause := re.search(r"The container main exited with code \d+", then)):
+        # The changelog says that the message of a failed build is worded anew. It must keep the cause.
+        if cause[0] not in (now or ""):
+            yield f"{path} has lost its cause, and is {now!r}"
     elif then != now:
         yield f"{path} was {then!r}, and is {now!r}"
 
@@ -103,7 +108,8 @@ class Upgrade(NodeTest):
         churn = Churn(release, f"{namespace}-churn")
         churn.during(lambda: upgrade(release.name, *flags))
         churn.assert_nothing_was_missed(self)
-        self.assertTrue(any("SHUTTING_DOWN" in ending for ending in churn.watcher.endings), churn.watcher.endings)
+        # The client really had to resume. Which restart cut it off first, of Postgres or of a service, is a race.
+        self.assertIn("Code: Unavailable", "".join(churn.watcher.endings))
         self.assert_kept(records, workload.records())
         self.assertEqual(history - workload.history(), set())
 
