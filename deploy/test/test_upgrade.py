@@ -28,7 +28,7 @@ REFUSAL = "needs a Muster that knows schema version 2"
 BACKUP, _, RESUME = shell_blocks("docs/install.md", "## Backup and restore")
 (GO_BACK,) = shell_blocks("CHANGELOG.md", "### Going back to 0.1.0")
 # These say when and where a record was last read or written, and not what it is.
-BOOKKEEPING = {"etag", "updateTime", "observeTime", "freshness"}
+BOOKKEEPING = {"etag", "incarnation", "updateTime", "observeTime", "freshness"}
 
 
 def managing(namespace):
