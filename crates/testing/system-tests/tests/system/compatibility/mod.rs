@@ -1,29 +1,49 @@
 //! What a release stored must open, whole, in every later one.
 //!
-//! Each folder in `released/` has a dump of a database and what the API said of it then.
+//! Each folder in `released/` has a dump of a database and what the API said of it then. This file checks the records.
+//! `observations` and `resuming` check what the watcher stored, and `recording` makes such a folder.
+
+mod observations;
+mod quiet_cluster;
+mod recording;
+mod resuming;
 
 use std::{fs, path::Path};
 
 use muster_api::{
     store::{AcquireLeaseRequest, Write},
-    v1::*,
+    v1::{findings_client::FindingsClient, *},
 };
 use muster_cli::json::to_value;
 use muster_model::{PROBLEM_FIELD, kinds::Builds, to_write};
-use muster_sandbox::{Service, demo, manifests, metal};
+use muster_sandbox::{Sandbox, Service, manifests};
 use prost::Message;
 use serde_json::{Value, json};
 use sqlx::AssertSqlSafe;
 
-use crate::harness::{FOREVER, Lab, until, until_ok};
+use crate::harness::{Lab, until, until_ok};
 
 const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../released");
-const DOMAINS: [Service; 3] = [Service::WorkerRegistry, Service::BuildTracker, Service::MachineHealth];
+const DOMAINS: [Service; 4] =
+    [Service::WorkerRegistry, Service::BuildTracker, Service::MachineHealth, Service::Findings];
 
 impl Lab {
+    /// Muster not yet started, on the database of a release.
+    async fn with_database_of(release: &Path) -> Self {
+        let mut lab = Self::prepare().await;
+        lab.set(Service::StateStore, "MUSTER_RETENTION", "3650d,container_log=3650d");
+        let dump = fs::read_to_string(release.join("database.sql")).unwrap();
+        let dump = AssertSqlSafe(format!("CREATE ROLE muster_reader;\n{dump}"));
+        sqlx::raw_sql(dump).execute(&mut lab.backend.sql().await).await.unwrap();
+        lab
+    }
+
+    fn findings_client(&self) -> FindingsClient<tonic::transport::Channel> {
+        FindingsClient::new(self.channel(Service::Findings))
+    }
+
     /// Serves what is stored and changes none of it, since the leases are taken.
     async fn serve_frozen(&mut self) {
-        self.backend.replica.program.command.env("MUSTER_RETENTION", "3650d");
         self.backend.restart().await;
         for service in DOMAINS {
             let (lease, duration) =
@@ -43,13 +63,23 @@ impl Lab {
         }
     }
 
-    /// Every record as the API gives it, and every row of each SQL view.
+    /// Frees every lease, whoever holds it.
+    async fn free_leases(&self) {
+        sqlx::query("DELETE FROM store.leases").execute(&mut self.backend.sql().await).await.unwrap();
+    }
+
+    /// The bodies of the stored entries of a kind.
+    async fn stored_bodies(&self, kind: &str) -> Vec<Vec<u8>> {
+        let select = sqlx::query_scalar("SELECT body FROM store.entries WHERE kind = $1").bind(kind);
+        select.fetch_all(&mut self.backend.sql().await).await.unwrap()
+    }
+
+    /// Every record and captured log as the API gives it, and every row of each SQL view.
     async fn everything(&self) -> Value {
         let mut all = json!({});
         macro_rules! list {
             ($($client:ident.$method:ident($request:ident).$field:ident as $name:literal;)*) => {$(
                 let records = self.$client().$method($request::default()).await.unwrap().into_inner().$field;
-                assert!(!records.is_empty(), "there is no {}", $name);
                 all[$name] = records.iter().map(|record| to_value($name, record).unwrap()).collect();
                 // An etag names the database that it came from.
                 all[$name].as_array_mut().unwrap().iter_mut().for_each(|record| drop(record.as_object_mut().unwrap().remove("etag")));
@@ -59,6 +89,8 @@ impl Lab {
             tracker.list_builds(ListBuildsRequest).builds as "Build";
             tracker.list_build_definitions(ListBuildDefinitionsRequest).build_definitions as "BuildDefinition";
             tracker.summarize_builds(SummarizeBuildsRequest).coverage_gaps as "CoverageGap";
+            tracker.list_schedules(ListSchedulesRequest).schedules as "Schedule";
+            registry.list_rollouts(ListRolloutsRequest).rollouts as "Rollout";
             registry.list_workers(ListWorkersRequest).workers as "Worker";
             registry.list_worker_pools(ListWorkerPoolsRequest).worker_pools as "WorkerPool";
             health.list_machines(ListMachinesRequest).machines as "Machine";
@@ -66,17 +98,23 @@ impl Lab {
             health.list_machine_sets(ListMachineSetsRequest).machine_sets as "MachineSet";
             health.list_machine_health_policies(ListMachineHealthPoliciesRequest).machine_health_policies as "MachineHealthPolicy";
             health.list_fleet_statuses(ListFleetStatusesRequest).fleet_statuses as "FleetStatus";
+            findings_client.list_findings(ListFindingsRequest).findings as "Finding";
+            findings_client.list_notifications(ListNotificationsRequest).notifications as "Notification";
         }
+        all["ContainerLog"] = self.logs_of_failed_builds().await;
         for (view, order) in [
             ("builds", "uid"),
             ("workers", "uid"),
             ("machines", "uid"),
             ("transitions", "revision, uid"),
             ("coverage_gaps", "start_time"),
+            ("problems", "uid"),
+            ("findings", "uid"),
+            ("notifications", "uid"),
         ] {
             let mut sql = self.backend.sql().await;
             sqlx::query("SET timezone = 'UTC'").execute(&mut sql).await.unwrap();
-            let rows = AssertSqlSafe(format!("SELECT json_agg(v ORDER BY {order}) FROM {view} v"));
+            let rows = AssertSqlSafe(format!("SELECT coalesce(json_agg(v ORDER BY {order}), '[]') FROM {view} v"));
             all[view] = sqlx::query_scalar(rows).fetch_one(&mut sql).await.unwrap();
         }
         all["FleetStatus"]
@@ -85,6 +123,18 @@ impl Lab {
             .iter_mut()
             .for_each(|fleet| drop(fleet.as_object_mut().unwrap().remove("freshness")));
         all
+    }
+
+    /// The captured logs of the failed builds that have one.
+    async fn logs_of_failed_builds(&self) -> Value {
+        let mut logs = Vec::new();
+        for build in self.builds("phase = FAILED").await.unwrap().builds {
+            match self.tracker().get_build_log(GetBuildLogRequest { uid: build.uid, ..Default::default() }).await {
+                Ok(log) => logs.push(to_value("ContainerLog", log.get_ref()).unwrap()),
+                Err(status) => assert_eq!(status.code(), tonic::Code::NotFound, "{status:?}"),
+            }
+        }
+        logs.into()
     }
 }
 
@@ -108,22 +158,35 @@ fn assert_kept(then: &Value, now: &Value, path: &str) {
 #[tokio::test]
 async fn what_each_release_stored_opens_whole() {
     if let Ok(version) = std::env::var("MUSTER_RECORD_RELEASE") {
-        record(&Path::new(RELEASED).join(version)).await;
+        recording::record(&Path::new(RELEASED).join(version)).await;
     }
     let folders: Vec<_> =
         fs::read_dir(RELEASED).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     assert!(!folders.is_empty());
     for folder in folders {
-        let mut lab = Lab::prepare().await;
-        let dump = format!("CREATE ROLE muster_reader;\n{}", fs::read_to_string(folder.join("database.sql")).unwrap());
-        sqlx::raw_sql(AssertSqlSafe(dump)).execute(&mut lab.backend.sql().await).await.unwrap();
-        lab.serve_frozen().await;
-        let then = serde_json::from_slice(&fs::read(folder.join("records.json")).unwrap()).unwrap();
-        assert_kept(&then, &lab.everything().await, &folder.to_string_lossy());
-        assert_indexes_agree_with_a_walk(&lab).await;
-        // Its history is on the timeline too.
-        lab.muster("timeline -A --since 3650d").await.says(0, &["FAILED", "SUCCEEDED", "READY"]);
+        assert_opens_whole(&folder).await;
     }
+}
+
+/// Otherwise a fault in the recording would show only on the day of a release.
+#[tokio::test]
+async fn this_version_can_be_recorded_as_a_release() {
+    let sandbox = Sandbox::new().unwrap();
+    let folder = sandbox.files().join("release");
+    recording::record(&folder).await;
+    assert_opens_whole(&folder).await;
+}
+
+async fn assert_opens_whole(release: &Path) {
+    let mut lab = Lab::with_database_of(release).await;
+    observations::assert_all_decode_whole(&lab).await;
+    lab.serve_frozen().await;
+    let then = serde_json::from_slice(&fs::read(release.join("records.json")).unwrap()).unwrap();
+    assert_kept(&then, &lab.everything().await, &release.to_string_lossy());
+    assert_indexes_agree_with_a_walk(&lab).await;
+    // Its history is on the timeline too.
+    lab.muster("timeline -A --since 3650d").await.says(0, &["FAILED", "SUCCEEDED", "READY"]);
+    resuming::assert_goes_on_from_the_checkpoints(&mut lab, &then).await;
 }
 
 /// An upgrade has to fill the index of labels and fields. A doubly negated filter means the same, and uses no index.
@@ -171,62 +234,4 @@ async fn a_problem_from_before_an_upgrade_is_listed_after_it() {
         |problems| problems.iter().any(|problem| problem["name"] == "default/held-up"),
     )
     .await;
-}
-
-/// Fills a database with every kind of record, and saves it.
-async fn record(folder: &Path) {
-    let mut lab = Lab::prepare().await;
-    lab.simulators.spawn(metal::run(lab.cluster.client.clone()));
-    demo::add_machines(&lab.cluster.client).await.unwrap();
-    demo::populate(&lab.cluster.client).await.unwrap();
-    Service::ALL.into_iter().for_each(|service| lab.set(service, "MUSTER_MANAGE_NAMESPACES", "default"));
-    lab.start_all().await;
-
-    let (namespace, name) = (|| "default".to_owned(), || "kept".to_owned());
-    let job_template = muster_testkit::to_struct(&manifests::job("kept", FOREVER));
-    let build_definition =
-        Some(BuildDefinition { namespace: namespace(), name: name(), job_template, ..Default::default() });
-    lab.tracker()
-        .create_build_definition(CreateBuildDefinitionRequest { build_definition, ..Default::default() })
-        .await
-        .unwrap();
-    let machine_health_policy =
-        Some(MachineHealthPolicy { namespace: namespace(), name: name(), ..Default::default() });
-    let request = CreateMachineHealthPolicyRequest { machine_health_policy, ..Default::default() };
-    lab.health().create_machine_health_policy(request).await.unwrap();
-    lab.health().create_machine_set(demo::machine_set("metal", 1)).await.unwrap();
-    until(
-        async || lab.machines("managed = true AND health = HEALTHY").await.unwrap().machines.len(),
-        |count| *count == 1,
-    )
-    .await;
-    lab.build_where("failure_reason = OOMKilled AND details_pending = false").await;
-    let build = lab.build_where("managed = true AND phase = RUNNING").await;
-    let gap = CoverageGap {
-        kind: "Job".into(),
-        start_time: build.create_time,
-        end_time: build.update_time,
-        reason: "Expired".into(),
-        ..Default::default()
-    };
-    lab.backend.write([Write::put(muster_model::feed::gap_entry(&gap))]).await;
-    Service::ALL[1..].iter().for_each(|service| lab.kill(*service));
-
-    let mut pg_dump = lab.backend.postgres.tool("pg_dump");
-    pg_dump.command.args([
-        "--inserts",
-        "--no-owner",
-        "--exclude-table-data=store.leases",
-        "--file=dump.sql",
-        &lab.backend.postgres.url(),
-    ]);
-    pg_dump.run().await.unwrap();
-    let dump = fs::read_to_string(lab.backend.postgres.data().with_file_name("dump.sql")).unwrap();
-    // Those are for psql alone, or for one version of Postgres.
-    let lines = dump.lines().filter(|line| !line.starts_with('\\') && !line.starts_with("SET transaction_timeout"));
-    sqlx::query("DELETE FROM store.leases").execute(&mut lab.backend.sql().await).await.unwrap();
-    lab.serve_frozen().await;
-    fs::create_dir_all(folder).unwrap();
-    fs::write(folder.join("database.sql"), lines.map(|line| format!("{line}\n")).collect::<String>()).unwrap();
-    fs::write(folder.join("records.json"), format!("{:#}\n", lab.everything().await)).unwrap();
 }
