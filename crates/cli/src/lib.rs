@@ -31,6 +31,7 @@ mod wait;
 
 use std::{ffi::OsString, io, process::ExitCode};
 
+pub use check::Report as CheckReport;
 use terminal::{Terminal, Tone};
 
 /// The verbs that read or change records.

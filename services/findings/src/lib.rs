@@ -39,7 +39,11 @@ use crate::{
     routes::Routes,
     rules::{alarm::Notice, choice::MUSTER, outbox::Call},
 };
-pub use crate::{deliver::Transport, monitor::Monitor, routes::Settings as RouteSettings};
+pub use crate::{
+    deliver::Transport,
+    monitor::Monitor,
+    routes::{Settings as RouteSettings, route_urls},
+};
 
 /// The service's name, which is also that of its lease.
 pub const NAME: &str = ApiService::Findings.name();

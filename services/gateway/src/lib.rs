@@ -29,7 +29,7 @@ use tower::ServiceExt;
 use self::{
     app::{App, Entrance},
     guard::Guard,
-    sign_in::{Cookies, OneTimeCode, Provider},
+    sign_in::{OneTimeCode, Provider},
     transport::Direct,
 };
 pub use self::{
@@ -37,6 +37,7 @@ pub use self::{
     merge::{ALL_CLUSTERS, least_fresh},
     params::parse_moment,
     settings::Settings,
+    sign_in::{Cookies, can_hold},
     transport::Transport,
 };
 

@@ -4,12 +4,12 @@
 //! the time, so a page costs the same however long history is.
 
 use muster_api::{
-    Time,
     error::Fault,
     limits::PAGE_BYTES,
     store::{ListMomentsRequest, ListMomentsResponse},
     v1::{Event, ListTimelineRequest, TimelineEntry, timeline_entry::Weight},
 };
+use muster_store_rules::TimelinePosition;
 use prost::Message;
 use sqlx::{PgConnection, Row, postgres::PgRow};
 
@@ -18,40 +18,12 @@ use crate::{database::Result, filter_sql::Sql, read, rows};
 /// The time of a row of `store.history`, as its indexes spell it.
 const TRANSITION_TIME: &str = "coalesce(event_time, record_time)";
 
-/// An entry's place in the order of all entries.
-#[derive(Debug, PartialEq)]
-struct Position {
-    time: Time,
-    revision: i64,
-    id: String,
-    /// Zero for a transition. The Events of one write are numbered from 1.
-    ordinal: i16,
-}
-
-impl Position {
-    /// Text that sorts as the positions do. Flipping the sign bit puts the times before 1970 first.
-    fn encode(&self) -> String {
-        let Self { time, revision, id, ordinal } = self;
-        format!("{:016x}_{revision:016x}_{id}_{ordinal:04x}", time.micros() ^ i64::MIN)
-    }
-
-    fn decode(text: &str) -> Option<Self> {
-        let [time, revision, id, ordinal] = text.split('_').collect::<Vec<_>>().try_into().ok()?;
-        Some(Self {
-            time: Time::from_micros(u64::from_str_radix(time, 16).ok()?.cast_signed() ^ i64::MIN),
-            revision: i64::from_str_radix(revision, 16).ok()?,
-            id: muster_text::without_nul(id).into_owned(),
-            ordinal: i16::from_str_radix(ordinal, 16).ok()?,
-        })
-    }
-}
-
 /// What one call asks for.
 struct Search<'a> {
     cluster: &'a str,
     kinds: &'a [String],
     wanted: &'a ListTimelineRequest,
-    before: Option<Position>,
+    before: Option<TimelinePosition>,
     limit: usize,
 }
 
@@ -61,7 +33,7 @@ pub(crate) async fn page(connection: &mut PgConnection, request: ListMomentsRequ
     let limit = muster_store_rules::valid::page_limit(wanted.page_size)?;
     let malformed = || Fault::InvalidToken.in_field("page_token", "is malformed; pass it exactly as it was returned");
     let token = Some(wanted.page_token.as_str()).filter(|token| !token.is_empty());
-    let before = token.map(|token| Position::decode(token).ok_or_else(malformed)).transpose()?;
+    let before = token.map(|token| TimelinePosition::decode(token).ok_or_else(malformed)).transpose()?;
     let search = Search { cluster: &request.cluster, kinds: &request.kinds, wanted: &wanted, before, limit };
 
     let mut entries = search.transitions(connection).await?;
@@ -153,7 +125,7 @@ impl Search<'_> {
                 sql.push(test).push_bind(rows::timestamp(bound));
             }
         }
-        if let Some(Position { time, revision, id, ordinal }) = &self.before {
+        if let Some(TimelinePosition { time, revision, id, ordinal }) = &self.before {
             sql.push(" AND (moment, revision, id, ordinal) < (").push_bind(rows::timestamp(*time)).push(", ");
             sql.push_bind(revision).push(", ").push_bind(id).push(", ").push_bind(ordinal).push(")");
         }
@@ -171,7 +143,7 @@ impl Search<'_> {
 
 /// The fields that transitions and Events share.
 fn entry(row: &PgRow) -> sqlx::Result<TimelineEntry> {
-    let position = Position {
+    let position = TimelinePosition {
         time: rows::time(row, "moment")?.unwrap_or_default(),
         revision: row.try_get("revision")?,
         id: row.try_get("id")?,
@@ -201,24 +173,4 @@ pub(crate) async fn namespaces(connection: &mut PgConnection, cluster: &str) -> 
                 WHERE cluster = $1 AND namespace <> '' AND namespace > found.name ORDER BY namespace LIMIT 1) next)
         SELECT name FROM found WHERE name <> '' LIMIT 1000"#;
     sqlx::query_scalar(select).bind(cluster).fetch_all(connection).await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn positions_sort_as_text_and_are_read_back() {
-        let position = |(micros, revision, id, ordinal): (i64, i64, &str, i16)| Position {
-            time: Time::from_micros(micros),
-            revision,
-            id: id.to_owned(),
-            ordinal,
-        };
-        let in_order = [(-5, 99, "b", 0), (3, 9, "b", 0), (3, 16, "a", 0), (3, 16, "b", 2), (3, 16, "b", 17)];
-        let texts = in_order.map(|parts| position(parts).encode());
-        assert!(texts.is_sorted());
-        assert_eq!(texts.map(|text| Position::decode(&text)), in_order.map(|parts| Some(position(parts))));
-        assert_eq!(Position::decode("1_2_3"), None);
-    }
 }

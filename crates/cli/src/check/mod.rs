@@ -60,7 +60,8 @@ fn parse_time(text: &str) -> Result<Time, &'static str> {
     text.parse().map_err(|_| "expected `now`, or a time such as 2026-01-31T13:00:00Z")
 }
 
-struct Report {
+/// All that `muster check` says about a dump.
+pub struct Report {
     findings: Findings,
     /// What the dump leaves unknown.
     unknown: Vec<String>,
@@ -70,11 +71,6 @@ struct Report {
 }
 
 fn examine(mut dump: Dump, as_of: Option<Time>) -> anyhow::Result<Report> {
-    if dump.objects.is_empty() {
-        dump.unreadable.iter().for_each(|problem| remark(Tone::Bad, problem));
-        dump.passed_over.sentences().iter().for_each(|sentence| remark(Tone::Faint, sentence));
-        bail!("found no object that Muster judges; give it the output of `{FULL_DUMP}`");
-    }
     let mut remarks = Vec::new();
     let taken = time::taken(std::mem::take(&mut dump.stamps), jiff::Timestamp::now().into());
     if let Some(ahead) = taken.disbelieved.filter(|_| as_of.is_none()) {
@@ -97,7 +93,24 @@ fn examine(mut dump: Dump, as_of: Option<Time>) -> anyhow::Result<Report> {
 }
 
 impl Report {
-    fn render(&self, terminal: Terminal) -> String {
+    /// Judges the content of one file, which may be an archive.
+    pub fn of_file(name: &str, content: &[u8], as_of: Option<Time>) -> anyhow::Result<Self> {
+        let mut dump = Dump::default();
+        files::add_content(&mut dump, name, content.len() as u64, content, true);
+        examine(dump, as_of)
+    }
+
+    /// The report for programs.
+    pub fn to_value(&self) -> anyhow::Result<serde_json::Value> {
+        let mut value = self.findings.to_value()?;
+        value["unknown"] = self.unknown.clone().into();
+        value["unreadable"] = self.unreadable.clone().into();
+        value["passedOver"] = self.passed_over.to_value();
+        Ok(value)
+    }
+
+    /// The report for people.
+    pub fn render(&self, terminal: Terminal) -> String {
         let mut text = self.findings.render(terminal);
         let passed_over = self.passed_over.sentences();
         for (lines, tone) in
@@ -113,15 +126,15 @@ impl Report {
 impl Check {
     /// Reads, judges and prints.
     pub fn run(&self) -> anyhow::Result<ExitCode> {
-        let report = examine(files::read(&self.paths)?, self.as_of)?;
+        let dump = files::read(&self.paths)?;
+        if dump.objects.is_empty() {
+            dump.unreadable.iter().for_each(|problem| remark(Tone::Bad, problem));
+            dump.passed_over.sentences().iter().for_each(|sentence| remark(Tone::Faint, sentence));
+            bail!("found no object that Muster judges; give it the output of `{FULL_DUMP}`");
+        }
+        let report = examine(dump, self.as_of)?;
         let text = match self.output {
-            Some(format) => {
-                let mut value = report.findings.to_value()?;
-                (value["unknown"], value["unreadable"]) =
-                    (report.unknown.clone().into(), report.unreadable.clone().into());
-                value["passedOver"] = report.passed_over.to_value();
-                format.write(&value)
-            }
+            Some(format) => format.write(&report.to_value()?),
             None => report.render(Terminal::stdout()),
         };
         print_findings(&text)?;

@@ -102,24 +102,6 @@ mod tests {
     }
 
     #[test]
-    fn any_log_gives_a_bounded_excerpt_with_no_controls_and_its_intact_secrets_masked() {
-        let failing =
-            "\x1b[31merror[E0308]\x1b[0m: mismatched types\n --> src/é.rs:4:5\r\npassword=hunter2\nFAILED a::b\n";
-        let long = format!("{}Traceback (most recent call last):\n  File \"a.py\"\nKeyError: 1\n", failing.repeat(40));
-        let scraps =
-            ["\x1b[", "\x1b]0;", "\x07", "\x08", "\u{9b}", "-----BEGIN PRIVATE KEY-----\n", "Bearer ", "://a:"];
-        for (seed, text) in muster_testkit::damaged(&[failing, failing, failing, &long], &scraps, 1500) {
-            let log = CleanLog::new(text.as_bytes());
-            assert!(log.excerpt().chars().count() <= EXCERPT_CHARS, "seed {seed}");
-            assert!(log.tail(seed as usize).len() <= seed as usize, "seed {seed}");
-            for shown in [log.excerpt(), log.short_excerpt(), log.tail(usize::MAX).to_owned()] {
-                assert!(!shown.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "seed {seed}: {shown:?}");
-                assert!(!shown.contains("\npassword=hunter2\n"), "seed {seed}: {shown:?}");
-            }
-        }
-    }
-
-    #[test]
     fn colour_hides_no_secret_in_a_message() {
         assert_eq!(mask_message("\x1b[1mpassword\x1b[0m=hunter2\r\n"), "password=[masked]\n");
         assert_eq!(mask_message("\x1b[1mfailed"), "\x1b[1mfailed");

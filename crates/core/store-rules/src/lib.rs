@@ -7,11 +7,13 @@ mod change_log;
 mod check;
 pub mod errors;
 mod plan;
+mod timeline_position;
 pub mod valid;
 
 pub use change_log::LoggedTransaction;
 pub use check::check_transactions;
 pub use plan::{CheckedTransaction, HistoryRow, LogRow, Plan, Spans, StoredState, TransactionResult, plan};
+pub use timeline_position::TimelinePosition;
 
 /// Why effects are paused after `muster store restored`.
 pub const OPERATOR_SAID_RESTORED: &str = "an operator ran `muster store restored`";

@@ -20,5 +20,7 @@ pub use gate::{Admission, AllowedCallers, FindNamespace, Gate};
 pub use identity::Pod;
 pub use limits::{Permit, Quota};
 pub use methods::RecordAddress;
+pub use request::take_token;
+pub use review::is_for_muster;
 pub use right::Right;
 pub use settings::{Auth, Settings};

@@ -17,7 +17,7 @@ const HEADER_BYTES: usize = 5;
 const SMALL_REQUEST_BYTES: u32 = 4 << 10;
 
 /// Removes the token from the headers, so that no handler can log it.
-pub(crate) fn take_token(headers: &mut HeaderMap, name: &str) -> Result<String, Status> {
+pub fn take_token(headers: &mut HeaderMap, name: &str) -> Result<String, Status> {
     let header = headers.remove(name).filter(|header| header.len() <= MAX_TOKEN_BYTES);
     let scheme_and_token = header.as_ref().and_then(|header| header.to_str().ok()?.trim().split_once(' '));
     let bearer = scheme_and_token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));

@@ -192,7 +192,7 @@ fn digest(token: &str) -> [u8; 32] {
 
 /// Whether a JWT names Muster as an audience. The signature is not checked here: the result only selects the audience
 /// for the TokenReview.
-fn is_for_muster(token: &str) -> bool {
+pub fn is_for_muster(token: &str) -> bool {
     let claims = token.split('.').nth(1).and_then(|claims| URL_SAFE_NO_PAD.decode(claims).ok());
     let claims: serde_json::Value = claims.and_then(|claims| serde_json::from_slice(&claims).ok()).unwrap_or_default();
     claims["aud"] == DOMAIN

@@ -40,6 +40,7 @@ pub use records::{Changes, Page, Reader, Records, advise};
 pub use request::{check_labels, check_name, check_request_id, lookup_of, request_id_or_new};
 pub use service::{Service, kinds_of};
 pub use settings::Settings;
+pub use token::Tokens;
 pub use verdicts::{Verdicts, WatchEvent};
 
 /// What a gRPC handler returns.

@@ -11,7 +11,7 @@ const CHECKSUM_BYTES: usize = 6;
 
 /// Makes and reads the tokens of one field of one request.
 #[derive(Clone)]
-pub(crate) struct Tokens {
+pub struct Tokens {
     field: &'static str,
     request: [u8; CHECKSUM_BYTES],
 }
@@ -23,11 +23,12 @@ fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
 
 impl Tokens {
     /// `request` is whatever must stay the same from one call to the next.
-    pub(crate) fn new(field: &'static str, request: &[&str]) -> Self {
+    pub fn new(field: &'static str, request: &[&str]) -> Self {
         Self { field, request: checksum([&[field], request].concat().join("\0").as_bytes()) }
     }
 
-    pub(crate) fn write(&self, content: &impl Message) -> String {
+    /// The token that holds `content`.
+    pub fn write(&self, content: &impl Message) -> String {
         self.write_both(content, &())
     }
 
@@ -38,7 +39,7 @@ impl Tokens {
     }
 
     /// `None` for the empty token.
-    pub(crate) fn read<T: Message + Default>(&self, token: &str) -> Result<Option<T>, Status> {
+    pub fn read<T: Message + Default>(&self, token: &str) -> Result<Option<T>, Status> {
         if token.is_empty() {
             return Ok(None);
         }
@@ -64,22 +65,6 @@ mod tests {
     use muster_api::store::Position;
 
     use super::*;
-
-    #[test]
-    fn any_position_comes_back_and_no_changed_token_is_read() {
-        use rand::{RngExt, SeedableRng, rngs::StdRng};
-        let tokens = Tokens::new("resume_token", &["build"]);
-        for seed in 0..5000 {
-            let mut random = StdRng::seed_from_u64(seed);
-            let position = Position { incarnation: random.random(), revision: random.random::<i64>() >> (seed % 64) };
-            let token = tokens.write(&position);
-            assert_eq!(tokens.read(&token).unwrap(), Some(position));
-            let (mut changed, at) = (token.clone(), random.random_range(..token.len()));
-            let other = if random.random() { random.random() } else { random.random_range('0'..='z') };
-            changed.replace_range(at..at + random.random_range(0..=1), other.encode_utf8(&mut [0; 4]));
-            assert!(changed == token || tokens.read::<Position>(&changed).is_err(), "seed {seed}");
-        }
-    }
 
     #[test]
     fn a_token_is_read_only_whole_and_by_its_own_request() {

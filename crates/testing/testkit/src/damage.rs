@@ -32,24 +32,33 @@ const SCRAPS: [&str; 24] = [
 
 /// For each seed below `count`, the seed and one of the `samples` with a few small parts replaced. A replacement is a
 /// usual scrap, one of the format's `own_scraps`, or another part of the sample.
-pub fn damaged<'a>(
-    samples: &'a [impl AsRef<str>],
+pub fn damaged_bytes<'a>(
+    samples: &'a [impl AsRef<[u8]>],
     own_scraps: &'a [&str],
     count: u64,
-) -> impl Iterator<Item = (u64, String)> + 'a {
+) -> impl Iterator<Item = (u64, Vec<u8>)> + 'a {
     (0..count).map(move |seed| {
         let random = &mut StdRng::seed_from_u64(seed);
-        let mut text = samples.choose(random).unwrap().as_ref().to_owned();
+        let mut bytes = samples.choose(random).unwrap().as_ref().to_vec();
         for _ in 0..random.random_range(1..4) {
-            let copied = text[some_range(&text, random)].to_owned();
-            let scraps = [&SCRAPS[..], own_scraps, &[&copied]].concat();
-            text.replace_range(some_range(&text, random), scraps.choose(random).unwrap());
+            let copied = bytes[some_range(&bytes, random)].to_vec();
+            let scraps: Vec<_> = SCRAPS.iter().chain(own_scraps).map(|it| it.as_bytes()).chain([&copied[..]]).collect();
+            bytes.splice(some_range(&bytes, random), scraps.choose(random).unwrap().iter().copied());
         }
-        (seed, text)
+        (seed, bytes)
     })
 }
 
-fn some_range(text: &str, random: &mut StdRng) -> std::ops::Range<usize> {
-    let start = text.floor_char_boundary(random.random_range(..=text.len()));
-    start..text.floor_char_boundary(start + random.random_range(..8_usize))
+/// [`damaged_bytes`], as text.
+pub fn damaged<'a>(
+    samples: &'a [impl AsRef<[u8]>],
+    own_scraps: &'a [&str],
+    count: u64,
+) -> impl Iterator<Item = (u64, String)> + 'a {
+    damaged_bytes(samples, own_scraps, count).map(|(seed, bytes)| (seed, String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+fn some_range(bytes: &[u8], random: &mut StdRng) -> std::ops::Range<usize> {
+    let start = random.random_range(..=bytes.len());
+    start..bytes.len().min(start + random.random_range(..8_usize))
 }

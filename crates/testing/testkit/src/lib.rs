@@ -9,7 +9,7 @@ mod damage;
 mod objects;
 mod world;
 
-pub use damage::damaged;
+pub use damage::{damaged, damaged_bytes};
 pub use objects::{
     Object, at, config_map, custom, deployment, event, job, node, pod, refusal, replica_set, stamp, stateful_set,
     to_struct,

@@ -7,11 +7,11 @@ use muster_text::{is_dns_name, parse_namespace};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::destination::{Destination, Format};
+use super::{
+    destination::{Destination, Format},
+    yaml_error,
+};
 use crate::rules::choice::{Choice, MUSTER};
-
-const SHAPE: &str = "expected `routes:` and a list. Each route has name and url, and may have format, secret, token, labels, \
-                     failing_lines (true or false), and the lists namespaces, kinds, classes and severities";
 
 type Text = Spanned<String>;
 
@@ -44,8 +44,7 @@ struct Written {
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<(Choice, Destination)>, String> {
-    let file: RoutesFile = serde_saphyr::from_str(text)
-        .map_err(|error| format!("line {}: {SHAPE}", error.location().map_or(1, |location| location.line().max(1))))?;
+    let file: RoutesFile = serde_saphyr::from_str(text).map_err(|error| yaml_error::describe(&error))?;
     let mut routes = Vec::<(Choice, Destination)>::new();
     for written in file.routes.unwrap_or_default() {
         if routes.iter().any(|(known, _)| known.name == written.name.value) {
@@ -146,26 +145,26 @@ mod tests {
     }
 
     #[test]
-    fn no_damage_to_a_file_causes_a_panic_or_puts_a_secret_in_an_error() {
-        let full = format!("{GOOD}  - {{name: b, url: 'http://me:hunter2@b', labels: 'a in (b)', token: hunter2}}\n");
-        let mut accepted = 0;
-        for (seed, text) in
-            muster_testkit::damaged(&[GOOD, &full], &["&a ", "*a", "\n---\n", "!!binary ", "<<: "], 3000)
-        {
-            match parse(&text) {
-                Ok(_) => accepted += 1,
-                Err(error) => assert!(error.starts_with("line ") && !error.contains("hunter"), "seed {seed}: {error}"),
-            }
-        }
-        assert!((30..2900).contains(&accepted), "{accepted}");
-    }
-
-    #[test]
     fn an_error_names_its_line_and_quotes_nothing() {
         for (line, words) in [
             ("    hunter2: x", "expected `routes:`"),
             ("    failing_lines: hunter2", "true or false"),
             ("    namespaces: hunter2", "the lists namespaces"),
+            ("\ttoken: hunter2", "indent with spaces"),
+            ("    token: 'hunter2", "a quote is not closed"),
+            ("    token: 'hunter2' x", "text follows a closing quote"),
+            ("    token: \"hunter2\\q\"", "use single quotes"),
+            ("    token: hunter2: x", "a colon is out of place"),
+            ("    token:hunter2", "no colon and space"),
+            ("    token: *hunter2", "takes for an alias"),
+            ("    token: @hunter2", "put the value in quotes"),
+            ("   token: hunter2", "the indentation is wrong"),
+            ("    classes: [hunter2", "close each ["),
+            ("    labels: {hunter2: a}", "write labels as team=web"),
+            ("    url: hunter2", "given twice"),
+            ("  - name: hunter2", "the route has no url"),
+            ("  - {name: a, url: }", "has no value"),
+            ("--- {routes: [hunter2]}", "a second document"),
             ("    format: hunter2", "format is not json"),
             ("    classes: [hunter2]", "classes takes"),
             ("    labels: hunter2 in", "labels is not"),

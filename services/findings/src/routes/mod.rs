@@ -2,6 +2,7 @@
 
 mod destination;
 mod file;
+mod yaml_error;
 
 use std::{
     fs::File,
@@ -50,6 +51,11 @@ impl Settings {
 
 fn given(setting: &Option<String>) -> Option<&str> {
     setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+/// The name and the URL of each route in the text of a routes file, or what is wrong with it. A URL may hold a secret.
+pub fn route_urls(text: &str) -> Result<Vec<(String, http::Uri)>, String> {
+    Ok(file::parse(text)?.into_iter().map(|(choice, destination)| (choice.name, destination.url)).collect())
 }
 
 #[derive(Clone)]

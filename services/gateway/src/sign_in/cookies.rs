@@ -18,12 +18,14 @@ const SIGN_IN_TIME: Duration = Duration::minutes(10);
 /// A header that sets or removes a cookie.
 pub(crate) type SetCookie = (HeaderName, String);
 
-pub(crate) struct Cookies {
+/// Reads and writes the cookies of one gateway.
+pub struct Cookies {
     prefix: String,
     is_https: bool,
 }
 
 impl Cookies {
+    /// Each cookie's name begins with `name`.
     pub fn new(name: &str, is_https: bool) -> Self {
         // Browsers let no other host, not even a subdomain, set a cookie whose name has this prefix.
         Self { prefix: if is_https { format!("__Host-{name}") } else { name.to_owned() }, is_https }
@@ -68,7 +70,7 @@ impl Cookies {
 }
 
 /// Whether a token can be stored as it is.
-pub(crate) fn can_hold(token: &str) -> bool {
+pub fn can_hold(token: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_graphic() && !"\",;\\".contains(c);
     (1..=PART_BYTES * MOST_PARTS).contains(&token.len()) && token.chars().all(is_allowed)
 }

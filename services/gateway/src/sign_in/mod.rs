@@ -4,8 +4,8 @@ mod code;
 mod cookies;
 mod provider;
 
+pub use self::cookies::{Cookies, can_hold};
 pub(crate) use self::{
     code::{CODE_PATH, OneTimeCode, are_equal},
-    cookies::{Cookies, can_hold},
     provider::{CALLBACK_PATH, Provider},
 };

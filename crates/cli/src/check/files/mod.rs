@@ -67,12 +67,15 @@ fn walk(dump: &mut Dump, root: &Path) -> anyhow::Result<()> {
 fn add_file(dump: &mut Dump, path: &Path, was_named: bool) {
     let name = path.to_string_lossy();
     match File::open(path).and_then(|file| Ok((file.metadata()?.len(), file))) {
-        Ok((size, file)) => {
-            let meter = Meter::new(size);
-            unpack::add(dump, Input::outermost(&name, Some(size), was_named), &mut meter.packed(file), &meter);
-        }
+        Ok((size, file)) => add_content(dump, &name, size, file, was_named),
         Err(error) => dump.note(&name, format!("{name}: {error}"), ""),
     }
+}
+
+/// Adds the objects in the `content` of one file, which has `size` bytes.
+pub(super) fn add_content(dump: &mut Dump, name: &str, size: u64, content: impl io::Read, was_named: bool) {
+    let meter = Meter::new(size);
+    unpack::add(dump, Input::outermost(name, Some(size), was_named), &mut meter.packed(content), &meter);
 }
 
 /// Whether a file or folder of this name is hidden. macOS adds a hidden file beside each one that it archives.

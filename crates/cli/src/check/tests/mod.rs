@@ -234,27 +234,3 @@ fn what_is_too_deep_too_large_or_no_dump_is_refused_with_the_reason() {
     let manifest = "apiVersion: batch/v1\nkind: Job\nmetadata: {name: a}\n";
     assert!(check(manifest, None).unreadable[0].contains("not manifests"));
 }
-
-#[test]
-fn no_damage_to_a_dump_causes_a_panic_or_reaches_the_terminal() {
-    let list = json!({"kind": "List", "items": cluster()});
-    let (texts, mut judged) = ([yaml(&list), format!("{list:#}"), lines(&cluster())], 0);
-    for (seed, text) in muster_testkit::damaged(
-        &texts,
-        &[
-            "
----", "--- ", "
-{", "&a ", "*a",
-        ],
-        300,
-    ) {
-        let mut dump = Dump::default();
-        dump.add("dump", &text, true);
-        if !dump.objects.is_empty() {
-            let shown = examine(dump, None).unwrap().render(Terminal::default());
-            assert!(!shown.contains(|c: char| c.is_control() && c != '\n'), "seed {seed}");
-            judged += 1;
-        }
-    }
-    assert!(judged > 100, "{judged}");
-}
