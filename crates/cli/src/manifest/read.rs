@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use muster_api::duration;
-use muster_text::{parse_duration, quote};
+use muster_text::{parse_duration, pasted, quote};
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 use serde_json::{Map, Value, json};
 
@@ -58,6 +58,7 @@ fn documents(path: &Path) -> anyhow::Result<Vec<Document>> {
 }
 
 fn parse(text: &str, name: &str) -> anyhow::Result<Vec<Document>> {
+    let text = &*pasted::tidy(text);
     // A snippet would copy the file, which may be the wrong one and hold secrets, into a log.
     let options = serde_saphyr::options! {
         with_snippet: false,
@@ -71,7 +72,7 @@ fn parse(text: &str, name: &str) -> anyhow::Result<Vec<Document>> {
         Err(error) => serde_json::Deserializer::from_str(text)
             .into_iter()
             .collect::<Result<_, _>>()
-            .map_err(|_| anyhow!("{name}: {error}"))?,
+            .map_err(|_| anyhow!("{name}: {error}{}", pasted::no_break_space_hint(text, 1)))?,
     };
     let items = |mut value: Value| {
         let list = if value["kind"] == "List" { value["items"].take() } else { value };
@@ -109,7 +110,11 @@ impl Document {
                 let mut alone = json!({field.json_name(): value});
                 spell_out_durations(&mut alone, &message).with_context(|| key.clone())?;
                 DynamicMessage::deserialize(message.clone(), &alone).map_err(|error| {
-                    let hint = if error.to_string().contains("expected a string") { "; put it in quotes" } else { "" };
+                    let hint = match error.to_string() {
+                        words if words.contains("expected a string") => "; put it in quotes",
+                        words if words.contains("invalid digit") => "; give a whole number",
+                        _ => "",
+                    };
                     anyhow!("{key}: {error}{hint}")
                 })?;
                 let earlier = fields.insert(field.json_name().to_owned(), alone[field.json_name()].take());
@@ -202,6 +207,7 @@ mod tests {
         for text in ["name: a", "name: a\npaused: true", "name: a\nreplicas:", "name: a\nreplicas: null"] {
             assert!(read::<MachineSet>(text).unwrap_err().contains("it has no replicas"), "{text}");
         }
+        assert!(read::<MachineSet>("name: a\nreplicas: n/a").unwrap_err().ends_with("give a whole number"));
         let empty: MachineSet = read("name: a\nreplicas: 0").unwrap();
         assert!(empty.yaml().unwrap().contains("replicas: 0\n"));
         let printed_by_get = crate::kind::record_value(&empty).unwrap().to_string();
@@ -246,6 +252,7 @@ mod tests {
             ("name: a\nnodeConditions: [{timeout: 300}]", "nodeConditions: 300: expected a duration with a unit"),
             ("name: a\nmaxUnhealthy: '1'\nmax_unhealthy: '2'", "given twice"),
             ("name: a\nname: b", "line 2"),
+            ("kind:\u{a0}A\nname: a", "line 1 has a no-break space"),
             ("remediate: true", "it has no name"),
             ("just words", "document 1: expected fields"),
             (&"[".repeat(100_000), "a.yaml: "),
@@ -259,6 +266,8 @@ mod tests {
     fn lists_documents_and_json_lines_are_all_read() {
         for text in [
             "---\nkind: A\n---\n# none\n---\nkind: B\n",
+            "```yaml\nkind: A\n---\n\u{feff}kind: B\n```\n",
+            "// Saved.\n{\"kind\":\"A\"}\n{\"kind\":\"B\"}",
             "kind: List\nitems: [{kind: A}, {kind: B}]",
             "{\"kind\":\"A\"}\n{\"kind\":\"B\"}",
         ] {

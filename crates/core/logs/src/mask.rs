@@ -2,12 +2,11 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
-use regex::{Captures, Regex};
+use regex::Regex;
 
 const MASK: &str = "[masked]";
 
-/// The group that matches is the secret. What a pattern matches around it is kept, so that part must not be able to hold
-/// another secret.
+/// The group that matches is the secret. What a pattern matches around it is kept.
 const SHAPES: &[&str] = &[
     // A private key, in lines or inside a JSON string. A log may end before the key does.
     // Key material must follow, or a mere mention of the header would hide the rest of the log.
@@ -43,19 +42,38 @@ const SHAPES: &[&str] = &[
 const SECRET_NAME: &str =
     r"(?i:password|passwd|passphrase|secret|token|(?:api|access|account|private|secret)[_-]?key|_auth|key-data)";
 
+/// Tells in one pass whether a text has any secret. Most have none.
+static ANY_SHAPE: LazyLock<Option<Regex>> = LazyLock::new(|| compile(&SHAPES.join("|")));
+/// Each shape is searched for by itself. In one pattern, a shape that reads to the end of a line and then fails would do so
+/// again after every match of another shape, which takes quadratic time.
+static EACH_SHAPE: LazyLock<Option<Vec<Regex>>> = LazyLock::new(|| SHAPES.iter().copied().map(compile).collect());
+
 /// Word boundaries are made ASCII, because Unicode ones turn off the fast matcher.
-static SECRETS: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(&SHAPES.join("|").replace("NAME", SECRET_NAME).replace(r"\b", r"(?-u:\b)")).ok());
+fn compile(shape: &str) -> Option<Regex> {
+    Regex::new(&shape.replace("NAME", SECRET_NAME).replace(r"\b", r"(?-u:\b)")).ok()
+}
 
 /// The text with each token, key or password of a known shape replaced by `[masked]`.
 pub(crate) fn mask_secrets(text: &str) -> Cow<'_, str> {
-    // A test shows that the pattern compiles. If it did not, showing nothing would be the safe answer.
-    let Some(secrets) = &*SECRETS else { return MASK.into() };
-    secrets.replace_all(text, |found: &Captures<'_>| {
-        let whole = found.get_match();
-        let secret = found.iter().skip(1).flatten().next().unwrap_or(whole);
-        [&text[whole.start()..secret.start()], MASK, &text[secret.end()..whole.end()]].concat()
-    })
+    if ANY_SHAPE.as_ref().is_some_and(|shapes| !shapes.is_match(text)) {
+        return text.into();
+    }
+    // A test shows that the patterns compile. If they did not, showing nothing would be the safe answer.
+    let Some(shapes) = &*EACH_SHAPE else { return MASK.into() };
+    let matches = shapes.iter().flat_map(|shape| shape.captures_iter(text));
+    let mut secrets: Vec<_> =
+        matches.filter_map(|found| Some(found.iter().skip(1).flatten().next()?.range())).collect();
+    secrets.sort_unstable_by_key(|secret| secret.start);
+
+    let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
+    for secret in secrets {
+        // Secrets that overlap share one mask.
+        if secret.start >= done {
+            masked.extend([&text[done..secret.start], MASK]);
+        }
+        done = done.max(secret.end);
+    }
+    (masked + &text[done..]).into()
 }
 
 #[cfg(test)]
@@ -79,6 +97,7 @@ mod tests {
             ("+ curl -H 'Authorization: Bearer §' http://file-upload:8080/api", "hunter2".into()),
             ("+ curl -d password=§ -u ci:§ https://ci:§@nexus-us.example:8443/a", "hunter2".into()),
             ("postgres://app:§@db", "a/b".into()),
+            ("https://§:§@host", format!("ghp_{long}")),
             ("> Authorization: §", long.clone()),
             ("> X-Api-Key: §\n-H \"PRIVATE-TOKEN: §\"", "hunter2".into()),
             ("run --db-password § --access-token §", "hunter2".into()),
@@ -97,6 +116,17 @@ mod tests {
             (&format!("§{}", key("END")), format!("{long}\n{long}\n")),
         ] {
             assert_eq!(mask_secrets(&line.replace('§', &secret)), line.replace('§', MASK));
+        }
+    }
+
+    #[test]
+    fn a_long_line_of_near_misses_has_each_of_its_secrets_masked() {
+        let key_id = format!("AKIA{}", "A7".repeat(8));
+        for (piece, secret) in
+            [("://a:b?sig=§&", "c"), (concat!("-----BEGIN PRIVATE", " KEY----- token=§ "), "c"), ("--a-§", &key_id)]
+        {
+            let line = piece.repeat(10_000);
+            assert!(mask_secrets(&line.replace('§', secret)) == line.replace('§', MASK), "{piece}");
         }
     }
 

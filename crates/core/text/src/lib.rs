@@ -4,6 +4,7 @@
 
 mod duration;
 pub mod file;
+pub mod pasted;
 
 pub use duration::{brief, parse_duration, parse_duration_between, show_duration};
 

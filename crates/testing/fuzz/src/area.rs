@@ -42,7 +42,7 @@ impl Area {
     /// Checks one of libFuzzer's inputs, and now and then how its cost grows.
     pub fn fuzz(&self, input: &[u8]) {
         (self.check)(input);
-        growth::check_now_and_then(input, self.check);
+        growth::check_now_and_then(input, self.words, self.check);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finding inputs whose cost grows faster than their size.
 //!
-//! A fuzzer's inputs are too small to show that. So a part of an input is repeated, to a small size and to a large one,
+//! A fuzzer's inputs are too small to show that. So a part is repeated inside an input, to a small size and to a large one,
 //! and the two times are compared. The seeded tests leave this out, since times vary from run to run.
 
 use std::{
@@ -12,6 +12,7 @@ use nix::sys::{
     resource::{UsageWho, getrusage},
     time::TimeValLike,
 };
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 const SMALL_BYTES: usize = 32 << 10;
 const LARGE_BYTES: usize = 8 * SMALL_BYTES;
@@ -25,12 +26,12 @@ const PAUSE_FACTOR: i64 = 3;
 static NEXT_TURN: AtomicI64 = AtomicI64::new(0);
 
 /// Panics if `check` is far slower than linear on `input`. The first call always measures, so a finding can be replayed.
-pub(crate) fn check_now_and_then(input: &[u8], check: fn(&[u8]) -> bool) {
+pub(crate) fn check_now_and_then(input: &[u8], words: &[&str], check: fn(&[u8]) -> bool) {
     let began = cpu_micros();
     if input.is_empty() || began < NEXT_TURN.load(Relaxed) {
         return;
     }
-    let (before, part, after) = split(input);
+    let (before, part, after) = split(input, words);
     let micros_at = |bytes: usize| {
         let stretched = [before, &part.repeat(bytes / part.len()), after].concat();
         let start = cpu_micros();
@@ -44,14 +45,20 @@ pub(crate) fn check_now_and_then(input: &[u8], check: fn(&[u8]) -> bool) {
     NEXT_TURN.store(ended + (ended - began) * PAUSE_FACTOR, Relaxed);
 }
 
-/// Cuts an input in three, at places that depend only on its content. The middle part is never empty, and often short.
-fn split(input: &[u8]) -> (&[u8], &[u8], &[u8]) {
+/// What comes before the part to repeat, the part, and what comes after it. The part is a piece of the input or a few of the
+/// `words`, and is never empty. The choice depends only on the input.
+fn split<'a>(input: &'a [u8], words: &[&str]) -> (&'a [u8], Vec<u8>, &'a [u8]) {
     let mut hasher = DefaultHasher::new();
     input.hash(&mut hasher);
-    let hash = hasher.finish() as usize;
-    let (before, rest) = input.split_at(hash % input.len());
-    let longest = [4, 32, 128, 1024][(hash >> 16) % 4].min(rest.len());
-    let (part, after) = rest.split_at(1 + (hash >> 20) % longest);
+    let mut random = StdRng::seed_from_u64(hasher.finish());
+    let (before, after) = input.split_at(random.random_range(..input.len()));
+    let part = if random.random() {
+        let longest = after.len().min(1 << random.random_range(2..=10));
+        after[..random.random_range(1..=longest)].to_vec()
+    } else {
+        let count = random.random_range(1..=4);
+        words.sample(&mut random, count).flat_map(|word| word.bytes()).collect()
+    };
     (before, part, after)
 }
 

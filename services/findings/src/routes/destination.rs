@@ -35,6 +35,11 @@ impl Destination {
         let scheme = url.scheme_str().filter(|scheme| ["http", "https"].contains(scheme)).ok_or(MALFORMED)?;
         let authority = url.authority().ok_or(MALFORMED)?.as_str();
         let (user, host) = authority.rsplit_once('@').map_or((None, authority), |(user, host)| (Some(user), host));
+        // The parser lets an empty host pass, and takes a port that is no number for the default one.
+        let (name, port) = (url.host().unwrap_or_default(), url.port());
+        if name.is_empty() || host != port.map_or(name.to_owned(), |port| format!("{name}:{}", port.as_str())) {
+            return Err("has no host, or a bad port; write HOST or HOST:PORT, and percent-encode any password");
+        }
         let path = url.path().trim_end_matches('/');
         let format = format.unwrap_or(match url.host() {
             Some("hooks.slack.com") => Format::Slack,

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use muster_api::v1::{build::FailureClass, problem::Severity};
 use muster_model::{Kind, kinds};
-use muster_text::{is_dns_name, parse_namespace};
+use muster_text::{is_dns_name, parse_namespace, pasted};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
@@ -44,7 +44,8 @@ struct Written {
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<(Choice, Destination)>, String> {
-    let file: RoutesFile = serde_saphyr::from_str(text).map_err(|error| yaml_error::describe(&error))?;
+    let file: RoutesFile = serde_saphyr::from_str(&pasted::tidy(text))
+        .map_err(|error| yaml_error::describe(&error) + &pasted::no_break_space_hint(text, 1))?;
     let mut routes = Vec::<(Choice, Destination)>::new();
     for written in file.routes.unwrap_or_default() {
         if routes.iter().any(|(known, _)| known.name == written.name.value) {
@@ -137,7 +138,8 @@ mod tests {
     fn a_file_gives_the_same_routes_however_it_was_saved() {
         let json =
             r#"{"routes": [{"name": "web", "url": " https://hooks.slack.com/hunter2", "kinds": ["build", "pools"]}]}"#;
-        for text in [GOOD, &GOOD.replace('\n', "\r\n"), &format!("# Ours.\n---\n{GOOD}\n\n"), json] {
+        let fenced = format!("```yaml\n{GOOD}```\n");
+        for text in [GOOD, &fenced, &GOOD.replace('\n', "\r\n"), &format!("# Ours.\n---\n{GOOD}\n\n"), json] {
             let [(choice, destination)] = &parse(text).unwrap()[..] else { panic!("{text}") };
             assert_eq!((&*choice.name, &choice.kinds[..]), ("web", &["build", "worker_pool"][..]));
             assert_eq!((destination.url.path(), destination.format), ("/hunter2", Format::Slack));
@@ -161,6 +163,7 @@ mod tests {
             ("   token: hunter2", "the indentation is wrong"),
             ("    classes: [hunter2", "close each ["),
             ("    labels: {hunter2: a}", "write labels as team=web"),
+            ("    token:\u{a0}hunter2", "line 5 has a no-break space"),
             ("    url: hunter2", "given twice"),
             ("  - name: hunter2", "the route has no url"),
             ("  - {name: a, url: }", "has no value"),
@@ -170,6 +173,9 @@ mod tests {
             ("    labels: hunter2 in", "labels is not"),
             ("    secret: hunter2", "signs only the format json"),
             ("  - {name: web, url: 'http://hunter2'}", "earlier route"),
+            ("  - {name: other, url: 'http://:80/hunter2'}", "url has no host"),
+            ("  - {name: other, url: 'http://a:90930/hunter2'}", "a bad port"),
+            ("  - {name: other, url: 'http://me:hunter2/x@a'}", "percent-encode"),
             ("  - {name: other, url: hunter2}", "url is not an http"),
         ] {
             let error = parse(&format!("{GOOD}{line}\n")).err().expect(line);

@@ -6,6 +6,7 @@ use super::items::Document;
 
 /// The same as serde_json's.
 const MOST_DEPTH: usize = 128;
+const STRAY_TEXT: &str = "this text is outside every JSON object; remove it";
 
 pub(super) struct Broken<'a> {
     pub line: usize,
@@ -69,7 +70,8 @@ fn yaml(text: &str, first_line: usize) -> Result<Document, Broken<'_>> {
     }
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let line = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
-        Broken { line: first_line + line.saturating_sub(1), problem: without_position(&error), text }
+        let problem = without_position(&error) + &muster_text::pasted::no_break_space_hint(text, first_line);
+        Broken { line: first_line + line.saturating_sub(1), problem, text }
     })
 }
 
@@ -85,7 +87,7 @@ fn json(mut text: &str, mut first_line: usize) -> Vec<Result<Document, Broken<'_
         let is_warning = own.lines().all(|line| line.starts_with("Warning:"));
         found.extend((!is_warning).then_some(value.map_err(|error: serde_json::Error| Broken {
             line: first_line + error.line().min(own.lines().count()).saturating_sub(1),
-            problem: without_position(&error),
+            problem: if own.starts_with(['{', '[']) { without_position(&error) } else { STRAY_TEXT.to_owned() },
             text: own,
         })));
         (first_line, text) = (first_line + own.matches('\n').count(), rest);

@@ -69,7 +69,7 @@ pub(crate) fn folder_of(file: &str) -> PathBuf {
 impl Dump {
     /// A file that `was_named` by the user must have objects. One in a folder may be about anything.
     pub(crate) fn add(&mut self, name: &str, text: &str, was_named: bool) {
-        let unreadable_before = self.unreadable.len();
+        let (text, unreadable_before) = (&*muster_text::pasted::tidy(text), self.unreadable.len());
         let without_logs = logs::has_any(text).then(|| logs::remove(text));
         let has_objects = self.add_documents(name, without_logs.as_ref().map_or(text, |rest| &rest.text));
         if let Some(line) = without_logs.as_ref().and_then(|rest| rest.unfinished).filter(|_| has_objects) {

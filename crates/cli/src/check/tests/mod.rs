@@ -91,6 +91,10 @@ fn every_shape_of_dump_reads_the_same() {
         format!("{list:#}"),
         yaml(&list).replace("kind: Node", "kind: NODE").replace("kind: Pod", "kind: pod"),
         format!("--- {list}"),
+        format!("```yaml\n{}```\n", yaml(&list)),
+        format!("# saved by hand\n{list:#}"),
+        format!("```\n// saved by hand\n{}```", lines(&objects)),
+        objects.iter().map(|object| format!("{object}\n\u{feff}")).collect(),
         json!(objects).to_string(),
         objects.iter().map(|object| format!("{object:#}")).collect(),
         objects.iter().rev().map(|object| format!("---\n{}", yaml(object))).collect(),
@@ -223,6 +227,8 @@ fn what_is_too_deep_too_large_or_no_dump_is_refused_with_the_reason() {
         ((0..200).map(|depth| format!("{}a:\n", " ".repeat(depth))).collect(), "nested more than 128 deep"),
         (format!("a0: &a0 x\n{aliases}"), "dump:"),
         ("NAME READY STATUS\nhunter2 1/1 Running\n".to_owned(), "plain text"),
+        ("---\nkind:\u{a0}Node\n".to_owned(), "line 2 has a no-break space"),
+        ("$ kubectl get hunter2\n{\"kind\": \"Node\"}".to_owned(), "dump:1: this text is outside every JSON object"),
         (String::new(), "no Kubernetes object"),
     ] {
         let problems = unreadable(&text);

@@ -31,7 +31,12 @@ fn check(input: &[u8]) -> bool {
             for (_, url) in routes {
                 assert!(matches!(url.scheme_str(), Some("http" | "https")), "{url}");
                 assert!(url.host().is_some_and(|host| !host.is_empty()), "{url} has no host");
-                assert!(!url.authority().unwrap().as_str().contains('@'), "{url} keeps its password");
+                let authority = url.authority().unwrap();
+                assert!(!authority.as_str().contains('@'), "{url} keeps its password");
+                assert!(
+                    authority.as_str() == authority.host() || url.port().is_some(),
+                    "{url} has a port that is ignored"
+                );
             }
         }
         Err(error) => {
