@@ -127,7 +127,7 @@ fn without_a_list_of_nodes_the_schedulers_message_decides_only_if_it_is_conclusi
             unscheduled(&format!("0/2 nodes are available: {rejections}. preemption: 0/2 nodes are available: no."));
         // The one Node that was seen need not be the only one.
         let mut world = world();
-        world.see(&unready("a")).delete(&pod).see(&out_of_time());
+        world.see(&unready("a")).clock("13:29:20").delete(&pod).see(&out_of_time()).confirm_kind("Pod", "13:29:21");
         assert_eq!(class(&world), format!("{expected} Unschedulable"), "{rejections}");
         assert!(!build(&world).details_pending);
     }
