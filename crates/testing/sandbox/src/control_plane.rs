@@ -1,6 +1,9 @@
 //! A real etcd, API server and controller manager.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{
@@ -76,7 +79,7 @@ impl ControlPlane {
         let etcd = format!(
             "--data-dir=etcd --listen-client-urls={clients} --advertise-client-urls={clients} \
              --listen-peer-urls={peers} --initial-advertise-peer-urls={peers} --initial-cluster=default={peers} \
-             --heartbeat-interval=20 --election-timeout=200"
+             --heartbeat-interval=50 --election-timeout=250"
         );
         // A loopback address cannot be the endpoint of a Service, hence no endpoint reconciler.
         let api_server = format!(
@@ -93,15 +96,12 @@ impl ControlPlane {
              --flex-volume-plugin-dir=volume-plugins --kube-api-qps=500 --kube-api-burst=1000";
 
         let kubeconfig = folder.join("kubeconfig");
-        let mut config =
-            Config::from_custom_kubeconfig(Kubeconfig::read_from(&kubeconfig)?, &KubeConfigOptions::default()).await?;
-        (config.proxy_url, config.default_retry) = (None, false);
         let (manager, server) = (Tool::KubeControllerManager, Tool::KubeApiserver);
         let mut control_plane = Self {
             etcd: program(Tool::Etcd, Tool::Etcd.path().await?, etcd),
             api_server: program(server, server.path().await?, api_server),
             controller_manager: program(manager, manager.path().await?, controller_manager.to_owned()),
-            client: Client::try_from(config)?,
+            client: connect(&kubeconfig).await?,
             kubeconfig,
             etcd_data: folder.join("etcd"),
             etcd_port,
@@ -124,10 +124,20 @@ impl ControlPlane {
             Err(_) => false,
         };
         self.api_server.wait_until(is_ready).await?;
+        self.start_controller_manager().await
+    }
 
+    /// Starts the controller manager alone, and waits until pods can be made.
+    pub async fn start_controller_manager(&mut self) -> anyhow::Result<()> {
         self.controller_manager.start()?;
-        let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
+        let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), "default");
         self.controller_manager.wait_until(async || accounts.get("default").await.is_ok()).await
+    }
+
+    /// Replaces [`Self::client`], which works only while the Tokio runtime that made it runs.
+    pub async fn reconnect(&mut self) -> anyhow::Result<()> {
+        self.client = connect(&self.kubeconfig).await?;
+        Ok(())
     }
 
     /// Kills all three.
@@ -149,4 +159,11 @@ impl ControlPlane {
     pub fn programs(&mut self) -> [&mut Program; 3] {
         [&mut self.controller_manager, &mut self.api_server, &mut self.etcd]
     }
+}
+
+async fn connect(kubeconfig: &Path) -> anyhow::Result<Client> {
+    let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    (config.proxy_url, config.default_retry) = (None, false);
+    Ok(Client::try_from(config)?)
 }

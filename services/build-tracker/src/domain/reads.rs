@@ -22,6 +22,9 @@ use crate::rules::{
 /// A link that finds every Node. No Node can have this name.
 pub(super) const EVERY_NODE: &str = "*";
 
+/// The note that a Job was seen, and rightly has no tracked build. It keeps the Job's Events from making one later.
+pub(super) const WAS_SEEN: &str = "job_was_seen";
+
 pub(super) fn around_job(job: &Job, build: Option<&Build>, view: &mut View<'_>) -> Observations {
     let failure = job.state.failing.as_ref().or(job.state.failed.as_ref());
     let mut observed = Observations {
@@ -199,4 +202,8 @@ fn watched_nodes(link: &str, view: &mut View<'_>) -> Vec<Node> {
     let mut nodes: Vec<Node> = view.linked_objects(link);
     nodes.retain(|node| node.presence() != Presence::OutOfScope);
     nodes
+}
+
+pub(super) fn config_map_link(namespace: &str, name: &str) -> String {
+    format!("{namespace}/{name}")
 }

@@ -191,8 +191,10 @@ async fn assert_opens_whole(release: &Path) {
 
 /// An upgrade has to fill the index of labels and fields. A doubly negated filter means the same, and uses no index.
 async fn assert_indexes_agree_with_a_walk(lab: &Lab) {
-    let mut filters = vec!["failure_node = node-2".to_owned(), "node = node-2".to_owned()];
-    for build in lab.builds("").await.unwrap().builds {
+    let builds = lab.builds("").await.unwrap().builds;
+    let failed_on = &builds.iter().find(|build| !build.failure_node.is_empty()).unwrap().failure_node;
+    let mut filters = vec![format!("failure_node = {failed_on}"), format!("node = {failed_on}")];
+    for build in builds {
         let phase = build.phase().as_str_name();
         filters.extend(build.labels.iter().map(|(key, value)| format!("labels.\"{key}\" = '{value}'")));
         filters.push(format!("namespace = '{}'", build.namespace));

@@ -8,7 +8,7 @@ use muster_api::{
         worker_registry_client::WorkerRegistryClient, *,
     },
 };
-use muster_sandbox::{ControlPlane, Replica, Sandbox, Service, demo, kubelet, manifests};
+use muster_sandbox::{Replica, Sandbox, Service, demo, kubelet, manifests};
 use serde_json::{Value, json};
 use tokio::{process::Command, task::JoinSet};
 use tonic::{
@@ -19,6 +19,7 @@ use tonic::{
 use super::{
     backend::Backend,
     binary::binary,
+    shared_cluster::SharedCluster,
     wait::{until, until_ok},
 };
 
@@ -45,7 +46,7 @@ pub struct Lab {
     /// Whether the command line is told of it.
     pub has_findings: bool,
     pub simulators: JoinSet<()>,
-    pub cluster: ControlPlane,
+    pub cluster: SharedCluster,
     pub backend: Backend,
 }
 
@@ -57,9 +58,8 @@ impl Lab {
 
     /// The same, with a backend that the test makes.
     pub async fn prepare_with(backend: impl AsyncFnOnce(Sandbox) -> Backend) -> Self {
-        let sandbox = Sandbox::new().unwrap();
-        let (mut backend, cluster) = tokio::join!(backend(sandbox.clone()), ControlPlane::create(&sandbox));
-        let (cluster, mut kubelet) = (cluster.unwrap(), JoinSet::new());
+        let (mut backend, cluster) = tokio::join!(backend(Sandbox::new().unwrap()), SharedCluster::borrow());
+        let mut kubelet = JoinSet::new();
         kubelet.spawn(kubelet::open(&cluster).await.unwrap());
         demo::add_nodes(&cluster.client).await.unwrap();
         backend.wiring.kubeconfig = Some(cluster.kubeconfig.clone());

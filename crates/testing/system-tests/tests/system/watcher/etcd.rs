@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use muster_api::Time;
 use muster_sandbox::{Service, manifests};
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{all_gaps, feed, live_observations, problem};
-use crate::harness::{Lab, Proxy, ProxyFault, until, until_ok};
+use crate::harness::{Lab, Proxy, ProxyFault, call_etcd, until, until_ok};
 
 fn now() -> Time {
     jiff::Timestamp::now().into()
@@ -17,13 +17,6 @@ fn now() -> Time {
 fn signal_etcd(lab: &mut Lab, signal: Signal) {
     let [_, _, etcd] = lab.cluster.programs();
     etcd.signal(signal);
-}
-
-/// Calls etcd's JSON gateway.
-async fn call_etcd(lab: &Lab, method: &str, body: Value) -> Value {
-    let client = kube::Client::try_from(kube::Config::new(lab.cluster.etcd_url().parse().unwrap())).unwrap();
-    let request = http::Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes());
-    client.request(request.unwrap()).await.unwrap()
 }
 
 /// Makes a revision of etcd that is no Event, and returns it.
@@ -96,7 +89,7 @@ async fn events_outlast_their_expiry_and_a_compaction_is_no_gap() {
 
     // One revision deletes them all, as when their lease expires. The keys are /registry/events/default/quota-*.
     let range = json!({"key": "L3JlZ2lzdHJ5L2V2ZW50cy9kZWZhdWx0L3F1b3RhLQ==", "range_end": "L3JlZ2lzdHJ5L2V2ZW50cy9kZWZhdWx0L3F1b3RhLg=="});
-    assert_eq!(call_etcd(&lab, "deleterange", range).await["deleted"], "4");
+    assert_eq!(call_etcd(&lab.cluster, "deleterange", range).await["deleted"], "4");
 
     // With no Event at all the checkpoint still keeps up, so a usual compaction stays behind it.
     let revision = new_revision(&lab, "quiet").await;
@@ -105,7 +98,7 @@ async fn events_outlast_their_expiry_and_a_compaction_is_no_gap() {
 
     // A compaction right up to the present does overtake it.
     new_revision(&lab, "skipped").await;
-    call_etcd(&lab, "compaction", json!({"revision": new_revision(&lab, "present").await})).await;
+    call_etcd(&lab.cluster, "compaction", json!({"revision": new_revision(&lab, "present").await})).await;
     let two_rounds_later = Some(now() + Duration::from_secs(2));
     until(async || feed(&lab, "Event").await, |feed| feed.confirmed_through > two_rounds_later).await;
     assert_eq!(all_gaps(&lab).await, [""; 0]);
