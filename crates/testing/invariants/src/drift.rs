@@ -125,8 +125,13 @@ impl Checker {
     fn compare_machine(&self, machine: &Machine, source: Option<&ObjectHistory>) -> Result<(), String> {
         let phase = machine.phase().as_str_name();
         if let Some(source) = source.filter(|source| source.kind() == "Machine") {
-            let source_phase =
-                if is_deleting(source.last()) { "Deleting" } else { text(source.last(), "/status/phase") };
+            let source_phase = match text(source.last(), "/status/phase") {
+                _ if is_deleting(source.last()) => "Deleting",
+                // A Machine has no phase until its controller has first written its status.
+                "" if !text(source.last(), "/spec/providerID").is_empty() => "Provisioned",
+                "" | "Pending" => "Provisioning",
+                phase => phase,
+            };
             require_equal("its phase", phase, &source_phase.to_uppercase())?;
         }
         if machine.managed {

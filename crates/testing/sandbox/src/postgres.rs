@@ -43,37 +43,53 @@ impl Drop for Postgres {
 impl Postgres {
     /// Makes an empty one and starts it.
     pub async fn create(sandbox: &Sandbox) -> anyhow::Result<Self> {
-        Self::create_on(sandbox, None).await
+        Self::initialize(sandbox, None).await?.started().await
     }
 
-    /// The same, with its data on a [`SmallDisk`] of this size. Each of its standbys gets such a disk too.
+    /// Makes an empty one that is not started, for [`Self::start_copy`]. Copying takes a tenth of the time of `initdb`.
+    pub async fn create_template(sandbox: &Sandbox) -> anyhow::Result<Self> {
+        Self::initialize(sandbox, None).await
+    }
+
+    /// Starts an empty one with its data on a [`SmallDisk`] of this size. Each of its standbys gets such a disk too.
     pub async fn create_on_small_disk(sandbox: &Sandbox, bytes: u64) -> anyhow::Result<Self> {
-        Self::create_on(sandbox, Some(bytes)).await
+        Self::initialize(sandbox, Some(bytes)).await?.started().await
     }
 
-    async fn create_on(sandbox: &Sandbox, disk_bytes: Option<u64>) -> anyhow::Result<Self> {
+    async fn initialize(sandbox: &Sandbox, disk_bytes: Option<u64>) -> anyhow::Result<Self> {
         let password = Uuid::new_v4().simple().to_string();
-        let mut postgres = Self::with_no_data(sandbox, Tool::Postgres.path().await?, password, disk_bytes).await?;
+        let postgres = Self::with_no_data(sandbox, Tool::Postgres.path().await?, password, disk_bytes).await?;
         let mut initdb = postgres.tool("initdb");
         // It is on loopback, so the server can do the hashing. A debug build takes half a second over each SCRAM login.
         initdb.command.args(["-D", "data", "-U", "muster", "--pwfile=password", "--auth=password"]);
         initdb.command.args(["--encoding=UTF8", "--no-locale", "--no-sync"]);
         initdb.run().await?;
-        postgres.start().await?;
         Ok(postgres)
+    }
+
+    async fn started(mut self) -> anyhow::Result<Self> {
+        self.start().await?;
+        Ok(self)
+    }
+
+    /// Copies a template into a sandbox, and starts the copy.
+    pub async fn start_copy(&self, sandbox: &Sandbox) -> anyhow::Result<Self> {
+        let copy = Self::with_no_data(sandbox, self.server.clone(), self.password.clone(), None).await?;
+        let mut cp = program(sandbox, Path::new("cp"), &copy.home);
+        cp.command.arg("-Rp").arg(self.data()).arg("data");
+        cp.run().await?;
+        copy.started().await
     }
 
     /// Copies it to a standby, and starts that. The standby follows it through `route`, which must lead to it.
     pub async fn standby(&self, route: &Port) -> anyhow::Result<Self> {
         let disk_bytes = self.small_disk.as_ref().map(|disk| disk.bytes);
-        let mut standby =
-            Self::with_no_data(&self.sandbox, self.server.clone(), self.password.clone(), disk_bytes).await?;
+        let standby = Self::with_no_data(&self.sandbox, self.server.clone(), self.password.clone(), disk_bytes).await?;
         let mut copy = standby.tool("pg_basebackup");
         copy.command.args(["-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]);
         copy.command.args(["-d", &self.url_through(route)]);
         copy.run().await?;
-        standby.start().await?;
-        Ok(standby)
+        standby.started().await
     }
 
     async fn with_no_data(

@@ -29,7 +29,7 @@ fn is_held(run: &Observation) -> bool {
 
 /// The state to store, given what the object `reported` just now. A verdict is final, and one that follows the run's
 /// deletion does not count, because the deletion may have caused it.
-fn settle(mut reported: RunState, earlier: RunState, context: &Context) -> RunState {
+pub(super) fn settle(mut reported: RunState, earlier: RunState, context: &Context) -> RunState {
     let end_time = reported.verdict.as_mut().map(|verdict| *verdict.time.get_or_insert(context.now));
     let follows_deletion = context.was_deleting || context.delete_time.is_some_and(|deleted| end_time > Some(deleted));
     if has_ended(&earlier) || follows_deletion {

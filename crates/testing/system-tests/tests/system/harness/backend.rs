@@ -5,6 +5,7 @@ use std::ops::Deref;
 use muster_sandbox::{Port, Postgres, Replica, Sandbox, Service, Wiring};
 use muster_store_client::{Settings, Store};
 use sqlx::{Connection, PgConnection};
+use tokio::sync::OnceCell;
 
 use super::{binary::binary, store_client::StoreClient};
 
@@ -18,7 +19,9 @@ pub struct Backend {
 impl Backend {
     /// Postgres running and empty, and a state-store that has not been started.
     pub async fn prepare(sandbox: Sandbox) -> Self {
-        let postgres = Postgres::create(&sandbox).await.unwrap();
+        static TEMPLATE: OnceCell<Postgres> = OnceCell::const_new();
+        let create = async || Postgres::create_template(&Sandbox::new().unwrap()).await.unwrap();
+        let postgres = TEMPLATE.get_or_init(create).await.start_copy(&sandbox).await.unwrap();
         Self::prepare_on(sandbox, postgres)
     }
 

@@ -32,6 +32,8 @@ impl Ran {
 pub async fn run(variables: &[(&str, String)], line: &str, input: &str) -> Ran {
     let mut command = Command::new(binary());
     command.args(line.split(' ')).env_clear().env("KUBECONFIG", "/nonexistent").envs(variables.iter().cloned());
+    // A running `muster dev` is looked for in this folder.
+    command.env("TMPDIR", std::env::temp_dir());
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
