@@ -30,6 +30,9 @@ $$;
 UPDATE store.clusters SET server = server || '/' || (SELECT tableoid || '/' || xmin FROM store.origin)
 WHERE (SELECT xmin FROM store.compatibility) = (SELECT xmin FROM pg_type WHERE typrelid = 'store.compatibility'::regclass)
   AND (SELECT xmin FROM store.compatibility) <> (SELECT xmin FROM pg_type WHERE typrelid = '_sqlx_migrations'::regclass);
+-- The others get their new incarnation here. An older store that is still running would give them one itself, and
+-- would pause their effects too.
+UPDATE store.clusters SET server = store.server(), incarnation = store.new_incarnation() WHERE server <> store.server();
 
 ALTER TABLE store.clusters
     -- Why effects are paused. It finishes the sentence "Effects are paused, because ...".

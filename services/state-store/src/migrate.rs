@@ -9,7 +9,7 @@ use muster_text::{describe, show_duration};
 use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, SqlSafeStr,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
-    postgres::PgConnectOptions,
+    postgres::{PgConnectOptions, PgDatabaseError, PgSeverity},
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -29,6 +29,7 @@ const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [
 const ADVISORY_LOCK: i64 = 0x6d75_7374_6572;
 const UNDEFINED_TABLE: &str = "42P01";
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
+const INTERNAL_ERROR: &str = "XX000";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -93,13 +94,10 @@ impl MigrationPlan {
         }
     }
 
-    /// Whether an error may clear by itself: a network failure, a server that is starting, busy or still a standby, or
-    /// a missing right that the migrating process is about to grant.
+    /// Whether an error may clear by itself. Any failure of the network may.
     fn is_transient(&self, error: &sqlx::Error) -> bool {
-        sqlstate(error).is_none_or(|code| {
-            (code == INSUFFICIENT_PRIVILEGE && self.mode == Migrations::Wait)
-                || ["08", "25", "40", "53", "55", "57"].iter().any(|class| code.starts_with(class))
-        })
+        let reported = error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
+        reported.is_none_or(|error| may_clear(error.code(), error.severity(), self.mode))
     }
 
     async fn attempt(&self, readiness: &Readiness) -> Result<Attempt, MigrateError> {
@@ -179,6 +177,18 @@ impl MigrationPlan {
     }
 }
 
+/// Whether an error that Postgres reported may clear by itself.
+fn may_clear(sqlstate: &str, severity: PgSeverity, mode: Migrations) -> bool {
+    match sqlstate {
+        // The migrating process is about to grant the right.
+        INSUFFICIENT_PRIVILEGE => mode == Migrations::Wait,
+        // Some versions refuse a new connection in this way while their disk is full.
+        INTERNAL_ERROR => matches!(severity, PgSeverity::Fatal | PgSeverity::Panic),
+        // The server is starting, busy, still a standby, or short of a resource, or its storage has failed.
+        _ => ["08", "25", "40", "53", "55", "57", "58"].iter().any(|class| sqlstate.starts_with(class)),
+    }
+}
+
 /// Builds the GRANT statements in Postgres, so that Postgres quotes the role's name.
 const GRANTS: &str = "
     SELECT format('GRANT USAGE ON SCHEMA store TO %1$I;
@@ -227,6 +237,22 @@ fn migrator() -> Migrator {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_store_that_starts_waits_for_a_full_disk_and_not_for_a_wrong_password_or_a_broken_migration() {
+        use PgSeverity::{Error, Fatal};
+        for (sqlstate, severity, waits) in [
+            ("53100", Error, true),
+            ("XX000", Fatal, true),
+            ("58030", Error, true),
+            ("XX000", Error, false),
+            ("28P01", Fatal, false),
+            ("42501", Error, false),
+        ] {
+            assert_eq!(may_clear(sqlstate, severity, Migrations::Apply), waits, "{sqlstate} {severity:?}");
+        }
+        assert!(may_clear("42501", Error, Migrations::Wait));
+    }
 
     #[test]
     fn every_file_is_built_in_under_its_own_number() {

@@ -12,13 +12,13 @@ use crate::harness::{until, until_ok};
 
 /// A table cannot grow, so commits fail while Postgres runs on.
 pub async fn refuse_commits(postgres: &mut Postgres, store: &Store, random: &mut Random) {
-    let panics_before = panics(postgres);
+    let (panics_before, refusals_before) = (panics(postgres), refused_connections(postgres));
     let has_struck = async || {
         disk(postgres).fill().unwrap();
         let lease = timeout(Duration::from_secs(1), store.lease("build-tracker")).await;
         let is_named = matches!(lease, Ok(Ok(lease)) if lease.write_failure.contains("its disk is full"));
-        // Now and then the write-ahead log or a checkpoint needs room first.
-        is_named || panics(postgres) > panics_before
+        // Now and then the write-ahead log, a checkpoint or a new connection needs room first.
+        is_named || panics(postgres) > panics_before || refused_connections(postgres) > refusals_before
     };
     until(has_struck, |has_struck| *has_struck).await;
     random.wait(Duration::from_secs(2)..Duration::from_secs(6)).await;
@@ -58,6 +58,11 @@ fn disk(postgres: &Postgres) -> &SmallDisk {
 fn panics(postgres: &Postgres) -> usize {
     let is_panic = |line: &&str| line.contains("PANIC") && line.contains("No space left on device");
     postgres.program.output().lines().filter(is_panic).count()
+}
+
+/// How often Postgres has refused a connection, because it had no room for the cache of its catalog.
+fn refused_connections(postgres: &Postgres) -> usize {
+    postgres.program.output().matches("could not write init file").count()
 }
 
 async fn run(postgres: &Postgres, statement: &'static str) -> sqlx::Result<()> {

@@ -284,11 +284,15 @@ async fn upgrade_that_is_killed_after_rewriting_the_records_leaves_them_as_the_f
 }
 
 #[tokio::test]
-async fn dump_from_before_the_upgrade_is_a_new_incarnation() {
+async fn dump_from_before_the_upgrade_is_a_new_incarnation_and_gives_an_older_store_no_cause_to_pause() {
     let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
     let incarnation = first_release(&backend).await;
     backend.dump().await;
     backend.load_dump().await;
+    migrator(&backend, "migrate", &backend.postgres.url()).run().await.unwrap();
+    // A store of the first release may still be running. It pauses the effects of each cluster that this finds.
+    let moved = "SELECT count(*) FROM store.clusters WHERE server <> store.server()";
+    assert_eq!(count(&mut backend.sql().await, moved).await, 0);
     backend.restart().await;
     assert_ne!(backend.incarnation().await, incarnation);
 }
