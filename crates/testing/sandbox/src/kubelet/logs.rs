@@ -1,5 +1,7 @@
 //! The part of the kubelet's API through which the API server reads a container's log.
 
+use std::sync::Arc;
+
 use axum::{
     Router,
     extract::{Path, State},
@@ -36,12 +38,16 @@ async fn log(
     pod.and_then(|pod| Some(Script::of(&pod)?.log())).ok_or(StatusCode::NOT_FOUND)
 }
 
-/// Whether a Node is one of the sandbox's own, and does not say yet that its kubelet listens on `port`.
-pub(super) fn lacks_address(node: &Node, port: u16) -> bool {
+/// Whether a Node should say that its kubelet listens on `port`, and does not yet.
+///
+/// The sandbox's own Nodes always should. Any other, such as that of a host, is left alone until it has a pod.
+pub(super) fn lacks_address(node: &Node, port: u16, pods: &[Arc<Pod>]) -> bool {
     let provider = node.spec.as_ref().and_then(|spec| spec.provider_id.as_ref());
+    let is_own = provider.is_some_and(|id| id.starts_with("sandbox://"));
+    let is_on_node = |pod: &Arc<Pod>| pod.spec.as_ref().is_some_and(|spec| spec.node_name == node.metadata.name);
     let endpoints = node.status.as_ref().and_then(|status| status.daemon_endpoints.as_ref());
     let known_port = endpoints.and_then(|endpoints| endpoints.kubelet_endpoint.as_ref()).map(|endpoint| endpoint.port);
-    provider.is_some_and(|id| id.starts_with("sandbox://")) && known_port != Some(port.into())
+    known_port != Some(port.into()) && (is_own || pods.iter().any(is_on_node))
 }
 
 /// Tells the API server where a Node's kubelet listens. The sandbox's API server dials only external addresses.

@@ -50,7 +50,8 @@ async fn run(client: Client, listener: TcpListener, port: u16, acceptor: Accepto
     let work = async {
         loop {
             tokio::time::sleep(Duration::from_millis(50)).await;
-            for node in nodes.state().iter().filter(|node| logs::lacks_address(node, port)) {
+            let pods = pods.state();
+            for node in nodes.state().iter().filter(|node| logs::lacks_address(node, port, &pods)) {
                 logs::set_address(client.clone(), node, port).await.ok();
             }
             let mut ready: Vec<_> =
@@ -62,7 +63,7 @@ async fn run(client: Client, listener: TcpListener, port: u16, acceptor: Accepto
             let nodes_for =
                 |pod: &Pod| if pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) { &ready } else { &open };
             let now = jiff::Timestamp::now();
-            let steps = pods.state().into_iter().filter_map(|pod| Some((step(&pod, nodes_for(&pod), now)?, pod)));
+            let steps = pods.into_iter().filter_map(|pod| Some((step(&pod, nodes_for(&pod), now)?, pod)));
             // A write that fails was based on an old version of the pod. The next pass has the new one.
             let apply =
                 |(action, pod): (Action, std::sync::Arc<Pod>)| apply(client.clone(), pod, action, now).map(drop);

@@ -2,7 +2,7 @@
 
 use muster_sandbox::{
     Service,
-    manifests::{job, workload},
+    manifests::{job, node, workload},
 };
 use serde_json::{Value, json};
 
@@ -17,6 +17,18 @@ fn failing(name: &str, log: &str) -> Value {
 async fn stored_logs(lab: &Lab) -> i64 {
     let count = "SELECT count(*) FROM store.entries WHERE kind = 'container_log'";
     sqlx::query_scalar(count).fetch_one(&mut lab.backend.sql().await).await.unwrap()
+}
+
+#[tokio::test]
+async fn log_is_captured_on_a_node_with_no_provider_such_as_that_of_a_host() {
+    let lab = Lab::start().await;
+    let mut of_host = node("host-1", None);
+    of_host["spec"] = json!({});
+    lab.create(&of_host).await;
+    let mut pinned = failing("pinned", "error: no disk\n");
+    pinned["spec"]["template"]["spec"]["nodeName"] = json!("host-1");
+    lab.create(&pinned).await;
+    lab.muster_until("logs build pinned", "error: no disk").await;
 }
 
 #[tokio::test]
