@@ -45,7 +45,7 @@ pub(super) async fn draw(visit: Visit) -> Drawn {
         }
         (parts::forbidden_kinds(&problems.forbidden_kinds))
         div #columns .columns.even {
-            div { (problem_list(&visit, &problems.problems)) }
+            section { (problem_list(&visit, &problems.problems)) }
             div { (activity) }
         }
     };
