@@ -37,6 +37,11 @@ enum FailureReason {
 
 muster_model::compare_with_text!(FailureReason);
 
+/// Whether Muster missed the evidence that would tell a failure of the build's own code from one of the cluster.
+pub(super) fn is_unexplained(build: &Build) -> bool {
+    build.failure_reason == NoEvidence || build.failure_reason == NodeUnknown
+}
+
 /// The cause of a failure. The first sentence of `message` says it.
 struct Diagnosis {
     class: Class,

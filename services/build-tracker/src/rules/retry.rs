@@ -17,7 +17,7 @@ use muster_causes::CauseRule;
 use muster_model::{kinds::is_part_of_run, marks::RETRY_ANNOTATION};
 use muster_text::{brief, quote};
 
-use super::{copy::Copyable, status::source_kind};
+use super::{copy::Copyable, failure::is_unexplained, status::source_kind};
 
 /// The most retries of one build, whatever its annotation says.
 const MOST_RETRIES: i32 = 5;
@@ -63,10 +63,11 @@ pub(crate) fn plan(build: &Build, may_copy: bool) -> Option<Retry> {
         return Some(refused(&format!("{RETRY_ANNOTATION} is {}, and not a number from 0 to 5", quote(given))));
     };
     let allowed = Some(wanted.min(MOST_RETRIES)).filter(|allowed| *allowed > 0)?;
-    let could_help = CauseRule::stored(&build.failure_reason, build.failure_class()).is_some_and(|it| it.retryable);
+    if let Some(refusal) = refusal_for_cause(build) {
+        return Some(refusal);
+    }
     let end = build.end_time.unwrap_or_default();
     let obstacle = match () {
-        () if !could_help => Some("a retry would not help with this cause".to_owned()),
         () if build.retry_number >= allowed => Some(format!("it has had all its retries, which are {allowed}")),
         () if build.observe_time > Some(end + LONGEST_DELAY) => {
             Some("it failed long before Muster saw that".to_owned())
@@ -81,6 +82,15 @@ pub(crate) fn plan(build: &Build, may_copy: bool) -> Option<Retry> {
     let message =
         format!("Muster runs it again after {}, as retry {} of {allowed}.", brief(wait), build.retry_number + 1);
     Some(Retry { due_time: Some(end + wait), ..with_phase(Phase::Waiting, message) })
+}
+
+/// The refusal of an automatic retry, if the cause of the failure calls for one.
+fn refusal_for_cause(build: &Build) -> Option<Retry> {
+    let could_help = CauseRule::stored(&build.failure_reason, build.failure_class()).is_some_and(|it| it.retryable);
+    if !could_help {
+        return Some(refused("a retry would not help with this cause"));
+    }
+    is_unexplained(build).then(|| refused("it did not see the cause, which may be the build's own code"))
 }
 
 /// Why a tracked build cannot be run again, if its record shows that.
@@ -117,13 +127,15 @@ pub(crate) fn admit(waiting: impl Iterator<Item = Build>, budget: &mut Budget, l
     for mut build in waiting.take(MOST_IN_ONE_COMMIT) {
         let due_time = build.retry.as_ref().and_then(|retry| retry.due_time).unwrap_or_default();
         let spent = budget.start_times.iter().filter(|start| **start + BUDGET_PERIOD > now).count();
-        build.retry = Some(match () {
-            () if due_time > now => break,
-            () if due_time + LONGEST_DELAY < now => {
+        // Evidence that came during the wait may have changed the cause.
+        build.retry = Some(match refusal_for_cause(&build) {
+            Some(refusal) => refusal,
+            None if due_time > now => break,
+            None if due_time + LONGEST_DELAY < now => {
                 refused("it could not begin within an hour; see the cluster's MUSTER_RETRY_BUDGET")
             }
-            () if spent >= limit => break,
-            () => {
+            None if spent >= limit => break,
+            None => {
                 budget.start_times.retain(|start| *start + BUDGET_PERIOD > now);
                 budget.start_times.push(now);
                 starting(Some(now))

@@ -1,12 +1,13 @@
 use muster_api::v1::retry::Phase;
 use muster_model::{EffectError, marks::RETRY_ANNOTATION};
-use muster_testkit::custom;
+use muster_testkit::{at, custom};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::rules::{
     copy::{Copyable, Order, Served},
     effect::Effect,
+    retry,
 };
 
 fn annotated(job: Object, count: &str) -> Object {
@@ -106,6 +107,29 @@ fn a_refusal_says_why() {
     world.clock("13:20:02").delete(&evicted()).see(&annotated(gave_up(), "1")).confirm("13:21:00");
     assert_says(&refusal(&world), &["manage.retryNamespaces"]);
     assert_eq!(world.effects, []);
+}
+
+#[test]
+fn a_failure_whose_pod_was_never_seen_is_not_retried_since_its_own_code_may_be_at_fault() {
+    let mut world = world();
+    world.clock("13:20:02").see(&annotated(gave_up(), "5")).confirm("13:21:00");
+    let build = original(&world);
+    let retry = build.retry.unwrap();
+    assert_eq!((build.failure_reason.as_str(), retry.phase()), ("NoEvidence", Phase::Refused));
+    assert_says(&retry.message, &["did not see the cause"]);
+    assert_eq!(world.effects, []);
+}
+
+#[test]
+fn a_waiting_retry_is_refused_if_the_cause_turns_out_to_be_the_builds_own() {
+    let mut waiting = original(&failed("1"));
+    assert!(waiting.is_retry_open());
+    waiting.set_failure_class(muster_api::v1::build::FailureClass::Workload);
+    waiting.failure_reason = "NonZeroExit".to_owned();
+    let mut budget = retry::Budget::default();
+    let changed = retry::admit([waiting].into_iter(), &mut budget, 60, at("13:21:00").unwrap());
+    assert_says(&changed[0].retry.as_ref().unwrap().message, &["would not help"]);
+    assert_eq!(budget.start_times, []);
 }
 
 #[test]
