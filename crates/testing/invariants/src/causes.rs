@@ -75,12 +75,16 @@ fn check(checker: &Checker, record: &Record) -> Result<(), String> {
     let pods: Vec<_> = checker.pods_under(subject).collect();
     // After a restore of etcd a pod may fail twice, in two ways.
     let is_rewound = subject.rewound || pods.iter().any(|pod| pod.rewound);
-    let mut harms: Vec<(Time, Harm)> =
-        pods.iter().flat_map(|pod| checker.harms.get(pod.uid())).flatten().copied().collect();
-    harms.retain(|(at, _)| is_rewound || *at <= record.at + checker.tolerance());
-    harms.sort_by_key(|(at, _)| *at);
-    let earlier_count = if is_rewound { 0 } else { harms.len().saturating_sub(1) };
-    let candidates: Vec<_> = harms.into_iter().skip(earlier_count).map(|(_, harm)| harm).collect();
+    let mut harms: Vec<(Time, &str, Harm)> = Vec::new();
+    for pod in &pods {
+        let noted = checker.harms.get(pod.uid()).into_iter().flatten();
+        harms.extend(noted.map(|(at, harm)| (*at, pod.uid(), *harm)));
+    }
+    harms.retain(|(at, ..)| is_rewound || *at <= record.at + checker.tolerance());
+    // The cause is what was done last. One pod can end for two reasons at once, and then either is true.
+    let last = harms.iter().max_by_key(|(at, ..)| *at).map(|(at, pod, _)| (*at, *pod));
+    harms.retain(|(at, pod, _)| is_rewound || Some((*at, *pod)) == last);
+    let candidates: Vec<_> = harms.into_iter().map(|(.., harm)| harm).collect();
 
     match &record.body {
         Body::Build(build) if !build.details_pending => {

@@ -53,7 +53,8 @@ impl Webhook {
 
         let mut ids_by_build = BTreeMap::<_, BTreeSet<_>>::new();
         for event in events.iter().filter(|event| event["data"]["kind"] == "build") {
-            let news = (event["data"]["uid"].as_str(), event["type"].as_str());
+            // A build that is stuck and later fails is two pieces of news, which began at different times.
+            let news = (event["data"]["uid"].as_str(), event["type"].as_str(), event["data"]["start_time"].as_str());
             ids_by_build.entry(news).or_default().insert(event["id"].as_str());
         }
         let repeated = ids_by_build.iter().filter(|(_, ids)| ids.len() > 1 && !was_restored);

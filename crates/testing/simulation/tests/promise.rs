@@ -29,6 +29,18 @@ fn promise_holds_through_a_crash_before_and_after_every_effect_and_every_fourth_
 }
 
 #[test]
+fn promise_holds_in_rare_schedules_that_a_long_run_found() {
+    let late_replacement_for_a_stuck_pod = 6978;
+    let retry_of_a_failure_that_was_not_seen = 8111;
+    let build_that_is_stuck_and_then_fails = 7369;
+    for seed in
+        [late_replacement_for_a_stuck_pod, retry_of_a_failure_that_was_not_seen, build_that_is_stuck_and_then_fails]
+    {
+        assert_no_failures(&Batch::of_one(&Batch::schedule(seed).unwrap()).unwrap());
+    }
+}
+
+#[test]
 fn seed_replays_to_the_byte_and_the_millisecond() {
     let mut digests = Vec::new();
     for seed in (0..12).map(|workload| workload * 20) {

@@ -35,6 +35,14 @@ pub(super) fn stop_at_deadline(etcd: &mut Etcd, pod: &Value) {
         _ => Harm::StartedTooLate,
     };
     note(etcd, pod, harm);
+    // A late replacement for a pod that was stuck has the same fault, though it has not met the fault yet.
+    if harm == Harm::StartedTooLate {
+        if script(pod, "mount-error").is_some() {
+            note(etcd, pod, Harm::LackedSecret);
+        } else if text(&pod["spec"]["containers"][0]["image"]).ends_with("-typo") {
+            note(etcd, pod, Harm::LackedImage);
+        }
+    }
     etcd.delete(&Path::of(pod));
 }
 

@@ -65,7 +65,9 @@ fn repeats(era: &[Notification], arrived: &BTreeMap<&str, &Value>) -> Vec<String
         let news = (resolves, &data["severity"]);
         let is_as_before = latest_news.insert(data["problem_id"].as_str(), news) == Some(news);
         let is_failure = data["kind"] == "build" && data["severity"] == "ERROR" && !resolves;
-        if is_as_before || (is_failure && !failures.insert(&notification.about_uid)) {
+        // A build whose Job could not be made for a while had an error before its failure, with an earlier start.
+        let failure = (&notification.about_uid, data["start_time"].as_str());
+        if is_as_before || (is_failure && !failures.insert(failure)) {
             repeats.push(format!("this was told before under another id, with no restore between: {event}"));
         }
     }
