@@ -35,7 +35,7 @@ pub(super) fn stop_at_deadline(etcd: &mut Etcd, pod: &Value) {
         _ => Harm::StartedTooLate,
     };
     note(etcd, pod, harm);
-    // A late replacement for a pod that was stuck has the same fault, though it has not met the fault yet.
+    // A pod that came too late may also lack its Secret or its image. Both are then true causes.
     if harm == Harm::StartedTooLate {
         if script(pod, "mount-error").is_some() {
             note(etcd, pod, Harm::LackedSecret);
