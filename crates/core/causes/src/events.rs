@@ -96,15 +96,23 @@ fn finished_step(event: &Event) -> Option<Step> {
     })
 }
 
+fn is_side_effect(event: &Event) -> bool {
+    SIDE_EFFECTS.iter().any(|phrase| event.message.contains(phrase))
+}
+
+/// Whether an Event first came after its pod's deletion began. Within the same second, only its words can tell.
+pub(crate) fn results_from_deletion(event: &Event, deleted: Time) -> bool {
+    event.first_time > Some(deleted) || (event.first_time == Some(deleted) && is_side_effect(event))
+}
+
 /// What keeps a pod from starting, by its own Events. Only failures of `steps` count.
 pub fn start_obstacle(of_pod: &[&Event], steps: &[Step]) -> Option<Cause> {
     let is_unresolved = |failure: &Event, step: Step| {
         !of_pod.iter().any(|later| finished_step(later) >= Some(step) && later.last_time >= failure.last_time)
     };
-    let is_specific = |event: &Event| !SIDE_EFFECTS.iter().any(|phrase| event.message.contains(phrase));
     let failures = of_pod.iter().filter_map(|event| Some((*event, failed_step(event)?)));
     let unresolved = failures.filter(|(event, step)| steps.contains(step) && is_unresolved(event, *step));
-    let (event, step) = unresolved.max_by_key(|(event, step)| (is_specific(event), event.last_time, *step))?;
+    let (event, step) = unresolved.max_by_key(|(event, step)| (!is_side_effect(event), event.last_time, *step))?;
 
     let pod = event.object.as_ref().map_or("", |pod| &pod.name);
     let (id, what) = match (step, reason(event)?) {

@@ -48,12 +48,11 @@ pub fn is_stopped_by_signal(run: &Termination) -> bool {
 /// The pod's own status comes first. `events` add what the status leaves out, and may include Events of other objects.
 pub fn obstacle(pod: &Observed<PodState>, events: &[Event]) -> Option<Cause> {
     let mut of_pod = events::about(events, &pod.reference());
-    // What first went wrong after the pod's deletion began is a result of that deletion.
-    of_pod.retain(|event| deletion_began(pod).is_none_or(|deleted| event.first_time <= Some(deleted)));
+    of_pod.retain(|event| deletion_began(pod).is_none_or(|deleted| !events::results_from_deletion(event, deleted)));
     let claim = events::claim_obstacle(events, &pod.state.claims);
     let Some(mut own) = reported_obstacle(pod, &of_pod) else {
-        let steps = [Step::AttachingVolumes, Step::MountingAndNetworking, Step::PullingImages];
-        return claim.or_else(|| events::start_obstacle(&of_pod, &steps)).filter(|_| !has_reached_start(&pod.state));
+        let in_events = || events::start_obstacle(&of_pod, &steps_left_to_events(pod));
+        return claim.or_else(in_events).filter(|_| !has_reached_start(&pod.state));
     };
     if let Some(claim) = claim {
         own.message = format!("{} {}", claim.message, own.message);
@@ -64,6 +63,18 @@ pub fn obstacle(pod: &Observed<PodState>, events: &[Event]) -> Option<Cause> {
         own.message = pull.message;
     }
     Some(own)
+}
+
+/// The steps of a pod's start whose failure is taken from its Events.
+///
+/// A failure to schedule the pod or to create a container also shows in its status, but up to a few seconds after the Event.
+/// A live pod waits for that status. A pod that ends within those seconds never gets it.
+fn steps_left_to_events(pod: &Observed<PodState>) -> Vec<Step> {
+    let mut steps = vec![Step::AttachingVolumes, Step::MountingAndNetworking, Step::PullingImages];
+    if !is_alive(pod) || !pod.is_present() {
+        steps.push(if pod.state.node.is_empty() { Step::Scheduling } else { Step::CreatingContainers });
+    }
+    steps
 }
 
 /// Whether the runtime has started a container of the pod, or tried to. Volumes and images were then in place.

@@ -41,6 +41,26 @@ fn pod_that_cannot_start_is_classed_by_what_happened_in_any_order_and_after_its_
 }
 
 #[test]
+fn pod_that_is_deleted_before_its_status_shows_why_it_cannot_start_has_the_cause_in_its_event() {
+    let no_key = "Error: couldn't find key absent in ConfigMap default/settings";
+    let no_room = "0/3 nodes are available: 3 Insufficient cpu.";
+    let unplaced = its_pod().set("spec/nodeName", "");
+    for (pod, time, reason, message, expected) in [
+        (creating(), "13:29:17", "Failed", no_key, "CONFIGURATION CreateContainerConfigError"),
+        (creating(), "13:29:19", "Failed", no_key, "CONFIGURATION CreateContainerConfigError"),
+        (creating(), "13:29:19", "Failed", "Error: context canceled", "UNKNOWN NeverStarted"),
+        (creating(), "13:29:17", "FailedScheduling", no_room, "UNKNOWN NeverStarted"),
+        (unplaced, "13:29:17", "FailedScheduling", no_room, "INFRASTRUCTURE Unschedulable"),
+    ] {
+        let mut world = world();
+        world.confirm("13:00:00").clock("13:29:20").see(&started()).see(&pod).see(&event(&pod, time, reason, message));
+        assert_eq!(state(&world), "PENDING Starting", "{message}");
+        world.see(&out_of_time()).delete(&pod.deleting("13:29:19")).confirm("13:30:00");
+        assert_eq!(class(&world), expected, "{message}");
+    }
+}
+
+#[test]
 fn event_with_a_fraction_of_a_second_is_not_later_than_what_followed_it_in_that_second() {
     let no_address = event(&its_pod(), "13:29:19.6", "FailedCreatePodSandBox", "no IP addresses available in range");
     let mut world = world();

@@ -260,3 +260,20 @@ fn failed_job_whose_pods_all_succeeded_does_not_say_that_none_was_seen() {
         "The Job failed: It went wrong. Every pod of it that was seen succeeded. The Job then passed its deadline."
     );
 }
+
+#[test]
+fn drain_is_not_blamed_for_a_pod_that_the_deadline_was_already_stopping() {
+    let stopping = running().deleting("13:29:19");
+    for (is_seen_stopping, drain_time, expected) in [
+        (true, "13:29:19", "WORKLOAD DeadlineExceeded"),
+        (false, "13:29:30", "WORKLOAD DeadlineExceeded"),
+        // Two clocks may differ by this much.
+        (false, "13:29:20", "INFRASTRUCTURE EvictionByEvictionAPI"),
+    ] {
+        let mut world = world();
+        world.clock("13:29:40").see(&muster_testkit::node("node-1").condition("Ready=True", "13:00:00", "", ""));
+        world.see(&if is_seen_stopping { stopping.clone() } else { running() }).see(&out_of_time());
+        world.see(&stopping.clone().condition("DisruptionTarget=True", drain_time, "EvictionByEvictionAPI", ""));
+        assert_eq!(class(&world), expected, "{drain_time}");
+    }
+}

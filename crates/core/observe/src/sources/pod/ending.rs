@@ -9,13 +9,15 @@ use muster_api::{
     Time,
     store::{Cause, ContainerState, PodState, Termination},
 };
-use muster_causes::pod::is_stopped_by_signal;
+use muster_causes::{KubeReason, pod::is_stopped_by_signal};
 
 use super::json::{Spec, Status};
 use crate::{object::cause, source::Context};
 
 /// The kubelet makes the final delete of a pod within this time of stopping its last container.
 const FINAL_DELETE_DELAY: Duration = Duration::from_secs(30);
+/// How far the clock of a scheduler or a kubelet may be ahead of the API server's.
+const CLOCK_DIFFERENCE: Duration = Duration::from_secs(5);
 
 /// The fields of the same names in [`PodState`].
 pub(super) struct Ending {
@@ -64,6 +66,18 @@ fn own_end(spec: &Spec, status: &Status, containers: &[ContainerState], context:
         Some(end) => (end < deleted).then_some(end),
         None => Some(deleted),
     }
+}
+
+/// Whether a disruption struck a pod that was already being deleted, and so is not why the pod ended.
+///
+/// Whatever disrupts a pod marks it before deleting it. The pod garbage collector is the exception: it marks a pod
+/// long after that pod's Node has failed.
+pub(super) fn follows_deletion(disruption: &Cause, earlier: &PodState, context: &Context) -> bool {
+    if earlier.disruption.is_some() || disruption.reason == KubeReason::DeletionByPodGC {
+        return false;
+    }
+    let is_dated_later = context.delete_time.is_some_and(|deleted| disruption.time > Some(deleted + CLOCK_DIFFERENCE));
+    context.was_deleting || is_dated_later
 }
 
 /// When the pod's own `activeDeadlineSeconds` ran out, if that is what ended it.

@@ -56,7 +56,9 @@ impl Source for Pods {
         let ended = succeeded.as_ref().or(failed.as_ref()).and_then(|outcome| outcome.time);
         let caused_end =
             |cause: &Cause| ended.is_none() || cause.time <= ended || cause.reason == "TerminationByKubelet";
-        let disruption = status.disruption().filter(caused_end);
+        let disruption = status
+            .disruption()
+            .filter(|cause| caused_end(cause) && !ending::follows_deletion(cause, &earlier, context));
         let ready = status.condition("Ready", "True");
         let ready_time = ready.as_ref().map(|ready| ready.time.unwrap_or(context.create_time));
         let schedule_time = status.condition("PodScheduled", "True").and_then(|scheduled| scheduled.time);
