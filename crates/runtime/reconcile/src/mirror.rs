@@ -58,10 +58,12 @@ impl<K> Mirror<K> {
         self.cache.feeds.get(feed)?.confirmed_through
     }
 
-    /// The proof of each feed that the domain's records depend on. A kind with no feed counts as one feed with no
-    /// proof.
+    /// The proof of each feed that may yet bring something. A required kind with no feed counts as one feed with no proof.
+    /// An optional feed, such as that of Events, counts once it has a proof and unless it is forbidden.
     pub(crate) fn proofs(&self) -> Vec<Option<Time>> {
-        let mut proofs = Vec::new();
+        let is_followed = |feed: &&Feed| self.follows.iter().any(|follow| follow.kind == feed.kind);
+        let working = self.cache.feeds.values().filter(|feed| !feed.forbidden && feed.confirmed_through.is_some());
+        let mut proofs: Vec<_> = working.filter(is_followed).map(|feed| feed.confirmed_through).collect();
         for kind in self.required_kinds() {
             let mut feeds = self.cache.feeds.values().filter(|feed| feed.kind == kind);
             proofs.push(feeds.next().and_then(|feed| feed.confirmed_through));

@@ -53,3 +53,18 @@ fn ignored_job_gets_no_record_from_its_events() {
     world.close_gap("Job", "13:20:00", "13:25:00").prune(&ignored);
     assert_eq!(world.records::<Builds>(), []);
 }
+
+#[test]
+fn tombstone_of_an_ignored_job_stays_until_its_events_have_had_time_to_arrive() {
+    let ignored = started().annotation("muster.dev/ignore", "true");
+    let keeps_tombstone = |world: &World<BuildDomain>| world.engine().settled_through() < Some(world.revision());
+    for (kind, time) in [("Event", "13:22:01"), ("Job", "14:22:01")] {
+        let mut world = world();
+        world.confirm("13:00:00").see(&ignored).clock("13:22:00").delete(&ignored);
+        for kind in ["Job", "Pod", "Node", "ConfigMap"] {
+            world.confirm_kind(kind, "13:30:00");
+        }
+        assert!(keeps_tombstone(&world));
+        assert!(!keeps_tombstone(world.confirm_kind(kind, time)), "{kind}");
+    }
+}
