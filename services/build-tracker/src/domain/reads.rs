@@ -16,7 +16,7 @@ use super::parents::DEEPEST_NESTING;
 use crate::rules::{
     details, nodes,
     observations::{Job, Node, NodeCoverage, Observations, Pod, Run},
-    queue, run, steps,
+    queue, run, steps, unseen_pods,
 };
 
 /// A link that finds every Node. No Node can have this name.
@@ -38,10 +38,12 @@ pub(super) fn around_job(job: &Job, build: Option<&Build>, view: &mut View<'_>) 
     };
     // A pod that was never seen is known only by the name in the Job's own Event.
     let is_unseen = |name: &&str| observed.pods.iter().all(|pod| pod.name != *name);
-    let names =
-        observed.events.iter().filter_map(|event| event.message.strip_prefix("Created pod: ")).filter(is_unseen);
+    let names = observed.events.iter().filter_map(unseen_pods::created_name).filter(is_unseen);
     let links: Vec<_> = names.map(|name| events::name_link(&job.namespace, PodState::KIND, name)).collect();
-    observed.events.extend(links.iter().flat_map(|link| view.linked_events(link, job.create_time)));
+    // Another Job's pod may have had that name before this Job began, or may get it after this Job has ended.
+    let end = job.state.failed.as_ref().or(job.state.completed.as_ref()).and_then(|verdict| verdict.time);
+    let since_start = links.iter().flat_map(|link| view.linked_events(link, job.create_time));
+    observed.events.extend(since_start.filter(|event| end.is_none() || event.first_time <= end));
 
     read_events(&mut observed, build, failure.map(|_| job.namespace.as_str()), view);
     let job_timed_out = failure.is_some_and(|failure| failure.reason == KubeReason::DeadlineExceeded);

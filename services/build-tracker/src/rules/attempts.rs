@@ -5,19 +5,19 @@ use std::{cmp::Reverse, time::Duration};
 use muster_api::{
     Time, duration,
     store::{Cause, ContainerState, Termination},
-    v1::{Attempt, Build, ContainerRun, attempt::Phase},
+    v1::{Attempt, Build, ContainerRun, attempt::Phase, build},
 };
 use muster_causes::pod;
 use muster_model::kinds::attempt_count;
 
 use super::{
-    deciding_attempt::{has_failed, is_of_step},
+    deciding_attempt::{CLEAN_UP, has_failed, is_of_step},
     nodes,
     observations::{Observations, Pod},
     obstacle, steps,
 };
 
-const MAX_ATTEMPTS: usize = 20;
+pub(super) const MAX_ATTEMPTS: usize = 20;
 const MAX_CONTAINERS: usize = 50;
 
 /// Brings a build's attempts up to date with its pods. `ended_pod_count` is the Job's own count.
@@ -57,6 +57,19 @@ pub(super) fn merge(build: &mut Build, observed: &Observations, ended_pod_count:
     }
     build.omitted_attempt_count = total - count(&attempts);
     build.attempts = attempts;
+}
+
+/// Whether a pod of a failed build is at work again, which takes a restore of etcd. It then says nothing of the failure.
+pub(super) fn is_from_restore(pod: &Pod, build: &Build) -> bool {
+    let Some(end) = build.end_time.filter(|_| build.phase() == build::Phase::Failed) else { return false };
+    let is_by_then = |time: &Time| *time <= end + CLEAN_UP;
+    let Some(stored) = build.attempts.iter().find(|attempt| attempt.pod.as_ref().is_some_and(|it| it.uid == pod.uid))
+    else {
+        return pod.create_time.is_some_and(|created| !is_by_then(&created));
+    };
+    let own_end = pod.state.succeeded.as_ref().or(pod.state.failed.as_ref()).and_then(|ending| ending.time);
+    let has_same_end = [own_end, pod::deletion_began(pod)].iter().flatten().any(|time| Some(*time) <= stored.end_time);
+    stored.end_time.as_ref().is_some_and(is_by_then) && !has_same_end
 }
 
 /// A sort key, oldest first, that does not depend on the order in which the pods were seen.

@@ -4,7 +4,10 @@
 
 use std::time::Duration;
 
-use muster_api::v1::{Attempt, Build, Step, attempt::Phase};
+use muster_api::{
+    Time,
+    v1::{Attempt, Build, Step, attempt::Phase},
+};
 use muster_causes::KubeReason;
 
 use super::steps;
@@ -13,7 +16,7 @@ use super::steps;
 /// is no retry: the controller had not yet heard of the failure, because a kubelet takes seconds to report an exit.
 const RETRY_DELAY: Duration = Duration::from_secs(10);
 /// A failing Job deletes all its remaining pods within this time.
-const CLEAN_UP: Duration = Duration::from_secs(5);
+pub(super) const CLEAN_UP: Duration = Duration::from_secs(5);
 /// A pod that is younger than this may be starting normally.
 const NORMAL_START: Duration = Duration::from_secs(10);
 
@@ -31,7 +34,7 @@ pub(crate) fn of(build: &Build) -> Option<&Attempt> {
     let Some(last_failed) = last_failed else { return deleted_past_backoff_limit(build, unsuccessful) };
     // If the Job outlived its last failure, then the deletion of the retry is what failed it.
     let newest = *unsuccessful.last()?;
-    Some(if is_retry(build, newest, last_failed) { newest } else { last_failed })
+    Some(if is_retry(build, newest.create_time, last_failed) { newest } else { last_failed })
 }
 
 pub(super) fn is_of_step(attempt: &Attempt, step: &Step) -> bool {
@@ -64,18 +67,18 @@ fn has_trouble(attempt: &Attempt) -> bool {
     has_failed(attempt) || attempt.obstacle.is_some() || has_lost_node
 }
 
-/// Whether the Job tolerated the failure of `failed`, and created `newer` to try again.
-fn is_retry(build: &Build, newer: &Attempt, failed: &Attempt) -> bool {
+/// Whether the Job tolerated the failure of `failed`, so that a pod which it made at `create_time` was to try again.
+pub(super) fn is_retry(build: &Build, create_time: Option<Time>, failed: &Attempt) -> bool {
     // Any other reason, such as PodFailurePolicy, means that the failed pod itself ended the Job.
     if build.reason != KubeReason::BackoffLimitExceeded {
         return false;
     }
     let Some(failure_time) = failed.end_time else { return false };
-    let Some(limit) = backoff_limit(build) else { return newer.create_time >= Some(failure_time + RETRY_DELAY) };
+    let Some(limit) = backoff_limit(build) else { return create_time >= Some(failure_time + RETRY_DELAY) };
     let had_failed = |attempt: &&Attempt| {
         attempt.phase() != Phase::Succeeded && attempt.end_time.is_some_and(|end| end <= failure_time)
     };
-    newer.create_time >= Some(failure_time) && build.attempts.iter().filter(had_failed).count() <= limit
+    create_time >= Some(failure_time) && build.attempts.iter().filter(had_failed).count() <= limit
 }
 
 /// When no pod failed, deletions used up the Job's retries. Picks the deletion that passed the limit, because the Job

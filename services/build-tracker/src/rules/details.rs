@@ -14,13 +14,18 @@ use muster_api::{
 use muster_causes::{KubeReason, pod};
 use muster_model::{Kind, ObjectState, Observed, Proof, kinds::Builds};
 
-use super::failure;
-use super::observations::{NodeCoverage, Observations};
+use super::{
+    failure,
+    observations::{NodeCoverage, Observations},
+    unseen_pods,
+};
 
 /// How long to wait for a Node feed that is behind. Builds must end even when Nodes cannot be watched.
 const NODE_WAIT: Duration = Duration::from_secs(60);
 /// How long to wait for a feed of Events that is behind.
 const EVENT_WAIT: Duration = Duration::from_secs(300);
+/// How far the store's clock may have stepped back, which makes older proof seem newer than a verdict.
+const CLOCK_STEP: Duration = Duration::from_secs(10);
 /// How long Kubernetes may take to delete the pods of a deleted Job.
 const GARBAGE_COLLECTION: Duration = Duration::from_secs(60);
 /// The limit on all waiting. The pod feed may be broken for good, and waiting keeps tombstones from being pruned.
@@ -47,7 +52,8 @@ pub(super) fn deadline(
     let pod_count = build.attempts.len().max(observed.pods.len());
     // A Job does not count the pods that it deleted when it was suspended, so a deleted pod may stand for none of its count.
     let seen_count = pod_count - build.attempts.iter().filter(|it| it.phase() == attempt::Phase::Deleted).count();
-    let has_unseen_pods = i32::try_from(seen_count).is_ok_and(|seen| seen < ended_pod_count.max(1));
+    let has_unseen_pods = i32::try_from(seen_count).is_ok_and(|seen| seen < ended_pod_count.max(1))
+        || unseen_pods::creation_times(build, observed).next().is_some();
     let has_live_pods = observed.pods.iter().any(|pod| pod.is_present() && pod::is_alive(pod));
 
     let are_events_behind = observed.event_proof.is_some_and(|proof| !proof.reaches(verdict_seen));
@@ -56,6 +62,7 @@ pub(super) fn deadline(
     let deadline = match observed.node_coverage {
         _ if needs_events => verdict_seen + EVENT_WAIT,
         NodeCoverage::Listed(_) if needs_nodes => verdict_seen + NODE_WAIT,
+        _ if has_live_pods && failure::is_unexplained(build) => verdict_seen + CLOCK_STEP,
         _ if has_unseen_pods || has_live_pods || has_open_attempt(build) => verdict_seen,
         _ => return None,
     };

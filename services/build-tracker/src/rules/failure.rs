@@ -20,7 +20,7 @@ use muster_model::kinds::is_run;
 use muster_text::{sentence, show_duration};
 
 use self::FailureReason::*;
-use super::{deciding_attempt, engine_words, observations::Observations, status::source_kind, steps};
+use super::{deciding_attempt, engine_words, observations::Observations, status::source_kind, steps, unseen_pods};
 
 /// Muster's own values of `failure_reason`. The others come from Kubernetes.
 #[derive(Clone, Copy, strum::Display, strum::IntoStaticStr)]
@@ -62,10 +62,14 @@ fn diagnosis(reason: impl ToString, message: String) -> Diagnosis {
 
 /// Sets the failure fields and the message of a FAILED build. `build.message` has the Job's own words so far.
 pub(super) fn classify(build: &mut Build, observed: &Observations) {
-    let attempt = deciding_attempt::of(build);
+    let last_seen = deciding_attempt::of(build);
+    let attempt = last_seen.filter(|attempt| is_run(build) || !unseen_pods::followed(attempt, build, observed));
     let step = steps::failing(build);
-    let Diagnosis { class, reason, mut message } =
-        if is_run(build) { diagnose_run(build, step, attempt, observed) } else { diagnose(build, attempt, observed) };
+    let Diagnosis { class, reason, mut message } = match (last_seen, attempt) {
+        _ if is_run(build) => diagnose_run(build, step, attempt, observed),
+        (Some(earlier), None) => diagnose_after(earlier, build, observed),
+        _ => diagnose(build, attempt, observed),
+    };
     let departure = attempt.and_then(|attempt| Some((attempt, attempt.node_departure.parse::<Departure>().ok()?)));
     if let Some((attempt, departure)) = departure.filter(|_| class == Class::Infrastructure) {
         let pod = attempt.pod.as_ref().map_or("", |pod| &pod.name);
@@ -96,6 +100,7 @@ pub(super) fn may_depend_on_events(build: &Build) -> bool {
     let timed_out_starting = |attempt: &Attempt| attempt.disruption == DeadlineExceeded && attempt.start_time.is_none();
     build.failure_class() == Class::Unknown
         || steps::has_timed_out(build)
+        || unseen_pods::are_counted(build)
         || attempt.is_some_and(|attempt| was_killed(attempt) || timed_out_starting(attempt))
 }
 
@@ -141,6 +146,20 @@ fn diagnose(build: &Build, attempt: Option<&Attempt>, observed: &Observations) -
     };
     let no_evidence = || diagnosis(NoEvidence, format!("{} {seen}", build.message));
     diagnose_unseen_pod(build, &observed.events).unwrap_or_else(no_evidence)
+}
+
+/// The cause of a build whose last pod was never seen. The fate of the `earlier` pod is told, but decides nothing.
+fn diagnose_after(earlier: &Attempt, build: &Build, observed: &Observations) -> Diagnosis {
+    if build.pod_refusal.is_some() && steps::has_timed_out(build) {
+        return diagnose(build, None, observed);
+    }
+    diagnose_unseen_pod(build, &observed.events).unwrap_or_else(|| {
+        let mut message = "Its last pod came and went unseen.".to_owned();
+        if deciding_attempt::has_failed(earlier) {
+            message += &format!(" An earlier one had failed. {}", diagnose_attempt(build, earlier, observed).message);
+        }
+        diagnosis(NoEvidence, message)
+    })
 }
 
 /// The cause in the Events of the latest pod that Muster never saw.

@@ -57,3 +57,4 @@ mod stuck;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tracked;
+pub(crate) mod unseen_pods;

@@ -111,6 +111,9 @@ pub(super) fn with_details(
     follow: impl Fn(Build, &Observations) -> Update<Build>,
 ) -> Update<Build> {
     if details::are_settled(&build) {
+        let mut observed = observed.clone();
+        observed.pods.retain(|pod| !attempts::is_from_restore(pod, &build));
+        let observed = &observed;
         let update = follow(build.clone(), observed);
         let class = update.record.failure_class;
         let class_without_events =

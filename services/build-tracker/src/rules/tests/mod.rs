@@ -22,6 +22,7 @@ mod schedules;
 mod series;
 mod stuck;
 mod tekton;
+mod unseen_pods;
 
 use muster_api::v1::Build;
 use muster_model::kinds::Builds;
