@@ -1,7 +1,7 @@
 //! What the rules of a pool's rollouts read. Rollouts are decided with their pool, and commit with it.
 
 use muster_api::{
-    store::{ReplicaSetState, Revision},
+    store::{ReplicaSetState, Revision, TemplateSummary},
     true_condition,
     v1::{Rollout, WorkerPool, rollout::Phase},
 };
@@ -41,7 +41,8 @@ pub(super) fn follow<T: Workload>(
             let mut situation = RolloutSituation::new(pool, workload, state, next);
             let mut revision = revision.clone();
             if !record.as_ref().is_some_and(Rollouts::is_final) {
-                complete_from_replica_sets(&mut revision, workload, view);
+                let template = state.history.as_ref().and_then(|it| it.template.as_ref()).filter(|_| next.is_none());
+                complete_from_replica_sets(&mut revision, template, workload, view);
                 let link = unready_link(&RecordUid::new(&pool.uid), &revision.pod_label);
                 situation.unready = view.linked_records::<Workers>(&link, WORKERS_READ);
                 situation.creation_failure.clone_from(&of_pool.creation_failure);
@@ -70,14 +71,21 @@ pub(super) fn follow<T: Workload>(
 }
 
 /// Fills in what only the ReplicaSets know: the label of a Deployment's pods, and the changes of a revision whose
-/// predecessor the watcher did not see.
-fn complete_from_replica_sets<T>(revision: &mut Revision, workload: &Observed<T>, view: &mut View<'_>) {
+/// predecessor the watcher did not see. `template` is known only for the latest revision.
+fn complete_from_replica_sets<T>(
+    revision: &mut Revision,
+    template: Option<&TemplateSummary>,
+    workload: &Observed<T>,
+    view: &mut View<'_>,
+) {
     let sets = view.linked_objects::<ReplicaSetState>(&workload.uid);
-    let Some(own) = sets.iter().rfind(|set| set.state.revision == revision.number) else { return };
+    // After a restore of etcd, the controller's numbers may be behind Muster's.
+    let by_template = || sets.iter().rfind(|set| template.is_some() && set.state.template.as_ref() == template);
+    let Some(own) = sets.iter().rfind(|set| set.state.revision == revision.number).or_else(by_template) else { return };
     if revision.pod_label.is_empty() {
         revision.pod_label = pod_label(&own.labels).cloned().unwrap_or_default();
     }
-    let before = sets.iter().filter(|set| set.state.revision < revision.number).max_by_key(|set| set.state.revision);
+    let before = sets.iter().filter(|set| set.state.revision < own.state.revision).max_by_key(|set| set.state.revision);
     let templates = before.and_then(|before| before.state.template.as_ref()).zip(own.state.template.as_ref());
     if let Some((old, new)) = templates.filter(|_| revision.changes.is_empty()) {
         (revision.changes, revision.omitted_change_count) = template_changes(old, new);

@@ -197,3 +197,26 @@ fn a_stateful_set_stalls_at_its_pools_start_timeout() {
     assert_eq!(states(world.see(&set).see(&waiting).confirm("13:09:59")), ["1 PROGRESSING RollingOut"]);
     assert_eq!(states(world.confirm("13:10:00")), ["1 STALLED ProgressDeadlineExceeded"]);
 }
+
+#[test]
+fn revisions_that_repeat_after_a_restore_of_etcd_get_records_of_their_own() {
+    let mut world = updating();
+    world.clock("13:11:00").list(&rolling(1, template("v1"))).clock("13:12:00").see(&rolling(2, template("v3")));
+    assert_eq!(
+        states(&world),
+        ["1 COMPLETE Available", "2 LOST RolloutUnseen", "1 SUPERSEDED NewRevision", "2 PROGRESSING RollingOut"]
+    );
+    assert_eq!(latest(&world).summary, "Revision 2 changed the image from v1 to v3.");
+}
+
+#[test]
+fn rollout_finds_its_pods_when_a_restore_of_etcd_takes_its_number_back() {
+    // In the second case the generation has caught up again, so only the template shows which ReplicaSet is current.
+    for (generation, expected) in [(2, "2 STALLED ImagePullBackOff"), (4, "4 STALLED ImagePullBackOff")] {
+        let mut world = updating();
+        world.clock("13:11:00").see(&rolling(3, template("v3"))).clock("13:12:00").see(&rolling(4, template("v2")));
+        world.clock("13:13:00").list(&rolling(2, template("v2")).set("metadata/generation", generation));
+        world.see(&pod_at(2).waiting("ImagePullBackOff", "not found"));
+        assert_eq!(states(&world).last().unwrap(), expected);
+    }
+}

@@ -44,6 +44,8 @@ pub(super) fn follow(mut history: RevisionHistory, reported: Reported<'_>, conte
     if is_edited || context.after_gap {
         history.template = summarize(reported.template, context.hash_key);
     }
+    let is_rewound = context.generation < history.generation;
+    history.rewind_count = history.rewind_count.saturating_add(is_rewound.into());
     history.generation = context.generation;
 
     let (changes, omitted_change_count) = match old_template.as_ref().zip(history.template.as_ref()) {
@@ -54,9 +56,15 @@ pub(super) fn follow(mut history: RevisionHistory, reported: Reported<'_>, conte
     let is_borrowed = history.template.is_none();
     let has_new_number = is_borrowed && history.revisions.last().is_some_and(|last| number > Some(last.number));
     let is_first = history.revisions.is_empty();
-    if is_first || has_new_number || !changes.is_empty() {
-        let id = format!("{}/{}", context.generation, number.filter(|_| is_borrowed).unwrap_or(0));
-        let revision = Revision { id, changes, omitted_change_count, ..new_revision(&history, number, context) };
+    // A restore of etcd can bring back an earlier revision that has the same template as the latest.
+    let has_old_number = is_rewound && history.revisions.last().zip(number).is_some_and(|(last, it)| it < last.number);
+    if is_first || has_new_number || has_old_number || !changes.is_empty() {
+        let id = revision_id(&history, number.filter(|_| is_borrowed));
+        let mut revision = Revision { id, changes, omitted_change_count, ..new_revision(&history, number, context) };
+        if is_rewound {
+            revision =
+                Revision { number: number.unwrap_or(revision.number), rollback_to: 0, after_gap: true, ..revision };
+        }
         history.revisions.push(revision);
         history.revisions.drain(..history.revisions.len().saturating_sub(REVISIONS_KEPT));
     }
@@ -75,6 +83,12 @@ pub(super) fn follow(mut history: RevisionHistory, reported: Reported<'_>, conte
     }
     note_progress(current, &reported, is_first, context);
     history
+}
+
+/// Generations repeat after a restore of etcd, so the generation alone would not tell a revision from all others.
+fn revision_id(history: &RevisionHistory, borrowed_number: Option<i64>) -> String {
+    let id = format!("{}/{}", history.generation, borrowed_number.unwrap_or(0));
+    if history.rewind_count == 0 { id } else { format!("{id}/{}", history.rewind_count) }
 }
 
 fn new_revision(history: &RevisionHistory, number: Option<i64>, context: &Context) -> Revision {
