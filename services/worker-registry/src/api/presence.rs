@@ -34,6 +34,24 @@ fn fill_in_pod(given: &mut RegisterWorkerRequest, caller: &Caller) -> Result<(),
     Ok(())
 }
 
+/// Returns `new`, unless the reconciler has meanwhile given the pod the record `uid`. That record then counts instead.
+/// Reading `uid` also makes the commit conflict if the reconciler stores that record later.
+async fn unless_taken(
+    edit: &mut Edit,
+    given: &RegisterWorkerRequest,
+    mut uid: String,
+    mut new: Worker,
+) -> Result<Worker, Status> {
+    while let Some(stored) = edit.get::<Workers>(&uid).await? {
+        if !Workers::is_ended(&stored) {
+            return Ok(stored);
+        }
+        new = registration::successor(given, &[stored], edit.now())?.ok_or_else(registration::in_other_namespace)?;
+        uid.clone_from(&new.uid);
+    }
+    Ok(new)
+}
+
 impl Api {
     pub(super) async fn register(
         &self,
@@ -76,9 +94,7 @@ impl Api {
         registration::check_namespace(given, pod.as_ref())?;
         let ended = edit.find_by::<Workers>(By::EndedAbout(reference.uid.clone())).await?;
         if let Some(successor) = registration::successor(given, &ended, edit.now())? {
-            // Reading the new uid makes the commit conflict if the reconciler creates that record first.
-            edit.get::<Workers>(&successor.uid).await?;
-            return Ok(successor);
+            return unless_taken(edit, given, successor.uid.clone(), successor).await;
         }
 
         let pool = match self.live_pool(&namespace, &given.pool, "").await? {
@@ -95,9 +111,9 @@ impl Api {
             waiting =
                 edit.find_by::<Workers>(By::ClaimPrefix(queue_claim_prefix(&RecordUid::new(&pool.uid)))).await?.pop();
         }
-        // As above, this read is only a guard.
-        edit.get::<Workers>(&tracked_uid::<Workers>(&reference.object_uid())).await?;
-        Ok(arrival::registering(&pool, reference, waiting, edit.now()))
+        let uid = tracked_uid::<Workers>(&reference.object_uid()).to_string();
+        let worker = arrival::registering(&pool, reference, waiting, edit.now());
+        unless_taken(edit, given, uid, worker).await
     }
 
     async fn observation(&self, object: &ObjectReference) -> Result<Option<Observation>, Status> {

@@ -15,7 +15,7 @@ use tonic::Status;
 use super::arrival;
 
 /// This refusal names neither the pod nor its namespace, which the caller may have no right to see.
-fn in_other_namespace() -> Status {
+pub(crate) fn in_other_namespace() -> Status {
     Fault::InvalidField.in_field("pod_uid", "is that of a pod in another namespace")
 }
 
