@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use futures::TryStreamExt;
 use muster_api::{
     limits::{BATCH_ITEMS, TRANSACTION_BYTES},
-    store::{Entry, Feed, Key, Observation, Write, observation::Presence},
+    store::{Entry, Feed, Guard, Key, Observation, Write, observation::Presence},
     v1::CoverageGap,
 };
 use muster_model::feed::{self, FEED, gap_entry};
@@ -119,9 +119,12 @@ async fn adjust(
     }
     for batch in writes.chunks(BATCH_ITEMS) {
         let keys: BTreeSet<_> = batch.iter().filter_map(Write::key).collect();
-        let revision = commit(term, Vec::new(), batch.to_vec()).await?;
-        let added = feeds.iter_mut().filter(|stored| keys.contains(&feed::key(&stored.feed)));
-        added.for_each(|stored| stored.revision = revision);
+        let added: Vec<_> = feeds.iter_mut().filter(|stored| keys.contains(&feed::key(&stored.feed))).collect();
+        // A copy of this request may arrive much later, and must not then take a feed's checkpoint away.
+        let is_absent = |feed: &Feed| Guard { key: Some(feed::key(feed)), revision: 0, quiet_since: None };
+        let revision =
+            commit(term, added.iter().map(|stored| is_absent(&stored.feed)).collect(), batch.to_vec()).await?;
+        added.into_iter().for_each(|stored| stored.revision = revision);
     }
     Ok(feeds)
 }
