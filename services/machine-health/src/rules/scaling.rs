@@ -68,8 +68,10 @@ pub(crate) fn plan(
     let template = set.template.clone().unwrap_or_default();
     let no_host = match template.selector.as_str() {
         _ if !situation.has_host_crd => "The cluster has no BareMetalHost CRD.".to_owned(),
-        "" => format!("No host in {} is free; ListHosts says why not.", set.namespace),
-        selector => format!("No host in {} is free and matches {selector}; ListHosts says why not.", set.namespace),
+        "" => format!("No host in {} is free. Each host's record says why.", set.namespace),
+        selector => {
+            format!("No host in {} is free and matches {selector}. Each host's record says why.", set.namespace)
+        }
     };
     let mut hosts = situation.free_hosts.iter().filter(|host| host::is_selected(host, &template.selector));
     let assign_host = |machine: Machine| match hosts.next() {
