@@ -37,6 +37,8 @@ pub enum Harm {
     Preempted,
     /// Its Node was deleted.
     LostNode,
+    /// Someone deleted it.
+    Deleted,
 }
 
 impl Harm {
@@ -53,6 +55,7 @@ impl Harm {
             Self::Evicted => (Class::Infrastructure, &["Evicted", "TerminationByKubelet"]),
             Self::Preempted => (Class::Infrastructure, &["PreemptionByScheduler"]),
             Self::LostNode => (Class::Infrastructure, &["DeletionByPodGC", "NodeDeleted", "NodeLost"]),
+            Self::Deleted => (Class::Unknown, &["PodDeleted"]),
         }
     }
 
@@ -81,10 +84,12 @@ fn check(checker: &Checker, record: &Record) -> Result<(), String> {
         harms.extend(noted.map(|(at, harm)| (*at, pod.uid(), *harm)));
     }
     harms.retain(|(at, ..)| is_rewound || *at <= record.at + checker.tolerance());
-    // The cause is what was done last. One pod can end for two reasons at once, and then either is true.
-    let last = harms.iter().max_by_key(|(at, ..)| *at).map(|(at, pod, _)| (*at, *pod));
-    harms.retain(|(at, pod, _)| is_rewound || Some((*at, *pod)) == last);
-    let candidates: Vec<_> = harms.into_iter().map(|(.., harm)| harm).collect();
+    let mut candidates = if is_rewound { harms.iter().map(|(.., harm)| *harm).collect() } else { last_harms(harms) };
+    // A restore can take away the start of a pod that did run.
+    let has_run = |pod: &&ObjectHistory| pod.states().any(|state| text(state, "/status/phase") == "Running");
+    if is_rewound && candidates.contains(&Harm::StartedTooLate) && pods.iter().any(has_run) {
+        candidates.push(Harm::RanOutOfTime);
+    }
 
     match &record.body {
         Body::Build(build) if !build.details_pending => {
@@ -100,6 +105,20 @@ fn check(checker: &Checker, record: &Record) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// What was done last. One pod can end for two reasons at once, and then either is true.
+/// If that pod came too late to start, so is what ended the pod before it, since that made it late.
+fn last_harms(mut harms: Vec<(Time, &str, Harm)>) -> Vec<Harm> {
+    let mut take_last = || {
+        let last = harms.iter().max_by_key(|(at, ..)| *at).map(|(at, pod, _)| (*at, *pod));
+        harms.extract_if(.., |(at, pod, _)| Some((*at, *pod)) == last).map(|(.., harm)| harm).collect::<Vec<_>>()
+    };
+    let mut found = take_last();
+    if found.contains(&Harm::StartedTooLate) {
+        found.extend(take_last());
+    }
+    found
 }
 
 /// Where evidence may have been missed, a build may say less than the truth. It may never say something else.

@@ -65,6 +65,11 @@ fn is_gap_justified(checker: &Checker, gap: &CoverageGap) -> bool {
 fn longest_calm(checker: &Checker, gap: &CoverageGap) -> Duration {
     let (Some(mut calm_since), Some(end)) = (gap.start_time, gap.end_time) else { return Duration::ZERO };
     let mut faults = checker.faults.clone();
+    // A watch that has passed over a restore of etcd stays wrong until an audit finds that out.
+    if gap.reason == "AuditFoundDrift" {
+        let in_gap = checker.cluster_restores.iter().filter(|(at, _)| *at + checker.tolerance() >= calm_since);
+        faults.extend(in_gap.map(|(restored, _)| (*restored, end)));
+    }
     faults.sort();
     let mut longest = Duration::ZERO;
     for (began, ended) in faults.into_iter().filter(|(began, _)| *began < end) {
@@ -114,7 +119,7 @@ pub(crate) fn unrecorded(checker: &Checker) -> impl Iterator<Item = &ObjectHisto
 
 impl Checker {
     /// Whether Muster says that it could not see a kind at a time, or had yet to list it for the first time.
-    fn was_blind(&self, kind: &str, at: Time, count_undone: bool) -> bool {
+    pub(crate) fn was_blind(&self, kind: &str, at: Time, count_undone: bool) -> bool {
         let tolerance = self.tolerance();
         let gaps = || {
             self.gaps.iter().filter(|(stored, gap)| gap.kind == kind && (self.is_in_database(*stored) || count_undone))

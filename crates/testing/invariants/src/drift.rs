@@ -1,6 +1,6 @@
 //! Once faults stop, the records match the cluster, and the cluster matches what was asked of Muster.
 
-use muster_api::v1::{Build, Machine, Schedule, Worker, WorkerPool, machine::Health};
+use muster_api::v1::{Build, Machine, MachineSet, ObjectReference, Schedule, Worker, WorkerPool, machine::Health};
 use serde_json::Value;
 
 use crate::{
@@ -40,11 +40,12 @@ impl Checker {
                     && record.kind != "rollout"
                     && !self.with_owners(object).any(ObjectHistory::was_ever_ignored) =>
             {
-                // A pod that a restore of etcd has brought back may have a new worker instead.
+                // A pod that a restore of etcd has brought back, or had hidden, may have a new worker instead.
                 // A Node may be in the record of its NodeClaim instead.
                 let is_other = |other: &Record| other.uid != record.uid && other.is_about(object.uid());
                 let is_claimed = object.kind() == "Node" && self.claims_of(object).next().is_some();
-                let has_successor = is_claimed || (object.rewound && self.stored().any(is_other));
+                let was_hidden = record.reason == "PodNeverSeen" && !self.cluster_restores.is_empty();
+                let has_successor = is_claimed || ((object.rewound || was_hidden) && self.stored().any(is_other));
                 return has_successor.then_some(()).ok_or_else(|| "its object is there".to_owned());
             }
             (false, _) => return causes::compare_departure(self, record),
@@ -69,12 +70,7 @@ impl Checker {
                 )?;
                 require_equal("that its build is superseded", current.phase().as_str_name() == "SUPERSEDED", false)
             }
-            (Body::Set(set), _) if set.managed && !set.paused => {
-                let is_member =
-                    |record: &&Record| matches!(&record.body, Body::Machine(it) if it.machine_set_uid == set.uid);
-                require_equal("its phase", record.phase, "ACTIVE")?;
-                require_equal("its replicas", Ok(set.replicas), self.live().filter(is_member).count().try_into())
-            }
+            (Body::Set(set), _) if set.managed && !set.paused => self.compare_set(set, record.phase),
             _ => Ok(()),
         }
     }
@@ -122,6 +118,45 @@ impl Checker {
         )
     }
 
+    /// A machine whose host must not be wiped stays in its set, and keeps a deleted set from ending.
+    fn compare_set(&self, set: &MachineSet, phase: &str) -> Result<(), String> {
+        let members = self.live().filter_map(|record| match &record.body {
+            Body::Machine(machine) if machine.machine_set_uid == set.uid => Some(machine),
+            _ => None,
+        });
+        let (held, free): (Vec<_>, Vec<_>) = members.partition(|machine| self.is_rightly_held(machine));
+        if phase == "DELETING" && !held.is_empty() {
+            return require_equal("the machines that it can still delete", 0, free.len());
+        }
+        require_equal("its phase", phase, "ACTIVE")?;
+        let wanted = usize::try_from(set.replicas).unwrap_or_default();
+        require_equal("its replicas", wanted, wanted.clamp(free.len(), free.len() + held.len()))
+    }
+
+    /// Whether a machine's deletion waits for a person, and the cluster shows the cause that the record gives.
+    fn is_rightly_held(&self, machine: &Machine) -> bool {
+        let object = |reference: &Option<ObjectReference>| self.objects.get(&reference.as_ref()?.uid);
+        let is_anonymous_suspect = |node: &ObjectHistory| {
+            node.is_present()
+                && text(node.last(), "/spec/providerID").is_empty()
+                && machine.node.as_ref().is_none_or(|own| own.uid != node.uid())
+                && machine.message.split([' ', ',', '.']).any(|word| word == node.name())
+        };
+        match machine.reason.as_str() {
+            _ if machine.deletion.is_none() => false,
+            "HostOnHold" | "Deprovisioning" => object(&machine.host).is_some_and(|host| {
+                host.is_present()
+                    && host.last()["metadata"]["annotations"]["baremetalhost.metal3.io/paused"].is_string()
+            }),
+            "UnlinkedNode" => {
+                let has_working_node = object(&machine.node)
+                    .is_some_and(|node| node.is_present() && holds_since(node.last(), "Ready").is_some());
+                !has_working_node && self.of_kind("Node").any(is_anonymous_suspect)
+            }
+            _ => false,
+        }
+    }
+
     fn compare_machine(&self, machine: &Machine, source: Option<&ObjectHistory>) -> Result<(), String> {
         let phase = machine.phase().as_str_name();
         if let Some(source) = source.filter(|source| source.kind() == "Machine") {
@@ -135,7 +170,7 @@ impl Checker {
             require_equal("its phase", phase, &source_phase.to_uppercase())?;
         }
         if machine.managed {
-            require_equal("that it is being deleted", phase == "DELETING", false)?;
+            require_equal("that it is being deleted", phase == "DELETING", self.is_rightly_held(machine))?;
             if let Some(host) = machine.host.as_ref().and_then(|host| self.objects.get(&host.uid)) {
                 let has_claim = host.is_present() && consumer_machine(host.last()) == Some(&machine.uid);
                 require_equal("that it has its host", !machine.host_lost, has_claim)?;

@@ -197,6 +197,9 @@ fn check_node_timeout(checker: &Checker, machine: &Machine) -> Check {
     let is_timeout = machine.health() == Health::Unhealthy && machine.reason == "NodeNotReadyTimeout";
     let Some((node, since)) = node.zip(machine.unready_time).filter(|_| is_timeout) else { return Ok(()) };
     let recovered = node.states().filter_map(|json| holds_since(json, "Ready")).filter(|ready| *ready > since).min();
+    // After a restore of etcd with no bump, a watch can pass over the recovery and still seem complete.
+    let has_unbumped_restore = checker.cluster_restores.iter().any(|(_, unbumped)| unbumped.is_some());
+    let recovered = recovered.filter(|ready| !(has_unbumped_restore && checker.was_blind("Node", *ready, false)));
     require(
         recovered.is_none_or(|ready| ready + checker.tolerance() >= since + checker.setup.node_timeout),
         "its Node was ready again before the timeout",

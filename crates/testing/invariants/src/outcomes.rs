@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     checker::Checker,
-    object::{ObjectHistory, is_deleting},
+    object::{ObjectHistory, is_deleting, text},
     record::{Body, Record},
     violation::{Invariant, Violation},
 };
@@ -76,6 +76,9 @@ impl Outcomes {
 fn summary(record: &Record, object: &ObjectHistory) -> String {
     // For what goes at once, or lingers after its deletion began, Kubernetes keeps no time of the end.
     let has_own_end = match &record.body {
+        Body::Build(_) if record.reason == "RunnerFinished" => {
+            is_deleting(object.last()) || ["Succeeded", "Failed"].contains(&text(object.last(), "/status/phase"))
+        }
         Body::Build(_) => !record.reason.ends_with("Deleted") || is_deleting(object.last()),
         Body::Worker(_) => {
             record.reason != "HeartbeatTimeout" && (record.phase != "STOPPED" || is_deleting(object.last()))

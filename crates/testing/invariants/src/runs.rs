@@ -51,12 +51,15 @@ pub(crate) fn check_run(checker: &Checker, record: &Record, run: &ObjectHistory)
     is_true.then_some(()).ok_or("its run did not end so at its end_time")
 }
 
-/// Kubernetes never learns the result of a runner's job, so a runner neither succeeds nor is cancelled.
+/// Kubernetes never learns the result of a runner's job, so a runner never succeeds.
+/// It is cancelled only if it was deleted before it ran.
 pub(crate) fn check_runner(record: &Record, pod: &ObjectHistory) -> Result<(), &'static str> {
     let reached = |phase| pod.states().any(|json| text(json, "/status/phase") == phase);
+    let was_deleted = pod.states().any(is_deleting) || !pod.is_present();
     let is_true = match record.phase {
         "FAILED" => reached("Failed"),
-        "FINISHED" => reached("Succeeded") || pod.states().any(is_deleting) || !pod.is_present(),
+        "FINISHED" => reached("Succeeded") || was_deleted,
+        "CANCELLED" => was_deleted && (pod.rewound || !reached("Running")),
         _ => false,
     };
     is_true.then_some(()).ok_or("its runner did not end so")

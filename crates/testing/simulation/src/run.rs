@@ -6,7 +6,7 @@ use futures::future::join_all;
 use muster_api::store::GetHistoryRequest;
 use muster_invariants::{Event, Invariant, Outcomes, Violation};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     cluster::ModelCluster,
@@ -22,6 +22,8 @@ use crate::{
 const QUIET: Duration = Duration::from_secs(25);
 /// How long after the last fault that may take to begin. It is twice the longest back-off.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// A workload that waits for ever would fill memory, since virtual time never waits.
+const WORKLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Far less than the default, so that only the reconcilers' word keeps the evidence that they need.
 const TOMBSTONE_RETENTION: Duration = Duration::from_secs(3);
 
@@ -90,10 +92,11 @@ impl World {
             })
         });
         let faults = join_all(faults);
-        schedule.workload.play(&self).await;
+        let has_ended = timeout(WORKLOAD_TIMEOUT, schedule.workload.play(&self)).await.is_ok();
         faults.await;
 
         let mut violations = self.settle().await;
+        violations.extend((!has_ended).then(|| Invariant::Converges.broken("the workload never ends".to_owned())));
         violations.extend(self.check_histories().await);
         let (mut checker, network) = (self.recorder.checker.lock(), self.network.lock());
         for (began, lasts) in &network.faults {

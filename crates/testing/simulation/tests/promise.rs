@@ -30,12 +30,24 @@ fn promise_holds_through_a_crash_before_and_after_every_effect_and_every_fourth_
 
 #[test]
 fn promise_holds_in_rare_schedules_that_a_long_run_found() {
-    let late_replacement_for_a_stuck_pod = 6978;
-    let retry_of_a_failure_that_was_not_seen = 8111;
-    let build_that_is_stuck_and_then_fails = 7369;
-    for seed in
-        [late_replacement_for_a_stuck_pod, retry_of_a_failure_that_was_not_seen, build_that_is_stuck_and_then_fails]
-    {
+    for (seed, what_happens) in [
+        (6978, "a stuck pod is replaced too late"),
+        (7369, "a build is stuck, and then fails"),
+        (8111, "a failure that was not seen has a retry annotation"),
+        (11816, "a restore of etcd runs the pod of a retried build again"),
+        (11858, "generations repeat after a restore of etcd"),
+        (11909, "the Events of a managed Job come long after its deletion"),
+        (21527, "the last pod of a Job comes and goes in a gap"),
+        (25218, "a later pod gets the name of one that was never seen"),
+        (26050, "the store's clock steps back as a Job fails"),
+        (37711, "a restore of etcd takes back the number of a revision"),
+        (111_117, "a pod is preempted while its Job's deadline stops it"),
+        (118_230, "the owner of a runner is seen long after the runner has gone"),
+        (121_373, "the Event that explains a pod comes long after the pod has gone"),
+        (141_912, "the request that made a feed arrives again after the change log is pruned"),
+        (169_802, "a worker ends while it registers"),
+    ] {
+        println!("{seed}: {what_happens}");
         assert_no_failures(&Batch::of_one(&Batch::schedule(seed).unwrap()).unwrap());
     }
 }

@@ -192,6 +192,10 @@ fn patch(etcd: &mut Etcd, path: &Path, patch: &Value) -> Result<Arc<Value>, ApiE
         json_patch::patch(&mut json, &operations).map_err(|_| (422, "the server rejected our request"))?;
     } else {
         require(&json, &patch["metadata"])?;
+        let (had, gets) = (text(&json["spec"]["providerID"]), text(&patch["spec"]["providerID"]));
+        if json["kind"] == "Node" && !had.is_empty() && !gets.is_empty() && had != gets {
+            return Err((422, "node updates may not change providerID except from \"\" to valid"));
+        }
         json_patch::merge(&mut json, patch);
     }
     etcd.update(path, |stored| *stored = json).ok_or(NOT_FOUND)

@@ -1,10 +1,15 @@
 //! Every way in which the model makes a pod fail. Each tells the checker what it really did.
 
+use std::sync::Arc;
+
 use muster_invariants::{Event, Harm};
 use muster_sandbox::manifests::SCRIPT_PREFIX;
 use serde_json::{Value, json};
 
-use super::etcd::{Etcd, Path, merge_condition, text};
+use super::{
+    controllers::is_active,
+    etcd::{Etcd, Path, holds_since, merge_condition, text},
+};
 
 fn note(etcd: &Etcd, pod: &Value, harm: Harm) {
     let uid = text(&pod["metadata"]["uid"]);
@@ -28,6 +33,31 @@ pub(super) fn note_scripted_failure(etcd: &Etcd, pod: &Value) {
 
 /// Deletes a pod whose Job is out of time. What kept it from starting, if anything did, is the cause.
 pub(super) fn stop_at_deadline(etcd: &mut Etcd, pod: &Value) {
+    note_how_far_it_got(etcd, pod);
+    etcd.delete(&Path::of(pod));
+}
+
+/// What a person does with `kubectl delete pod`.
+pub(crate) fn delete(etcd: &mut Etcd, path: &Path) {
+    note_deletion(etcd, path);
+    etcd.delete(path);
+}
+
+/// The same with `--force`, which does not wait for the kubelet.
+pub(crate) fn force_delete(etcd: &mut Etcd, path: &Path) {
+    note_deletion(etcd, path);
+    etcd.remove(path);
+}
+
+/// If the deadline of the pod's Job comes next, how far the pod got is a cause too.
+fn note_deletion(etcd: &Etcd, path: &Path) {
+    if let Some(pod) = etcd.get(path).filter(|pod| is_active(pod)) {
+        note_how_far_it_got(etcd, &pod);
+        note(etcd, &pod, Harm::Deleted);
+    }
+}
+
+fn note_how_far_it_got(etcd: &Etcd, pod: &Value) {
     let harm = match text(&pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"]) {
         "ContainerCreating" => Harm::LackedSecret,
         "ImagePullBackOff" => Harm::LackedImage,
@@ -43,7 +73,6 @@ pub(super) fn stop_at_deadline(etcd: &mut Etcd, pod: &Value) {
             note(etcd, pod, Harm::LackedImage);
         }
     }
-    etcd.delete(&Path::of(pod));
 }
 
 /// What the kubelet does to a running pod when its Node is short of memory.
@@ -63,11 +92,20 @@ pub(crate) fn preempt(etcd: &mut Etcd, pod: &Path) {
 
 /// What the pod garbage collector does with a pod whose Node has gone. It removes the pod on its next turn.
 pub(super) fn collect_orphan(etcd: &mut Etcd, path: &Path) {
-    if etcd.get(path).is_some_and(|pod| ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]))) {
-        etcd.remove(path);
-    } else {
+    let Some(pod) = etcd.get(path) else { return };
+    if !["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"])) {
         disrupt(etcd, path, Harm::LostNode, "DeletionByPodGC", &json!({}));
+    } else if !has_open_job(etcd, &pod) {
+        etcd.remove(path);
     }
+}
+
+/// A finalizer keeps the pod of a Job until it has been counted. The model counts pods anew until the Job ends.
+fn has_open_job(etcd: &Etcd, pod: &Value) -> bool {
+    let is_open = |job: &Value| holds_since(job, "Complete").or(holds_since(job, "Failed")).is_none();
+    etcd.all("Job")
+        .iter()
+        .any(|job| job["metadata"]["uid"] == pod["metadata"]["ownerReferences"][0]["uid"] && is_open(job))
 }
 
 fn disrupt(etcd: &mut Etcd, path: &Path, harm: Harm, reason: &str, status: &Value) {
@@ -81,5 +119,7 @@ fn disrupt(etcd: &mut Etcd, path: &Path, harm: Harm, reason: &str, status: &Valu
             json!({"type": "DisruptionTarget", "status": "True", "reason": reason, "lastTransitionTime": now}),
         );
     });
-    failed.into_iter().for_each(|pod| note(etcd, &pod, harm));
+    // A pod that was already being deleted has its cause.
+    let is_cause = |pod: &Arc<Value>| harm == Harm::LostNode || pod["metadata"]["deletionTimestamp"].is_null();
+    failed.into_iter().filter(is_cause).for_each(|pod| note(etcd, &pod, harm));
 }

@@ -157,7 +157,17 @@ fn describe(entry: &Entry) -> String {
 
     let detail = match (&entry.listing, entry.key().kind.as_str()) {
         (Some(listing), _) => {
-            let shown = ["phase", "reason", "health", "pod.uid", "source.uid", "host.uid", "node.uid", "end_time"];
+            let shown = [
+                "phase",
+                "reason",
+                "failure_reason",
+                "health",
+                "pod.uid",
+                "source.uid",
+                "host.uid",
+                "node.uid",
+                "end_time",
+            ];
             let values = listing.read_fields(shown).into_iter().flatten();
             format!("{} {:?}", listing.name, values.collect::<Vec<_>>()).replace("Text", "")
         }

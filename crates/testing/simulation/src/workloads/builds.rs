@@ -68,7 +68,9 @@ pub(super) async fn tracked(mut actor: Actor) {
                     etcd.update(&path, |job| job["spec"]["suspend"] = json!(job["spec"]["suspend"] != true))
                 });
             }
-            (3, Some(_)) => actor.pick("Pod", TRACKED).into_iter().for_each(|pod| actor.etcd(|etcd| etcd.delete(&pod))),
+            (3, Some(_)) => {
+                actor.pick("Pod", TRACKED).into_iter().for_each(|pod| actor.etcd(|etcd| harm::delete(etcd, &pod)))
+            }
             (4, Some(_)) => actor.pick("Pod", TRACKED).iter().for_each(|pod| actor.etcd(|etcd| harm::evict(etcd, pod))),
             (5, Some(_)) => {
                 actor.pick("Pod", TRACKED).iter().for_each(|pod| actor.etcd(|etcd| harm::preempt(etcd, pod)))

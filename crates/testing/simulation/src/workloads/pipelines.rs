@@ -143,7 +143,8 @@ async fn job_set(mut actor: Actor) -> Option<()> {
     let job = Path::of(&*actor.create(TRACKED, job)?);
     let verdict = loop {
         sleep(Duration::from_secs(1)).await;
-        let job = actor.etcd(|etcd| etcd.get(&job))?;
+        // Another workload may suspend the Job for good.
+        let job = actor.etcd(|etcd| etcd.get(&job)).filter(|job| job["spec"]["suspend"] != true)?;
         match (holds_since(&job, "Complete"), holds_since(&job, "Failed")) {
             (Some(_), _) => break actor.condition("Completed", "True", "AllJobsCompleted"),
             (_, Some(_)) => break actor.condition("Failed", "True", "FailedJobs"),

@@ -50,8 +50,8 @@ pub(super) async fn tracked(mut actor: Actor) {
             actor.etcd(|etcd| match (choice, &pod) {
                 (0, _) => etcd.delete(&path),
                 (1, _) => roll_out(etcd, &path),
-                (2, Some(pod)) => etcd.delete(pod),
-                (3, Some(pod)) => etcd.remove(pod),
+                (2, Some(pod)) => harm::delete(etcd, pod),
+                (3, Some(pod)) => harm::force_delete(etcd, pod),
                 (4, Some(pod)) => harm::evict(etcd, pod),
                 (5, Some(pod)) => probe(etcd, pod, passes),
                 (6, _) if has_spare_node => etcd.remove(&Path::new("Node", "", "spare")),

@@ -45,6 +45,8 @@ pub(super) fn step(etcd: &mut Etcd, job: &Value, pods: Vec<Arc<Value>>) -> bool 
         } else if is_out_of_retries {
             merge_condition(job, condition("Failed", "True", "BackoffLimitExceeded"));
         } else if is_out_of_time {
+            // The pods that the deadline stops count as failed.
+            job["status"]["failed"] = json!(failed + pods.iter().filter(|pod| is_active(pod)).count());
             merge_condition(job, condition("Failed", "True", "DeadlineExceeded"));
         } else if is_suspended {
             merge_condition(job, condition("Suspended", "True", "JobSuspended"));

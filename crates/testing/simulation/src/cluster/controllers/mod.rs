@@ -50,7 +50,7 @@ fn is_in(pod: &Value, phase: &str) -> bool {
     pod["status"]["phase"] == phase
 }
 
-fn is_active(pod: &Value) -> bool {
+pub(super) fn is_active(pod: &Value) -> bool {
     !is_deleting(pod) && !is_in(pod, "Succeeded") && !is_in(pod, "Failed")
 }
 

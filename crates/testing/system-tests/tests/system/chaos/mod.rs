@@ -54,6 +54,8 @@ const DOMAINS: [Service; 3] = [Service::WorkerRegistry, Service::BuildTracker, S
 
 /// Writes have ceased if there has been none for three rounds of the watcher.
 const QUIET: Duration = Duration::from_secs(6);
+/// After a long run, a pool replaces two dead workers every five minutes. All four of its workers may be dead.
+const LONGEST_REPLACEMENT: Duration = Duration::from_secs(600);
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -160,7 +162,7 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         let events: Vec<_> = webhook.sent_to("/").into_iter().map(|delivery| delivery.body).collect();
         deliveries::check(change_log, &events)
     };
-    let (mut calls, mut last_call) = (0, stopped);
+    let (mut calls, mut last_call, mut last_hold_up) = (0, stopped, stopped);
     let unsettled = loop {
         assert!(workers_task.try_join_next().is_none(), "the workers have stopped");
         churn.collect_orphans().await;
@@ -177,7 +179,11 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
             (calls, last_call) = (calls_now, Instant::now());
         }
         let is_delivering = last_call.elapsed() < QUIET * 4 && stopped.elapsed() < PATIENCE * 3;
-        if unsettled.is_empty() || (stopped.elapsed() > PATIENCE && !is_delivering) {
+        let is_replacing = unsettled.iter().any(|it| it.contains("ReplacementsLimited"));
+        if is_replacing && stopped.elapsed() < LONGEST_REPLACEMENT {
+            last_hold_up = Instant::now();
+        }
+        if unsettled.is_empty() || (last_hold_up.elapsed() > PATIENCE && !is_delivering) {
             break unsettled;
         }
         sleep(Duration::from_millis(500)).await;
