@@ -61,7 +61,7 @@ fn tombstone_of_an_ignored_job_stays_until_its_events_have_had_time_to_arrive() 
     for (kind, time) in [("Event", "13:22:01"), ("Job", "14:22:01")] {
         let mut world = world();
         world.confirm("13:00:00").see(&ignored).clock("13:22:00").delete(&ignored);
-        for kind in ["Job", "Pod", "Node", "ConfigMap"] {
+        for kind in muster_observe::SOURCES.iter().map(|source| source.kind).filter(|kind| *kind != "Event") {
             world.confirm_kind(kind, "13:30:00");
         }
         assert!(keeps_tombstone(&world));

@@ -352,12 +352,12 @@ fn pod_that_had_failed_and_is_listed_running_after_a_restore_of_etcd_has_a_new_w
 
 #[test]
 fn last_states_of_a_pods_owners_are_kept_until_the_feeds_below_them_have_caught_up() {
-    for (owner, behind) in [(deployment("queue"), "ReplicaSet"), (deployment("queue"), "Pod"), (set_of("queue"), "Pod")]
-    {
+    let (workload, set) = (deployment("queue"), set_of("queue"));
+    for (owner, behind) in [(&workload, "ReplicaSet"), (&workload, "Pod"), (&set, "Pod"), (&set, "Event")] {
         let mut world = world();
         let tombstone = world.confirm("13:00:10").revision() + 1;
-        world.clock("13:01:00").delete(&owner);
-        for kind in ["Pod", "ReplicaSet", "Deployment", "StatefulSet"].into_iter().filter(|kind| *kind != behind) {
+        world.clock("13:01:00").delete(owner);
+        for kind in muster_observe::SOURCES.iter().map(|source| source.kind).filter(|kind| *kind != behind) {
             world.confirm_kind(kind, "13:30:00");
         }
         assert_eq!(world.engine().settled_through(), Some(tombstone - 1), "{behind}");
