@@ -1,10 +1,15 @@
 //! The pool of connections to Postgres: session settings, queueing, and the pace of reconnecting.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_stream::try_stream;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use muster_api::format::SCHEMA_VERSION;
+use parking_lot::Mutex;
 use sqlx::{
     Connection, Either, Execute, Executor, PgConnection, PgPool, Postgres, SqlStr,
     pool::PoolConnection,
@@ -28,6 +33,8 @@ const SESSION: &str = "
     -- the rows of a term for the sake of a few, which looks cheap because most terms have only one.
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off";
 
+/// A connection that has been idle for longer is pinged before it is used.
+const TRUSTED_FOR: Duration = Duration::from_millis(500);
 /// How long a ping may take when a caller is waiting for the connection.
 const PING_BEFORE_USE: Duration = Duration::from_secs(2);
 /// How long a ping may take when a connection is returned. It is generous, because closing connections that are only
@@ -35,6 +42,9 @@ const PING_BEFORE_USE: Duration = Duration::from_secs(2);
 const PING_AFTER_USE: Duration = Duration::from_secs(10);
 /// After a connection fails to open, its slot in the pool stays unused for this long.
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+
+/// When any pool of this process last opened a connection.
+static LAST_CONNECT: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// A connection pool with its own queue in front of sqlx's.
 ///
@@ -56,8 +66,8 @@ impl Pool {
             .acquire_timeout(Duration::from_secs(5))
             .test_before_acquire(false)
             .before_acquire(|connection, usage| {
-                let was_idle = usage.idle_for > Duration::from_millis(500);
-                Box::pin(async move { if was_idle { ping(connection, PING_BEFORE_USE).await } else { Ok(true) } })
+                let may_be_dead = may_be_dead(usage.idle_for);
+                Box::pin(async move { if may_be_dead { ping(connection, PING_BEFORE_USE).await } else { Ok(true) } })
             })
             // sqlx pings here too, but with no timeout, so a dead connection would keep its slot for ever.
             .after_release(|connection, _| {
@@ -90,7 +100,16 @@ impl Pool {
     }
 }
 
+/// Whether an idle connection needs a ping before it is used.
+///
+/// A new connection can be the first sign that Postgres has restarted, and so that all older connections are dead.
+/// Without a ping, each of those would fail one call although Postgres is back.
+fn may_be_dead(idle_for: Duration) -> bool {
+    idle_for > TRUSTED_FOR || LAST_CONNECT.lock().is_some_and(|time| idle_for > time.elapsed())
+}
+
 async fn set_up(connection: &mut PgConnection, own_session: &'static str) -> sqlx::Result<()> {
+    *LAST_CONNECT.lock() = Some(Instant::now());
     connection.execute(SESSION).await?;
     connection.execute(own_session).await?;
     // A trigger reads this setting, and rejects writes from a store that is too old for the schema.

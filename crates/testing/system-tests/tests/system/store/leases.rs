@@ -83,6 +83,8 @@ async fn commit_that_was_planned_before_its_lease_changed_hands_is_not_written()
 /// Checks that nothing from before the new incarnation is honoured.
 async fn assert_starts_afresh(backend: &StoreClient, fence: &Fence, revision: i64) {
     until(async || backend.incarnation().await, |incarnation| *incarnation != fence.incarnation).await;
+    // The store may have noticed only now that Postgres was away. It is then not ready until its next check.
+    backend.reachable().await;
     assert_eq!(fault(commit_under(backend, fence, "stale").await), Fault::LeaseLost);
     let guarded = vec![transaction(guard("a", revision), vec![put("a", "stale")])];
     assert_eq!(fault(backend.store.commit(fence.incarnation, None, guarded).await), Fault::StoreRestored);

@@ -61,6 +61,25 @@ async fn store_works_without_the_wal_functions_and_under_a_serializable_default(
 }
 
 #[tokio::test]
+async fn once_the_store_has_reached_postgres_again_no_call_fails_on_an_old_connection() {
+    let backend = Backend::start(&[]).await;
+    let mut sql = backend.sql().await;
+    let list = async || backend.store.list(all_things(), 1, None).await;
+    for _ in 0..3 {
+        // These calls fill the pool for reads with connections that have only just been used.
+        futures::future::try_join_all((0..30).map(|_| list())).await.unwrap();
+        let cut = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+                   WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+        let cut_count: i64 = sqlx::query_scalar(cut).fetch_one(&mut sql).await.unwrap();
+        assert!(cut_count > 2, "{cut_count}");
+        // Leases have another pool, so this uses up none of the dead connections for reads.
+        backend.reachable().await;
+        let is_ready = |answer: &Result<_, _>| answer.as_ref().err().and_then(Fault::of) != Some(Fault::StoreNotReady);
+        until(list, is_ready).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn refused_logins_are_not_retried_for_each_caller() {
     let backend = Backend::start(&[]).await;
     let mut sql = backend.sql().await;
