@@ -90,6 +90,10 @@ fn check(checker: &Checker, record: &Record) -> Result<(), String> {
     if is_rewound && candidates.contains(&Harm::StartedTooLate) && pods.iter().any(has_run) {
         candidates.push(Harm::RanOutOfTime);
     }
+    // The kubelet can evict a pod that is already being deleted. OpenShift then blames the eviction, and its word counts.
+    if record.reason == "BuildPodEvicted" && pods.iter().any(|pod| text(pod.last(), "/status/reason") == "Evicted") {
+        candidates.push(Harm::Evicted);
+    }
 
     match &record.body {
         Body::Build(build) if !build.details_pending => {

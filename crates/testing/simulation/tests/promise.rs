@@ -42,6 +42,7 @@ fn promise_holds_in_rare_schedules_that_a_long_run_found() {
         (26050, "the store's clock steps back as a Job fails"),
         (37711, "a restore of etcd takes back the number of a revision"),
         (111_117, "a pod is preempted while its Job's deadline stops it"),
+        (111_513, "the pod of an OpenShift build is evicted while it is being deleted"),
         (118_230, "the owner of a runner is seen long after the runner has gone"),
         (121_373, "the Event that explains a pod comes long after the pod has gone"),
         (141_912, "the request that made a feed arrives again after the change log is pruned"),
