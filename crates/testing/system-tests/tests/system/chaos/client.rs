@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    rc::Rc,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -25,7 +26,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::change_log::{ChangeLogCopy, Era};
+use super::change_log::{ChangeLogCopy, Commit};
 
 /// A quiet watch sends a token every five seconds.
 const SILENCE: Duration = Duration::from_secs(8);
@@ -93,13 +94,13 @@ macro_rules! open {
 }
 
 /// From one snapshot until the client is told that the store was restored.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Session {
     snapshot: Change,
     changes: Vec<Change>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Received {
     sessions: Vec<Session>,
     resumptions: usize,
@@ -140,18 +141,23 @@ impl Client {
     }
 
     fn compare(&self, change_log: &ChangeLogCopy) -> Result<String, String> {
-        let (received, kind) = (self.received.lock().unwrap(), self.kind);
+        // Comparing an hour's log takes seconds. Holding the lock meanwhile would block the client's task, and with it
+        // the relays on the same thread, so that Muster would meet a new outage at every look.
+        let received = self.received.lock().unwrap().clone();
+        let kind = self.kind;
         if let Some(error) = received.errors.first() {
             return Err(format!("the watch of {kind}s was refused: {error}"));
         }
-        let logs: Vec<_> = change_log.eras.iter().map(|era| changes_in(era, kind)).collect();
+        let logs = changes_by_era(change_log, kind);
         let (last, earlier) = received.sessions.split_last().ok_or(format!("no snapshot of {kind}s came"))?;
         let mut era = 0;
         for (number, session) in earlier.iter().enumerate() {
-            let verdicts: Vec<_> = logs[era..].iter().map(|log| session.unread_of(log)).collect();
-            let found = verdicts.iter().position(Result::is_ok);
-            era +=
-                found.ok_or_else(|| format!("session {number} on {kind}s fits no era from {era} on: {verdicts:?}"))?;
+            let verdicts = logs[era..].iter().map(|log| session.unread_of(log));
+            let Some(found) = verdicts.clone().position(|verdict| verdict.is_ok()) else {
+                let verdicts: Vec<_> = verdicts.collect();
+                return Err(format!("session {number} on {kind}s fits no era from {era} on: {verdicts:?}"));
+            };
+            era += found;
         }
         match last.unread_of(logs.last().unwrap()).map_err(|problem| format!("the watch of {kind}s {problem}"))? {
             0 => {
@@ -203,25 +209,38 @@ async fn follow(open: Open, urls: [String; 2], received: Arc<Mutex<Received>>) {
     }
 }
 
-fn changes_in(era: &Era, kind: &str) -> Vec<Change> {
-    let changes = era.commits.iter().map(|commit| {
-        let items = commit.record.items.iter().filter_map(|item| {
-            let key = Some(item.after.as_ref().or(item.before.as_ref())?.key()).filter(|key| key.kind == kind)?;
-            let version = item.after.as_ref().map(|entry| Version::logged(kind, commit.revision, &entry.body));
-            Some((key.id.clone(), version))
-        });
-        items.collect::<Change>()
+/// Each era's whole log, as changes to one kind. A commit is decoded once, however many eras inherit it.
+fn changes_by_era(change_log: &ChangeLogCopy, kind: &str) -> Vec<Vec<Rc<Change>>> {
+    let mut changes: Vec<(usize, Rc<Change>)> = Vec::new();
+    let logs = change_log.eras.iter().map(|era| {
+        changes.retain(|(index, _)| *index < era.inherited);
+        for (index, commit) in era.commits.iter().enumerate().skip(era.inherited) {
+            let change = change_in(commit, kind);
+            if !change.is_empty() {
+                changes.push((index, Rc::new(change)));
+            }
+        }
+        changes.iter().map(|(_, change)| change.clone()).collect()
     });
-    changes.filter(|change| !change.is_empty()).collect()
+    logs.collect()
+}
+
+fn change_in(commit: &Commit, kind: &str) -> Change {
+    let items = commit.record.items.iter().filter_map(|item| {
+        let key = Some(item.after.as_ref().or(item.before.as_ref())?.key()).filter(|key| key.kind == kind)?;
+        let version = item.after.as_ref().map(|entry| Version::logged(kind, commit.revision, &entry.body));
+        Some((key.id.clone(), version))
+    });
+    items.collect()
 }
 
 impl Session {
     /// How many changes of `log` come after this sitting, if it is the state at some point and an unbroken run from there.
-    fn unread_of(&self, log: &[Change]) -> Result<usize, String> {
+    fn unread_of(&self, log: &[Rc<Change>]) -> Result<usize, String> {
         let (mut state, mut rest) = (Change::new(), log);
         while state != self.snapshot {
             let change = rest.split_off_first().ok_or("began with a snapshot that is no state of the log")?;
-            for (uid, version) in change {
+            for (uid, version) in change.iter() {
                 match version {
                     Some(_) => state.insert(uid.clone(), version.clone()),
                     None => state.remove(uid),
@@ -229,15 +248,16 @@ impl Session {
             }
         }
         // A record that came and went leaves the same state, so the snapshot may be from after both.
-        let skipped = self.changes.first().and_then(|first| rest.iter().position(|change| change == first));
-        let net: Change =
-            rest[..skipped.unwrap_or(0)].iter().flatten().map(|(uid, it)| (uid.clone(), it.clone())).collect();
+        let skipped = self.changes.first().and_then(|first| rest.iter().position(|change| **change == *first));
+        let net: Change = rest[..skipped.unwrap_or(0)].iter().flat_map(|change| Change::clone(change)).collect();
         if net.iter().all(|(uid, version)| version.is_none() && !state.contains_key(uid)) {
             rest = &rest[skipped.unwrap_or(0)..];
         }
-        match self.changes.iter().enumerate().find(|(at, change)| rest.get(*at) != Some(change)) {
+        match self.changes.iter().enumerate().find(|(at, change)| rest.get(*at).map(Rc::as_ref) != Some(change)) {
             None => Ok(rest.len() - self.changes.len()),
-            Some((at, got)) => Err(format!("got {:?} where the log has {:?}", brief(got), rest.get(at).map(brief))),
+            Some((at, got)) => {
+                Err(format!("got {:?} where the log has {:?}", brief(got), rest.get(at).map(|change| brief(change))))
+            }
         }
     }
 }
@@ -250,7 +270,7 @@ fn brief(change: &Change) -> Vec<(&String, Option<i64>)> {
 fn session_that_skips_repeats_or_reorders_a_change_fits_no_log() {
     let change =
         |revision: i64| Change::from([(format!("{}", revision % 2), Some(Version { revision, ..Version::default() }))]);
-    let log: Vec<_> = (1..=5).map(change).collect();
+    let log: Vec<_> = (1..=5).map(change).map(Rc::new).collect();
     let unread = |revisions: &[i64]| {
         Session { snapshot: change(1), changes: revisions.iter().copied().map(change).collect() }.unread_of(&log).ok()
     };

@@ -163,6 +163,7 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         deliveries::check(change_log, &events)
     };
     let (mut calls, mut last_call, mut last_hold_up) = (0, stopped, stopped);
+    let mut watches = Vec::new();
     let unsettled = loop {
         assert!(workers_task.try_join_next().is_none(), "the workers have stopped");
         churn.collect_orphans().await;
@@ -170,9 +171,13 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         change_log.read(&lab.backend.postgres).await;
         checking.catch_up(&caller.journal, &mut objects, &change_log);
         let mut unsettled = checking.unsettled(QUIET);
-        unsettled.extend(clients.iter().filter_map(|client| client.check(&change_log).err()));
         unsettled.extend(workers.settle(&lab, &change_log).await);
         unsettled.extend(check_deliveries(&change_log).err().into_iter().flatten());
+        // This is the slowest check, so it waits until the log has stopped growing.
+        if unsettled.is_empty() {
+            watches = clients.iter().map(|client| client.check(&change_log)).collect();
+            unsettled.extend(watches.iter().cloned().filter_map(Result::err));
+        }
         // A route gets one notice at a time, so on a starved machine a backlog of them can outlast the usual patience.
         let calls_now = webhook.sent_to("/").len();
         if calls_now > calls {
@@ -192,8 +197,7 @@ async fn after_every_kind_of_fault_the_invariants_hold_and_watching_clients_have
         (checking.versions, change_log.current().commits.len(), change_log.undone());
     println!("{versions} versions of objects, {writes} by Muster; {commits} commits, and {undone} more undone");
     println!("at rest {:.0?} after the faults stopped, {QUIET:?} of that with no write", stopped.elapsed());
-    let watches = clients.iter().filter_map(|client| client.check(&change_log).ok());
-    watches.chain(check_deliveries(&change_log).ok()).for_each(|figures| println!("{figures}"));
+    watches.into_iter().flatten().chain(check_deliveries(&change_log).ok()).for_each(|figures| println!("{figures}"));
     workers.assert_were_heard(&change_log);
     problems.extend(unsettled.into_iter().chain(checking.checker.violations().iter().map(ToString::to_string)));
     assert!(problems.is_empty(), "with seed {seed}:\n{}", problems.join("\n"));
