@@ -10,7 +10,8 @@ const SECRET: &str = "Zq7Lw2Xv9Rt4Km8Pn3Jd";
 pub(crate) fn planted(input: &[u8]) -> String {
     // The x ends any terminal escape that the input has begun, which would otherwise take the token's first letter.
     let (token, password) = (format!(" x ghp_{SECRET} "), format!("\npassword={SECRET}\n"));
-    let text = String::from_utf8_lossy(input).replace(SECRET, "");
+    // The fuzzer learns the secret, and can write it in pieces that cleaning joins. Without the letter X it cannot.
+    let text = String::from_utf8_lossy(input).replace('X', "x");
     text.replace(TOKEN_MARK, &token).replace(PASSWORD_MARK, &password)
 }
 
@@ -18,4 +19,10 @@ pub(crate) fn planted(input: &[u8]) -> String {
 #[track_caller]
 pub(crate) fn assert_masked(text: &str) {
     assert!(!text.contains(SECRET), "a secret is in {text:?}");
+}
+
+#[test]
+fn an_input_cannot_spell_the_secret_in_pieces() {
+    let (start, end) = SECRET.split_at(16);
+    assert_masked(&planted(format!("{start}\0{end}").as_bytes()).replace('\0', ""));
 }
