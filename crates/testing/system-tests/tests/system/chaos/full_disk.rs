@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muster_sandbox::{Postgres, SmallDisk};
 use muster_store_client::Store;
-use sqlx::{Connection, PgConnection};
+use sqlx::{Connection, Executor, PgConnection};
 use tokio::time::timeout;
 
 use super::random::Random;
@@ -28,10 +28,12 @@ pub async fn refuse_commits(postgres: &mut Postgres, store: &Store, random: &mut
 /// The write-ahead log cannot grow, so Postgres stops with a PANIC.
 pub async fn stop_postgres(postgres: &mut Postgres, random: &mut Random) {
     let panics_before = panics(postgres);
+    // Once the disk is full, Postgres may refuse every new connection.
+    let mut sql = until_ok(async || PgConnection::connect(&postgres.url()).await, |_| true).await;
     let has_struck = async || {
         disk(postgres).fill().unwrap();
         // This uses up one of the log's files, which Muster alone would take minutes to do.
-        run(postgres, "SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()").await.ok();
+        sql.execute("SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()").await.ok();
         panics(postgres) > panics_before
     };
     until(has_struck, |has_struck| *has_struck).await;
@@ -47,7 +49,7 @@ async fn make_room(postgres: &mut Postgres, panics_before: usize) {
     if panics(postgres) > panics_before {
         postgres.start().await.unwrap();
     }
-    until_ok(async || run(postgres, "CHECKPOINT").await, |()| true).await;
+    until_ok(async || checkpoint(postgres).await, |()| true).await;
 }
 
 fn disk(postgres: &Postgres) -> &SmallDisk {
@@ -65,6 +67,6 @@ fn refused_connections(postgres: &Postgres) -> usize {
     postgres.program.output().matches("could not write init file").count()
 }
 
-async fn run(postgres: &Postgres, statement: &'static str) -> sqlx::Result<()> {
-    sqlx::raw_sql(statement).execute(&mut PgConnection::connect(&postgres.url()).await?).await.map(drop)
+async fn checkpoint(postgres: &Postgres) -> sqlx::Result<()> {
+    PgConnection::connect(&postgres.url()).await?.execute("CHECKPOINT").await.map(drop)
 }
