@@ -10,7 +10,8 @@ const SECRET: &str = "Zq7Lw2Xv9Rt4Km8Pn3Jd";
 pub(crate) fn planted(input: &[u8]) -> String {
     // The x ends any terminal escape that the input has begun, which would otherwise take the token's first letter.
     let (token, password) = (format!(" x ghp_{SECRET} "), format!("\npassword={SECRET}\n"));
-    // The fuzzer learns the secret, and can write it in pieces that cleaning joins. Without the letter X it cannot.
+    // The fuzzer could write the secret itself, split by control characters that Muster then removes.
+    // The secret has a capital X, so an input with none can never spell it.
     let text = String::from_utf8_lossy(input).replace('X', "x");
     text.replace(TOKEN_MARK, &token).replace(PASSWORD_MARK, &password)
 }
