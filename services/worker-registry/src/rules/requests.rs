@@ -61,11 +61,14 @@ pub(crate) fn update_pool(old: &WorkerPool, mut pool: WorkerPool, now: Time) -> 
     Ok(pool)
 }
 
+fn only_tracked() -> Status {
+    Fault::NotManaged.status("Muster only tracks this pool; make it managed, or delete the pod with kubectl")
+}
+
 /// Refuses a request that needs Muster to change a pool's pods, if Muster would not do so.
 pub(crate) fn check_acting(pool: &WorkerPool) -> Result<(), Status> {
     if !pool.managed {
-        let message = "Muster only tracks this pool; make it managed, or delete the pod with kubectl";
-        return Err(Fault::NotManaged.status(message));
+        return Err(only_tracked());
     }
     if pool.paused || pool.halted {
         return Err(Fault::WrongState.status("the pool is paused or halted; resume it first"));
@@ -91,7 +94,8 @@ pub(crate) fn is_stopped_or_asked_to(worker: &Worker) -> bool {
 /// `StopWorker`. A record that has no pod can be stopped in any pool, since no pod has to be deleted.
 pub(crate) fn stop_worker(worker: Worker, live_pool: Option<&WorkerPool>, now: Time) -> Result<Worker, Status> {
     if worker.pod.is_some() {
-        check_acting(live_pool.ok_or_else(|| no_such_pool(&worker.namespace, &worker.pool))?)?;
+        // A worker's record can be stored before its pool's, and can outlive it. Nothing manages the worker then.
+        check_acting(live_pool.ok_or_else(only_tracked)?)?;
     }
     Ok(ask_to_stop(worker, Reason::StopRequested, Some(now)).record)
 }

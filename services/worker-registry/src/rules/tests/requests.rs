@@ -73,7 +73,7 @@ fn created_worker_raises_both_desired_and_recorded_up_to_the_limit() {
 #[test]
 fn worker_with_a_pod_is_stopped_only_in_a_pool_that_muster_runs_and_a_waiting_record_in_any() {
     for (pool, expected) in [
-        (None, Some(Fault::NotFound)),
+        (None, Some(Fault::NotManaged)),
         (Some(tracked()), Some(Fault::NotManaged)),
         (Some(WorkerPool { paused: true, ..managed() }), Some(Fault::WrongState)),
         (Some(WorkerPool { halted: true, ..managed() }), Some(Fault::WrongState)),
