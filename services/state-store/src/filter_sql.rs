@@ -48,8 +48,13 @@ pub(crate) fn push_from(sql: &mut Sql, cluster: &str, query: &Query) {
 }
 
 /// The time after which all of a query's records have ended, if it has one. Those few are then found first.
+///
+/// `None` if the records were also created after that time. An index in list order then reads no more of them, and can
+/// stop when the page is full.
 pub(crate) fn ended_after(query: &Query) -> Option<Time> {
-    muster_filter::period(query.filter.as_ref()?, &[ENDED_AT]).0
+    let filter = query.filter.as_ref()?;
+    let [ended_after, created_after] = [ENDED_AT, "create_time"].map(|field| muster_filter::period(filter, &[field]).0);
+    ended_after.filter(|_| created_after < ended_after)
 }
 
 /// Like [`push_from`], but only over the live records and the `ended_limit` that ended last. The cost therefore does

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use muster_api::{
+    Time,
     store::{
         Filter,
         aggregate_request::{Grouping, grouping::By},
         filter::test::Operator,
     },
-    v1::{BuildSummary, ListProblemsRequest, ListProblemsResponse},
+    v1::{Build, BuildSummary, ListProblemsRequest, ListProblemsResponse},
 };
 use muster_domain_service::{Caller, ListOptions, finish_problems};
 use muster_model::{
@@ -37,13 +38,7 @@ impl Api {
         let since = request.ended_after.unwrap_or(now - DEFAULT_PERIOD);
         let ListProblemsRequest { cluster, namespace, .. } = request;
 
-        // A LOST build has no end time.
-        let in_phase_since = |phase, time_field| {
-            Filter::all([Filter::equal("phase", phase), Filter::field(time_field, Operator::Greater, since)])
-        };
-        let ended_badly = Filter::any([in_phase_since("FAILED", "end_time"), in_phase_since("LOST", "observe_time")]);
-        let ended_badly = Filter::all([Filter::ended_after(since), ended_badly, Builds::counted()]);
-        let (ended, has_more) = self.builds.newest(&cluster, &namespace, ended_badly, MOST_FAILED_BUILDS).await?;
+        let (ended, has_more) = self.ended_badly(&cluster, &namespace, since).await?;
         response.truncated |= has_more;
 
         let has_series = ended.iter().any(|build| !build.series.is_empty());
@@ -56,6 +51,31 @@ impl Api {
         response.problems.extend(failed_build_problems(&ended, &series));
         finish_problems(&mut response);
         Ok(response)
+    }
+
+    /// The newest builds that failed or were lost after a time, and whether there are more.
+    async fn ended_badly(&self, cluster: &str, namespace: &str, since: Time) -> Result<(Vec<Build>, bool), Status> {
+        // A LOST build has no end time.
+        let in_phase_since = |phase, time_field| {
+            Filter::all([Filter::equal("phase", phase), Filter::field(time_field, Operator::Greater, since)])
+        };
+        let in_bad_phase = Filter::any([in_phase_since("FAILED", "end_time"), in_phase_since("LOST", "observe_time")]);
+        let wanted = Filter::all([Filter::ended_after(since), in_bad_phase, Builds::counted()]);
+
+        // The index of phases finds the builds that were also created in the period. Finding the older ones means
+        // reading every build that ended in the period, so that is done only if the list still has room.
+        let is_recent = Filter::field("create_time", Operator::Greater, since);
+        let mut builds = Vec::new();
+        for age in [is_recent.clone(), is_recent.negated()] {
+            let (filter, room) = (Filter::all([age, wanted.clone()]), MOST_FAILED_BUILDS - builds.len());
+            let (found, has_more) = self.builds.newest(cluster, namespace, filter, room.max(1)).await?;
+            let overflows = found.len() > room;
+            builds.extend(found.into_iter().take(room));
+            if has_more || overflows {
+                return Ok((builds, true));
+            }
+        }
+        Ok((builds, false))
     }
 
     /// The series that have failed since they last succeeded, among the builds that `options` would list.

@@ -3,6 +3,7 @@
 mod crashes;
 mod definitions;
 mod managed;
+mod problems;
 mod reading;
 mod restores;
 mod retries;

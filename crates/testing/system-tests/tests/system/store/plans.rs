@@ -125,6 +125,12 @@ async fn timeline(store: &Store) {
     }
     let lately = Query { filter: Some(Filter::ended_after(jiff::Timestamp::now().into())), ..all_things() };
     store.list(lately, 10, None).await.unwrap();
+    // Nearly every record ended after this time, so only an index in list order keeps the lists short.
+    for filter in ["", "phase = FAILED"] {
+        let filter = query(&format!("create_time > '1970-01-01T00:00:00Z' {filter}")).filter.unwrap();
+        let filter = Some(Filter::all([Filter::ended_after(Time::default()), filter]));
+        store.list(Query { filter, ..all_things() }, 10, None).await.unwrap();
+    }
 }
 
 async fn write(backend: &Backend, round: i64) {
