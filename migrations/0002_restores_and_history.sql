@@ -72,10 +72,21 @@ CREATE FUNCTION store.duration(fields jsonb, name text) RETURNS interval LANGUAG
 CREATE FUNCTION store.time(fields jsonb, name text) RETURNS timestamptz LANGUAGE sql STABLE
     RETURN store.to_time(fields -> store.key(name));
 
+-- A Job's labels repeat its name and its UID. Where one equals the column "name" or "subject_id", it is left out of
+-- "labels", and a bit of "job_labels" stands for it. The store's job_labels.rs has the same table.
+ALTER TABLE store.entries ADD job_labels smallint NOT NULL DEFAULT 0;
+CREATE FUNCTION store.all_labels(labels jsonb, job_labels smallint, name text, subject_id text) RETURNS jsonb
+    LANGUAGE sql STABLE
+    RETURN CASE WHEN job_labels = 0 THEN labels ELSE labels || jsonb_strip_nulls(jsonb_build_object(
+        'batch.kubernetes.io/job-name', CASE WHEN job_labels & 1 > 0 THEN name END,
+        'job-name', CASE WHEN job_labels & 2 > 0 THEN name END,
+        'batch.kubernetes.io/controller-uid', CASE WHEN job_labels & 4 > 0 THEN subject_id END,
+        'controller-uid', CASE WHEN job_labels & 8 > 0 THEN subject_id END)) END;
+
 -- Postgres rewrites a column only if no view uses it. Dropping the views would lose their grants, and fail if users
--- have views on them. So this one does without the column for a moment.
+-- have views on them. So this one does without two columns for a moment.
 CREATE OR REPLACE VIEW store.records AS
-SELECT kind, cluster, namespace, name, id AS uid, labels, NULL::jsonb AS fields, create_time, update_time,
+SELECT kind, cluster, namespace, name, id AS uid, NULL::jsonb AS labels, NULL::jsonb AS fields, create_time, update_time,
        NULL::text AS phase, NULL::text AS reason, NULL::text AS message, NULL::boolean AS managed,
        NULL::timestamptz AS observe_time, NULL::timestamptz AS end_time, NULL::text AS trace_id
 FROM store.entries;
@@ -88,13 +99,33 @@ BEGIN
             WHERE value NOT IN ('""', 'false', 'null'));
 END
 $$;
-DROP INDEX store.entries_ended_by_subject;
-ALTER TABLE store.entries SET (fillfactor = 100), ALTER fields TYPE jsonb USING store.shorten(fields);
+DROP INDEX store.entries_ended_by_subject, store.entries_newest, store.entries_by_name;
+ALTER TABLE store.entries
+    SET (fillfactor = 100),
+    ALTER fields TYPE jsonb USING store.shorten(fields),
+    ALTER job_labels TYPE smallint USING
+          CASE WHEN labels ->> 'batch.kubernetes.io/job-name' = name THEN 1 ELSE 0 END
+        + CASE WHEN labels ->> 'job-name' = name THEN 2 ELSE 0 END
+        + CASE WHEN labels ->> 'batch.kubernetes.io/controller-uid' = subject_id THEN 4 ELSE 0 END
+        + CASE WHEN labels ->> 'controller-uid' = subject_id THEN 8 ELSE 0 END,
+    ALTER labels TYPE jsonb USING labels - ARRAY[
+        CASE WHEN labels ->> 'batch.kubernetes.io/job-name' = name THEN 'batch.kubernetes.io/job-name' END,
+        CASE WHEN labels ->> 'job-name' = name THEN 'job-name' END,
+        CASE WHEN labels ->> 'batch.kubernetes.io/controller-uid' = subject_id THEN 'batch.kubernetes.io/controller-uid' END,
+        CASE WHEN labels ->> 'controller-uid' = subject_id THEN 'controller-uid' END];
 DROP FUNCTION store.shorten;
 CREATE INDEX entries_by_subject ON store.entries USING hash (subject_id);
 
+-- These two end in a record's place in lists, and no longer in its id. In the second, a hash stands for three columns.
+CREATE INDEX entries_newest ON store.entries (cluster, kind, create_time, sequence) WHERE create_time IS NOT NULL;
+CREATE FUNCTION store.name_scope(cluster text, kind text, namespace text) RETURNS integer LANGUAGE sql IMMUTABLE
+    RETURN hashtext(cluster || '/' || kind || '/' || namespace);
+CREATE INDEX entries_by_name ON store.entries (name, store.name_scope(cluster, kind, namespace), create_time, sequence)
+    WHERE name IS NOT NULL;
+
 CREATE OR REPLACE VIEW store.records AS
-SELECT kind, cluster, namespace, name, id AS uid, labels, fields, create_time, update_time,
+SELECT kind, cluster, namespace, name, id AS uid, store.all_labels(labels, job_labels, name, subject_id) AS labels,
+       fields, create_time, update_time,
        fields ->> store.key('phase') AS phase,
        store.text(fields, 'reason') AS reason,
        store.text(fields, 'message') AS message,
@@ -142,7 +173,7 @@ WHERE kind = 'machine';
 
 -- The live records that need attention. Each service keeps the listing field "problem" of its records up to date.
 CREATE VIEW problems AS
-SELECT cluster, kind, namespace, name, id AS uid, labels,
+SELECT cluster, kind, namespace, name, id AS uid, store.all_labels(labels, job_labels, name, subject_id) AS labels,
        fields ->> store.key('problem') AS severity,
        fields ->> store.key('phase') AS phase,
        store.text(fields, 'reason') AS reason,
@@ -297,8 +328,6 @@ SELECT ('x' || left(encode(sha256(
        create_time, sequence
 FROM (SELECT '\x00'::bytea AS nul) separator, store.entries, LATERAL (
     SELECT 'label', key, value FROM jsonb_each_text(labels)
-    WHERE NOT (key IN ('batch.kubernetes.io/job-name', 'job-name') AND value = name)
-      AND NOT (key IN ('batch.kubernetes.io/controller-uid', 'controller-uid') AND value IS NOT DISTINCT FROM subject_id)
     UNION ALL
     SELECT * FROM (VALUES
         ('field', 'namespace', namespace),
@@ -309,7 +338,7 @@ FROM (SELECT '\x00'::bytea AS nul) separator, store.entries, LATERAL (
         ('field', 'phase', store.text(fields, 'phase')),
         ('field', 'pool', store.text(fields, 'pool')),
         ('field', 'problem', store.text(fields, 'problem')),
-        ('field', 'series', store.text(fields, 'series')),
+        ('field', 'series', CASE WHEN store.text(fields, 'phase') <> 'SUCCEEDED' THEN store.text(fields, 'series') END),
         ('series', store.text(fields, 'series'), store.text(fields, 'phase'))) named (sort, first, second)
     WHERE first <> '' AND second <> '') facts (sort, first, second)
 WHERE create_time IS NOT NULL;

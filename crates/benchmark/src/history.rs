@@ -90,7 +90,8 @@ async fn copy_to_earlier_months(muster: &mut Installation, months: i32) -> anyho
     let entries = "
         INSERT INTO store.entries
         SELECT revision, update_time, ended_at - back, cluster, kind, month || substr(id, 2), subject_kind,
-               month || substr(subject_id, 2), claim, body, namespace, month || name, create_time - back, sequence, labels, fields
+               month || substr(subject_id, 2), claim, body, namespace, month || name, create_time - back, sequence, labels,
+               fields, job_labels
         FROM chr(ascii('f') + $1) month, make_interval(days => 30 * $1) back, (
             SELECT * FROM store.entries WHERE cluster = 'default' AND kind = 'build' AND create_time >= $2::text::timestamptz
             ORDER BY create_time) originals";

@@ -16,12 +16,14 @@ use muster_api::{
 };
 use sqlx::{Postgres, QueryBuilder};
 
-use crate::rows;
+use crate::{job_labels::Repeated, rows};
 
 pub(crate) type Sql = QueryBuilder<Postgres>;
 
 /// The order of a list.
 pub(crate) const NEWEST_FIRST: &str = " ORDER BY create_time DESC, sequence DESC, id DESC";
+/// The same order as far as the indexes have it. They leave out the id, which would double their size.
+pub(crate) const NEWEST_PLACE_FIRST: &str = " ORDER BY create_time DESC, sequence DESC";
 const TEXT_COLUMNS: [&str; 3] = ["uid", "namespace", "name"];
 
 /// Appends the FROM and WHERE clauses that select a query's records.
@@ -35,9 +37,10 @@ pub(crate) fn push_from(sql: &mut Sql, cluster: &str, query: &Query) {
         [_, namespace, Some(name)] => {
             sql.push(" AND name = ").push_bind(name);
             if let Some(namespace) = namespace {
-                sql.push(" AND namespace = ").push_bind(namespace);
+                sql.push(" AND store.name_scope(cluster, kind, namespace) = store.name_scope(").push_bind(cluster);
+                sql.push(", ").push_bind(&query.kind).push(", ").push_bind(namespace).push(")");
             }
-            sql.push(NEWEST_FIRST).push(" OFFSET 0")
+            sql.push(NEWEST_PLACE_FIRST).push(" OFFSET 0")
         }
         _ => match ended_after(query) {
             Some(time) => sql.push(" AND ended_at > ").push_bind(rows::timestamp(time)).push(" OFFSET 0"),
@@ -135,7 +138,7 @@ fn push_group(sql: &mut Sql, group: &Group, when_empty: &'static str, separator:
 fn push_test<'a>(sql: &'a mut Sql, test: &Test) -> &'a mut Sql {
     match &test.target {
         None => sql.push("FALSE"),
-        Some(Target::Label(key)) => push_member(sql, "labels", key, test),
+        Some(Target::Label(key)) => push_member(sql, labels_with(key), key, test),
         Some(Target::Field(name)) => match name.as_str() {
             "uid" => push_text_column(sql, "id", test),
             "namespace" => push_text_column(sql, "namespace", test),
@@ -151,6 +154,11 @@ fn push_test<'a>(sql: &'a mut Sql, test: &Test) -> &'a mut Sql {
             }
         },
     }
+}
+
+/// The SQL for those of a row's labels among which `key` is, if the record has it.
+pub(crate) fn labels_with(key: &str) -> &'static str {
+    if Repeated::by(key).is_some() { "store.all_labels(labels, job_labels, name, subject_id)" } else { "labels" }
 }
 
 fn operand(test: &Test) -> (Operator, Option<&Value>) {

@@ -16,6 +16,7 @@ mod commit;
 mod database;
 mod filter_sql;
 mod incarnation;
+mod job_labels;
 mod leases;
 mod list;
 mod log_batch;

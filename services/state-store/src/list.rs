@@ -5,7 +5,7 @@ use muster_api::store::{Cursor, Entry, Query};
 use sqlx::{PgConnection, Row, postgres::PgRow};
 
 use crate::{
-    filter_sql::{self, NEWEST_FIRST, Sql},
+    filter_sql::{self, NEWEST_FIRST, NEWEST_PLACE_FIRST, Sql},
     rows,
     terms::{self, Way},
 };
@@ -30,8 +30,10 @@ pub(crate) async fn page(
     if let Some(way) = way {
         Lookup { cluster, query, after, limit: limit + 1 }.push_from(&mut sql, way);
     } else {
-        filter_sql::push_from(&mut sql, cluster, query);
+        // The inner order is exactly that of the indexes. With a longer one, stale statistics make Postgres sort all rows.
+        filter_sql::push_from(sql.push(" FROM (SELECT *"), cluster, query);
         push_after(&mut sql, after);
+        sql.push(format_args!("{NEWEST_PLACE_FIRST} FETCH FIRST {} ROWS WITH TIES) candidates", limit + 1));
     }
     sql.push(format_args!("{NEWEST_FIRST} LIMIT {}", limit + 1));
 
@@ -60,11 +62,7 @@ impl Lookup<'_> {
         sql.push("SELECT entry.* FROM (SELECT DISTINCT ON (create_time, sequence) create_time, sequence");
         push_rows_of_term(sql, self.query, self.after);
         sql.push(") hit, LATERAL (");
-        self.push_entries(
-            sql,
-            "create_time = hit.create_time AND sequence = hit.sequence ORDER BY id DESC",
-            " ORDER BY id DESC",
-        );
+        self.push_entries(sql, "create_time = hit.create_time AND sequence = hit.sequence", " ORDER BY id DESC");
         sql.push(") entry ORDER BY hit.create_time DESC, hit.sequence DESC");
         sql.push(format_args!(" FETCH FIRST {} ROWS WITH TIES) found", self.limit));
 
@@ -117,14 +115,20 @@ async fn most_selective<'a>(
 fn push_rows_of_term(sql: &mut Sql, query: &Query, after: Option<&Cursor>) {
     sql.push(" FROM store.terms WHERE term = wanted.term");
     filter_sql::push_period(sql, query);
+    push_not_before_place(sql, after);
+    sql.push(NEWEST_PLACE_FIRST);
+}
+
+/// The part of [`push_after`] that an index can test.
+fn push_not_before_place(sql: &mut Sql, after: Option<&Cursor>) {
     if let Some(after) = after {
         sql.push(" AND (create_time, sequence) <= (").push_bind(after.create_time.map(rows::timestamp));
         sql.push(", ").push_bind(after.sequence).push(")");
     }
-    sql.push(" ORDER BY create_time DESC, sequence DESC");
 }
 
 fn push_after(sql: &mut Sql, after: Option<&Cursor>) {
+    push_not_before_place(sql, after);
     if let Some(after) = after {
         sql.push(" AND (create_time, sequence, id) < (").push_bind(after.create_time.map(rows::timestamp));
         sql.push(", ").push_bind(after.sequence).push(", ").push_bind(&after.id).push(")");

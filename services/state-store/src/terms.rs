@@ -16,16 +16,17 @@ use muster_api::{
 use muster_store_rules::Spans;
 use sha2::{Digest, Sha256};
 
-use crate::filter_sql;
+use crate::{
+    filter_sql,
+    job_labels::{self, Repeated},
+};
 
 /// The fields that are indexed, beside the namespace and every label. One more needs a migration that adds its rows.
 pub const INDEXED_FIELDS: [&str; 8] =
     ["failure_class", "failure_node", "failure_reason", "node", "phase", "pool", "problem", "series"];
 const NAMESPACE: &str = "namespace";
-/// The labels that Kubernetes gives a Job, with its name or its UID. Where they repeat the record's name or the id of its
-/// subject, they get no row, because the indexes of those columns find the record.
-const NAME_LABELS: [&str; 2] = ["batch.kubernetes.io/job-name", "job-name"];
-const SUBJECT_LABELS: [&str; 2] = ["batch.kubernetes.io/controller-uid", "controller-uid"];
+/// Most records of a series are in this phase. They get no row for the series alone, only that of the series in its phase.
+const USUAL_PHASE: &str = "SUCCEEDED";
 /// The most alternatives that are looked up one by one.
 const ALTERNATIVES: usize = 16;
 
@@ -64,15 +65,15 @@ pub(crate) struct Posting {
 
 /// A record, with the values of its [`INDEXED_FIELDS`].
 struct Indexed<'a> {
+    entry: &'a Entry,
     listing: &'a Listing,
-    subject_id: Option<&'a String>,
     values: [Option<Value>; INDEXED_FIELDS.len()],
 }
 
 impl<'a> Indexed<'a> {
     fn of(entry: &'a Entry) -> Option<Self> {
-        let (listing, subject_id) = (entry.listing.as_ref()?, entry.subject.as_ref().map(|subject| &subject.id));
-        Some(Self { listing, subject_id, values: listing.read_fields(INDEXED_FIELDS) })
+        let listing = entry.listing.as_ref()?;
+        Some(Self { entry, listing, values: listing.read_fields(INDEXED_FIELDS) })
     }
 
     fn place(&self) -> (Time, i64) {
@@ -90,15 +91,12 @@ impl<'a> Indexed<'a> {
 
     /// The facts that have a row, in order.
     fn facts(&self) -> Vec<Fact<'_>> {
-        let repeats_a_column = |key: &str, value: &String| {
-            (NAME_LABELS.contains(&key) && *value == self.listing.name)
-                || (SUBJECT_LABELS.contains(&key) && Some(value) == self.subject_id)
-        };
-        let labels = self.listing.labels.iter().filter(|(key, value)| !repeats_a_column(key, value));
-        let mut facts: Vec<_> = labels.map(|(key, value)| Fact::Label(key, value)).collect();
-        facts.extend(self.fields().map(|(name, value)| Fact::Field(name, value)));
         let field = |wanted| self.fields().find(|(name, _)| *name == wanted).map(|(_, value)| value);
-        facts.extend(field("series").zip(field("phase")).map(|(series, phase)| Fact::SeriesInPhase(series, phase)));
+        let (series, phase) = (field("series"), field("phase"));
+        let fields = self.fields().filter(|(name, _)| *name != "series" || phase != Some(USUAL_PHASE));
+        let mut facts: Vec<_> = job_labels::others(self.entry).map(|(key, value)| Fact::Label(key, value)).collect();
+        facts.extend(fields.map(|(name, value)| Fact::Field(name, value)));
+        facts.extend(series.zip(phase).map(|(series, phase)| Fact::SeriesInPhase(series, phase)));
         facts.sort_unstable();
         facts
     }
@@ -139,8 +137,11 @@ pub(crate) fn ways<'a>(cluster: &str, query: &'a Query) -> Vec<Way<'a>> {
         for fact in facts {
             way.terms.push(fact.term(cluster, &query.kind));
             match fact {
-                Fact::Label(key, name) if NAME_LABELS.contains(&key) => way.names.push(name),
-                Fact::Label(key, id) if SUBJECT_LABELS.contains(&key) => way.subject_ids.push(id),
+                Fact::Label(key, name) if Repeated::by(key) == Some(Repeated::Name) => way.names.push(name),
+                Fact::Label(key, id) if Repeated::by(key) == Some(Repeated::SubjectId) => way.subject_ids.push(id),
+                Fact::Field("series", series) => {
+                    way.terms.push(Fact::SeriesInPhase(series, USUAL_PHASE).term(cluster, &query.kind));
+                }
                 _ => {}
             }
         }
@@ -194,7 +195,6 @@ fn with_series_in_phase(mut lists: Vec<Vec<Fact<'_>>>) -> Vec<Vec<Fact<'_>>> {
 
 #[cfg(test)]
 mod tests {
-    use muster_api::store::Key;
     use muster_filter::FieldType;
 
     use super::*;
@@ -228,12 +228,18 @@ mod tests {
     }
 
     #[test]
-    fn a_jobs_own_labels_get_a_row_only_where_they_differ_from_the_records_columns() {
-        let labels = [("job-name", "a"), ("batch.kubernetes.io/job-name", "b"), ("controller-uid", "1"), ("app", "a")];
-        let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-        let listing = Some(Listing { name: "a".into(), labels, ..Listing::default() });
-        let entry = Entry { listing, subject: Some(Key::new("Job", "1")), ..Entry::default() };
-        let expected = [Fact::Label("app", "a"), Fact::Label("batch.kubernetes.io/job-name", "b")];
-        assert_eq!(Indexed::of(&entry).unwrap().facts(), expected);
+    fn a_series_is_found_by_one_of_two_terms_and_a_label_that_repeats_the_name_by_none() {
+        let query = Query { kind: "build".into(), filter: Some(Filter::equal("series", "s")) };
+        let wanted = ways("default", &query).remove(0).terms;
+        for (phase, fact_count) in [("SUCCEEDED", 2), ("FAILED", 3), ("", 1)] {
+            let labels = [("job-name".into(), "a".into())].into();
+            let mut listing = Listing { name: "a".into(), labels, ..Listing::default() };
+            listing.add_fields([("series", "s".into()), ("phase", phase.into())]);
+            let entry = Entry { listing: Some(listing), ..Entry::default() };
+            let indexed = Indexed::of(&entry).unwrap();
+            let terms: Vec<_> = indexed.facts().iter().map(|fact| fact.term("default", "build")).collect();
+            assert_eq!(terms.len(), fact_count, "{phase}");
+            assert_eq!(terms.iter().filter(|term| wanted.contains(term)).count(), 1, "{phase}");
+        }
     }
 }

@@ -134,7 +134,9 @@ fn push_grouping(sql: &mut Sql, by: &By) {
         By::Field(field) if field == "namespace" => sql.push("namespace"),
         By::Field(field) if field == "name" => sql.push("name"),
         By::Field(field) => sql.push("coalesce(fields ->> ").push_bind(field_key(field)).push(", '')"),
-        By::Label(key) => sql.push("coalesce(labels ->> ").push_bind(key).push(", '')"),
+        By::Label(key) => {
+            sql.push(format_args!("coalesce({} ->> ", filter_sql::labels_with(key))).push_bind(key).push(", '')")
+        }
         By::Day(_) => sql.push("to_char(create_time AT TIME ZONE 'UTC', 'YYYY-MM-DD')"),
     };
 }

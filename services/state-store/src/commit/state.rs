@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     database::Result,
+    job_labels,
     rows::{self, column},
 };
 
@@ -33,7 +34,7 @@ const READ: &str = "
     SELECT * FROM (
         SELECT found.* FROM unnest($2, $3, $4) AS wanted (kind, id, is_written), LATERAL (
             SELECT kind, id, revision, update_time, ended_at IS NOT NULL AS ended, coalesce(claim, '') AS claim,
-                   subject_kind, subject_id, namespace, name, sequence,
+                   subject_kind, subject_id, namespace, name, sequence, job_labels,
                    CASE WHEN is_written THEN create_time END AS create_time,
                    CASE WHEN is_written THEN labels END AS labels, CASE WHEN is_written THEN fields END AS fields
             FROM store.entries WHERE cluster = $1 AND kind = wanted.kind AND id = wanted.id LIMIT 1) found) entries
@@ -88,7 +89,7 @@ fn add_cluster(state: &mut StoredState, row: &PgRow) -> sqlx::Result<()> {
 }
 
 fn entry(row: &PgRow) -> sqlx::Result<Entry> {
-    Ok(Entry {
+    let mut entry = Entry {
         key: Some(rows::key(row)?),
         listing: rows::listing(row)?,
         subject: rows::subject(row)?,
@@ -97,7 +98,9 @@ fn entry(row: &PgRow) -> sqlx::Result<Entry> {
         ended: row.try_get("ended")?,
         claim: row.try_get("claim")?,
         ..Entry::default()
-    })
+    };
+    job_labels::restore(&mut entry, row.try_get("job_labels")?);
+    Ok(entry)
 }
 
 /// Whether a batch needs more statements than one read and one write, and so must hold the cluster's lock.

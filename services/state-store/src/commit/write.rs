@@ -16,7 +16,7 @@ use sqlx::{PgConnection, types::Json};
 
 use crate::{
     filter_sql::Sql,
-    log_batch,
+    job_labels, log_batch,
     rows::{self, column},
     segments,
     terms::{self, Posting},
@@ -91,14 +91,15 @@ struct Put<'a> {
 }
 
 fn push_entries(sql: &mut Sql, spans: &Spans<'_>, plan: &Plan, now: Time) {
-    fn labels(entry: Option<&Entry>) -> Option<&BTreeMap<String, String>> {
-        Some(&entry?.listing.as_ref()?.labels)
-    }
+    let keeps_labels = |before: Option<&Entry>, after| {
+        before
+            .is_some_and(|before| before.listing.is_some() && job_labels::others(before).eq(job_labels::others(after)))
+    };
     let (mut updates, mut inserts) = (Vec::new(), Vec::new());
     for (key, &[before, after]) in spans {
         match after {
             Some(entry) if plan.created.contains(key) => inserts.push(Put { entry, keeps_labels: false }),
-            Some(entry) => updates.push(Put { entry, keeps_labels: labels(before) == labels(after) }),
+            Some(entry) => updates.push(Put { entry, keeps_labels: keeps_labels(before, entry) }),
             None => {}
         }
     }
@@ -114,6 +115,7 @@ fn push_entries(sql: &mut Sql, spans: &Spans<'_>, plan: &Plan, now: Time) {
                      new.create_time, new.sequence),
                     ended_at = CASE WHEN ended THEN coalesce(ended_at, now) END,
                     labels = CASE WHEN new.fields IS NOT NULL THEN coalesce(new.labels, old.labels) END,
+                    job_labels = new.job_labels,
                     fields = new.fields::jsonb
                 FROM (SELECT now, new.*, found.ctid AS address FROM head,",
         );
@@ -127,9 +129,9 @@ fn push_entries(sql: &mut Sql, spans: &Spans<'_>, plan: &Plan, now: Time) {
         sql.push(
             ", inserted AS (
                 INSERT INTO store.entries (cluster, update_time, ended_at, kind, id, revision, subject_kind, subject_id,
-                                           claim, body, namespace, name, create_time, sequence, labels, fields)
+                                           claim, body, namespace, name, create_time, sequence, labels, job_labels, fields)
                 SELECT cluster, now, CASE WHEN ended THEN now END, kind, id, revision, subject_kind, subject_id,
-                       claim, body, namespace, name, create_time, sequence, labels, fields::jsonb
+                       claim, body, namespace, name, create_time, sequence, labels, job_labels, fields::jsonb
                 FROM head,",
         );
         // Counting the updates makes them run first.
@@ -141,6 +143,9 @@ fn push_entries(sql: &mut Sql, spans: &Spans<'_>, plan: &Plan, now: Time) {
 fn push_puts<'s>(sql: &'s mut Sql, puts: &[Put<'_>], now: Time) -> &'s mut Sql {
     fn listed<'a, T>(puts: &[Put<'a>], value: impl Fn(&'a Listing) -> T) -> Vec<Option<T>> {
         column(puts, |put| put.entry.listing.as_ref().map(&value))
+    }
+    fn labels<'a>(put: &Put<'a>) -> Option<Json<BTreeMap<&'a String, &'a String>>> {
+        (put.entry.listing.is_some() && !put.keeps_labels).then(|| Json(job_labels::others(put.entry).collect()))
     }
     push_table!(sql,
         kind: column(puts, |put| &put.entry.key().kind),
@@ -155,7 +160,8 @@ fn push_puts<'s>(sql: &'s mut Sql, puts: &[Put<'_>], now: Time) -> &'s mut Sql {
         name: listed(puts, |listing| &listing.name),
         create_time: listed(puts, |listing| rows::timestamp(listing.create_time.unwrap_or(now))),
         sequence: listed(puts, |listing| listing.sequence),
-        labels: column(puts, |put| put.entry.listing.as_ref().filter(|_| !put.keeps_labels).map(|it| Json(&it.labels))),
+        labels: column(puts, labels),
+        job_labels: column(puts, |put| job_labels::bits(put.entry)),
         fields: listed(puts, |listing| if listing.fields.is_empty() { "{}" } else { &listing.fields }),
     )
 }

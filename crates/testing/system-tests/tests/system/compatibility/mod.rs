@@ -198,6 +198,7 @@ async fn assert_indexes_agree_with_a_walk(lab: &Lab) {
         let phase = build.phase().as_str_name();
         filters.extend(build.labels.iter().map(|(key, value)| format!("labels.\"{key}\" = '{value}'")));
         filters.push(format!("namespace = '{}'", build.namespace));
+        filters.push(format!("series = '{}'", build.series));
         filters.push(format!("series = '{}' AND phase = {phase}", build.series));
         filters.push(format!("failure_reason = '{}' AND managed = {}", build.failure_reason, build.managed));
     }

@@ -134,6 +134,8 @@ async fn sql_and_memory_agree_on_every_filter(backend: StoreUnderTest) {
 async fn lists_by_label_and_indexed_field_follow_every_change(backend: StoreUnderTest) {
     const TESTS: [&str; 6] =
         ["labels.team", "labels.job-name", "labels.controller-uid", "phase", "series", "namespace"];
+    // A series is indexed differently in the phase SUCCEEDED.
+    const VALUES: [&str; 4] = [TEXTS[0], TEXTS[1], TEXTS[2], "SUCCEEDED"];
     let (mut random, mut stored) = (StdRng::seed_from_u64(9), BTreeMap::new());
     let fields: Vec<_> = TESTS[3..].iter().map(|name| (*name, FieldType::Text)).collect();
     for _ in 0..25 {
@@ -142,13 +144,13 @@ async fn lists_by_label_and_indexed_field_follow_every_change(backend: StoreUnde
         for _ in 0..20 {
             let mut entry = thing(&random.random_range(0..30).to_string(), "red");
             let [team, job, job_uid, name, subject, phase, series, namespace] =
-                [(); 8].map(|()| TEXTS[random.random_range(0..3)]);
+                [(); 8].map(|()| VALUES[random.random_range(0..4)]);
             entry.subject = Some(Key::new("Job", subject));
             let listing = entry.listing.as_mut().unwrap();
             (listing.create_time, listing.namespace) =
                 (Some(Time::from_micros(random.random_range(0..4))), namespace.into());
             listing.labels.extend(random.random_bool(0.8).then(|| ("team".into(), team.into())));
-            // These two have no row in the index where they repeat the name or the subject.
+            // These two are stored as bits, and get no term, where they repeat the name or the subject.
             listing.labels.extend([("job-name".into(), job.into()), ("controller-uid".into(), job_uid.into())]);
             listing.name = name.into();
             listing.add_fields([("phase", phase.into()), ("series", series.into())]);
@@ -161,7 +163,7 @@ async fn lists_by_label_and_indexed_field_follow_every_change(backend: StoreUnde
 
         for joint in [" AND ", " OR "].repeat(4) {
             let test =
-                |_| format!("{} = '{}'", TESTS[random.random_range(0..TESTS.len())], TEXTS[random.random_range(0..3)]);
+                |_| format!("{} = '{}'", TESTS[random.random_range(0..TESTS.len())], VALUES[random.random_range(0..4)]);
             let text = (0..2).map(test).collect::<Vec<_>>().join(joint);
             let filter = muster_filter::parse(&text, &fields).unwrap();
             let mut expected = backend.store.list(all_things(), 100, None).await.unwrap().entries;

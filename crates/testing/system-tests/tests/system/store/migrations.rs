@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use muster_api::{
     error::Fault,
     format::SCHEMA_VERSION,
@@ -12,6 +14,7 @@ use prost::Message;
 use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, SqlSafeStr,
     migrate::{Migration, MigrationType, Migrator},
+    types::Json,
 };
 
 use super::*;
@@ -255,6 +258,50 @@ async fn watch_resumes_through_the_change_log_of_the_first_release() {
     for (name, key) in muster_api::SHORT_KEYS.into_iter().chain([("other", "other")]) {
         let in_sql: String = sqlx::query_scalar("SELECT store.key($1)").bind(name).fetch_one(&mut sql).await.unwrap();
         assert_eq!(in_sql, key);
+    }
+}
+
+#[tokio::test]
+async fn jobs_own_labels_read_the_same_whether_they_were_migrated_or_written_and_whatever_they_repeat() {
+    let mut backend = Backend::prepare(Sandbox::new().unwrap()).await;
+    first_release(&backend).await;
+    let mut sql = backend.sql().await;
+    let keys = ["batch.kubernetes.io/job-name", "job-name", "batch.kubernetes.io/controller-uid", "controller-uid"];
+    // Each bit of the number says whether one of the labels repeats its column.
+    let labels_of = |number: usize| -> BTreeMap<String, String> {
+        let value = |place: usize| if number & (1 << place) == 0 { "other" } else { ["job", "job-uid"][place / 2] };
+        keys.iter().enumerate().map(|(place, key)| ((*key).to_owned(), value(place).to_owned())).collect()
+    };
+    for number in 0..16 {
+        let insert = "
+            INSERT INTO store.entries
+            VALUES (1, now(), NULL, 'default', 'thing', $1, 'Job', 'job-uid', NULL, '', '', 'job', now(), 0, $2, '{}')";
+        sqlx::query(insert)
+            .bind(format!("old-{number}"))
+            .bind(Json(labels_of(number)))
+            .execute(&mut sql)
+            .await
+            .unwrap();
+    }
+    backend.restart().await;
+    let written = |number: usize| {
+        let mut entry = Entry { subject: Some(Key::new("Job", "job-uid")), ..thing(&format!("new-{number}"), "red") };
+        let listing = entry.listing.as_mut().unwrap();
+        (listing.name, listing.labels) = ("job".into(), labels_of(number));
+        Write::put(entry)
+    };
+    backend.write((0..16).map(written)).await;
+
+    for id in (0..16).flat_map(|number| [("old", number), ("new", number)]) {
+        let select = sqlx::query_scalar("SELECT labels FROM store.records WHERE uid = $1");
+        let Json(labels): Json<BTreeMap<String, String>> =
+            select.bind(format!("{}-{}", id.0, id.1)).fetch_one(&mut sql).await.unwrap();
+        assert_eq!(labels, labels_of(id.1), "{id:?}");
+    }
+    for (key, value) in labels_of(0).into_iter().chain(labels_of(15)) {
+        let filter = muster_filter::parse(&format!("labels.\"{key}\" = '{value}'"), &[]).unwrap();
+        let found = backend.store.list(Query { filter: Some(filter), ..all_things() }, 100, None).await.unwrap();
+        assert_eq!(found.entries.len(), 16, "{key} = {value}");
     }
 }
 
