@@ -80,10 +80,11 @@ fn stored(mut object: Value) -> Value {
 async fn answer(State(served): State<Arc<Served>>, uri: Uri) -> Body {
     let Served { objects, request_count } = &*served;
     request_count.fetch_add(1, Ordering::Relaxed);
-    let number = |name: &str| {
+    let parameter = |name: &str| {
         let mut pairs = uri.query()?.split('&').filter_map(|pair| pair.split_once('='));
-        pairs.find(|(key, _)| *key == name)?.1.parse::<usize>().ok()
+        pairs.find(|(key, _)| *key == name).map(|(_, value)| value)
     };
+    let number = |name: &str| parameter(name)?.parse::<usize>().ok();
     if let Some(seconds) = number("timeoutSeconds") {
         tokio::time::sleep(Duration::from_secs(seconds as u64)).await;
         return Body::empty();
@@ -92,12 +93,35 @@ async fn answer(State(served): State<Arc<Served>>, uri: Uri) -> Body {
         "apis" => json!({"groups": []}).to_string().into(),
         "kube-system" => json!({"metadata": {"uid": "stand-in"}}).to_string().into(),
         plural => {
-            let (all, start) = (objects.get(plural).map_or(&[][..], Vec::as_slice), number("continue").unwrap_or(0));
+            // The watcher selects by field to learn the current version. It asks for a name that no object has.
+            let selected = objects.get(plural).filter(|_| parameter("fieldSelector").is_none());
+            let (all, start) = (selected.map_or(&[][..], Vec::as_slice), number("continue").unwrap_or(0));
             let end = all.len().min(start + number("limit").unwrap_or(all.len()));
             let next = if end < all.len() { end.to_string() } else { String::new() };
             let metadata = json!({"resourceVersion": LATEST_VERSION, "continue": next});
             format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, all.get(start..end).unwrap_or_default().join(","))
                 .into()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_list_has_only_the_objects_that_were_asked_for() {
+        let objects = HashMap::from([("pods", ["1", "2", "3"].map(str::to_owned).to_vec())]);
+        let served = Arc::new(Served { objects, request_count: AtomicU64::new(0) });
+        for (query, items) in [
+            ("", json!([1, 2, 3])),
+            ("limit=2", json!([1, 2])),
+            ("limit=2&continue=2", json!([3])),
+            ("&fieldSelector=metadata.name%3Dmuster-probe", json!([])),
+        ] {
+            let body = answer(State(served.clone()), format!("/api/v1/pods?{query}").parse().unwrap()).await;
+            let page: Value = serde_json::from_slice(&axum::body::to_bytes(body, usize::MAX).await.unwrap()).unwrap();
+            assert_eq!(page["items"], items, "{query}");
         }
     }
 }
