@@ -30,13 +30,7 @@ use crate::{
 
 /// Every Kubernetes kind that Muster watches.
 ///
-/// To add a source:
-/// 1. Implement `Source` in a new file in this folder.
-/// 2. Add its row here.
-/// 3. Write `fixtures/PLURAL.yaml`, with one object and the state that the object reduces to.
-/// 4. Let the watcher list and watch it, in `deploy/helm/muster/files/rules.yaml`.
-///
-/// The tests in `tests/sources` check the last two steps.
+/// `docs/contributing.md` says how to add a source.
 pub static SOURCES: &[SourceInfo] = &[
     SourceInfo::of::<autoscaler::Autoscalers>(Family::Pool),
     SourceInfo::of::<config_map::ConfigMaps>(Family::Build),
