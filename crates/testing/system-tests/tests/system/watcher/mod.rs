@@ -13,8 +13,10 @@ use crate::harness::{Lab, until_ok};
 
 /// Waits until the builds' freshness names a problem that has these words.
 async fn problem(lab: &Lab, words: &str) -> muster_api::v1::Freshness {
+    // The space keeps "Jobs" from matching "CronJobs", whose feed may fail first.
+    let has_words = |problem: &String| format!(" {problem}").contains(&format!(" {words}"));
     let freshness = async || lab.builds("").await.map(|list| list.freshness.unwrap());
-    until_ok(freshness, |freshness| freshness.problems.iter().any(|problem| problem.contains(words))).await
+    until_ok(freshness, |freshness| freshness.problems.iter().any(has_words)).await
 }
 
 /// The reasons of the closed gaps in the Job feed, oldest first.
