@@ -19,4 +19,5 @@ writeFileSync(`${FOLDER}/main.ts`, PROGRAM);
 writeFileSync(`${FOLDER}/package.json`, `{"type": "module"}`);
 const compiler = `${import.meta.dirname}/../../../../node_modules/.bin/tsc`;
 execFileSync(compiler, ["--strict", "--module", "nodenext", "main.ts"], { cwd: FOLDER, stdio: "inherit" });
-await import(`${FOLDER}/main.js`);
+// In this process the program would reuse the first connection, which the gateway may have closed during the compile.
+execFileSync(process.execPath, ["main.js"], { cwd: FOLDER, stdio: "inherit" });

@@ -1,12 +1,15 @@
 //! What a user of kubectl types, against real services.
 
+use std::time::Duration;
+
+use muster_api::Time;
 use muster_sandbox::{
     machines,
     manifests::{job, workload},
 };
 use serde_json::json;
 
-use crate::harness::{Lab, binary, run};
+use crate::harness::{Lab, binary, run, until};
 
 /// Runs a line in bash, with `muster` on the PATH.
 async fn bash(lab: &Lab, line: &str) -> String {
@@ -36,16 +39,21 @@ async fn kubectls_kinds_names_and_formats_find_the_records() {
     let lab = Lab::start().await;
     lab.add_namespace("ci").await;
     let long_name = "a".repeat(63);
-    let mut twice = job("deploy", &[("run-for", "2s"), ("exit-code", "3"), ("log", "it broke\n")]);
-    (twice["spec"]["backoffLimit"], twice["metadata"]["labels"]) = (json!(0), json!({"team": "web"}));
+    let mut slowest = job("deploy", &[("run-for", "forever"), ("log", "it broke\n")]);
+    (slowest["spec"]["backoffLimit"], slowest["metadata"]["labels"]) = (json!(0), json!({"team": "web"}));
+    let slowest = lab.create(&slowest).await;
     let mut elsewhere = job("quick", &[("run-for", "0s")]);
     elsewhere["metadata"]["namespace"] = json!("ci");
     let pools = [workload("Deployment", "web", 1, &[]), workload("StatefulSet", "db", 1, &[])];
-    for manifest in [twice, elsewhere, job(&long_name, &[("run-for", "0s")])].iter().chain(&pools) {
+    for manifest in [elsewhere, job(&long_name, &[("run-for", "0s")])].iter().chain(&pools) {
         lab.create(manifest).await;
     }
-    let (failed, long) = (lab.build("deploy", "FAILED").await, lab.build(&long_name, "SUCCEEDED").await);
-    lab.build("quick", "SUCCEEDED").await;
+    let (long, quick) = (lab.build(&long_name, "SUCCEEDED").await, lab.build("quick", "SUCCEEDED").await);
+    // Kubernetes gives times in whole seconds, so the slowest build must end in a later second than the others.
+    let later = long.end_time.max(quick.end_time).unwrap() + Duration::from_secs(1);
+    until(async || Time::from(jiff::Timestamp::now()), |now| *now > later).await;
+    lab.finish(&slowest, "3").await;
+    let failed = lab.build("deploy", "FAILED").await;
     lab.workers_where("phase = READY", 2).await;
     let [pod, long_pod] = [&failed, &long].map(|build| build.attempts[0].pod.clone().unwrap().name);
 
