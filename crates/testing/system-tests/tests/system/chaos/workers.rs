@@ -153,7 +153,7 @@ impl Workers {
                 self.pods.delete(&pod.name_any(), &DeleteParams::default()).await.ok();
             }
         }
-        let mut awaited: Vec<_> = silent.iter().map(|it| format!("the silent worker {} is live", it.uid)).collect();
+        let mut awaited: Vec<_> = silent.iter().map(|it| format!("a silent worker is live: {it:?}")).collect();
         if awaited.is_empty() && self.timeouts(change_log) == 0 {
             // The churn has taken each silent pod before its timeout.
             if let Some(worker) = sending.iter().find(|worker| worker.pool == STEADY_POOL) {
