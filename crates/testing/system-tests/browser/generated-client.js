@@ -19,5 +19,5 @@ writeFileSync(`${FOLDER}/main.ts`, PROGRAM);
 writeFileSync(`${FOLDER}/package.json`, `{"type": "module"}`);
 const compiler = `${import.meta.dirname}/../../../../node_modules/.bin/tsc`;
 execFileSync(compiler, ["--strict", "--module", "nodenext", "main.ts"], { cwd: FOLDER, stdio: "inherit" });
-// In this process the program would reuse the first connection, which the gateway may have closed during the compile.
+// The program gets a process of its own. Here it would reuse a connection that the gateway may have closed as idle.
 execFileSync(process.execPath, ["main.js"], { cwd: FOLDER, stdio: "inherit" });

@@ -72,6 +72,7 @@ async fn kubectls_kinds_names_and_formats_find_the_records() {
             "N        T     U\ndeploy   web   <none>\n",
         ),
         ("get builds -A --sort-by duration -o jsonpath={.items[-1].name}", "deploy"),
+        ("get builds -A --sort-by name -o jsonpath={.items[-1].name}", "quick"),
         ("version", concat!("muster ", env!("CARGO_PKG_VERSION"), "\n")),
     ] {
         assert_eq!(lab.muster(line).await.says(0, &[]).out, expected, "{line}");
